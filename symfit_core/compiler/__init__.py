@@ -1,0 +1,1 @@
+"""From a statement to machine code: stable rewrites, derivatives, structure and kernels."""

@@ -1,0 +1,126 @@
+"""Forward differentiation of the graph, with structural zeros and no 0 * inf.
+
+A model can be finite where a step of the chain rule is not: `sqrt(d*t)` at t = 0, or
+`1/(1 + exp(u))` once the exponential overflows. The derivative there is 0, so the products in
+which that can happen are guarded, and only those.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import TypeVar
+
+from symfit_core.graph.node import (
+    ONE,
+    ZERO,
+    Node,
+    make,
+    node_of,
+    select,
+    walk,
+    whole_number,
+)
+from symfit_core.graph.operations import OPERATIONS
+
+Key = TypeVar("Key", bound=Hashable)
+
+# Finite values with an infinite slope, at the edge of the domain.
+_STEEP = {"sqrt", "pow", "asin", "acos", "acosh", "lambertw", "mul0"}
+# Finite values, with a slope of 0, from an infinite argument.
+_SATURATING = {"div", "pow", "exp", "expm1", "atan", "tanh", "erf", "erfc", "min", "max", "mul0"}
+# Infinite values from ordinary data.
+_EXPLOSIVE = {"exp", "expm1", "sinh", "cosh", "log", "gamma", "besseli", "besselk", "bessely"}
+
+
+def tangents(
+    roots: Sequence[Node], seeds: Mapping[str, Mapping[Key, Node]]
+) -> list[dict[Key, Node]]:
+    """Push directions through the graph: for each root, its derivative along each direction."""
+    moving = frozenset(seeds)
+    found: dict[Node, dict[Key, Node]] = {}
+    unbounded: set[Node] = set()
+    for node in walk(roots):
+        if _explodes(node, moving) or not unbounded.isdisjoint(node.args):
+            unbounded.add(node)
+        if node.op == "symbol":
+            found[node] = dict(seeds.get(node.value, {}))
+        elif node.op == "select":
+            yes, no = found[node.args[1]], found[node.args[2]]
+            found[node] = {
+                key: select(node.args[0], yes.get(key, ZERO), no.get(key, ZERO)) for key in yes | no
+            }
+        elif node.names.isdisjoint(moving) or OPERATIONS[node.op].partials is None:
+            found[node] = {}
+        else:
+            found[node] = _chain_rule(node, found, unbounded)
+    return [found[root] for root in roots]
+
+
+def _explodes(node: Node, moving: frozenset[str]) -> bool:
+    """Whether some row of data can make the node infinite although its arguments are finite."""
+    if node.op == "div":
+        return not node.args[1].names <= moving
+    may = node.op in _EXPLOSIVE or (node.op == "pow" and not _is_monomial(node))
+    return may and not node.names <= moving
+
+
+def _is_monomial(power: Node) -> bool:
+    return (whole_number(power.args[1]) or 0) > 0
+
+
+def _chain_rule(
+    node: Node, found: Mapping[Node, dict[Key, Node]], unbounded: set[Node]
+) -> dict[Key, Node]:
+    partials = OPERATIONS[node.op].partials
+    assert partials is not None
+    guarded = not (node.op == "pow" and _is_monomial(node))
+    result: dict[Key, Node] = {}
+    for i, (arg, operand) in enumerate(zip(node.args, partials(node, *node.args), strict=True)):
+        partial = node_of(operand)
+        if partial is ONE and not result:
+            result = dict(found[arg])
+            continue
+        steep = guarded and node.op in _STEEP and i == 0
+        flat = guarded and node.op in _SATURATING and (arg in unbounded or node.op == "mul0")
+        flat = flat and not (node.op in ("div", "mul0") and i == 0)
+        for key, tangent in found[arg].items():
+            term = partial * tangent
+            if term is not ZERO and tangent.op != "const":
+                if steep and flat:
+                    term = select(tangent.equals(0), 0, make("mul0", partial, tangent))
+                elif steep:
+                    term = make("mul0", tangent, partial)
+                elif flat:
+                    term = make("mul0", partial, tangent)
+            result[key] = result.get(key, ZERO) + term
+    return {key: tangent for key, tangent in result.items() if tangent is not ZERO}
+
+
+def gradients(roots: Sequence[Node], names: Sequence[str]) -> list[list[Node]]:
+    """For each root, its derivative by each name."""
+    found = tangents(roots, {name: {name: ONE} for name in names})
+    return [[entries.get(name, ZERO) for name in names] for entries in found]
+
+
+def gradient(root: Node, names: Sequence[str]) -> list[Node]:
+    """The derivative by each name."""
+    return gradients([root], names)[0]
+
+
+def hessian(first: Sequence[Node], names: Sequence[str]) -> dict[tuple[int, int], Node]:
+    """The non-zero second derivatives (i <= j), from the gradient."""
+    found = tangents(first, {name: {j: ONE} for j, name in enumerate(names)})
+    return {
+        (i, j): entry
+        for i, entries in enumerate(found)
+        for j, entry in sorted(entries.items(), key=lambda item: item[0])
+        if j >= i and entry is not ZERO
+    }
+
+
+def second_along(root: Node, direction: Mapping[str, Node]) -> Node:
+    """The second derivative along one direction, at the cost of two passes over the graph."""
+    seeds = {name: {0: component} for name, component in direction.items()}
+    for _ in range(2):
+        root = tangents([root], seeds)[0].get(0, ZERO)
+    return root

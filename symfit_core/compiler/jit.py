@@ -1,0 +1,91 @@
+"""Machine code for a program, on the processor that numba is set to compile for."""
+
+from __future__ import annotations
+
+import ctypes
+import importlib
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import llvmlite.binding as llvm
+import numpy as np
+from numba import config
+from numba.core.codegen import get_host_cpu_features
+from numba.core.compiler_lock import global_compiler_lock
+from numba.extending import get_cython_function_address
+from numpy.typing import NDArray
+
+from symfit_core.compiler.llvm import module_text
+from symfit_core.compiler.lowering import lower
+from symfit_core.compiler.program import PADDING, Program
+from symfit_core.graph.node import walk
+
+_POINTER, _INTEGER = ctypes.c_void_p, ctypes.c_int64
+_SIGNATURE = ctypes.CFUNCTYPE(
+    None, _POINTER, _POINTER, _INTEGER, _INTEGER, _POINTER, _POINTER, _INTEGER
+)
+# A short loop body waits on its own results, so it gets two vectors at a time. A long one has
+# enough to do meanwhile, and would only take twice as long to compile.
+_LONGEST_DOUBLED_BODY = 150
+
+
+@cache
+def _processor() -> tuple[str, str]:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    name = config.CPU_NAME or llvm.get_host_cpu_name()  # type: ignore[attr-defined]
+    features = config.CPU_FEATURES  # type: ignore[attr-defined]
+    return name, get_host_cpu_features() if features is None else features
+
+
+def host_lanes() -> int:
+    """How many doubles the processor's widest vectors hold."""
+    features = _processor()[1].split(",")
+    return 8 if "+avx512f" in features else 4 if "+avx" in features else 2
+
+
+@cache
+def c_function_address(path: str) -> int:
+    """The real-valued C entry behind a function of scipy.special."""
+    module, name = "scipy.special.cython_special", path.rpartition(".")[2]
+    return int(get_cython_function_address(module, c_function_name(name)))
+
+
+def c_function_name(name: str) -> str:
+    """The exported name of the overload that takes and returns doubles."""
+    exported = importlib.import_module("scipy.special.cython_special").__pyx_capi__
+    overloads = [name, *(f"__pyx_fuse_{i}{name}" for i in range(3))]
+    return next(key for key in overloads if '"double (double, ' in repr(exported.get(key)))
+
+
+class Kernel:
+    """A compiled program. Its code lives as long as this object."""
+
+    def __init__(self, program: Program, lanes: int | None = None) -> None:
+        self.program = program
+        lowered, columns = lower(program), frozenset(program.columns)
+        body = walk([*lowered.summed, *lowered.stored], skip=lambda n: n.names.isdisjoint(columns))
+        depth = 2 if len(body) <= _LONGEST_DOUBLED_BODY else 1
+        self.ir = module_text(lowered, lanes or host_lanes(), depth, c_function_address)
+        name, features = _processor()
+        with global_compiler_lock:
+            target = llvm.Target.from_triple(llvm.get_process_triple())
+            machine = target.create_target_machine(name, features, opt=2, jit=True)
+            self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(self.ir), machine)
+            self._engine.finalize_object()
+            self.address: int = self._engine.get_function_address("kernel")
+
+    def by_name(
+        self, inputs: Mapping[str, Any], rows: int
+    ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """Run over contiguous columns: the sums, and the stored outputs, one to a row."""
+        stride = -(-rows // PADDING) * PADDING
+        values = np.array([inputs[name] for name in self.program.uniforms], dtype=np.float64)
+        pointers = np.array([inputs[name].ctypes.data for name in self.program.columns], np.uintp)
+        sums = np.zeros(len(self.program.summed))
+        stored = np.empty((len(self.program.stored), stride))
+        if rows:
+            sources = values.ctypes.data, pointers.ctypes.data
+            _SIGNATURE(self.address)(*sources, 0, rows, sums.ctypes.data, stored.ctypes.data, stride)
+        return sums, stored[:, :rows]

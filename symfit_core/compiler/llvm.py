@@ -1,0 +1,280 @@
+"""Vector LLVM IR for a lowered program.
+
+The graph has already shared and hoisted what it can, so the text goes to the code generator as it
+is. Writing text, and running no optimiser, is what keeps a compilation to milliseconds.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable
+
+from symfit_core.compiler.program import Program
+from symfit_core.graph.node import CONDITIONS, ONE, ZERO, Node, walk
+from symfit_core.graph.operations import OPERATIONS
+
+_BINARY = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
+_BINARY |= {"lt": "fcmp olt", "le": "fcmp ole", "eq": "fcmp oeq"}
+_INTRINSICS = {"abs": "fabs", "sqrt": "sqrt", "floor": "floor", "mad": "fmuladd", "fma": "fma"}
+# Uniform values are computed in the narrowest vectors, which keeps their selects free of branches.
+_UNIFORM_LANES = 2
+
+
+def module_text(program: Program, lanes: int, depth: int, address_of: Callable[[str], int]) -> str:
+    """The function `kernel`, taking `depth` vectors of `lanes` rows in each turn of its loop.
+
+    `address_of` finds the C function for an operation that has no vector form.
+    """
+    return _Emitter(program, lanes, depth, address_of).text()
+
+
+def _vector(width: int, element: str = "double") -> str:
+    return f"<{width} x {element}>"
+
+
+def _literal(width: int, element: str, items: list[str] | str) -> str:
+    items = [items] * width if isinstance(items, str) else items
+    return "<" + ", ".join(f"{element} {item}" for item in items) + ">"
+
+
+def _element(node: Node) -> str:
+    return "i1" if node.op in CONDITIONS or node.op == "sign_bit" else "double"
+
+
+class _Emitter:
+    def __init__(
+        self, program: Program, lanes: int, depth: int, address_of: Callable[[str], int]
+    ) -> None:
+        self.program, self.address_of = program, address_of
+        self.lanes, self.width = lanes, lanes * depth
+        self.lines: list[str] = []
+        self.declarations: set[str] = set()
+        self.block = "entry"
+        self.count = 0
+        # Each node's register, at the narrow width of uniform values and at the loop's width.
+        self.narrow: dict[Node, str] = {}
+        self.wide: dict[Node, str] = {}
+
+    def emit(self, instruction: str) -> str:
+        self.count += 1
+        self.lines.append(f"  %v{self.count} = {instruction}")
+        return f"%v{self.count}"
+
+    def begin(self, block: str) -> None:
+        self.block = block
+        self.lines.append(f"{block}:")
+
+    def text(self) -> str:
+        program, columns = self.program, frozenset(self.program.columns)
+        cores = list(dict.fromkeys(node.args[1] for node in program.summed if node.args[0] is not ZERO))
+        # A core that is a product goes into its sum by one fused instruction.
+        products = [core.args if core.op == "mul" else (core,) for core in cores]
+        factors = list(dict.fromkeys(factor for product in products for factor in product))
+        nodes = walk([*factors, *program.stored, *(node.args[0] for node in program.summed)])
+        varying = [node for node in nodes if not node.names.isdisjoint(columns)]
+
+        self.begin("entry")
+        self._uniform_part([node for node in nodes if node.names.isdisjoint(columns)])
+        for node in [*(arg for node in varying for arg in node.args), *factors, *program.stored]:
+            if node in self.narrow and node not in self.wide:
+                self.wide[node] = self._widened(node)
+        inputs = [node for node in varying if node.op == "symbol"]
+        places = {name: i for i, name in enumerate(program.columns)}
+        bases = [self._load("ptr", "%columns", places[node.value]) for node in inputs]
+        totals = self._loop(inputs, bases, varying, factors, products)
+        self._write_sums(dict(zip(cores, totals, strict=True)))
+        return "\n".join(
+            [
+                "define void @kernel(ptr noalias %uniforms, ptr noalias %columns, i64 %start, "
+                "i64 %stop, ptr noalias %sums, ptr noalias %stored, i64 %stride) #0 {",
+                *self.lines,
+                "  ret void\n}",
+                *sorted(self.declarations),
+                f'attributes #0 = {{ nounwind "min-legal-vector-width"="{64 * self.lanes}" }}',
+                '!0 = !{!"branch_weights", i32 1, i32 1000}',
+            ]
+        )
+
+    def _load(self, kind: str, base: str, index: int) -> str:
+        pointer = self.emit(f"getelementptr {kind}, ptr {base}, i64 {index}")
+        return self.emit(f"load {kind}, ptr {pointer}")
+
+    def _splat(self, scalar: str, width: int, element: str = "double") -> str:
+        kind = _vector(width, element)
+        first = self.emit(f"insertelement {kind} poison, {element} {scalar}, i32 0")
+        return self._shuffle(first, kind, [0] * width)
+
+    def _shuffle(self, value: str, kind: str, lanes: list[int]) -> str:
+        mask = _literal(len(lanes), "i32", [str(lane) for lane in lanes])
+        return self.emit(f"shufflevector {kind} {value}, {kind} poison, <{len(lanes)} x i32> {mask}")
+
+    def _uniform_part(self, nodes: list[Node]) -> None:
+        places = {name: i for i, name in enumerate(self.program.uniforms)}
+        for node in nodes:
+            if node.op == "symbol":
+                scalar = self._load("double", "%uniforms", places[node.value])
+                self.narrow[node] = self._splat(scalar, _UNIFORM_LANES)
+            else:
+                self.narrow[node] = self._operation(node, self.narrow, _UNIFORM_LANES, 1)
+
+    def _widened(self, node: Node) -> str:
+        if node.op in ("const", "bits"):
+            return self._operation(node, {}, self.width, 0)
+        kind = _vector(_UNIFORM_LANES, _element(node))
+        return self._shuffle(self.narrow[node], kind, [0] * self.width)
+
+    def _loop(
+        self,
+        inputs: list[Node],
+        bases: list[str],
+        varying: list[Node],
+        factors: list[Node],
+        products: list[tuple[Node, ...]],
+    ) -> list[str]:
+        """One copy of the body serves the last, partial turn too: it only loads and adds masked."""
+        width, wide, native = self.width, _vector(self.width), _vector(self.lanes)
+        mask_kind, entry = _vector(width, "i1"), self.block
+        self.lines.append("  br label %head")
+        self.begin("head")
+        self.lines.append(f"  %row = phi i64 [%start, %{entry}], [%next, %add]")
+        for k in range(len(products)):
+            self.lines.append(f"  %sum{k} = phi {native} [zeroinitializer, %{entry}], [%new{k}, %add]")
+        left = self.emit("sub i64 %stop, %row")
+        partial = self.emit(f"icmp slt i64 {left}, {width}")
+        pointers = [self.emit(f"getelementptr double, ptr {base}, i64 %row") for base in bases]
+        self.lines.append(f"  br i1 {partial}, label %load_some, label %load_all, !prof !0")
+
+        self.begin("load_all")
+        whole = [self.emit(f"load {wide}, ptr {pointer}, align 8") for pointer in pointers]
+        self.lines.append("  br label %body")
+        self.begin("load_some")
+        mask, load = self._mask(left), f"@llvm.masked.load.v{width}f64.p0"
+        self.declarations.add(f"declare {wide} {load}(ptr, i32, {mask_kind}, {wide})")
+        some = [
+            self.emit(f"call {wide} {load}(ptr {p}, i32 8, {mask_kind} {mask}, {wide} zeroinitializer)")
+            for p in pointers
+        ]
+        self.lines.append("  br label %body")
+
+        self.begin("body")
+        for node, a, b in zip(inputs, whole, some, strict=True):
+            self.wide[node] = self.emit(f"phi {wide} [{a}, %load_all], [{b}, %load_some]")
+        for node in varying:
+            if node.op != "symbol":
+                self.wide[node] = self._operation(node, self.wide, width, width)
+        offset = self.emit("sub i64 %row, %start")
+        for node in self.program.stored:
+            pointer = self.emit(f"getelementptr double, ptr %stored, i64 {offset}")
+            self.lines.append(f"  store {wide} {self.wide[node]}, ptr {pointer}, align 8")
+            offset = self.emit(f"add i64 {offset}, %stride")
+        body = self.block
+        self.lines.append(f"  br i1 {partial}, label %clear, label %add, !prof !0")
+
+        self.begin("clear")
+        mask = self._mask(left)
+        cleared = [
+            self.emit(f"select {mask_kind} {mask}, {wide} {self.wide[f]}, {wide} zeroinitializer")
+            for f in factors
+        ]
+        self.lines.append("  br label %add")
+        self.begin("add")
+        merged = [
+            self.emit(f"phi {wide} [{self.wide[factor]}, %{body}], [{value}, %clear]")
+            for factor, value in zip(factors, cleared, strict=True)
+        ]
+        pieces = {
+            factor: [self._shuffle(value, wide, list(range(i, i + self.lanes))) for i in range(0, width, self.lanes)]
+            for factor, value in zip(factors, merged, strict=True)
+        }
+        for k, product in enumerate(products):
+            running = f"%sum{k}"
+            for operands in zip(*(pieces[factor] for factor in product), strict=True):
+                if len(operands) == 2:
+                    running = self._intrinsic("fmuladd", [*operands, running], self.lanes)
+                else:
+                    running = self.emit(f"fadd {native} {running}, {operands[0]}")
+            self.lines.append(f"  %new{k} = bitcast {native} {running} to {native}")
+        self.lines.append(f"  %next = add i64 %row, {width}")
+        more = self.emit("icmp slt i64 %next, %stop")
+        self.lines.append(f"  br i1 {more}, label %head, label %done")
+        self.begin("done")
+        return [f"%new{k}" for k in range(len(products))]
+
+    def _mask(self, left: str) -> str:
+        lanes = _literal(self.width, "i64", [str(lane) for lane in range(self.width)])
+        limit = self._splat(left, self.width, "i64")
+        return self.emit(f"icmp slt {_vector(self.width, 'i64')} {lanes}, {limit}")
+
+    def _write_sums(self, totals: dict[Node, str]) -> None:
+        native, reduce = _vector(self.lanes), f"@llvm.vector.reduce.fadd.v{self.lanes}f64"
+        self.declarations.add(f"declare double {reduce}(double, {native})")
+        scalars = {
+            core: self.emit(f"call reassoc double {reduce}(double -0.0, {native} {total})")
+            for core, total in totals.items()
+        }
+        for k, node in enumerate(self.program.summed):
+            coefficient, core = node.args
+            value = "0.0" if coefficient is ZERO else scalars[core]
+            if coefficient not in (ZERO, ONE):
+                kind = _vector(_UNIFORM_LANES)
+                factor = self.emit(f"extractelement {kind} {self.narrow[coefficient]}, i32 0")
+                value = self.emit(f"fmul double {value}, {factor}")
+            pointer = self.emit(f"getelementptr double, ptr %sums, i64 {k}")
+            self.lines.append(f"  store double {value}, ptr {pointer}")
+
+    def _intrinsic(self, name: str, args: list[str], width: int) -> str:
+        kind, function = _vector(width), f"@llvm.{name}.v{width}f64"
+        self.declarations.add(f"declare {kind} {function}({', '.join([kind] * len(args))})")
+        return self.emit(f"call {kind} {function}({', '.join(f'{kind} {arg}' for arg in args)})")
+
+    def _operation(self, node: Node, registers: dict[Node, str], width: int, live: int) -> str:
+        op, args = node.op, [registers[arg] for arg in node.args]
+        kind, whole, truth = _vector(width), _vector(width, "i64"), _vector(width, "i1")
+        if op in ("const", "bits"):
+            bits = node.value if op == "bits" else int.from_bytes(struct.pack(">d", node.value))
+            return _literal(width, "double", f"0x{bits:016X}")
+        if op in _BINARY:
+            return self.emit(f"{_BINARY[op]} {kind} {args[0]}, {args[1]}")
+        if op in _INTRINSICS:
+            return self._intrinsic(_INTRINSICS[op], args, width)
+        if op == "neg":
+            return self.emit(f"fneg {kind} {args[0]}")
+        if op == "select":
+            return self.emit(f"select {truth} {args[0]}, {kind} {args[1]}, {kind} {args[2]}")
+        if op in ("and", "or"):
+            return self.emit(f"{op} {truth} {args[0]}, {args[1]}")
+        if op == "not":
+            return self.emit(f"xor {truth} {args[0]}, {_literal(width, 'i1', 'true')}")
+        if op == "unless":
+            return self._rarely(node.value, args, width)
+        if op.startswith("bits_") or op == "sign_bit":
+            words = [self.emit(f"bitcast {kind} {arg} to {whole}") for arg in args]
+            if op == "sign_bit":
+                return self.emit(f"icmp slt {whole} {words[0]}, zeroinitializer")
+            result = self.emit(f"{op.removeprefix('bits_')} {whole} {words[0]}, {words[1]}")
+            return self.emit(f"bitcast {whole} {result} to {kind}")
+        return self._by_lane(str(OPERATIONS[op].numeric), args, width, live)
+
+    def _rarely(self, name: str, args: list[str], width: int) -> str:
+        """The fast value, except in lanes where the condition holds and the C library is asked."""
+        condition, fast, argument = args
+        kind, truth, before = _vector(width), _vector(width, "i1"), self.block
+        packed = self.emit(f"bitcast {truth} {condition} to i{width}")
+        needed = self.emit(f"icmp ne i{width} {packed}, 0")
+        rare, after = f"rare{self.count}", f"after{self.count}"
+        self.lines.append(f"  br i1 {needed}, label %{rare}, label %{after}, !prof !0")
+        self.begin(rare)
+        slow = self._intrinsic(name, [argument], width)
+        mixed = self.emit(f"select {truth} {condition}, {kind} {slow}, {kind} {fast}")
+        self.lines.append(f"  br label %{after}")
+        self.begin(after)
+        return self.emit(f"phi {kind} [{fast}, %{before}], [{mixed}, %{rare}]")
+
+    def _by_lane(self, path: str, args: list[str], width: int, live: int) -> str:
+        kind, function = _vector(width), f"inttoptr (i64 {self.address_of(path)} to ptr)"
+        result = "zeroinitializer"
+        for lane in range(live):
+            scalars = [self.emit(f"extractelement {kind} {arg}, i32 {lane}") for arg in args]
+            value = self.emit(f"call double {function}({''.join(f'double {s}, ' for s in scalars)}i32 0)")
+            result = self.emit(f"insertelement {kind} {result}, double {value}, i32 {lane}")
+        return result

@@ -1,0 +1,124 @@
+"""From the graph's operations to those of a vector unit.
+
+On the way, each node is split into a uniform coefficient and a core that varies by row. The
+coefficients are multiplied once, before the loop, and those of a sum once, after it.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from symfit_core.compiler import vector_math
+from symfit_core.compiler.program import Program
+from symfit_core.graph.node import ONE, Node, make, rewrite, select, walk, whole_number
+from symfit_core.graph.operations import OPERATIONS
+
+_ARITHMETIC = ("add", "sub", "mul", "div", "neg")
+# Here one rounding error can change a branch, or step outside the domain: sqrt(R**2 - x**2).
+_TOUCHY = {"lt", "le", "eq", "min", "max", "floor", "sqrt", "pow", "log", "asin", "acos", "acosh"}
+
+
+def lower(program: Program) -> Program:
+    """The same program in primitives. A sum's uniform coefficient is its first factor."""
+    roots = [*program.summed, *program.stored]
+    lowering = _Lowering(program, walk(roots))
+    summed = tuple(make("mul", *lowering.forms[node]) for node in program.summed)
+    return replace(program, summed=summed, stored=tuple(map(lowering.value, program.stored)))
+
+
+def _is_arithmetic(node: Node) -> bool:
+    return node.op in _ARITHMETIC or (node.op == "pow" and whole_number(node.args[1]) is not None)
+
+
+class _Lowering:
+    def __init__(self, program: Program, nodes: list[Node]) -> None:
+        self.columns = frozenset(program.columns)
+        self.forms: dict[Node, tuple[Node, Node]] = {}
+        self.powers = {node for node in nodes if node.op == "pow" and not _is_arithmetic(node)}
+        self.bases = {node.args[0] for node in self.powers if node.args[1].op != "const"}
+        touchy = (node for node in nodes if node.op in _TOUCHY and not _is_arithmetic(node))
+        arguments = [arg for node in touchy for arg in node.args]
+        exact = set(walk(arguments, skip=lambda node: not _is_arithmetic(node)))
+        for node in nodes:
+            varies = self.varies(node)
+            if varies and not program.exact and node not in exact and (form := self._relaxed(node)):
+                self.forms[node] = form
+            else:
+                value = self._strict(node)
+                self.forms[node] = (ONE, value) if varies else (value, ONE)
+
+    def varies(self, node: Node) -> bool:
+        return not node.names.isdisjoint(self.columns)
+
+    def value(self, node: Node) -> Node:
+        coefficient, core = self.forms[node]
+        return coefficient * core
+
+    def _relaxed(self, node: Node) -> tuple[Node, Node] | None:
+        if not node.args:
+            return None
+        (c, a), (d, b) = self.forms[node.args[0]], self.forms[node.args[-1]]
+        if node.op == "neg":
+            return -c, a
+        if node.op == "mul":
+            return _signed(c * d, a * b)
+        if node.op == "div":
+            return _signed(c / d, a * (1 / b))
+        if node.op == "pow" and whole_number(node.args[1]) == 2:
+            return c * c, a * a
+        if node.op in ("add", "sub"):
+            d = d if node.op == "add" else -d
+            if c is not ONE and (c is d or c is -d) and c.op != "const":
+                return c, self._fused_sum(a, b if c is d else -b)
+            return ONE, self._fused_sum(c * a, d * b)
+        if node.op == "mul0" and a is not ONE and b is not ONE:
+            # The guard needs the coefficient too: it may be what makes the product infinite.
+            return c, select(a.equals(0), 0, a * (d * b))
+        return None
+
+    def _fused_sum(self, a: Node, b: Node) -> Node:
+        for term, other in ((b, a), (a, b)):
+            product = term.args[0] if term.op == "neg" else term
+            if product.op == "mul" and self.varies(product):
+                first, second = product.args
+                return vector_math.mad(-first if term.op == "neg" else first, second, other)
+        return a + b
+
+    def _strict(self, node: Node) -> Node:
+        args = [self.value(arg) for arg in node.args]
+        if node.op == "log" and node.args[0] in self.bases:
+            return select(args[0] < 0, float("nan"), vector_math.fine_log(args[0])[0])
+        if node in self.powers:
+            base, exponent = node.args
+            if exponent.op == "sub" and exponent.args[1] is ONE:
+                # The derivative of a power: a division in place of a second exponential.
+                above = make("pow", base, exponent.args[0])
+                if above in self.forms:
+                    at_zero = select(args[1] > 0, 0, select(args[1] < 0, float("inf"), 1))
+                    return select(args[0].equals(0), at_zero, self.value(above) / args[0])
+        return _primitive(node, args)
+
+
+def _signed(coefficient: Node, core: Node) -> tuple[Node, Node]:
+    return (-coefficient, core.args[0]) if core.op == "neg" else (coefficient, core)
+
+
+def _primitive(node: Node, args: list[Node]) -> Node:
+    if node.op == "pow" and args[1].op == "const":
+        if (n := whole_number(args[1])) is not None:
+            return vector_math.whole_power(args[0], n)
+        if (halves := whole_number(2 * args[1], 9)) is not None:
+            size = vector_math.whole_power(args[0], abs(halves) // 2) * make("sqrt", args[0])
+            return size if halves > 0 else 1 / size
+    if node.op in vector_math.FUNCTIONS:
+        return vector_math.FUNCTIONS[node.op](*args)
+    operation = OPERATIONS.get(node.op)
+    if operation is None or operation.definition is None:
+        return make(node.op, *args, value=node.value)
+    # The arguments are lowered already, so only the nodes of the definition are left to do.
+    inputs = [arg if arg.op == "const" else make("input", value=i) for i, arg in enumerate(args)]
+
+    def rule(inner: Node, inner_args: list[Node]) -> Node:
+        return args[inner.value] if inner.op == "input" else _primitive(inner, inner_args)
+
+    return rewrite([operation.definition(*inputs)], rule)[0]

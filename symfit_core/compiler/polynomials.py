@@ -1,0 +1,120 @@
+"""Laurent polynomials in opaque nodes: just enough algebra to see what cancels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from symfit_core.graph.node import ONE, Node, const, total, walk, whole_number
+from symfit_core.graph.operations import call
+
+# (atom, power) pairs in the order of the atoms.
+Monomial = tuple[tuple[int, int], ...]
+Polynomial = dict[Monomial, float]
+
+MOST_TERMS = 200
+
+
+class TooManyTermsError(ArithmeticError):
+    """An expansion outgrew what is worth its time."""
+
+
+def constant(value: float) -> Polynomial:
+    """A number as a polynomial."""
+    return {(): value} if value else {}
+
+
+def plus(a: Polynomial, b: Polynomial, scale: float = 1.0) -> Polynomial:
+    """a + scale*b. Coefficients that agree to rounding cancel."""
+    return _accumulate(dict(a), ((monomial, scale * c) for monomial, c in b.items()))
+
+
+def times(a: Polynomial, b: Polynomial) -> Polynomial:
+    """a * b."""
+    if len(a) * len(b) > 10 * MOST_TERMS:
+        raise TooManyTermsError
+    return _accumulate({}, ((join(m, n), c * d) for m, c in a.items() for n, d in b.items()))
+
+
+def join(a: Monomial, b: Monomial, power: int = 1) -> Monomial:
+    """a * b**power."""
+    powers = dict(a)
+    for atom, n in b:
+        powers[atom] = powers.get(atom, 0) + n * power
+    return tuple(sorted(pair for pair in powers.items() if pair[1]))
+
+
+def _accumulate(result: Polynomial, terms: Iterable[tuple[Monomial, float]]) -> Polynomial:
+    for monomial, c in terms:
+        value = result.get(monomial, 0.0) + c
+        if abs(value) > 1e-13 * abs(c):
+            result[monomial] = value
+        elif c:
+            result.pop(monomial, None)
+    if len(result) > MOST_TERMS:
+        raise TooManyTermsError
+    return result
+
+
+class Algebra:
+    """Converts between nodes and polynomials. Sums that `keep` accepts are not multiplied out."""
+
+    def __init__(self, keep: Callable[[Node], bool] = lambda node: False) -> None:
+        self.atoms: list[Node] = []
+        self._places: dict[Node, int] = {}
+        self._known: dict[Node, Polynomial] = {}
+        self._keep = keep
+
+    def atom(self, node: Node) -> Polynomial:
+        """The node as a single unknown."""
+        if node.op == "const":
+            return constant(node.value)
+        if node not in self._places:
+            self._places[node] = len(self.atoms)
+            self.atoms.append(node)
+        return {((self._places[node], 1),): 1.0}
+
+    def inverse(self, a: Polynomial) -> Polynomial:
+        """1 / a."""
+        if len(a) != 1:
+            a = self.atom(self.node(a))
+        ((monomial, c),) = a.items() or [((), 0.0)]
+        return {join((), monomial, -1): 1 / c}
+
+    def polynomial(self, root: Node) -> Polynomial:
+        """Multiply a node out."""
+        for node in walk([root], skip=self._settled):
+            args = [self._known[arg] for arg in node.args]
+            exponent = whole_number(node.args[1], 8) if node.op == "pow" else None
+            if node.op in ("add", "sub", "neg"):
+                result = plus(args[0] if args[1:] else {}, args[-1], 1 if node.op == "add" else -1)
+            elif node.op in ("mul", "mul0"):
+                result = times(*args)
+            elif node.op == "div":
+                result = times(args[0], self.inverse(args[1]))
+            elif exponent is not None:
+                result, factor = constant(1), args[0] if exponent > 0 else self.inverse(args[0])
+                for _ in range(abs(exponent)):
+                    result = times(result, factor)
+            else:
+                result = self.atom(call(node.op, *map(self.node, args)))
+            self._known[node] = result
+        return self._known[root]
+
+    def _settled(self, node: Node) -> bool:
+        if node not in self._known and (
+            not node.args or node.op == "select" or (node.op in ("add", "sub") and self._keep(node))
+        ):
+            self._known[node] = self.atom(node)
+        return node in self._known
+
+    def product(self, monomial: Monomial) -> Node:
+        """A monomial as a node."""
+        above, below = ONE, ONE
+        for place, n in monomial:
+            factor = self.atoms[place] ** abs(n)
+            above, below = (above * factor, below) if n > 0 else (above, below * factor)
+        return above / below
+
+    def node(self, a: Polynomial) -> Node:
+        """A polynomial as a node; equal polynomials give the same node."""
+        return total(const(a[monomial]) * self.product(monomial) for monomial in sorted(a))

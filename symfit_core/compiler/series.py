@@ -1,0 +1,153 @@
+"""Truncated Laurent series of graph nodes about one point, with symbolic coefficients."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+from symfit_core.compiler.derivatives import gradient
+from symfit_core.compiler.polynomials import Algebra, Polynomial, constant, plus, times
+from symfit_core.graph.node import Node, symbol, whole_number
+from symfit_core.graph.operations import call, substitute
+
+_ANALYTIC = {
+    *("exp", "expm1", "log1p", "sin", "cos", "tan", "asin", "atan", "sinh", "cosh", "tanh"),
+    *("asinh", "atanh", "erf", "erfc", "besselj", "besseli"),
+}
+
+
+class NoSeriesError(ArithmeticError):
+    """The node has a branch point, a kink or an essential singularity here."""
+
+
+@dataclass(frozen=True)
+class Series:
+    """The sum of terms[k] * s**k, right for powers below `known`.
+
+    Each of the `gauges` is a dimensionless (coefficient, power of s) that must be small for the
+    truncated sum to be accurate.
+    """
+
+    terms: dict[int, Polynomial]
+    known: int
+    gauges: tuple[tuple[Polynomial, int], ...] = ()
+    transcendental: bool = False
+
+    @property
+    def order(self) -> int:
+        """The lowest power present: negative at a pole, positive at a zero."""
+        return min(self.terms, default=self.known)
+
+
+class Expander:
+    """Series arithmetic, carried to a fixed number of terms."""
+
+    def __init__(self, algebra: Algebra, length: int) -> None:
+        self.algebra = algebra
+        self.length = length
+
+    def fixed(self, value: Polynomial) -> Series:
+        """A value that does not depend on s."""
+        return Series({0: value} if value else {}, self.length)
+
+    def apply(self, node: Node, args: list[Series]) -> Series:
+        """The series of a node from those of its arguments."""
+        op, a, b = node.op, args[0], args[-1]
+        if op in ("add", "sub", "neg"):
+            return self._add(self.fixed({}) if op == "neg" else a, b, 1 if op == "add" else -1)
+        if op in ("mul", "div"):
+            return self._multiply(a, b if op == "mul" else self._reciprocal(b))
+        if op == "pow" and (n := whole_number(node.args[1], 8)) is not None:
+            result, factor = self.fixed(constant(1)), a if n > 0 else self._reciprocal(a)
+            for _ in range(abs(n)):
+                result = self._multiply(result, factor)
+            return result
+        if op == "log":
+            return self._log(a)
+        if op in ("pow", "sqrt"):
+            return self._power(a, b if op == "pow" else self.fixed(constant(0.5)))
+        if op in _ANALYTIC and not (args[1:] and whole_number(node.args[0]) is None):
+            return self._function(op, node.args[:-1], b)
+        raise NoSeriesError
+
+    def _add(self, a: Series, b: Series, scale: float = 1.0) -> Series:
+        terms = {k: plus(a.terms.get(k, {}), b.terms.get(k, {}), scale) for k in a.terms | b.terms}
+        return self._merged(terms, min(a.known, b.known), a, b)
+
+    def _multiply(self, a: Series, b: Series) -> Series:
+        known = min(a.known + b.order, b.known + a.order, self.length)
+        terms: dict[int, Polynomial] = {}
+        for i, p in a.terms.items():
+            for j, q in b.terms.items():
+                if i + j < known:
+                    terms[i + j] = plus(terms.get(i + j, {}), times(p, q))
+        return self._merged(terms, known, a, b)
+
+    @staticmethod
+    def _merged(terms: dict[int, Polynomial], known: int, a: Series, b: Series) -> Series:
+        kept = {k: p for k, p in terms.items() if p and k < known}
+        gauges = a.gauges + tuple(gauge for gauge in b.gauges if gauge not in a.gauges)
+        return Series(kept, known, gauges, a.transcendental or b.transcendental)
+
+    def _compose(self, coefficients: list[Polynomial], small: Series) -> Series:
+        """The sum of coefficients[j] * small**j, where small vanishes at s = 0."""
+        if small.terms:
+            small = replace(small, gauges=(*small.gauges, (small.terms[small.order], small.order)))
+        result, power = self.fixed(coefficients[0]), small
+        for coefficient in coefficients[1:]:
+            result = self._add(result, self._multiply(self.fixed(coefficient), power))
+            if not power.terms:
+                break
+            power = self._multiply(power, small)
+        return result
+
+    def _normalised(self, a: Series) -> tuple[Polynomial, Series]:
+        """1/c and d, where a = c * s**order * (1 + d)."""
+        if not a.terms:
+            raise NoSeriesError
+        inverse = self.algebra.inverse(a.terms[a.order])
+        rest = {k - a.order: times(p, inverse) for k, p in a.terms.items() if k > a.order}
+        return inverse, replace(a, terms=rest, known=a.known - a.order)
+
+    def _reciprocal(self, a: Series) -> Series:
+        inverse, rest = self._normalised(a)
+        geometric = self._compose([constant((-1) ** j) for j in range(self.length)], rest)
+        return self._multiply(Series({-a.order: inverse}, self.length), geometric)
+
+    def _log1p(self, small: Series) -> Series:
+        coefficients = [constant(j and (-1) ** (j + 1) / j) for j in range(self.length)]
+        return replace(self._compose(coefficients, small), transcendental=True)
+
+    def _log(self, a: Series) -> Series:
+        if a.order != 0:
+            raise NoSeriesError
+        leading = self.algebra.atom(call("log", self.algebra.node(a.terms[0])))
+        return self._add(self.fixed(leading), self._log1p(self._normalised(a)[1]))
+
+    def _power(self, base: Series, exponent: Series) -> Series:
+        logarithm = self._log(base)
+        if exponent.order < 0:
+            return self._function("exp", (), self._multiply(exponent, logarithm))
+        # Taken out as a power, the leading term cancels against the same power elsewhere.
+        at_zero = [self.algebra.node(series.terms.get(0, {})) for series in (base, exponent)]
+        leading = self.fixed(self.algebra.atom(call("pow", *at_zero)))
+        return self._multiply(leading, self._function("exp", (), _tail(self._multiply(exponent, logarithm))))
+
+    def _function(self, op: str, fixed_args: tuple[Node, ...], a: Series) -> Series:
+        if a.order < 0 or a.known < 1:
+            raise NoSeriesError
+        at_zero, x = self.algebra.node(a.terms.get(0, {})), symbol("x")
+        coefficients, derivative = [], call(op, *fixed_args, x)
+        for j in range(self.length):
+            value = substitute([derivative], {x: at_zero})[0]
+            if value.op == "const" and not math.isfinite(value.value):
+                raise NoSeriesError
+            coefficients.append(plus({}, self.algebra.polynomial(value), 1 / math.factorial(j)))
+            # Multiplied out, the derivatives grow by a term each time instead of doubling.
+            plain = Algebra()
+            derivative = plain.node(plain.polynomial(gradient(derivative, ["x"])[0]))
+        return replace(self._compose(coefficients, _tail(a)), transcendental=True)
+
+
+def _tail(a: Series) -> Series:
+    return replace(a, terms={k: p for k, p in a.terms.items() if k > 0})

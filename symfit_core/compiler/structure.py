@@ -1,0 +1,172 @@
+"""What the shape of a model says about its optimum: blocks, like terms, phases and jumps."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from symfit_core.compiler.derivatives import gradient
+from symfit_core.compiler.sites import Role, Site, find_sites
+from symfit_core.graph.node import ZERO, Node, const, symbol, terms_of, walk
+from symfit_core.graph.operations import evaluate, solve, substitute
+
+
+@dataclass(frozen=True, eq=False)
+class Structure:
+    """Means whose parameters are named by family, with no per-level symbols."""
+
+    means: Sequence[Node]
+    nonlinear: Sequence[str]
+    linear: Sequence[str]
+    columns: frozenset[str]
+
+    @cached_property
+    def sites(self) -> dict[str, list[tuple[int, Site]]]:
+        """The sites of each nonlinear parameter, in the order of drawing."""
+        return find_sites(self.means, self.nonlinear, {*self.nonlinear, *self.linear}, self.columns)
+
+    def roles(self, name: str) -> set[Role]:
+        """The parts that a parameter plays."""
+        return {site.role for _, site in self.sites[name]}
+
+    @cached_property
+    def groups(self) -> list[tuple[str, ...]]:
+        """Sets of nonlinear parameters that describe one feature, such as a peak, together."""
+        among = frozenset(self.nonlinear)
+        local = {
+            site.whole.names & among
+            for sites in self.sites.values()
+            for _, site in sites
+            if site.role is not Role.SIZE
+        }
+        found = {names for names in local if not any(names < other for other in local)}
+        found |= {term.names & among for mean in self.means for _, term in terms_of(mean)}
+        ordered = (tuple(name for name in self.sites if name in names) for names in found)
+        return sorted(group for group in ordered if group)
+
+    @cached_property
+    def like_terms(self) -> list[list[tuple[str, ...]]]:
+        """Classes of parameter tuples that play the same parts, and so might trade places."""
+        shapes = self._shapes
+        classes: dict[int, list[str]] = defaultdict(list)
+        for name in self.nonlinear:
+            classes[shapes[name]].append(name)
+        nodes, result, seen = walk(self.means), [], set()
+        for names in classes.values():
+            if len(names) < 2:
+                continue
+            terms = []
+            for name in names:
+                rivals = set(names) - {name}
+                own = {n for node in nodes if name in node.names and not node.names & rivals for n in node.names}
+                terms.append(own & shapes.keys())
+            # A term's own parameters are those that no rival term has, and that every term matches.
+            terms = [own - set().union(*(o for o in terms if o is not own)) for own in terms]
+            common = set.intersection(*({shapes[n] for n in own} for own in terms))
+            members = [
+                tuple(sorted((n for n in own if shapes[n] in common), key=lambda n: shapes[n]))
+                for own in terms
+            ]
+            key = frozenset(members)
+            if key not in seen and len({len(member) for member in members}) == 1 and members[0]:
+                seen.add(key)
+                result.append(members)
+        return result
+
+    @cached_property
+    def _shapes(self) -> dict[str, int]:
+        """A number for each nonlinear parameter, the same for those in like surroundings."""
+        numbers: dict[object, int] = {}
+        shape: dict[Node, int] = {}
+        users: dict[Node, list[tuple[Node, int]]] = defaultdict(list)
+        for node in walk(self.means):
+            value = node.value if node.op == "const" or node.value in self.columns else None
+            args = [shape[arg] for arg in node.args]
+            key = node.op, value, tuple(sorted(args) if node.op in ("add", "mul") else args)
+            shape[node] = numbers.setdefault(key, len(numbers))
+            for i, arg in enumerate(node.args):
+                users[arg].append((node, i))
+        result = {}
+        for name in self.nonlinear:
+            # The nearest functions or powers above it that see the data.
+            found, pending, seen = set(), [symbol(name)], set()
+            while pending:
+                for user, i in users[pending.pop()]:
+                    sees_data = not user.names.isdisjoint(self.columns)
+                    if sees_data:
+                        found.add((shape[user], 0 if user.op in ("add", "mul") else i))
+                    elif user not in seen:
+                        seen.add(user)
+                        pending.append(user)
+            nearest = min(found, default=None, key=lambda item: item[0])
+            result[name] = numbers.setdefault(("parameter", nearest), len(numbers))
+        return result
+
+    @cached_property
+    def phases(self) -> dict[str, Node]:
+        """For each parameter that only shifts an angle, the angle's change per unit of it."""
+        result = {}
+        for node in walk(self.means):
+            if node.op in ("sin", "cos", "tan"):
+                names = [name for name in self.nonlinear if name in node.names]
+                for name, slope in zip(names, gradient(node.args[0], names), strict=True):
+                    if slope.names.isdisjoint(self.columns) and name not in slope.names:
+                        result.setdefault(name, slope)
+        return result
+
+    @cached_property
+    def breaks(self) -> dict[str, list[tuple[int, Node]]]:
+        """For each parameter of a kink or a jump, its value when the break falls on a row."""
+        result = defaultdict(list)
+        for k, mean in enumerate(self.means):
+            for node in walk([mean]):
+                if node.op in ("lt", "le", "min", "max", "abs"):
+                    gap = node.args[0] if node.op == "abs" else node.args[0] - node.args[1]
+                    for name in self.nonlinear:
+                        value = solve(gap, ZERO, name) if name in gap.names else None
+                        if value is not None and not value.names.isdisjoint(self.columns):
+                            result[name].append((k, value))
+        return dict(result)
+
+    @cached_property
+    def jumps(self) -> tuple[str, ...]:
+        """The parameters that move a step in the model. The cost has no derivative in them."""
+        found: set[str] = set()
+        for mean in self.means:
+            gaps = defaultdict(list)
+            for node in walk([mean]):
+                if node.names.isdisjoint(self.nonlinear) or node.names.isdisjoint(self.columns):
+                    continue
+                if node.op == "floor":
+                    found |= node.names
+                elif node.op in ("lt", "le"):
+                    gaps[frozenset(node.args)].append(node)
+            for conditions in gaps.values():
+                if not _is_continuous(mean, conditions, self.nonlinear):
+                    found |= conditions[0].names
+        return tuple(name for name in self.nonlinear if name in found)
+
+
+def _is_continuous(mean: Node, conditions: list[Node], names: Sequence[str]) -> bool:
+    """Whether the branches agree where the conditions switch, tried at arbitrary values."""
+    left, right = conditions[0].args
+    generator = np.random.default_rng(0)
+    values = {name: generator.uniform(0.5, 2, 32) for name in sorted(mean.names)}
+    for name in [*names, *sorted(conditions[0].names)]:
+        if name in conditions[0].names and (point := solve(left - right, ZERO, name)) is not None:
+            values[name] = evaluate([point], values)[0]
+            break
+    else:
+        return False
+    true, false = const(0) < 1, const(1) < 0
+    sides = []
+    for side in (left, right):
+        choice = {c: true if c.args[0] is side else false for c in conditions}
+        choice |= {a.equals(b): false for a, b in ((left, right), (right, left))}
+        sides.append(substitute([mean], choice)[0])
+    below, above = evaluate(sides, values)
+    return not np.any(np.abs(below - above) > 1e-7 * (np.abs(below) + np.abs(above) + 1))

@@ -1,0 +1,119 @@
+"""One row's share of a least-squares objective, and the program for each kind of pass over it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+from symfit_core.compiler.compensated import compensate
+from symfit_core.compiler.derivatives import hessian, second_along
+from symfit_core.compiler.differences import slopes
+from symfit_core.compiler.jit import Kernel
+from symfit_core.compiler.losses import LOSSES, Loss
+from symfit_core.compiler.program import Program
+from symfit_core.graph.node import ONE, ZERO, Node, symbol, total
+from symfit_core.graph.operations import call
+from symfit_core.solvers.state import TILE_COLUMNS, TILE_ROWS
+
+# Past this many unknowns, the sums no longer fit in one kernel's registers and cache line by line:
+# a block of the Jacobian is stored instead, and summed in tiles.
+MOST_FUSED_UNKNOWNS = 12
+# Newton's method is not worth compiling more second derivatives than this.
+MOST_SECOND_DERIVATIVES = 400
+
+
+@dataclass(frozen=True, eq=False)
+class Summand:
+    """`counts * loss(residual)`, where the residual is already weighted.
+
+    The kernels read `free` and then `constants` as uniforms. `fitted` and `response` serve only
+    for reports.
+    """
+
+    residual: Node
+    fitted: Node
+    response: Node
+    free: tuple[str, ...]
+    constants: tuple[str, ...]
+    columns: tuple[str, ...]
+    counts: Node = ONE
+    loss: str | None = None
+    derivatives: str = "analytic"
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether its sums are formed from stored rows."""
+        return len(self.free) > MOST_FUSED_UNKNOWNS
+
+    @cached_property
+    def _loss(self) -> Loss:
+        r = self.residual
+        return LOSSES[self.loss](r) if self.loss else Loss(r * r, ONE, ONE)
+
+    @cached_property
+    def _slopes(self) -> list[Node]:
+        return slopes(self.residual, self.free, self.derivatives)
+
+    @cached_property
+    def _row(self) -> list[Node]:
+        """The row of [J r] whose Gram matrix is the curvature and the gradient."""
+        root = call("sqrt", self.counts * self._loss.weight)
+        return [*(root * -slope for slope in self._slopes), root * self.residual]
+
+    def _program(self, summed: list[Node], stored: list[Node], extra: tuple[str, ...] = ()) -> Program:
+        cost = self.counts * self._loss.cost if self.loss else self._row[-1] * self._row[-1]
+        leading = [cost, total(map(symbol, self.columns))]
+        uniforms = self.free + self.constants + extra
+        return Program(uniforms, self.columns, (*leading, *summed), tuple(stored))
+
+    def sums(self) -> Program:
+        """The cost, and the upper triangle of the Gram matrix of [J r]."""
+        return self._program([a * b for i, a in enumerate(self._row) for b in self._row[i:]], [])
+
+    def rows(self) -> Program:
+        """The cost, and [J r] stored."""
+        return self._program([], self._row)
+
+    @cached_property
+    def second_order(self) -> dict[tuple[int, int], Node]:
+        """What half the Hessian has beyond the Gram matrix; nothing if there is too much of it."""
+        loss, first = self._loss, self._slopes
+        pull = self.counts * loss.weight * self.residual
+        entries = {pair: pull * entry for pair, entry in hessian(first, self.free).items()}
+        if self.loss and len(first) ** 2 <= 2 * MOST_SECOND_DERIVATIVES:
+            excess = self.counts * (loss.curve - loss.weight)
+            for i, a in enumerate(first):
+                for j, b in enumerate(first[i:], i):
+                    entries[i, j] = entries.get((i, j), ZERO) + excess * a * b
+        return entries if len(entries) <= MOST_SECOND_DERIVATIVES else {}
+
+    def second(self) -> Program:
+        """The sums of `second_order`."""
+        return self._program(list(self.second_order.values()), [])
+
+    def bend(self) -> Program:
+        """J' times the second derivative along a direction, which follows the other uniforms."""
+        direction = {name: symbol(f"\0along {name}") for name in self.free}
+        along = self.counts * self._loss.weight * second_along(self.residual, direction)
+        extra = tuple(node.value for node in direction.values())
+        return self._program([slope * along for slope in self._slopes], [], extra)
+
+    def residuals(self) -> Program:
+        """For each row, the weighted residual, the fitted value and the plain residual."""
+        weighted = call("sqrt", self.counts * self._loss.weight) * self.residual
+        stored = weighted, self.fitted, self.response - self.fitted
+        return Program(self.free + self.constants, self.columns, stored=stored)
+
+    def exact_products(self) -> Program:
+        """For each row, [J r] times r in double-double: high and low parts in turn."""
+        pairs = compensate([entry * self._row[-1] for entry in self._row])
+        stored = tuple(part for pair in pairs for part in pair)
+        return Program(self.free + self.constants, self.columns, stored=stored, exact=True)
+
+
+@cache
+def tile_kernel() -> Kernel:
+    """The products of a few columns with a few others: as many sums as there are registers."""
+    names = [str(i) for i in range(TILE_ROWS + TILE_COLUMNS)]
+    products = (symbol(a) * symbol(b) for a in names[:TILE_ROWS] for b in names[TILE_ROWS:])
+    return Kernel(Program((), tuple(names), tuple(products)))

@@ -1,0 +1,283 @@
+"""Elementary functions from arithmetic and bit operations, so that they run on whole vectors.
+
+They are built as graph nodes, which shares their work: `sin` and `cos` of one angle reduce it
+once, and `exp` and `expm1` use one polynomial. Each is right to a few units in the last place,
+and at 0, infinity, NaN and subnormal numbers.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache
+
+import numpy as np
+
+from symfit_core.graph.node import INFINITY, NAN, ONE, Node, Operand, const, make, node_of, select
+
+# Adding this rounds a number to a whole one, which then sits in the low bits.
+_ROUNDER = 1.5 * 2**52
+_LOG_2 = (0.6931471803691238, 1.9082149292705877e-10)
+_HALF_PI = (1.5707963267948966, 6.123233995736766e-17, -1.4973849048591698e-33)
+_SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
+_SIGN_BIT = 1 << 63
+
+
+def mad(a: Operand, b: Operand, c: Operand) -> Node:
+    """a*b + c, fused if the processor can."""
+    return make("mad", node_of(a), node_of(b), node_of(c))
+
+
+def fma(a: Operand, b: Operand, c: Operand) -> Node:
+    """a*b + c with a single rounding, on any processor."""
+    return make("fma", node_of(a), node_of(b), node_of(c))
+
+
+def _bits(op: str, a: Node, b: Node | int) -> Node:
+    return make(f"bits_{op}", a, b if isinstance(b, Node) else make("bits", value=b % 2**64))
+
+
+def _with_sign(size: Node, x: Node) -> Node:
+    return _bits("xor", size, _bits("and", x, _SIGN_BIT))
+
+
+def _economized(taylor: Sequence[float], low: float, high: float, terms: int) -> list[float]:
+    """Fold a series' later terms into its first ones, at Chebyshev's points: nearly minimax."""
+    points = (low + high) / 2 + (high - low) / 2 * np.cos(np.pi * (np.arange(terms) + 0.5) / terms)
+    tail = sum(c * points**k for k, c in enumerate(taylor) if k >= terms)
+    folded = np.linalg.solve(np.vander(points / high, terms, increasing=True), tail)
+    return [float(taylor[k] + folded[k] / high**k) for k in range(terms)]
+
+
+@cache
+def _coefficients(name: str) -> list[float]:
+    quarter_turn = (math.pi / 4 + 1e-3) ** 2
+    coefficient, low, high, terms = {
+        "exp": (lambda k: 1 / math.factorial(k + 2), -0.3466, 0.3466, 10),
+        "log": (lambda k: 2 / (2 * k + 3), 0, 0.02944, 7),
+        "fine log": (lambda k: 2 / (2 * k + 5), 0, 0.02944, 8),
+        "sin": (lambda k: (-1) ** (k + 1) / math.factorial(2 * k + 3), 0, quarter_turn, 6),
+        "cos": (lambda k: (-1) ** (k + 1) / math.factorial(2 * k + 2), 0, quarter_turn, 7),
+        "atan": (lambda k: (-1) ** (k + 1) / (2 * k + 3), 0, 0.1716, 11),
+    }[name]
+    return _economized([coefficient(k) for k in range(30)], low, high, terms)
+
+
+def _polynomial(name: str, x: Node) -> Node:
+    """Horner's rule in x squared on the even and odd terms, which halves the chain of waits."""
+    coefficients, square = _coefficients(name), x * x
+    halves = []
+    for half in (coefficients[0::2], coefficients[1::2]):
+        result = const(half[-1])
+        for coefficient in reversed(half[:-1]):
+            result = mad(result, square, coefficient)
+        halves.append(result)
+    return mad(halves[1], x, halves[0])
+
+
+def _exp_parts(x: Node, correction: Node | None = None) -> tuple[Node, Node, Node]:
+    """p, s and t with exp(x) = (1 + p)*s*t. Two powers of 2 reach subnormals and infinity."""
+    x = select(x < -746, -746, x)
+    x = select(x > 710, 710, x)
+    rounded = mad(x, 1 / math.log(2), _ROUNDER + 2046)
+    k = rounded - (_ROUNDER + 2046)
+    r = mad(k, -_LOG_2[1], mad(k, -_LOG_2[0], x))
+    if correction is not None:
+        r = r + correction
+    half = _bits("lshr", rounded, 1)
+    scales = _bits("shl", half, 52), _bits("shl", _bits("sub", rounded, half), 52)
+    return mad(r * r, _polynomial("exp", r), r), *scales
+
+
+def exp(x: Node, correction: Node | None = None) -> Node:
+    """exp(x + correction)."""
+    p, s, t = _exp_parts(x, correction)
+    return mad(p, s, s) * t
+
+
+def expm1(x: Node) -> Node:
+    """exp(x) - 1."""
+    p, s, t = _exp_parts(x)
+    return select(x > 700, exp(x), mad(p, s * t, s * t - 1))
+
+
+def _log_parts(x: Node) -> tuple[Node, Node, Node]:
+    """k, f and f/(2 + f), where |x| = 2**k * (1 + f) and 1 + f is within a factor sqrt(2) of 1."""
+    size = abs(x)
+    tiny = size < 2.0**-1022
+    shifted = _bits("add", select(tiny, size * 2.0**54, size), (1023 << 52) - _SQRT_HALF_BITS)
+    biased = _bits("or", _bits("lshr", shifted, 52), const(2.0**52))
+    k = biased - select(tiny, 2.0**52 + 1023 + 54, 2.0**52 + 1023)
+    f = _bits("add", _bits("and", shifted, 2**52 - 1), _SQRT_HALF_BITS) - 1
+    return k, f, 1 / (2 + f)
+
+
+def _log_limits(x: Node, ordinary: Node) -> Node:
+    return select((x > 0) & (x < INFINITY), ordinary, select(x < 0, NAN, select(x.equals(0), -INFINITY, x)))
+
+
+def log(x: Node, correction: Node | None = None) -> Node:
+    """log(x) + correction."""
+    k, f, inverse = _log_parts(x)
+    s = f * inverse
+    rest = k * _LOG_2[1] if correction is None else mad(k, _LOG_2[1], correction)
+    rest = mad(s, mad(s * s, _polynomial("log", s * s), -f), rest)
+    return _log_limits(x, mad(k, _LOG_2[0], f + rest))
+
+
+def log1p(x: Node) -> Node:
+    """log(1 + x), with the rounding error of the sum put back."""
+    rounded = 1 + x
+    return log(rounded, (x - (rounded - 1)) / rounded)
+
+
+def fine_log(x: Node) -> tuple[Node, Node]:
+    """log|x| as a sum of two doubles, since a power magnifies the error of its logarithm."""
+    k, f, inverse = _log_parts(x)
+    s = f * inverse
+    s_error = fma(-s, f, mad(-2, s, f)) * inverse
+    square = s * s
+    cube = square * s
+    cube_error = mad(fma(s, s, -square), s, fma(square, s, -cube))
+    third = (2 / 3) * cube
+    third_error = mad(cube_error, 2 / 3, mad(cube, 3.700743415417188e-17, fma(2 / 3, cube, -third)))
+    rest = mad(cube * square, _polynomial("fine log", square), third_error)
+    low = mad(k, _LOG_2[1], mad(mad(2, square, 2), s_error, rest))
+    high = k * _LOG_2[0]
+    for term in (2 * s, third):
+        summed = high + term
+        high, low = summed, low + (term - (summed - high))
+    summed = high + low
+    return _log_limits(abs(x), summed), low - (summed - high)
+
+
+def whole_power(x: Node, n: int) -> Node:
+    """x**n by squaring."""
+    if n < 0:
+        return 1 / whole_power(x, -n)
+    if n < 2:
+        return x if n else ONE
+    half = whole_power(x, n // 2)
+    return half * half * x if n % 2 else half * half
+
+
+def power(x: Node, y: Node) -> Node:
+    """x**y, from x and the two parts of its logarithm."""
+    return power_from_log(x, y, *fine_log(x))
+
+
+def power_from_log(x: Node, y: Node, high: Node, low: Node) -> Node:
+    """x**y, given log|x| = high + low."""
+    product = y * high
+    error = select(abs(product) < 800, mad(y, low, fma(y, high, -product)), 0)
+    whole = make("floor", y).equals(y)
+    sign = select(whole, select(make("floor", 0.5 * y).equals(0.5 * y), 1, -1), NAN)
+    size = exp(product, error)
+    return select(y.equals(0) | x.equals(1), 1, size * select(x < 0, sign, 1))
+
+
+def _turns(x: Node) -> tuple[Node, Node, Node]:
+    """The nearest number of quarter turns, in the low bits; the sine and cosine of the rest."""
+    rounded = mad(x, 2 / math.pi, _ROUNDER)
+    r = x
+    for part in _HALF_PI:
+        r = fma(rounded - _ROUNDER, -part, r)
+    square = r * r
+    sine = mad(r * square, _polynomial("sin", square), r)
+    return rounded, sine, mad(square, _polynomial("cos", square), 1)
+
+
+def _wave(name: str, x: Node) -> Node:
+    turns, sine, cosine = _turns(x)
+    odd = make("sign_bit", _bits("shl", turns, 63))
+    value = select(odd, cosine, sine) if name == "sin" else select(odd, sine, cosine)
+    value = _with_sign(value, _bits("shl", turns if name == "sin" else _bits("add", turns, 1), 62))
+    # Three parts of pi are too few for huge angles, which go to the C library.
+    return make("unless", abs(x) > 2.0**40, value, x, value=name)
+
+
+def atan(x: Node) -> Node:
+    """The arc tangent, from an argument brought within tan(pi/8) of 0."""
+    size = abs(x)
+    large, middle = size > 1 + math.sqrt(2), size > math.sqrt(2) - 1
+    t = select(large, -1, select(middle, size - 1, size)) / select(
+        large, size, select(middle, size + 1, 1)
+    )
+    quarters = select(large, 1, select(middle, 0.5, 0))
+    small = mad(t * (t * t), _polynomial("atan", t * t), quarters * _HALF_PI[1]) + t
+    return _with_sign(mad(quarters, _HALF_PI[0], small), x)
+
+
+def atan2(y: Node, x: Node) -> Node:
+    """The angle of the point (x, y)."""
+    ratio = select(abs(y).equals(abs(x)), select(y.equals(0), 0, 1), abs(y / x))
+    return _with_sign(select(make("sign_bit", x), math.pi - atan(ratio), atan(ratio)), y)
+
+
+def _complement(x: Node) -> Node:
+    return make("sqrt", (1 - x) * (1 + x))
+
+
+def _half_exp(size: Node) -> Node:
+    """exp(size)/2, which is finite a little past the overflow of exp."""
+    large = size > 700
+    return exp(select(large, size - 64, size)) * select(large, 0.5 * math.exp(64), 0.5)
+
+
+def sinh(x: Node) -> Node:
+    """The hyperbolic sine."""
+    size = abs(x)
+    t = expm1(select(size > 700, size - 64, size))
+    return _with_sign(select(size > 20, _half_exp(size), 0.5 * (t + t / (t + 1))), x)
+
+
+def cosh(x: Node) -> Node:
+    """The hyperbolic cosine."""
+    half = _half_exp(abs(x))
+    return half + 0.25 / half
+
+
+def tanh(x: Node) -> Node:
+    """The hyperbolic tangent."""
+    t = expm1(-2 * abs(x))
+    return _with_sign(abs(t / (t + 2)), x)
+
+
+def _area(excess: Node, size: Node) -> Node:
+    """log1p(excess), or log(2*size) where the square inside `excess` might overflow."""
+    large = size > 1e9
+    return log1p(select(large, size - 1, excess)) + select(large, math.log(2), 0)
+
+
+def asinh(x: Node) -> Node:
+    """The inverse hyperbolic sine."""
+    return _with_sign(_area(abs(x) + x * x / (1 + make("sqrt", mad(x, x, 1))), abs(x)), x)
+
+
+def acosh(x: Node) -> Node:
+    """The inverse hyperbolic cosine."""
+    return select(x < 1, NAN, _area((x - 1) + make("sqrt", (x - 1) * (x + 1)), x))
+
+
+FUNCTIONS: dict[str, Callable[..., Node]] = {
+    "exp": exp,
+    "expm1": expm1,
+    "log": log,
+    "log1p": log1p,
+    "pow": power,
+    "sin": lambda x: _wave("sin", x),
+    "cos": lambda x: _wave("cos", x),
+    "tan": lambda x: _wave("sin", x) / _wave("cos", x),
+    "asin": lambda x: atan(x / _complement(x)),
+    "acos": lambda x: atan2(_complement(x), x),
+    "atan": atan,
+    "atan2": atan2,
+    "sinh": sinh,
+    "cosh": cosh,
+    "tanh": tanh,
+    "asinh": asinh,
+    "acosh": acosh,
+    "atanh": lambda x: _with_sign(0.5 * log1p(2 * abs(x) / (1 - abs(x))), x),
+    "max": lambda a, b: select(a < b, b, select(b.equals(b), a, b)),
+    "min": lambda a, b: select(a > b, b, select(b.equals(b), a, b)),
+}

@@ -1,0 +1,232 @@
+"""Columns as people hold them, turned into float64 arrays and level codes."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import operator
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from symfit_core.errors import DataError, listing, suggestion
+
+Array = NDArray[np.float64]
+Codes = NDArray[np.intp]
+
+# Columns up to this length are copied, so that a fit cannot change with the user's arrays.
+MOST_COPIED_ROWS = 100_000
+_FLOAT = np.dtype(np.float64)
+
+
+def name_of(key: Any) -> str:
+    """The name behind a string, a sympy symbol or an indexed base."""
+    return key if type(key) is str else str(key)
+
+
+def column_keys(data: Any) -> dict[str, Any]:
+    """For each column's name, the key under which the table holds it."""
+    if isinstance(data, Mapping):
+        keys = list(data)
+    elif isinstance(data, np.ndarray | np.void) and data.dtype.names:
+        keys = list(data.dtype.names)
+    else:
+        keys = _frame_columns(data)
+    return {name_of(key): key for key in keys}
+
+
+def _frame_columns(data: Any) -> list[Any]:
+    import narwhals as nw
+
+    try:
+        return nw.from_native(data, eager_only=True).columns
+    except nw.exceptions.DuplicateError as error:
+        raise DataError(f"The table has columns of the same name; rename them. {error}") from None
+    except TypeError:
+        cure = " Call .collect() on it first." if hasattr(data, "collect") else ""
+        raise DataError(
+            f"The data are a {type(data).__name__}, but must have named columns: a data frame, a "
+            f"structured array, or a mapping such as {{'x': x, 'y': y}}.{cure}"
+        ) from None
+
+
+def columns(data: Any, names: Collection[str]) -> dict[str, Any]:
+    """Some columns, in whatever form the table holds them."""
+    if type(data) is dict:
+        try:
+            return {name: data[name] for name in names}
+        except KeyError:
+            pass
+    keys = column_keys(data)
+    for name in names:
+        if name not in keys:
+            raise DataError(
+                f"The data have no column {name!r}.{suggestion(name, keys)} Their columns are "
+                f"{listing(map(repr, keys), 20)}. If {name!r} is a parameter, list it in params."
+            )
+    return {name: data[keys[name]] for name in names}
+
+
+def numeric(values: Any, name: str) -> Array:
+    """A contiguous float64 vector with NaN for what is missing. Large ones are not copied."""
+    if type(values) is not np.ndarray or values.dtype is not _FLOAT or values.ndim != 1:
+        values = _as_floats(values, name)
+    array: Array = values
+    if len(array) <= MOST_COPIED_ROWS:
+        return array.copy()
+    return np.require(array, requirements=["C_CONTIGUOUS", "ALIGNED"])
+
+
+def _as_vector(values: Any, name: str) -> NDArray[Any]:
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise DataError(f"Column {name!r} is ragged: each row must hold one value.") from None
+    if array.ndim > 1 and array.size != max(array.shape):
+        raise DataError(
+            f"Column {name!r} has shape {array.shape}, but must have one value a row. "
+            "Flatten every column with .ravel()."
+        )
+    return array.reshape(-1)
+
+
+def _as_floats(values: Any, name: str) -> Array:
+    array = _as_vector(values, name)
+    if array.dtype.kind in "biuf":
+        floats = array.astype(np.float64, copy=False)
+    elif array.dtype.kind == "O":
+        floats = np.array([_as_float(item, name, row) for row, item in enumerate(array.tolist())])
+    else:
+        words = (row for row, item in enumerate(array) if not _reads_as_number(item))
+        row = next(words, 0) if array.dtype.kind in "US" else 0
+        raise _not_a_number(array[row] if len(array) else array.dtype.type(), name, row)
+    if np.ma.isMaskedArray(values):
+        floats = np.where(np.ma.getmaskarray(values).reshape(-1), np.nan, floats)
+    return floats
+
+
+def _reads_as_number(text: Any) -> bool:
+    try:
+        float(text)
+    except ValueError:
+        return False
+    return True
+
+
+def _is_missing(item: Any) -> bool:
+    """None, and whatever is not plainly equal to itself: NaN, NaT, pandas' NA, a masked value."""
+    same = operator.eq(item, item)
+    return item is None or same is False or same is np.False_ or (same is item and not isinstance(item, bool | np.bool_))
+
+
+def _as_float(item: Any, name: str, row: int) -> float:
+    if isinstance(item, numbers.Number | np.bool_) and not isinstance(item, complex | np.timedelta64):
+        return float(item)  # type: ignore[arg-type]
+    if _is_missing(item):
+        return math.nan
+    raise _not_a_number(item, name, row)
+
+
+def _not_a_number(item: Any, name: str, row: int) -> DataError:
+    kind = type(item).__name__.lower()
+    if isinstance(item, str | bytes):
+        what = "text"
+        cure = (
+            "Convert it to numbers (pandas.to_numeric, or decimal=',' and na_values= when you read "
+            f"the file). If it holds group labels, index a parameter by it: a[{name}]."
+        )
+    elif "date" in kind or "time" in kind:
+        what = "dates or times"
+        cure = "Convert it to numbers in a unit that you choose: (t - t.min()).dt.total_seconds()."
+    elif "complex" in kind:
+        what, cure = "complex numbers", "Fit the real and the imaginary part as two responses."
+    else:
+        what, cure = f"a {type(item).__name__}", "Each row must hold one real number."
+    shown = repr(str(item)) if isinstance(item, str) else str(item)
+    return DataError(f"Column {name!r} holds {what} ({shown[:60]} in row {row}). {cure}")
+
+
+def labelled(values: Any, name: str) -> tuple[list[str], Codes]:
+    """The levels of a column in order, and each row's place among them; -1 where it is missing."""
+    array = _as_vector(np.array(values, object) if isinstance(values, list) else values, name)
+    if array.dtype.kind == "O":
+        items = array.tolist()
+        try:
+            places = {item: i for i, item in enumerate(dict.fromkeys(items))}
+        except TypeError:
+            raise DataError(f"Column {name!r} must hold one plain label in each row.") from None
+        distinct = list(places)
+        codes = np.fromiter(map(places.__getitem__, items), np.intp, len(items))
+    else:
+        unique, codes = np.unique(array, return_inverse=True)
+        distinct = list(unique)
+    present = [i for i, item in enumerate(distinct) if not _is_missing(item)]
+    declared = {item: i for i, item in enumerate(_declared_order(values))}
+    present.sort(key=lambda i: (declared.get(distinct[i], 0), _sort_key(distinct[i])))
+    labels = [_label(distinct[i]) for i in present]
+    if len(set(labels)) < len(labels):
+        twin = next(label for label in labels if labels.count(label) > 1)
+        raise DataError(
+            f"Column {name!r} holds the level {twin} both as a number and as text. "
+            "Give it one type, as with .astype(str)."
+        )
+    recode = np.full(len(distinct), -1, np.intp)
+    recode[present] = np.arange(len(present))
+    codes = recode[codes]
+    if np.ma.isMaskedArray(values):
+        codes[np.ma.getmaskarray(values).reshape(-1)] = -1
+    return labels, codes
+
+
+def _declared_order(values: Any) -> list[Any]:
+    """The categories of a pandas categorical or a polars enum."""
+    categories = getattr(getattr(values, "dtype", None), "categories", None)
+    return list(categories) if hasattr(categories, "to_list") else []
+
+
+def _sort_key(item: Any) -> tuple[int, Any]:
+    number = isinstance(item, numbers.Real) and not isinstance(item, np.timedelta64)
+    return (0, item) if number else (1, _label(item))
+
+
+def _label(item: Any) -> str:
+    """A level's name, which does not depend on the type that the table happened to give it."""
+    if isinstance(item, float | np.floating) and abs(item) < 1e15 and item == int(item):
+        return str(int(item))
+    if isinstance(item, np.datetime64):
+        return str(np.datetime_as_string(item, unit="auto"))
+    return item.decode(errors="replace") if isinstance(item, bytes) else str(item)
+
+
+def check_alignment(sources: Mapping[str, Any]) -> None:
+    """Refuse pandas columns with the same row labels in different orders: the pairing is unclear."""
+    indexes = [(name, v.index) for name, v in sources.items() if hasattr(v, "iloc")]
+    for name, index in indexes[1:]:
+        first = indexes[0][1]
+        if len(index) == len(first) and not index.equals(first) and index.isin(first).all():
+            raise DataError(
+                f"{name!r} and {indexes[0][0]!r} have the same row labels in different orders. "
+                "Pair them by label with .reindex(...), or by position with .to_numpy()."
+            )
+
+
+def check_finite(columns: Mapping[str, Array], rows: Codes | None = None) -> None:
+    """Raise for the first value that is NaN or infinite. `rows` gives the user's row numbers."""
+    for name, values in columns.items():
+        if len(values) and not math.isfinite(float(values.min()) + float(values.max())):
+            bad = np.flatnonzero(~np.isfinite(values))
+            if len(bad):
+                raise missing_value(name, values[bad[0]], bad if rows is None else rows[bad])
+
+
+def missing_value(name: str, value: float, bad_rows: Codes) -> DataError:
+    """The error for a column with gaps or infinities."""
+    others = f", and not finite in {len(bad_rows) - 1} more" if len(bad_rows) > 1 else ""
+    what, cure = (
+        ("missing (NaN)", 'Pass missing="drop" to leave such rows out.')
+        if math.isnan(value)
+        else (str(value), "Correct the value or remove the row.")
+    )
+    return DataError(f"Column {name!r} is {what} in row {bad_rows[0]} (from 0){others}. {cure}")

@@ -1,0 +1,44 @@
+"""The errors and the warning that the package raises."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from symfit_core.results import Fit
+
+
+class ModelError(ValueError):
+    """The statement of a model, or an option that refers to it, is wrong."""
+
+
+class DataError(ValueError):
+    """The data do not suit the model."""
+
+
+class ConvergenceError(RuntimeError):
+    """A fit did not reach an optimum. `fit` holds the last iterate."""
+
+    def __init__(self, message: str, fit: Fit | None = None) -> None:
+        super().__init__(message)
+        self.fit = fit
+
+
+class FitWarning(UserWarning):
+    """A fit was returned, but it needs attention."""
+
+
+def listing(names: Iterable[object], most: int = 12) -> str:
+    """Join names for a message, cutting a long list short."""
+    texts = [str(name) for name in names]
+    rest = f" and {len(texts) - most} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + rest
+
+
+def suggestion(name: str, known: Iterable[object]) -> str:
+    """A sentence that offers the known name nearest to `name`, or nothing if none is near."""
+    folded = {str(candidate).casefold().strip(): candidate for candidate in known}
+    near = difflib.get_close_matches(name.casefold(), folded, n=1, cutoff=0.6)
+    return f" Did you mean {folded[near[0]]!r}?" if near else ""

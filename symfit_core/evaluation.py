@@ -1,0 +1,85 @@
+"""A model's value and derivatives at given parameters, row by row."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from symfit_core.data import Array, name_of
+from symfit_core.errors import ModelError, listing
+from symfit_core.fitting import dataset as datasets
+from symfit_core.fitting.definition import Definition
+from symfit_core.fitting.layout import Layout
+from symfit_core.fitting.options import DEFAULTS
+from symfit_core.fitting.plan import Shape
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """`value` (n), `jacobian` (n x q) and `hessian` (n x q x q), as far as they were asked for.
+
+    `params` names the q columns. The rows of several statements follow one another.
+    """
+
+    params: tuple[str, ...]
+    value: Array
+    jacobian: Array | None = None
+    hessian: Array | None = None
+
+
+def evaluate(
+    definition: Definition, data: Any, values: Any, order: int, derivatives: str = "analytic"
+) -> Evaluation:
+    """See `Model.evaluate`."""
+    if order not in (0, 1, 2):
+        raise ModelError(f"order={order!r} must be 0, 1 or 2.")
+    dataset = datasets.read(definition, data, DEFAULTS, responses=False)
+    plan = definition.plan(Shape(tuple(definition.columns)))
+    layout = Layout(plan, dataset.labels) if dataset.labels else plan.layout
+    theta = _point(layout, values)
+    size = len(layout.index)
+    # Where each unknown is shown. One that a design leaves out goes to a spare last column.
+    shown = np.full(layout.size, size)
+    shown[list(layout.index.values())] = np.arange(size)
+    parts = []
+    for k, rows in enumerate(dataset.rows):
+        names, kernel, entries = definition.derivative_kernel(k, order, derivatives)
+        places = [layout.places[plan.family(k, name)] for name in names]
+        unknowns = [p[rows.codes[n]] if n in rows.codes else p[0] for n, p in zip(names, places, strict=True)]
+        inputs = rows.columns | {name: theta[i] for name, i in zip(names, unknowns, strict=True)}
+        stored = kernel.by_name(inputs, rows.count)[1]
+        if not dataset.labels and len(names) == size and order < 2:
+            parts.append([stored[0], stored[1:].T][: order + 1])
+            continue
+        arrays = [np.zeros((*[size + bool(layout.absent)] * n, rows.count)) for n in range(order + 1)]
+        every = np.arange(rows.count) if dataset.labels else slice(None)
+        for slots, entry in zip(entries, stored, strict=True):
+            for turn in {slots, slots[::-1]}:
+                arrays[len(slots)][*(shown[unknowns[i]] for i in turn), every] += entry
+        parts.append([array[*[slice(size)] * n].T for n, array in enumerate(arrays)])
+    joined = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+    return Evaluation(tuple(layout.index), *joined)
+
+
+def _point(layout: Layout, values: Any) -> Array:
+    if not hasattr(values, "items"):
+        if np.shape(values) != (len(layout.index),):
+            raise ModelError(
+                f"values must map names to numbers, or give one for each of {listing(layout.index)}."
+            )
+        values = dict(zip(layout.index, values, strict=True))
+    elif layout.labels:
+        # A fit's values may cover levels that these data lack.
+        values = {
+            name: value
+            for name, value in zip(map(name_of, values.keys()), values.values(), strict=True)
+            if name in layout.index or "[" not in name
+        }
+    theta = np.array(layout.values(values, "values"))
+    theta[layout.absent] = 0
+    if lacking := [name for name, i in layout.index.items() if math.isnan(theta[i])]:
+        raise ModelError(f"values has no entry for {listing(lacking)}.")
+    return theta

@@ -1,0 +1,129 @@
+"""A local fit, and the verdict on one that stopped without meeting its tolerance."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from symfit_core.data import Array
+from symfit_core.fitting.objective import Objective
+from symfit_core.fitting.options import Options
+from symfit_core.inference.covariance import Covariance
+from symfit_core.solvers.driver import Bounds, Run
+from symfit_core.solvers.state import CONVERGED, EXHAUSTED, NOT_FINITE
+
+# From this many rows on, most of the way is gone on a sample.
+_ROWS_FOR_HEAD_START = 6_000
+_HEAD_START_ROWS = 1_000, 30_000
+# Up to this much work, a linear model goes to the orthogonal factorisation without a first try.
+_SMALL_LINEAR_WORK = 200_000
+
+
+@dataclass(slots=True)
+class Outcome:
+    """Where a local fit ended."""
+
+    run: Run
+    converged: bool
+    # The direction in which the cost still falls towards a limit that no finite point reaches.
+    runaway: Array | None = None
+
+    @property
+    def is_sound(self) -> bool:
+        """Whether it is a proper optimum, at which the data determine every parameter."""
+        return self.converged and self.runaway is None and not self.run.state.dependent
+
+
+@dataclass(slots=True)
+class Task:
+    """An objective with what every run on it shares."""
+
+    objective: Objective
+    bounds: Bounds | None
+    options: Options
+
+    def run(self, start: Sequence[float] | Array, **settings: Any) -> Run:
+        """One run of the solver."""
+        settings.setdefault("bounds", self.bounds)
+        run = Run(self.objective, start, **settings)
+        return run.solve(self.options.threads, self.options.progress)
+
+    def errors_at(self, theta: Array) -> Run:
+        """The factor and the errors at a point, without moving from it."""
+        return self.run(theta, iterations=0, tolerance=0)
+
+    def local(self, start: Sequence[float] | Array, project: bool = False) -> Outcome:
+        """The optimum in the basin of the start."""
+        objective, problem = self.objective, self.objective.problem
+        if not objective.plan.nonlinear and objective.has_linear:
+            small = problem.rows * problem.width <= _SMALL_LINEAR_WORK
+            run = self.run(start, project=True, orthogonal=small)
+        elif problem.rows >= _ROWS_FOR_HEAD_START and not objective.dataset.labels:
+            run = self._with_head_start(start, project)
+        else:
+            run = Run(objective, start, self.bounds, project=project)
+            run.solve(self.options.threads, self.options.progress)
+        return Outcome(run, True) if run.state.status == CONVERGED else self._settle(run)
+
+    def _with_head_start(self, start: Sequence[float] | Array, project: bool) -> Run:
+        rows, (fewest, most) = self.objective.problem.rows, _HEAD_START_ROWS
+        sample = self.objective.thinned(min(max(rows // 40, fewest), most))
+        rough = Run(sample, start, self.bounds, project=project, tolerance=1e-4, iterations=50, thorough=False)
+        state = rough.solve().state
+        # Slow convergence means a weak signal, and then the sample may be fitting its noise.
+        if state.status == CONVERGED and state.contraction < 0.3:
+            run = self.run(rough.theta)
+            # A sample that stands for the whole gives each parameter the same weight a row.
+            share = math.sqrt(sample.problem.rows / rows)
+            pairs = zip(rough.vector("norms").tolist(), run.vector("norms").tolist(), strict=True)
+            if run.state.status == CONVERGED and all(0.5 * a < b * share < 2 * a for a, b in pairs):
+                return run
+        return self.run(start, project=project)
+
+    def _settle(self, run: Run) -> Outcome:
+        """Tell rounding, a kink and an optimum at infinity from a plain failure."""
+        if run.state.status == NOT_FINITE:
+            return Outcome(run, False)
+        if self._is_within_rounding(run):
+            return Outcome(run, True)
+        layout, theta = self.objective.layout, run.theta
+        step = Covariance(run).full_step()
+        wild = abs(step) > 3 * abs(theta)
+        kinks = np.zeros(layout.size, bool)
+        kinks[layout.unknowns_of(sorted(self.objective.plan.switching))] = True
+        for held, runaway in ((kinks, None), (wild & ~layout.is_linear, np.where(wild, step, 0))):
+            if not held.any() or (run.state.status == EXHAUSTED and not self._is_flat(run)):
+                continue
+            lower, upper = self.bounds or (-math.inf, math.inf)
+            bounds = np.where(held, theta, lower), np.where(held, theta, upper)
+            rest = self.run(theta, bounds=bounds, project=True)
+            if rest.state.status == CONVERGED or self._is_within_rounding(rest):
+                if rest.state.cost < run.state.cost * (1 - 1e-9):
+                    # The others were not done yet, so the held ones get another turn.
+                    return self.local(rest.theta)
+                final = self.errors_at(rest.theta)
+                final.state.iterations = run.state.iterations
+                return Outcome(final, True, runaway)
+        return Outcome(run, False)
+
+    def _is_flat(self, run: Run) -> bool:
+        return self.run(run.theta, iterations=50).state.cost > run.state.cost * (1 - 1e-8)
+
+    def _is_within_rounding(self, run: Run) -> bool:
+        """Whether the step that remains is far below the errors, or below what can be computed."""
+        state, objective = run.state, self.objective
+        if state.status == NOT_FINITE:
+            return False
+        # Finite differences are too rough to come any closer.
+        fraction = 1e-4 if objective.curved else 1e-2
+        if state.gain <= fraction * math.sqrt(state.cost / objective.problem.rows):
+            return True
+        sample, squares = objective.thinned(1000), 0.0
+        for k, rows in enumerate(sample.dataset.rows):
+            fitted = sample.stored(k, "residuals", run.theta)[1]
+            squares += float(np.sum((fitted * rows.root_weights() / objective.scales[k]) ** 2))
+        return state.gain <= 1e-15 * math.sqrt(squares * objective.problem.rows / sample.problem.rows)

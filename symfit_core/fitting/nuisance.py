@@ -1,0 +1,130 @@
+"""Scales and the AR(1) coefficient: the kernels' constants that are estimated between fits."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from symfit_core.data import Array
+from symfit_core.fitting.dataset import GAP, Rows
+from symfit_core.fitting.local import Outcome, Task
+from symfit_core.fitting.objective import Objective
+from symfit_core.graph.operations import evaluate
+
+_MOST_ROUNDS = 200
+# The median of |r| for normal r, rounded as in R's MASS.
+_NORMAL_MEDIAN = 0.6745
+_LARGEST_PHI = 1 - 1e-12
+
+
+def estimate_jointly(task: Task, theta: Array, unknown_scales: Sequence[int]) -> Outcome:
+    """Alternate between the parameters and the constants until both are at rest."""
+    objective, iterations = task.objective, 0
+    floors = [1e-15 * spread_of_response(objective, k, centred=False) for k in unknown_scales]
+    point = _update(objective, theta, unknown_scales, floors)
+    previous: tuple[Array, Array] | None = None
+    for _ in range(_MOST_ROUNDS):
+        scales = objective.scales
+        for k, logarithm in zip(unknown_scales, point.tolist(), strict=False):
+            scales[k] = math.exp(logarithm)
+        objective.set_scales(scales)
+        objective.constants[-1] = math.tanh(point[-1])
+        outcome = task.local(theta)
+        state, theta = outcome.run.state, outcome.run.theta
+        iterations = state.iterations = iterations + state.iterations
+        if state.cost == math.inf:
+            return outcome
+        target = _update(objective, theta, unknown_scales, floors)
+        change = target - point
+        size = abs(change).max()
+        if size < 1e-10 or (previous is not None and abs(previous[1]).max() <= size < 1e-6):
+            return outcome
+        # The secant through the last two rounds turns linear convergence into superlinear.
+        point = target
+        if previous is not None and (difference := change - previous[1]).any():
+            weight = np.clip(change @ difference / (difference @ difference), -4, 0.7)
+            point = target - weight * (target - previous[0])
+        previous = target, change
+    # Residuals at the level of rounding have no steady scale, and need none.
+    outcome.converged &= bool(np.any(np.exp(target[:-1]) < 1e4 * np.array(floors)))
+    return outcome
+
+
+def spread_of_response(objective: Objective, k: int, centred: bool = True) -> float:
+    """A positive size of a weighted response, in its own units."""
+    rows = objective.dataset.rows[k]
+    rows.check_finite()
+    response = evaluate([objective.plan.summands[k].response], rows.columns)[0]
+    for values in (response - response.mean() * centred, response):
+        if 0 < (size := math.sqrt(np.mean((values * rows.root_weights()) ** 2))) < math.inf:
+            return size
+    return 1.0
+
+
+def weighted_residuals(objective: Objective, k: int, theta: Array) -> Array:
+    """A statement's residuals times their root weights."""
+    residuals: Array = objective.stored(k, "residuals", theta)[2]
+    return residuals * objective.dataset.rows[k].root_weights()
+
+
+def robust_scale(residuals: Array, rows: Rows) -> float:
+    """The median absolute residual, as an estimate of a normal standard deviation."""
+    sizes, times = abs(residuals), rows.multiplicities()
+    if times is None:
+        return float(np.median(sizes, overwrite_input=True)) / _NORMAL_MEDIAN
+    order = np.argsort(sizes)
+    reached = np.cumsum(times[order])
+    middle = [np.searchsorted(reached, reached[-1] / 2, side) for side in ("left", "right")]
+    return float(sizes[order[middle]].mean()) / _NORMAL_MEDIAN
+
+
+def _update(objective: Objective, theta: Array, unknown: Sequence[int], floors: list[float]) -> Array:
+    """The logarithms of the unknown scales, then atanh(phi), that suit the residuals at theta."""
+    shape, tables = objective.plan.shape, objective.dataset.rows
+    residuals = [weighted_residuals(objective, k, theta) for k in range(len(tables))]
+    phi = 0.0
+    if shape.lag:
+        series = [_Series(r, rows) for r, rows in zip(residuals, tables, strict=True)]
+        phi = _best_phi(series)
+        scales = [math.sqrt(max(series[k].squares(phi).real, 0) / tables[k].count) for k in unknown]
+    elif shape.loss:
+        scales = [robust_scale(residuals[k], tables[k]) for k in unknown]
+    else:
+        scales = [
+            math.sqrt(np.average(residuals[k] ** 2, weights=tables[k].multiplicities())) for k in unknown
+        ]
+    return np.append(np.log(np.maximum(scales, floors)), math.atanh(phi))
+
+
+class _Series:
+    """What the AR(1) likelihood needs of the residuals, for each distance between rows."""
+
+    def __init__(self, residuals: Array, rows: Rows) -> None:
+        gaps = rows.columns[GAP][1:].astype(np.intp)
+        now, before = residuals[1:], residuals[:-1]
+        counts = np.bincount(gaps)
+        self.gaps = np.flatnonzero(counts)
+        self.counts, self.rows, self.first = counts[self.gaps], rows.count, residuals[0] ** 2
+        self.sums = [np.bincount(gaps, v)[self.gaps] for v in (now * now, now * before, before * before)]
+
+    def squares(self, phi: complex) -> complex:
+        carried = phi**self.gaps
+        fresh = self.sums[0] - carried * (2 * self.sums[1] - carried * self.sums[2])
+        return complex(self.first + np.sum(fresh / (1 - carried * carried)))
+
+    def deviance(self, phi: complex) -> complex:
+        determinant = self.counts @ np.log(1 - phi ** (2 * self.gaps))
+        return complex(self.rows * np.log(self.squares(phi)) + determinant)
+
+
+def _best_phi(series: list[_Series]) -> float:
+    """Bisect on the slope of the deviance, which a complex step gives exactly."""
+    series = [one for one in series if one.squares(0).real > 0]
+    low, high = -_LARGEST_PHI, _LARGEST_PHI
+    for _ in range(44 if series else 0):
+        middle = (low + high) / 2
+        rising = sum(one.deviance(complex(middle, 1e-30)) for one in series).imag > 0
+        low, high = (low, middle) if rising else (middle, high)
+    return (low + high) / 2

@@ -1,0 +1,160 @@
+"""A plan on a dataset: the sum over rows that the solver minimises."""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from symfit_core.data import Array, Codes
+from symfit_core.fitting.dataset import Dataset, Rows
+from symfit_core.fitting.layout import Layout
+from symfit_core.fitting.plan import INVERSE_SCALE, PHI, Plan
+from symfit_core.solvers.driver import Run
+from symfit_core.solvers.native import address
+from symfit_core.solvers.passes import scratch_size
+from symfit_core.solvers.state import SEGMENT_FIELDS, Problem
+
+# Rows stored at a time, for a factorisation or for tiles: a block stays in the first-level cache.
+_STRIDE = 256
+
+
+class Objective:
+    """Rows are sorted by their levels, so that a kernel sees every parameter as uniform."""
+
+    answers_itself = False
+
+    def __init__(
+        self, plan: Plan, dataset: Dataset, constants: Sequence[float], layout: Layout | None = None
+    ) -> None:
+        self.plan, self.dataset = plan, dataset
+        self.layout = layout = layout or (Layout(plan, dataset.labels) if dataset.labels else plan.layout)
+        self.constants = array("d", constants)
+        self.prepare = plan.prepare
+        self.has_linear = bool(plan.linear) and plan.shape.loss is None
+        self.linear_flags = layout.linear_flags.buffer_info()[0]
+        self.curved = plan.shape.derivatives == "analytic"
+        self.scratch_size = scratch_size(plan.widest, _STRIDE, layout.width)
+        self._kept: list[Any] = []
+        if dataset.labels:
+            segments, sources, addresses, rows = self._segments_by_level()
+        else:
+            segments, sources, addresses, rows = array("q"), plan.sources, array("q"), 0
+            for k, table in enumerate(dataset.rows):
+                rows += table.count
+                segments.extend((rows, k, 0, plan.source_starts[k], len(addresses)))
+                addresses.extend(map(address, table.columns.values()))
+        self._kept += segments, sources, addresses
+        self.problem = Problem(
+            layout.size,
+            layout.blocked,
+            layout.block,
+            layout.width,
+            plan.widest,
+            _STRIDE,
+            plan.parts_address,
+            sources.buffer_info()[0],
+            self.constants.buffer_info()[0],
+            rows,
+            len(segments) // SEGMENT_FIELDS,
+            segments.buffer_info()[0],
+            addresses.buffer_info()[0],
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.plan, self.dataset, list(self.constants))
+
+    def _segments_by_level(self) -> tuple[array[int], array[int], array[int], int]:
+        segments, sources, addresses, done = array("q"), array("q"), array("q"), 0
+        for k, rows in enumerate(self.dataset.rows):
+            if not rows.count:
+                continue
+            rows, starts = _sorted_by_cell(rows)
+            self._kept.append(rows)
+            summand = self.plan.summands[k]
+            slots = np.empty((len(starts), len(summand.free + summand.constants)), np.int64)
+            slots[:, len(summand.free) :] = self.plan.constant_sources(k)
+            for j, name in enumerate(summand.free):
+                places = self.layout.places[self.plan.family(k, name)]
+                slots[:, j] = places[rows.codes[name][starts]] if name in rows.codes else places
+            ends = done + np.append(starts[1:], rows.count)
+            first_sources = len(sources) + slots.shape[1] * np.arange(len(starts))
+            fields = np.broadcast_arrays(ends, k, starts, first_sources, len(addresses))
+            segments.frombytes(np.column_stack(fields).astype(np.int64).tobytes())
+            sources.frombytes(slots.tobytes())
+            addresses.extend(map(address, rows.columns.values()))
+            done += rows.count
+        return segments, sources, addresses, done
+
+    def answer(self, run: Run) -> None:
+        """The kernels do the passes."""
+        raise NotImplementedError
+
+    def with_rows(self, rows: list[Rows]) -> Objective:
+        """The same sum over other rows."""
+        return Objective(self.plan, Dataset(rows, self.dataset.labels), self.constants, self.layout)
+
+    def reshaped(self, **changes: Any) -> Objective:
+        """The same data under another shape of fit."""
+        plan = self.plan.definition.plan(self.plan.shape._replace(**changes))
+        return Objective(plan, self.dataset, self.constants)
+
+    def thinned(self, most: int) -> Objective:
+        """The sum over about so many evenly spread rows of each statement."""
+        tables = self.dataset.rows
+        return self.with_rows([r.take(spread(r.count, most)) if r.count > most else r for r in tables])
+
+    def set_scales(self, scales: Sequence[float] | Array) -> None:
+        """Divide each statement's residuals by a scale."""
+        for k, scale in enumerate(scales, len(self.plan.shape.fixed)):
+            self.constants[k] = 1 / scale
+
+    @property
+    def scales(self) -> list[float]:
+        """What each statement's residuals are divided by."""
+        return [1 / value for value in self.constants[len(self.plan.shape.fixed) : -1]]
+
+    def fixed_values(self) -> dict[str, float]:
+        """The parameters that the kernels read as constants."""
+        return dict(zip(self.plan.shape.fixed, self.constants, strict=False))
+
+    def unknowns_by_row(self, k: int, rows: Rows) -> dict[str, Codes]:
+        """For each free symbol of a statement its unknown: one for all rows, or one for each."""
+        places = {n: self.layout.places[self.plan.family(k, n)] for n in self.plan.summands[k].free}
+        return {n: p[rows.codes[n]] if n in rows.codes else p for n, p in places.items()}
+
+    def stored(self, k: int, program: str, theta: Array, rows: Rows | None = None) -> Array:
+        """What one of a statement's programs gives for each row, in the order of the data."""
+        rows = rows or self.dataset.rows[k]
+        kernel = self.plan.by_row(k, program)
+        values: dict[str, Any] = {**rows.columns, **self.fixed_values(), PHI: self.constants[-1]}
+        values[INVERSE_SCALE] = self.constants[len(self.plan.shape.fixed) + k]
+        for name, unknowns in self.unknowns_by_row(k, rows).items():
+            values[name] = theta[unknowns if name in rows.codes else unknowns[0]]
+        return kernel.by_name(values, rows.count)[1]
+
+
+@lru_cache(maxsize=8)
+def spread(count: int, most: int) -> Codes:
+    """So many of `count` rows, one from each stretch, at offsets that match no period."""
+    steps = np.arange(most)
+    return ((steps + steps * steps * 0.6180339887498949 % 1) * (count / most)).astype(np.intp)
+
+
+def _sorted_by_cell(rows: Rows) -> tuple[Rows, Codes]:
+    """The rows with equal levels together, and where each such run begins."""
+    cells = np.zeros(rows.count, np.intp)
+    for i, codes in enumerate({id(codes): codes for codes in rows.codes.values()}.values()):
+        if i > 1:
+            cells = np.unique(cells, return_inverse=True)[1]
+        cells = cells * (codes.max() + 1) + codes if i else codes
+    starts = np.flatnonzero(cells[1:] != cells[:-1]) + 1
+    if np.count_nonzero(np.diff(np.sort(cells[np.append(0, starts)])) == 0):
+        # Narrow keys get numpy's radix sort.
+        order = np.argsort(cells.astype(np.min_scalar_type(cells.max())), kind="stable")
+        rows, cells = rows.take(order), cells[order]
+        starts = np.flatnonzero(cells[1:] != cells[:-1]) + 1
+    return rows, np.append(0, starts)

@@ -1,0 +1,83 @@
+"""The options of a fit, and their checks."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from symfit_core.compiler.differences import SCHEMES
+from symfit_core.compiler.losses import LOSSES
+from symfit_core.errors import ModelError, listing
+
+
+@dataclass(frozen=True)
+class AR1:
+    """Errors that follow a first-order autoregression in row order: `correlation=sf.AR1()`.
+
+    The coefficient is estimated by exact maximum likelihood and reported as "ar1.phi". Sort the
+    rows by time first; they are taken to be equally spaced, and a dropped row counts as a gap.
+    """
+
+
+class Options(NamedTuple):
+    """See `Model.fit`."""
+
+    start: Mapping[Any, Any] | None = None
+    fixed: Mapping[Any, Any] | None = None
+    bounds: Mapping[Any, Any] | None = None
+    sigma: Any = None
+    weights: Any = None
+    counts: Any = None
+    correlation: AR1 | None = None
+    loss: str | None = None
+    loss_scale: float | None = None
+    missing: Literal["raise", "drop"] = "raise"
+    search: Literal["auto"] | bool = "auto"
+    derivatives: str = "analytic"
+    seed: int = 0
+    threads: int | None = None
+    progress: bool = True
+
+    def check(self) -> None:
+        """Raise for a value, or a combination, that has no meaning."""
+        for name, allowed in _CHOICES.items():
+            if (value := getattr(self, name)) not in allowed:
+                raise ModelError(f"{name}={value!r} is not one of {listing(map(repr, allowed))}.")
+        if self.correlation is not None:
+            if not isinstance(self.correlation, AR1):
+                raise ModelError(f"correlation={self.correlation!r} must be sf.AR1() or None.")
+            for name in ("sigma", "counts", "loss"):
+                if getattr(self, name) is not None:
+                    cure = " Pass weights=1/sigma**2 instead." if name == "sigma" else ""
+                    raise ModelError(f"AR(1) errors cannot be combined with {name}.{cure}")
+        if self.loss_scale is not None:
+            if self.loss is None or self.sigma is not None:
+                raise ModelError("loss_scale needs a loss, and no sigma, which is the scale itself.")
+            if not 0 < number(self.loss_scale, "loss_scale") < math.inf:
+                raise ModelError(f"loss_scale={self.loss_scale!r} must be a positive number.")
+        for name, least in (("threads", 1), ("seed", 0)):
+            value = getattr(self, name)
+            if value is not None and not (hasattr(value, "__index__") and value >= least):
+                raise ModelError(f"{name}={value!r} must be a whole number, {least} or more.")
+
+
+_CHOICES: dict[str, Sequence[object]] = {
+    "loss": (None, *LOSSES),
+    "missing": ("raise", "drop"),
+    "search": ("auto", True, False),
+    "derivatives": SCHEMES,
+}
+DEFAULTS = Options()
+
+
+def number(value: Any, what: str) -> float:
+    """A real number that is not NaN, or an error that says what it was meant to be."""
+    try:
+        result = math.nan if isinstance(value, str | bytes) else float(value)
+    except (TypeError, ValueError):
+        result = math.nan
+    if math.isnan(result):
+        raise ModelError(f"{what} is {value!r}, but must be a number.")
+    return result

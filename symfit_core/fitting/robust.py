@@ -1,0 +1,88 @@
+"""M-estimation: starts that outliers have not spoilt, and errors as R's rlm gives them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from symfit_core.compiler.losses import LOSSES
+from symfit_core.data import Array
+from symfit_core.errors import ConvergenceError
+from symfit_core.fitting.local import Outcome, Task
+from symfit_core.fitting.nuisance import estimate_jointly, weighted_residuals
+from symfit_core.fitting.objective import Objective
+from symfit_core.fitting.optimum import find_optimum
+from symfit_core.graph.node import symbol
+from symfit_core.graph.operations import evaluate
+from symfit_core.search.draws import response_of
+from symfit_core.search.explore import LARGE_SAMPLE_ROWS
+
+
+def fit_robustly(plain: Task, start: list[float], ordinary: Array, unknown_scales: Sequence[int]) -> tuple[Task, Outcome]:
+    """The M-estimate, given the least-squares one."""
+    loss = plain.options.loss
+    starts = [ordinary]
+    if plain.objective.plan.nonlinear:
+        if not math.isnan(sum(start)):
+            starts.insert(0, np.array(start))
+        if plain.options.search is not False:
+            with suppress(ConvergenceError):
+                cleaned = replace(plain, objective=_without_spikes(plain.objective))
+                starts.append(find_optimum(cleaned, start)[0].run.theta)
+    if len(starts) > 1:
+        sample = plain if plain.objective.dataset.labels else replace(plain, objective=plain.objective.thinned(LARGE_SAMPLE_ROWS))
+        starts = [_best_start(sample, starts, loss, unknown_scales)]
+    return _descend(plain, starts[0], loss, unknown_scales)
+
+
+def _descend(plain: Task, theta: Array, loss: str | None, unknown_scales: Sequence[int]) -> tuple[Task, Outcome]:
+    # A loss that is not convex needs Huber's estimate to start from.
+    for name in ("huber", loss) if loss in ("tukey", "cauchy") else (loss,):
+        task = replace(plain, objective=plain.objective.reshaped(loss=name))
+        outcome = estimate_jointly(task, theta, unknown_scales)
+        theta = outcome.run.theta
+    return task, outcome
+
+
+def _best_start(plain: Task, starts: list[Array], loss: str | None, unknown_scales: Sequence[int]) -> Array:
+    """The end with the lowest cost, when all are measured on the smallest scales found."""
+    ends = [_descend(plain, theta, loss, unknown_scales) for theta in starts]
+    task = ends[0][0]
+    task.objective.set_scales(np.min([end.objective.scales for end, _ in ends], axis=0))
+    costs = np.array([task.errors_at(outcome.run.theta).state.cost for _, outcome in ends])
+    return ends[int(np.argmax(costs <= costs.min() * (1 + 1e-3)))][1].run.theta
+
+
+def _without_spikes(objective: Objective) -> Objective:
+    """The objective without the rows that stand out most from their neighbours."""
+    objective = objective if objective.dataset.labels else objective.thinned(LARGE_SAMPLE_ROWS)
+    tables = []
+    for k, rows in enumerate(objective.dataset.rows):
+        order = np.lexsort([next(iter(rows.columns.values())), *rows.codes.values()])
+        response, reach = response_of(objective, k, rows)[order], 2 if rows.count < 40 else 4
+        windows = np.lib.stride_tricks.sliding_window_view(np.pad(response, reach, "reflect"), 2 * reach + 1)
+        distance = abs(response - np.median(windows, axis=1))
+        spare = max(rows.count - 2 * objective.layout.size, 0)
+        kept = np.argsort(distance, kind="stable")[: rows.count - min(rows.count // 4, spare)]
+        tables.append(rows.take(np.sort(order[kept])))
+    return objective.with_rows(tables)
+
+
+def sandwich_variance(objective: Objective, theta: Array, rank: int) -> float:
+    """What multiplies (J'J)^-1 for residuals in units of their scale (Huber, 1981, section 7.6)."""
+    loss = LOSSES[str(objective.plan.shape.loss)](symbol("r"))
+    residuals, times = [], []
+    for k, (rows, scale) in enumerate(zip(objective.dataset.rows, objective.scales, strict=True)):
+        residuals.append(weighted_residuals(objective, k, theta) / scale)
+        each = rows.multiplicities()
+        times.append(np.ones(rows.count) if each is None else each)
+    r, counts = np.concatenate(residuals), np.concatenate(times)
+    weight, curve = evaluate([loss.weight, loss.curve], {"r": r})
+    n, mean = counts.sum(), np.average(curve, weights=counts)
+    with np.errstate(all="ignore"):
+        correction = 1 + rank * (counts @ (curve - mean) ** 2 / (n - 1)) / (n * mean**2)
+        return float(counts @ (weight * r) ** 2 / (n - rank) * (correction / mean) ** 2)

@@ -1,0 +1,1 @@
+"""The operation graph: the one form in which every stage sees an expression."""

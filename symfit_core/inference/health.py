@@ -1,0 +1,113 @@
+"""What a user must be told about a solution, in words."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from symfit_core.errors import listing
+from symfit_core.inference.covariance import combinations
+from symfit_core.inference.solution import Solution
+from symfit_core.solvers.state import DEPENDENT, EXHAUSTED
+
+_MOST_DIRECTIONS = 8
+
+
+class Note(NamedTuple):
+    """`urgent` notes are also raised as warnings."""
+
+    text: str
+    urgent: bool = False
+
+
+def is_unremarkable(solution: Solution) -> bool:
+    """Whether it is certain, without any work, that no note is urgent."""
+    outcome = solution.outcome
+    regular = outcome.is_sound and outcome.run.state.inflation < 1e20
+    return regular and solution.abandoned_cost is None and solution.freedom > 0
+
+
+def failure(solution: Solution) -> str | None:
+    """Why the solution is no optimum, if it is none."""
+    run = solution.outcome.run
+    state = run.state
+    if not solution.outcome.converged:
+        how = "used up its" if state.status == EXHAUSTED else "could not go on after"
+        left = state.gain / math.sqrt(state.cost / solution.objective.problem.rows) if state.cost else 0
+        return (
+            f"The fit did not converge: it {how} {state.iterations} iterations, with the next step "
+            f"still {left:.2g} standard errors long. The model may have too many parameters for "
+            "these data, or its optimum may lie where it is undefined. Try bounds, another start "
+            "or a simpler model; the error's .fit holds the last iterate."
+        )
+    if state.dependent and state.cost > 0 and not solution.rank and run.theta.tolist() == solution.start:
+        return (
+            "The fit could not leave its start, at which the model does not change with any "
+            "parameter. Choose another start, or leave out both start and search=False."
+        )
+    return None
+
+
+def notes(solution: Solution) -> Iterator[Note]:
+    """The remarks on a solution, the most serious first."""
+    layout, state = solution.objective.layout, solution.outcome.run.state
+
+    def named(unknowns: np.ndarray) -> str:
+        return listing(layout.names[i] for i in unknowns.tolist())
+
+    if not solution.outcome.converged:
+        yield Note("The fit did not converge: these values are only its last iterate.")
+    if solution.abandoned_cost is not None:
+        yield Note(
+            f"The fit left the basin of its start, which led to a sum of squares of "
+            f"{solution.abandoned_cost:.6g}; a search found {state.cost:.6g}. "
+            "Pass search=False to stay near the start.",
+            urgent=True,
+        )
+    if len(solution.undetermined):
+        limit = " The fit improves for as long as they run off." * (solution.outcome.runaway is not None)
+        known = _determined(solution)
+        yield Note(
+            f"The data do not determine {named(solution.undetermined)}"
+            + (f", only {listing(known, 4)}" if known else "")
+            + f".{limit} Their values are arbitrary, and their errors infinite. "
+            "Fix a parameter, simplify the model or add data.",
+            urgent=True,
+        )
+    if not solution.freedom > 0 and not solution.scale_is_known:
+        yield Note(
+            "No residual degrees of freedom are left, so the errors cannot be estimated. "
+            "Add data, or give sigma.",
+            urgent=True,
+        )
+    if len(solution.at_bound):
+        yield Note(
+            f"At a bound: {named(solution.at_bound)}. Such a parameter has no standard error, and "
+            "the other errors are conditional on it."
+        )
+    if len(solution.jumps):
+        yield Note(
+            f"Located by a scan: {named(solution.jumps)}. The place of a jump is known only to lie "
+            "between two rows, and has no standard error; the other errors are conditional on it."
+        )
+    if dropped := sum(rows.dropped for rows in solution.objective.dataset.rows):
+        yield Note(f"Dropped {dropped} row{'s' * (dropped > 1)} with missing values.")
+
+
+def _determined(solution: Solution) -> list[str]:
+    """The combinations of the undetermined parameters that the data do determine."""
+    covariance, layout = solution.covariance, solution.objective.layout
+    dependent = np.intersect1d(np.flatnonzero(covariance.held == DEPENDENT), solution.undetermined)
+    directions = {}
+    for j in dependent[:_MOST_DIRECTIONS].tolist():
+        direction = covariance.flat_direction(1.0 * (np.arange(layout.size) == j))
+        directions[j] = direction / covariance.norms * covariance.norms[j]
+    if not directions and (runaway := solution.outcome.runaway) is not None:
+        j = int(np.flatnonzero(runaway)[-1])
+        directions[j] = runaway / runaway[j]
+    if not directions or (len(dependent) > _MOST_DIRECTIONS and not layout.blocked):
+        return []
+    return combinations(directions, solution.outcome.run.theta, layout.names, layout.is_linear)

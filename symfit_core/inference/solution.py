@@ -1,0 +1,209 @@
+"""A finished fit in the solver's terms, and the statistics that follow from it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from symfit_core.compiler.derivatives import gradient
+from symfit_core.data import Array, Codes
+from symfit_core.errors import DataError
+from symfit_core.fitting.dataset import COUNTS, GAP
+from symfit_core.fitting.whitening import WhitenedObjective
+from symfit_core.inference.covariance import Covariance
+from symfit_core.search.breaks import divides_rows
+from symfit_core.solvers.state import AT_LOWER, AT_UPPER, HELD, LOOSE
+
+if TYPE_CHECKING:
+    from symfit_core.fitting.local import Outcome
+    from symfit_core.fitting.objective import Objective
+
+_NONE = np.empty(0, np.intp)
+
+
+@dataclass
+class Solution:
+    """`outcome.run` holds the estimates, and their errors for residuals of variance 1."""
+
+    objective: Objective
+    outcome: Outcome
+    start: list[float]
+    # The cost at the optimum that the start led to, if a better one replaced it.
+    abandoned_cost: float | None = None
+    loss: str | None = None
+    # What multiplies the unit covariance, if it is not the plain estimate.
+    variance: float | None = None
+
+    @cached_property
+    def covariance(self) -> Covariance:
+        """The covariance for residuals of variance 1."""
+        return Covariance(self.outcome.run)
+
+    @cached_property
+    def jumps(self) -> Codes:
+        """The unknowns that place a jump within the data."""
+        plan, layout = self.objective.plan, self.objective.layout
+        if not plan.switching or not plan.structure.jumps:
+            return _NONE
+        theta, held = self.outcome.run.theta, self.outcome.run.vector("held")
+        places = [(name, i) for name in plan.structure.jumps for i in layout.places[name].tolist()]
+        found = [i for name, i in places if held[i] != HELD and divides_rows(self.objective, theta, name, i)]
+        return np.array(found, np.intp)
+
+    @cached_property
+    def undetermined(self) -> Codes:
+        """The unknowns that the data do not determine."""
+        state, runaway = self.outcome.run.state, self.outcome.runaway
+        if not state.dependent and runaway is None and state.inflation < 1e20:
+            return _NONE
+        found = self.covariance.undetermined()
+        found = found if runaway is None else np.union1d(found, np.flatnonzero(runaway))
+        return np.setdiff1d(found, self.jumps)
+
+    @property
+    def at_bound(self) -> Codes:
+        """The unknowns that ended at a bound."""
+        if not self.outcome.run.state.at_bound:
+            return _NONE
+        held = self.outcome.run.vector("held")
+        return np.flatnonzero((held == AT_LOWER) | (held == AT_UPPER))
+
+    @property
+    def fixed_names(self) -> list[str]:
+        """The parameters that the user held."""
+        held = self.outcome.run.vector("held")
+        return [name for name, i in self.objective.layout.index.items() if i < 0 or held[i] == HELD]
+
+    @cached_property
+    def rank(self) -> int:
+        """How many parameters the data were used to estimate."""
+        run = self.outcome.run
+        if not (run.state.bounded or run.state.dependent):
+            return self.objective.layout.size
+        counted = run.vector("held") == LOOSE
+        counted[self.jumps] = True
+        return int(np.count_nonzero(counted))
+
+    @cached_property
+    def observations(self) -> float:
+        """The number of observations: rows, times their counts, without those of weight 0."""
+        return sum([rows.observations() for rows in self.objective.dataset.rows])
+
+    @property
+    def freedom(self) -> float:
+        """The residual degrees of freedom."""
+        return self.observations - self.rank
+
+    @property
+    def scale_is_known(self) -> bool:
+        """Whether the errors rest on the user's sigma alone."""
+        return self.loss is None and all(rows.scale is not None for rows in self.objective.dataset.rows)
+
+    @cached_property
+    def multiplier(self) -> float:
+        """What multiplies the unit covariance."""
+        if self.objective.dataset.rows[0].scale is not None and self.scale_is_known:
+            return 1.0
+        if not self.freedom > 0:
+            return math.nan
+        return self.outcome.run.state.cost / self.freedom if self.variance is None else self.variance
+
+    @cached_property
+    def errors(self) -> Array:
+        """The standard errors of the unknowns."""
+        run = self.outcome.run
+        errors = run.vector("errors") * math.sqrt(self.multiplier)
+        if run.state.bounded:
+            errors[run.vector("held") == HELD] = 0
+        if len(self.undetermined) or len(self.jumps):
+            errors[self.undetermined], errors[self.jumps] = math.inf, math.nan
+        return errors
+
+    @cached_property
+    def by_row(self) -> list[Array]:
+        """For each statement: its weighted residuals, fitted values and plain residuals."""
+        run, count = self.outcome.run, len(self.objective.dataset.rows)
+        if not run.data_are_unchanged():
+            raise DataError(
+                "The data have changed since this fit, which refers to large columns instead of "
+                "copying them. Fit again, or pass copies of arrays that you will overwrite."
+            )
+        return [self.objective.stored(k, "residuals", run.theta) for k in range(count)]
+
+    @cached_property
+    def sums_of_squares(self) -> list[float]:
+        """Each statement's weighted sum of squares: chi-square where sigma is known."""
+        objective, tables = self.objective, self.objective.dataset.rows
+        cost = self.outcome.run.state.cost
+        costs = [cost] if len(tables) == 1 else [float(rows[0] @ rows[0]) for rows in self.by_row]
+        if correlated := [k for k, rows in enumerate(tables) if rows.covariance is not None]:
+            # Only their total is known, and only the total is used.
+            left = cost - sum(c for k, c in enumerate(costs) if k not in correlated)
+            for k in correlated:
+                costs[k] = left / len(correlated)
+        units = [1.0 if rows.scale and not self.loss else s for rows, s in zip(tables, objective.scales, strict=True)]
+        return [cost * unit * unit for cost, unit in zip(costs, units, strict=True)]
+
+    @property
+    def sigmas(self) -> list[float]:
+        """Each statement's estimate of the standard deviation of a residual of weight 1."""
+        objective, tables = self.objective, self.objective.dataset.rows
+        if self.loss:
+            return objective.scales
+        if objective.plan.shape.lag:
+            return [math.sqrt(s / rows.count) for s, rows in zip(self.sums_of_squares, tables, strict=True)]
+        if len(tables) > 1:
+            return objective.scales
+        return [math.sqrt(self.sums_of_squares[0] / self.freedom) if self.freedom > 0 else math.nan]
+
+    @cached_property
+    def log_likelihood(self) -> float:
+        """For normal errors, at the maximum over any scale that was estimated."""
+        if self.loss:
+            return math.nan
+        objective = self.objective
+        total = -objective.log_determinant() if isinstance(objective, WhitenedObjective) else 0.0
+        for rows, squares in zip(objective.dataset.rows, self.sums_of_squares, strict=True):
+            n, roots = rows.observations(), rows.root_weights()
+            if isinstance(roots, np.ndarray):
+                _ = self.by_row
+                total += float(np.sum(np.log(np.where(roots > 0, roots, 1)) * rows.columns.get(COUNTS, 1)))
+            if objective.plan.shape.lag:
+                total -= float(np.log1p(-objective.constants[-1] ** (2 * rows.columns[GAP][1:])).sum()) / 2
+            if rows.scale is not None:
+                total -= n * math.log(2 * math.pi * rows.scale**2) / 2 + squares / 2
+            else:
+                total -= n * (math.log(2 * math.pi * squares / n) + 1) / 2 if squares else -math.inf
+        return total
+
+    @property
+    def estimated(self) -> int:
+        """How many quantities the information criteria count: scales and phi too."""
+        scales = sum(rows.scale is None for rows in self.objective.dataset.rows)
+        return self.rank + scales + bool(self.objective.plan.shape.lag)
+
+    @cached_property
+    def has_intercept(self) -> bool:
+        """False only for a linear model without a constant term, whose R² is taken about 0."""
+        plan = self.objective.plan
+        slopes = [s for mean in plan.definition.pooled_means for s in gradient(mean, plan.definition.params)]
+        constant = any(slope.op == "const" and slope.value for slope in slopes)
+        return constant or bool(plan.nonlinear or plan.shape.fixed)
+
+    @cached_property
+    def explained(self) -> float:
+        """R²: one minus the weighted sum of squares over that about each response's mean."""
+        left = whole = 0.0
+        for rows, scale, (_, fitted, residuals) in zip(
+            self.objective.dataset.rows, self.objective.scales, self.by_row, strict=True
+        ):
+            weights = np.broadcast_to(rows.root_weights() ** 2 * rows.columns.get(COUNTS, 1.0), fitted.shape)
+            centred = fitted + residuals
+            centred -= np.average(centred, weights=weights) if self.has_intercept else 0
+            left += float(np.einsum("i,i,i", weights, residuals, residuals)) / scale**2
+            whole += float(np.einsum("i,i,i", weights, centred, centred)) / scale**2
+        return 1 - left / whole if whole > 0 else math.nan

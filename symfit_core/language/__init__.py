@@ -1,0 +1,1 @@
+"""Formulas and sympy expressions, read into statements on the operation graph."""

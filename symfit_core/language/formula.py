@@ -1,0 +1,189 @@
+"""A parser for formulas. Nothing in a formula is ever run as Python.
+
+Python's own parser would not do: it rejects `lambda` and `Air.Flow`, and it folds the micro sign
+into Greek mu, after which a name no longer matches its column.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Collection
+from typing import NamedTuple, NoReturn
+
+from symfit_core.errors import ModelError
+from symfit_core.graph.node import Node, const, make, symbol
+from symfit_core.language.functions import FALSE, TRUE, apply, as_number, piecewise
+from symfit_core.language.statement import MOST_DEPTH, Level, Statement, too_deep
+
+MOST_CHARACTERS = 100_000
+
+_TOKEN = re.compile(
+    r"""\s*(?:
+        (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
+      | (?P<name>[^\W\d]\w*(?:\.\w+)*)
+      | `(?P<quoted>[^`]+)`
+      | (?P<sign>\*\*|<=|>=|==|!=|[-+*/^<>()\[\],&|~=])
+      | (?P<end>\Z)
+      | (?P<stray>.)
+    )""",
+    re.VERBOSE | re.DOTALL,
+)
+_COMPARISONS = {"<": "Lt", "<=": "Le", ">": "Gt", ">=": "Ge", "==": "Eq", "!=": "Ne"}
+_ARITHMETIC = {"+": "add", "-": "sub", "*": "mul", "/": "div", "**": "pow", "^": "pow"}
+_TIGHTNESS = {
+    **dict.fromkeys(("|", "or"), 1),
+    **dict.fromkeys(("&", "and"), 2),
+    **dict.fromkeys(_COMPARISONS, 3),
+    **dict.fromkeys("+-", 4),
+    **dict.fromkeys("*/", 5),
+    **dict.fromkeys(("**", "^"), 7),
+}
+_PREFIX = 6
+
+
+class _Token(NamedTuple):
+    kind: str
+    text: str
+    position: int
+
+
+def parse_statement(formula: str, user_names: Collection[str] = ()) -> Statement:
+    """Read `response ~ mean`. `pi` is the constant unless it is among `user_names`."""
+    parser = Parser(formula, user_names)
+    response = as_number(parser.expression())
+    if not parser.accept("~"):
+        parser.fail("a formula reads 'response ~ expression'; expected '~' or an operator")
+    mean = as_number(parser.expression())
+    parser.finish()
+    return Statement(response, mean, parser.levels, " ".join(formula.split()))
+
+
+class Parser:
+    """Precedence climbing over the tokens of one formula."""
+
+    def __init__(self, formula: str, user_names: Collection[str]) -> None:
+        if len(formula) > MOST_CHARACTERS:
+            raise ModelError(
+                f"The formula has {len(formula):,} characters, past the limit of "
+                f"{MOST_CHARACTERS:,}. Use per-level parameters or sf.lm for many like terms."
+            )
+        self.formula = formula
+        self.user_names = user_names
+        self.levels: dict[str, Level] = {}
+        self.depth = 0
+        self.place = 0
+        self.tokens = []
+        for match in _TOKEN.finditer(formula):
+            kind = str(match.lastgroup)
+            self.tokens.append(_Token(kind, match[kind], match.start(kind)))
+
+    @property
+    def token(self) -> _Token:
+        """The next token."""
+        return self.tokens[self.place]
+
+    def fail(self, reason: str) -> NoReturn:
+        """Stop with the reason, and a mark under the next token."""
+        position = self.token.position
+        start = max(0, position - 50)
+        excerpt = re.sub(r"\s", " ", self.formula[start : position + 25])
+        found = "the end" if self.token.kind == "end" else repr(self.token.text)
+        raise ModelError(
+            f"Cannot read the formula at {found}: {reason}.\n"
+            f"    {excerpt}\n    {' ' * (position - start)}^"
+        )
+
+    def accept(self, sign: str) -> bool:
+        """Step over the next token if it is this sign."""
+        found = self.token[:2] == ("sign", sign)
+        self.place += found
+        return found
+
+    def expect(self, sign: str) -> None:
+        """Step over a sign that must come next."""
+        if not self.accept(sign):
+            self.fail(f"expected {sign!r} or an operator (a product needs '*')")
+
+    def finish(self) -> None:
+        """Check that nothing is left."""
+        if self.token.kind != "end":
+            self.fail("expected an operator (a product needs '*'; odd names need `back-ticks`)")
+
+    def expression(self, tightness: int = 1) -> Node:
+        """Read operators for as long as they bind at least this tightly."""
+        self.depth += 1
+        if self.depth > 2 * MOST_DEPTH:
+            raise too_deep()
+        left, compared = self._operand(), None
+        while self.token.kind != "quoted" and _TIGHTNESS.get(self.token.text, 0) >= tightness:
+            sign = self.token.text
+            self.place += 1
+            op = _ARITHMETIC.get(sign)
+            right = self.expression(_PREFIX if op == "pow" else _TIGHTNESS[sign] + 1)
+            if op is not None:
+                left = make(op, as_number(left), as_number(right))
+            elif sign not in _COMPARISONS:
+                left, compared = apply("Or" if _TIGHTNESS[sign] == 1 else "And", [left, right]), None
+            elif compared is None:
+                left, compared = apply(_COMPARISONS[sign], [left, right]), right
+            else:
+                left, compared = left & apply(_COMPARISONS[sign], [compared, right]), right
+        self.depth -= 1
+        return left
+
+    def _operand(self) -> Node:
+        kind, word, _ = self.token
+        if kind == "number":
+            if math.isinf(float(word)):
+                self.fail("the number is too large for double precision")
+            self.place += 1
+            return const(float(word))
+        if kind in ("name", "quoted"):
+            self.place += 1
+            return self._named(word, kind == "quoted")
+        if self.accept("-"):
+            return make("neg", as_number(self.expression(_PREFIX)))
+        if self.accept("+"):
+            return as_number(self.expression(_PREFIX))
+        if self.accept("~"):
+            return apply("Not", [self.expression(_PREFIX)])
+        if not self.accept("("):
+            self.fail("expected a number, a name or '('")
+        inner = self.expression()
+        self.expect(")")
+        return inner
+
+    def _named(self, name: str, quoted: bool) -> Node:
+        if self.accept("("):
+            return self._call(name)
+        if self.accept("["):
+            if self.token.kind not in ("name", "quoted"):
+                self.fail(f"{name}[...] takes the name of the column that holds the levels")
+            level = Level(name, self.token.text)
+            self.place += 1
+            self.expect("]")
+            self.levels[level.name] = level
+            return symbol(level.name)
+        if not quoted and name in ("True", "False"):
+            return TRUE if name == "True" else FALSE
+        if not quoted and name == "pi" and name not in self.user_names:
+            return make("pi")
+        return symbol(name)
+
+    def _call(self, name: str) -> Node:
+        name = re.sub(r"^(np|numpy|sp|sympy|math)\.", "", name)
+        args, branches = [], []
+        while not self.accept(")"):
+            if name == "Piecewise":
+                self.expect("(")
+                value = self.expression()
+                self.expect(",")
+                branches.append((value, self.expression()))
+                self.expect(")")
+            else:
+                args.append(self.expression())
+            if not self.accept(","):
+                self.expect(")")
+                break
+        return piecewise(branches) if branches else apply(name, args)

@@ -1,0 +1,203 @@
+"""Reading sympy expressions, and undoing what sympy does to numeric offsets."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from functools import reduce
+from typing import Any
+
+import sympy as sp
+
+from symfit_core.errors import ModelError
+from symfit_core.graph.node import ONE, Node, const, make, symbol
+from symfit_core.graph.printing import text
+from symfit_core.language.functions import FALSE, TRUE, apply, as_condition, as_number, piecewise
+from symfit_core.language.statement import (
+    MOST_DEPTH,
+    MOST_NODES,
+    Level,
+    Statement,
+    too_deep,
+    too_large,
+)
+
+_RELATIONS = {"<": "Lt", "<=": "Le", ">": "Gt", ">=": "Ge", "==": "Eq", "!=": "Ne"}
+# A coefficient beyond exp(+-this) was split off an exponential, and goes back inside it.
+_LARGEST_LOG_COEFFICIENT = 100
+
+
+def read_statement(equation: Any) -> Statement:
+    """Read `Eq(response, mean)`."""
+    if not isinstance(equation, sp.Equality):
+        hint = ""
+        if equation is sp.true or equation is sp.false:
+            hint = " sympy decided the equation from its symbols' assumptions: add evaluate=False."
+        raise ModelError(
+            "A statement is a formula such as 'y ~ a*x' or a sympy Eq(y, a*x), "
+            f"not {type(equation).__name__}.{hint}"
+        )
+    reader = Reader()
+    response, mean = reader.number(equation.lhs), reader.number(equation.rhs)
+    return Statement(response, mean, reader.levels, f"{text(response)} ~ {text(mean)}", equation)
+
+
+class Reader:
+    """Turns sympy expressions into nodes. Symbols count by name alone."""
+
+    def __init__(self) -> None:
+        self.levels: dict[str, Level] = {}
+        self._known: dict[Any, Node] = {}
+        self._depth = 0
+
+    def number(self, expression: Any) -> Node:
+        """The expression as a numeric node."""
+        return as_number(self._node(expression))
+
+    def _node(self, expression: Any) -> Node:
+        if expression not in self._known:
+            self._depth += 1
+            if self._depth > MOST_DEPTH:
+                raise too_deep()
+            if len(self._known) > MOST_NODES:
+                raise too_large()
+            self._known[expression] = self._convert(expression)
+            self._depth -= 1
+        return self._known[expression]
+
+    def _convert(self, e: Any) -> Node:
+        if isinstance(e, sp.Indexed):
+            if len(e.indices) != 1 or not isinstance(e.indices[0], sp.Symbol | sp.Idx):
+                raise ModelError(f"The index of {e} must be one symbol: the column of levels.")
+            level = Level(str(e.base), str(e.indices[0]))
+            self.levels[level.name] = level
+            return symbol(level.name)
+        if isinstance(e, sp.Symbol):
+            return symbol(e.name)
+        if e is sp.true or e is sp.false:
+            return TRUE if e else FALSE
+        if e is sp.pi:
+            return make("pi")
+        if e.is_Atom:
+            return _constant(e)
+        if isinstance(e, sp.Add):
+            return self._sum(e)
+        if isinstance(e, sp.Mul | sp.Pow):
+            return self._product(e)
+        if isinstance(e, sp.UnevaluatedExpr):
+            return self._node(e.args[0])
+        if isinstance(e, sp.Piecewise):
+            return piecewise([(self._node(v), self._node(c)) for v, c in e.args])
+        args = [self._node(arg) for arg in e.args if isinstance(e, sp.Function) or e.is_Relational]
+        if e.is_Relational:
+            return apply(_RELATIONS[e.rel_op], args)
+        if isinstance(e, sp.ITE):
+            test, yes, no = (as_condition(self._node(arg)) for arg in e.args)
+            return (test & yes) | (~test & no)
+        if isinstance(e, sp.core.function.AppliedUndef):
+            return apply(e.name, args)
+        known = isinstance(e, sp.core.function.Application)
+        return apply(type(e).__name__, [self._node(arg) for arg in e.args] if known else [])
+
+    def _sum(self, e: Any) -> Node:
+        """Gather the terms over which sympy distributed a number: `t/60 - 28333333.3`."""
+        offset, terms = e.as_coeff_add(rational=False)
+        groups = defaultdict(list)
+        for term in sorted(terms, key=lambda term: term.could_extract_minus_sign()):
+            coefficient, rest = term.as_coeff_Mul()
+            groups[abs(coefficient)].append((coefficient < 0, rest))
+        parts = []
+        for coefficient, members in groups.items():
+            if len(members) == 1 and not (offset and len(groups) == 1) or _is_extreme(coefficient):
+                parts += [(minus, self.number(coefficient * rest)) for minus, rest in members]
+                continue
+            inner = [(minus, self.number(rest)) for minus, rest in members]
+            if offset and len(groups) == 1 and not _is_extreme(offset / coefficient):
+                shift = _shortest(float(offset / coefficient)) if coefficient != 1 else float(offset)
+                inner, offset = [*inner, (shift < 0, const(abs(shift)))], 0
+            parts += inner if coefficient == 1 else [(False, _scaled(coefficient, _chain(inner)))]
+        if offset:
+            parts.append((offset < 0, _constant(abs(offset))))
+        return _chain(parts)
+
+    def _product(self, e: Any) -> Node:
+        coefficient, rest = e.as_coeff_Mul()
+        factors = list(sp.Mul.make_args(rest))
+        exponents = [_exponent_of(factor) for factor in factors]
+        if _is_extreme(coefficient) and any(exponent is not None for exponent in exponents):
+            # The logarithm is taken before rounding: the coefficient may not fit in a double.
+            logarithm = sp.log(sp.Float(abs(coefficient), 40))
+            exponent = sp.Add(logarithm, *(u for u in exponents if u is not None))
+            factors = [f for f, u in zip(factors, exponents, strict=True) if u is None]
+            above, coefficient = [make("exp", self.number(exponent))], sp.sign(coefficient)
+        else:
+            above = []
+        below = []
+        for factor in factors:
+            base, exponent = factor.args if isinstance(factor, sp.Pow) else (factor, sp.S.One)
+            if exponent.is_Number and exponent < 0:
+                below.append(self._power(base, -exponent))
+            else:
+                above.append(self._power(base, exponent))
+        node = reduce(lambda a, b: make("mul", a, b), above) if above else ONE
+        node = _scaled(abs(coefficient), node)
+        if below:
+            node = make("div", node, reduce(lambda a, b: make("mul", a, b), below))
+        return make("neg", node) if coefficient < 0 else node
+
+    def _power(self, base: Any, exponent: Any) -> Node:
+        if exponent is sp.S.One:
+            return self.number(base)
+        if exponent is sp.S.Half:
+            return make("sqrt", self.number(base))
+        return make("pow", self.number(base), self.number(exponent))
+
+
+def _exponent_of(factor: Any) -> Any:
+    """u, if the factor is exp(u) or a power of it."""
+    if isinstance(factor, sp.exp):
+        return factor.args[0]
+    if isinstance(factor, sp.Pow) and isinstance(factor.base, sp.exp):
+        return factor.base.args[0] * factor.exp
+    return None
+
+
+def _is_extreme(number: Any) -> bool:
+    size = abs(float(number))
+    return size == 0 or abs(math.log(size)) > _LARGEST_LOG_COEFFICIENT
+
+
+def _shortest(value: float) -> float:
+    """The offset that the user typed, where dividing it out again left a rounding error."""
+    short = float(f"{value:.13g}")
+    return short if abs(short - value) <= 4 * math.ulp(value) else value
+
+
+def _constant(number: Any) -> Node:
+    if number is not sp.nan and not number.is_extended_real:
+        raise ModelError(f"The statement holds {number}, which is not a real number.")
+    if number.is_Rational and number.q != 1 and max(abs(number.p), number.q) < 2**53:
+        return make("div", const(number.p), const(number.q))
+    value = float(number)
+    if number.is_finite and (math.isinf(value) or (value == 0 and not number.is_zero)):
+        raise ModelError(
+            f"The statement holds the number {sp.Float(number, 3)}, which double precision cannot. "
+            "sympy may have multiplied out an offset: write the model as a formula string."
+        )
+    return const(value)
+
+
+def _scaled(coefficient: Any, node: Node) -> Node:
+    if coefficient.is_Rational and coefficient.p == 1:
+        return node if coefficient.q == 1 else make("div", node, _constant(1 / coefficient))
+    return _constant(coefficient) if node is ONE else make("mul", _constant(coefficient), node)
+
+
+def _chain(terms: list[tuple[Any, Node]]) -> Node:
+    """Add up (is negative, term) pairs, beginning with a positive one if there is one."""
+    first = next((i for i, (minus, _) in enumerate(terms) if not minus), 0)
+    minus, node = terms[first]
+    node = make("neg", node) if minus else node
+    for minus, term in terms[:first] + terms[first + 1 :]:
+        node = make("sub" if minus else "add", node, term)
+    return node

@@ -1,0 +1,95 @@
+"""The functions that a model may call, under the names that people know them by."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+
+from symfit_core.errors import ModelError, suggestion
+from symfit_core.graph.node import CONDITIONS, NAN, ONE, ZERO, Node, const, make, whole_number
+from symfit_core.graph.operations import OPERATIONS, SHORTHANDS, substitute
+
+MOST_POLYGAMMA_ORDER = 20
+TRUE = make("le", ZERO, ZERO)
+FALSE = make("lt", ZERO, ZERO)
+
+_INTERNAL = {"add", "sub", "mul", "div", "neg", "mul0", "select", "voigt_wave", "pi", "indicator"}
+_ARITY = {name: entry.arity for name, entry in (OPERATIONS | SHORTHANDS).items()}
+_ARITY |= {"select": 3}
+_NAMES = {
+    **{op: op for op in _ARITY.keys() - _INTERNAL - CONDITIONS},
+    **{e.sympy: op for op, e in (OPERATIONS | SHORTHANDS).items() if e.sympy is not None},
+    **{f"arc{op[1:]}": op for op in ("asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh")},
+    **dict.fromkeys(("where", "ifelse"), "select"),
+    **dict.fromkeys(("gammaln", "lgamma"), "loggamma"),
+    "ln": "log",
+    "power": "pow",
+    "ceil": "ceiling",
+    "maximum": "max",
+    "minimum": "min",
+    "pmax": "max",
+    "pmin": "min",
+    "voigt_profile": "voigt",
+}
+_DEFAULT_LAST_ARGUMENT = {"heaviside": const(0.5), "lambertw": ZERO}
+
+
+def as_number(node: Node) -> Node:
+    """A condition used in arithmetic counts as 0 or 1."""
+    return make("indicator", node) if node.op in CONDITIONS else node
+
+
+def as_condition(node: Node) -> Node:
+    """A number used as a condition is true where it is not 0."""
+    return node if node.op in CONDITIONS else make("not", make("eq", node, ZERO))
+
+
+def piecewise(branches: Sequence[tuple[Node, Node]]) -> Node:
+    """The first value whose condition holds, and NaN where none does."""
+    result = NAN
+    for value, condition in reversed(branches):
+        value = as_number(value)
+        result = value if condition is TRUE else make("select", as_condition(condition), value, result)
+    return result
+
+
+def apply(name: str, args: Sequence[Node]) -> Node:
+    """The call of a function by a user's name for it, checked."""
+    if name in ("Gt", "Ge") and len(args) == 2:
+        return apply("L" + name[1], args[::-1])
+    if name == "Ne":
+        return make("not", apply("Eq", args))
+    if name not in _NAMES:
+        raise ModelError(
+            f"The function {name!r} is not one that a model can use.{suggestion(name, _NAMES)} "
+            f"For a product, write {name}*(...). The functions are listed in docs/models.md."
+        )
+    op = _NAMES[name]
+    if op in ("and", "or", "not"):
+        args = [as_condition(arg) for arg in args]
+    else:
+        args = [
+            as_condition(arg) if (op, i) == ("select", 0) else as_number(arg)
+            for i, arg in enumerate(args)
+        ]
+    if op in ("max", "min", "and", "or") and args:
+        return reduce(lambda a, b: make(op, a, b), args)
+    if op == "log" and len(args) == 2:
+        return make("div", make("log", args[0]), make("log", args[1]))
+    if op in _DEFAULT_LAST_ARGUMENT and len(args) == 1:
+        args.append(_DEFAULT_LAST_ARGUMENT[op])
+    if len(args) != _ARITY[op]:
+        raise ModelError(f"{name} takes {_ARITY[op]} argument(s), but was given {len(args)}.")
+    if op == "polygamma":
+        order = whole_number(substitute(args[:1], {})[0], MOST_POLYGAMMA_ORDER)
+        if order is None or order < 0:
+            raise ModelError(
+                f"The order of polygamma is {args[0]}; "
+                f"it must be a whole number from 0 to {MOST_POLYGAMMA_ORDER}."
+            )
+        return make("polygamma", const(order), args[1]) if order else make("digamma", args[1])
+    if op == "lambertw":
+        args[1] = substitute(args[1:], {})[0]
+        if args[1] not in (ZERO, -ONE):
+            raise ModelError(f"The branch of {name} is {args[1]}; only 0 and -1 are real.")
+    return make(op, *args)

@@ -1,0 +1,247 @@
+"""The `Model`, and `fit` for one-line use."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+import warnings
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any, Literal
+
+from symfit_core.compiler.linearity import Linearity, classify
+from symfit_core.data import column_keys, name_of
+from symfit_core.errors import ConvergenceError, FitWarning, ModelError, listing
+from symfit_core.evaluation import Evaluation, evaluate
+from symfit_core.fitting import least_squares
+from symfit_core.fitting.definition import Definition
+from symfit_core.fitting.options import AR1, Options
+from symfit_core.inference import health
+from symfit_core.language.formula import parse_statement
+from symfit_core.language.statement import Statement
+from symfit_core.results import Fit
+
+
+class Model:
+    """A statement and its parameters, compiled as far as each use needs.
+
+    `statement` is a sympy `Eq(response, mean)`, a formula such as `"y ~ a*exp(-k*x)"`, or a list
+    of these with shared parameters. `params` holds symbols, names or one string of names; every
+    other name is a column of the data. Keep a model and reuse it: it compiles only once.
+    """
+
+    def __init__(self, statement: Any, params: Any) -> None:
+        names = _parameter_names(params)
+        statements = [_read(one, "pi" in names) for one in _several(statement)]
+        self._definition = Definition(statements, names)
+
+    @classmethod
+    def _of(cls, definition: Definition) -> Model:
+        model = cls.__new__(cls)
+        model._definition = definition
+        return model
+
+    def __repr__(self) -> str:
+        texts = self._definition.texts
+        return f"Model({texts[0] if len(texts) == 1 else texts!r}, params={list(self.params)})"
+
+    @property
+    def params(self) -> tuple[str, ...]:
+        """The names of the parameters. A per-level one is listed once, without its levels."""
+        return self._definition.params
+
+    @property
+    def predictors(self) -> tuple[str, ...]:
+        """The names of the columns on the right-hand side."""
+        return self._definition.predictors
+
+    def _derivatives(self, order: int) -> list[Any]:
+        from symfit_core.language.to_sympy import derivative_matrix
+
+        return [derivative_matrix(s, self.params, order) for s in self._definition.statements]
+
+    @cached_property
+    def jacobian(self) -> Any:
+        """The derivatives of the mean by the parameters: a sympy matrix, one row a statement."""
+        rows = self._derivatives(1)
+        return rows[0].vstack(*rows)
+
+    @cached_property
+    def hessian(self) -> Any:
+        """The second derivatives: a q x q sympy matrix, or a tuple of them for several statements."""
+        matrices = self._derivatives(2)
+        return matrices[0] if len(matrices) == 1 else tuple(matrices)
+
+    @cached_property
+    def linearity(self) -> Linearity:
+        """Which parameters enter linearly. Print it for the reasons."""
+        return classify(self._definition.pooled_means, self.params)
+
+    def evaluate(self, data: Any, values: Any, order: int = 0) -> Evaluation:
+        """The mean at each row; with order 1 also its Jacobian, and with 2 its second derivatives.
+
+        `values` maps names to numbers, as `Fit.params` does. The data need no response column.
+        """
+        return evaluate(self._definition, data, values, order)
+
+    def source(self) -> str:
+        """The model as a readable Python module of numba functions. See `export`."""
+        from symfit_core.compiler.python import module_source
+
+        return module_source(self._definition)
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write `source()` to a file, which runs with only numpy, scipy and numba installed.
+
+        It defines `residual`, `jacobian` and `hessian` of `(params, data)`, and `fit(data, start)`.
+        """
+        Path(path).write_text(self.source(), encoding="utf-8")
+
+    def fit(
+        self,
+        data: Any,
+        *,
+        start: Mapping[Any, float] | None = None,
+        fixed: Mapping[Any, float] | None = None,
+        bounds: Mapping[Any, tuple[float | None, float | None]] | None = None,
+        sigma: Any = None,
+        weights: Any = None,
+        counts: Any = None,
+        correlation: AR1 | None = None,
+        loss: str | None = None,
+        loss_scale: float | None = None,
+        missing: Literal["raise", "drop"] = "raise",
+        search: Literal["auto"] | bool = "auto",
+        derivatives: str = "analytic",
+        seed: int = 0,
+        threads: int | None = None,
+        progress: bool = True,
+    ) -> Fit:
+        """Estimate the parameters by least squares.
+
+        Args:
+            data: A mapping of arrays or lists, a structured array or a data frame; or a list of
+                these, one for each statement.
+            start: Values to begin from, for any of the parameters or none.
+            fixed: Values at which to hold parameters.
+            bounds: `(low, high)` by name, with None for no limit.
+            sigma: Known standard deviations (a number, a column name or an array) or an n x n
+                covariance. The errors then rest on these, and not on the residuals.
+            weights: Relative inverse variances. Use these if you know only how the noise varies.
+            counts: How many times each row occurred.
+            correlation: `AR1()` for errors that are correlated in row order.
+            loss: "huber", "tukey", "cauchy" or "soft_l1", to limit the pull of outliers.
+            loss_scale: The standard deviation of the good rows, in place of an estimate.
+            missing: "drop" leaves out the rows with a missing value.
+            search: "auto" looks for a better optimum if the start leads to a poor one; True always
+                looks; False stays in the basin of the start.
+            derivatives: "forward" or "central" use finite differences, for comparison.
+            seed: For the search, so that a fit is repeatable.
+            threads: The most threads to use. The result does not depend on it.
+            progress: Whether a long fit shows a bar.
+
+        With several statements, `sigma`, `weights` and `counts` may map a response to its own.
+
+        Raises:
+            ModelError: An option is wrong.
+            DataError: The data do not suit the model.
+            ConvergenceError: No optimum was reached.
+        """
+        options = Options(
+            start, fixed, bounds, sigma, weights, counts,
+            correlation, loss, loss_scale, missing, search, derivatives, seed, threads, progress,
+        )  # fmt: skip
+        options.check()
+        solution = least_squares.fit(self._definition, data, options)
+        solution.outcome.run.shrink()
+        result = Fit(self, solution)
+        if not health.is_unremarkable(solution):
+            if reason := health.failure(solution):
+                raise ConvergenceError(reason, result)
+            for note in health.notes(solution):
+                if note.urgent:
+                    warnings.warn(note.text, FitWarning, stacklevel=_depth_of_caller())
+        return result
+
+
+def fit(statement: Any, data: Any, *, params: Any = None, **options: Any) -> Fit:
+    """Fit a statement to data in one line. The options are those of `Model.fit`.
+
+    The parameters are the names that are not columns, and any named in `start`, `bounds` or
+    `fixed`, unless `params` lists them. Recent models are remembered, so a loop compiles once.
+    """
+    statements = _several(statement)
+    if params is not None:
+        return _model(statements, _parameter_names(params)).fit(data, **options)
+    sources = data if isinstance(data, list | tuple) else [data]
+    columns = tuple([name for source in sources for name in column_keys(source)])
+    hinted = [options.get(option) for option in ("start", "bounds", "fixed")]
+    named = tuple([name_of(name) for hint in hinted if isinstance(hint, Mapping) for name in hint])
+    return _inferred_model(statements, columns, named).fit(data, **options)
+
+
+def _several(statement: Any) -> tuple[Any, ...]:
+    statements = tuple(statement) if isinstance(statement, list | tuple) else (statement,)
+    for one in statements or [None]:
+        if not isinstance(one, str) and not hasattr(one, "free_symbols"):
+            raise ModelError(
+                "A statement is a formula such as 'y ~ a*x', a sympy Eq(y, a*x) or a list of "
+                f"these, not {type(one).__name__}."
+            )
+    return statements
+
+
+def _read(statement: Any, pi_is_a_name: bool) -> Statement:
+    if isinstance(statement, str):
+        return parse_statement(statement, ["pi"] * pi_is_a_name)
+    from symfit_core.language.from_sympy import read_statement
+
+    return read_statement(statement)
+
+
+def _parameter_names(params: Any) -> tuple[str, ...]:
+    if isinstance(params, str):
+        return tuple(name.strip("`") for name in re.findall(r"`[^`]+`|[^\s,]+", params))
+    if isinstance(params, set | frozenset):
+        params = sorted(params, key=str)
+    listed = params if isinstance(params, Collection) else [] if params is None else [params]
+    return tuple(name_of(getattr(param, "base", None) or param) for param in listed)
+
+
+@lru_cache(maxsize=128)
+def _model(statements: tuple[Any, ...], params: tuple[str, ...], pi_is_a_column: bool = False) -> Model:
+    read = [_read(one, pi_is_a_column or "pi" in params) for one in statements]
+    return Model._of(Definition(read, params))
+
+
+@lru_cache(maxsize=128)
+def _inferred_model(statements: tuple[Any, ...], columns: Sequence[str], named: Sequence[str]) -> Model:
+    read = [_read(one, "pi" in columns or "pi" in named) for one in statements]
+    families = {level.family for s in read for level in s.levels.values()}
+    names = dict.fromkeys(name for s in read for name in s.names)
+    params = tuple(n for n in names if n not in columns or n in named or n in families)
+    for response in (name for s in read for name in s.response.names if name not in columns):
+        params = tuple(name for name in params if name != response)
+    squeezed = {_squeezed(column): column for column in columns if column not in names}
+    for name in params:
+        if len(name) >= 3 and name not in named and _squeezed(name) in squeezed:
+            raise ModelError(
+                f"{name!r} would be a parameter, but the data have a column "
+                f"{squeezed[_squeezed(name)]!r}. Use the column's name (in back-ticks if it has "
+                f"spaces), or confirm the parameters with params='{listing(params)}'."
+            )
+    return _model(statements, params, "pi" in columns)
+
+
+def _squeezed(name: str) -> str:
+    return re.sub(r"[\s_]", "", name).casefold()
+
+
+def _depth_of_caller() -> int:
+    """How many frames up from our caller the user's own code is."""
+    frame, depth = sys._getframe(1), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("symfit_core."):
+        frame, depth = frame.f_back, depth + 1
+    return depth

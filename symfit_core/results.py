@@ -1,0 +1,216 @@
+"""The result of a fit."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from symfit_core.data import Array
+from symfit_core.inference.health import notes
+from symfit_core.inference.solution import Solution
+from symfit_core.report.summary import Report, summary
+
+if TYPE_CHECKING:
+    from symfit_core.model import Model
+
+PHI_NAME = "ar1.phi"
+
+
+class Values(dict[str, Any]):
+    """A dict that cannot be changed, and that also takes sympy symbols as keys."""
+
+    def __missing__(self, key: Any) -> Any:
+        if str(key) in self:
+            return self[str(key)]
+        raise KeyError(key)
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError("The values of a Fit cannot be changed. Make a copy with dict(...).")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Values, (dict(self),)
+
+
+def _frozen(array: Array) -> Array:
+    array.flags.writeable = False
+    return array
+
+
+class Fit:
+    """Estimates, their errors and the statistics of a fit. `print(fit)` shows the summary.
+
+    A `Fit` cannot be changed. The conventions are those of R's `nls` and `lm`. With several
+    responses, `sigma`, `fitted` and `residuals` map each response to its own.
+    """
+
+    model: Model
+    _solution: Solution
+
+    def __init__(self, model: Model, solution: Solution) -> None:
+        self.__dict__.update(model=model, _solution=solution)
+
+    def __setattr__(self, name: str, value: Any) -> NoReturn:
+        raise AttributeError(f"A Fit cannot be changed, so {name!r} cannot be set.")
+
+    def _named(self, unknowns: Array, constants: Sequence[float], phi: float) -> Values:
+        objective = self._solution.objective
+        if objective.layout.is_plain:
+            named = Values(zip(objective.layout.index, unknowns.tolist(), strict=False))
+        else:
+            # Constant i has the index -1 - i.
+            values = [*unknowns.tolist(), *reversed(constants[: len(objective.plan.shape.fixed)])]
+            named = Values({name: values[i] for name, i in objective.layout.index.items()})
+        return Values({**named, PHI_NAME: phi}) if objective.plan.shape.lag else named
+
+    @cached_property
+    def params(self) -> dict[str, float]:
+        """The estimates by name, fixed parameters included."""
+        constants = self._solution.objective.constants
+        return self._named(self._solution.outcome.run.theta, constants, constants[-1])
+
+    @cached_property
+    def stderr(self) -> dict[str, float]:
+        """The standard errors by name.
+
+        They are 0 for a fixed parameter and infinite for one that the data do not determine. They
+        are NaN at a bound, for the place of a jump, and without residual degrees of freedom.
+        """
+        solution = self._solution
+        constants = solution.objective.constants
+        phi = math.sqrt((1 - constants[-1] ** 2) / solution.observations)
+        return self._named(solution.errors, [0.0] * len(constants), phi)
+
+    @cached_property
+    def cov(self) -> Array:
+        """The covariance matrix of the estimates, in the order of `params`."""
+        solution = self._solution
+        places = np.array(list(solution.objective.layout.index.values()), np.intp)
+        unknown = np.flatnonzero(places >= 0)
+        errors = np.array(list(self.stderr.values()))
+        matrix = np.zeros((len(errors), len(errors)))
+        with np.errstate(over="ignore", invalid="ignore"):
+            part = solution.covariance.matrix()[np.ix_(places[unknown], places[unknown])]
+            matrix[np.ix_(unknown, unknown)] = part * solution.multiplier
+            matrix[~np.isfinite(errors)] = matrix[:, ~np.isfinite(errors)] = math.nan
+            np.fill_diagonal(matrix, errors**2)
+        return _frozen(matrix)
+
+    @cached_property
+    def p_values(self) -> dict[str, float]:
+        """Two-sided Wald tests that each parameter is 0: by t, or by z if `sigma` was given."""
+        from scipy.special import ndtr, stdtr
+
+        errors = np.array(list(self.stderr.values()))
+        with np.errstate(all="ignore"):
+            size = -abs(np.array(list(self.params.values())) / np.where(errors > 0, errors, np.nan))
+        tails = ndtr(size) if self._solution.scale_is_known else stdtr(self.df_resid, size)
+        return Values(zip(self.params, (2 * tails).tolist(), strict=True))
+
+    def _by_response(self, values: Sequence[Any]) -> Any:
+        responses = self._solution.objective.plan.definition.responses
+        return values[0] if len(values) == 1 else Values(zip(responses, values, strict=True))
+
+    @property
+    def n(self) -> float:
+        """The number of observations: the rows used, times their `counts`."""
+        return _whole(self._solution.observations)
+
+    @property
+    def n_dropped(self) -> int:
+        """How many rows `missing="drop"` left out."""
+        return sum(rows.dropped for rows in self._solution.objective.dataset.rows)
+
+    @property
+    def df_resid(self) -> float:
+        """The observations, less the parameters that were estimated from them."""
+        return _whole(self._solution.freedom)
+
+    @property
+    def rss(self) -> float:
+        """The weighted residual sum of squares, which is chi-square if `sigma` was given."""
+        return sum(self._solution.sums_of_squares)
+
+    @property
+    def sigma(self) -> Any:
+        """The standard deviation of a residual of weight 1: sqrt(rss/df_resid).
+
+        It is the robust scale under a `loss`, and the marginal one with AR(1) errors.
+        """
+        return self._by_response(self._solution.sigmas)
+
+    @property
+    def r2(self) -> float:
+        """The weighted share of variance explained; about 0 if a linear model has no intercept."""
+        return self._solution.explained
+
+    @property
+    def adj_r2(self) -> float:
+        """`r2`, adjusted for the number of parameters."""
+        means = self._solution.has_intercept * len(self._solution.objective.dataset.rows)
+        return 1 - (1 - self.r2) * (self.n - means) / self.df_resid if self.df_resid > 0 else math.nan
+
+    @property
+    def loglik(self) -> float:
+        """The log-likelihood for normal errors. A robust fit has none, and gives NaN."""
+        return self._solution.log_likelihood
+
+    @property
+    def aic(self) -> float:
+        """Akaike's criterion, which counts an estimated scale as a parameter."""
+        return 2 * self._solution.estimated - 2 * self.loglik
+
+    @property
+    def bic(self) -> float:
+        """Schwarz's criterion, which counts an estimated scale as a parameter."""
+        return math.log(self.n) * self._solution.estimated - 2 * self.loglik
+
+    @property
+    def fitted(self) -> Any:
+        """The model at the estimates, for each row that was used."""
+        return self._by_response([_frozen(rows[1]) for rows in self._solution.by_row])
+
+    @property
+    def residuals(self) -> Any:
+        """The response minus `fitted`, unweighted."""
+        return self._by_response([_frozen(rows[2]) for rows in self._solution.by_row])
+
+    @property
+    def iterations(self) -> int:
+        """How many steps the solver took on the whole data."""
+        return self._solution.outcome.run.state.iterations
+
+    def _names(self, unknowns: Any) -> tuple[str, ...]:
+        chosen = set(unknowns.tolist())
+        return tuple(name for name, i in self._solution.objective.layout.index.items() if i in chosen)
+
+    @property
+    def unidentifiable(self) -> tuple[str, ...]:
+        """The parameters that the data do not determine. `notes` says what they do determine."""
+        return self._names(self._solution.undetermined)
+
+    @property
+    def at_bound(self) -> tuple[str, ...]:
+        """The parameters that ended at one of their bounds."""
+        return self._names(self._solution.at_bound)
+
+    @cached_property
+    def notes(self) -> tuple[str, ...]:
+        """Everything about the fit that a reader of its numbers should know."""
+        return tuple(note.text for note in notes(self._solution))
+
+    def summary(self) -> Report:
+        """The estimates and statistics as a table."""
+        return summary(self, self._solution)
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+
+def _whole(value: float) -> float:
+    return int(value) if value == int(value) else value

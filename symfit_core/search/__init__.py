@@ -1,0 +1,1 @@
+"""Finding the best optimum without a start, and choosing among equivalent ones."""

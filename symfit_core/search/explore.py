@@ -1,0 +1,124 @@
+"""The search for the best optimum: many cheap tries on a sample, and more care for the best.
+
+Linear parameters are projected out throughout. Features such as peaks are then drawn again one at
+a time, which finds in a sum of k terms what joint draws would need exponentially many tries for.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from symfit_core.data import Array
+from symfit_core.fitting.dataset import Rows
+from symfit_core.fitting.objective import Objective, spread
+from symfit_core.search.draws import Sampler, response_of
+from symfit_core.solvers.driver import Bounds, Run
+
+SAMPLE_ROWS = 256
+LARGE_SAMPLE_ROWS = 4096
+_DRAWS_A_PARAMETER = 48
+_MOST_DRAWS = 400
+_MOST_SWEEPS = 4
+
+
+def sample_of(objective: Objective, most: int) -> Objective:
+    """Some rows, the extreme ones among them, sorted by the first predictor."""
+    most = max(most, 8 * objective.layout.size)
+    return objective.with_rows([_sample(objective, k, most) for k in range(len(objective.dataset.rows))])
+
+
+def _sample(objective: Objective, k: int, most: int) -> Rows:
+    rows = objective.dataset.rows[k]
+    if rows.count > most:
+        # The ends of a predictor decide where the model is defined. The ends of the response may
+        # be all that a sample sees of a narrow peak.
+        ends = [f(values) for values in rows.columns.values() for f in (np.argmin, np.argmax)]
+        wider = spread(rows.count, min(rows.count, 64 * most))
+        ranked = wider[np.argsort(response_of(objective, k, rows.take(wider)))]
+        ranks = np.unique(np.geomspace(1, len(wider) / most, 6).astype(np.intp))
+        rows = rows.take(np.unique([*spread(rows.count, most), *ends, *ranked[ranks], *ranked[-ranks]]))
+    return rows.take(np.argsort(next(iter(rows.columns.values())), kind="stable"))
+
+
+class Explorer:
+    """A search on one sample. `points` are the best distinct optima so far, the best first."""
+
+    def __init__(
+        self, whole: Objective, bounds: Bounds | None, generator: np.random.Generator, rows: int
+    ) -> None:
+        self.objective, self.bounds, self.random = sample_of(whole, rows), bounds, generator
+        self.sampler = Sampler(self.objective, whole, bounds, generator)
+        self.points, self.costs = np.empty((0, whole.layout.size)), np.empty(0)
+
+    def search(self, names: Collection[str], base: Array, effort: float = 1.0) -> None:
+        """Look for the best values of `names`. The others begin as in `base`."""
+        structure = self.objective.plan.structure
+        self._try(names, base, effort)
+        groups = [g for group in structure.groups if (g := [n for n in group if n in names])]
+        if len(groups) < 2 and len(names) > 2:
+            groups = [list(names)]
+        for _ in range(_MOST_SWEEPS if len(groups) > 1 or len(names) > 2 else 0):
+            before = self.costs[0] if len(self.costs) else math.inf
+            for group in groups:
+                if len(self.points):
+                    self._try(group, self.points[0], effort, attend=len(group) < len(names))
+            if not len(self.costs) or self.costs[0] > 0.999 * before:
+                break
+
+    def _try(self, names: Collection[str], base: Array, effort: float, attend: bool = False) -> None:
+        places = self.objective.layout.places
+        count = int(effort * min(_DRAWS_A_PARAMETER * len(names), _MOST_DRAWS))
+        others: Mapping[str, Any] = {
+            name: base[places[name][0]] for name in self.objective.plan.nonlinear if name not in names
+        }
+        if attend and (self.sampler.theta is None or not np.array_equal(self.sampler.theta, base)):
+            self.sampler.attend_to(base)
+        values = self.sampler.draw(count, names, others)
+        points = np.tile(np.where(self.objective.layout.is_linear, 0.0, base), (count, 1))
+        for name in names:
+            points[:, places[name]] = values[name][:, None]
+        points, _ = self.improve(points, 0)
+        # The runners-up are spaced out, since the very best tend to share one basin.
+        tries = int(math.sqrt(effort) * (4 + 3 * min(len(names), 6)))
+        ranks = np.unique(np.geomspace(1, max(len(points) / 2, 1), 2 * tries).astype(np.intp))
+        ranks = np.union1d(np.arange(min(tries // 2, len(points))), ranks[ranks < len(points)])
+        self.offer(self.improve(points[ranks], 6)[0][:4])
+
+    def improve(self, points: Array, iterations: int) -> tuple[Array, Array]:
+        """A few steps from each point: those that are finite, the best first, and their costs."""
+        run = Run(
+            self.objective,
+            np.zeros(points.shape[1]),
+            self.bounds,
+            project=True,
+            iterations=iterations,
+            tolerance=1e-6,
+            thorough=False,
+        )
+        points, costs = run.solve_each(points)
+        order = _ranking(costs)
+        return points[order], costs[order]
+
+    def offer(self, points: Array) -> None:
+        """Take some points to their optima, and keep the best distinct ones."""
+        points, costs = self.improve(points, 60)
+        points, costs = np.concatenate([self.points, points]), np.concatenate([self.costs, costs])
+        order = _ranking(costs)
+        distinct = order[np.diff(costs[order], prepend=-math.inf) > 1e-6 * costs[order]][:4]
+        self.points, self.costs = points[distinct], costs[distinct]
+
+
+def _ranking(costs: Array) -> Any:
+    """The places of the finite costs, lowest first.
+
+    Among ties with the best the earlier stays ahead: it began nearer, whereas a later one may have
+    leapt to an alias.
+    """
+    order = np.argsort(costs, kind="stable")[: np.count_nonzero(costs < math.inf)]
+    if len(order):
+        order[: np.count_nonzero(costs <= costs[order[0]] * (1 + 1e-7))].sort()
+    return order

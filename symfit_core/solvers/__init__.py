@@ -1,0 +1,1 @@
+"""Compiled numerics, shared by all models. A kernel arrives here as an address."""

@@ -1,0 +1,240 @@
+"""The Python side of a run: memory, kernels on demand, threads and Ctrl-C."""
+
+from __future__ import annotations
+
+import os
+import time
+import zlib
+from array import array
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from ctypes import addressof
+from functools import cache
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from symfit_core.solvers import state
+from symfit_core.solvers.loops import iterate, iterate_from_each
+from symfit_core.solvers.native import address
+from symfit_core.solvers.passes import Shift, merge, sweep, work
+from symfit_core.solvers.residual_check import looks_poor
+from symfit_core.solvers.state import MATRICES, RUNNING, VECTORS, Problem, Solver
+from symfit_core.solvers.trust_region import advance
+
+Array = NDArray[np.float64]
+Bounds = tuple[Sequence[float] | Array, Sequence[float] | Array]
+
+MOST_ITERATIONS = 1_000
+TOLERANCE = 1e-10
+# Work is counted as rows times (unknowns + 5). From here on a pass outlasts the waking of a thread.
+_THREADED_WORK = 600_000
+_CHUNK_WORK = 100_000
+_MOST_CHUNKS = 256
+_MOST_CHUNK_CELLS = 2_000_000
+# Compiled loops come back this often, so that Ctrl-C is heard.
+_WORK_BETWEEN_RETURNS = 30_000_000
+_SECONDS_BEFORE_PROGRESS = 2.0
+
+
+class Objective(Protocol):
+    """A sum over rows that the solver can minimise."""
+
+    problem: Problem
+    # The address of the flags that mark the linear unknowns, or those of none.
+    linear_flags: int
+    has_linear: bool
+    curved: bool
+    scratch_size: int
+    # Whether `answer` does the passes, in Python, in place of the kernels.
+    answers_itself: bool
+
+    def prepare(self, request: int) -> None:
+        """Compile the kernels for a kind of pass."""
+
+    def answer(self, run: Run) -> None:
+        """Do the pass that the run asks for."""
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """The worker threads. A forked child has another process number, and so gets its own."""
+    return ThreadPoolExecutor(usable_cores(), thread_name_prefix="symfit_core")
+
+
+def usable_cores() -> int:
+    """How many cores this process may run on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Run:
+    """One solver and its memory. `solve` takes it from the start to an end."""
+
+    __slots__ = ("_last_pass", "_memory", "_size", "objective", "state")
+
+    def __init__(
+        self,
+        objective: Objective,
+        start: Sequence[float] | Array,
+        bounds: Bounds | None = None,
+        *,
+        project: bool = False,
+        orthogonal: bool = False,
+        iterations: int = MOST_ITERATIONS,
+        tolerance: float = TOLERANCE,
+        thorough: bool = True,
+    ) -> None:
+        self.objective = objective
+        self._last_pass: tuple[int, Array, int] | None = None
+        self._size = size = objective.problem.size
+        cells = (size + 1) * objective.problem.width + 1
+        doubles = len(VECTORS) * (size + 1) + len(MATRICES) * cells + objective.scratch_size
+        self._memory = memory = np.empty(doubles)
+        memory[:size] = start
+        if bounds is not None:
+            self.vector("lower")[:], self.vector("upper")[:] = bounds
+        self.state = Solver(
+            address(memory),
+            objective.linear_flags,
+            iterations,
+            bounds is not None,
+            objective.has_linear,
+            project and objective.has_linear,
+            orthogonal,
+            thorough and objective.curved,
+            thorough,
+            tolerance,
+        )
+
+    def vector(self, name: str) -> NDArray[Any]:
+        """One of the solver's vectors, as a view."""
+        first = _VECTOR_PLACES[name] * (self._size + 1)
+        view = self._memory[first : first + self._size]
+        return view.view(np.int64) if name == "held" else view
+
+    def matrix(self, name: str) -> Array:
+        """One of the solver's matrices in its stored form, then its cost, as a flat view."""
+        cells = (self._size + 1) * self.objective.problem.width + 1
+        first = len(VECTORS) * (self._size + 1) + MATRICES.index(name) * cells
+        return self._memory[first : first + cells]
+
+    @property
+    def theta(self) -> Array:
+        """The current point."""
+        return self._memory[: self._size]
+
+    def solve(self, threads: int | None = None, progress: bool = False) -> Run:
+        """Iterate to the end."""
+        objective, s = self.objective, self.state
+        problem, solver = addressof(objective.problem), addressof(s)
+        effort = _work(objective.problem)
+        in_python = objective.answers_itself or effort >= _THREADED_WORK
+        passes = 0 if in_python else 1 + _WORK_BETWEEN_RETURNS // (effort + self._size**3)
+        iterate.call(problem, solver, advance.address, sweep.address, passes)
+        if s.status != RUNNING:
+            return self
+        crew = _Crew(self, threads) if in_python and not objective.answers_itself else None
+        bar, began = None, time.perf_counter()
+        try:
+            while s.status == RUNNING:
+                objective.prepare(s.request)
+                if in_python:
+                    crew.sweep() if crew else objective.answer(self)
+                    s.passes += 1
+                    advance.call(problem, solver)
+                else:
+                    iterate.call(problem, solver, advance.address, sweep.address, passes)
+                if progress and time.perf_counter() - began > _SECONDS_BEFORE_PROGRESS:
+                    from tqdm.auto import tqdm
+
+                    bar = tqdm(desc="fitting", unit=" steps", leave=False) if bar is None else bar
+                    bar.update(s.iterations - bar.n)
+        finally:
+            if bar is not None:
+                bar.close()
+        return self
+
+    def probe(self, request: int = state.SUMS, threads: int | None = None) -> Array:
+        """One pass at the start, in place of solving: the stored matrix, then the cost."""
+        objective = self.objective
+        advance.call(addressof(objective.problem), addressof(self.state))
+        self.state.request = request
+        objective.prepare(request)
+        objective.answer(self) if objective.answers_itself else _Crew(self, threads).sweep()
+        return self.matrix("answer")
+
+    def solve_each(self, points: Array) -> tuple[Array, Array]:
+        """Iterate from each row of `points`: the last iterates, and their costs."""
+        objective = self.objective
+        objective.prepare(state.SUMS)
+        objective.prepare(state.FACTOR)
+        table = np.empty((len(points), self._size + 1))
+        table[:, :-1] = points
+        effort = (_work(objective.problem) + self._size**3) * (1 + self.state.most_iterations)
+        batch = 1 + _WORK_BETWEEN_RETURNS // effort
+        addresses = addressof(objective.problem), addressof(self.state), advance.address, sweep.address
+        for first in range(0, len(table), batch):
+            rows = table[first : first + batch]
+            iterate_from_each.call(*addresses, address(rows), len(rows))
+        return table[:, :-1], table[:, -1]
+
+    def looks_poor(self) -> int:
+        """What, if anything, in the residuals at the end suggests that a better optimum exists."""
+        self.objective.prepare(state.RESIDUALS)
+        findings: int = looks_poor.call(addressof(self.objective.problem), addressof(self.state))
+        return findings
+
+    def shrink(self) -> None:
+        """Give back the work space. The results stay readable."""
+        self._memory = self._memory[: -self.objective.scratch_size].copy()
+        self.state.memory = 0
+
+    def data_are_unchanged(self) -> bool:
+        """Repeat the last pass, if it was over many rows, and compare the sums of every chunk."""
+        if self._last_pass is None:
+            return True
+        request, point, digest = self._last_pass
+        again = Run(self.objective, point)
+        again.probe(request)
+        return again._last_pass is not None and again._last_pass[2] == digest
+
+
+_VECTOR_PLACES = {name: i for i, name in enumerate(VECTORS)}
+
+
+def _work(problem: Problem) -> int:
+    return problem.rows * (min(problem.widest, problem.size) + 5)
+
+
+class _Crew:
+    """Threads that share the chunks of a pass. The chunks depend on the problem alone."""
+
+    def __init__(self, run: Run, threads: int | None) -> None:
+        self.run, problem = run, run.objective.problem
+        cells = (problem.size + 1) * problem.width + 1
+        chunks = max(1, min(_work(problem) // _CHUNK_WORK, _MOST_CHUNKS, _MOST_CHUNK_CELLS // cells))
+        chunk_rows = -(-problem.rows // (16 * chunks)) * 16
+        chunks = -(-problem.rows // chunk_rows)
+        self.answers, self.counter = np.empty(chunks * cells), array("q", [0])
+        self.shift = Shift(
+            sweep.address, chunk_rows, chunks, address(self.answers), self.counter.buffer_info()[0]
+        )
+        count = min(threads or usable_cores(), chunks)
+        self.scratches = [np.empty(run.objective.scratch_size) for _ in range(count)]
+        self.addresses = addressof(run.objective.problem), addressof(run.state), addressof(self.shift)
+        self.work = work.call
+
+    def _take_chunks(self, scratch: Array) -> None:
+        self.work(*self.addresses, address(scratch))
+
+    def sweep(self) -> None:
+        self.counter[0] = 0
+        helpers = [_pool(os.getpid()).submit(self._take_chunks, s) for s in self.scratches[1:]]
+        self._take_chunks(self.scratches[0])
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+        if (request := self.run.state.request) in (state.SUMS, state.FACTOR):
+            self.run._last_pass = request, self.run.vector("trial").copy(), zlib.crc32(self.answers)
+        merge.call(*self.addresses)

@@ -1,0 +1,41 @@
+"""The compiled loops that drive the solver where a return to Python would cost more than a pass."""
+
+from __future__ import annotations
+
+from symfit_core.solvers.native import Doubles, Entry, compiled, invoke
+from symfit_core.solvers.state import RUNNING, Problem, Solver
+
+
+@compiled
+def _iterate(p: Problem, s: Solver, advance: int, sweep: int, passes: int) -> None:
+    if s.stage == 0:
+        invoke(advance, p, s)
+    for _ in range(passes):
+        if s.status != RUNNING or p.parts[s.request] == 0:
+            break
+        invoke(sweep, p, s, 0, p.rows, s.answer, s.scratch)
+        s.passes += 1
+        invoke(advance, p, s)
+
+
+@Entry
+def iterate(p: Problem, s: Solver, advance: int, sweep: int, passes: int) -> None:
+    """Make up to so many passes. Stops early at the end, or for a kernel not yet compiled."""
+    _iterate(p, s, advance, sweep, passes)
+
+
+@Entry
+def iterate_from_each(
+    p: Problem, s: Solver, advance: int, sweep: int, points: Doubles, count: int
+) -> None:
+    """Run from each of several points, and overwrite it with the last iterate and its cost."""
+    may_project, orthogonal = s.may_project, s.orthogonal
+    for k in range(count):
+        s.stage, s.orthogonal = 0, orthogonal
+        s.may_project = s.projecting = may_project
+        for i in range(p.size):
+            s.memory[i] = points[k * (p.size + 1) + i]
+        _iterate(p, s, advance, sweep, 10 + 8 * s.most_iterations)
+        for i in range(p.size):
+            points[k * (p.size + 1) + i] = s.memory[i]
+        points[k * (p.size + 1) + p.size] = s.cost

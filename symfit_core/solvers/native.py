@@ -1,0 +1,205 @@
+"""How compiled code is declared, cached and called.
+
+State lives in C structures that both Python and numba can read, and arrays are bare pointers.
+That keeps the first compilation to seconds and a call from Python to a fraction of a microsecond.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import hashlib
+import sys
+from collections.abc import Callable
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, TypeVar, cast, get_args, get_type_hints
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.core import event, types
+from numba.extending import intrinsic, models, register_jitable, register_model
+from numpy.typing import NDArray
+
+Doubles = Annotated[Any, types.CPointer(types.float64)]
+Integers = Annotated[Any, types.CPointer(types.int64)]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_OPTIONS = {"error_model": "numpy", "_nrt": False}
+_HELPER_OPTIONS = {**_OPTIONS, "no_cfunc_wrapper": True}
+
+
+def _numba_type(hint: Any) -> Any:
+    if get_args(hint):
+        return get_args(hint)[1]
+    return {int: types.int64, float: types.float64, type(None): types.void}.get(hint) or hint.record
+
+
+class _Record(types.Record):
+    """A numba record that may hold pointers, for which numpy has no field type."""
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype((np.void, self.size))
+
+
+register_model(_Record)(models.RecordModel)
+
+
+class _Layout(type(ctypes.Structure)):  # type: ignore[misc]
+    def __init__(cls, *args: Any) -> None:
+        super().__init__(*args)
+        hints = get_type_hints(cls, include_extras=True)
+        if fields := {name: hint for name, hint in hints.items() if name != "record"}:
+            cls._fields_ = [
+                (name, ctypes.c_double if hint is float else ctypes.c_int64)
+                for name, hint in fields.items()
+            ]
+            members = [
+                (name, {"type": _numba_type(hint), "offset": 8 * i})
+                for i, (name, hint) in enumerate(fields.items())
+            ]
+            cls.record = _Record(members, 8 * len(members), aligned=True)
+
+
+class Struct(ctypes.Structure, metaclass=_Layout):
+    """A C structure declared by annotations. Python sees each pointer as an address."""
+
+    record: ClassVar[Any]
+
+
+def address(array: NDArray[Any]) -> int:
+    """Where a contiguous array's data begin."""
+    if array.flags.writeable and array.size:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
+    return array.ctypes.data
+
+
+def compiled(function: Function) -> Function:
+    """A helper for other compiled code."""
+    return cast(Function, register_jitable(**_HELPER_OPTIONS)(function))
+
+
+def vectorized(function: Function) -> Function:
+    """A helper whose sums may be reordered, so that its loops use vector instructions."""
+    flags = {"reassoc", "contract"}
+    return cast(Function, register_jitable(fastmath=flags, **_HELPER_OPTIONS)(function))
+
+
+class _Announcer(event.Listener):
+    def on_start(self, _: Any) -> None:
+        _announce()
+
+    def on_end(self, _: Any) -> None:
+        pass
+
+
+@cache
+def _announce() -> None:
+    print("symfit_core: compiling its solvers, once for this installation ...", file=sys.stderr)
+
+
+@cache
+def _source_digest() -> str:
+    sources = sorted(Path(__file__).parent.glob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
+
+
+class Entry:
+    """A compiled function with a C signature, built or loaded from the cache at its first use."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    @cached_property
+    def _compiled(self) -> Any:
+        function = self._function
+        hints = [_numba_type(hint) for hint in get_type_hints(function, include_extras=True).values()]
+        # numba watches only the function's own file, so the name covers those of its callees.
+        function.__qualname__ = f"{function.__name__}_{_source_digest()}"
+        signature = hints[-1](*hints[:-1])
+        try:
+            build = numba.cfunc(signature, cache=True, **_OPTIONS)
+            with event.install_listener("numba:compile", _Announcer()):
+                return build(function)
+        except RuntimeError as error:
+            if "no locator available" not in str(error):
+                raise
+            return numba.cfunc(signature, **_OPTIONS)(function)
+
+    @cached_property
+    def address(self) -> int:
+        """The function pointer, for `invoke`."""
+        return int(self._compiled.address)
+
+    @cached_property
+    def call(self) -> Callable[..., Any]:
+        """The function for Python, which passes structures and arrays by address."""
+        arity = self._function.__code__.co_argcount
+        prototype = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * arity)
+        return prototype(self.address)
+
+
+def _intrinsic(typer: Callable[..., Any]) -> Any:
+    return intrinsic(typer)
+
+
+@_intrinsic
+def invoke(typing_context: Any, target: Any, *args: Any) -> Any:
+    """Call a C function by its address, with integers, pointers and structures."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        operands = [builder.extract_value(values[1], i) for i in range(len(args))]
+        kind = ir.FunctionType(ir.VoidType(), [operand.type for operand in operands])
+        builder.call(builder.inttoptr(values[0], kind.as_pointer()), operands)
+        return context.get_dummy_value()
+
+    return types.void(types.int64, types.StarArgTuple.from_types([types.unliteral(a) for a in args])), generate
+
+
+@_intrinsic
+def offset(typing_context: Any, pointer: Any, count: Any) -> Any:
+    """The pointer, moved on by so many elements."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.gep(values[0], [values[1]])
+
+    return pointer(pointer, types.int64), generate
+
+
+def _cast(source: Any, target: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        if source == types.int64:
+            return builder.inttoptr(values[0], context.get_value_type(target))
+        convert = builder.ptrtoint if target == types.int64 else builder.bitcast
+        return convert(values[0], context.get_value_type(target))
+
+    return target(source), generate
+
+
+@_intrinsic
+def as_doubles(typing_context: Any, source: Any) -> Any:
+    """An address or a pointer, as a pointer to doubles."""
+    return _cast(source, _numba_type(Doubles))
+
+
+@_intrinsic
+def as_integers(typing_context: Any, source: Any) -> Any:
+    """An address or a pointer, as a pointer to integers."""
+    return _cast(source, _numba_type(Integers))
+
+
+@_intrinsic
+def as_address(typing_context: Any, source: Any) -> Any:
+    """A pointer as an address."""
+    return _cast(source, types.int64)
+
+
+@_intrinsic
+def take_ticket(typing_context: Any, counter: Any) -> Any:
+    """Add 1 to a counter that threads share, and give its former value."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.atomic_rmw("add", values[0], ir.IntType(64)(1), "monotonic")
+
+    return types.int64(counter), generate

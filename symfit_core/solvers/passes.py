@@ -1,0 +1,228 @@
+"""One pass over a range of rows: call the kernels, and put their sums in their places."""
+
+from __future__ import annotations
+
+import math
+
+from symfit_core.solvers.arrow import fold, place
+from symfit_core.solvers.native import (
+    Doubles,
+    Entry,
+    Integers,
+    Struct,
+    as_address,
+    as_integers,
+    compiled,
+    invoke,
+    offset,
+    take_ticket,
+    vectorized,
+)
+from symfit_core.solvers.state import (
+    ADDRESSES,
+    BEND,
+    END,
+    FACTOR,
+    FREE,
+    PAIRS,
+    PART,
+    PART_FIELDS,
+    SECOND,
+    SEGMENT_FIELDS,
+    SOURCES,
+    START,
+    SUMS,
+    TILE,
+    TILE_COLUMNS,
+    TILE_ROWS,
+    UNIFORMS,
+    Problem,
+    Solver,
+)
+
+# A kernel's sums begin with the cost and the total of its columns, which exposes NaN in the data
+# even where the model would hide it.
+LEADING_SUMS = 2
+_TILE_SPACE = 32
+
+
+def scratch_size(widest: int, stride: int, width: int) -> int:
+    """How many doubles one thread needs for a pass."""
+    return 3 * widest + (widest + 2) ** 2 + _TILE_SPACE + width + (widest + 4) * stride
+
+
+@compiled
+def gather_uniforms(p: Problem, segment: Integers, point: Doubles, uniforms: Doubles) -> Integers:
+    """Collect the values that a segment's kernels read, and give the record of its part."""
+    part = offset(p.parts, segment[PART] * PART_FIELDS)
+    for j in range(part[UNIFORMS]):
+        source = p.sources[segment[SOURCES] + j]
+        uniforms[j] = point[source] if source >= 0 else p.constants[-1 - source]
+    return part
+
+
+@compiled
+def _add(p: Problem, answer: Doubles, i: int, j: int, value: float) -> None:
+    if i >= 0 and j >= 0:
+        answer[min(i, j) * p.width + place(p, max(i, j))] += value
+
+
+@vectorized
+def _dot(a: Doubles, b: Doubles, count: int) -> float:
+    result = 0.0
+    for i in range(count):
+        result += a[i] * b[i]
+    return result
+
+
+@vectorized
+def _combine(a: Doubles, keep: float, b: Doubles, take: float, count: int) -> None:
+    for i in range(count):
+        a[i] = keep * a[i] + take * b[i]
+
+
+@compiled
+def _fold_block(
+    p: Problem, block: Doubles, count: int, free: int, sources: Integers, row: Doubles, answer: Doubles
+) -> None:
+    """Orthogonalise a block of [J r] by modified Gram-Schmidt, and fold its factor in."""
+    first = 0
+    for j in range(free):
+        if 0 <= sources[j] < p.blocked:
+            first = sources[j] - place(p, sources[j])
+    for j in range(free + 1):
+        column = offset(block, j * p.stride)
+        squares, unit = _dot(column, column, count), 1.0
+        if squares < 1e-280 or squares > 1e280:
+            unit = 1e-150 if squares > 1.0 else 1e150
+            _combine(column, unit, block, 0.0, count)
+            squares = _dot(column, column, count)
+        if squares < 1e-290:
+            continue
+        length = math.sqrt(squares)
+        for c in range(p.width):
+            row[c] = 0.0
+        for k in range(j, free + 1):
+            entry = length / unit
+            if k > j:
+                other = offset(block, k * p.stride)
+                entry = _dot(column, other, count) / length
+                _combine(other, 1.0, column, -entry / length, count)
+            source = sources[k] if k < free else p.size
+            if source >= 0:
+                row[place(p, source)] += entry
+        fold(p, answer, row, first, 0)
+
+
+@compiled
+def _tile_block(
+    p: Problem, tile: int, block: Doubles, count: int, size: int, space: Doubles, gram: Doubles
+) -> None:
+    """Add the Gram matrix of a block to a packed triangle, a tile of registers at a time."""
+    pointers = as_integers(offset(space, TILE_ROWS * TILE_COLUMNS))
+    for top in range(0, size, TILE_ROWS):
+        for left in range(top, size, TILE_COLUMNS):
+            for k in range(TILE_ROWS + TILE_COLUMNS):
+                j = top + k if k < TILE_ROWS else left + k - TILE_ROWS
+                pointers[k] = as_address(offset(block, min(j, size - 1) * p.stride))
+            invoke(tile, space, pointers, 0, count, space, space, count)
+            for k in range(TILE_ROWS * TILE_COLUMNS):
+                i, j = top + k // TILE_COLUMNS, left + k % TILE_COLUMNS
+                if i <= j < size:
+                    gram[i * size - i * (i + 1) // 2 + j] += space[k]
+
+
+@Entry
+def sweep(p: Problem, s: Solver, first: int, last: int, answer: Doubles, scratch: Doubles) -> None:
+    """Answer the solver's request for rows first to last. The cost follows the matrix."""
+    request, cost_at = s.request, (p.size + 1) * p.width
+    for i in range(cost_at + 1):
+        answer[i] = 0.0
+    uniforms, sums = scratch, offset(scratch, 2 * p.widest)
+    space = offset(sums, (p.widest + 2) ** 2)
+    row, block = offset(space, _TILE_SPACE), offset(space, _TILE_SPACE + p.width)
+    values = offset(sums, LEADING_SUMS)
+
+    index, above = 0, p.segment_count - 1
+    while index < above:
+        middle = (index + above) // 2
+        if p.segments[middle * SEGMENT_FIELDS + END] <= first:
+            index = middle + 1
+        else:
+            above = middle
+    while first < last:
+        segment = offset(p.segments, index * SEGMENT_FIELDS)
+        begins = p.segments[(index - 1) * SEGMENT_FIELDS + END] if index else 0
+        start = segment[START] + first - begins
+        stop = start + min(last, segment[END]) - first
+        first, index = first + stop - start, index + 1
+        part = gather_uniforms(p, segment, s.trial, uniforms)
+        free, sources = part[FREE], offset(p.sources, segment[SOURCES])
+        columns = offset(p.addresses, segment[ADDRESSES])
+        if request == BEND:
+            for j in range(free):
+                uniforms[part[UNIFORMS] + j] = s.direction[sources[j]] if sources[j] >= 0 else 0.0
+
+        blockwise = request == FACTOR or (request == SUMS and part[TILE] != 0)
+        if blockwise:
+            for k in range((free + 1) * (free + 2) // 2):
+                values[k] = 0.0
+        while start < stop:
+            end = min(stop, start + p.stride) if blockwise else stop
+            invoke(part[request], uniforms, columns, start, end, sums, block, p.stride)
+            answer[cost_at] += sums[0] + 0.0 * sums[1]
+            if request == FACTOR:
+                _fold_block(p, block, end - start, free, sources, row, answer)
+            elif blockwise:
+                _tile_block(p, part[TILE], block, end - start, free + 1, space, values)
+            start = end
+
+        if request != FACTOR:
+            pairs = as_integers(part[PAIRS])
+            i = j = 0
+            for k in range(pairs[0] if request == SECOND else free if request == BEND else (free + 1) * (free + 2) // 2):
+                if request == SECOND:
+                    i, j = pairs[2 * k + 1], pairs[2 * k + 2]
+                elif request == BEND:
+                    i, j = k, free
+                a, b = sources[i] if i < free else p.size, sources[j] if j < free else p.size
+                # Two slots can be one unknown, and then their product counts on both sides.
+                _add(p, answer, a, b, values[k] * (2.0 if a == b and i != j else 1.0))
+                i, j = (i, j + 1) if j < free else (i + 1, i + 1)
+
+
+class Shift(Struct):
+    """A pass cut into fixed chunks, which threads take in turn."""
+
+    sweep: int
+    chunk_rows: int
+    chunks: int
+    answers: Doubles
+    counter: Integers
+
+
+@Entry
+def work(p: Problem, s: Solver, shift: Shift, scratch: Doubles) -> None:
+    """Take chunks until none is left."""
+    for _ in range(shift.chunks):
+        chunk = take_ticket(shift.counter)
+        if chunk >= shift.chunks:
+            break
+        first = chunk * shift.chunk_rows
+        answer = offset(shift.answers, chunk * ((p.size + 1) * p.width + 1))
+        invoke(shift.sweep, p, s, first, min(p.rows, first + shift.chunk_rows), answer, scratch)
+
+
+@Entry
+def merge(p: Problem, s: Solver, shift: Shift) -> None:
+    """Join the chunks' answers in their order, so that the thread count changes no bit."""
+    cost_at = (p.size + 1) * p.width
+    for i in range(cost_at + 1):
+        s.answer[i] = shift.answers[i]
+    for chunk in range(1, shift.chunks):
+        answer = offset(shift.answers, chunk * (cost_at + 1))
+        for i in range(cost_at if s.request == FACTOR else 0, cost_at + 1):
+            s.answer[i] += answer[i]
+        for i in range(p.size + 1 if s.request == FACTOR else 0):
+            own = place(p, i)
+            fold(p, s.answer, offset(answer, i * p.width), i - own, own)

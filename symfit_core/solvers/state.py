@@ -1,0 +1,121 @@
+"""The structures that compiled code shares with Python."""
+
+from __future__ import annotations
+
+from symfit_core.solvers.native import Doubles, Integers, Struct
+
+# What a pass over the rows can be asked for. With r the residuals and J the model's Jacobian:
+SUMS = 0  # the cost, and the Gram matrix of [J r]
+FACTOR = 1  # the cost, and the triangular factor of [J r]
+SECOND = 2  # what half the Hessian of the cost has beyond J'J
+BEND = 3  # J' times the model's second derivative along the step
+RESIDUALS = 4  # for each row: r, the fitted value and the plain residual
+KINDS = 5
+
+# The record of a part (a statement on its table). It begins with a kernel for each kind of pass.
+FREE = KINDS  # how many of its uniforms are unknowns; these come first
+UNIFORMS = KINDS + 1
+COLUMNS = KINDS + 2
+PREDICTORS = KINDS + 3  # how many columns, from the first, the model is a function of
+TILE = KINDS + 4  # for a part too wide to sum in one kernel, a kernel for a tile of the Gram matrix
+PAIRS = KINDS + 5  # the address of the count, then the (i, j) pairs, of the outputs of SECOND
+PART_FIELDS = KINDS + 6
+TILE_ROWS, TILE_COLUMNS = 4, 3
+
+# The record of a segment: a run of a part's rows for which all parameters are the same.
+END = 0  # its last row + 1, counting through all segments
+PART = 1
+START = 2  # its first row within the part's columns
+SOURCES = 3  # where its entries in `sources` begin
+ADDRESSES = 4  # where its entries in `addresses` begin
+SEGMENT_FIELDS = 5
+
+# How a run of the solver ended.
+RUNNING, CONVERGED, STALLED, EXHAUSTED, NOT_FINITE = range(5)
+
+# Why an unknown is held in a step.
+LOOSE, HELD, AT_LOWER, AT_UPPER, DEPENDENT = range(5)
+
+
+class Problem(Struct):
+    """A sum over rows, and the shape of its curvature (see `arrow`)."""
+
+    size: int
+    blocked: int
+    block: int
+    width: int
+    # The most uniforms or columns of any part, and how many rows are stored at a time.
+    widest: int
+    stride: int
+    parts: Integers
+    # For each uniform of a segment: i for unknown i, and -1 - i for constant i.
+    sources: Integers
+    constants: Doubles
+    rows: int
+    segment_count: int
+    segments: Integers
+    addresses: Integers
+
+
+class Solver(Struct):
+    """One run of the trust-region method. Steps are in units of the Jacobian's column norms."""
+
+    memory: Doubles
+    linear: Integers
+    most_iterations: int
+    bounded: int
+    may_project: int
+    projecting: int
+    orthogonal: int
+    # Whether second derivatives may be asked for, and whether errors are wanted at the end.
+    curved: int
+    thorough: int
+    # The relative length of the step at which to stop.
+    tolerance: float
+
+    status: int
+    stage: int
+    request: int
+    iterations: int
+    passes: int
+    newton: int
+    strikes: int
+    repeats: int
+    has_hessian: int
+    # How many unknowns ended at a bound, and how many the data do not determine.
+    at_bound: int
+    dependent: int
+    cost: float
+    radius: float
+    damping: float
+    length: float
+    predicted: float
+    # How far the full step would move the fitted values, and its ratio to the step before.
+    gain: float
+    contraction: float
+    inflation: float
+
+    theta: Doubles
+    lower: Doubles
+    upper: Doubles
+    errors: Doubles
+    norms: Doubles
+    held: Integers
+    trial: Doubles
+    direction: Doubles
+    step: Doubles
+    scale: Doubles
+    probe_norms: Doubles
+    spare: Doubles
+    row: Doubles
+    factor: Doubles
+    reduced: Doubles
+    model: Doubles
+    probe: Doubles
+    answer: Doubles
+    scratch: Doubles
+
+
+# The vectors and the matrices of a solver, in the order in which they lie in its memory.
+VECTORS = ("theta", "lower", "upper", "errors", "norms", "held", "trial", "direction", "step", "scale", "probe_norms", "spare", "row")
+MATRICES = ("factor", "reduced", "model", "probe", "answer")

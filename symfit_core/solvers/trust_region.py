@@ -1,0 +1,304 @@
+"""Gauss-Newton in a trust region, as a function from the last answer to the next request.
+
+The solver never touches a row. It asks for a pass (`request`, at `trial`) and is called again with
+the `answer`, so one thread, many threads or Python may do the summing. Every test is relative to
+the residuals or to the Jacobian's columns, so the units of data and parameters do not matter.
+
+A plain run takes Gauss-Newton steps. Only when that is slow does it turn to the dearer means:
+variable projection after a failed step, geodesic acceleration in a long valley, and Newton's
+method when large residuals make the convergence linear.
+"""
+
+from __future__ import annotations
+
+import math
+
+from symfit_core.solvers.native import Entry, as_integers, compiled, offset
+from symfit_core.solvers.state import (
+    BEND,
+    CONVERGED,
+    EXHAUSTED,
+    FACTOR,
+    NOT_FINITE,
+    RUNNING,
+    SECOND,
+    STALLED,
+    SUMS,
+    Problem,
+    Solver,
+)
+from symfit_core.solvers.steps import (
+    accelerate,
+    bounded_step,
+    factorize,
+    more_damping,
+    move,
+    newton_model,
+    restrained_length,
+    unit_errors,
+)
+
+# What the solver is waiting for, and what it does next.
+_NEW, _PROJECTION, _TRIAL, _HESSIAN, _BEND = range(5)
+_WAIT, _JUDGE, _REJECT, _DAMP, _FINISH, _CONCLUDE, _PROJECT, _ASSESS, _NEWTON, _STEP = range(10)
+
+_EPSILON = 2.0**-52
+_FIRST_RADIUS = 100.0
+_VALLEY_ITERATIONS = 10
+# Past this variance inflation, errors from normal equations would have under 9 digits.
+_MOST_INFLATION = 1e6
+
+
+@compiled
+def _begin(p: Problem, s: Solver) -> None:
+    n, cells = p.size + 1, (p.size + 1) * p.width + 1
+    s.theta, s.lower, s.upper = s.memory, offset(s.memory, n), offset(s.memory, 2 * n)
+    s.errors, s.norms = offset(s.memory, 3 * n), offset(s.memory, 4 * n)
+    s.held, s.trial = as_integers(offset(s.memory, 5 * n)), offset(s.memory, 6 * n)
+    s.direction, s.step = offset(s.memory, 7 * n), offset(s.memory, 8 * n)
+    s.scale, s.probe_norms = offset(s.memory, 9 * n), offset(s.memory, 10 * n)
+    s.spare, s.row = offset(s.memory, 11 * n), offset(s.memory, 12 * n)
+    s.factor = offset(s.memory, 13 * n)
+    s.reduced, s.model = offset(s.factor, cells), offset(s.factor, 2 * cells)
+    s.probe, s.answer = offset(s.factor, 3 * cells), offset(s.factor, 4 * cells)
+    s.scratch = offset(s.factor, 5 * cells)
+    s.status, s.iterations, s.newton, s.strikes = RUNNING, 0, 0, 0
+    s.cost = s.gain = s.radius = math.inf
+    s.damping = s.predicted = s.length = s.contraction = 0.0
+    for i in range(p.size):
+        if not s.bounded:
+            s.lower[i], s.upper[i] = -math.inf, math.inf
+        s.theta[i] = s.trial[i] = min(max(s.theta[i], s.lower[i]), s.upper[i])
+
+
+@compiled
+def _ask_for_trial(s: Solver) -> int:
+    s.stage = _PROJECTION if s.projecting else _TRIAL
+    s.request, s.repeats = FACTOR if s.orthogonal else SUMS, 0
+    return _WAIT
+
+
+@compiled
+def _project(p: Problem, s: Solver, cost: float, predicted: float) -> int:
+    """Put the linear unknowns of the trial point at their best values."""
+    if cost - predicted > s.cost * (1.0 + 1e-6) + 1e-7 * cost:
+        return _REJECT
+    if predicted <= 1e-3 * min(s.cost - cost, 1e-3 * cost) or predicted <= 1e-15 * cost:
+        return _JUDGE
+    # A coefficient that falls by many orders is lost to cancellation: solve for it from 0.
+    again = False
+    for i in range(p.size):
+        size = s.trial[i] * s.probe_norms[i]
+        again |= abs(size + s.step[i]) < 1e-7 * abs(size) and s.repeats == 0
+    move(p, s, s.trial, s.probe_norms)
+    if again:
+        s.repeats = 1
+        for i in range(p.size):
+            if s.linear[i]:
+                s.trial[i] = min(max(0.0, s.lower[i]), s.upper[i])
+    elif s.most_iterations == 0 and not s.thorough and cost - predicted > 1e-7 * cost:
+        for i in range(p.size):
+            s.theta[i] = s.trial[i]
+        s.cost, s.status = cost - predicted, EXHAUSTED
+    else:
+        s.stage = _TRIAL
+    return _WAIT
+
+
+@compiled
+def _is_acceptable(s: Solver, cost: float) -> bool:
+    if s.cost - cost > 1e-4 * s.predicted:
+        return True
+    # This close, the fall in cost is lost in rounding, and the length of the next step judges.
+    close = s.gain <= 1e-3 * math.sqrt(s.cost) and s.damping == 0.0 and s.strikes < 3
+    return (close or s.predicted == 0.0) and cost <= s.cost * (1.0 + 1e-6)
+
+
+@compiled
+def _accept(p: Problem, s: Solver, cost: float) -> None:
+    fresh = s.predicted == 0.0
+    if not fresh:
+        s.iterations += 1
+        ratio = (s.cost - cost) / s.predicted
+        if ratio > 0.75 or s.predicted < 1e-9 * cost:
+            s.radius = max(s.radius, 3.0 * s.length)
+        elif ratio < 0.25:
+            s.radius = 0.5 * s.length
+    elif s.radius == math.inf:
+        s.radius = _FIRST_RADIUS * math.sqrt(cost)
+    s.cost, s.has_hessian = cost, 0
+    s.orthogonal |= s.request == FACTOR
+    for i in range(p.size):
+        s.theta[i], s.norms[i] = s.trial[i], s.probe_norms[i]
+        # Remembering a column's past length keeps its parameter from running off as it fades.
+        s.scale[i] = s.norms[i] if fresh else max(s.norms[i], 0.5 * s.scale[i])
+    for i in range((p.size + 1) * p.width):
+        s.factor[i] = s.probe[i]
+
+
+@compiled
+def _has_converged(p: Problem, s: Solver, gain: float, contraction: float) -> bool:
+    """Whether what would be left after the full step is negligible beside the residuals."""
+    rounding, limit = 0.0, s.tolerance * math.sqrt(s.cost)
+    for i in range(p.size):
+        rounding += _EPSILON * s.norms[i] * abs(s.theta[i])
+    return gain <= max(limit, rounding) or (gain <= 1e3 * limit and gain * contraction <= limit)
+
+
+@compiled
+def _start_projecting(p: Problem, s: Solver) -> bool:
+    if s.projecting or not s.may_project:
+        return False
+    s.projecting, s.predicted = 1, 0.0
+    for i in range(p.size):
+        s.trial[i] = s.theta[i]
+    return True
+
+
+@compiled
+def _receive(p: Problem, s: Solver) -> int:
+    """Take in the sums at a trial point."""
+    cost = s.answer[(p.size + 1) * p.width]
+    if not cost < math.inf or (s.stage == _TRIAL and not _is_acceptable(s, cost)):
+        return _REJECT
+    if not factorize(p, s, s.probe, s.probe_norms):
+        if s.request == FACTOR:
+            return _REJECT
+        s.request = FACTOR
+        return _WAIT
+    return _PROJECT if s.stage == _PROJECTION else _JUDGE
+
+
+@compiled
+def _ask_for_hessian(p: Problem, s: Solver) -> int:
+    s.newton, s.stage, s.request = 1, _HESSIAN, SECOND
+    for i in range(p.size):
+        s.trial[i] = s.theta[i]
+    return _WAIT
+
+
+@compiled
+def _reject(p: Problem, s: Solver) -> int:
+    residual = math.sqrt(s.cost)
+    if s.cost == math.inf:
+        s.status = NOT_FINITE
+        return _WAIT
+    if s.predicted == 0.0:
+        # Projection failed even at the current point, so go on without it.
+        s.projecting, s.may_project = 0, 0
+        return _STEP
+    s.radius = 0.3 * min(s.radius, s.length)
+    if s.predicted <= _EPSILON * s.cost or not s.radius > 0.0:
+        s.status = CONVERGED if s.gain <= 1e-6 * residual else STALLED
+        return _FINISH
+    if s.gain > 1e-3 * residual and _start_projecting(p, s):
+        return _ask_for_trial(s)
+    if s.curved and not s.newton and s.gain <= 0.03 * residual:
+        return _ask_for_hessian(p, s)
+    return _STEP
+
+
+@compiled
+def _assess(p: Problem, s: Solver, predicted: float, gain: float) -> int:
+    """Decide how to go on from a new point, given its full Gauss-Newton step."""
+    residual, undamped = math.sqrt(s.cost), s.damping == 0.0 and s.predicted > 0.0
+    contraction = gain / s.gain if undamped else 1.0
+    slow = undamped and min(contraction, s.contraction) > 0.15 and gain < 0.1 * residual
+    s.gain, s.contraction = gain, contraction if undamped else 0.0
+    s.strikes += undamped and contraction > 0.9 and gain <= 1e-3 * residual
+    # How fast Newton's steps have shrunk says nothing about what a Gauss-Newton step would leave.
+    if _has_converged(p, s, gain, 1.0 if s.newton else contraction) or (s.strikes > 0 and gain <= 1e-8 * residual):
+        return _finish_with_step(p, s, predicted)
+    if s.iterations >= s.most_iterations:
+        s.status = EXHAUSTED
+        return _FINISH
+    long = s.iterations >= _VALLEY_ITERATIONS
+    if long and gain > 1e-3 * residual and _start_projecting(p, s):
+        return _ask_for_trial(s)
+    if s.curved and (s.newton or slow or s.strikes or (long and gain < 0.03 * residual)):
+        return _ask_for_hessian(p, s)
+    return _DAMP
+
+
+@compiled
+def _finish_with_step(p: Problem, s: Solver, predicted: float) -> int:
+    move(p, s, s.theta, s.norms)
+    s.status, s.predicted = CONVERGED, predicted
+    return _CONCLUDE
+
+
+@compiled
+def _propose(p: Problem, s: Solver, predicted: float) -> int:
+    """Ask for the point that the step leads to, or first for the bend in the way there."""
+    s.predicted = max(predicted, 1e-300)
+    if s.curved and s.damping > 0.0 and not s.has_hessian and s.iterations >= _VALLEY_ITERATIONS:
+        for i in range(p.size):
+            s.trial[i] = s.theta[i]
+            s.direction[i] = s.step[i] / s.norms[i] if s.norms[i] > 0.0 else 0.0
+        s.stage, s.request = _BEND, BEND
+        return _WAIT
+    move(p, s, s.theta, s.norms)
+    return _ask_for_trial(s)
+
+
+@compiled
+def _conclude(p: Problem, s: Solver) -> int:
+    """Work out the errors, unless the point must first be factored more accurately."""
+    if s.thorough:
+        unit_errors(p, s)
+        if s.inflation > _MOST_INFLATION and not s.orthogonal:
+            s.status, s.orthogonal, s.predicted, s.gain = RUNNING, 1, 0.0, math.inf
+            s.cost, s.stage, s.request = math.inf, _TRIAL, FACTOR
+            return _WAIT
+    s.cost = max(s.cost - s.predicted, 0.0)
+    for i in range(p.size):
+        s.theta[i] = s.trial[i]
+    return _WAIT
+
+
+@Entry
+def advance(p: Problem, s: Solver) -> None:
+    """Take in the answer to the last request, and make the next one or set the status."""
+    if s.stage == _NEW:
+        _begin(p, s)
+        action = _ask_for_trial(s)
+    elif s.stage == _BEND:
+        accelerate(p, s)
+        move(p, s, s.theta, s.norms)
+        action = _ask_for_trial(s)
+    elif s.stage == _HESSIAN:
+        s.has_hessian, action = newton_model(p, s), _NEWTON
+    else:
+        action = _receive(p, s)
+    cost, predicted, gain, damping = s.answer[(p.size + 1) * p.width], 0.0, 0.0, 0.0
+    while action != _WAIT:
+        if action >= _PROJECT:
+            # These actions each begin with a step; one call site keeps the compilation short.
+            factor, norms, base = s.model if s.has_hessian else s.factor, s.norms, s.theta
+            if action == _PROJECT:
+                factor, norms, base = s.probe, s.probe_norms, s.trial
+            predicted, gain = bounded_step(p, s, factor, norms, base, damping, action == _PROJECT)
+        if action == _PROJECT:
+            action = _project(p, s, cost, predicted)
+        elif action == _JUDGE and _is_acceptable(s, cost):
+            _accept(p, s, cost)
+            action = _ASSESS
+        elif action == _JUDGE or action == _REJECT:
+            action = _reject(p, s)
+        elif action == _ASSESS:
+            action = _assess(p, s, predicted, gain)
+        elif action == _NEWTON and s.has_hessian and _has_converged(p, s, gain, s.contraction or 1.0):
+            action = _finish_with_step(p, s, predicted)
+        elif action == _FINISH:
+            s.predicted, action = 0.0, _CONCLUDE
+            for i in range(p.size):
+                s.trial[i] = s.theta[i]
+        elif action == _CONCLUDE:
+            action = _conclude(p, s)
+        else:
+            s.damping, s.length = damping, restrained_length(p, s, s.step)
+            extra = more_damping(p, s) if s.length > 1.2 * s.radius else 0.0
+            if 1e-3 * damping < extra < math.inf:
+                damping, action = damping + extra, _STEP
+            else:
+                action = _propose(p, s, predicted)
