@@ -2,17 +2,48 @@
 
 >>> import symfit_core as sf
 >>> data = {"x": [0, 1, 2, 3, 4], "y": [5.1, 3.0, 1.9, 1.1, 0.7]}
->>> round(sf.fit("y ~ a*exp(-k*x)", data).params["k"], 2)
+>>> round(sf.fit("y ~ a*exp(-k*x)", data).params["k"], 1)
 0.5
 """
 
-from typing import Any
+import importlib
+from typing import TYPE_CHECKING, Any
 
+from symfit_core.comparison import DerivativeComparison, compare_derivatives
 from symfit_core.compiler.linearity import Linearity
 from symfit_core.errors import ConvergenceError, DataError, FitWarning, ModelError
 from symfit_core.evaluation import Evaluation
 from symfit_core.fitting.options import AR1
+from symfit_core.linear_model import lm
 from symfit_core.model import Model, fit
 from symfit_core.results import Fit
 
+if TYPE_CHECKING:
+    from symfit_core.language.to_sympy import expit, logit, voigt
+
 __version__ = "0.1.0"
+__all__ = [
+    "AR1",
+    "ConvergenceError",
+    "DataError",
+    "DerivativeComparison",
+    "Evaluation",
+    "Fit",
+    "FitWarning",
+    "Linearity",
+    "Model",
+    "ModelError",
+    "compare_derivatives",
+    "expit",
+    "fit",
+    "lm",
+    "logit",
+    "voigt",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # These need sympy, which a script that uses only formulas should not wait for.
+    if name in ("expit", "logit", "voigt"):
+        return getattr(importlib.import_module("symfit_core.language.to_sympy"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

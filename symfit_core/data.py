@@ -93,13 +93,14 @@ def _as_vector(values: Any, name: str) -> NDArray[Any]:
 
 
 def _as_floats(values: Any, name: str) -> Array:
+    name = name.lstrip("\0")
     array = _as_vector(values, name)
     if array.dtype.kind in "biuf":
         floats = array.astype(np.float64, copy=False)
     elif array.dtype.kind == "O":
         floats = np.array([_as_float(item, name, row) for row, item in enumerate(array.tolist())])
     else:
-        words = (row for row, item in enumerate(array) if not _reads_as_number(item))
+        words = (row for row, item in enumerate(array) if not reads_as_number(item))
         row = next(words, 0) if array.dtype.kind in "US" else 0
         raise _not_a_number(array[row] if len(array) else array.dtype.type(), name, row)
     if np.ma.isMaskedArray(values):
@@ -107,7 +108,8 @@ def _as_floats(values: Any, name: str) -> Array:
     return floats
 
 
-def _reads_as_number(text: Any) -> bool:
+def reads_as_number(text: Any) -> bool:
+    """Whether a piece of text spells a number."""
     try:
         float(text)
     except ValueError:
@@ -180,6 +182,22 @@ def labelled(values: Any, name: str) -> tuple[list[str], Codes]:
     return labels, codes
 
 
+def is_categorical(values: Any) -> bool:
+    """Whether a table declares a column to be a set of levels."""
+    kind = str(getattr(values, "dtype", getattr(values, "type", ""))).lower()
+    return kind.startswith(("categor", "enum", "dictionary"))
+
+
+def holds_labels(values: Any) -> bool:
+    """Whether a column is categorical, or holds text."""
+    if is_categorical(values):
+        return True
+    array = np.asarray(values).reshape(-1)
+    if array.dtype.kind == "O":
+        return any(isinstance(item, str) for item in array)
+    return array.dtype.kind in "UST"
+
+
 def _declared_order(values: Any) -> list[Any]:
     """The categories of a pandas categorical or a polars enum."""
     categories = getattr(getattr(values, "dtype", None), "categories", None)
@@ -210,6 +228,12 @@ def check_alignment(sources: Mapping[str, Any]) -> None:
                 f"{name!r} and {indexes[0][0]!r} have the same row labels in different orders. "
                 "Pair them by label with .reindex(...), or by position with .to_numpy()."
             )
+
+
+def unequal_lengths(sizes: Mapping[str, int]) -> DataError:
+    """The error for columns that do not line up."""
+    described = listing(f"{name.lstrip(chr(0))!r} has {size}" for name, size in sizes.items())
+    return DataError(f"The columns must have the same number of rows, but {described}.")
 
 
 def check_finite(columns: Mapping[str, Array], rows: Codes | None = None) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import importlib
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -57,6 +57,12 @@ def c_function_name(name: str) -> str:
     exported = importlib.import_module("scipy.special.cython_special").__pyx_capi__
     overloads = [name, *(f"__pyx_fuse_{i}{name}" for i in range(3))]
     return next(key for key in overloads if '"double (double, ' in repr(exported.get(key)))
+
+
+@lru_cache(maxsize=256)
+def kernel_for(program: Program) -> Kernel:
+    """A program's machine code. Recent ones are kept, so a model made again compiles nothing."""
+    return Kernel(program)
 
 
 class Kernel:

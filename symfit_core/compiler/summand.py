@@ -31,6 +31,8 @@ class Summand:
     """
 
     residual: Node
+    # What the response was multiplied by in it.
+    root_weight: Node
     fitted: Node
     response: Node
     free: tuple[str, ...]
@@ -62,7 +64,8 @@ class Summand:
 
     def _program(self, summed: list[Node], stored: list[Node], extra: tuple[str, ...] = ()) -> Program:
         cost = self.counts * self._loss.cost if self.loss else self._row[-1] * self._row[-1]
-        leading = [cost, total(map(symbol, self.columns))]
+        size = self.root_weight * self.response
+        leading = [cost, self.counts * size * size, total(map(symbol, self.columns))]
         uniforms = self.free + self.constants + extra
         return Program(uniforms, self.columns, (*leading, *summed), tuple(stored))
 

@@ -182,8 +182,7 @@ def _match_lengths(rows: Rows, raw: Mapping[str, Any], source: Any) -> None:
     if len(lengths) > 1:
         sizes = {name: np.size(values) for name, values in raw.items() if np.ndim(values)}
         if len(set(sizes.values())) > 1:
-            described = listing(f"{name!r} has {size}" for name, size in sizes.items())
-            raise DataError(f"The columns must have the same number of rows, but {described}.")
+            raise tables.unequal_lengths(sizes)
         rows.count = max(sizes.values())
         for arrays in (rows.columns, rows.codes):
             arrays.update({n: np.repeat(v, rows.count) for n, v in arrays.items() if len(v) == 1})

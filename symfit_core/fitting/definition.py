@@ -8,7 +8,7 @@ from typing import Any
 
 from symfit_core.compiler.derivatives import hessian
 from symfit_core.compiler.differences import slopes
-from symfit_core.compiler.jit import Kernel
+from symfit_core.compiler.jit import Kernel, kernel_for
 from symfit_core.compiler.program import Program
 from symfit_core.compiler.stabilize import stabilize
 from symfit_core.errors import ModelError, listing, suggestion
@@ -108,7 +108,7 @@ class Definition:
 
     def kernel(self, program: Program) -> Kernel:
         """A program's machine code, kept for as long as the model."""
-        return self._kernels.get(program) or self._kernels.setdefault(program, Kernel(program))
+        return self._kernels.get(program) or self._kernels.setdefault(program, kernel_for(program))
 
 
 def _check(statements: Sequence[Statement], params: Sequence[str]) -> None:

@@ -120,10 +120,5 @@ class Task:
             return False
         # Finite differences are too rough to come any closer.
         fraction = 1e-4 if objective.curved else 1e-2
-        if state.gain <= fraction * math.sqrt(state.cost / objective.problem.rows):
-            return True
-        sample, squares = objective.thinned(1000), 0.0
-        for k, rows in enumerate(sample.dataset.rows):
-            fitted = sample.stored(k, "residuals", run.theta)[1]
-            squares += float(np.sum((fitted * rows.root_weights() / objective.scales[k]) ** 2))
-        return state.gain <= 1e-15 * math.sqrt(squares * objective.problem.rows / sample.problem.rows)
+        deviation = math.sqrt(state.cost / objective.problem.rows)
+        return state.gain <= max(fraction * deviation, 8 * state.rounding)

@@ -53,6 +53,7 @@ class Objective:
             layout.blocked,
             layout.block,
             layout.width,
+            (layout.size + 1) * layout.width + 2,
             plan.widest,
             _STRIDE,
             plan.parts_address,
@@ -128,13 +129,17 @@ class Objective:
 
     def stored(self, k: int, program: str, theta: Array, rows: Rows | None = None) -> Array:
         """What one of a statement's programs gives for each row, in the order of the data."""
+        return self.by_row(k, program, theta, rows)[1]
+
+    def by_row(self, k: int, program: str, theta: Array, rows: Rows | None = None) -> tuple[Array, Array]:
+        """The same, after the program's sums."""
         rows = rows or self.dataset.rows[k]
         kernel = self.plan.by_row(k, program)
         values: dict[str, Any] = {**rows.columns, **self.fixed_values(), PHI: self.constants[-1]}
         values[INVERSE_SCALE] = self.constants[len(self.plan.shape.fixed) + k]
         for name, unknowns in self.unknowns_by_row(k, rows).items():
             values[name] = theta[unknowns if name in rows.codes else unknowns[0]]
-        return kernel.by_name(values, rows.count)[1]
+        return kernel.by_name(values, rows.count)
 
 
 @lru_cache(maxsize=8)

@@ -54,12 +54,12 @@ def find_optimum(task: Task, start: list[float]) -> tuple[Outcome, Outcome | Non
             local = _scanned(task, local.run.theta)
 
     sound = local.is_sound or (local.converged and _only_jumps_are_flat(task, local))
-    if search is False or (search == "auto" and sound and not _looks_poor(task, local)):
+    if search is False or (search == "auto" and sound and not local.run.looks_poor()):
         return _preferred(task, local, start), None
     found = _search(task, list(plan.nonlinear), np.array(filled), local)
     cost, better = local.run.state.cost, found.run.state.cost
     freedom = max(objective.problem.rows - layout.size, 1)
-    rounding = (1e-14 * float(found.run.vector("norms") @ abs(found.run.theta))) ** 2
+    rounding = _cost_noise(found)
     clearly = cost - better > _CLEARLY_BETTER * better / freedom + rounding
     somewhat = cost - better > 1e-7 * cost + rounding
     if sound:
@@ -73,8 +73,10 @@ def find_optimum(task: Task, start: list[float]) -> tuple[Outcome, Outcome | Non
     return _preferred(task, found, start), local if somewhat else None
 
 
-def _looks_poor(task: Task, outcome: Outcome) -> int:
-    return outcome.run.looks_poor()
+def _cost_noise(outcome: Outcome) -> float:
+    """How much rounding may change the cost."""
+    state = outcome.run.state
+    return 8 * state.rounding * (8 * state.rounding + math.sqrt(state.cost))
 
 
 def _only_jumps_are_flat(task: Task, outcome: Outcome) -> bool:
@@ -108,7 +110,7 @@ def _search(task: Task, names: list[str], base: Array, local: Outcome | None) ->
         best = min(outcomes, key=lambda outcome: outcome.run.state.cost, default=None)
     else:
         best = _explore(task, names, base, known, generator, SAMPLE_ROWS, 1)
-        findings = WEAK if best is None or not best.is_sound else _looks_poor(task, best)
+        findings = WEAK if best is None or not best.is_sound else best.run.looks_poor()
         # A start that led to a sound optimum has earned less effort: the model may just be inexact.
         if findings & WEAK or (findings and local is None):
             known = known if best is None else best.run.theta
@@ -181,7 +183,7 @@ def _preferred(task: Task, outcome: Outcome, start: Sequence[float]) -> Outcome:
     if moved is None:
         return outcome
     other = task.local(moved, project=True)
-    if not other.converged or other.run.state.cost > outcome.run.state.cost * (1 + 1e-6) + 1e-26 * float(other.run.vector("norms") @ abs(moved)) ** 2:
+    if not other.converged or other.run.state.cost > outcome.run.state.cost * (1 + 1e-6) + _cost_noise(other):
         return outcome
     other.run.state.iterations += outcome.run.state.iterations
     return other

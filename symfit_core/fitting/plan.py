@@ -79,17 +79,19 @@ class Plan:
         statement = definition.statements[k]
         fitted, response = definition.stable_means[k], definition.stable_responses[k]
         free = tuple(statement.symbols(self.free))
-        residual = response - fitted
+        root_weight = symbol(INVERSE_SCALE)
         if SIGMA in columns:
-            residual = residual / symbol(SIGMA)
+            root_weight /= symbol(SIGMA)
         if WEIGHTS in columns:
-            residual = residual * call("sqrt", symbol(WEIGHTS))
+            root_weight *= call("sqrt", symbol(WEIGHTS))
+        residual = root_weight * (response - fitted)
         if shape.lag:
             earlier = {name: PREVIOUS + name for name in (*columns, *statement.levels)}
             residual = _innovation(residual, renamed(residual, earlier), shape.lag > 1)
             free += tuple(PREVIOUS + name for name in statement.levels)
         return Summand(
-            residual * symbol(INVERSE_SCALE),
+            residual,
+            root_weight,
             fitted,
             response,
             free,

@@ -34,9 +34,10 @@ class WhitenedObjective(Objective):
         """Form [J r] whole, whiten it, and give its triangular factor."""
         from scipy.linalg import solve_triangular
 
-        size, blocks = self.layout.size, []
+        size, blocks, response = self.layout.size, [], 0.0
         for k, (rows, root) in enumerate(zip(self.dataset.rows, self.roots, strict=True)):
-            *slopes, residuals = self.stored(k, "rows", run.vector("trial"))
+            sums, (*slopes, residuals) = self.by_row(k, "rows", run.vector("trial"))
+            response += sums[1]
             block = np.zeros((rows.count, size + 1))
             block[:, size] = residuals
             for unknowns, slope in zip(self.unknowns_by_row(k, rows).values(), slopes, strict=True):
@@ -48,7 +49,8 @@ class WhitenedObjective(Objective):
         answer, run.state.request = run.matrix("answer"), FACTOR
         with np.errstate(all="ignore"):
             answer[-1] = whitened[:, size] @ whitened[:, size]
-        answer[:-1] = np.linalg.qr(whitened, "r").ravel() if np.isfinite(whitened).all() else np.nan
+        answer[-2] = response
+        answer[:-2] = np.linalg.qr(whitened, "r").ravel() if np.isfinite(whitened).all() else np.nan
 
 
 def _correlation_root(covariance: Array) -> Array:

@@ -49,6 +49,7 @@ def infix(op: str, args: Sequence[Piece]) -> Piece | None:
 
 def quoted(name: str) -> str:
     """A name as a formula would spell it."""
+    name = name.replace("\0", "")
     plain = name.removesuffix("]").replace("[", "_", 1).replace(".", "_")
     return name if plain.isidentifier() else f"`{name}`"
 

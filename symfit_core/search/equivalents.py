@@ -48,7 +48,7 @@ class Equivalents:
         self.plan, self.places = objective.plan, objective.layout.places
         self.structure = self.plan.structure
         self.theta, self.moved = theta.copy(), False
-        self._reference: tuple[Array, float, Array] | None = None
+        self._reference: Run | None = None
 
     def preferred(self) -> Array | None:
         """The preferred optimum, to be polished; None if it is the given one."""
@@ -58,13 +58,12 @@ class Equivalents:
         self._turn_phases()
         return self.theta if self.moved else None
 
-    def _projected(self, theta: Array) -> tuple[Array, float, Array]:
-        run = Run(self.objective, theta, self.bounds, project=True, iterations=0, tolerance=0).solve()
-        return run.theta, run.state.cost, run.vector("norms")
+    def _projected(self, theta: Array) -> Run:
+        return Run(self.objective, theta, self.bounds, project=True, iterations=0, tolerance=0).solve()
 
     @property
-    def reference(self) -> tuple[Array, float, Array]:
-        """The present point, its cost and its column norms, on this sample of the data."""
+    def reference(self) -> Run:
+        """The present point, with its linear parameters solved on this sample of the data."""
         if self._reference is None:
             self._reference = self._projected(self.theta)
         return self._reference
@@ -74,10 +73,9 @@ class Equivalents:
             nonlinear = self.objective.layout.nonlinear
             if np.any(np.clip(candidate, *self.bounds)[nonlinear] != candidate[nonlinear]):
                 return None
-        theta, cost, norms = self.reference
-        projected, other, _ = self._projected(candidate)
-        rounding = 1e-14 * float(norms @ abs(theta))
-        return projected if abs(math.sqrt(other) - math.sqrt(cost)) <= 1e-7 * math.sqrt(cost) + rounding else None
+        state, other = self.reference.state, self._projected(candidate)
+        difference = abs(math.sqrt(other.state.cost) - math.sqrt(state.cost))
+        return other.theta if difference <= 1e-7 * math.sqrt(state.cost) + 16 * state.rounding else None
 
     def _adopt(self, candidate: Array | None) -> bool:
         if candidate is not None:
@@ -118,7 +116,7 @@ class Equivalents:
             ranks = np.argsort(keys, axis=0, kind="stable")[:, None]
             ordered = np.take_along_axis(values, ranks, axis=0)
             if not np.isnan(wanted).all():
-                norms = np.take_along_axis(self.reference[2][places], ranks, axis=0)
+                norms = np.take_along_axis(self.reference.vector("norms")[places], ranks, axis=0)
                 ordered = _nearest(ordered, norms, wanted)
             if not np.array_equal(ordered, values):
                 candidate = self.theta.copy()
@@ -154,7 +152,7 @@ class Equivalents:
             if not np.array_equal(wrapped := turned(0.0), self.theta):
                 self._adopt(self._equivalent(wrapped))
             # Half a turn changes the sign of the amplitude.
-            before = self._wrong_sign(self.reference[0]) & linear if np.any(self._wrong_sign(self.theta) & linear) else None
+            before = self._wrong_sign(self.reference.theta) & linear if np.any(self._wrong_sign(self.theta) & linear) else None
             if before is not None and (flipped := self._equivalent(turned(0.5))) is not None:
                 gain = before.astype(int) - (self._wrong_sign(flipped) & linear)
                 gains = sum(gain[p] if len(p) == len(places) else gain[p].sum() for p in self.places.values())

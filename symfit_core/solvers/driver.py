@@ -88,7 +88,7 @@ class Run:
         self.objective = objective
         self._last_pass: tuple[int, Array, int] | None = None
         self._size = size = objective.problem.size
-        cells = (size + 1) * objective.problem.width + 1
+        cells = objective.problem.cells
         doubles = len(VECTORS) * (size + 1) + len(MATRICES) * cells + objective.scratch_size
         self._memory = memory = np.empty(doubles)
         memory[:size] = start
@@ -115,7 +115,7 @@ class Run:
 
     def matrix(self, name: str) -> Array:
         """One of the solver's matrices in its stored form, then its cost, as a flat view."""
-        cells = (self._size + 1) * self.objective.problem.width + 1
+        cells = self.objective.problem.cells
         first = len(VECTORS) * (self._size + 1) + MATRICES.index(name) * cells
         return self._memory[first : first + cells]
 
@@ -212,7 +212,7 @@ class _Crew:
 
     def __init__(self, run: Run, threads: int | None) -> None:
         self.run, problem = run, run.objective.problem
-        cells = (problem.size + 1) * problem.width + 1
+        cells = problem.cells
         chunks = max(1, min(_work(problem) // _CHUNK_WORK, _MOST_CHUNKS, _MOST_CHUNK_CELLS // cells))
         chunk_rows = -(-problem.rows // (16 * chunks)) * 16
         chunks = -(-problem.rows // chunk_rows)

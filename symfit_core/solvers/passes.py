@@ -40,9 +40,9 @@ from symfit_core.solvers.state import (
     Solver,
 )
 
-# A kernel's sums begin with the cost and the total of its columns, which exposes NaN in the data
-# even where the model would hide it.
-LEADING_SUMS = 2
+# A kernel's sums begin with the cost, the response's sum of squares, and the total of its columns,
+# which exposes NaN in the data even where the model would hide it.
+LEADING_SUMS = 3
 _TILE_SPACE = 32
 
 
@@ -134,9 +134,9 @@ def _tile_block(
 
 @Entry
 def sweep(p: Problem, s: Solver, first: int, last: int, answer: Doubles, scratch: Doubles) -> None:
-    """Answer the solver's request for rows first to last. The cost follows the matrix."""
-    request, cost_at = s.request, (p.size + 1) * p.width
-    for i in range(cost_at + 1):
+    """Answer the solver's request for rows first to last."""
+    request = s.request
+    for i in range(p.cells):
         answer[i] = 0.0
     uniforms, sums = scratch, offset(scratch, 2 * p.widest)
     space = offset(sums, (p.widest + 2) ** 2)
@@ -170,7 +170,8 @@ def sweep(p: Problem, s: Solver, first: int, last: int, answer: Doubles, scratch
         while start < stop:
             end = min(stop, start + p.stride) if blockwise else stop
             invoke(part[request], uniforms, columns, start, end, sums, block, p.stride)
-            answer[cost_at] += sums[0] + 0.0 * sums[1]
+            answer[p.cells - 1] += sums[0] + 0.0 * sums[2]
+            answer[p.cells - 2] += sums[1]
             if request == FACTOR:
                 _fold_block(p, block, end - start, free, sources, row, answer)
             elif blockwise:
@@ -209,19 +210,18 @@ def work(p: Problem, s: Solver, shift: Shift, scratch: Doubles) -> None:
         if chunk >= shift.chunks:
             break
         first = chunk * shift.chunk_rows
-        answer = offset(shift.answers, chunk * ((p.size + 1) * p.width + 1))
+        answer = offset(shift.answers, chunk * p.cells)
         invoke(shift.sweep, p, s, first, min(p.rows, first + shift.chunk_rows), answer, scratch)
 
 
 @Entry
 def merge(p: Problem, s: Solver, shift: Shift) -> None:
     """Join the chunks' answers in their order, so that the thread count changes no bit."""
-    cost_at = (p.size + 1) * p.width
-    for i in range(cost_at + 1):
+    for i in range(p.cells):
         s.answer[i] = shift.answers[i]
     for chunk in range(1, shift.chunks):
-        answer = offset(shift.answers, chunk * (cost_at + 1))
-        for i in range(cost_at if s.request == FACTOR else 0, cost_at + 1):
+        answer = offset(shift.answers, chunk * p.cells)
+        for i in range(p.cells - 2 if s.request == FACTOR else 0, p.cells):
             s.answer[i] += answer[i]
         for i in range(p.size + 1 if s.request == FACTOR else 0):
             own = place(p, i)

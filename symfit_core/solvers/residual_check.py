@@ -91,7 +91,7 @@ def looks_poor(p: Problem, s: Solver) -> int:
             strongest = found if c == 0 else max(strongest, found)
         rows, products = rows + count, products + strongest
 
-    if s.cost == 0.0:
+    if s.cost <= 64.0 * s.rounding**2:
         return 0
     serial = products / squares > min(0.33, max(0.1, 3.5 / math.sqrt(rows)))
     alternating = products / squares < -0.33 - 2.0 / math.sqrt(rows)

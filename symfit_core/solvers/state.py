@@ -44,6 +44,8 @@ class Problem(Struct):
     blocked: int
     block: int
     width: int
+    # The length of an answer: the stored matrix, the response's sum of squares, and the cost.
+    cells: int
     # The most uniforms or columns of any part, and how many rows are stored at a time.
     widest: int
     stride: int
@@ -94,6 +96,8 @@ class Solver(Struct):
     gain: float
     contraction: float
     inflation: float
+    # How far rounding the response and the parameters moves the residuals.
+    rounding: float
 
     theta: Doubles
     lower: Doubles

@@ -51,7 +51,7 @@ _MOST_INFLATION = 1e6
 
 @compiled
 def _begin(p: Problem, s: Solver) -> None:
-    n, cells = p.size + 1, (p.size + 1) * p.width + 1
+    n, cells = p.size + 1, p.cells
     s.theta, s.lower, s.upper = s.memory, offset(s.memory, n), offset(s.memory, 2 * n)
     s.errors, s.norms = offset(s.memory, 3 * n), offset(s.memory, 4 * n)
     s.held, s.trial = as_integers(offset(s.memory, 5 * n)), offset(s.memory, 6 * n)
@@ -127,22 +127,24 @@ def _accept(p: Problem, s: Solver, cost: float) -> None:
     elif s.radius == math.inf:
         s.radius = _FIRST_RADIUS * math.sqrt(cost)
     s.cost, s.has_hessian = cost, 0
+    response = s.rounding = math.sqrt(s.answer[p.cells - 2])
     s.orthogonal |= s.request == FACTOR
     for i in range(p.size):
         s.theta[i], s.norms[i] = s.trial[i], s.probe_norms[i]
         # Remembering a column's past length keeps its parameter from running off as it fades.
         s.scale[i] = s.norms[i] if fresh else max(s.norms[i], 0.5 * s.scale[i])
-    for i in range((p.size + 1) * p.width):
+        s.rounding += s.norms[i] * abs(s.theta[i])
+    # Beside a pole, rounding a parameter changes everything, and that is no sign of an optimum.
+    s.rounding = _EPSILON * (s.rounding if _EPSILON * s.rounding < 1e-2 * response else response)
+    for i in range(p.cells):
         s.factor[i] = s.probe[i]
 
 
 @compiled
-def _has_converged(p: Problem, s: Solver, gain: float, contraction: float) -> bool:
+def _has_converged(s: Solver, gain: float, contraction: float) -> bool:
     """Whether what would be left after the full step is negligible beside the residuals."""
-    rounding, limit = 0.0, s.tolerance * math.sqrt(s.cost)
-    for i in range(p.size):
-        rounding += _EPSILON * s.norms[i] * abs(s.theta[i])
-    return gain <= max(limit, rounding) or (gain <= 1e3 * limit and gain * contraction <= limit)
+    limit = s.tolerance * math.sqrt(s.cost)
+    return gain <= max(limit, 0.5 * s.rounding) or (gain <= 1e3 * limit and gain * contraction <= limit)
 
 
 @compiled
@@ -158,7 +160,7 @@ def _start_projecting(p: Problem, s: Solver) -> bool:
 @compiled
 def _receive(p: Problem, s: Solver) -> int:
     """Take in the sums at a trial point."""
-    cost = s.answer[(p.size + 1) * p.width]
+    cost = s.answer[p.cells - 1]
     if not cost < math.inf or (s.stage == _TRIAL and not _is_acceptable(s, cost)):
         return _REJECT
     if not factorize(p, s, s.probe, s.probe_norms):
@@ -207,7 +209,7 @@ def _assess(p: Problem, s: Solver, predicted: float, gain: float) -> int:
     s.gain, s.contraction = gain, contraction if undamped else 0.0
     s.strikes += undamped and contraction > 0.9 and gain <= 1e-3 * residual
     # How fast Newton's steps have shrunk says nothing about what a Gauss-Newton step would leave.
-    if _has_converged(p, s, gain, 1.0 if s.newton else contraction) or (s.strikes > 0 and gain <= 1e-8 * residual):
+    if _has_converged(s, gain, 1.0 if s.newton else contraction) or (s.strikes > 0 and gain <= 1e-8 * residual):
         return _finish_with_step(p, s, predicted)
     if s.iterations >= s.most_iterations:
         s.status = EXHAUSTED
@@ -270,7 +272,7 @@ def advance(p: Problem, s: Solver) -> None:
         s.has_hessian, action = newton_model(p, s), _NEWTON
     else:
         action = _receive(p, s)
-    cost, predicted, gain, damping = s.answer[(p.size + 1) * p.width], 0.0, 0.0, 0.0
+    cost, predicted, gain, damping = s.answer[p.cells - 1], 0.0, 0.0, 0.0
     while action != _WAIT:
         if action >= _PROJECT:
             # These actions each begin with a step; one call site keeps the compilation short.
@@ -287,7 +289,7 @@ def advance(p: Problem, s: Solver) -> None:
             action = _reject(p, s)
         elif action == _ASSESS:
             action = _assess(p, s, predicted, gain)
-        elif action == _NEWTON and s.has_hessian and _has_converged(p, s, gain, s.contraction or 1.0):
+        elif action == _NEWTON and s.has_hessian and _has_converged(s, gain, s.contraction or 1.0):
             action = _finish_with_step(p, s, predicted)
         elif action == _FINISH:
             s.predicted, action = 0.0, _CONCLUDE

@@ -1,0 +1,247 @@
+"""Linear models in R's notation: the terms become an ordinary statement."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping, Sequence
+from functools import lru_cache, reduce
+from typing import Any
+
+import numpy as np
+
+from symfit_core import data as tables
+from symfit_core.data import Array
+from symfit_core.errors import DataError, ModelError
+from symfit_core.fitting.definition import Definition
+from symfit_core.graph.node import ONE, Node, mul, symbol, total
+from symfit_core.language import wilkinson
+from symfit_core.language.statement import Level, Statement
+from symfit_core.model import Model
+from symfit_core.results import Fit
+
+# A factor with more columns than this becomes one per-level parameter, and costs linear time.
+_MOST_DUMMIES = 8
+# A coefficient has the name of its column, so in the graph the column carries this mark.
+_COLUMN = "\0"
+
+
+def lm(formula: str, data: Any, **options: Any) -> Fit:
+    """Fit a linear model in Wilkinson notation, such as `"y ~ x*sex + log(dose)"`.
+
+    Text and categorical columns are factors, with the first level as the reference; `C(x)` makes
+    one of a numeric column. The coefficients have formulaic's names ("Intercept", "sex[T.M]"), and
+    the options are those of `Model.fit`. Needs the `lm` extra.
+    """
+    columns = tuple(tables.column_keys(data))
+    parsed = wilkinson.parse(formula, columns)
+    reads = {factor: wilkinson.variables(factor, columns) for factor in wilkinson.factors(parsed)}
+    raw = tables.columns(data, list(dict.fromkeys(name for names in reads.values() for name in names)))
+    for option in ("sigma", "weights", "counts"):
+        if isinstance(name := options.get(option), str):
+            options[option] = tables.columns(data, [name])[name]
+    tables.check_alignment(raw | {name: options.get(name) for name in ("sigma", "weights", "counts")})
+    terms = (*parsed.lhs, *parsed.rhs)
+    plain = all(f.eval_method.value == "lookup" or f.expr == "1" for t in terms for f in t.factors)
+    if plain and not any(tables.holds_labels(values) for values in raw.values()):
+        design = _numeric_design(formula, columns)
+        table = design.prepare(raw)
+    else:
+        design, table = _coded_design(formula, parsed, reads, raw, options.get("missing") == "drop")
+    return Model._of(design).fit(_Prepared(table), **options)
+
+
+class _Prepared(dict[str, Any]):
+    """A table that holds a design's own columns already."""
+
+
+class _Design(Definition):
+    """A sum of coefficients times columns, and the recipe for those columns."""
+
+    def __init__(
+        self,
+        formula: str,
+        response: Node,
+        terms: Mapping[str, Node],
+        variables: Sequence[str],
+        coder: _Coder | None = None,
+    ) -> None:
+        if not terms:
+            raise ModelError(f"The formula {formula!r} has no terms.")
+        keys = coder.keys if coder else {}
+        levels = {name: Level(name, _COLUMN + repr(keys[name])) for name in terms if name in keys}
+        mean = total(symbol(levels[n].name if n in levels else n) * column for n, column in terms.items())
+        statement = Statement(response, mean, {level.name: level for level in levels.values()}, formula)
+        super().__init__([statement], list(terms))
+        self.responses = [formula.partition("~")[0].strip()]
+        self.variables, self.coder = tuple(variables), coder
+
+    @property
+    def predictors(self) -> tuple[str, ...]:
+        return self.variables
+
+    def level_name(self, family: str, label: str) -> str | None:
+        assert self.coder is not None
+        return self.coder.names[family].get(label)
+
+    def prepare(self, data: Any) -> Any:
+        if isinstance(data, _Prepared):
+            return data
+        if self.coder is not None:
+            return self.coder.table(tables.columns(data, self.variables))
+        keys = tables.column_keys(data)
+        tables.columns(data, self.variables)
+        wanted = [name[1:] for name in self.columns[0] if name[1:] in keys]
+        return {_COLUMN + name: values for name, values in tables.columns(data, wanted).items()}
+
+
+@lru_cache(maxsize=128)
+def _numeric_design(formula: str, columns: tuple[str, ...]) -> _Design:
+    """Products of numeric columns need no model matrix: the kernel reads the columns in place."""
+    parsed = wilkinson.parse(formula, columns)
+
+    def product(term: Any) -> Node:
+        return reduce(mul, [symbol(_COLUMN + f.expr) for f in term.factors if f.expr != "1"], ONE)
+
+    terms = {"Intercept" if str(term) == "1" else str(term): product(term) for term in parsed.rhs}
+    variables = dict.fromkeys(f.expr for term in parsed.rhs for f in term.factors if f.expr != "1")
+    return _Design(formula, product(parsed.lhs[0]), terms, list(variables))
+
+
+class _Coder:
+    """Makes a design's columns with formulaic, remembering its levels and centres."""
+
+    def __init__(self, spec: Any, factors: set[str]) -> None:
+        self.spec, self.factors = spec, factors
+        # For each term that is one per-level parameter: its factors, and its names by level.
+        self.keys: dict[str, tuple[str, ...]] = {}
+        self.names: dict[str, dict[str, str]] = {}
+
+    def table(self, raw: Mapping[str, Any]) -> dict[str, Any]:
+        """The design's columns for new data."""
+        frame = _frame(raw, self.factors)
+        return self.columns(_materialized(self.spec, frame), frame)
+
+    def columns(self, matrix: Any, frame: Any) -> dict[str, Any]:
+        table = {}
+        for term, places in self.spec.term_indices.items():
+            block = _block(matrix, places)
+            if (key := self.keys.get(str(term))) is None:
+                dense = block.toarray(order="F") if hasattr(block, "toarray") else block
+                table |= {_COLUMN + self.spec.column_names[j]: dense[:, i] for i, j in enumerate(places)}
+            else:
+                table[_COLUMN + str(term)] = np.asarray(block.sum(axis=1)).ravel()
+                table[_COLUMN + repr(key)] = _cells(frame, key)
+        return table
+
+    def gather(self, term: Any, key: tuple[str, ...], matrix: Any, frame: Any) -> None:
+        """Make a term one per-level parameter, if each cell of its factors has at most one column."""
+        places = self.spec.term_indices[term]
+        rows, columns = _block(matrix, places).nonzero()
+        labels, codes = tables.labelled(_cells(frame, key), str(term))
+        pairs = np.unique(codes[rows] * len(places) + columns)
+        cells, columns = np.divmod(pairs, len(places))
+        if len(np.unique(cells)) == len(pairs) == len(np.unique(columns)):
+            self.keys[str(term)] = key
+            self.names[str(term)] = {
+                labels[cell]: self.spec.column_names[places[column]]
+                for cell, column in zip(cells.tolist(), columns.tolist(), strict=True)
+            }
+
+
+def _block(matrix: Any, places: list[int]) -> Any:
+    return matrix[:, places[0] : places[-1] + 1] if places else matrix[:, :0]
+
+
+def _cells(frame: Any, key: Sequence[str]) -> Any:
+    if len(key) == 1:
+        return frame[key[0]]
+    return reduce(lambda a, b: a + "\0" + b, (frame[name].astype(str) for name in key))
+
+
+def _frame(raw: Mapping[str, Any], factors: set[str]) -> Any:
+    import pandas as pd
+
+    columns: dict[str, Any] = {}
+    for name, values in raw.items():
+        if name in factors and tables.holds_labels(values):
+            labels, codes = tables.labelled(values, name)
+            columns[name] = pd.Categorical.from_codes(codes, labels)
+        else:
+            numbers = tables.numeric(values, name)
+            whole = name in factors and np.all(numbers[~np.isnan(numbers)] % 1 == 0)
+            columns[name] = pd.array(numbers, "Int64") if whole else numbers
+    if len({len(values) for values in columns.values()}) > 1:
+        raise tables.unequal_lengths({name: len(values) for name, values in columns.items()})
+    return pd.DataFrame(columns, copy=False)
+
+
+def _materialized(spec: Any, frame: Any, **settings: Any) -> Any:
+    errors = wilkinson.import_formulaic().errors
+    try:
+        with np.errstate(all="ignore"), warnings.catch_warnings():
+            warnings.simplefilter("error", errors.DataMismatchWarning)
+            return spec.get_model_matrix(frame, context=wilkinson.context(), **settings)
+    except (errors.FormulaicError, errors.DataMismatchWarning, ValueError) as error:
+        raise DataError(f"The formula's terms cannot be formed from these data: {error}") from None
+
+
+def _coded_design(
+    formula: str, parsed: Any, reads: Mapping[Any, list[str]], raw: Mapping[str, Any], drop: bool
+) -> tuple[_Design, dict[str, Any]]:
+    declared = {name for factor, names in reads.items() if factor.expr.startswith("C(") for name in names}
+    responses = {name for factor in parsed.lhs[0].factors for name in reads.get(factor, [])}
+    factors = declared | {n for n, values in raw.items() if n not in responses and _is_factor(values, n, n in declared)}
+    frame = _frame(raw, factors)
+    complete = frame.notna().all(axis=1).to_numpy()
+    if not complete.all():
+        if not drop:
+            name = next(name for name in frame if frame[name].isna().any())
+            raise tables.missing_value(name, np.nan, np.flatnonzero(frame[name].isna()))
+        frame = frame[complete].reset_index(drop=True)
+    for name in factors:
+        if hasattr(frame[name], "cat"):
+            frame[name] = frame[name].cat.remove_unused_categories()
+    many = any(frame[name].nunique() > _MOST_DUMMIES for name in factors)
+    left, right = _materialized(parsed, frame, na_action="ignore", output="sparse" if many else "numpy")
+    if left.shape[1] != 1:
+        raise ModelError(f"The response of {formula!r} must be one numeric column.")
+
+    coder, terms = _Coder(right.model_spec, factors), {}
+    matrix = right.__wrapped__
+    for term, places in coder.spec.term_indices.items():
+        key = tuple(dict.fromkeys(n for f in term.factors for n in reads.get(f, []) if n in factors))
+        if key and len(places) > _MOST_DUMMIES:
+            coder.gather(term, key, matrix, frame)
+        for name in [str(term)] if str(term) in coder.keys else [coder.spec.column_names[j] for j in places]:
+            terms[name] = ONE if name == "Intercept" else symbol(_COLUMN + name)
+    response = _COLUMN * 2 + str(parsed.lhs[0])
+    table = coder.columns(matrix, frame)
+    table[response] = (left.toarray() if many else np.asarray(left))[:, 0]
+    if not complete.all():
+        table = {name: _with_gaps(values, complete) for name, values in table.items()}
+    used = dict.fromkeys(n for term in parsed.rhs for f in term.factors for n in reads.get(f, []))
+    return _Design(formula, symbol(response), terms, list(used), coder), table
+
+
+def _is_factor(values: Any, name: str, declared: bool) -> bool:
+    """Text is a factor, unless it looks like numbers that a stray entry turned into text."""
+    if declared or not tables.holds_labels(values):
+        return declared
+    if tables.is_categorical(values):
+        return True
+    labels = tables.labelled(values, name)[0]
+    numeric = sum(tables.reads_as_number(label.replace(",", ".")) for label in labels)
+    if 2 * numeric > len(labels):
+        raise DataError(
+            f"Column {name!r} holds numbers as text ({labels[0]!r}, {labels[-1]!r}). Convert it with "
+            f"pandas.to_numeric, or write C({name}) if they are the labels of groups."
+        )
+    return True
+
+
+def _with_gaps(values: Any, complete: Any) -> Array:
+    """The values at their original rows, so that weights still line up with them."""
+    values = np.asarray(values)
+    result = np.full(len(complete), np.nan, float if values.dtype.kind == "f" else object)
+    result[complete] = values
+    return result
