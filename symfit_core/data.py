@@ -69,6 +69,17 @@ def columns(data: Any, names: Collection[str]) -> dict[str, Any]:
     return {name: data[keys[name]] for name in names}
 
 
+def plain_columns(data: dict[Any, Any], names: Collection[str]) -> tuple[dict[str, Array], int] | None:
+    """The columns and their length, if all are numpy vectors of one length."""
+    found, count = {}, -1
+    for name in names:
+        values = data.get(name)
+        if type(values) is not np.ndarray or values.ndim != 1 or -1 != count != len(values):
+            return None
+        found[name], count = numeric(values, name), len(values)
+    return found, count
+
+
 def numeric(values: Any, name: str) -> Array:
     """A contiguous float64 vector with NaN for what is missing. Large ones are not copied."""
     if type(values) is not np.ndarray or values.dtype is not _FLOAT or values.ndim != 1:

@@ -73,6 +73,7 @@ class _Design(Definition):
         statement = Statement(response, mean, {level.name: level for level in levels.values()}, formula)
         super().__init__([statement], list(terms))
         self.responses = [formula.partition("~")[0].strip()]
+        self.plain_columns = ()
         self.variables, self.coder = tuple(variables), coder
 
     @property

@@ -155,6 +155,8 @@ class Model:
         )  # fmt: skip
         options.check()
         solution = least_squares.fit(self._definition, data, options)
+        if isinstance(solution, tuple):
+            return Fit(self, solution)
         solution.outcome.run.shrink()
         result = Fit(self, solution)
         if not health.is_unremarkable(solution):

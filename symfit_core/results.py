@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from symfit_core.data import Array
+from symfit_core.fitting.shortcut import Quick
 from symfit_core.inference.health import notes
 from symfit_core.inference.solution import Solution
 from symfit_core.report.summary import Report, summary
@@ -50,10 +51,23 @@ class Fit:
     """
 
     model: Model
-    _solution: Solution
 
-    def __init__(self, model: Model, solution: Solution) -> None:
-        self.__dict__.update(model=model, _solution=solution)
+    def __init__(self, model: Model, solution: Solution | Quick) -> None:
+        known = self.__dict__
+        known["model"] = model
+        if isinstance(solution, tuple):
+            names, estimates, errors, known["_make_solution"] = solution
+            known["params"] = Values(zip(names, estimates, strict=False))
+            known["stderr"] = Values(zip(names, errors, strict=False))
+        else:
+            known["_solution"] = solution
+
+    @cached_property
+    def _solution(self) -> Solution:
+        return self.__dict__["_make_solution"]()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Fit, (self.model, self._solution)
 
     def __setattr__(self, name: str, value: Any) -> NoReturn:
         raise AttributeError(f"A Fit cannot be changed, so {name!r} cannot be set.")

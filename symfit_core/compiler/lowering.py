@@ -35,7 +35,8 @@ class _Lowering:
         self.columns = frozenset(program.columns)
         self.forms: dict[Node, tuple[Node, Node]] = {}
         self.powers = {node for node in nodes if node.op == "pow" and not _is_arithmetic(node)}
-        self.bases = {node.args[0] for node in self.powers if node.args[1].op != "const"}
+        # A fit cannot tell an exponent from its neighbour in the last place.
+        self.fitting = bool(program.summed) and not program.exact
         touchy = (node for node in nodes if node.op in _TOUCHY and not _is_arithmetic(node))
         arguments = [arg for node in touchy for arg in node.args]
         exact = set(walk(arguments, skip=lambda node: not _is_arithmetic(node)))
@@ -86,8 +87,6 @@ class _Lowering:
 
     def _strict(self, node: Node) -> Node:
         args = [self.value(arg) for arg in node.args]
-        if node.op == "log" and node.args[0] in self.bases:
-            return select(args[0] < 0, float("nan"), vector_math.fine_log(args[0])[0])
         if node in self.powers:
             base, exponent = node.args
             if exponent.op == "sub" and exponent.args[1] is ONE:
@@ -96,6 +95,8 @@ class _Lowering:
                 if above in self.forms:
                     at_zero = select(args[1] > 0, 0, select(args[1] < 0, float("inf"), 1))
                     return select(args[0].equals(0), at_zero, self.value(above) / args[0])
+            if self.fitting and exponent.op != "const":
+                return vector_math.quick_power(*args)
         return _primitive(node, args)
 
 

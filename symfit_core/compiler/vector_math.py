@@ -113,16 +113,21 @@ def _log_parts(x: Node) -> tuple[Node, Node, Node]:
 
 
 def _log_limits(x: Node, ordinary: Node) -> Node:
-    return select((x > 0) & (x < INFINITY), ordinary, select(x < 0, NAN, select(x.equals(0), -INFINITY, x)))
+    return select(x.equals(0), -INFINITY, select(abs(x) < INFINITY, ordinary, abs(x)))
 
 
-def log(x: Node, correction: Node | None = None) -> Node:
-    """log(x) + correction."""
+def log_of_size(x: Node, correction: Node | None = None) -> Node:
+    """log|x| + correction."""
     k, f, inverse = _log_parts(x)
     s = f * inverse
     rest = k * _LOG_2[1] if correction is None else mad(k, _LOG_2[1], correction)
     rest = mad(s, mad(s * s, _polynomial("log", s * s), -f), rest)
     return _log_limits(x, mad(k, _LOG_2[0], f + rest))
+
+
+def log(x: Node, correction: Node | None = None) -> Node:
+    """log(x) + correction."""
+    return select(x < 0, NAN, log_of_size(x, correction))
 
 
 def log1p(x: Node) -> Node:
@@ -131,7 +136,7 @@ def log1p(x: Node) -> Node:
     return log(rounded, (x - (rounded - 1)) / rounded)
 
 
-def fine_log(x: Node) -> tuple[Node, Node]:
+def _fine_log(x: Node) -> tuple[Node, Node]:
     """log|x| as a sum of two doubles, since a power magnifies the error of its logarithm."""
     k, f, inverse = _log_parts(x)
     s = f * inverse
@@ -148,7 +153,7 @@ def fine_log(x: Node) -> tuple[Node, Node]:
         summed = high + term
         high, low = summed, low + (term - (summed - high))
     summed = high + low
-    return _log_limits(abs(x), summed), low - (summed - high)
+    return _log_limits(x, summed), low - (summed - high)
 
 
 def whole_power(x: Node, n: int) -> Node:
@@ -162,18 +167,22 @@ def whole_power(x: Node, n: int) -> Node:
 
 
 def power(x: Node, y: Node) -> Node:
-    """x**y, from x and the two parts of its logarithm."""
-    return power_from_log(x, y, *fine_log(x))
-
-
-def power_from_log(x: Node, y: Node, high: Node, low: Node) -> Node:
-    """x**y, given log|x| = high + low."""
+    """x**y."""
+    high, low = _fine_log(x)
     product = y * high
     error = select(abs(product) < 800, mad(y, low, fma(y, high, -product)), 0)
+    return select(x.equals(1), 1, _signed_power(x, y, exp(product, error)))
+
+
+def quick_power(x: Node, y: Node) -> Node:
+    """x**y for a y that is off by a rounding error, at two thirds of the work."""
+    return _signed_power(x, y, exp(y * log_of_size(x)))
+
+
+def _signed_power(x: Node, y: Node, size: Node) -> Node:
     whole = make("floor", y).equals(y)
     sign = select(whole, select(make("floor", 0.5 * y).equals(0.5 * y), 1, -1), NAN)
-    size = exp(product, error)
-    return select(y.equals(0) | x.equals(1), 1, size * select(x < 0, sign, 1))
+    return select(y.equals(0), 1, size * select(x < 0, sign, 1))
 
 
 def _turns(x: Node) -> tuple[Node, Node, Node]:

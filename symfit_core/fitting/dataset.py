@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -37,12 +37,11 @@ class Rows:
 
     def take(self, places: Codes) -> Rows:
         """Some of the rows."""
-        return replace(
-            self,
-            columns={name: values.take(places) for name, values in self.columns.items()},
-            count=len(places),
-            codes={name: codes.take(places) for name, codes in self.codes.items()},
-            covariance=None,
+        return Rows(
+            {name: values.take(places) for name, values in self.columns.items()},
+            len(places),
+            {name: codes.take(places) for name, codes in self.codes.items()},
+            self.scale,
             numbers=places if self.numbers is None else self.numbers.take(places),
         )
 
@@ -80,6 +79,11 @@ class Dataset:
 
 def read(definition: Definition, data: Any, options: Options, responses: bool = True) -> Dataset:
     """Take from the data what the statements need."""
+    if type(data) is dict and definition.plain_columns and responses and options.is_unweighted():
+        # The usual case, without the steps that would find nothing to do.
+        columns = tables.plain_columns(data, definition.plain_columns)
+        if columns is not None:
+            return Dataset([Rows(*columns, {})], {})
     count = len(definition.statements)
     sources = list(data) if isinstance(data, list | tuple) and data and _is_table(data[0]) else [data] * count
     if len(sources) != count or (isinstance(data, list) and len(data) != count):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -38,12 +38,15 @@ class Definition:
             name if names.count(name) == 1 else f"{name} #{k}" for k, name in enumerate(names)
         ]
         self.texts = [s.text for s in statements]
+        simple = len(statements) == 1 and not self.families
+        self.plain_columns = self.columns[0] if simple else ()
+        self.shortcuts: dict[Hashable, Any] = {}
         self._derivative_programs: dict[tuple[int, int, str], Any] = {}
         self._plans: dict[Shape, Plan] = {}
         self._kernels: dict[Program, Kernel] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_plans": {}, "_kernels": {}}
+        return {**self.__dict__, "_plans": {}, "_kernels": {}, "shortcuts": {}}
 
     def prepare(self, data: Any) -> Any:
         """The table from which the statements read their columns."""

@@ -67,11 +67,10 @@ class Layout:
 
         flags = np.zeros(self.size + 1, np.int64)
         for family in plan.linear:
-            flags[self.places[family]] = 1
-        self.is_linear = flags[:-1] == 1
+            flags[self.places[family]] = plan.amplitude_marks.get(family, 1)
+        self.is_linear = flags[:-1] > 0
         self.nonlinear: list[int] = np.flatnonzero(~self.is_linear).tolist()
         self.linear_flags = array("q", flags.tolist())
-        self.no_flags = array("q", bytes(8 * (self.size + 1)))
 
     def unknowns_of(self, families: Sequence[str]) -> Codes:
         """The unknowns of some parameters."""

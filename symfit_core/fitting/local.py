@@ -10,17 +10,13 @@ from typing import Any
 import numpy as np
 
 from symfit_core.data import Array
+from symfit_core.fitting.head_start import ROWS_FOR_HEAD_START, HeadStart
 from symfit_core.fitting.objective import Objective
 from symfit_core.fitting.options import Options
 from symfit_core.inference.covariance import Covariance
 from symfit_core.solvers.driver import Bounds, Run
 from symfit_core.solvers.state import CONVERGED, EXHAUSTED, NOT_FINITE
 
-# From this many rows on, most of the way is gone on a sample.
-_ROWS_FOR_HEAD_START = 6_000
-_HEAD_START_ROWS = 1_000, 30_000
-# Up to this much work, a linear model goes to the orthogonal factorisation without a first try.
-_SMALL_LINEAR_WORK = 200_000
 
 
 @dataclass(slots=True)
@@ -60,29 +56,16 @@ class Task:
         """The optimum in the basin of the start."""
         objective, problem = self.objective, self.objective.problem
         if not objective.plan.nonlinear and objective.has_linear:
-            small = problem.rows * problem.width <= _SMALL_LINEAR_WORK
-            run = self.run(start, project=True, orthogonal=small)
-        elif problem.rows >= _ROWS_FOR_HEAD_START and not objective.dataset.labels:
-            run = self._with_head_start(start, project)
+            # On many rows the normal equations get a first try, being four times as fast. The
+            # solver turns to the orthogonal factorisation unless they are as accurate.
+            run = self.run(start, project=True, orthogonal=problem.rows < ROWS_FOR_HEAD_START)
+        elif problem.rows >= ROWS_FOR_HEAD_START and not objective.dataset.labels:
+            run = Run(objective, start, self.bounds, project=project)
+            HeadStart(objective, self.bounds, project).solve(run, start, self.options)
         else:
             run = Run(objective, start, self.bounds, project=project)
             run.solve(self.options.threads, self.options.progress)
         return Outcome(run, True) if run.state.status == CONVERGED else self._settle(run)
-
-    def _with_head_start(self, start: Sequence[float] | Array, project: bool) -> Run:
-        rows, (fewest, most) = self.objective.problem.rows, _HEAD_START_ROWS
-        sample = self.objective.thinned(min(max(rows // 40, fewest), most))
-        rough = Run(sample, start, self.bounds, project=project, tolerance=1e-4, iterations=50, thorough=False)
-        state = rough.solve().state
-        # Slow convergence means a weak signal, and then the sample may be fitting its noise.
-        if state.status == CONVERGED and state.contraction < 0.3:
-            run = self.run(rough.theta)
-            # A sample that stands for the whole gives each parameter the same weight a row.
-            share = math.sqrt(sample.problem.rows / rows)
-            pairs = zip(rough.vector("norms").tolist(), run.vector("norms").tolist(), strict=True)
-            if run.state.status == CONVERGED and all(0.5 * a < b * share < 2 * a for a, b in pairs):
-                return run
-        return self.run(start, project=project)
 
     def _settle(self, run: Run) -> Outcome:
         """Tell rounding, a kink and an optimum at infinity from a plain failure."""

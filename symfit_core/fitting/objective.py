@@ -16,7 +16,7 @@ from symfit_core.fitting.plan import INVERSE_SCALE, PHI, Plan
 from symfit_core.solvers.driver import Run
 from symfit_core.solvers.native import address
 from symfit_core.solvers.passes import scratch_size
-from symfit_core.solvers.state import SEGMENT_FIELDS, Problem
+from symfit_core.solvers.state import END, SEGMENT_FIELDS, Problem
 
 # Rows stored at a time, for a factorisation or for tiles: a block stays in the first-level cache.
 _STRIDE = 256
@@ -27,54 +27,46 @@ class Objective:
 
     answers_itself = False
 
-    def __init__(
-        self, plan: Plan, dataset: Dataset, constants: Sequence[float], layout: Layout | None = None
-    ) -> None:
-        self.plan, self.dataset = plan, dataset
-        self.layout = layout = layout or (Layout(plan, dataset.labels) if dataset.labels else plan.layout)
+    def __init__(self, plan: Plan, dataset: Dataset, constants: Sequence[float]) -> None:
+        self.plan, self.prepare = plan, plan.prepare
+        self.layout = layout = Layout(plan, dataset.labels) if dataset.labels else plan.layout
         self.constants = array("d", constants)
-        self.prepare = plan.prepare
         self.has_linear = bool(plan.linear) and plan.shape.loss is None
         self.linear_flags = layout.linear_flags.buffer_info()[0]
         self.curved = plan.shape.derivatives == "analytic"
         self.scratch_size = scratch_size(plan.widest, _STRIDE, layout.width)
-        self._kept: list[Any] = []
+        cells = (layout.size + 1) * layout.width + 2
+        shape = layout.size, layout.blocked, layout.block, layout.width, cells, plan.widest, _STRIDE
+        self.problem = Problem(*shape, plan.parts_address, self.constants.buffer_info()[0])
+        self.point_to(dataset)
+
+    def point_to(self, dataset: Dataset) -> None:
+        """Make this the sum over another dataset with the same columns and levels."""
+        self.dataset, problem = dataset, self.problem
         if dataset.labels:
-            segments, sources, addresses, rows = self._segments_by_level()
+            self._tables = segments, sources, addresses, _ = self._segments_by_level()
         else:
-            segments, sources, addresses, rows = array("q"), plan.sources, array("q"), 0
+            segments, sources, addresses, rows = array("q"), self.plan.sources, array("q"), 0
             for k, table in enumerate(dataset.rows):
                 rows += table.count
-                segments.extend((rows, k, 0, plan.source_starts[k], len(addresses)))
+                segments.fromlist([rows, k, 0, self.plan.source_starts[k], len(addresses)])
                 addresses.extend(map(address, table.columns.values()))
-        self._kept += segments, sources, addresses
-        self.problem = Problem(
-            layout.size,
-            layout.blocked,
-            layout.block,
-            layout.width,
-            (layout.size + 1) * layout.width + 2,
-            plan.widest,
-            _STRIDE,
-            plan.parts_address,
-            sources.buffer_info()[0],
-            self.constants.buffer_info()[0],
-            rows,
-            len(segments) // SEGMENT_FIELDS,
-            segments.buffer_info()[0],
-            addresses.buffer_info()[0],
-        )
+            self._tables = segments, sources, addresses, dataset.rows
+        problem.rows = segments[END - SEGMENT_FIELDS] if segments else 0
+        problem.segment_count, problem.segments = len(segments) // SEGMENT_FIELDS, segments.buffer_info()[0]
+        problem.sources, problem.addresses = sources.buffer_info()[0], addresses.buffer_info()[0]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.plan, self.dataset, list(self.constants))
 
-    def _segments_by_level(self) -> tuple[array[int], array[int], array[int], int]:
+    def _segments_by_level(self) -> tuple[array[int], array[int], array[int], list[Rows]]:
         segments, sources, addresses, done = array("q"), array("q"), array("q"), 0
+        ordered = []
         for k, rows in enumerate(self.dataset.rows):
             if not rows.count:
                 continue
             rows, starts = _sorted_by_cell(rows)
-            self._kept.append(rows)
+            ordered.append(rows)
             summand = self.plan.summands[k]
             slots = np.empty((len(starts), len(summand.free + summand.constants)), np.int64)
             slots[:, len(summand.free) :] = self.plan.constant_sources(k)
@@ -88,7 +80,7 @@ class Objective:
             sources.frombytes(slots.tobytes())
             addresses.extend(map(address, rows.columns.values()))
             done += rows.count
-        return segments, sources, addresses, done
+        return segments, sources, addresses, ordered
 
     def answer(self, run: Run) -> None:
         """The kernels do the passes."""
@@ -96,7 +88,12 @@ class Objective:
 
     def with_rows(self, rows: list[Rows]) -> Objective:
         """The same sum over other rows."""
-        return Objective(self.plan, Dataset(rows, self.dataset.labels), self.constants, self.layout)
+        other = Objective.__new__(Objective)
+        other.__dict__.update(self.__dict__)
+        other.constants, other.problem = self.constants[:], Problem.from_buffer_copy(self.problem)
+        other.problem.constants = other.constants.buffer_info()[0]
+        other.point_to(Dataset(rows, self.dataset.labels))
+        return other
 
     def reshaped(self, **changes: Any) -> Objective:
         """The same data under another shape of fit."""
@@ -105,8 +102,7 @@ class Objective:
 
     def thinned(self, most: int) -> Objective:
         """The sum over about so many evenly spread rows of each statement."""
-        tables = self.dataset.rows
-        return self.with_rows([r.take(spread(r.count, most)) if r.count > most else r for r in tables])
+        return self.with_rows(thinned(self.dataset, most))
 
     def set_scales(self, scales: Sequence[float] | Array) -> None:
         """Divide each statement's residuals by a scale."""
@@ -140,6 +136,11 @@ class Objective:
         for name, unknowns in self.unknowns_by_row(k, rows).items():
             values[name] = theta[unknowns if name in rows.codes else unknowns[0]]
         return kernel.by_name(values, rows.count)
+
+
+def thinned(dataset: Dataset, most: int) -> list[Rows]:
+    """At most so many evenly spread rows of each statement."""
+    return [r.take(spread(r.count, most)) if r.count > most else r for r in dataset.rows]
 
 
 @lru_cache(maxsize=8)

@@ -11,12 +11,13 @@ from symfit_core.data import Array
 from symfit_core.errors import ConvergenceError
 from symfit_core.fitting.diagnosis import check_finite
 from symfit_core.fitting.local import Outcome, Task
+from symfit_core.fitting.plan import Plan
 from symfit_core.search.breaks import scan
 from symfit_core.search.equivalents import Equivalents, may_have_strayed
 from symfit_core.search.explore import LARGE_SAMPLE_ROWS, SAMPLE_ROWS, Explorer, sample_of
 from symfit_core.search.levels import Levels
 from symfit_core.solvers.driver import Run
-from symfit_core.solvers.residual_check import WEAK
+from symfit_core.solvers.residual_check import PATTERNED, WEAK
 from symfit_core.solvers.state import NOT_FINITE
 
 # An optimum is clearly better if it lowers the cost by this many variances of a residual.
@@ -54,7 +55,7 @@ def find_optimum(task: Task, start: list[float]) -> tuple[Outcome, Outcome | Non
             local = _scanned(task, local.run.theta)
 
     sound = local.is_sound or (local.converged and _only_jumps_are_flat(task, local))
-    if search is False or (search == "auto" and sound and not local.run.looks_poor()):
+    if search is False or (search == "auto" and sound and not looks_poor(local.run, plan)):
         return _preferred(task, local, start), None
     found = _search(task, list(plan.nonlinear), np.array(filled), local)
     cost, better = local.run.state.cost, found.run.state.cost
@@ -71,6 +72,12 @@ def find_optimum(task: Task, start: list[float]) -> tuple[Outcome, Outcome | Non
     if not replace:
         return _preferred(task, local, start), None
     return _preferred(task, found, start), local if somewhat else None
+
+
+def looks_poor(run: Run, plan: Plan) -> bool:
+    """Whether the residuals make a search worth its time."""
+    findings = run.looks_poor()
+    return findings > PATTERNED or (findings == PATTERNED and plan.has_many_optima)
 
 
 def _cost_noise(outcome: Outcome) -> float:
@@ -112,7 +119,7 @@ def _search(task: Task, names: list[str], base: Array, local: Outcome | None) ->
         best = _explore(task, names, base, known, generator, SAMPLE_ROWS, 1)
         findings = WEAK if best is None or not best.is_sound else best.run.looks_poor()
         # A start that led to a sound optimum has earned less effort: the model may just be inexact.
-        if findings & WEAK or (findings and local is None):
+        if findings & WEAK or (local is None and best is not None and looks_poor(best.run, objective.plan)):
             known = known if best is None else best.run.theta
             rows = LARGE_SAMPLE_ROWS if findings & WEAK else SAMPLE_ROWS
             again = _explore(task, names, base, known, generator, rows, 3)

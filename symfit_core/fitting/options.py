@@ -40,8 +40,15 @@ class Options(NamedTuple):
     threads: int | None = None
     progress: bool = True
 
+    def is_unweighted(self) -> bool:
+        """Whether all rows count, alike and independently."""
+        unweighted = self.sigma is self.weights is self.counts is self.correlation is None
+        return unweighted and self.missing == "raise"
+
     def check(self) -> None:
         """Raise for a value, or a combination, that has no meaning."""
+        if self[6:] == _DEFAULT_CHOICES:
+            return
         for name, allowed in _CHOICES.items():
             if (value := getattr(self, name)) not in allowed:
                 raise ModelError(f"{name}={value!r} is not one of {listing(map(repr, allowed))}.")
@@ -70,6 +77,7 @@ _CHOICES: dict[str, Sequence[object]] = {
     "derivatives": SCHEMES,
 }
 DEFAULTS = Options()
+_DEFAULT_CHOICES = DEFAULTS[6:]
 
 
 def number(value: Any, what: str) -> float:

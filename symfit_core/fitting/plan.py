@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from symfit_core.compiler.jit import Kernel
 from symfit_core.compiler.linearity import couplings, largest_linear_set, switching
+from symfit_core.compiler.sites import Role
 from symfit_core.compiler.structure import Structure
 from symfit_core.compiler.summand import Summand, tile_kernel
 from symfit_core.fitting.dataset import COUNTS, GAP, PREVIOUS, SIGMA, WEIGHTS
@@ -17,6 +18,7 @@ from symfit_core.fitting.layout import Layout
 from symfit_core.graph.node import ONE, Node, renamed, select, symbol
 from symfit_core.graph.operations import call
 from symfit_core.solvers import state
+from symfit_core.solvers.residual_check import PLACED, WAVE
 
 if TYPE_CHECKING:
     from symfit_core.fitting.definition import Definition
@@ -56,7 +58,9 @@ class Plan:
         self.free = tuple(name for name in definition.params if name not in shape.fixed)
         self.summands = [self._summand(k) for k in range(len(definition.statements))]
         self.switching = switching(definition.pooled_means, self.free)
-        self.linear = tuple(largest_linear_set(couplings(definition.pooled_means, self.free)))
+        coupled = couplings(definition.pooled_means, self.free)
+        self.linear = tuple(largest_linear_set(coupled))
+        self.shaped_by = {name: coupled[name] for name in self.linear}
         self.nonlinear = tuple(name for name in self.free if name not in self.linear)
         self.widest = max(max(len(s.free + s.constants), len(s.columns)) for s in self.summands)
 
@@ -135,6 +139,23 @@ class Plan:
         """What the search and the choice among equivalent optima need to know."""
         columns = frozenset(name for names in self.definition.columns for name in names)
         return Structure(self.definition.pooled_means, self.nonlinear, self.linear, columns)
+
+    @cached_property
+    def amplitude_marks(self) -> dict[str, int]:
+        """The linear parameters that scale a feature which a start can miss."""
+        marks = {}
+        for name, shaping in self.shaped_by.items():
+            roles = {role for other in shaping for role in self.structure.roles(other)}
+            if Role.FREQUENCY in roles:
+                marks[name] = WAVE
+            elif roles & {Role.LOCATION, Role.BREAK}:
+                marks[name] = PLACED
+        return marks
+
+    @cached_property
+    def has_many_optima(self) -> bool:
+        """Whether even a close fit may be the wrong one: a slight pattern then merits a search."""
+        return bool(self.amplitude_marks) or len(self.nonlinear) > 2 or bool(self.structure.like_terms)
 
     def prepare(self, request: int) -> None:
         """Compile the kernels of one kind of pass."""

@@ -12,12 +12,14 @@ from symfit_core.inference.covariance import Covariance
 from symfit_core.solvers.driver import Bounds, Run
 
 _CHUNK = 16_384
+# Below this variance inflation, plain arithmetic is enough.
+LEAST_INFLATION = 1e3
 
 
 def refine(run: Run, objective: Objective, bounds: Bounds | None) -> None:
     """Correct the run's estimates and cost, if rounding may have cost them their tenth digit."""
     state, theta = run.state, run.theta
-    if state.inflation < 1e3 or state.dependent:
+    if state.inflation < LEAST_INFLATION or state.dependent:
         return
     noise = float(run.vector("norms") @ abs(theta)) + math.sqrt(state.inflation * state.cost)
     doubt = run.vector("errors") * (2.0**-52 * noise / math.sqrt(objective.problem.rows))

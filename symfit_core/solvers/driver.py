@@ -20,7 +20,7 @@ from symfit_core.solvers.loops import iterate, iterate_from_each
 from symfit_core.solvers.native import address
 from symfit_core.solvers.passes import Shift, merge, sweep, work
 from symfit_core.solvers.residual_check import looks_poor
-from symfit_core.solvers.state import MATRICES, RUNNING, VECTORS, Problem, Solver
+from symfit_core.solvers.state import MATRICES, RESIDUALS, RUNNING, VECTORS, Problem, Solver
 from symfit_core.solvers.trust_region import advance
 
 Array = NDArray[np.float64]
@@ -71,7 +71,7 @@ def usable_cores() -> int:
 class Run:
     """One solver and its memory. `solve` takes it from the start to an end."""
 
-    __slots__ = ("_last_pass", "_memory", "_size", "objective", "state")
+    __slots__ = ("_last_pass", "_memory", "_settings", "_size", "objective", "state")
 
     def __init__(
         self,
@@ -106,6 +106,7 @@ class Run:
             thorough,
             tolerance,
         )
+        self._settings = bytes(self.state)
 
     def vector(self, name: str) -> NDArray[Any]:
         """One of the solver's vectors, as a view."""
@@ -181,14 +182,33 @@ class Run:
 
     def looks_poor(self) -> int:
         """What, if anything, in the residuals at the end suggests that a better optimum exists."""
-        self.objective.prepare(state.RESIDUALS)
+        self.objective.prepare(RESIDUALS)
         findings: int = looks_poor.call(addressof(self.objective.problem), addressof(self.state))
         return findings
 
+    def restart(self, start: Sequence[float] | Array, project: bool = True) -> Run:
+        """Begin again with the same settings, or without projecting at first."""
+        memoryview(self.state).cast("B")[:] = self._settings
+        self._memory[: self._size] = start
+        if not project:
+            self.state.projecting = 0
+        return self
+
+    def snapshot(self) -> tuple[bytes, Array]:
+        """The results, without the work space."""
+        return bytes(self.state), self._memory[: -self.objective.scratch_size].copy()
+
+    @classmethod
+    def restored(cls, objective: Objective, snapshot: tuple[bytes, Array]) -> Run:
+        """A run whose results can be read, but which cannot go on."""
+        run = cls.__new__(cls)
+        run.objective, run._size, run._last_pass = objective, objective.problem.size, None
+        run.state, run._memory = Solver.from_buffer_copy(snapshot[0]), snapshot[1]
+        return run
+
     def shrink(self) -> None:
         """Give back the work space. The results stay readable."""
-        self._memory = self._memory[: -self.objective.scratch_size].copy()
-        self.state.memory = 0
+        self._memory = self.snapshot()[1]
 
     def data_are_unchanged(self) -> bool:
         """Repeat the last pass, if it was over many rows, and compare the sums of every chunk."""

@@ -25,6 +25,7 @@ Doubles = Annotated[Any, types.CPointer(types.float64)]
 Integers = Annotated[Any, types.CPointer(types.int64)]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_first_byte = ctypes.c_char.from_buffer
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
 _HELPER_OPTIONS = {**_OPTIONS, "no_cfunc_wrapper": True}
 
@@ -70,9 +71,11 @@ class Struct(ctypes.Structure, metaclass=_Layout):
 
 def address(array: NDArray[Any]) -> int:
     """Where a contiguous array's data begin."""
-    if array.flags.writeable and array.size:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
-    return array.ctypes.data
+    try:
+        # Several times as fast as `array.ctypes.data`, but only for an array that can be written.
+        return ctypes.addressof(_first_byte(array))  # type: ignore[arg-type]
+    except (TypeError, ValueError):
+        return array.ctypes.data
 
 
 def compiled(function: Function) -> Function:

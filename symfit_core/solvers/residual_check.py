@@ -31,7 +31,9 @@ from symfit_core.solvers.state import (
 SAMPLE = 128
 _MOST_ORDERS = 3
 # The findings, as bits.
-PATTERNED, WEAK = 1, 2
+PATTERNED, LARGE, WEAK = 1, 2, 4
+# In `Solver.linear`, the marks of amplitudes: of a feature with a place, and of a wave.
+PLACED, WAVE = 2, 3
 
 
 @compiled
@@ -98,4 +100,12 @@ def looks_poor(p: Problem, s: Solver) -> int:
     weak = explained < max(0.4, 6.0 * p.size / rows) * left
     # Something large lies between the sampled rows.
     hidden = s.cost / p.rows > 2.0 * squares / rows and rows < p.rows
-    return PATTERNED * (serial or alternating) + WEAK * (weak or hidden)
+    # A feature that has missed its place fits only noise, and a wave only a side lobe.
+    faint = False
+    for i in range(p.blocked, p.size):
+        if s.linear[i] >= PLACED:
+            least = max(16.0 / p.rows, 0.06 if s.linear[i] == WAVE else 0.0)
+            faint |= (s.theta[i] * s.norms[i]) ** 2 < least * s.cost
+    patterned = serial or alternating
+    large = patterned and left > 0.01 * explained
+    return PATTERNED * patterned + LARGE * (large or faint) + WEAK * (weak or hidden)

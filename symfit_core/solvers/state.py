@@ -50,9 +50,9 @@ class Problem(Struct):
     widest: int
     stride: int
     parts: Integers
+    constants: Doubles
     # For each uniform of a segment: i for unknown i, and -1 - i for constant i.
     sources: Integers
-    constants: Doubles
     rows: int
     segment_count: int
     segments: Integers

@@ -289,7 +289,7 @@ def advance(p: Problem, s: Solver) -> None:
             action = _reject(p, s)
         elif action == _ASSESS:
             action = _assess(p, s, predicted, gain)
-        elif action == _NEWTON and s.has_hessian and _has_converged(s, gain, s.contraction or 1.0):
+        elif action == _NEWTON and s.has_hessian and _has_converged(s, gain, max(s.contraction or 1.0, 0.02)):
             action = _finish_with_step(p, s, predicted)
         elif action == _FINISH:
             s.predicted, action = 0.0, _CONCLUDE

@@ -1,0 +1,110 @@
+"""Fits in a loop: the last call's plan and memory are used again.
+
+A fit of 100 rows takes the solver about 5 microseconds, and setting it up takes Python ten times
+that. The shortcut runs the same solver on the same kernels, and so gives the same bits. It answers
+only when there is nothing to remark on; anything else goes the whole way.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Iterable
+from functools import partial
+from typing import Any
+
+from symfit_core.data import MOST_COPIED_ROWS
+from symfit_core.fitting.dataset import COUNTS, WEIGHTS, Dataset
+from symfit_core.fitting.head_start import ROWS_FOR_HEAD_START, HeadStart
+from symfit_core.fitting.local import Outcome, Task
+from symfit_core.fitting.objective import Objective
+from symfit_core.fitting.optimum import looks_poor
+from symfit_core.fitting.options import Options
+from symfit_core.fitting.refinement import LEAST_INFLATION
+from symfit_core.inference.solution import Solution
+from symfit_core.search.equivalents import may_have_strayed
+from symfit_core.solvers.driver import Run
+from symfit_core.solvers.state import CONVERGED
+
+# The names, estimates and errors, and what makes the whole solution when it is needed.
+Quick = tuple[Iterable[str], list[float], list[float], Callable[[], Solution]]
+
+
+def key_of(dataset: Dataset, options: Options) -> Hashable:
+    """What calls must have in common to share a shortcut; None if this one can have none."""
+    rows = dataset.rows[0]
+    if (
+        len(dataset.rows) > 1
+        or dataset.labels
+        or rows.count > MOST_COPIED_ROWS
+        or rows.covariance is not None
+        or options.loss
+        or options.correlation
+        or options.search is True
+        or COUNTS in rows.columns
+        or (WEIGHTS in rows.columns and rows.multiplicities() is not None)
+    ):
+        return None
+    if options.fixed is None and options.bounds is None:
+        return rows.scale, options.derivatives, *rows.columns
+    try:
+        given = [tuple(option.items()) for option in (options.fixed or {}, options.bounds or {})]
+        key = rows.scale, options.derivatives, *rows.columns, *given
+        hash(key)
+    except (TypeError, AttributeError, ValueError):
+        return None
+    return key
+
+
+class Shortcut:
+    """One solver with its memory, which one thread at a time may use."""
+
+    def __init__(self, task: Task) -> None:
+        self.plan, self.layout = task.objective.plan, task.objective.layout
+        self.objective = task.objective.with_rows(task.objective.dataset.rows)
+        self.is_linear = not self.plan.nonlinear
+        values = self.objective.fixed_values()
+        self.fixed = [(i, values[name]) for i, name in enumerate(self.layout.index) if name in values]
+        self.zeros = [0.0] * self.layout.size
+        direct = {"project": self.is_linear, "orthogonal": self.is_linear}
+        self.run = Run(self.objective, self.zeros, task.bounds, **direct)
+        self.head_start = HeadStart(self.objective, task.bounds)
+        self.theta, self.errors = self.run.theta, self.run.vector("errors")
+        # A parameter between equal bounds has an error of its own kind, and a jump needs a scan.
+        pinned = task.bounds is not None and bool((task.bounds[0] == task.bounds[1]).any())
+        self.applies = not pinned and not (self.plan.switching and self.plan.structure.jumps)
+
+    def attempt(self, dataset: Dataset, options: Options) -> Quick | None:
+        """The fit, if it turns out to be an ordinary one."""
+        rows, run, state = dataset.rows[0], self.run, self.run.state
+        start = self.layout.values(options.start, "start")
+        freedom = rows.count - len(start)
+        if not self.applies or freedom <= 0 or (math.isnan(sum(start)) and not self.is_linear):
+            return None
+        self.objective.point_to(dataset)
+        if rows.count < ROWS_FOR_HEAD_START:
+            run.restart(self.zeros if self.is_linear else start).solve()
+        elif self.is_linear:
+            return None
+        else:
+            self.head_start.solve(run, start, options)
+        most_inflation = LEAST_INFLATION if self.is_linear else 1e20
+        if state.status != CONVERGED or state.dependent or state.at_bound or state.inflation >= most_inflation:
+            return None
+        theta = self.theta.tolist()
+        if not self.is_linear and (
+            (options.search and looks_poor(run, self.plan))
+            or may_have_strayed(self.plan, start, theta, self.layout.index)
+        ):
+            return None
+        deviation = 1.0 if rows.scale else math.sqrt(state.cost / freedom)
+        errors = [error * deviation for error in self.errors.tolist()]
+        for place, value in self.fixed:
+            theta.insert(place, value)
+            errors.insert(place, 0.0)
+        whole = partial(_solution, self.objective, dataset, run.snapshot(), start)
+        return self.layout.index, theta, errors, whole
+
+
+def _solution(like: Objective, dataset: Dataset, snapshot: Any, start: list[float]) -> Solution:
+    objective = like.with_rows(dataset.rows)
+    return Solution(objective, Outcome(Run.restored(objective, snapshot), True), start)
