@@ -12,13 +12,14 @@ import sys
 from collections.abc import Callable
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, TypeVar, cast, get_args, get_type_hints
+from typing import Annotated, Any, ClassVar, TypeVar, cast, get_args, get_origin, get_type_hints
 
 import numba
 import numpy as np
 from llvmlite import ir
-from numba.core import event, types
-from numba.extending import intrinsic, models, register_jitable, register_model
+from numba.core import types
+from numba.core.compiler import Compiler
+from numba.extending import intrinsic, is_jitted, models, register_model
 from numpy.typing import NDArray
 
 Doubles = Annotated[Any, types.CPointer(types.float64)]
@@ -26,14 +27,14 @@ Integers = Annotated[Any, types.CPointer(types.int64)]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _first_byte = ctypes.c_char.from_buffer
-_OPTIONS = {"error_model": "numpy", "_nrt": False}
-_HELPER_OPTIONS = {**_OPTIONS, "no_cfunc_wrapper": True}
 
 
 def _numba_type(hint: Any) -> Any:
+    if get_origin(hint) is tuple:
+        return types.Tuple([_numba_type(item) for item in get_args(hint)])
     if get_args(hint):
         return get_args(hint)[1]
-    return {int: types.int64, float: types.float64, type(None): types.void}.get(hint) or hint.record
+    return {bool: types.boolean, int: types.int64, float: types.float64, type(None): types.void}.get(hint) or hint.record
 
 
 class _Record(types.Record):
@@ -78,23 +79,22 @@ def address(array: NDArray[Any]) -> int:
         return array.ctypes.data
 
 
-def compiled(function: Function) -> Function:
-    """A helper for other compiled code."""
-    return cast(Function, register_jitable(**_HELPER_OPTIONS)(function))
+def _signature(function: Callable[..., Any]) -> Any:
+    *arguments, result = map(_numba_type, get_type_hints(function, include_extras=True).values())
+    return result(*arguments)
 
 
-def vectorized(function: Function) -> Function:
-    """A helper whose sums may be reordered, so that its loops use vector instructions."""
-    flags = {"reassoc", "contract"}
-    return cast(Function, register_jitable(fastmath=flags, **_HELPER_OPTIONS)(function))
+class _Pipeline(Compiler):
+    """numba's own pipeline, which runs only when the cache has nothing."""
 
-
-class _Announcer(event.Listener):
-    def on_start(self, _: Any) -> None:
+    def compile_extra(self, function: Any) -> Any:
         _announce()
-
-    def on_end(self, _: Any) -> None:
-        pass
+        # Each helper is compiled for its annotated types, not again for every literal it is given.
+        for callee in map(function.__globals__.get, function.__code__.co_names):
+            if is_jitted(callee) and not callee.signatures:
+                callee.compile(_signature(callee.py_func))
+                callee.disable_compile()
+        return super().compile_extra(function)
 
 
 @cache
@@ -108,6 +108,21 @@ def _source_digest() -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
 
 
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "pipeline_class": _Pipeline}
+_HELPER_OPTIONS = {**_OPTIONS, "no_cfunc_wrapper": True, "no_cpython_wrapper": True}
+
+
+def compiled(function: Function) -> Function:
+    """A helper for other compiled code."""
+    return cast(Function, numba.njit(**_HELPER_OPTIONS)(function))
+
+
+def vectorized(function: Function) -> Function:
+    """A helper whose sums may be reordered, so that its loops use vector instructions."""
+    flags = {"reassoc", "contract"}
+    return cast(Function, numba.njit(fastmath=flags, **_HELPER_OPTIONS)(function))
+
+
 class Entry:
     """A compiled function with a C signature, built or loaded from the cache at its first use."""
 
@@ -117,17 +132,15 @@ class Entry:
     @cached_property
     def _compiled(self) -> Any:
         function = self._function
-        hints = [_numba_type(hint) for hint in get_type_hints(function, include_extras=True).values()]
         # numba watches only the function's own file, so the name covers those of its callees.
         function.__qualname__ = f"{function.__name__}_{_source_digest()}"
-        signature = hints[-1](*hints[:-1])
+        signature = _signature(function)
         try:
-            build = numba.cfunc(signature, cache=True, **_OPTIONS)
-            with event.install_listener("numba:compile", _Announcer()):
-                return build(function)
+            return numba.cfunc(signature, cache=True, **_OPTIONS)(function)
         except RuntimeError as error:
             if "no locator available" not in str(error):
                 raise
+            # Nowhere can be written to, so every process compiles for itself.
             return numba.cfunc(signature, **_OPTIONS)(function)
 
     @cached_property
