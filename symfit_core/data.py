@@ -114,9 +114,15 @@ def _as_floats(values: Any, name: str) -> Array:
         words = (row for row, item in enumerate(array) if not reads_as_number(item))
         row = next(words, 0) if array.dtype.kind in "US" else 0
         raise _not_a_number(array[row] if len(array) else array.dtype.type(), name, row)
+    hidden = _hidden_gaps(values)
+    return floats if hidden is None else np.where(hidden, np.nan, floats)
+
+
+def _hidden_gaps(values: Any) -> NDArray[np.bool_] | None:
+    """The missing rows of a masked array or an arrow dictionary, which numpy fills with values."""
     if np.ma.isMaskedArray(values):
-        floats = np.where(np.ma.getmaskarray(values).reshape(-1), np.nan, floats)
-    return floats
+        return np.ma.getmaskarray(values).reshape(-1)
+    return np.asarray(values.is_null()) if is_categorical(values) and hasattr(values, "is_null") else None
 
 
 def reads_as_number(text: Any) -> bool:
@@ -188,8 +194,8 @@ def labelled(values: Any, name: str) -> tuple[list[str], Codes]:
     recode = np.full(len(distinct), -1, np.intp)
     recode[present] = np.arange(len(present))
     codes = recode[codes]
-    if np.ma.isMaskedArray(values):
-        codes[np.ma.getmaskarray(values).reshape(-1)] = -1
+    if (hidden := _hidden_gaps(values)) is not None:
+        codes[hidden] = -1
     return labels, codes
 
 

@@ -92,7 +92,9 @@ class _Design(Definition):
         keys = tables.column_keys(data)
         tables.columns(data, self.variables)
         wanted = [name[1:] for name in self.columns[0] if name[1:] in keys]
-        return {_COLUMN + name: values for name, values in tables.columns(data, wanted).items()}
+        # A model of only a constant still needs a column, to count the rows by.
+        found = tables.columns(data, wanted or list(keys)[:1])
+        return {_COLUMN + name: values for name, values in found.items()}
 
 
 @lru_cache(maxsize=128)

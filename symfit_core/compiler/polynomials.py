@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
-from symfit_core.graph.node import ONE, Node, const, total, walk, whole_number
+from symfit_core.graph.node import ONE, Node, const, factors_of, total, walk, whole_number
 from symfit_core.graph.operations import call
 
 # (atom, power) pairs in the order of the atoms.
@@ -84,21 +84,29 @@ class Algebra:
         """Multiply a node out."""
         for node in walk([root], skip=self._settled):
             args = [self._known[arg] for arg in node.args]
-            exponent = whole_number(node.args[1], 8) if node.op == "pow" else None
             if node.op in ("add", "sub", "neg"):
                 result = plus(args[0] if args[1:] else {}, args[-1], 1 if node.op == "add" else -1)
             elif node.op in ("mul", "mul0"):
                 result = times(*args)
             elif node.op == "div":
-                result = times(args[0], self.inverse(args[1]))
-            elif exponent is not None:
-                result, factor = constant(1), args[0] if exponent > 0 else self.inverse(args[0])
-                for _ in range(abs(exponent)):
-                    result = times(result, factor)
+                result = times(args[0], self._power(node.args[1], -1))
+            elif node.op == "pow" and whole_number(node.args[1]) is not None:
+                result = self._power(node, 1)
             else:
                 result = self.atom(call(node.op, *map(self.node, args)))
             self._known[node] = result
         return self._known[root]
+
+    def _power(self, node: Node, sign: int) -> Polynomial:
+        """A product or its inverse, factor by factor, so that a denominator is never expanded."""
+        result = constant(1)
+        for base, n in factors_of(node):
+            factor = self.polynomial(base) if n * sign > 0 else self.inverse(self.polynomial(base))
+            if abs(n) > MOST_TERMS:
+                raise TooManyTermsError
+            for _ in range(abs(n)):
+                result = times(result, factor)
+        return result
 
     def _settled(self, node: Node) -> bool:
         if node not in self._known and (

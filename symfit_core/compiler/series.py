@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from symfit_core.compiler.derivatives import gradient
 from symfit_core.compiler.polynomials import Algebra, Polynomial, constant, plus, times
-from symfit_core.graph.node import Node, symbol, whole_number
+from symfit_core.graph.node import ONE, Node, symbol, walk, whole_number
 from symfit_core.graph.operations import call, substitute
 
 _ANALYTIC = {
@@ -143,8 +143,8 @@ class Expander:
             if value.op == "const" and not math.isfinite(value.value):
                 raise NoSeriesError
             coefficients.append(plus({}, self.algebra.polynomial(value), 1 / math.factorial(j)))
-            # Multiplied out, the derivatives grow by a term each time instead of doubling.
-            plain = Algebra()
+            # Multiplied out around sums such as 1 + x**2, each derivative is only a little longer.
+            plain = Algebra(keep=lambda node: ONE in node.args and len(walk([node])) <= 6)
             derivative = plain.node(plain.polynomial(gradient(derivative, ["x"])[0]))
         return replace(self._compose(coefficients, _tail(a)), transcendental=True)
 

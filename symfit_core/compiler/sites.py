@@ -6,6 +6,7 @@ terms of a sum are alike. Each such site is an equation for one parameter, in an
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
@@ -14,6 +15,7 @@ from symfit_core.graph.node import (
     ZERO,
     Node,
     const,
+    factors_of,
     symbol,
     terms_of,
     total,
@@ -45,6 +47,9 @@ class Role(Enum):
     SIZE = "is like the response"
 
 
+_COMPARING = (Role.LOCATION, Role.BREAK, Role.BALANCE, Role.WIDTH)
+
+
 @dataclass(frozen=True)
 class Site:
     """`term` holds the parameter, and `value` is the parameter when the term equals TARGET."""
@@ -70,7 +75,7 @@ def find_sites(
     options = {name: _sites(name, holding[name], unknown, columns) for name in nonlinear}
     while options:
         name = min(options, key=lambda name: _urgency(options[name], columns))
-        found[name] = options.pop(name)
+        found[name] = options.pop(name) or _nearest_ratios(name, means, unknown, columns)
         unknown.discard(name)
         for other in options:
             if any(name in place[2].names for _, place in holding[other]):
@@ -131,7 +136,7 @@ def _places(mean: Node, columns: frozenset[str]) -> Iterator[_Place]:
 def _sites(
     name: str, places: list[tuple[int, _Place]], unknown: set[str], columns: Collection[str]
 ) -> list[tuple[int, Site]]:
-    sites = [(k, site) for k, place in places if (site := _site(name, place, unknown, columns))]
+    sites = [(k, site) for k, place in places for site in _sites_at(name, place, unknown, columns)]
     # A site that sees the data speaks for all that enclose it.
     telling = [s.whole for _, s in sites if not s.whole.names.isdisjoint(columns)]
 
@@ -142,22 +147,42 @@ def _sites(
     return [(k, site) for k, site in sites if not is_enclosing(site)]
 
 
-def _site(name: str, place: _Place, unknown: set[str], columns: Collection[str]) -> Site | None:
+def _nearest_ratios(
+    name: str, means: Sequence[Node], unknown: set[str], columns: Collection[str]
+) -> list[tuple[int, Site]]:
+    """For want of a site, take the smallest products of the parameter and the data to be near 1."""
+    places = [
+        (k, (Role.RATE, Role.RATE, node))
+        for k, mean in enumerate(means)
+        for node in walk([mean])
+        if node.op in ("mul", "div") and name in node.names and not node.names.isdisjoint(columns)
+    ]
+    return _sites(name, places, unknown, columns)
+
+
+def _sites_at(name: str, place: _Place, unknown: set[str], columns: Collection[str]) -> Iterator[Site]:
     varying, steady, whole = place
-    is_power = varying is Role.EXPONENT
-    terms = [sign * term for sign, term in terms_of(whole.args[1] if is_power else whole)]
+    terms = _spread_terms(whole.args[1] if varying is Role.EXPONENT else whole)
+    others = unknown - {name}
+    rest = total(term for term in terms if term.names.isdisjoint(unknown))
     mine = [term for term in terms if name in term.names]
-    if len(mine) != 1:
-        return None
-    term, others = mine[0], unknown - {name}
-    if varying is Role.SIZE:
-        term = _without_unknown_terms(term, others)
-    value = solve(term, symbol(TARGET), name) if term.names.isdisjoint(others) else None
-    rest = total(t for t in terms if t.names.isdisjoint(unknown))
-    role = steady if term.names.isdisjoint(columns) else varying
-    if value is None or (rest is ZERO and role in (Role.LOCATION, Role.BREAK, Role.BALANCE, Role.WIDTH)):
-        return None
-    return Site(role, term, rest, value, whole)
+    for term in mine if len(mine) == 1 or varying in (Role.RATE, Role.FREQUENCY) else ():
+        if varying is Role.SIZE:
+            term = _without_unknown_terms(term, others)
+        value = solve(term, symbol(TARGET), name) if term.names.isdisjoint(others) else None
+        role = steady if term.names.isdisjoint(columns) else varying
+        if value is not None and (rest is not ZERO or role not in _COMPARING):
+            yield Site(role, term, rest, value, whole)
+
+
+def _spread_terms(node: Node) -> list[Node]:
+    """The terms of a sum, also through a numeric factor: (u - v)/sqrt(2)."""
+    factors = factors_of(node)
+    varying = [pair for pair in factors if pair[0].names]
+    if len(varying) != 1 or varying[0][1] != 1:
+        return [node]
+    number = math.prod(factor.value**n for factor, n in factors if factor.op == "const" and factor.value)
+    return [sign * number * term for sign, term in terms_of(varying[0][0])]
 
 
 def _without_unknown_terms(root: Node, unknown: set[str]) -> Node:

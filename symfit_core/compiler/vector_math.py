@@ -171,7 +171,9 @@ def power(x: Node, y: Node) -> Node:
     high, low = _fine_log(x)
     product = y * high
     error = select(abs(product) < 800, mad(y, low, fma(y, high, -product)), 0)
-    return select(x.equals(1), 1, _signed_power(x, y, exp(product, error)))
+    size = select(abs(x).equals(1), 1, exp(product, error))
+    signed = _signed_power(x, y, size)
+    return select(x.equals(-math.inf) & ~signed.equals(signed), size, signed)
 
 
 def quick_power(x: Node, y: Node) -> Node:

@@ -13,7 +13,7 @@ from symfit_core.compiler.program import Program
 from symfit_core.compiler.stabilize import stabilize
 from symfit_core.errors import ModelError, listing, suggestion
 from symfit_core.fitting.plan import Plan, Shape
-from symfit_core.graph.node import Node, renamed, symbols_in
+from symfit_core.graph.node import Node, renamed, symbols_in, walk
 from symfit_core.graph.operations import substitute
 from symfit_core.graph.printing import text
 from symfit_core.language.statement import MOST_PARAMETERS, Statement
@@ -135,6 +135,12 @@ def _check(statements: Sequence[Statement], params: Sequence[str]) -> None:
                 f"The response {s.response} holds the parameter {inside[0]!r}. "
                 "Solve the statement for a column, so that all parameters are on the right."
             )
+        for node in walk([s.mean]):
+            if node.op.startswith("bessel") and set(map(s.family, node.args[0].names)) & set(params):
+                raise ModelError(
+                    f"The order of {node.op} is {node.args[0]}, which holds a parameter. "
+                    "There is no derivative by the order: write a number or a column there."
+                )
         if not s.response.names:
             raise ModelError(f"The response {s.response} must name a column of the data.")
     for name in params:

@@ -20,6 +20,7 @@ from symfit_core.graph.node import symbol
 from symfit_core.graph.operations import evaluate
 from symfit_core.search.draws import response_of
 from symfit_core.search.explore import LARGE_SAMPLE_ROWS
+from symfit_core.solvers.driver import Run
 
 
 def fit_robustly(plain: Task, start: list[float], ordinary: Array, unknown_scales: Sequence[int]) -> tuple[Task, Outcome]:
@@ -49,11 +50,16 @@ def _descend(plain: Task, theta: Array, loss: str | None, unknown_scales: Sequen
 
 
 def _best_start(plain: Task, starts: list[Array], loss: str | None, unknown_scales: Sequence[int]) -> Array:
-    """The end with the lowest cost, when all are measured on the smallest scales found."""
+    """The end that suits the bulk of the rows best, on the smallest scales found.
+
+    Each solves the estimating equations. A bounded loss judges among them, since under Huber's a
+    peak may gain more by moving onto one wild row than by fitting all the others.
+    """
     ends = [_descend(plain, theta, loss, unknown_scales) for theta in starts]
-    task = ends[0][0]
+    task = replace(plain, objective=plain.objective.reshaped(loss="tukey"))
     task.objective.set_scales(np.min([end.objective.scales for end, _ in ends], axis=0))
-    costs = np.array([task.errors_at(outcome.run.theta).state.cost for _, outcome in ends])
+    costs = np.array([Run(task.objective, outcome.run.theta).probe()[-1] for _, outcome in ends])
+    costs = np.nan_to_num(costs, nan=np.inf)
     return ends[int(np.argmax(costs <= costs.min() * (1 + 1e-3)))][1].run.theta
 
 

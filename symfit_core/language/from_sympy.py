@@ -101,7 +101,8 @@ class Reader:
 
     def _sum(self, e: Any) -> Node:
         """Gather the terms over which sympy distributed a number: `t/60 - 28333333.3`."""
-        offset, terms = e.as_coeff_add(rational=False)
+        offset = sp.Add(*(term for term in e.args if term.is_Number))
+        terms = [term for term in e.args if not term.is_Number]
         groups = defaultdict(list)
         for term in sorted(terms, key=lambda term: term.could_extract_minus_sign()):
             coefficient, rest = term.as_coeff_Mul()

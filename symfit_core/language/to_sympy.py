@@ -125,6 +125,7 @@ def _pointwise(derivative: Any) -> Any:
     steps = (sp.sign, sp.floor, sp.ceiling)
     return derivative.replace(
         lambda e: isinstance(e, sp.DiracDelta)
+        or (isinstance(e, sp.Subs) and e.expr == 0)
         or (isinstance(e, sp.Derivative) and isinstance(e.expr, steps)),
         lambda e: sp.S.Zero,
     )

@@ -51,6 +51,8 @@ class Sampler:
                 if name not in names:
                     continue
                 drawn = self._signs(count, 0.75) * self._sizes(count, 1e-2, 1e2)
+                if not any(site.term.names & self.structure.columns for _, site in sites):
+                    drawn *= self._units(count)
                 # The parameters of one feature look at the same rows.
                 feature = min((g for g in self.structure.groups if name in g), key=len)
                 usable = [(k, site) for k, site in sites if self.sample.dataset.rows[k].count]
@@ -68,6 +70,12 @@ class Sampler:
 
     def _signs(self, count: int, positive: float = 0.5) -> Array:
         return np.where(self.random.random(count) < positive, 1.0, -1.0)
+
+    def _units(self, count: int) -> Array:
+        """For a parameter that the structure says nothing about: 1, or the size of some column."""
+        columns = [values for rows in self.sample.dataset.rows for values in rows.columns.values()]
+        sizes = np.array([abs(values).max(initial=0) or 1 for values in columns])
+        return self.random.choice(np.concatenate([np.ones(len(sizes)), sizes, 1 / sizes]), count)
 
     def _anchors(self, k: int, count: int) -> Codes:
         if k not in self._interest:

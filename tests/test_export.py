@@ -1,0 +1,80 @@
+"""The generated Python module, which also checks the vector back end."""
+
+import ast
+import importlib.util
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import sympy as sp
+
+import symfit_core as sf
+
+X = np.linspace(0, 3, 13)
+VALUES = {"a": 1.3, "b": 0.7, "c": 0.4}
+
+
+def exported(model, folder):
+    model.export(folder / "generated.py")
+    spec = importlib.util.spec_from_file_location("generated", folder / "generated.py")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def assert_agree(model, module, data, values):
+    expected = model.evaluate(data, values, order=2)
+    responses = np.resize(data["y"], len(expected.value))
+    np.testing.assert_allclose(module.residual(values, data), responses - expected.value, atol=1e-12)
+    np.testing.assert_allclose(module.jacobian(values, data), expected.jacobian, 1e-10, 1e-12)
+    np.testing.assert_allclose(module.hessian(values, data), expected.hessian, 1e-9, 1e-11)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "a*x**b/(c**b + x**b) + sin(b*x)/(b*x) - 2**-(x > 1)",
+        "Piecewise((a*sqrt(x - b), (x > b) & ~(x > 2.9)), (Max(c, x)**-2, x < 9)) + Abs(x - c)",
+        "erf(a*x) + loggamma(b + x)*besselk(1, c + x) + polygamma(2, a + x) + exp(x)*erfc(b*x)",
+        "LambertW(a*x) + voigt(x - a, b, c)",
+    ],
+)
+def test_both_back_ends_agree(expression, tmp_path):
+    model = sf.Model(f"y ~ {expression}", "a b c")
+    assert_agree(model, exported(model, tmp_path), {"x": X, "y": X * 0 + 1}, VALUES)
+
+
+def test_levels_and_several_statements(tmp_path):
+    model = sf.Model(["y ~ a[g]*exp(-b*x)", "y ~ c*x + b"], "b a c")
+    data = {"x": X, "y": np.cos(X), "g": np.resize(["u", "v", "w"], 13)}
+    values = {"a[u]": 1, "a[v]": 2, "a[w]": 3, "b": 0.5, "c": 2}
+    module = exported(model, tmp_path)
+    assert module.names(data) == ["b", "a[u]", "a[v]", "a[w]", "c"]
+    assert_agree(model, module, data, values)
+
+
+def test_the_module_fits_without_this_package_or_sympy(tmp_path):
+    model = sf.Model("y ~ a*exp(-b*x) + c", "a b c")
+    data = {"x": X.tolist(), "y": (2 * np.exp(-X) + 0.02 * np.cos(9 * X)).tolist()}
+    model.export(tmp_path / "decay.py")
+    script = (
+        "import sys; sys.modules['symfit_core'] = sys.modules['sympy'] = None; import decay; "
+        f"fit = decay.fit({data}, {VALUES}); print([fit.params, fit.stderr])"
+    )
+    result = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    fit = model.fit(data)
+    assert ast.literal_eval(result.stdout) == [pytest.approx(fit.params), pytest.approx(fit.stderr)]
+
+
+def test_names_cannot_become_code(tmp_path):
+    names = ['"""\nraise SystemExit\n"""', "x); exit(", "np", "i", "out", "lambda", "t0", "$MODEL", "é'\\", "len"]
+    column = sp.Symbol("np_rows\n1/0")
+    mean = sum(sp.Symbol(name) ** 2 * column**k for k, name in enumerate(names))
+    model = sf.Model(sp.Eq(sp.Symbol("y"), mean), names)
+    assert model.source().isascii()
+    assert_agree(model, exported(model, tmp_path), {column.name: X, "y": X}, dict.fromkeys(names, 0.1))
+
+
+def test_the_source_reads_like_the_model():
+    assert "out[i] = y - a*np.exp(-k*x)" in sf.Model("y ~ a*exp(-k*x)", "a k").source()
