@@ -217,7 +217,8 @@ def _assess(p: Problem, s: Solver, predicted: float, gain: float) -> int:
     long = s.iterations >= _VALLEY_ITERATIONS
     if long and gain > 1e-3 * residual and _start_projecting(p, s):
         return _ask_for_trial(s)
-    if s.curved and (s.newton or slow or s.strikes or (long and s.predicted < 1e-3 * s.cost)):
+    crawling = s.iterations >= 2 * _VALLEY_ITERATIONS or (long and s.predicted < 1e-3 * s.cost)
+    if s.curved and (s.newton or slow or s.strikes or crawling):
         return _ask_for_hessian(p, s)
     return _DAMP
 

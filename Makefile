@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint benchmark
+
+demo: .venv/has-core
+	$(BIN)/python examples/enzyme.py
+
+test: .venv/has-test
+	$(BIN)/python -m pytest -q -n auto
+
+lint: .venv/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+benchmark: .venv/has-benchmark
+	for name in speed kernel linear levels nist textbook waiting memory; do \
+		$(BIN)/python -m benchmarks.$$name || exit; \
+	done
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/has-core: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e .
+	touch $@
+
+.venv/has-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e ".[$*]"
+	touch $@
