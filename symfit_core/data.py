@@ -19,6 +19,7 @@ Codes = NDArray[np.intp]
 # Columns up to this length are copied, so that a fit cannot change with the user's arrays.
 MOST_COPIED_ROWS = 100_000
 _FLOAT = np.dtype(np.float64)
+_FRAME_TYPES: set[type] = set()
 
 
 def name_of(key: Any) -> str:
@@ -38,26 +39,27 @@ def column_keys(data: Any) -> dict[str, Any]:
 
 
 def _frame_columns(data: Any) -> list[Any]:
-    import narwhals as nw
+    # narwhals takes several times as long as a small fit, so it is asked once for each type.
+    if type(data) not in _FRAME_TYPES:
+        import narwhals as nw
 
-    try:
-        return nw.from_native(data, eager_only=True).columns
-    except nw.exceptions.DuplicateError as error:
-        raise DataError(f"The table has columns of the same name; rename them. {error}") from None
-    except TypeError:
-        cure = " Call .collect() on it first." if hasattr(data, "collect") else ""
-        raise DataError(
-            f"The data are a {type(data).__name__}, but must have named columns: a data frame, a "
-            f"structured array, or a mapping such as {{'x': x, 'y': y}}.{cure}"
-        ) from None
+        if not nw.dependencies.is_into_dataframe(data):
+            cure = " Call .collect() on it first." if hasattr(type(data), "collect") else ""
+            raise DataError(
+                f"The data are a {type(data).__name__}, but must have named columns: a data frame, "
+                f"a structured array, or a mapping such as {{'x': x, 'y': y}}.{cure}"
+            )
+        _FRAME_TYPES.add(type(data))
+    names = data.column_names if hasattr(type(data), "column_names") else data.columns
+    return names if isinstance(names, list) else names.tolist()
 
 
 def columns(data: Any, names: Collection[str]) -> dict[str, Any]:
     """Some columns, in whatever form the table holds them."""
-    if type(data) is dict:
+    if type(data) is dict or type(data) in _FRAME_TYPES:
         try:
             return {name: data[name] for name in names}
-        except KeyError:
+        except Exception:  # Each library has an error of its own; the right one is raised below.
             pass
     keys = column_keys(data)
     for name in names:
@@ -90,15 +92,20 @@ def numeric(values: Any, name: str) -> Array:
     return np.require(array, requirements=["C_CONTIGUOUS", "ALIGNED"])
 
 
+def unwrapped(values: Any) -> Any:
+    """The array inside a pandas column, which numpy would take ten times as long to get."""
+    return values.values if hasattr(type(values), "iloc") and isinstance(values.dtype if values.ndim == 1 else None, np.dtype) else values
+
+
 def _as_vector(values: Any, name: str) -> NDArray[Any]:
     try:
-        array = np.asarray(values)
+        array = np.asarray(unwrapped(values))
     except ValueError:
         raise DataError(f"Column {name!r} is ragged: each row must hold one value.") from None
     if array.ndim > 1 and array.size != max(array.shape):
         raise DataError(
             f"Column {name!r} has shape {array.shape}, but must have one value a row. "
-            "Flatten every column with .ravel()."
+            "Flatten every column with .ravel(), and give no two columns the same name."
         )
     return array.reshape(-1)
 
@@ -201,15 +208,15 @@ def labelled(values: Any, name: str) -> tuple[list[str], Codes]:
 
 def is_categorical(values: Any) -> bool:
     """Whether a table declares a column to be a set of levels."""
-    kind = str(getattr(values, "dtype", getattr(values, "type", ""))).lower()
-    return kind.startswith(("categor", "enum", "dictionary"))
+    kind = values.dtype if hasattr(values, "dtype") else getattr(values, "type", "")
+    return not isinstance(kind, np.dtype) and str(kind).lower().startswith(("categor", "enum", "dict"))
 
 
 def holds_labels(values: Any) -> bool:
     """Whether a column is categorical, or holds text."""
     if is_categorical(values):
         return True
-    array = np.asarray(values).reshape(-1)
+    array = np.asarray(unwrapped(values)).reshape(-1)
     if array.dtype.kind == "O":
         return any(isinstance(item, str) for item in array)
     return array.dtype.kind in "UST"
@@ -237,7 +244,7 @@ def _label(item: Any) -> str:
 
 def check_alignment(sources: Mapping[str, Any]) -> None:
     """Refuse pandas columns with the same row labels in different orders: the pairing is unclear."""
-    indexes = [(name, v.index) for name, v in sources.items() if hasattr(v, "iloc")]
+    indexes = [(name, v.index) for name, v in sources.items() if hasattr(type(v), "iloc")]
     for name, index in indexes[1:]:
         first = indexes[0][1]
         if len(index) == len(first) and not index.equals(first) and index.isin(first).all():

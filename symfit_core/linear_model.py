@@ -23,6 +23,7 @@ from symfit_core.results import Fit
 _MOST_DUMMIES = 8
 # A coefficient has the name of its column, so in the graph the column carries this mark.
 _COLUMN = "\0"
+_SEPARATOR = "\x1f"
 
 
 def lm(formula: str, data: Any, **options: Any) -> Fit:
@@ -40,11 +41,12 @@ def lm(formula: str, data: Any, **options: Any) -> Fit:
         if isinstance(name := options.get(option), str):
             options[option] = tables.columns(data, [name])[name]
     tables.check_alignment(raw | {name: options.get(name) for name in ("sigma", "weights", "counts")})
+    raw = {name: tables.unwrapped(values) for name, values in raw.items()}
     terms = (*parsed.lhs, *parsed.rhs)
     plain = all(f.eval_method.value == "lookup" or f.expr == "1" for t in terms for f in t.factors)
     if plain and not any(tables.holds_labels(values) for values in raw.values()):
         design = _numeric_design(formula, columns)
-        table = design.prepare(raw)
+        table = {_COLUMN + name: values for name, values in raw.items()}
     else:
         design, table = _coded_design(formula, parsed, reads, raw, options.get("missing") == "drop")
     return Model._of(design).fit(_Prepared(table), **options)
@@ -67,8 +69,8 @@ class _Design(Definition):
     ) -> None:
         if not terms:
             raise ModelError(f"The formula {formula!r} has no terms.")
-        keys = coder.keys if coder else {}
-        levels = {name: Level(name, _COLUMN + repr(keys[name])) for name in terms if name in keys}
+        keys = {name: coder.key(name) for name in terms} if coder else {}
+        levels = {name: Level(name, _COLUMN + repr(key)) for name, key in keys.items() if key}
         mean = total(symbol(levels[n].name if n in levels else n) * column for n, column in terms.items())
         statement = Statement(response, mean, {level.name: level for level in levels.values()}, formula)
         super().__init__([statement], list(terms))
@@ -82,7 +84,7 @@ class _Design(Definition):
 
     def level_name(self, family: str, label: str) -> str | None:
         assert self.coder is not None
-        return self.coder.names[family].get(label)
+        return self.coder.name(family, label)
 
     def prepare(self, data: Any) -> Any:
         if isinstance(data, _Prepared):
@@ -111,54 +113,60 @@ def _numeric_design(formula: str, columns: tuple[str, ...]) -> _Design:
 
 
 class _Coder:
-    """Makes a design's columns with formulaic, remembering its levels and centres."""
+    """Makes a design's columns with formulaic, remembering its levels and centres.
 
-    def __init__(self, spec: Any, factors: set[str]) -> None:
-        self.spec, self.factors = spec, factors
-        # For each term that is one per-level parameter: its factors, and its names by level.
-        self.keys: dict[str, tuple[str, ...]] = {}
-        self.names: dict[str, dict[str, str]] = {}
+    formulaic sees a factor of many levels as having two: the reference, and a stand-in for all the
+    others. Each column that names the stand-in then gets one per-level parameter.
+    """
+
+    def __init__(self, factors: set[str], references: Mapping[str, str]) -> None:
+        self.factors, self.references = factors, references
+        self.spec: Any = None
+
+    def key(self, column: str) -> tuple[str, ...]:
+        """The factors of many levels that a column is split by."""
+        return tuple(name for name in self.references if _stand_in(name) in column)
+
+    def name(self, column: str, cell: str) -> str | None:
+        """The name of a column's coefficient in one cell; None if the cell is a reference."""
+        for name, label in zip(self.key(column), cell.split(_SEPARATOR), strict=True):
+            if label == self.references[name]:
+                return None
+            column = column.replace(_stand_in(name), label)
+        return column
+
+    def reduced(self, frame: Any) -> Any:
+        """The frame as formulaic is to see it."""
+        import pandas as pd
+
+        frame = frame.copy(deep=False)
+        for name, reference in self.references.items():
+            labels, codes = tables.labelled(frame[name], name)
+            others = np.array([label != reference for label in labels], np.int8)[codes]
+            frame[name] = pd.Categorical.from_codes(others, [reference, _stand_in(name)])
+        return frame
 
     def table(self, raw: Mapping[str, Any]) -> dict[str, Any]:
         """The design's columns for new data."""
         frame = _frame(raw, self.factors)
-        return self.columns(_materialized(self.spec, frame), frame)
+        return self.columns(_materialized(self.spec, self.reduced(frame)), frame)
 
     def columns(self, matrix: Any, frame: Any) -> dict[str, Any]:
-        table = {}
-        for term, places in self.spec.term_indices.items():
-            block = _block(matrix, places)
-            if (key := self.keys.get(str(term))) is None:
-                dense = block.toarray(order="F") if hasattr(block, "toarray") else block
-                table |= {_COLUMN + self.spec.column_names[j]: dense[:, i] for i, j in enumerate(places)}
-            else:
-                table[_COLUMN + str(term)] = np.asarray(block.sum(axis=1)).ravel()
-                table[_COLUMN + repr(key)] = _cells(frame, key)
+        """A model matrix by column, with the cells that its per-level parameters need."""
+        names = self.spec.column_names
+        table = {_COLUMN + name: values for name, values in zip(names, np.asarray(matrix).T, strict=True)}
+        for key in {self.key(name) for name in names} - {()}:
+            table[_COLUMN + repr(key)] = frame[key[0]] if len(key) == 1 else _cells(frame, key)
         return table
 
-    def gather(self, term: Any, key: tuple[str, ...], matrix: Any, frame: Any) -> None:
-        """Make a term one per-level parameter, if each cell of its factors has at most one column."""
-        places = self.spec.term_indices[term]
-        rows, columns = _block(matrix, places).nonzero()
-        labels, codes = tables.labelled(_cells(frame, key), str(term))
-        pairs = np.unique(codes[rows] * len(places) + columns)
-        cells, columns = np.divmod(pairs, len(places))
-        if len(np.unique(cells)) == len(pairs) == len(np.unique(columns)):
-            self.keys[str(term)] = key
-            self.names[str(term)] = {
-                labels[cell]: self.spec.column_names[places[column]]
-                for cell, column in zip(cells.tolist(), columns.tolist(), strict=True)
-            }
+
+def _stand_in(name: str) -> str:
+    return f"<each {name}>"
 
 
-def _block(matrix: Any, places: list[int]) -> Any:
-    return matrix[:, places[0] : places[-1] + 1] if places else matrix[:, :0]
-
-
-def _cells(frame: Any, key: Sequence[str]) -> Any:
-    if len(key) == 1:
-        return frame[key[0]]
-    return reduce(lambda a, b: a + "\0" + b, (frame[name].astype(str) for name in key))
+def _cells(frame: Any, key: Sequence[str]) -> list[str]:
+    coded = [tables.labelled(frame[name], name) for name in key]
+    return list(map(_SEPARATOR.join, zip(*(np.array(labels, object)[codes] for labels, codes in coded), strict=True)))
 
 
 def _frame(raw: Mapping[str, Any], factors: set[str]) -> Any:
@@ -204,22 +212,18 @@ def _coded_design(
     for name in factors:
         if hasattr(frame[name], "cat"):
             frame[name] = frame[name].cat.remove_unused_categories()
-    many = any(frame[name].nunique() > _MOST_DUMMIES for name in factors)
-    left, right = _materialized(parsed, frame, na_action="ignore", output="sparse" if many else "numpy")
+    references = {}
+    for name in sorted(factors):
+        uses = {factor.expr for factor, names in reads.items() if name in names}
+        if uses <= {name, f"C({name})", f"C(`{name}`)"} and frame[name].nunique() > _MOST_DUMMIES + 1:
+            references[name] = tables.labelled(frame[name], name)[0][0]
+    coder = _Coder(factors, references)
+    left, right = _materialized(parsed, coder.reduced(frame), na_action="ignore", output="numpy")
     if left.shape[1] != 1:
         raise ModelError(f"The response of {formula!r} must be one numeric column.")
-
-    coder, terms = _Coder(right.model_spec, factors), {}
-    matrix = right.__wrapped__
-    for term, places in coder.spec.term_indices.items():
-        key = tuple(dict.fromkeys(n for f in term.factors for n in reads.get(f, []) if n in factors))
-        if key and len(places) > _MOST_DUMMIES:
-            coder.gather(term, key, matrix, frame)
-        for name in [str(term)] if str(term) in coder.keys else [coder.spec.column_names[j] for j in places]:
-            terms[name] = ONE if name == "Intercept" else symbol(_COLUMN + name)
-    response = _COLUMN * 2 + str(parsed.lhs[0])
-    table = coder.columns(matrix, frame)
-    table[response] = (left.toarray() if many else np.asarray(left))[:, 0]
+    coder.spec, response = right.model_spec, _COLUMN * 2 + str(parsed.lhs[0])
+    terms = {n: ONE if n == "Intercept" else symbol(_COLUMN + n) for n in coder.spec.column_names}
+    table = coder.columns(right, frame) | {response: np.asarray(left)[:, 0]}
     if not complete.all():
         table = {name: _with_gaps(values, complete) for name, values in table.items()}
     used = dict.fromkeys(n for term in parsed.rhs for f in term.factors for n in reads.get(f, []))

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from symfit_core.compiler.derivatives import gradient
-from symfit_core.compiler.sites import Role, Site, find_sites
+from symfit_core.compiler.sites import TARGET, Role, Site, find_sites
 from symfit_core.graph.node import ZERO, Node, const, symbol, terms_of, walk
 from symfit_core.graph.operations import evaluate, solve, substitute
 
@@ -105,6 +105,18 @@ class Structure:
             nearest = min(found, default=None, key=lambda item: item[0])
             result[name] = numbers.setdefault(("parameter", nearest), len(numbers))
         return result
+
+    @cached_property
+    def rates(self) -> set[str]:
+        """The parameters whose terms act sooner as they grow: k in exp(-k*t), but not tau."""
+        found, generator = set(), np.random.default_rng(0)
+        for name, sites in self.sites.items():
+            for site in [site for _, site in sites if site.role is Role.RATE][:1]:
+                values = {other: generator.uniform(1, 2) for other in sorted(site.value.names)}
+                low, high = evaluate([site.value], {**values, TARGET: np.array([1.0, 2.0])})[0]
+                if abs(high) > abs(low):
+                    found.add(name)
+        return found
 
     @cached_property
     def phases(self) -> dict[str, Node]:

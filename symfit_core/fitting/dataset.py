@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 # Columns that come from options. No name in a statement begins like these.
 SIGMA, WEIGHTS, COUNTS, GAP, PREVIOUS = "\0sigma", "\0weights", "\0counts", "\0gap", "\0previous "
+CHUNK_ROWS = 16_384
 
 
 @dataclass(slots=True)
@@ -44,6 +45,11 @@ class Rows:
             self.scale,
             numbers=places if self.numbers is None else self.numbers.take(places),
         )
+
+    def chunks(self) -> Iterator[Rows]:
+        """The rows a few at a time, so that what is computed for each takes little memory."""
+        for first in range(0, self.count, CHUNK_ROWS):
+            yield self.take(np.arange(first, min(first + CHUNK_ROWS, self.count)))
 
     def root_weights(self) -> Array | float:
         """What each residual is multiplied by, apart from counts and the scale."""

@@ -13,7 +13,6 @@ from symfit_core.fitting.objective import Objective
 from symfit_core.graph.node import Node, symbols_in, walk
 from symfit_core.graph.operations import interpret, substitute
 
-_CHUNK = 65_536
 
 
 def check_finite(objective: Objective, theta: Array, where: str, cure: str) -> None:
@@ -21,8 +20,7 @@ def check_finite(objective: Objective, theta: Array, where: str, cure: str) -> N
     for rows in objective.dataset.rows:
         rows.check_finite()
     for k, table in enumerate(objective.dataset.rows):
-        for first in range(0, table.count, _CHUNK):
-            rows = table.take(np.arange(first, min(first + _CHUNK, table.count)))
+        for rows in table.chunks():
             bad = np.flatnonzero(~np.isfinite(objective.stored(k, "residuals", theta, rows)[2]))
             if len(bad):
                 raise _explain(objective, k, rows.take(bad[:1]), theta, where, cure)

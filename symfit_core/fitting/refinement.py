@@ -11,7 +11,6 @@ from symfit_core.fitting.objective import Objective
 from symfit_core.inference.covariance import Covariance
 from symfit_core.solvers.driver import Bounds, Run
 
-_CHUNK = 16_384
 # Below this variance inflation, plain arithmetic is enough.
 LEAST_INFLATION = 1e3
 
@@ -43,12 +42,11 @@ def _exact_sums(objective: Objective, theta: Array) -> tuple[Array, float]:
     size = len(theta)
     high, low = np.zeros((2, size + 1))
     for k, table in enumerate(objective.dataset.rows):
-        for first in range(0, table.count, _CHUNK):
-            rows = table.take(np.arange(first, min(first + _CHUNK, table.count)))
+        for rows in table.chunks():
             products = objective.stored(k, "exact_products", theta, rows)
             targets = [*objective.unknowns_by_row(k, rows).values(), np.array([size])]
             for unknowns, large, small in zip(targets, products[::2], products[1::2], strict=True):
-                grid = 2.0 ** math.frexp(4 * _CHUNK * float(abs(large).max()))[1]
+                grid = 2.0 ** math.frexp(4 * rows.count * float(abs(large).max()))[1]
                 cut = (large + grid) - grid
                 places = np.broadcast_to(unknowns, cut.shape)
                 exact = np.bincount(places, cut, size + 1)

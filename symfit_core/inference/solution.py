@@ -12,7 +12,7 @@ import numpy as np
 from symfit_core.compiler.derivatives import gradient
 from symfit_core.data import Array, Codes
 from symfit_core.errors import DataError
-from symfit_core.fitting.dataset import COUNTS, GAP
+from symfit_core.fitting.dataset import COUNTS, GAP, SIGMA, WEIGHTS, Rows
 from symfit_core.fitting.whitening import WhitenedObjective
 from symfit_core.inference.covariance import Covariance
 from symfit_core.search.breaks import divides_rows
@@ -123,16 +123,20 @@ class Solution:
             errors[self.undetermined], errors[self.jumps] = math.inf, math.nan
         return errors
 
-    @cached_property
-    def by_row(self) -> list[Array]:
-        """For each statement: its weighted residuals, fitted values and plain residuals."""
-        run, count = self.outcome.run, len(self.objective.dataset.rows)
-        if not run.data_are_unchanged():
+    def tables(self) -> list[Rows]:
+        """Each statement's rows, once it is certain that they are still those that were fitted."""
+        if not self.outcome.run.data_are_unchanged():
             raise DataError(
                 "The data have changed since this fit, which refers to large columns instead of "
                 "copying them. Fit again, or pass copies of arrays that you will overwrite."
             )
-        return [self.objective.stored(k, "residuals", run.theta) for k in range(count)]
+        return self.objective.dataset.rows
+
+    @cached_property
+    def by_row(self) -> list[Array]:
+        """For each statement: its weighted residuals, fitted values and plain residuals."""
+        theta = self.outcome.run.theta
+        return [self.objective.stored(k, "residuals", theta) for k in range(len(self.tables()))]
 
     @cached_property
     def sums_of_squares(self) -> list[float]:
@@ -167,17 +171,24 @@ class Solution:
             return math.nan
         objective = self.objective
         total = -objective.log_determinant() if isinstance(objective, WhitenedObjective) else 0.0
+        total += self._log_root_weights()
         for rows, squares in zip(objective.dataset.rows, self.sums_of_squares, strict=True):
-            n, roots = rows.observations(), rows.root_weights()
-            if isinstance(roots, np.ndarray):
-                _ = self.by_row
-                total += float(np.sum(np.log(np.where(roots > 0, roots, 1)) * rows.columns.get(COUNTS, 1)))
+            n = rows.observations()
             if objective.plan.shape.lag:
                 total -= float(np.log1p(-objective.constants[-1] ** (2 * rows.columns[GAP][1:])).sum()) / 2
             if rows.scale is not None:
                 total -= n * math.log(2 * math.pi * rows.scale**2) / 2 + squares / 2
             else:
                 total -= n * (math.log(2 * math.pi * squares / n) + 1) / 2 if squares else -math.inf
+        return total
+
+    def _log_root_weights(self) -> float:
+        if all(rows.columns.keys().isdisjoint([SIGMA, WEIGHTS]) for rows in self.objective.dataset.rows):
+            return 0.0
+        total = 0.0
+        for rows in (chunk for table in self.tables() for chunk in table.chunks()):
+            roots = rows.root_weights()
+            total += float(np.sum(np.log(np.where(roots > 0, roots, 1)) * rows.columns.get(COUNTS, 1)))
         return total
 
     @property
@@ -198,12 +209,16 @@ class Solution:
     def explained(self) -> float:
         """R²: one minus the weighted sum of squares over that about each response's mean."""
         left = whole = 0.0
-        for rows, scale, (_, fitted, residuals) in zip(
-            self.objective.dataset.rows, self.objective.scales, self.by_row, strict=True
-        ):
-            weights = np.broadcast_to(rows.root_weights() ** 2 * rows.columns.get(COUNTS, 1.0), fitted.shape)
-            centred = fitted + residuals
-            centred -= np.average(centred, weights=weights) if self.has_intercept else 0
-            left += float(np.einsum("i,i,i", weights, residuals, residuals)) / scale**2
-            whole += float(np.einsum("i,i,i", weights, centred, centred)) / scale**2
+        for k, (table, scale) in enumerate(zip(self.tables(), self.objective.scales, strict=True)):
+            # For each chunk: its weight, its mean, and its sum of squares about that mean.
+            moments = []
+            for rows in table.chunks():
+                _, fitted, residuals = self.objective.stored(k, "residuals", self.outcome.run.theta, rows)
+                weights = np.full(rows.count, (rows.root_weights() / scale) ** 2 * rows.columns.get(COUNTS, 1))
+                response, weight = fitted + residuals, weights.sum()
+                mean = (weights * response).sum() / weight if weight and self.has_intercept else 0.0
+                moments.append((weight, mean, (weights * (response - mean) ** 2).sum()))
+                left += float((weights * residuals**2).sum())
+            sizes, means, squares = np.array(moments).T
+            whole += float(squares.sum() + sizes @ (means - sizes @ means / sizes.sum()) ** 2)
         return 1 - left / whole if whole > 0 else math.nan

@@ -51,7 +51,7 @@ class Sampler:
                 if name not in names:
                     continue
                 drawn = self._signs(count, 0.75) * self._sizes(count, 1e-2, 1e2)
-                if not any(site.term.names & self.structure.columns for _, site in sites):
+                if not sites:
                     drawn *= self._units(count)
                 # The parameters of one feature look at the same rows.
                 feature = min((g for g in self.structure.groups if name in g), key=len)
@@ -60,16 +60,18 @@ class Sampler:
                     if (feature, k) not in anchors:
                         anchors[feature, k] = self._anchors(k, count)
                     found = self._at_site(name, site, k, anchors[feature, k], values)
-                    chosen = np.isfinite(found) & (self.random.random(count) * (n + 1) < 1)
+                    chosen = np.isfinite(found)
+                    if n:
+                        chosen &= self.random.random(count) * (n + 1) < 1
                     drawn = np.where(chosen, found, drawn)
                 values[name] = self._confined(drawn, *self.limits[name]) if self.limits else drawn
         return values
 
     def _sizes(self, count: int, low: float, high: float) -> Array:
-        return np.exp(self.random.uniform(math.log(low), math.log(high), count))
+        return low * (high / low) ** self.random.random(count)
 
     def _signs(self, count: int, positive: float = 0.5) -> Array:
-        return np.where(self.random.random(count) < positive, 1.0, -1.0)
+        return np.copysign(1.0, positive - self.random.random(count))
 
     def _units(self, count: int) -> Array:
         """For a parameter that the structure says nothing about: 1, or the size of some column."""
@@ -80,23 +82,23 @@ class Sampler:
     def _anchors(self, k: int, count: int) -> Codes:
         if k not in self._interest:
             if self.theta is None:
-                unexplained = self.responses[k] - np.median(self.responses[k])
+                unexplained = self.responses[k] - np.sort(self.responses[k])[len(self.responses[k]) // 2]
             else:
                 unexplained = self.sample.stored(k, "residuals", self.theta)[2]
-            squares = np.nan_to_num(unexplained**2 / np.mean(unexplained**2), posinf=0)
-            self._interest[k] = np.cumsum(1 + squares)
+            squares = unexplained**2 * (len(unexplained) / (unexplained @ unexplained))
+            self._interest[k] = np.fmax(1 + squares, 1).cumsum()
         interest = self._interest[k]
         # One draw from each stretch covers the rows more evenly than independent draws.
         levels = (self.random.permutation(count) + self.random.random(count)) / count
-        return np.searchsorted(interest, levels * interest[-1]).clip(0, len(interest) - 1)
+        return interest[:-1].searchsorted(levels * interest[-1])
 
     def _at_site(self, name: str, site: Site, k: int, here: Codes, values: dict[str, Any]) -> Any:
         rows, count, role = self.sample.dataset.rows[k], len(here), site.role
         # A second row: any at all, or one at any scale of distance from the first.
         last, choice = rows.count - 1, self.random.random(count)
         reach = (self._signs(count) * self._sizes(count, 1, max(last / 2, 1))).astype(np.intp)
-        there = last - abs(last - abs(here + reach))
-        there = np.where(choice < 0.5, there, self.random.integers(rows.count, size=count)).clip(0, last)
+        nearby = abs(last - abs(last - abs(here + reach))) if last else here
+        there = np.where(choice < 0.5, nearby, ((2 * choice - 1) * rows.count).astype(np.intp))
 
         def at(places: Any, node: Any, more: Any = ()) -> Any:
             columns = {c: v[places] for c, v in rows.columns.items() if c in node.names}
@@ -127,7 +129,7 @@ class Sampler:
         found = at(place, site.value, {TARGET: target})
         # Most people write their rates, widths and powers so that they are positive.
         positive = {Role.RATE: 0.5, Role.EXPONENT: 0.5, Role.FREQUENCY: 1, Role.WIDTH: 1}.get(role, 0)
-        return np.where(self.random.random(count) < positive, abs(found), found)
+        return np.where(self.random.random(count) < positive, abs(found), found) if positive else found
 
     def _against(self, role: Role, rest: Array) -> tuple[Array, Any]:
         """A term for the rest of its sum: one that cancels it in the data or beyond, or is like it."""

@@ -112,7 +112,7 @@ class Equivalents:
             values, wanted = self.theta[places], self.start[places]
             order = list(self.structure.sites)
             lead = min(range(len(members[0])), key=lambda i: order.index(members[0][i]))
-            keys = values[:, lead] * (-1 if self._is_rate(members[0][lead]) else 1)
+            keys = values[:, lead] * (-1 if members[0][lead] in self.structure.rates else 1)
             ranks = np.argsort(keys, axis=0, kind="stable")[:, None]
             ordered = np.take_along_axis(values, ranks, axis=0)
             if not np.isnan(wanted).all():
@@ -122,16 +122,6 @@ class Equivalents:
                 candidate = self.theta.copy()
                 candidate[places] = ordered
                 self._adopt(self._equivalent(candidate))
-
-    def _is_rate(self, name: str) -> bool:
-        """Whether a larger value makes its term act sooner: true of k in exp(-k*t), not of tau."""
-        for _, site in self.structure.sites[name]:
-            if site.role is Role.RATE:
-                generator = np.random.default_rng(0)
-                values = {n: generator.uniform(1, 2) for n in sorted(site.value.names)}
-                low, high = evaluate([site.value], {**values, TARGET: np.array([1.0, 2.0])})[0]
-                return bool(abs(high) > abs(low))
-        return False
 
     def _turn_phases(self) -> None:
         linear = self.objective.layout.is_linear

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from symfit_core.data import Array
+from symfit_core.data import Array, Codes
 from symfit_core.fitting.dataset import Rows
 from symfit_core.fitting.objective import Objective, spread
 from symfit_core.search.draws import Sampler, response_of
@@ -57,7 +58,8 @@ class Explorer:
     def search(self, names: Collection[str], base: Array, effort: float = 1.0) -> None:
         """Look for the best values of `names`. The others begin as in `base`."""
         structure = self.objective.plan.structure
-        self._try(names, base, effort)
+        if self._try(names, base, effort) and effort == 1 and not self._looks_poor():
+            return
         groups = [g for group in structure.groups if (g := [n for n in group if n in names])]
         if len(groups) < 2 and len(names) > 2:
             groups = [list(names)]
@@ -69,7 +71,8 @@ class Explorer:
             if not len(self.costs) or self.costs[0] > 0.999 * before:
                 break
 
-    def _try(self, names: Collection[str], base: Array, effort: float, attend: bool = False) -> None:
+    def _try(self, names: Collection[str], base: Array, effort: float, attend: bool = False) -> bool:
+        """Draw some parameters afresh. True if a third of the tries agree on the best optimum."""
         places = self.objective.layout.places
         count = int(effort * min(_DRAWS_A_PARAMETER * len(names), _MOST_DRAWS))
         others: Mapping[str, Any] = {
@@ -78,15 +81,17 @@ class Explorer:
         if attend and (self.sampler.theta is None or not np.array_equal(self.sampler.theta, base)):
             self.sampler.attend_to(base)
         values = self.sampler.draw(count, names, others)
-        points = np.tile(np.where(self.objective.layout.is_linear, 0.0, base), (count, 1))
+        points = np.zeros((count, len(base))) + np.where(self.objective.layout.is_linear, 0, base)
         for name in names:
             points[:, places[name]] = values[name][:, None]
         points, _ = self.improve(points, 0)
-        # The runners-up are spaced out, since the very best tend to share one basin.
         tries = int(math.sqrt(effort) * (4 + 3 * min(len(names), 6)))
-        ranks = np.unique(np.geomspace(1, max(len(points) / 2, 1), 2 * tries).astype(np.intp))
-        ranks = np.union1d(np.arange(min(tries // 2, len(points))), ranks[ranks < len(points)])
-        self.offer(self.improve(points[ranks], 6)[0][:4])
+        points, costs = self.improve(points[_promising(len(points), tries)], 6)
+        self.offer(points[:4])
+        return len(costs) > 3 and bool(costs[len(costs) // 3] <= 1.01 * self.costs[0])
+
+    def _looks_poor(self) -> bool:
+        return bool(Run(self.objective, self.points[0], self.bounds, iterations=0).solve().looks_poor())
 
     def improve(self, points: Array, iterations: int) -> tuple[Array, Array]:
         """A few steps from each point: those that are finite, the best first, and their costs."""
@@ -108,8 +113,17 @@ class Explorer:
         points, costs = self.improve(points, 60)
         points, costs = np.concatenate([self.points, points]), np.concatenate([self.costs, costs])
         order = _ranking(costs)
-        distinct = order[np.diff(costs[order], prepend=-math.inf) > 1e-6 * costs[order]][:4]
+        ranked = costs[order]
+        distinct = np.concatenate([order[:1], order[1:][ranked[1:] > ranked[:-1] * (1 + 1e-6)]])[:4]
         self.points, self.costs = points[distinct], costs[distinct]
+
+
+@lru_cache(maxsize=256)
+def _promising(count: int, tries: int) -> Codes:
+    """The ranks to go on with: the best, then some spaced out, since the best share one basin."""
+    spaced = np.geomspace(1, max(count / 2, 1), 2 * tries).astype(np.intp)
+    ranks = np.union1d(np.arange(tries // 2), spaced)
+    return ranks[ranks < count]
 
 
 def _ranking(costs: Array) -> Any:
@@ -118,7 +132,7 @@ def _ranking(costs: Array) -> Any:
     Among ties with the best the earlier stays ahead: it began nearer, whereas a later one may have
     leapt to an alias.
     """
-    order = np.argsort(costs, kind="stable")[: np.count_nonzero(costs < math.inf)]
+    order = costs.argsort(kind="stable")[: np.count_nonzero(costs < math.inf)]
     if len(order):
         order[: np.count_nonzero(costs <= costs[order[0]] * (1 + 1e-7))].sort()
     return order
