@@ -193,7 +193,10 @@ def _without_unknown_terms(root: Node, unknown: set[str]) -> Node:
         open_ended = [not arg.names.isdisjoint(unknown) for arg in args]
         if node.op in ("add", "sub") and sum(open_ended) == 1:
             args[open_ended.index(True)] = const(0)
-        known[node] = call(node.op, *args) if args else node
+        if node.op in ("min", "max") and sum(open_ended) == 1:
+            known[node] = args[open_ended.index(False)]
+        else:
+            known[node] = call(node.op, *args) if args else node
     return known.get(root, root)
 
 

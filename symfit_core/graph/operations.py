@@ -124,7 +124,7 @@ _INVERSES: dict[str, Callable[[Node, Node, int], Node]] = {
     "div": lambda t, other, i: other / t if i else t * other,
     "pow": lambda t, other, i: call("log", abs(t)) / call("log", other) if i else _root(t, other),
     "sqrt": lambda t, other, i: t * t,
-    "abs": lambda t, other, i: t,
+    **dict.fromkeys(("abs", "min", "max"), lambda t, other, i: t),
     "exp": lambda t, other, i: call("log", abs(t)),
     "log": lambda t, other, i: call("exp", t),
 }

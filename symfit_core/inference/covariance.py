@@ -72,7 +72,8 @@ class Covariance:
 
     def full_step(self) -> Array:
         """The Gauss-Newton step from the final point."""
-        return self._regressed(self._stored("factor")[:, -1]) / self.norms
+        with np.errstate(over="ignore"):
+            return self._regressed(self._stored("factor")[:, -1]) / self.norms
 
     def flat_direction(self, weights: Array) -> Array:
         """A change in the unknowns that leaves the fit as it is, given that of the dependent ones.

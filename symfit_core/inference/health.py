@@ -97,6 +97,7 @@ def notes(solution: Solution) -> Iterator[Note]:
         yield Note(f"Dropped {dropped} row{'s' * (dropped > 1)} with missing values.")
 
 
+@np.errstate(all="ignore")
 def _determined(solution: Solution) -> list[str]:
     """The combinations of the undetermined parameters that the data do determine."""
     covariance, layout = solution.covariance, solution.objective.layout

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from symfit_core.data import Array, Codes
-from symfit_core.fitting.dataset import Rows
+from symfit_core.fitting.dataset import CHUNK_ROWS, Rows
 from symfit_core.fitting.objective import Objective, spread
 from symfit_core.search.draws import Sampler, response_of
 from symfit_core.solvers.driver import Bounds, Run
@@ -37,12 +37,20 @@ def _sample(objective: Objective, k: int, most: int) -> Rows:
     if rows.count > most:
         # The ends of a predictor decide where the model is defined. The ends of the response may
         # be all that a sample sees of a narrow peak.
-        ends = [f(values) for values in rows.columns.values() for f in (np.argmin, np.argmax)]
+        ends = [row for values in rows.columns.values() for row in _extreme_rows(values)]
         wider = spread(rows.count, min(rows.count, 64 * most))
         ranked = wider[np.argsort(response_of(objective, k, rows.take(wider)))]
         ranks = np.unique(np.geomspace(1, len(wider) / most, 6).astype(np.intp))
         rows = rows.take(np.unique([*spread(rows.count, most), *ends, *ranked[ranks], *ranked[-ranks]]))
     return rows.take(np.argsort(next(iter(rows.columns.values())), kind="stable"))
+
+
+def _extreme_rows(values: Array) -> list[int]:
+    """Where the least and the greatest value are. argmin alone would copy a read-only column."""
+    starts = np.arange(0, len(values), CHUNK_ROWS)
+    low = starts[np.minimum.reduceat(values, starts).argmin()]
+    high = starts[np.maximum.reduceat(values, starts).argmax()]
+    return [low + values[low : low + CHUNK_ROWS].argmin(), high + values[high : high + CHUNK_ROWS].argmax()]
 
 
 class Explorer:
@@ -53,23 +61,54 @@ class Explorer:
     ) -> None:
         self.objective, self.bounds, self.random = sample_of(whole, rows), bounds, generator
         self.sampler = Sampler(self.objective, whole, bounds, generator)
+        self.groups = whole.plan.structure.groups
+        # With many features every step is dear, and many quick sweeps do more than a careful one.
+        self.is_large = len(self.groups) > 4 and whole.layout.size > 15
         self.points, self.costs = np.empty((0, whole.layout.size)), np.empty(0)
 
     def search(self, names: Collection[str], base: Array, effort: float = 1.0) -> None:
         """Look for the best values of `names`. The others begin as in `base`."""
-        structure = self.objective.plan.structure
-        if self._try(names, base, effort) and effort == 1 and not self._looks_poor():
+        groups = [g for group in self.groups if (g := [name for name in group if name in names])]
+        if self.is_large:
+            self._build_up(groups, base, effort)
+        settled = bool(len(self.points)) if self.is_large else self._try(names, base, effort)
+        if settled and effort == 1 and not self._looks_poor():
             return
-        groups = [g for group in structure.groups if (g := [n for n in group if n in names])]
-        if len(groups) < 2 and len(names) > 2:
-            groups = [list(names)]
-        for _ in range(_MOST_SWEEPS if len(groups) > 1 or len(names) > 2 else 0):
+        if len(groups) < 2:
+            groups = [list(names)] * (len(names) > 2)
+        for _ in range(_MOST_SWEEPS * (1 + 2 * self.is_large) if groups else 0):
             before = self.costs[0] if len(self.costs) else math.inf
             for group in groups:
                 if len(self.points):
                     self._try(group, self.points[0], effort, attend=len(group) < len(names))
-            if not len(self.costs) or self.costs[0] > 0.999 * before:
+            if not len(self.costs):
                 break
+            if self.is_large:
+                self.offer(self.points[:1], 20)
+            if self.costs[0] > 0.999 * before or (self.is_large and not self._looks_poor()):
+                break
+
+    def _build_up(self, groups: list[list[str]], base: Array, effort: float) -> None:
+        """Add the features one at a time, each where the others leave most unexplained."""
+        layout, shaped_by = self.objective.layout, self.objective.plan.shaped_by
+        bounds, earlier = self.bounds, self.points
+        lower, upper = bounds or (-math.inf, math.inf)
+        absent = {name for group in groups for name in group}
+        self._try(absent, base, 0.1)
+        silent = layout.is_linear
+        for group in groups if len(self.points) else ():
+            absent -= set(group)
+            newly, silent = silent, np.zeros(layout.size, bool)
+            silent[layout.unknowns_of([name for name, by in shaped_by.items() if by and by <= absent])] = True
+            self.bounds = np.where(silent, 0, lower), np.where(silent, 0, upper)
+            if len(self.points):
+                # Until it is drawn, this feature adds nothing to what the others explain.
+                theta = self.points[0].copy()
+                theta[newly] = 0
+                self.points, self.costs = self.points[:0], self.costs[:0]
+                self._try(group, theta, effort, attend=True)
+        self.bounds = bounds
+        self.offer(np.concatenate([self.points[:1], earlier]), 30)
 
     def _try(self, names: Collection[str], base: Array, effort: float, attend: bool = False) -> bool:
         """Draw some parameters afresh. True if a third of the tries agree on the best optimum."""
@@ -85,6 +124,9 @@ class Explorer:
         for name in names:
             points[:, places[name]] = values[name][:, None]
         points, _ = self.improve(points, 0)
+        if self.is_large:
+            self.offer(points[: math.ceil(2 * effort)], 4)
+            return False
         tries = int(math.sqrt(effort) * (4 + 3 * min(len(names), 6)))
         points, costs = self.improve(points[_promising(len(points), tries)], 6)
         self.offer(points[:4])
@@ -108,9 +150,9 @@ class Explorer:
         order = _ranking(costs)
         return points[order], costs[order]
 
-    def offer(self, points: Array) -> None:
+    def offer(self, points: Array, iterations: int = 60) -> None:
         """Take some points to their optima, and keep the best distinct ones."""
-        points, costs = self.improve(points, 60)
+        points, costs = self.improve(points, iterations)
         points, costs = np.concatenate([self.points, points]), np.concatenate([self.costs, costs])
         order = _ranking(costs)
         ranked = costs[order]
