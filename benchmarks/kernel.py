@@ -37,7 +37,7 @@ def compiled_c(body, size, library):
         }}
         {"".join(f"out[{k}] = s{a}{b};" for k, (a, b) in enumerate(pairs))}
     }}"""
-    flags = "-O3 -ffast-math -march=native -fPIC -c -x c -".split()
+    flags = ["-O3", "-ffast-math", "-march=native", "-fPIC", "-c", "-x", "c", "-"]
     subprocess.run(["gcc", *flags, "-o", f"{library}.o"], input=source, text=True, check=True)
     subprocess.run(["gcc", "-shared", f"{library}.o", "-o", library, "-lm"], check=True)
     return ctypes.CDLL(library).sums

@@ -13,7 +13,10 @@ FORMULA = "y ~ a[g]*exp(-k[g]*x) + c"
 def measure(levels):
     generator = np.random.default_rng(0)
     g = generator.permutation(np.repeat(np.arange(levels), 20))
-    x, (a, k) = generator.uniform(0, 5, len(g)), generator.uniform((2, 0.4), (4, 1.2), (levels, 2)).T
+    x, (a, k) = (
+        generator.uniform(0, 5, len(g)),
+        generator.uniform((2, 0.4), (4, 1.2), (levels, 2)).T,
+    )
     data = {"g": g, "x": x, "y": a[g] * np.exp(-k[g] * x) + generator.normal(1, 0.05, len(g))}
     calls = {
         "with a start": lambda: sf.fit(FORMULA, data, start={"a": 3, "k": 1, "c": 0.5}).stderr,

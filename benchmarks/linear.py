@@ -30,7 +30,13 @@ def main():
     for rows in (100, 10_000, 1_000_000):
         times = race(contenders(rows))
         fit, lm, *peers = times.values()
-        lines.append([f"{rows:,}", *map(duration, times.values()), *(f"{min(peers) / t:.1f}" for t in (fit, lm))])
+        lines.append(
+            [
+                f"{rows:,}",
+                *map(duration, times.values()),
+                *(f"{min(peers) / t:.1f}" for t in (fit, lm)),
+            ]
+        )
     show("A linear model of 10 terms", [["rows", *times, "ratio, fit", "ratio, lm"], *lines])
 
 

@@ -1,4 +1,4 @@
-"""NIST's nonlinear problems: analytic against finite-difference derivatives, and fits with no start.
+"""NIST's nonlinear problems: analytic derivatives against differences, and fits with no start.
 
 Usage: python -m benchmarks.nist [figure.png]
 """
@@ -28,12 +28,15 @@ def measure(problem, start, scheme):
 
     def call():
         try:
-            return model.fit(data, start=problem[start], derivatives=scheme, search=False)
+            return model.fit(data, start=problem[start], derivatives=scheme)
         except sf.ConvergenceError as error:
             return error.fit
 
     fit = call()
-    correct = [digits(fit.params, problem["certified"]), digits(fit.stderr, problem["certified_sd"])]
+    correct = [
+        digits(fit.params, problem["certified"]),
+        digits(fit.stderr, problem["certified_sd"]),
+    ]
     # NIST certifies 11 digits.
     return seconds(call), fit.iterations, *np.clip(correct, 0, 11)
 
@@ -58,7 +61,9 @@ def draw(results, path):
     for axes, (column, label) in zip(figure.subplots(1, 4), panels.items(), strict=True):
         for scheme, table in results.items():
             values = np.sort(table[:, column]) * (1e6 if column == 0 else 1)
-            axes.step(range(1, len(values) + 1), values, where="mid", color=SCHEMES[scheme], label=scheme)
+            axes.step(
+                range(1, len(values) + 1), values, where="mid", color=SCHEMES[scheme], label=scheme
+            )
         axes.set(title=label, xlabel="runs, sorted", yscale="log" if column < 2 else "linear")
         axes.title.set_fontsize(10)
         axes.spines[["top", "right"]].set_visible(False)
@@ -76,7 +81,7 @@ def main(path="docs/derivatives.png"):
         times, iterations, correct, _ = table.T
         lines.append([scheme, duration(geometric_mean(times)), f"{iterations.mean():.1f}"])
         lines[-1] += [f"{np.median(correct):.1f}", f"{correct.min():.1f}", np.sum(correct >= 8)]
-    show(f"{len(runs)} local fits from NIST's starts", lines)
+    show(f"{len(runs)} fits from NIST's starts", lines)
     draw(results, path)
 
     ours, theirs, reached = [], [], 0

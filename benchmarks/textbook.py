@@ -50,7 +50,9 @@ MODELS = {
     " | a 1 2 y, m 2 4.5 @, s .3 1.2 x, b .4 2 y, n 5.5 8 @, t .3 1.2 x, c 0 1 +",
     "four peaks": " + ".join(f"a{i}/(1 + ((x - m{i})/w{i})**2)" for i in range(4))
     + " | "
-    + ", ".join(f"a{i} .5 2 y, m{i} {1 + 2.2 * i} {2.2 + 2.2 * i} @, w{i} .15 .4 x" for i in range(4)),
+    + ", ".join(
+        f"a{i} .5 2 y, m{i} {1 + 2.2 * i} {2.2 + 2.2 * i} @, w{i} .15 .4 x" for i in range(4)
+    ),
     "sinusoid": "a*sin(w*x + p) + c | a 1 2 y, w .5 9 /x, p -3 3 1, c -1 1 +",
     "seasonal": "a*cos(2*pi*(x - t)/P) + c | a 1 2 y, t 0 1 @, P .8 8 x, c -1 1 +",
     "damped wave": "a*exp(-x/t)*cos(w*x + p) + c | a 1 2 y, t 2 10 x, w 1 8 /x, p -3 3 1, c 0 1 +",

@@ -25,14 +25,24 @@ SCRIPTS = {
 
 
 def peaks(count, baseline):
-    truth = {f"{p}{i}": v for i in range(count) for p, v in zip("amw", (2, 1 + 2 * i, 0.4), strict=True)}
+    truth = {
+        f"{p}{i}": v for i in range(count) for p, v in zip("amw", (2, 1 + 2 * i, 0.4), strict=True)
+    }
     terms = [f"a{i}*exp(-((x - m{i})/w{i})**2)" for i in range(count)] + ["c"] * baseline
 
     def function(xp, x, *p):
-        shapes = (p[i] * xp.exp(-(((x - p[i + 1]) / p[i + 2]) ** 2)) for i in range(0, 3 * count, 3))
+        shapes = (
+            p[i] * xp.exp(-(((x - p[i + 1]) / p[i + 2]) ** 2)) for i in range(0, 3 * count, 3)
+        )
         return sum(shapes) + sum(p[3 * count :])
 
-    return Case(f"y ~ {' + '.join(terms)}", truth | ({"c": 1} if baseline else {}), (0, 2 * count), function, None)
+    return Case(
+        f"y ~ {' + '.join(terms)}",
+        truth | ({"c": 1} if baseline else {}),
+        (0, 2 * count),
+        function,
+        None,
+    )
 
 
 def once(function):
@@ -43,12 +53,18 @@ def once(function):
 
 def script(text, **environment):
     command = [sys.executable, "-c", DATA + text]
-    return once(lambda: subprocess.run(command, env=os.environ | environment, check=True, capture_output=True))
+    return once(
+        lambda: subprocess.run(
+            command, env=os.environ | environment, check=True, capture_output=True
+        )
+    )
 
 
 def main():
     # Both libraries have fitted something else already, so that only the new model is timed.
-    other = Case("y ~ a*tanh(b*x)", {"a": 2, "b": 1}, (0, 3), lambda xp, x, a, b: a * xp.tanh(b * x), None)
+    other = Case(
+        "y ~ a*tanh(b*x)", {"a": 2, "b": 1}, (0, 3), lambda xp, x, a, b: a * xp.tanh(b * x), None
+    )
     x, y, start = problem(other, 50)
     sf.fit(other.formula, {"x": x, "y": y})
     with_optimistix(other, x, y, start)()
@@ -60,7 +76,16 @@ def main():
         theirs = once(with_optimistix(case, x, y, start))
         # Another name for the column makes it a new model again.
         searching = once(lambda: sf.fit("z" + case.formula[1:], {"x": x, "z": y}).stderr)  # noqa: B023
-        lines.append([name, len(start), duration(ours), duration(theirs), f"{theirs / ours:.1f}", duration(searching)])
+        lines.append(
+            [
+                name,
+                len(start),
+                duration(ours),
+                duration(theirs),
+                f"{theirs / ours:.1f}",
+                duration(searching),
+            ]
+        )
     show("The first fit of a new model, 1,000 rows", lines)
 
     times = np.min([[script(text) for text in SCRIPTS.values()] for _ in range(5)], axis=0)

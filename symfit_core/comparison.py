@@ -51,7 +51,9 @@ def compare_derivatives(model: Model, data: Any, values: Any) -> DerivativeCompa
         exact = result.jacobian if exact is None else exact
         sizes = abs(exact).max(axis=0, initial=0)
         with np.errstate(invalid="ignore"):
-            worst = abs(result.jacobian - exact).max(axis=0, initial=0) / np.where(sizes > 0, sizes, 1)
+            worst = abs(result.jacobian - exact).max(axis=0, initial=0) / np.where(
+                sizes > 0, sizes, 1
+            )
         errors[method] = dict(zip(result.params, worst.tolist(), strict=True))
         times: list[float] = []
         while len(times) < 3 or sum(times) < _SECONDS_OF_TIMING:

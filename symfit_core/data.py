@@ -71,7 +71,9 @@ def columns(data: Any, names: Collection[str]) -> dict[str, Any]:
     return {name: data[keys[name]] for name in names}
 
 
-def plain_columns(data: dict[Any, Any], names: Collection[str]) -> tuple[dict[str, Array], int] | None:
+def plain_columns(
+    data: dict[Any, Any], names: Collection[str]
+) -> tuple[dict[str, Array], int] | None:
     """The columns and their length, if all are numpy vectors of one length."""
     found, count = {}, -1
     for name in names:
@@ -94,7 +96,12 @@ def numeric(values: Any, name: str) -> Array:
 
 def unwrapped(values: Any) -> Any:
     """The array inside a pandas column, which numpy would take ten times as long to get."""
-    return values.values if hasattr(type(values), "iloc") and isinstance(values.dtype if values.ndim == 1 else None, np.dtype) else values
+    return (
+        values.values
+        if hasattr(type(values), "iloc")
+        and isinstance(values.dtype if values.ndim == 1 else None, np.dtype)
+        else values
+    )
 
 
 def _as_vector(values: Any, name: str) -> NDArray[Any]:
@@ -129,7 +136,11 @@ def _hidden_gaps(values: Any) -> NDArray[np.bool_] | None:
     """The missing rows of a masked array or an arrow dictionary, which numpy fills with values."""
     if np.ma.isMaskedArray(values):
         return np.ma.getmaskarray(values).reshape(-1)
-    return np.asarray(values.is_null()) if is_categorical(values) and hasattr(values, "is_null") else None
+    return (
+        np.asarray(values.is_null())
+        if is_categorical(values) and hasattr(values, "is_null")
+        else None
+    )
 
 
 def reads_as_number(text: Any) -> bool:
@@ -144,11 +155,18 @@ def reads_as_number(text: Any) -> bool:
 def _is_missing(item: Any) -> bool:
     """None, and whatever is not plainly equal to itself: NaN, NaT, pandas' NA, a masked value."""
     same = operator.eq(item, item)
-    return item is None or same is False or same is np.False_ or (same is item and not isinstance(item, bool | np.bool_))
+    return (
+        item is None
+        or same is False
+        or same is np.False_
+        or (same is item and not isinstance(item, bool | np.bool_))
+    )
 
 
 def _as_float(item: Any, name: str, row: int) -> float:
-    if isinstance(item, numbers.Number | np.bool_) and not isinstance(item, complex | np.timedelta64):
+    if isinstance(item, numbers.Number | np.bool_) and not isinstance(
+        item, complex | np.timedelta64
+    ):
         return float(item)  # type: ignore[arg-type]
     if _is_missing(item):
         return math.nan
@@ -209,7 +227,9 @@ def labelled(values: Any, name: str) -> tuple[list[str], Codes]:
 def is_categorical(values: Any) -> bool:
     """Whether a table declares a column to be a set of levels."""
     kind = values.dtype if hasattr(values, "dtype") else getattr(values, "type", "")
-    return not isinstance(kind, np.dtype) and str(kind).lower().startswith(("categor", "enum", "dict"))
+    return not isinstance(kind, np.dtype) and str(kind).lower().startswith(
+        ("categor", "enum", "dict")
+    )
 
 
 def holds_labels(values: Any) -> bool:
@@ -224,8 +244,8 @@ def holds_labels(values: Any) -> bool:
 
 def _declared_order(values: Any) -> list[Any]:
     """The categories of a pandas categorical or a polars enum."""
-    categories = getattr(getattr(values, "dtype", None), "categories", None)
-    return list(categories) if hasattr(categories, "to_list") else []
+    categories: Any = getattr(getattr(values, "dtype", None), "categories", None)
+    return categories.to_list() if hasattr(categories, "to_list") else []
 
 
 def _sort_key(item: Any) -> tuple[int, Any]:
@@ -235,7 +255,7 @@ def _sort_key(item: Any) -> tuple[int, Any]:
 
 def _label(item: Any) -> str:
     """A level's name, which does not depend on the type that the table happened to give it."""
-    if isinstance(item, float | np.floating) and abs(item) < 1e15 and item == int(item):
+    if isinstance(item, float | np.floating) and -1e15 < item < 1e15 and item == int(item):
         return str(int(item))
     if isinstance(item, np.datetime64):
         return str(np.datetime_as_string(item, unit="auto"))
@@ -243,7 +263,7 @@ def _label(item: Any) -> str:
 
 
 def check_alignment(sources: Mapping[str, Any]) -> None:
-    """Refuse pandas columns with the same row labels in different orders: the pairing is unclear."""
+    """Refuse pandas columns whose row labels differ in order: their pairing is unclear."""
     indexes = [(name, v.index) for name, v in sources.items() if hasattr(type(v), "iloc")]
     for name, index in indexes[1:]:
         first = indexes[0][1]

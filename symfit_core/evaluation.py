@@ -48,13 +48,18 @@ def evaluate(
     for k, rows in enumerate(dataset.rows):
         names, kernel, entries = definition.derivative_kernel(k, order, derivatives)
         places = [layout.places[plan.family(k, name)] for name in names]
-        unknowns = [p[rows.codes[n]] if n in rows.codes else p[0] for n, p in zip(names, places, strict=True)]
+        unknowns = [
+            p[rows.codes[n]] if n in rows.codes else p[0]
+            for n, p in zip(names, places, strict=True)
+        ]
         inputs = rows.columns | {name: theta[i] for name, i in zip(names, unknowns, strict=True)}
         stored = kernel.by_name(inputs, rows.count)[1]
         if not dataset.labels and len(names) == size and order < 2:
             parts.append([stored[0], stored[1:].T][: order + 1])
             continue
-        arrays = [np.zeros((*[size + bool(layout.absent)] * n, rows.count)) for n in range(order + 1)]
+        arrays = [
+            np.zeros((*[size + bool(layout.absent)] * n, rows.count)) for n in range(order + 1)
+        ]
         every = np.arange(rows.count) if dataset.labels else slice(None)
         for slots, entry in zip(entries, stored, strict=True):
             for turn in {slots, slots[::-1]}:
@@ -68,7 +73,8 @@ def _point(layout: Layout, values: Any) -> Array:
     if not hasattr(values, "items"):
         if np.shape(values) != (len(layout.index),):
             raise ModelError(
-                f"values must map names to numbers, or give one for each of {listing(layout.index)}."
+                "values must map names to numbers, "
+                f"or give one for each of {listing(layout.index)}."
             )
         values = dict(zip(layout.index, values, strict=True))
     elif layout.labels:

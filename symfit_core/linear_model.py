@@ -36,11 +36,15 @@ def lm(formula: str, data: Any, **options: Any) -> Fit:
     columns = tuple(tables.column_keys(data))
     parsed = wilkinson.parse(formula, columns)
     reads = {factor: wilkinson.variables(factor, columns) for factor in wilkinson.factors(parsed)}
-    raw = tables.columns(data, list(dict.fromkeys(name for names in reads.values() for name in names)))
+    raw = tables.columns(
+        data, list(dict.fromkeys(name for names in reads.values() for name in names))
+    )
     for option in ("sigma", "weights", "counts"):
         if isinstance(name := options.get(option), str):
             options[option] = tables.columns(data, [name])[name]
-    tables.check_alignment(raw | {name: options.get(name) for name in ("sigma", "weights", "counts")})
+    tables.check_alignment(
+        raw | {name: options.get(name) for name in ("sigma", "weights", "counts")}
+    )
     raw = {name: tables.unwrapped(values) for name, values in raw.items()}
     terms = (*parsed.lhs, *parsed.rhs)
     plain = all(f.eval_method.value == "lookup" or f.expr == "1" for t in terms for f in t.factors)
@@ -71,8 +75,12 @@ class _Design(Definition):
             raise ModelError(f"The formula {formula!r} has no terms.")
         keys = {name: coder.key(name) for name in terms} if coder else {}
         levels = {name: Level(name, _COLUMN + repr(key)) for name, key in keys.items() if key}
-        mean = total(symbol(levels[n].name if n in levels else n) * column for n, column in terms.items())
-        statement = Statement(response, mean, {level.name: level for level in levels.values()}, formula)
+        mean = total(
+            symbol(levels[n].name if n in levels else n) * column for n, column in terms.items()
+        )
+        statement = Statement(
+            response, mean, {level.name: level for level in levels.values()}, formula
+        )
         super().__init__([statement], list(terms))
         self.responses = [formula.partition("~")[0].strip()]
         self.plain_columns = ()
@@ -81,6 +89,11 @@ class _Design(Definition):
     @property
     def predictors(self) -> tuple[str, ...]:
         return self.variables
+
+    def source(self) -> str:
+        raise ModelError(
+            "A model made by sf.lm cannot be exported. Write its terms out for sf.Model."
+        )
 
     def level_name(self, family: str, label: str) -> str | None:
         assert self.coder is not None
@@ -154,7 +167,9 @@ class _Coder:
     def columns(self, matrix: Any, frame: Any) -> dict[str, Any]:
         """A model matrix by column, with the cells that its per-level parameters need."""
         names = self.spec.column_names
-        table = {_COLUMN + name: values for name, values in zip(names, np.asarray(matrix).T, strict=True)}
+        table = {
+            _COLUMN + name: values for name, values in zip(names, np.asarray(matrix).T, strict=True)
+        }
         for key in {self.key(name) for name in names} - {()}:
             table[_COLUMN + repr(key)] = frame[key[0]] if len(key) == 1 else _cells(frame, key)
         return table
@@ -166,7 +181,12 @@ def _stand_in(name: str) -> str:
 
 def _cells(frame: Any, key: Sequence[str]) -> list[str]:
     coded = [tables.labelled(frame[name], name) for name in key]
-    return list(map(_SEPARATOR.join, zip(*(np.array(labels, object)[codes] for labels, codes in coded), strict=True)))
+    return list(
+        map(
+            _SEPARATOR.join,
+            zip(*(np.array(labels, object)[codes] for labels, codes in coded), strict=True),
+        )
+    )
 
 
 def _frame(raw: Mapping[str, Any], factors: set[str]) -> Any:
@@ -199,9 +219,15 @@ def _materialized(spec: Any, frame: Any, **settings: Any) -> Any:
 def _coded_design(
     formula: str, parsed: Any, reads: Mapping[Any, list[str]], raw: Mapping[str, Any], drop: bool
 ) -> tuple[_Design, dict[str, Any]]:
-    declared = {name for factor, names in reads.items() if factor.expr.startswith("C(") for name in names}
+    declared = {
+        name for factor, names in reads.items() if factor.expr.startswith("C(") for name in names
+    }
     responses = {name for factor in parsed.lhs[0].factors for name in reads.get(factor, [])}
-    factors = declared | {n for n, values in raw.items() if n not in responses and _is_factor(values, n, n in declared)}
+    factors = declared | {
+        n
+        for n, values in raw.items()
+        if n not in responses and _is_factor(values, n, n in declared)
+    }
     frame = _frame(raw, factors)
     complete = frame.notna().all(axis=1).to_numpy()
     if not complete.all():
@@ -215,7 +241,10 @@ def _coded_design(
     references = {}
     for name in sorted(factors):
         uses = {factor.expr for factor, names in reads.items() if name in names}
-        if uses <= {name, f"C({name})", f"C(`{name}`)"} and frame[name].nunique() > _MOST_DUMMIES + 1:
+        if (
+            uses <= {name, f"C({name})", f"C(`{name}`)"}
+            and frame[name].nunique() > _MOST_DUMMIES + 1
+        ):
             references[name] = tables.labelled(frame[name], name)[0][0]
     coder = _Coder(factors, references)
     left, right = _materialized(parsed, coder.reduced(frame), na_action="ignore", output="numpy")
@@ -240,8 +269,8 @@ def _is_factor(values: Any, name: str, declared: bool) -> bool:
     numeric = sum(tables.reads_as_number(label.replace(",", ".")) for label in labels)
     if 2 * numeric > len(labels):
         raise DataError(
-            f"Column {name!r} holds numbers as text ({labels[0]!r}, {labels[-1]!r}). Convert it with "
-            f"pandas.to_numeric, or write C({name}) if they are the labels of groups."
+            f"Column {name!r} holds numbers as text ({labels[0]!r}, {labels[-1]!r}). Convert it "
+            f"with pandas.to_numeric, or write C({name}) if they are the labels of groups."
         )
     return True
 

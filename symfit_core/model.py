@@ -70,7 +70,7 @@ class Model:
 
     @cached_property
     def hessian(self) -> Any:
-        """The second derivatives: a q x q sympy matrix, or a tuple of them for several statements."""
+        """The second derivatives: a q x q sympy matrix; a tuple of them for several statements."""
         matrices = self._derivatives(2)
         return matrices[0] if len(matrices) == 1 else tuple(matrices)
 
@@ -88,9 +88,7 @@ class Model:
 
     def source(self) -> str:
         """The model as a readable Python module of numba functions. See `export`."""
-        from symfit_core.compiler.python import module_source
-
-        return module_source(self._definition)
+        return self._definition.source()
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write `source()` to a file, which runs with only numpy, scipy and numba installed.
@@ -213,13 +211,17 @@ def _parameter_names(params: Any) -> tuple[str, ...]:
 
 
 @lru_cache(maxsize=128)
-def _model(statements: tuple[Any, ...], params: tuple[str, ...], pi_is_a_column: bool = False) -> Model:
+def _model(
+    statements: tuple[Any, ...], params: tuple[str, ...], pi_is_a_column: bool = False
+) -> Model:
     read = [_read(one, pi_is_a_column or "pi" in params) for one in statements]
     return Model._of(Definition(read, params))
 
 
 @lru_cache(maxsize=128)
-def _inferred_model(statements: tuple[Any, ...], columns: Sequence[str], named: Sequence[str]) -> Model:
+def _inferred_model(
+    statements: tuple[Any, ...], columns: Sequence[str], named: Sequence[str]
+) -> Model:
     read = [_read(one, "pi" in columns or "pi" in named) for one in statements]
     families = {level.family for s in read for level in s.levels.values()}
     names = dict.fromkeys(name for s in read for name in s.names)

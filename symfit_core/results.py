@@ -167,7 +167,9 @@ class Fit:
     def adj_r2(self) -> float:
         """`r2`, adjusted for the number of parameters."""
         means = self._solution.has_intercept * len(self._solution.objective.dataset.rows)
-        return 1 - (1 - self.r2) * (self.n - means) / self.df_resid if self.df_resid > 0 else math.nan
+        return (
+            1 - (1 - self.r2) * (self.n - means) / self.df_resid if self.df_resid > 0 else math.nan
+        )
 
     @property
     def loglik(self) -> float:
@@ -201,7 +203,9 @@ class Fit:
 
     def _names(self, unknowns: Any) -> tuple[str, ...]:
         chosen = set(unknowns.tolist())
-        return tuple(name for name, i in self._solution.objective.layout.index.items() if i in chosen)
+        return tuple(
+            name for name, i in self._solution.objective.layout.index.items() if i in chosen
+        )
 
     @property
     def unidentifiable(self) -> tuple[str, ...]:

@@ -64,8 +64,14 @@ def test_any_column_gives_the_clean_result(form):
 @pytest.mark.parametrize(("fit", "formula"), [(sf.fit, "y ~ a[g]*exp(-k*x)"), (sf.lm, "y ~ x*g")])
 def test_any_table_gives_the_clean_result_and_drops_the_same_rows(form, fit, formula):
     weights, kept = 1 + X, ~np.isin(X, [3, 6])
-    clean = fit(formula, {"x": X[kept], "y": Y[kept], "g": np.array(G)[kept]}, weights=weights[kept])
-    gappy = {"x": X, "y": [None if x == 3 else y for x, y in zip(X, Y, strict=True)], "g": [*G[:6], None, *G[7:]]}
+    clean = fit(
+        formula, {"x": X[kept], "y": Y[kept], "g": np.array(G)[kept]}, weights=weights[kept]
+    )
+    gappy = {
+        "x": X,
+        "y": [None if x == 3 else y for x, y in zip(X, Y, strict=True)],
+        "g": [*G[:6], None, *G[7:]],
+    }
     found = fit(formula, TABLES[form](gappy), weights=weights, missing="drop")
     assert (found.params, found.stderr) == (clean.params, clean.stderr)
     assert (found.n_dropped, found.notes) == (2, ("Dropped 2 rows with missing values.",))
@@ -75,7 +81,10 @@ def test_any_table_gives_the_clean_result_and_drops_the_same_rows(form, fit, for
 
 def test_masked_values_are_missing():
     data = {"x": X, "y": np.ma.array(Y, mask=X == 2)}
-    assert sf.fit(FORMULA, data, missing="drop").params == sf.fit(FORMULA, {"x": X[X != 2], "y": Y[X != 2]}).params
+    assert (
+        sf.fit(FORMULA, data, missing="drop").params
+        == sf.fit(FORMULA, {"x": X[X != 2], "y": Y[X != 2]}).params
+    )
     with pytest.raises(sf.DataError, match=r"'y' is missing .* row 2"):
         sf.fit(FORMULA, data)
 
@@ -111,7 +120,11 @@ def with_value(values, row, value):
         ({"y": Y[:-1]}, {}, "'x' has 12, 'y' has 11"),
         ({"y": with_value(Y, 4, np.nan)}, {}, "'y' is missing .* row 4"),
         ({"x": with_value(X, 7, np.inf)}, {}, "'x' is inf in row 7"),
-        ({"x": with_value(X, 7, np.inf), "y": with_value(Y, 1, np.nan)}, {"missing": "drop"}, "row 7"),
+        (
+            {"x": with_value(X, 7, np.inf), "y": with_value(Y, 1, np.nan)},
+            {"missing": "drop"},
+            "row 7",
+        ),
         ({"x": X[:2], "y": Y[:2]}, {}, "2 rows but 3 parameters"),
         ({"x": X[:0], "y": Y[:0]}, {}, "no rows"),
         ({"x": X.astype(str)}, {}, "'x' holds text.*to_numeric"),
@@ -154,7 +167,9 @@ def test_a_missing_column_suggests_the_near_one():
         sf.fit("signal ~ a*x", {"x": X, "signals": Y})
 
 
-@pytest.mark.parametrize("data", [np.ones((12, 2)), (X, Y), None, "file.csv", pl.LazyFrame({"x": X})])
+@pytest.mark.parametrize(
+    "data", [np.ones((12, 2)), (X, Y), None, "file.csv", pl.LazyFrame({"x": X})]
+)
 def test_data_need_named_columns(data):
     with pytest.raises(sf.DataError, match="named columns"):
         sf.fit(FORMULA, data)

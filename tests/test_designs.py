@@ -39,9 +39,13 @@ def test_blocks_give_what_a_dense_matrix_would(formula, levels):
 
 def test_blocks_with_the_orthogonal_factorisation():
     data = grouped(20)
-    fit, shifted = (sf.fit("y ~ a[g] + b[g]*t + c*x**2", data.assign(t=data.x + s)) for s in (0, 1e6))
+    fit, shifted = (
+        sf.fit("y ~ a[g] + b[g]*t + c*x**2", data.assign(t=data.x + s)) for s in (0, 1e6)
+    )
     for name in ("b[7]", "c"):
-        assert (shifted.params[name], shifted.stderr[name]) == pytest.approx((fit.params[name], fit.stderr[name]))
+        assert (shifted.params[name], shifted.stderr[name]) == pytest.approx(
+            (fit.params[name], fit.stderr[name])
+        )
 
 
 def test_two_thousand_levels_need_no_dense_matrix():
@@ -69,9 +73,16 @@ def test_each_level_finds_its_own_peak(levels):
 def test_options_name_a_family_or_one_level():
     data = grouped(3)
     bounds = {"k": (0, None), "k[1]": (2, 3)}
-    fit = sf.fit("y ~ a[g]*exp(-k[g]*x) + c", data, fixed={"a[2]": 3}, bounds=bounds, start={"k": 1})
+    fit = sf.fit(
+        "y ~ a[g]*exp(-k[g]*x) + c", data, fixed={"a[2]": 3}, bounds=bounds, start={"k": 1}
+    )
     assert list(fit.params) == ["a[0]", "a[1]", "a[2]", "k[0]", "k[1]", "k[2]", "c"]
-    assert (fit.params["a[2]"], fit.stderr["a[2]"], fit.at_bound, fit.df_resid) == (3, 0, ("k[1]",), 31)
+    assert (fit.params["a[2]"], fit.stderr["a[2]"], fit.at_bound, fit.df_resid) == (
+        3,
+        0,
+        ("k[1]",),
+        31,
+    )
 
 
 def test_a_level_with_too_few_rows_spoils_only_itself():
@@ -86,7 +97,9 @@ def test_a_level_with_too_few_rows_spoils_only_itself():
 def test_one_family_indexed_by_two_columns():
     data = {"home": list("abcabc"), "away": list("bcacab"), "y": [1, 2, -3.1, 3, -1.2, -1.9]}
     fit = sf.fit("y ~ s[home] - s[away]", data, fixed={"s[c]": 0})
-    design = np.array([[(h == t) - (a == t) for t in "ab"] for h, a in zip("abcabc", "bcacab", strict=True)])
+    design = np.array(
+        [[(h == t) - (a == t) for t in "ab"] for h, a in zip("abcabc", "bcacab", strict=True)]
+    )
     np.testing.assert_allclose(list(fit.params.values())[:2], np.linalg.lstsq(design, data["y"])[0])
 
 
@@ -103,14 +116,21 @@ def test_responses_get_their_own_scales_by_maximum_likelihood():
     first, second = two_tables()
 
     def deviance(p):
-        u, v = first["u"] - p[0] * np.exp(-p[1] * first["t"]), second["v"] - p[2] * (1 - np.exp(-p[1] * second["t"]))
+        u, v = (
+            first["u"] - p[0] * np.exp(-p[1] * first["t"]),
+            second["v"] - p[2] * (1 - np.exp(-p[1] * second["t"])),
+        )
         return sum(len(r) * (np.log(2 * np.pi * np.mean(r**2)) + 1) for r in (u, v))
 
-    best = optimize.minimize(deviance, [3, 0.7, 2], method="Nelder-Mead", options={"xatol": 1e-10, "fatol": 1e-13})
+    best = optimize.minimize(
+        deviance, [3, 0.7, 2], method="Nelder-Mead", options={"xatol": 1e-10, "fatol": 1e-13}
+    )
     fit, other = sf.fit(SHARED, [first, second]), sf.fit(SHARED, two_tables(1e9))
     np.testing.assert_allclose(list(fit.params.values()), best.x, rtol=1e-6)
     assert (fit.loglik, fit.aic) == pytest.approx((-best.fun / 2, best.fun + 10))
-    assert (other.params["k"], other.stderr["k"]) == pytest.approx((fit.params["k"], fit.stderr["k"]))
+    assert (other.params["k"], other.stderr["k"]) == pytest.approx(
+        (fit.params["k"], fit.stderr["k"])
+    )
     assert other.sigma["v"] == pytest.approx(1e9 * fit.sigma["v"])
     assert [len(fit.residuals[name]) for name in "uv"] == [20, 45]
 
@@ -125,8 +145,16 @@ def test_responses_that_share_nothing_are_separate_fits():
 
 def test_responses_with_known_sigmas_are_one_stacked_fit():
     first, second = two_tables()
-    stacked = {"t": np.r_[first["t"], second["t"]], "y": np.r_[first["u"], second["v"]], "i": np.arange(65) < 20}
-    expected = sf.fit("y ~ i*a*exp(-k*t) + (1 - i)*b*(1 - exp(-k*t))", stacked, sigma=np.where(stacked["i"], 0.02, 0.2))
+    stacked = {
+        "t": np.r_[first["t"], second["t"]],
+        "y": np.r_[first["u"], second["v"]],
+        "i": np.arange(65) < 20,
+    }
+    expected = sf.fit(
+        "y ~ i*a*exp(-k*t) + (1 - i)*b*(1 - exp(-k*t))",
+        stacked,
+        sigma=np.where(stacked["i"], 0.02, 0.2),
+    )
     fit = sf.fit(SHARED, [first, second], sigma={"u": 0.02, "v": np.full(45, 0.2)})
     for name in ("params", "stderr", "rss", "aic"):
         assert getattr(fit, name) == pytest.approx(getattr(expected, name))
@@ -136,7 +164,9 @@ def test_responses_with_known_sigmas_are_one_stacked_fit():
 @pytest.mark.parametrize("formula", ["y ~ a*exp(-k*t)", "y ~ a[g]*exp(-k*t)"])
 def test_ar1_is_exact_maximum_likelihood(gaps, formula):
     t, correlation = np.arange(60.0), lambda phi: linalg.toeplitz(phi ** np.arange(60))
-    y = 5 * np.exp(-0.05 * t) + 0.1 * np.linalg.cholesky(correlation(0.6)) @ np.random.default_rng(0).normal(size=60)
+    y = 5 * np.exp(-0.05 * t) + 0.1 * np.linalg.cholesky(correlation(0.6)) @ np.random.default_rng(
+        0
+    ).normal(size=60)
     y[gaps] = np.nan
     kept, data = ~np.isnan(y), {"t": t, "y": y, "g": t // 7 % 2}
     fit = sf.fit(formula, data, correlation=sf.AR1(), missing="drop")
@@ -146,7 +176,9 @@ def test_ar1_is_exact_maximum_likelihood(gaps, formula):
         return sf.fit(formula, data, sigma=fit.sigma**2 * correlation(phi), missing="drop")
 
     assert fit.loglik == pytest.approx(
-        stats.multivariate_normal.logpdf(fit.residuals, cov=fit.sigma**2 * correlation(phi)[kept][:, kept])
+        stats.multivariate_normal.logpdf(
+            fit.residuals, cov=fit.sigma**2 * correlation(phi)[kept][:, kept]
+        )
     )
     assert at(phi + 1e-4).loglik < fit.loglik > at(phi - 1e-4).loglik
     assert fit.params["k"] == pytest.approx(at(phi).params["k"])

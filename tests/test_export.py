@@ -26,7 +26,9 @@ def exported(model, folder):
 def assert_agree(model, module, data, values):
     expected = model.evaluate(data, values, order=2)
     responses = np.resize(data["y"], len(expected.value))
-    np.testing.assert_allclose(module.residual(values, data), responses - expected.value, atol=1e-12)
+    np.testing.assert_allclose(
+        module.residual(values, data), responses - expected.value, atol=1e-12
+    )
     np.testing.assert_allclose(module.jacobian(values, data), expected.jacobian, 1e-10, 1e-12)
     np.testing.assert_allclose(module.hessian(values, data), expected.hessian, 1e-9, 1e-11)
 
@@ -62,18 +64,33 @@ def test_the_module_fits_without_this_package_or_sympy(tmp_path):
         "import sys; sys.modules['symfit_core'] = sys.modules['sympy'] = None; import decay; "
         f"fit = decay.fit({data}, {VALUES}); print([fit.params, fit.stderr])"
     )
-    result = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    result = subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True
+    )
     fit = model.fit(data)
     assert ast.literal_eval(result.stdout) == [pytest.approx(fit.params), pytest.approx(fit.stderr)]
 
 
 def test_names_cannot_become_code(tmp_path):
-    names = ['"""\nraise SystemExit\n"""', "x); exit(", "np", "i", "out", "lambda", "t0", "$MODEL", "é'\\", "len"]
+    names = [
+        '"""\nraise SystemExit\n"""',
+        "x); exit(",
+        "np",
+        "i",
+        "out",
+        "lambda",
+        "t0",
+        "$MODEL",
+        "é'\\",
+        "len",
+    ]
     column = sp.Symbol("np_rows\n1/0")
     mean = sum(sp.Symbol(name) ** 2 * column**k for k, name in enumerate(names))
     model = sf.Model(sp.Eq(sp.Symbol("y"), mean), names)
     assert model.source().isascii()
-    assert_agree(model, exported(model, tmp_path), {column.name: X, "y": X}, dict.fromkeys(names, 0.1))
+    assert_agree(
+        model, exported(model, tmp_path), {column.name: X, "y": X}, dict.fromkeys(names, 0.1)
+    )
 
 
 def test_the_source_reads_like_the_model():

@@ -66,7 +66,9 @@ def test_random_expressions_against_mpmath(first, second):
     np.testing.assert_allclose(sums, gram, rtol=1e-10, atol=1e-11 * abs(gram).max())
     second_order = -np.einsum("i,ijk->jk", y - value, hessian)
     ours = np.zeros((3, 3))
-    ours[*zip(*summand.second_order, strict=True)] = Kernel(summand.second()).by_name(inputs, 3)[0][3:]
+    ours[*zip(*summand.second_order, strict=True)] = Kernel(summand.second()).by_name(inputs, 3)[0][
+        3:
+    ]
     np.testing.assert_allclose(ours, np.triu(second_order), atol=1e-10 * abs(second_order).max())
 
 
@@ -95,7 +97,9 @@ def test_random_expressions_against_mpmath(first, second):
     ],
 )
 def test_every_function_against_mpmath(expression):
-    values = {name: value for name, value in VALUES.items() if name in re.findall(r"\w+", expression)}
+    values = {
+        name: value for name, value in VALUES.items() if name in re.findall(r"\w+", expression)
+    }
     model = sf.Model(f"y ~ {expression}", list(values))
     found = model.evaluate({"x": X}, values, order=2)
     value, jacobian, hessian = truth.derivatives(expression, values, X)
@@ -114,7 +118,9 @@ def test_every_row_count_from_1_to_70(lanes):
     sums, rows = Kernel(summand.sums(), lanes), Kernel(summand.rows(), lanes)
     x, y = np.random.default_rng(0).uniform(0.5, 2, (2, 70))
     decay = np.exp(-2 * x)
-    expected = np.array([decay, -3 * x * decay, np.log(x), x**0, y - 3 * decay - 0.5 * np.log(x) - 1])
+    expected = np.array(
+        [decay, -3 * x * decay, np.log(x), x**0, y - 3 * decay - 0.5 * np.log(x) - 1]
+    )
     for n in range(1, 71):
         # What lies beyond the last row must not be read into the result.
         columns = {"x": np.append(x[:n], [np.nan] * 16), "y": np.append(y[:n], [np.inf] * 16)}
@@ -147,8 +153,12 @@ def test_evaluate_shapes_and_levels():
     decay = np.exp(-0.5 * np.array(data["x"]))
     assert found.params == ("a[u]", "a[v]", "k")
     np.testing.assert_allclose(found.value, [3, 2, 3] * decay)
-    np.testing.assert_allclose(found.jacobian, np.array([[0, 1, -3], [1, 0, -4], [0, 1, -9]]) * decay[:, None])
-    np.testing.assert_allclose(found.hessian[1], np.array([[0, 0, -2], [0, 0, 0], [-2, 0, 8]]) * decay[1])
+    np.testing.assert_allclose(
+        found.jacobian, np.array([[0, 1, -3], [1, 0, -4], [0, 1, -9]]) * decay[:, None]
+    )
+    np.testing.assert_allclose(
+        found.hessian[1], np.array([[0, 0, -2], [0, 0, 0], [-2, 0, 8]]) * decay[1]
+    )
     assert model.evaluate(data, {"a": 1, "k": 1}).jacobian is None
 
 

@@ -40,7 +40,7 @@ def test_precedence_and_spellings(expression, expected):
 
 
 def test_every_uncalled_name_is_the_users_own():
-    names = "lambda gamma beta E I S N O Q pi Air.Flow \N{MICRO SIGN} if".split()
+    names = ["lambda", "gamma", "beta", "E", "I", "S", "N", "O", "Q", "pi", "Air.Flow", "µ", "if"]
     model = sf.Model(f"y ~ gamma(4)*({' + '.join(names)})*`dose (mg)`", names)
     assert model.predictors == ("dose (mg)",)
     assert model.evaluate({"dose (mg)": [2]}, dict.fromkeys(names, 1)).value[0] == 12 * len(names)
@@ -51,11 +51,17 @@ def test_pi_is_a_column_if_the_data_have_one():
     assert sf.fit("y ~ a*pi", {"y": [2, 4]}).params["a"] == pytest.approx(3 / np.pi)
 
 
-@pytest.mark.parametrize("statement", [sp.Eq(y, MITSCHERLICH), "y ~ lambda + (xi - lambda)*exp(-kappa*x)"])
+@pytest.mark.parametrize(
+    "statement", [sp.Eq(y, MITSCHERLICH), "y ~ lambda + (xi - lambda)*exp(-kappa*x)"]
+)
 def test_symbolic_derivatives(statement):
     model = sf.Model(statement, [lam, xi, kappa])
     assert (model.params, model.predictors) == (("lambda", "xi", "kappa"), ("x",))
-    assert (model.jacobian - sp.Matrix([MITSCHERLICH]).jacobian([lam, xi, kappa])).expand().is_zero_matrix
+    assert (
+        (model.jacobian - sp.Matrix([MITSCHERLICH]).jacobian([lam, xi, kappa]))
+        .expand()
+        .is_zero_matrix
+    )
     assert (model.hessian - sp.hessian(MITSCHERLICH, [lam, xi, kappa])).expand().is_zero_matrix
 
 

@@ -12,7 +12,10 @@ import symfit_core as sf
 def frame():
     generator, n = np.random.default_rng(0), 600
     columns = {"x": generator.normal(size=n), "dose (mg)": generator.uniform(1, 2, n)}
-    columns |= {"sex": generator.choice(["F", "M"], n), "site": generator.choice(list("abcdefghijkl"), n)}
+    columns |= {
+        "sex": generator.choice(["F", "M"], n),
+        "site": generator.choice(list("abcdefghijkl"), n),
+    }
     columns |= {"batch": generator.integers(3, size=n), "w": generator.uniform(1, 3, n)}
     return pd.DataFrame(columns).assign(y=lambda d: 9 + d.x + generator.normal(size=n))
 
@@ -41,7 +44,9 @@ def test_against_the_model_matrix(frame, formula):
     inverse = np.linalg.inv((root * design).T @ (root * design))
     errors = np.sqrt(np.diag(inverse) * rss / (len(y) - design.shape[1]))
     fit = sf.lm(formula, frame, weights="w")
-    assert fit.params == pytest.approx(dict(zip(design.columns, estimates[:, 0], strict=True)), rel=1e-8)
+    assert fit.params == pytest.approx(
+        dict(zip(design.columns, estimates[:, 0], strict=True)), rel=1e-8
+    )
     assert fit.stderr == pytest.approx(dict(zip(design.columns, errors, strict=True)), rel=1e-8)
     new = frame[:7].drop(columns="y")
     np.testing.assert_allclose(fit.model.evaluate(new, fit.params).value, fit.fitted[:7])

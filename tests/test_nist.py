@@ -18,7 +18,9 @@ NEEDS_Y_UNITS = {"Roszman1", "Nelson"}
 
 def reaches(fit, rss):
     # Lanczos1's residuals are rounding errors, which double precision gives to 2 or 3 digits.
-    return fit.rss == pytest.approx(rss, rel=1e-2 if rss < 1e-20 * np.sum(fit.fitted**2) else 1e-8, abs=0)
+    return fit.rss == pytest.approx(
+        rss, rel=1e-2 if rss < 1e-20 * np.sum(fit.fitted**2) else 1e-8, abs=0
+    )
 
 
 @pytest.mark.parametrize("start", ["start1", "start2"])
@@ -28,7 +30,9 @@ def test_nonlinear_from_the_given_starts(problem, start):
         warnings.filterwarnings("ignore", "The fit left the basin")
         fit = sf.fit(problem["model"], nist_data(problem), start=problem[start])
     assert digits(fit.params, problem["certified"]) >= 8
-    assert digits(fit.stderr, problem["certified_sd"]) >= (2 if problem["name"] == "Lanczos1" else 6)
+    assert digits(fit.stderr, problem["certified_sd"]) >= (
+        2 if problem["name"] == "Lanczos1" else 6
+    )
 
 
 @pytest.mark.parametrize("problem", NONLINEAR)

@@ -22,7 +22,9 @@ def data_from(formula, truth, x=X, noise=NOISE):
 def test_textbook_models_in_any_units(name):
     for seed in range(3):
         model, data, truth = simulate(MODELS[name], np.random.default_rng(seed))
-        assert best_rss(model, data) <= best_rss(model, data, start=truth, search=False) * (1 + 1e-6)
+        assert best_rss(model, data) <= best_rss(model, data, start=truth, search=False) * (
+            1 + 1e-6
+        )
 
 
 @pytest.mark.parametrize(
@@ -79,19 +81,25 @@ def test_a_start_is_a_hint():
 def test_a_narrow_peak_in_many_rows(start):
     generator, truth = np.random.default_rng(0), {"a": 1, "m": 7.3, "w": 0.004, "c": 2}
     x = generator.uniform(0, 10, 200_000)
-    model, data = data_from("a*exp(-((x - m)/w)**2) + c", truth, x, generator.normal(0, 0.1, len(x)))
+    model, data = data_from(
+        "a*exp(-((x - m)/w)**2) + c", truth, x, generator.normal(0, 0.1, len(x))
+    )
     assert model.fit(data, start=start).params == pytest.approx(truth, rel=0.1)
 
 
 def test_a_faint_fast_wave_in_many_rows():
     x, truth = np.arange(100_000.0), {"a": 0.2, "w": 1.2345, "p": 1}
-    model, data = data_from("a*sin(w*x + p)", truth, x, np.random.default_rng(0).normal(size=len(x)))
+    model, data = data_from(
+        "a*sin(w*x + p)", truth, x, np.random.default_rng(0).normal(size=len(x))
+    )
     assert model.fit(data).params["w"] == pytest.approx(1.2345, abs=1e-5)
 
 
 def test_two_predictors():
     x, z = (grid.ravel() for grid in np.meshgrid(np.arange(30.0), np.arange(40.0)))
-    y = 9 * np.exp(-((x - 21) ** 2 + (z - 8) ** 2) / 8) + np.random.default_rng(0).normal(1, 0.1, len(x))
+    y = 9 * np.exp(-((x - 21) ** 2 + (z - 8) ** 2) / 8) + np.random.default_rng(0).normal(
+        1, 0.1, len(x)
+    )
     fit = sf.fit("y ~ a*exp(-((x - u)**2 + (z - v)**2)/(2*s**2)) + c", {"x": x, "z": z, "y": y})
     assert fit.params == pytest.approx({"a": 9, "u": 21, "v": 8, "s": 2, "c": 1}, rel=0.02)
 

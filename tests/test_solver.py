@@ -32,7 +32,9 @@ def sample(n, seed=0):
 
 def assert_like_scipy(fit, data, **options):
     tight = {"jac": decay_jacobian, "xtol": 1e-15, "ftol": 1e-15}
-    estimates, cov = optimize.curve_fit(decay, data["x"], data["y"], [5, 0.5, 1], **tight, **options)
+    estimates, cov = optimize.curve_fit(
+        decay, data["x"], data["y"], [5, 0.5, 1], **tight, **options
+    )
     np.testing.assert_allclose(list(fit.params.values()), estimates, rtol=1e-7)
     np.testing.assert_allclose(list(fit.stderr.values()), np.sqrt(np.diag(cov)), rtol=1e-6)
     np.testing.assert_allclose(fit.cov, cov, rtol=1e-6)
@@ -118,7 +120,9 @@ def test_bounded_linear_problems_against_scipy(seed):
 
 
 @pytest.mark.parametrize("start", [START, None])
-@pytest.mark.parametrize(("name", "limits"), [("k", (0.6, 2)), ("k", (None, 0.45)), ("a", (0, 4.5))])
+@pytest.mark.parametrize(
+    ("name", "limits"), [("k", (0.6, 2)), ("k", (None, 0.45)), ("a", (0, 4.5))]
+)
 def test_a_parameter_at_its_bound_is_as_if_fixed(name, limits, start):
     data = sample(40)
     fit = DECAY.fit(data, start=start, bounds={name: limits})
@@ -162,21 +166,33 @@ def test_large_residuals_converge_by_newtons_method():
     # Brown and Dennis's function, on which Gauss-Newton steps alone crawl (More et al., 1981).
     t = np.arange(1, 21) / 5
     formula = "y ~ (a + t*b - exp(t))**2 + (c + d*sin(t) - cos(t))**2"
-    fit = sf.fit(formula, {"t": t, "y": 0 * t}, start={"a": 25, "b": 5, "c": -5, "d": -1}, search=False)
+    fit = sf.fit(
+        formula, {"t": t, "y": 0 * t}, start={"a": 25, "b": 5, "c": -5, "d": -1}, search=False
+    )
     assert fit.rss == pytest.approx(85822.2016, rel=1e-8)
     assert fit.iterations < 40
 
 
 def test_sixty_parameters():
     generator, x = np.random.default_rng(0), np.linspace(0, 40, 3001)
-    truth = {f"{p}{i}": v for i in range(20) for p, v in zip("amw", (1 + i % 3, 1 + 2 * i, 0.4), strict=True)}
-    model = sf.Model("y ~ " + " + ".join(f"a{i}*exp(-((x - m{i})/w{i})**2)" for i in range(20)), list(truth))
+    truth = {
+        f"{p}{i}": v
+        for i in range(20)
+        for p, v in zip("amw", (1 + i % 3, 1 + 2 * i, 0.4), strict=True)
+    }
+    model = sf.Model(
+        "y ~ " + " + ".join(f"a{i}*exp(-((x - m{i})/w{i})**2)" for i in range(20)), list(truth)
+    )
     data = {"x": x, "y": model.evaluate({"x": x}, truth).value + generator.normal(0, 0.05, len(x))}
     fit = model.fit(data, start={name: value + 0.1 for name, value in truth.items()})
     jacobian = model.evaluate(data, fit.params, order=1).jacobian
     assert abs(np.linalg.lstsq(jacobian, fit.residuals)[0]).max() < 1e-10
-    np.testing.assert_allclose(fit.cov, fit.sigma**2 * np.linalg.inv(jacobian.T @ jacobian), atol=1e-12)
-    assert all(abs(fit.params[name] - value) < 5 * fit.stderr[name] for name, value in truth.items())
+    np.testing.assert_allclose(
+        fit.cov, fit.sigma**2 * np.linalg.inv(jacobian.T @ jacobian), atol=1e-12
+    )
+    assert all(
+        abs(fit.params[name] - value) < 5 * fit.stderr[name] for name, value in truth.items()
+    )
 
 
 def test_an_ill_conditioned_fit_of_many_rows():
@@ -191,7 +207,9 @@ def test_an_ill_conditioned_fit_of_many_rows():
 def test_the_thread_count_changes_no_bit():
     data = sample(300_001)
     one, *others = (DECAY.fit(data, start=START, threads=count) for count in (1, 2, 5))
-    assert all((fit.params, fit.stderr, fit.rss) == (one.params, one.stderr, one.rss) for fit in others)
+    assert all(
+        (fit.params, fit.stderr, fit.rss) == (one.params, one.stderr, one.rss) for fit in others
+    )
 
 
 def _fit_seeded(seed):
@@ -209,7 +227,8 @@ def test_from_several_threads_and_after_a_fork():
 
 @pytest.mark.parametrize("n", [50, 8000])
 @pytest.mark.parametrize(
-    "options", [{}, {"sigma": 0.1}, {"weights": "x"}, {"fixed": {"k": 0.5}}, {"bounds": {"k": (0, 9)}}]
+    "options",
+    [{}, {"sigma": 0.1}, {"weights": "x"}, {"fixed": {"k": 0.5}}, {"bounds": {"k": (0, 9)}}],
 )
 def test_a_repeated_call_gives_the_same_fit(options, n):
     model, data = sf.Model("y ~ a*exp(-k*x) + c", "a k c"), sample(n)

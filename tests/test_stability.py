@@ -48,7 +48,9 @@ def test_removable_singularity_in_the_data(expression):
 
 
 def test_a_third_order_singularity():
-    check("a*(sin(k*x) - k*x*cos(k*x))/(k*x)**3", {"a": 2, "k": 1.1}, NEAR_ZERO, (1e-11, 1e-10, 1e-8))
+    check(
+        "a*(sin(k*x) - k*x*cos(k*x))/(k*x)**3", {"a": 2, "k": 1.1}, NEAR_ZERO, (1e-11, 1e-10, 1e-8)
+    )
 
 
 @pytest.mark.parametrize("k", SMALL)
@@ -157,7 +159,9 @@ def test_a_gompertz_curve_far_in_its_tail():
     ],
 )
 def test_nan_in_a_branch_not_taken(expression):
-    found = sf.Model(f"y ~ {expression}", "a m").evaluate({"x": [0, 5.0]}, {"a": 3, "m": 1}, order=2)
+    found = sf.Model(f"y ~ {expression}", "a m").evaluate(
+        {"x": [0, 5.0]}, {"a": 3, "m": 1}, order=2
+    )
     assert found.value.tolist() == [0, 6]
     assert found.jacobian.tolist() == [[0, 0], [2, -0.75]]
     assert not found.hessian[0].any()
@@ -193,7 +197,11 @@ def test_an_offset_inside_a_sympy_logistic_and_with_a_parameter():
     times = 1.7e9 + np.arange(-50.0, 50, 7)
     logistic = sf.Model(sp.Eq(y, a / (1 + sp.exp(-0.1 * (t - 1.7e9)))), [a])
     expected = 1 / (1 + np.exp(-0.1 * (times - 1.7e9)))
-    np.testing.assert_allclose(logistic.evaluate({"t": times}, {"a": 1}).value, expected, rtol=1e-13)
+    np.testing.assert_allclose(
+        logistic.evaluate({"t": times}, {"a": 1}).value, expected, rtol=1e-13
+    )
     shifted = sf.Model(sp.Eq(y, sp.tanh((t - c) / 60)), [c])
     expected = np.tanh((times - 1.7e9) / 60)
-    np.testing.assert_allclose(shifted.evaluate({"t": times}, {"c": 1.7e9}).value, expected, rtol=1e-13)
+    np.testing.assert_allclose(
+        shifted.evaluate({"t": times}, {"c": 1.7e9}).value, expected, rtol=1e-13
+    )

@@ -49,10 +49,20 @@ def worst_ulp(name, found, *arguments):
 @pytest.mark.parametrize("name", NAMES)
 def test_over_the_whole_range(name):
     generator = np.random.default_rng(0)
-    sizes = 10 ** generator.uniform(-320, 308 if name[0] in "alt" or name in ("sin", "cos") else 3, 200)
+    sizes = 10 ** generator.uniform(
+        -320, 308 if name[0] in "alt" or name in ("sin", "cos") else 3, 200
+    )
     near_one = 1 + generator.normal(size=100) * 10 ** generator.uniform(-15, 0, 100)
     quarter_turns = np.pi / 2 * generator.integers(1, 10**9, 50) * (name in ("sin", "cos", "tan"))
-    x = np.concatenate([sizes, near_one, quarter_turns, generator.uniform(0, 3, 300), generator.uniform(0, 750, 100)])
+    x = np.concatenate(
+        [
+            sizes,
+            near_one,
+            quarter_turns,
+            generator.uniform(0, 3, 300),
+            generator.uniform(0, 750, 100),
+        ]
+    )
     x *= generator.choice([-1, 1], len(x))
     assert worst_ulp(name, vector(name, x), x) <= MOST_ULP
 

@@ -50,4 +50,6 @@ def derivatives(expression, values, xs, nudge=0, digits=60):
 def assert_close(found, expected, tolerance):
     """Each column to a tolerance relative to its largest entry."""
     scale = np.abs(expected).max(axis=0)
-    assert np.all(abs(found - expected) <= tolerance * np.maximum(scale, 1e-6 * scale.max()) + 1e-30)
+    assert np.all(
+        abs(found - expected) <= tolerance * np.maximum(scale, 1e-6 * scale.max()) + 1e-30
+    )

@@ -93,5 +93,7 @@ class Kernel:
         stored = np.empty((len(self.program.stored), stride))
         if rows:
             sources = values.ctypes.data, pointers.ctypes.data
-            _SIGNATURE(self.address)(*sources, 0, rows, sums.ctypes.data, stored.ctypes.data, stride)
+            _SIGNATURE(self.address)(
+                *sources, 0, rows, sums.ctypes.data, stored.ctypes.data, stride
+            )
         return sums, stored[:, :rows]

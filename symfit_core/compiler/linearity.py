@@ -89,7 +89,7 @@ def largest_linear_set(coupled: Couplings) -> list[str]:
 
     def best(candidates: list[str]) -> list[str]:
         nonlocal budget
-        chosen = []
+        chosen: list[str] = []
         while candidates:
             present = set(candidates)
             degrees = [len(coupled[name] & present) for name in candidates]

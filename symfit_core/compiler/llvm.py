@@ -66,7 +66,9 @@ class _Emitter:
 
     def text(self) -> str:
         program, columns = self.program, frozenset(self.program.columns)
-        cores = list(dict.fromkeys(node.args[1] for node in program.summed if node.args[0] is not ZERO))
+        cores = list(
+            dict.fromkeys(node.args[1] for node in program.summed if node.args[0] is not ZERO)
+        )
         # A core that is a product goes into its sum by one fused instruction.
         products = [core.args if core.op == "mul" else (core,) for core in cores]
         factors = list(dict.fromkeys(factor for product in products for factor in product))
@@ -75,7 +77,7 @@ class _Emitter:
 
         self.begin("entry")
         self._uniform_part([node for node in nodes if node.names.isdisjoint(columns)])
-        for node in [*(arg for node in varying for arg in node.args), *factors, *program.stored]:
+        for node in [*(arg for user in varying for arg in user.args), *factors, *program.stored]:
             if node in self.narrow and node not in self.wide:
                 self.wide[node] = self._widened(node)
         inputs = [node for node in varying if node.op == "symbol"]
@@ -106,7 +108,9 @@ class _Emitter:
 
     def _shuffle(self, value: str, kind: str, lanes: list[int]) -> str:
         mask = _literal(len(lanes), "i32", [str(lane) for lane in lanes])
-        return self.emit(f"shufflevector {kind} {value}, {kind} poison, <{len(lanes)} x i32> {mask}")
+        return self.emit(
+            f"shufflevector {kind} {value}, {kind} poison, <{len(lanes)} x i32> {mask}"
+        )
 
     def _uniform_part(self, nodes: list[Node]) -> None:
         places = {name: i for i, name in enumerate(self.program.uniforms)}
@@ -138,7 +142,9 @@ class _Emitter:
         self.begin("head")
         self.lines.append(f"  %row = phi i64 [%start, %{entry}], [%next, %add]")
         for k in range(len(products)):
-            self.lines.append(f"  %sum{k} = phi {native} [zeroinitializer, %{entry}], [%new{k}, %add]")
+            self.lines.append(
+                f"  %sum{k} = phi {native} [zeroinitializer, %{entry}], [%new{k}, %add]"
+            )
         left = self.emit("sub i64 %stop, %row")
         partial = self.emit(f"icmp slt i64 {left}, {width}")
         pointers = [self.emit(f"getelementptr double, ptr {base}, i64 %row") for base in bases]
@@ -151,7 +157,9 @@ class _Emitter:
         mask, load = self._mask(left), f"@llvm.masked.load.v{width}f64.p0"
         self.declarations.add(f"declare {wide} {load}(ptr, i32, {mask_kind}, {wide})")
         some = [
-            self.emit(f"call {wide} {load}(ptr {p}, i32 8, {mask_kind} {mask}, {wide} zeroinitializer)")
+            self.emit(
+                f"call {wide} {load}(ptr {p}, i32 8, {mask_kind} {mask}, {wide} zeroinitializer)"
+            )
             for p in pointers
         ]
         self.lines.append("  br label %body")
@@ -183,7 +191,10 @@ class _Emitter:
             for factor, value in zip(factors, cleared, strict=True)
         ]
         pieces = {
-            factor: [self._shuffle(value, wide, list(range(i, i + self.lanes))) for i in range(0, width, self.lanes)]
+            factor: [
+                self._shuffle(value, wide, list(range(i, i + self.lanes)))
+                for i in range(0, width, self.lanes)
+            ]
             for factor, value in zip(factors, merged, strict=True)
         }
         for k, product in enumerate(products):
@@ -275,6 +286,8 @@ class _Emitter:
         result = "zeroinitializer"
         for lane in range(live):
             scalars = [self.emit(f"extractelement {kind} {arg}, i32 {lane}") for arg in args]
-            value = self.emit(f"call double {function}({''.join(f'double {s}, ' for s in scalars)}i32 0)")
+            value = self.emit(
+                f"call double {function}({''.join(f'double {s}, ' for s in scalars)}i32 0)"
+            )
             result = self.emit(f"insertelement {kind} {result}, double {value}, i32 {lane}")
         return result

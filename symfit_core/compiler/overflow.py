@@ -54,7 +54,9 @@ def _form(op: str, args: list[Node], parts: list[_Scaled]) -> tuple[_Scaled | No
     if op in ("add", "sub"):
         first = a.scale > b.scale
         ratio = call("exp", select(first, b.scale - a.scale, a.scale - b.scale))
-        mantissa = call(op, a.mantissa * select(first, 1, ratio), b.mantissa * select(first, ratio, 1))
+        mantissa = call(
+            op, a.mantissa * select(first, 1, ratio), b.mantissa * select(first, ratio, 1)
+        )
         return _Scaled(mantissa, select(first, a.scale, b.scale), summed=True), False
     if op in ("mul", "div"):
         hazard = a.hazard or b.hazard or (op == "div" and b.summed)

@@ -40,7 +40,9 @@ def module_source(definition: Definition) -> str:
         }
         outputs = {
             "_residual": {"out[i]": definition.stable_responses[k] - mean},
-            "_jacobian": {f"out[i, {j}]": slope for j, slope in enumerate(first) if slope is not ZERO},
+            "_jacobian": {
+                f"out[i, {j}]": slope for j, slope in enumerate(first) if slope is not ZERO
+            },
             "_hessian": second,
         }
         columns = definition.columns[k]
@@ -57,7 +59,9 @@ def module_source(definition: Definition) -> str:
         )
     tables = f"PARAMS = {list(definition.params)!a}\nSTATEMENTS = [\n{''.join(entries)}]"
     template = resources.files(__package__).joinpath("module_template.txt").read_text("ascii")
-    return template.replace("$MODEL", "\n\n\n".join([*printer.helpers.values(), *functions, tables]))
+    return template.replace(
+        "$MODEL", "\n\n\n".join([*printer.helpers.values(), *functions, tables])
+    )
 
 
 def _identifiers(names: Sequence[str]) -> dict[str, str]:
@@ -90,11 +94,21 @@ class _Printer:
         words, by_row = _identifiers([*params, *columns]), {*columns, *levels}
         used = symbols_in(targets.values())
         before, inside, results = self._assignments(list(targets.values()), words, by_row)
-        inside[:0] = [f"{words[name]} = {words[name]}_rows[i]" for name in words if name in by_row and name in used]
+        inside[:0] = [
+            f"{words[name]} = {words[name]}_rows[i]"
+            for name in words
+            if name in by_row and name in used
+        ]
         inside += [f"{target} = {result}" for target, result in zip(targets, results, strict=True)]
         arguments = [word + "_rows" * (name in by_row) for name, word in words.items()]
-        lines = [*before, "for i in range(len(out)):", *(f"    {line}" for line in inside or ["pass"])]
-        return "\n    ".join([f"{_DECORATOR}\ndef {function}({', '.join(arguments)}, out):", *lines])
+        lines = [
+            *before,
+            "for i in range(len(out)):",
+            *(f"    {line}" for line in inside or ["pass"]),
+        ]
+        return "\n    ".join(
+            [f"{_DECORATOR}\ndef {function}({', '.join(arguments)}, out):", *lines]
+        )
 
     def _assignments(
         self, roots: list[Node], words: Mapping[str, str], by_row: Collection[str]
@@ -110,7 +124,11 @@ class _Printer:
             piece = self._piece(node, [pieces[arg] for arg in node.args], words)
             uniform = node.names.isdisjoint(by_row)
             simple = not node.args or (node.op == "neg" and pieces[node.args[0]][0].isidentifier())
-            if not simple and (uses[node] > 1 or len(piece[0]) > _LONGEST_EXPRESSION or (uniform and node in hoisted)):
+            if not simple and (
+                uses[node] > 1
+                or len(piece[0]) > _LONGEST_EXPRESSION
+                or (uniform and node in hoisted)
+            ):
                 name = f"t{len(before) + len(inside)}"
                 (before if uniform else inside).append(f"{name} = {piece[0]}")
                 piece = name, ATOM
@@ -145,7 +163,7 @@ class _Printer:
         return f"_{name}({', '.join(texts)}, 0)", ATOM
 
     def _defined(self, node: Node) -> tuple[str, list[int]]:
-        """The name of a helper function for a defined operation, and the arguments that it takes."""
+        """The name of a helper function for a defined operation, and which arguments it takes."""
         body, inputs = definition_of(node)
         if body not in self._helper_names:
             count = sum(name.startswith(f"_{node.op}") for name in self._helper_names.values())

@@ -131,7 +131,9 @@ class Expander:
         # Taken out as a power, the leading term cancels against the same power elsewhere.
         at_zero = [self.algebra.node(series.terms.get(0, {})) for series in (base, exponent)]
         leading = self.fixed(self.algebra.atom(call("pow", *at_zero)))
-        return self._multiply(leading, self._function("exp", (), _tail(self._multiply(exponent, logarithm))))
+        return self._multiply(
+            leading, self._function("exp", (), _tail(self._multiply(exponent, logarithm)))
+        )
 
     def _function(self, op: str, fixed_args: tuple[Node, ...], a: Series) -> Series:
         if a.order < 0 or a.known < 1:

@@ -119,7 +119,12 @@ def _cancelled_poles(
         except ArithmeticError:
             continue
         singular = any(arg.order < 0 for arg in args) or (node.op == "div" and args[1].order > 0)
-        if singular and series.transcendental and series.gauges and 0 <= series.order < series.known:
+        if (
+            singular
+            and series.transcendental
+            and series.gauges
+            and 0 <= series.order < series.known
+        ):
             found[node] = series
     return algebra, found
 
@@ -177,11 +182,16 @@ def _vanishing_conditions(node: Node) -> Iterator[Node]:
             argument = factor.args[0]
             for other, m in others:
                 base = other.args[0] if other.op in ("pow", "sqrt") else other
-                if factor.op == "log" and m > 0 and base.names and (base, 1) in factors_of(argument):
+                if (
+                    factor.op == "log"
+                    and m > 0
+                    and base.names
+                    and (base, 1) in factors_of(argument)
+                ):
                     yield other.equals(0)
-                elif factor.op == "exp" and (m < 0 or other.op == "pow"):
-                    if _diverges_at_zero(argument, base):
-                        yield argument.equals(float("-inf"))
+                may_diverge = factor.op == "exp" and (m < 0 or other.op == "pow")
+                if may_diverge and _diverges_at_zero(argument, base):
+                    yield argument.equals(float("-inf"))
 
 
 def _diverges_at_zero(argument: Node, base: Node) -> bool:

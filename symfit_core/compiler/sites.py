@@ -62,13 +62,18 @@ class Site:
 
 
 def find_sites(
-    means: Sequence[Node], nonlinear: Sequence[str], unknown: Collection[str], columns: Collection[str]
+    means: Sequence[Node],
+    nonlinear: Sequence[str],
+    unknown: Collection[str],
+    columns: Collection[str],
 ) -> dict[str, list[tuple[int, Site]]]:
     """For each parameter, in an order in which they can be drawn, its (statement, site) pairs.
 
     `unknown` holds every parameter whose value is not given, the linear ones included.
     """
-    places = [(k, place) for k, mean in enumerate(means) for place in _places(mean, frozenset(columns))]
+    places = [
+        (k, place) for k, mean in enumerate(means) for place in _places(mean, frozenset(columns))
+    ]
     holding = {name: [(k, p) for k, p in places if name in p[2].names] for name in nonlinear}
     found: dict[str, list[tuple[int, Site]]] = {}
     unknown = set(unknown)
@@ -95,7 +100,11 @@ def _places(mean: Node, columns: frozenset[str]) -> Iterator[_Place]:
         if op in _WAVES or op in _SATURATING:
             arguments.add(args[-1])
             waves = op in _WAVES
-            yield Role.FREQUENCY if waves else Role.RATE, Role.PHASE if waves else Role.SHIFT, args[-1]
+            yield (
+                Role.FREQUENCY if waves else Role.RATE,
+                Role.PHASE if waves else Role.SHIFT,
+                args[-1],
+            )
         elif op in _SHAPES or op == "lambertw":
             argument = args[0 if op == "lambertw" else -1]
             one_signed.add(argument)
@@ -119,7 +128,9 @@ def _places(mean: Node, columns: frozenset[str]) -> Iterator[_Place]:
                 yield Role.WIDTH, Role.WIDTH, plain + args[2]
         elif op == "atan2":
             yield Role.BALANCE, Role.BALANCE, args[0] + args[1]
-    used_whole = {arg for node in nodes if node.op not in ("add", "sub", "neg") for arg in node.args}
+    used_whole = {
+        arg for node in nodes if node.op not in ("add", "sub", "neg") for arg in node.args
+    }
     for node in nodes:
         if node in used_whole and node not in arguments and len(terms_of(node)) > 1:
             role = Role.BALANCE if node in one_signed else Role.LOCATION
@@ -142,7 +153,9 @@ def _sites(
 
     def is_enclosing(site: Site) -> bool:
         inside = set(walk([site.term], skip=lambda node: name not in node.names))
-        return site.role is not Role.SIZE and any(w in inside and w is not site.whole for w in telling)
+        return site.role is not Role.SIZE and any(
+            w in inside and w is not site.whole for w in telling
+        )
 
     return [(k, site) for k, site in sites if not is_enclosing(site)]
 
@@ -160,7 +173,9 @@ def _nearest_ratios(
     return _sites(name, places, unknown, columns)
 
 
-def _sites_at(name: str, place: _Place, unknown: set[str], columns: Collection[str]) -> Iterator[Site]:
+def _sites_at(
+    name: str, place: _Place, unknown: set[str], columns: Collection[str]
+) -> Iterator[Site]:
     varying, steady, whole = place
     terms = _spread_terms(whole.args[1] if varying is Role.EXPONENT else whole)
     others = unknown - {name}
@@ -181,7 +196,9 @@ def _spread_terms(node: Node) -> list[Node]:
     varying = [pair for pair in factors if pair[0].names]
     if len(varying) != 1 or varying[0][1] != 1:
         return [node]
-    number = math.prod(factor.value**n for factor, n in factors if factor.op == "const" and factor.value)
+    number = math.prod(
+        factor.value**n for factor, n in factors if factor.op == "const" and factor.value
+    )
     return [sign * number * term for sign, term in terms_of(varying[0][0])]
 
 
@@ -208,6 +225,12 @@ def _urgency(sites: list[tuple[int, Site]], columns: Collection[str]) -> int:
             return 4
         if (site.term.names | site.rest.names).isdisjoint(columns):
             return 1 if site.role is Role.EXPONENT and site.whole.op == "pow" else 5
-        return 0 if site.role in (Role.LOCATION, Role.BREAK) else 2 if site.role is not Role.BALANCE else 3
+        return (
+            0
+            if site.role in (Role.LOCATION, Role.BREAK)
+            else 2
+            if site.role is not Role.BALANCE
+            else 3
+        )
 
     return min((rank(site) for _, site in sites), default=6)

@@ -25,14 +25,16 @@ def stabilize(root: Node) -> Node:
 
 
 def _switch_off(node: Node, args: list[Node]) -> Node:
-    """A factor such as `(x > 0)` or `Heaviside(x)` is a branch: where it is 0, so is the product."""
+    """A factor such as `(x > 0)` is a branch: where it is 0, so is the product."""
     result = rebuild(node, args)
     if result.op not in ("mul", "div"):
         return result
     for i, arg in enumerate(result.args[: 2 if result.op == "mul" else 1]):
         if arg.op == "select" and ZERO in arg.args[1:]:
             arms = [
-                ZERO if arm is ZERO else call(result.op, *result.args[:i], arm, *result.args[i + 1 :])
+                ZERO
+                if arm is ZERO
+                else call(result.op, *result.args[:i], arm, *result.args[i + 1 :])
                 for arm in arg.args[1:]
             ]
             return select(arg.args[0], *arms)

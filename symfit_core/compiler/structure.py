@@ -62,7 +62,12 @@ class Structure:
             terms = []
             for name in names:
                 rivals = set(names) - {name}
-                own = {n for node in nodes if name in node.names and not node.names & rivals for n in node.names}
+                own = {
+                    n
+                    for node in nodes
+                    if name in node.names and not node.names & rivals
+                    for n in node.names
+                }
                 terms.append(own & shapes.keys())
             # A term's own parameters are those that no rival term has, and that every term matches.
             terms = [own - set().union(*(o for o in terms if o is not own)) for own in terms]
@@ -121,7 +126,7 @@ class Structure:
     @cached_property
     def phases(self) -> dict[str, Node]:
         """For each parameter that only shifts an angle, the angle's change per unit of it."""
-        result = {}
+        result: dict[str, Node] = {}
         for node in walk(self.means):
             if node.op in ("sin", "cos", "tan"):
                 names = [name for name in self.nonlinear if name in node.names]

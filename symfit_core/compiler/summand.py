@@ -62,7 +62,9 @@ class Summand:
         root = call("sqrt", self.counts * self._loss.weight)
         return [*(root * -slope for slope in self._slopes), root * self.residual]
 
-    def _program(self, summed: list[Node], stored: list[Node], extra: tuple[str, ...] = ()) -> Program:
+    def _program(
+        self, summed: list[Node], stored: list[Node], extra: tuple[str, ...] = ()
+    ) -> Program:
         cost = self.counts * self._loss.cost if self.loss else self._row[-1] * self._row[-1]
         size = self.root_weight * self.response
         leading = [cost, self.counts * size * size, total(map(symbol, self.columns))]

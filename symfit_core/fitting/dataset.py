@@ -62,7 +62,7 @@ class Rows:
         counts, weights = self.columns.get(COUNTS), self.columns.get(WEIGHTS)
         if weights is None or weights.min() > 0:
             return counts
-        return (weights > 0) * (1.0 if counts is None else counts)
+        return np.where(weights > 0, 1.0 if counts is None else counts, 0.0)
 
     def observations(self) -> float:
         """The number of observations."""
@@ -80,7 +80,7 @@ class Dataset:
     """The rows of every statement, and the levels of every per-level parameter."""
 
     rows: list[Rows]
-    labels: dict[str, list[str]]
+    labels: Mapping[str, Sequence[str]]
 
 
 def read(definition: Definition, data: Any, options: Options, responses: bool = True) -> Dataset:
@@ -91,11 +91,16 @@ def read(definition: Definition, data: Any, options: Options, responses: bool = 
         if columns is not None:
             return Dataset([Rows(*columns, {})], {})
     count = len(definition.statements)
-    sources = list(data) if isinstance(data, list | tuple) and data and _is_table(data[0]) else [data] * count
+    sources = (
+        list(data)
+        if isinstance(data, list | tuple) and data and _is_table(data[0])
+        else [data] * count
+    )
     if len(sources) != count or (isinstance(data, list) and len(data) != count):
         raise DataError(
-            f"The data are a list of {len(data)}, for {count} statement(s). Pass one table of named "
-            "columns (make one from records with pandas.DataFrame), or one for each statement."
+            f"The data are a list of {len(data)}, for {count} statement(s). "
+            "Pass one table of named columns (pandas.DataFrame makes one from records), "
+            "or one for each statement."
         )
     dataset, labels = Dataset([], {}), []
     for k, source in enumerate(sources):
@@ -144,7 +149,7 @@ def _read_rows(
 def _read_weighting(
     definition: Definition, k: int, source: Any, options: Options, rows: Rows
 ) -> dict[str, Any]:
-    raw = {}
+    raw: dict[str, Any] = {}
     for key in (SIGMA, WEIGHTS, COUNTS):
         option = key[1:]
         values = _for_response(getattr(options, option), option, definition.responses, k)
@@ -261,9 +266,13 @@ def _add_previous_rows(rows: Rows) -> None:
     """Give each row its predecessor's values, and its distance from it: 0 for the first."""
     rows.check_finite()
     if WEIGHTS in rows.columns and rows.count and rows.columns[WEIGHTS].min() == 0:
-        raise DataError('With AR(1) errors no weight may be 0. Set the response to NaN in such rows, and pass missing="drop".')
+        raise DataError(
+            "With AR(1) errors no weight may be 0. "
+            'Set the response to NaN in such rows, and pass missing="drop".'
+        )
     before = np.maximum(np.arange(rows.count) - 1, 0)
     numbers = np.arange(rows.count) if rows.numbers is None else rows.numbers
-    for arrays in (rows.columns, rows.codes):
-        arrays.update({PREVIOUS + name: values[before] for name, values in arrays.items()})
+    previous = rows.take(before)
+    rows.columns |= {PREVIOUS + name: values for name, values in previous.columns.items()}
+    rows.codes |= {PREVIOUS + name: values for name, values in previous.codes.items()}
     rows.columns[GAP] = (numbers - numbers[before]).astype(np.float64)

@@ -86,6 +86,12 @@ class Definition:
         """The left-hand sides as the kernels compute them."""
         return [stabilize(node) for node in substitute([s.response for s in self.statements], {})]
 
+    def source(self) -> str:
+        """The statements as a Python module."""
+        from symfit_core.compiler.python import module_source
+
+        return module_source(self)
+
     def plan(self, shape: Shape) -> Plan:
         """The compiled form for one shape of fit."""
         return self._plans.get(shape) or self._plans.setdefault(shape, Plan(self, shape))
@@ -127,7 +133,9 @@ def _check(statements: Sequence[Statement], params: Sequence[str]) -> None:
             "Use per-level parameters, as in a[group]."
         )
     if len(set(params)) < len(params):
-        raise ModelError(f"params lists {listing({p for p in params if params.count(p) > 1})} twice.")
+        raise ModelError(
+            f"params lists {listing({p for p in params if params.count(p) > 1})} twice."
+        )
     used = {name for s in statements for name in s.names}
     for s in statements:
         if inside := sorted({s.family(name) for name in s.response.names}.intersection(params)):
@@ -136,7 +144,9 @@ def _check(statements: Sequence[Statement], params: Sequence[str]) -> None:
                 "Solve the statement for a column, so that all parameters are on the right."
             )
         for node in walk([s.mean]):
-            if node.op.startswith("bessel") and set(map(s.family, node.args[0].names)) & set(params):
+            if node.op.startswith("bessel") and set(map(s.family, node.args[0].names)) & set(
+                params
+            ):
                 raise ModelError(
                     f"The order of {node.op} is {node.args[0]}, which holds a parameter. "
                     "There is no derivative by the order: write a number or a column there."

@@ -14,7 +14,6 @@ from symfit_core.graph.node import Node, symbols_in, walk
 from symfit_core.graph.operations import interpret, substitute
 
 
-
 def check_finite(objective: Objective, theta: Array, where: str, cure: str) -> None:
     """Raise a DataError if the data, or the model at theta, are not finite in some row."""
     for rows in objective.dataset.rows:
@@ -26,7 +25,9 @@ def check_finite(objective: Objective, theta: Array, where: str, cure: str) -> N
                 raise _explain(objective, k, rows.take(bad[:1]), theta, where, cure)
 
 
-def _explain(objective: Objective, k: int, row: Rows, theta: Array, where: str, cure: str) -> DataError:
+def _explain(
+    objective: Objective, k: int, row: Rows, theta: Array, where: str, cure: str
+) -> DataError:
     statement = objective.plan.definition.statements[k]
     values: dict[str, Any] = {name: column[0] for name, column in row.columns.items()}
     values |= objective.fixed_values()
@@ -49,7 +50,10 @@ def _explain(objective: Objective, k: int, row: Rows, theta: Array, where: str, 
             break
         culprit = bad[0]
     if culprit.names <= row.columns.keys() and "Piecewise" not in cure:
-        where, cure = "", "No parameter can change that: correct or remove the row, or change the model."
+        where, cure = (
+            "",
+            "No parameter can change that: correct or remove the row, or change the model.",
+        )
     inputs = listing(f"{name} = {values[name]:.6g}" for name in symbols_in([culprit]))
     assert row.numbers is not None
     return DataError(

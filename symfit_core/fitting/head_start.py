@@ -23,7 +23,13 @@ class HeadStart:
         self.objective, self.sample = objective, objective.with_rows(objective.dataset.rows)
         start = [0.0] * objective.layout.size
         self.rough = Run(
-            self.sample, start, bounds, project=project, tolerance=1e-4, iterations=50, thorough=False
+            self.sample,
+            start,
+            bounds,
+            project=project,
+            tolerance=1e-4,
+            iterations=50,
+            thorough=False,
         )
         self.norms = self.rough.vector("norms")
 

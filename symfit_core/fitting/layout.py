@@ -42,9 +42,9 @@ class Layout:
         self.width = self.size - self.blocked + self.block + 1
         if self.size - self.blocked > MOST_DENSE_UNKNOWNS:
             raise ModelError(
-                f"{self.size - self.blocked:,} parameters lie outside the largest column of levels, "
-                f"past the limit of {MOST_DENSE_UNKNOWNS:,}. Only one column may have very many "
-                "levels, and with AR(1) errors none."
+                f"{self.size - self.blocked:,} parameters lie outside the largest column of "
+                f"levels, past the limit of {MOST_DENSE_UNKNOWNS:,}. Only one column may have very "
+                "many levels, and with AR(1) errors none."
             )
 
         # Every name that a result shows, in order, with its unknown: -1 - i for fixed value i.
@@ -91,8 +91,8 @@ class Layout:
                 yield name, self.places[name].tolist(), value
             elif not (name == "ar1.phi" and option in ("start", "values")):
                 raise ModelError(
-                    f"{option} names {name!r}, which is not a parameter.{suggestion(name, self.index)} "
-                    f"The parameters are {listing(self.index)}."
+                    f"{option} names {name!r}, which is not a parameter."
+                    f"{suggestion(name, self.index)} The parameters are {listing(self.index)}."
                 )
 
     def values(self, given: Any, option: str) -> list[float]:

@@ -27,7 +27,6 @@ from symfit_core.fitting.whitening import WhitenedObjective
 from symfit_core.inference.solution import Solution
 from symfit_core.solvers.state import NOT_FINITE
 
-
 _MOST_SHORTCUTS = 16
 
 
@@ -50,12 +49,22 @@ def fit(definition: Definition, data: Any, options: Options) -> Solution | Quick
 
 
 def _solve(task: Task, start: list[float]) -> Solution:
-    options, dataset, definition = task.options, task.objective.dataset, task.objective.plan.definition
+    options, dataset, definition = (
+        task.options,
+        task.objective.dataset,
+        task.objective.plan.definition,
+    )
     objective, tables = task.objective, dataset.rows
     several = len(tables) > 1
-    unknown_scales = [k for k, rows in enumerate(tables) if rows.scale is None] if several or options.loss else []
+    unknown_scales = (
+        [k for k, rows in enumerate(tables) if rows.scale is None]
+        if several or options.loss
+        else []
+    )
     if several:
-        objective.set_scales([rows.scale or spread_of_response(objective, k) for k, rows in enumerate(tables)])
+        objective.set_scales(
+            [rows.scale or spread_of_response(objective, k) for k, rows in enumerate(tables)]
+        )
 
     outcome, abandoned = find_optimum(task, start)
     if outcome.run.state.status == NOT_FINITE:
@@ -63,7 +72,7 @@ def _solve(task: Task, start: list[float]) -> Solution:
             "The sum of squares or its derivatives are not finite at the start. "
             "Choose another start, or leave it out and one will be found."
         )
-    solution = Solution(objective, outcome, start, abandoned and abandoned.run.state.cost)
+    solution = Solution(objective, outcome, start, abandoned.run.state.cost if abandoned else None)
     if options.loss:
         return _robust(task, solution, unknown_scales)
     if options.correlation is not None:
@@ -90,7 +99,9 @@ def _set_up(definition: Definition, dataset: Dataset, options: Options) -> tuple
         if not hasattr(options.fixed, "items"):
             raise ModelError(f"fixed is {options.fixed!r}, but must map names to values.")
         fixed = {name_of(k): finite(v, f"fixed[{name_of(k)!r}]") for k, v in options.fixed.items()}
-        constant = tuple(n for n in definition.params if n in fixed and n not in definition.families)
+        constant = tuple(
+            n for n in definition.params if n in fixed and n not in definition.families
+        )
     columns = tuple([tuple(rows.columns) for rows in dataset.rows])
     plan = definition.plan(Shape(columns, constant, options.derivatives))
     if options.loss:
@@ -115,7 +126,9 @@ def _check_rows(definition: Definition, dataset: Dataset, free: int) -> None:
     if sum(counts) < free or not all(counts):
         dropped = sum(rows.dropped for rows in dataset.rows)
         after = f" (after {dropped} with missing values were dropped)" if dropped else ""
-        empty = [name for name, count in zip(definition.responses, counts, strict=True) if not count]
+        empty = [
+            name for name, count in zip(definition.responses, counts, strict=True) if not count
+        ]
         raise DataError(
             f"There are no rows for {listing(empty)}{after}, so the parameters cannot be estimated."
             if empty
@@ -129,7 +142,10 @@ def _robust(plain: Task, solution: Solution, unknown_scales: list[int]) -> Solut
     plain.objective.set_scales(task.objective.scales)
     errors = plain.errors_at(outcome.run.theta)
     errors.state.iterations = outcome.run.state.iterations
-    solution.outcome, solution.abandoned_cost = Outcome(errors, outcome.converged, outcome.runaway), None
+    solution.outcome, solution.abandoned_cost = (
+        Outcome(errors, outcome.converged, outcome.runaway),
+        None,
+    )
     solution.loss = plain.options.loss
     solution.variance = sandwich_variance(task.objective, errors.theta, solution.rank)
     return solution
@@ -145,8 +161,12 @@ def _correct_scales(task: Task, solution: Solution, unknown_scales: list[int]) -
     information = np.zeros((len(tables), len(theta)))
     for k, rows in enumerate(tables):
         slopes = objective.stored(k, "rows", theta)
-        for unknowns, slope in zip(objective.unknowns_by_row(k, rows).values(), slopes, strict=False):
-            information[k] += np.bincount(np.broadcast_to(unknowns, slope.shape), slope**2, len(theta))
+        for unknowns, slope in zip(
+            objective.unknowns_by_row(k, rows).values(), slopes, strict=False
+        ):
+            information[k] += np.bincount(
+                np.broadcast_to(unknowns, slope.shape), slope**2, len(theta)
+            )
     used = ~np.isnan(outcome.run.vector("errors"))
     shares = (information[:, used] / information[:, used].sum(axis=0)).sum(axis=1)
     scales = objective.scales
@@ -154,8 +174,9 @@ def _correct_scales(task: Task, solution: Solution, unknown_scales: list[int]) -
         count = tables[k].observations()
         if count - shares[k] < 0.5:
             raise DataError(
-                f"The {count:g} rows of {objective.plan.definition.responses[k]} are fitted exactly, "
-                "so its scale cannot be estimated. Give its sigma, as in sigma={'name': 0.1}."
+                f"The {count:g} rows of {objective.plan.definition.responses[k]} are fitted "
+                "exactly, so its scale cannot be estimated. "
+                "Give its sigma, as in sigma={'name': 0.1}."
             )
         scales[k] *= math.sqrt(count / (count - shares[k]))
     objective.set_scales(scales)

@@ -18,7 +18,6 @@ from symfit_core.solvers.driver import Bounds, Run
 from symfit_core.solvers.state import CONVERGED, EXHAUSTED, NOT_FINITE
 
 
-
 @dataclass(slots=True)
 class Outcome:
     """Where a local fit ended."""

@@ -80,7 +80,9 @@ def robust_scale(residuals: Array, rows: Rows) -> float:
     return float(sizes[order[middle]].mean()) / _NORMAL_MEDIAN
 
 
-def _update(objective: Objective, theta: Array, unknown: Sequence[int], floors: list[float]) -> Array:
+def _update(
+    objective: Objective, theta: Array, unknown: Sequence[int], floors: list[float]
+) -> Array:
     """The logarithms of the unknown scales, then atanh(phi), that suit the residuals at theta."""
     shape, tables = objective.plan.shape, objective.dataset.rows
     residuals = [weighted_residuals(objective, k, theta) for k in range(len(tables))]
@@ -93,7 +95,8 @@ def _update(objective: Objective, theta: Array, unknown: Sequence[int], floors: 
         scales = [robust_scale(residuals[k], tables[k]) for k in unknown]
     else:
         scales = [
-            math.sqrt(np.average(residuals[k] ** 2, weights=tables[k].multiplicities())) for k in unknown
+            math.sqrt(np.average(residuals[k] ** 2, weights=tables[k].multiplicities()))
+            for k in unknown
         ]
     return np.append(np.log(np.maximum(scales, floors)), math.atanh(phi))
 
@@ -107,7 +110,9 @@ class _Series:
         counts = np.bincount(gaps)
         self.gaps = np.flatnonzero(counts)
         self.counts, self.rows, self.first = counts[self.gaps], rows.count, residuals[0] ** 2
-        self.sums = [np.bincount(gaps, v)[self.gaps] for v in (now * now, now * before, before * before)]
+        self.sums = [
+            np.bincount(gaps, v)[self.gaps] for v in (now * now, now * before, before * before)
+        ]
 
     def squares(self, phi: complex) -> complex:
         carried = phi**self.gaps

@@ -53,7 +53,10 @@ class Objective:
                 addresses.extend(map(address, table.columns.values()))
             self._tables = segments, sources, addresses, dataset.rows
         problem.rows = segments[END - SEGMENT_FIELDS] if segments else 0
-        problem.segment_count, problem.segments = len(segments) // SEGMENT_FIELDS, segments.buffer_info()[0]
+        problem.segment_count, problem.segments = (
+            len(segments) // SEGMENT_FIELDS,
+            segments.buffer_info()[0],
+        )
         problem.sources, problem.addresses = sources.buffer_info()[0], addresses.buffer_info()[0]
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -127,7 +130,9 @@ class Objective:
         """What one of a statement's programs gives for each row, in the order of the data."""
         return self.by_row(k, program, theta, rows)[1]
 
-    def by_row(self, k: int, program: str, theta: Array, rows: Rows | None = None) -> tuple[Array, Array]:
+    def by_row(
+        self, k: int, program: str, theta: Array, rows: Rows | None = None
+    ) -> tuple[Array, Array]:
         """The same, after the program's sums."""
         rows = rows or self.dataset.rows[k]
         kernel = self.plan.by_row(k, program)

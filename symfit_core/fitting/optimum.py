@@ -66,8 +66,10 @@ def find_optimum(task: Task, start: list[float]) -> tuple[Outcome, Outcome | Non
     if sound:
         replace = found.converged and (clearly or (somewhat and search is True))
     else:
-        replace = somewhat or (found.is_sound and better <= cost * (1 + 1e-7)) or (
-            found.converged and not local.converged and better <= cost * (1 + 1e-7)
+        replace = (
+            somewhat
+            or (found.is_sound and better <= cost * (1 + 1e-7))
+            or (found.converged and not local.converged and better <= cost * (1 + 1e-7))
         )
     if not replace:
         return _preferred(task, local, start), None
@@ -113,16 +115,20 @@ def _search(task: Task, names: list[str], base: Array, local: Outcome | None) ->
         starts = [known] if local is not None and local.converged else []
         if (common := levels.common_start(names, base, generator)) is not None:
             starts.append(common)
-        outcomes = [_finish(task, levels.refine(theta, generator)) for theta in starts if theta is not None]
+        outcomes = [
+            _finish(task, levels.refine(theta, generator)) for theta in starts if theta is not None
+        ]
         best = min(outcomes, key=lambda outcome: outcome.run.state.cost, default=None)
     else:
         best = _explore(task, names, base, known, generator, SAMPLE_ROWS, 1)
         findings = WEAK if best is None or not best.is_sound else best.run.looks_poor()
         # A start that led to a sound optimum has earned less effort: the model may just be inexact.
-        if findings & WEAK or (local is None and best is not None and looks_poor(best.run, objective.plan)):
+        if findings & WEAK or (
+            local is None and best is not None and looks_poor(best.run, objective.plan)
+        ):
             known = known if best is None else best.run.theta
-            rows = LARGE_SAMPLE_ROWS if findings & WEAK else SAMPLE_ROWS
-            again = _explore(task, names, base, known, generator, rows, 3)
+            size = LARGE_SAMPLE_ROWS if findings & WEAK else SAMPLE_ROWS
+            again = _explore(task, names, base, known, generator, size, 3)
             if best is None or (again is not None and _improves(again, best)):
                 best = again
     if best is None:
@@ -155,8 +161,20 @@ def _explore(
         return None
     if len(points) > 1 and explorer.objective.problem.rows < objective.problem.rows:
         # A small sample can rank the finalists wrongly.
-        larger = sample_of(objective, 4 * LARGE_SAMPLE_ROWS) if objective.problem.rows > 4 * LARGE_SAMPLE_ROWS else objective
-        run = Run(larger, points[0], task.bounds, project=True, iterations=15, tolerance=1e-5, thorough=False)
+        larger = (
+            sample_of(objective, 4 * LARGE_SAMPLE_ROWS)
+            if objective.problem.rows > 4 * LARGE_SAMPLE_ROWS
+            else objective
+        )
+        run = Run(
+            larger,
+            points[0],
+            task.bounds,
+            project=True,
+            iterations=15,
+            tolerance=1e-5,
+            thorough=False,
+        )
         points, costs = run.solve_each(points[explorer.costs < 2 * explorer.costs[0] + 1e-300])
         points = points[[int(np.argmax(costs <= costs.min() * (1 + 1e-7)))]]
     return _finish(task, points[0])
@@ -165,7 +183,9 @@ def _explore(
 def _finish(task: Task, theta: Array) -> Outcome:
     """From the best point of a search to the optimum on all the rows."""
     plan = task.objective.plan
-    if plan.switching and (plan.structure.jumps or task.objective.problem.rows <= _MOST_ROWS_FOR_KINK_SCAN):
+    if plan.switching and (
+        plan.structure.jumps or task.objective.problem.rows <= _MOST_ROWS_FOR_KINK_SCAN
+    ):
         return _scanned(task, theta)
     return task.local(theta, project=True)
 
@@ -185,12 +205,18 @@ def _preferred(task: Task, outcome: Outcome, start: Sequence[float]) -> Outcome:
     if not objective.dataset.labels:
         if not may_have_strayed(objective.plan, start, theta.tolist(), objective.layout.index):
             return outcome
-        objective = objective.thinned(4 * SAMPLE_ROWS) if objective.problem.rows > 4 * SAMPLE_ROWS else objective
+        objective = (
+            objective.thinned(4 * SAMPLE_ROWS)
+            if objective.problem.rows > 4 * SAMPLE_ROWS
+            else objective
+        )
     moved = Equivalents(objective, theta, np.array(start), task.bounds).preferred()
     if moved is None:
         return outcome
     other = task.local(moved, project=True)
-    if not other.converged or other.run.state.cost > outcome.run.state.cost * (1 + 1e-6) + _cost_noise(other):
+    if not other.converged or other.run.state.cost > outcome.run.state.cost * (
+        1 + 1e-6
+    ) + _cost_noise(other):
         return outcome
     other.run.state.iterations += outcome.run.state.iterations
     return other

@@ -61,7 +61,9 @@ class Options(NamedTuple):
                     raise ModelError(f"AR(1) errors cannot be combined with {name}.{cure}")
         if self.loss_scale is not None:
             if self.loss is None or self.sigma is not None:
-                raise ModelError("loss_scale needs a loss, and no sigma, which is the scale itself.")
+                raise ModelError(
+                    "loss_scale needs a loss, and no sigma, which is the scale itself."
+                )
             if not 0 < number(self.loss_scale, "loss_scale") < math.inf:
                 raise ModelError(f"loss_scale={self.loss_scale!r} must be a positive number.")
         for name, least in (("threads", 1), ("seed", 0)):

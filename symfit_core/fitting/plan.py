@@ -131,7 +131,9 @@ class Plan:
         """Where the uniforms of a model without levels come from."""
         result = array("q")
         for k, summand in enumerate(self.summands):
-            result.extend([*(self.layout.index[name] for name in summand.free), *self.constant_sources(k)])
+            result.extend(
+                [*(self.layout.index[name] for name in summand.free), *self.constant_sources(k)]
+            )
         return result
 
     @cached_property
@@ -155,7 +157,9 @@ class Plan:
     @cached_property
     def has_many_optima(self) -> bool:
         """Whether even a close fit may be the wrong one: a slight pattern then merits a search."""
-        return bool(self.amplitude_marks) or len(self.nonlinear) > 2 or bool(self.structure.like_terms)
+        return (
+            bool(self.amplitude_marks) or len(self.nonlinear) > 2 or bool(self.structure.like_terms)
+        )
 
     def prepare(self, request: int) -> None:
         """Compile the kernels of one kind of pass."""
@@ -168,7 +172,9 @@ class Plan:
                 self.parts[at + state.TILE], program = tile_kernel().address, "rows"
             if request == state.SECOND:
                 pairs = summand.second_order
-                self._pairs.append(table := array("q", [len(pairs), *(i for p in pairs for i in p)]))
+                self._pairs.append(
+                    table := array("q", [len(pairs), *(i for p in pairs for i in p)])
+                )
                 self.parts[at + state.PAIRS] = table.buffer_info()[0]
             self.parts[at + request] = self.definition.kernel(getattr(summand, program)()).address
 

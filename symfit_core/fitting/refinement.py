@@ -52,6 +52,9 @@ def _exact_sums(objective: Objective, theta: Array) -> tuple[Array, float]:
                 exact = np.bincount(places, cut, size + 1)
                 total = high + exact
                 carried = (high - (total - (total - high))) + (exact - (total - high))
-                high, low = total, low + carried + np.bincount(places, (large - cut) + small, size + 1)
+                high, low = (
+                    total,
+                    low + carried + np.bincount(places, (large - cut) + small, size + 1),
+                )
     sums = high + low
     return sums[:-1], float(sums[-1])

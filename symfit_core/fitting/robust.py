@@ -23,7 +23,9 @@ from symfit_core.search.explore import LARGE_SAMPLE_ROWS
 from symfit_core.solvers.driver import Run
 
 
-def fit_robustly(plain: Task, start: list[float], ordinary: Array, unknown_scales: Sequence[int]) -> tuple[Task, Outcome]:
+def fit_robustly(
+    plain: Task, start: list[float], ordinary: Array, unknown_scales: Sequence[int]
+) -> tuple[Task, Outcome]:
     """The M-estimate, given the least-squares one."""
     loss = plain.options.loss
     starts = [ordinary]
@@ -35,12 +37,18 @@ def fit_robustly(plain: Task, start: list[float], ordinary: Array, unknown_scale
                 cleaned = replace(plain, objective=_without_spikes(plain.objective))
                 starts.append(find_optimum(cleaned, start)[0].run.theta)
     if len(starts) > 1:
-        sample = plain if plain.objective.dataset.labels else replace(plain, objective=plain.objective.thinned(LARGE_SAMPLE_ROWS))
+        sample = (
+            plain
+            if plain.objective.dataset.labels
+            else replace(plain, objective=plain.objective.thinned(LARGE_SAMPLE_ROWS))
+        )
         starts = [_best_start(sample, starts, loss, unknown_scales)]
     return _descend(plain, starts[0], loss, unknown_scales)
 
 
-def _descend(plain: Task, theta: Array, loss: str | None, unknown_scales: Sequence[int]) -> tuple[Task, Outcome]:
+def _descend(
+    plain: Task, theta: Array, loss: str | None, unknown_scales: Sequence[int]
+) -> tuple[Task, Outcome]:
     # A loss that is not convex needs Huber's estimate to start from.
     for name in ("huber", loss) if loss in ("tukey", "cauchy") else (loss,):
         task = replace(plain, objective=plain.objective.reshaped(loss=name))
@@ -49,7 +57,9 @@ def _descend(plain: Task, theta: Array, loss: str | None, unknown_scales: Sequen
     return task, outcome
 
 
-def _best_start(plain: Task, starts: list[Array], loss: str | None, unknown_scales: Sequence[int]) -> Array:
+def _best_start(
+    plain: Task, starts: list[Array], loss: str | None, unknown_scales: Sequence[int]
+) -> Array:
     """The end that suits the bulk of the rows best, on the smallest scales found.
 
     Each solves the estimating equations. A bounded loss judges among them, since under Huber's a
@@ -70,7 +80,9 @@ def _without_spikes(objective: Objective) -> Objective:
     for k, rows in enumerate(objective.dataset.rows):
         order = np.lexsort([next(iter(rows.columns.values())), *rows.codes.values()])
         response, reach = response_of(objective, k, rows)[order], 2 if rows.count < 40 else 4
-        windows = np.lib.stride_tricks.sliding_window_view(np.pad(response, reach, "reflect"), 2 * reach + 1)
+        windows = np.lib.stride_tricks.sliding_window_view(
+            np.pad(response, reach, "reflect"), 2 * reach + 1
+        )
         distance = abs(response - np.median(windows, axis=1))
         spare = max(rows.count - 2 * objective.layout.size, 0)
         kept = np.argsort(distance, kind="stable")[: rows.count - min(rows.count // 4, spare)]

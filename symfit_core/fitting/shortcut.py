@@ -63,7 +63,9 @@ class Shortcut:
         self.objective = task.objective.with_rows(task.objective.dataset.rows)
         self.is_linear = not self.plan.nonlinear
         values = self.objective.fixed_values()
-        self.fixed = [(i, values[name]) for i, name in enumerate(self.layout.index) if name in values]
+        self.fixed = [
+            (i, values[name]) for i, name in enumerate(self.layout.index) if name in values
+        ]
         self.zeros = [0.0] * self.layout.size
         direct = {"project": self.is_linear, "orthogonal": self.is_linear}
         self.run = Run(self.objective, self.zeros, task.bounds, **direct)
@@ -88,7 +90,12 @@ class Shortcut:
         else:
             self.head_start.solve(run, start, options)
         most_inflation = LEAST_INFLATION if self.is_linear else 1e20
-        if state.status != CONVERGED or state.dependent or state.at_bound or state.inflation >= most_inflation:
+        if (
+            state.status != CONVERGED
+            or state.dependent
+            or state.at_bound
+            or state.inflation >= most_inflation
+        ):
             return None
         theta = self.theta.tolist()
         if not self.is_linear and (

@@ -50,7 +50,9 @@ class WhitenedObjective(Objective):
         with np.errstate(all="ignore"):
             answer[-1] = whitened[:, size] @ whitened[:, size]
         answer[-2] = response
-        answer[:-2] = np.linalg.qr(whitened, "r").ravel() if np.isfinite(whitened).all() else np.nan
+        answer[:-2] = (
+            np.ravel(np.linalg.qr(whitened, "r")) if np.isfinite(whitened).all() else np.nan
+        )
 
 
 def _correlation_root(covariance: Array) -> Array:
@@ -59,7 +61,7 @@ def _correlation_root(covariance: Array) -> Array:
     if not np.all(abs(correlation - correlation.T) <= 1e-6):
         raise DataError("sigma is not a covariance matrix: it must be finite and symmetric.")
     try:
-        return np.linalg.cholesky((correlation + correlation.T) / 2)
+        return np.asarray(np.linalg.cholesky((correlation + correlation.T) / 2), np.float64)
     except np.linalg.LinAlgError:
         smallest = np.linalg.eigvalsh(correlation)[0]
         raise DataError(

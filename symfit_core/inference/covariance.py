@@ -34,7 +34,7 @@ class Covariance:
             return np.triu(stored)
         from scipy.sparse import csr_array
 
-        row, place = np.indices(stored.shape)
+        row, place = np.meshgrid(*map(np.arange, stored.shape), indexing="ij")
         column = np.where(place < p.block, row - row % p.block + place, place - p.block + p.blocked)
         kept = (column >= row) & ((row < p.blocked) | (place >= p.block))
         return csr_array((stored[kept], (row[kept], column[kept])), shape=(p.size, p.size))
@@ -42,7 +42,9 @@ class Covariance:
     def _stored(self, name: str) -> Array:
         p = self.problem
         stored = self.run.matrix(name)[: p.size * p.width].reshape(p.size, p.width)
-        own = np.where((i := np.arange(p.size)) < p.blocked, i % max(p.block, 1), i - p.blocked + p.block)
+        own = np.where(
+            (i := np.arange(p.size)) < p.blocked, i % max(p.block, 1), i - p.blocked + p.block
+        )
         return np.where(np.arange(p.width) >= own[:, None], stored, 0)
 
     @cached_property
@@ -88,8 +90,12 @@ class Covariance:
         """The unknowns that can change without changing the fit."""
         dependent = self.held == DEPENDENT
         # Irregular weights, so that no two directions cancel.
-        direction = self.flat_direction(dependent * (1 + np.arange(len(dependent)) ** 2 * 0.618034 % 1))
-        return np.flatnonzero((direction != 0) | (self.run.vector("errors") * self.norms > _MOST_INFLATION))
+        direction = self.flat_direction(
+            dependent * (1 + np.arange(len(dependent)) ** 2 * 0.618034 % 1)
+        )
+        return np.flatnonzero(
+            (direction != 0) | (self.run.vector("errors") * self.norms > _MOST_INFLATION)
+        )
 
 
 def combinations(
@@ -106,8 +112,12 @@ def combinations(
         all_linear = all(linear[j] for j in (i, *slopes))
         plain_sum = all_linear or all(abs(abs(s) - 1) < 1e-6 for s in slopes.values())
         if all(simple.values()) and not all_linear:
-            text = names[i] + "".join(_factor_text(names[j], power) for j, power in simple.items() if power)
-            value = theta[i] * np.prod([np.float64(theta[j]) ** float(p or 0) for j, p in simple.items()])
+            text = names[i] + "".join(
+                _factor_text(names[j], power) for j, power in simple.items() if power
+            )
+            value = theta[i] * np.prod(
+                [np.float64(theta[j]) ** float(p or 0) for j, p in simple.items()]
+            )
         else:
             text = names[i] + "".join(_term_text(names[j], slope) for j, slope in slopes.items())
             value = theta[i] + sum(slope * theta[j] for j, slope in slopes.items())

@@ -36,14 +36,23 @@ def failure(solution: Solution) -> str | None:
     state = run.state
     if not solution.outcome.converged:
         how = "used up its" if state.status == EXHAUSTED else "could not go on after"
-        left = state.gain / math.sqrt(state.cost / solution.objective.problem.rows) if state.cost else 0
+        left = (
+            state.gain / math.sqrt(state.cost / solution.objective.problem.rows)
+            if state.cost
+            else 0
+        )
         return (
             f"The fit did not converge: it {how} {state.iterations} iterations, with the next step "
             f"still {left:.2g} standard errors long. The model may have too many parameters for "
             "these data, or its optimum may lie where it is undefined. Try bounds, another start "
             "or a simpler model; the error's .fit holds the last iterate."
         )
-    if state.dependent and state.cost > 0 and not solution.rank and run.theta.tolist() == solution.start:
+    if (
+        state.dependent
+        and state.cost > 0
+        and not solution.rank
+        and run.theta.tolist() == solution.start
+    ):
         return (
             "The fit could not leave its start, at which the model does not change with any "
             "parameter. Choose another start, or leave out both start and search=False."
@@ -68,7 +77,9 @@ def notes(solution: Solution) -> Iterator[Note]:
             urgent=True,
         )
     if len(solution.undetermined):
-        limit = " The fit improves for as long as they run off." * (solution.outcome.runaway is not None)
+        limit = " The fit improves for as long as they run off." * (
+            solution.outcome.runaway is not None
+        )
         known = _determined(solution)
         yield Note(
             f"The data do not determine {named(solution.undetermined)}"

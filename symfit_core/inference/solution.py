@@ -51,7 +51,11 @@ class Solution:
             return _NONE
         theta, held = self.outcome.run.theta, self.outcome.run.vector("held")
         places = [(name, i) for name in plan.structure.jumps for i in layout.places[name].tolist()]
-        found = [i for name, i in places if held[i] != HELD and divides_rows(self.objective, theta, name, i)]
+        found = [
+            i
+            for name, i in places
+            if held[i] != HELD and divides_rows(self.objective, theta, name, i)
+        ]
         return np.array(found, np.intp)
 
     @cached_property
@@ -101,7 +105,9 @@ class Solution:
     @property
     def scale_is_known(self) -> bool:
         """Whether the errors rest on the user's sigma alone."""
-        return self.loss is None and all(rows.scale is not None for rows in self.objective.dataset.rows)
+        return self.loss is None and all(
+            rows.scale is not None for rows in self.objective.dataset.rows
+        )
 
     @cached_property
     def multiplier(self) -> float:
@@ -110,7 +116,9 @@ class Solution:
             return 1.0
         if not self.freedom > 0:
             return math.nan
-        return self.outcome.run.state.cost / self.freedom if self.variance is None else self.variance
+        return (
+            self.outcome.run.state.cost / self.freedom if self.variance is None else self.variance
+        )
 
     @cached_property
     def errors(self) -> Array:
@@ -149,7 +157,10 @@ class Solution:
             left = cost - sum(c for k, c in enumerate(costs) if k not in correlated)
             for k in correlated:
                 costs[k] = left / len(correlated)
-        units = [1.0 if rows.scale and not self.loss else s for rows, s in zip(tables, objective.scales, strict=True)]
+        units = [
+            1.0 if rows.scale and not self.loss else s
+            for rows, s in zip(tables, objective.scales, strict=True)
+        ]
         return [cost * unit * unit for cost, unit in zip(costs, units, strict=True)]
 
     @property
@@ -159,7 +170,10 @@ class Solution:
         if self.loss:
             return objective.scales
         if objective.plan.shape.lag:
-            return [math.sqrt(s / rows.count) for s, rows in zip(self.sums_of_squares, tables, strict=True)]
+            return [
+                math.sqrt(s / rows.count)
+                for s, rows in zip(self.sums_of_squares, tables, strict=True)
+            ]
         if len(tables) > 1:
             return objective.scales
         return [math.sqrt(self.sums_of_squares[0] / self.freedom) if self.freedom > 0 else math.nan]
@@ -175,7 +189,10 @@ class Solution:
         for rows, squares in zip(objective.dataset.rows, self.sums_of_squares, strict=True):
             n = rows.observations()
             if objective.plan.shape.lag:
-                total -= float(np.log1p(-objective.constants[-1] ** (2 * rows.columns[GAP][1:])).sum()) / 2
+                total -= (
+                    float(np.log1p(-(objective.constants[-1] ** (2 * rows.columns[GAP][1:]))).sum())
+                    / 2
+                )
             if rows.scale is not None:
                 total -= n * math.log(2 * math.pi * rows.scale**2) / 2 + squares / 2
             else:
@@ -183,12 +200,16 @@ class Solution:
         return total
 
     def _log_root_weights(self) -> float:
-        if all(rows.columns.keys().isdisjoint([SIGMA, WEIGHTS]) for rows in self.objective.dataset.rows):
+        if all(
+            rows.columns.keys().isdisjoint([SIGMA, WEIGHTS]) for rows in self.objective.dataset.rows
+        ):
             return 0.0
         total = 0.0
         for rows in (chunk for table in self.tables() for chunk in table.chunks()):
             roots = rows.root_weights()
-            total += float(np.sum(np.log(np.where(roots > 0, roots, 1)) * rows.columns.get(COUNTS, 1)))
+            total += float(
+                np.sum(np.log(np.where(roots > 0, roots, 1)) * rows.columns.get(COUNTS, 1))
+            )
         return total
 
     @property
@@ -201,7 +222,11 @@ class Solution:
     def has_intercept(self) -> bool:
         """False only for a linear model without a constant term, whose R² is taken about 0."""
         plan = self.objective.plan
-        slopes = [s for mean in plan.definition.pooled_means for s in gradient(mean, plan.definition.params)]
+        slopes = [
+            s
+            for mean in plan.definition.pooled_means
+            for s in gradient(mean, plan.definition.params)
+        ]
         constant = any(slope.op == "const" and slope.value for slope in slopes)
         return constant or bool(plan.nonlinear or plan.shape.fixed)
 
@@ -213,8 +238,12 @@ class Solution:
             # For each chunk: its weight, its mean, and its sum of squares about that mean.
             moments = []
             for rows in table.chunks():
-                _, fitted, residuals = self.objective.stored(k, "residuals", self.outcome.run.theta, rows)
-                weights = np.full(rows.count, (rows.root_weights() / scale) ** 2 * rows.columns.get(COUNTS, 1))
+                _, fitted, residuals = self.objective.stored(
+                    k, "residuals", self.outcome.run.theta, rows
+                )
+                weights = np.full(
+                    rows.count, (rows.root_weights() / scale) ** 2 * rows.columns.get(COUNTS, 1)
+                )
                 response, weight = fitted + residuals, weights.sum()
                 mean = (weights * response).sum() / weight if weight and self.has_intercept else 0.0
                 moments.append((weight, mean, (weights * (response - mean) ** 2).sum()))

@@ -124,7 +124,10 @@ class Parser:
             if op is not None:
                 left = make(op, as_number(left), as_number(right))
             elif sign not in _COMPARISONS:
-                left, compared = apply("Or" if _TIGHTNESS[sign] == 1 else "And", [left, right]), None
+                left, compared = (
+                    apply("Or" if _TIGHTNESS[sign] == 1 else "And", [left, right]),
+                    None,
+                )
             elif compared is None:
                 left, compared = apply(_COMPARISONS[sign], [left, right]), right
             else:

@@ -109,12 +109,16 @@ class Reader:
             groups[abs(coefficient)].append((coefficient < 0, rest))
         parts = []
         for coefficient, members in groups.items():
-            if len(members) == 1 and not (offset and len(groups) == 1) or _is_extreme(coefficient):
+            if (len(members) == 1 and not (offset and len(groups) == 1)) or _is_extreme(
+                coefficient
+            ):
                 parts += [(minus, self.number(coefficient * rest)) for minus, rest in members]
                 continue
             inner = [(minus, self.number(rest)) for minus, rest in members]
             if offset and len(groups) == 1 and not _is_extreme(offset / coefficient):
-                shift = _shortest(float(offset / coefficient)) if coefficient != 1 else float(offset)
+                shift = (
+                    _shortest(float(offset / coefficient)) if coefficient != 1 else float(offset)
+                )
                 inner, offset = [*inner, (shift < 0, const(abs(shift)))], 0
             parts += inner if coefficient == 1 else [(False, _scaled(coefficient, _chain(inner)))]
         if offset:

@@ -49,7 +49,9 @@ def piecewise(branches: Sequence[tuple[Node, Node]]) -> Node:
     result = NAN
     for value, condition in reversed(branches):
         value = as_number(value)
-        result = value if condition is TRUE else make("select", as_condition(condition), value, result)
+        result = (
+            value if condition is TRUE else make("select", as_condition(condition), value, result)
+        )
     return result
 
 

@@ -24,7 +24,7 @@ def logit(p: Any) -> Any:
     return sp.log(p / (1 - p))
 
 
-class voigt(sp.Function):  # type: ignore[misc]
+class voigt(sp.Function):
     """voigt(x, sigma, gamma): the Voigt profile of unit area, as a sympy function.
 
     It is a Gaussian of standard deviation `sigma` convolved with a Lorentzian of half width
@@ -124,8 +124,10 @@ def _pointwise(derivative: Any) -> Any:
     """Drop the terms that live only on a kink or a jump."""
     steps = (sp.sign, sp.floor, sp.ceiling)
     return derivative.replace(
-        lambda e: isinstance(e, sp.DiracDelta)
-        or (isinstance(e, sp.Subs) and e.expr == 0)
-        or (isinstance(e, sp.Derivative) and isinstance(e.expr, steps)),
+        lambda e: (
+            isinstance(e, sp.DiracDelta)
+            or (isinstance(e, sp.Subs) and e.expr == 0)
+            or (isinstance(e, sp.Derivative) and isinstance(e.expr, steps))
+        ),
         lambda e: sp.S.Zero,
     )

@@ -27,7 +27,9 @@ def import_formulaic() -> Any:
     try:
         import formulaic
     except ImportError:
-        raise ImportError('sf.lm needs formulaic: run pip install ".[lm]" in the project.') from None
+        raise ImportError(
+            'sf.lm needs formulaic: run pip install ".[lm]" in the project.'
+        ) from None
     return formulaic
 
 
@@ -51,7 +53,7 @@ def parse(text: str, columns: tuple[str, ...]) -> Any:
         formula = formulaic.Formula(text, _context={"__formulaic_variables_available__": columns})
     except (formulaic.errors.FormulaicError, SyntaxError, RecursionError) as error:
         raise ModelError(f"Cannot read the formula: {_plain(error)}") from None
-    sides = [getattr(formula, side, None) for side in ("lhs", "rhs")]
+    sides: list[Any] = [getattr(formula, side, None) for side in ("lhs", "rhs")]
     if not all(isinstance(side, formulaic.SimpleFormula) for side in sides) or len(sides[0]) != 1:
         raise ModelError(f"The formula {text!r} must read 'response ~ terms', with one response.")
     return formula
@@ -108,7 +110,9 @@ def _names(node: ast.expr, factor: Any, columns: Collection[str]) -> Iterator[st
             children += [item for item in items if not _is_setting(item)]
     elif isinstance(node, ast.BinOp) and isinstance(node.op, _OPERATORS):
         children = [node.left, node.right]
-        if isinstance(node.op, ast.Pow) and not any(isinstance(n, ast.Name) for n in ast.walk(node)):
+        if isinstance(node.op, ast.Pow) and not any(
+            isinstance(n, ast.Name) for n in ast.walk(node)
+        ):
             raise _refusal(factor, "a power of plain numbers")
     elif isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitXor):
         raise _refusal(factor, "^ (write a power as **)")
@@ -116,7 +120,9 @@ def _names(node: ast.expr, factor: Any, columns: Collection[str]) -> Iterator[st
         children = [node.operand]
     elif isinstance(node, ast.Compare):
         children = [side for side in (node.left, *node.comparators) if not _is_setting(side)]
-    elif not (isinstance(getattr(node, "value", None), int | float) or ast.unparse(node) in _VALUES):
+    elif not (
+        isinstance(getattr(node, "value", None), int | float) or ast.unparse(node) in _VALUES
+    ):
         raise _refusal(factor, repr(ast.unparse(node)))
     for child in children:
         yield from _names(child, factor, columns)

@@ -40,7 +40,8 @@ def summary(fit: Fit, solution: Solution) -> Report:
     """The model, the estimates, the statistics and the notes."""
     definition = solution.objective.plan.definition
     lines = [_method(solution), *(f"  {textwrap.shorten(text, 400)}" for text in definition.texts)]
-    lines.append(f"  parameters: {listing(fit.model.params)}; columns: {listing(fit.model.predictors) or 'none'}")
+    columns = listing(fit.model.predictors) or "none"
+    lines.append(f"  parameters: {listing(fit.model.params)}; columns: {columns}")
     lines += ["", *table(_estimates(fit, solution)), "", *_statistics(fit, solution)]
     for note in fit.notes:
         lines += ["", textwrap.fill(f"Note: {note}", _WIDTH, subsequent_indent="      ")]
@@ -66,7 +67,9 @@ def _method(solution: Solution) -> str:
 def _estimates(fit: Fit, solution: Solution) -> list[list[str]]:
     letter = "z" if solution.scale_is_known else "t"
     rows = [["", "estimate", "std. error", letter, f"P(>|{letter}|)", ""]]
-    remarks = dict.fromkeys(fit.at_bound, "at bound") | dict.fromkeys(fit.unidentifiable, "undetermined")
+    remarks = dict.fromkeys(fit.at_bound, "at bound") | dict.fromkeys(
+        fit.unidentifiable, "undetermined"
+    )
     remarks |= dict.fromkeys(solution.fixed_names, "fixed")
     for name, value in list(fit.params.items())[:_MOST_ROWS]:
         error, p = fit.stderr[name], fit.p_values[name]
@@ -74,7 +77,9 @@ def _estimates(fit: Fit, solution: Solution) -> list[list[str]]:
         # Enough digits to show the error's second one, as a time stamp needs.
         digits = math.log10(abs(value) / error) + 3 if usable and value else 0
         estimate = f"{value:.{int(min(max(digits, 6), 15))}g}"
-        test = [f"{value / error:.3g}", f"{p:.2g}" if p > 1e-16 else "<1e-16"] if usable else ["", ""]
+        test = (
+            [f"{value / error:.3g}", f"{p:.2g}" if p > 1e-16 else "<1e-16"] if usable else ["", ""]
+        )
         shown = "" if remarks.get(name) == "fixed" else f"{error:.4g}"
         rows.append([name, estimate, shown, *test, remarks.get(name, "")])
     if len(fit.params) > _MOST_ROWS:

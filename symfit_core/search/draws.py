@@ -31,7 +31,9 @@ class Sampler:
             name: (bounds[0][places].min(), bounds[1][places].max())
             for name, places in (sample.layout.places.items() if bounds is not None else ())
         }
-        self.responses = [response_of(sample, k, rows) for k, rows in enumerate(sample.dataset.rows)]
+        self.responses = [
+            response_of(sample, k, rows) for k, rows in enumerate(sample.dataset.rows)
+        ]
         self.attend_to(None)
 
     def attend_to(self, theta: Array | None) -> None:
@@ -40,9 +42,7 @@ class Sampler:
         self._spectra: dict[Any, tuple[Array, float, float]] = {}
         self._interest: dict[int, Array] = {}
 
-    def draw(
-        self, count: int, names: Collection[str], others: Mapping[str, Any]
-    ) -> dict[str, Any]:
+    def draw(self, count: int, names: Collection[str], others: Mapping[str, Any]) -> dict[str, Any]:
         """`count` values for each of `names`, given the other nonlinear parameters."""
         values: dict[str, Any] = {**self.sample.fixed_values(), **others}
         anchors: dict[Any, Codes] = {}
@@ -82,7 +82,9 @@ class Sampler:
     def _anchors(self, k: int, count: int) -> Codes:
         if k not in self._interest:
             if self.theta is None:
-                unexplained = self.responses[k] - np.sort(self.responses[k])[len(self.responses[k]) // 2]
+                unexplained = (
+                    self.responses[k] - np.sort(self.responses[k])[len(self.responses[k]) // 2]
+                )
             else:
                 unexplained = self.sample.stored(k, "residuals", self.theta)[2]
             squares = unexplained**2 * (len(unexplained) / (unexplained @ unexplained))
@@ -110,7 +112,9 @@ class Sampler:
             target = self._signs(count) * self._sizes(count, 0.1, 10)
             target *= np.where(choice < 0.7, far / (far - near), 1)
         elif role is Role.FREQUENCY:
-            target = at(there, site.term, {name: 1.0}) * self._frequencies(name, site, k, values, count)
+            target = at(there, site.term, {name: 1.0}) * self._frequencies(
+                name, site, k, values, count
+            )
         elif role is Role.EXPONENT:
             target = self._signs(count) * self._sizes(count, 0.2, 6) * np.where(choice < 0.1, 5, 1)
         elif role in (Role.SHIFT, Role.PHASE):
@@ -124,15 +128,21 @@ class Sampler:
         else:
             ends = np.zeros(count, np.intp), np.full(count, last)
             places = np.array([here, np.minimum(here + 1, last), there, *ends])
-            target, crossing = self._against(role, np.broadcast_to(at(places, site.rest), places.shape))
+            target, crossing = self._against(
+                role, np.broadcast_to(at(places, site.rest), places.shape)
+            )
             place = np.where(crossing, here, there)
         found = at(place, site.value, {TARGET: target})
         # Most people write their rates, widths and powers so that they are positive.
-        positive = {Role.RATE: 0.5, Role.EXPONENT: 0.5, Role.FREQUENCY: 1, Role.WIDTH: 1}.get(role, 0)
-        return np.where(self.random.random(count) < positive, abs(found), found) if positive else found
+        positive = {Role.RATE: 0.5, Role.EXPONENT: 0.5, Role.FREQUENCY: 1, Role.WIDTH: 1}.get(
+            role, 0
+        )
+        return (
+            np.where(self.random.random(count) < positive, abs(found), found) if positive else found
+        )
 
     def _against(self, role: Role, rest: Array) -> tuple[Array, Any]:
-        """A term for the rest of its sum: one that cancels it in the data or beyond, or is like it."""
+        """A term that cancels the rest of its sum in the data or beyond them, or is like it."""
         here, beside, there, first, last = rest
         count, choice = len(here), self.random.random(len(here))
         crossing = choice < {Role.BREAK: 1.0, Role.LOCATION: 0.75, Role.BALANCE: 0.05}[role]
@@ -144,7 +154,9 @@ class Sampler:
         apart = np.where(self.random.random(count) < 0.4, -outside, alike)
         return np.where(crossing, -inside, apart), crossing
 
-    def _frequencies(self, name: str, site: Site, k: int, values: dict[str, Any], count: int) -> Array:
+    def _frequencies(
+        self, name: str, site: Site, k: int, values: dict[str, Any], count: int
+    ) -> Array:
         """Multiples of the term, as it is with the parameter at 1."""
         key = k, renamed(site.term, {name: TARGET})
         if key not in self._spectra:
@@ -175,11 +187,14 @@ class Sampler:
                 within[::2] = self._sizes(count, low, high)[::2]
             stray |= self.random.random(count) < 0.2
             mirrored = np.where((low < -drawn) & (-drawn < high), -drawn, within)
-            return np.where(stray, np.where(self.random.random(count) < 0.5, mirrored, within), drawn)
+            return np.where(
+                stray, np.where(self.random.random(count) < 0.5, mirrored, within), drawn
+            )
         edge = low if math.isfinite(low) else high
         return np.where(stray, 2 * edge - drawn, drawn)
 
 
 def response_of(objective: Objective, k: int, rows: Rows) -> Array:
+    """A statement's left-hand side on some rows."""
     response: Array = evaluate([objective.plan.summands[k].response], rows.columns)[0]
     return response

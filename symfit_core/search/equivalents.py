@@ -14,23 +14,30 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from symfit_core.compiler.sites import TARGET, Role
 from symfit_core.data import Array
 from symfit_core.fitting.objective import Objective
 from symfit_core.fitting.plan import Plan
+from symfit_core.graph.node import Node
 from symfit_core.graph.operations import evaluate
 from symfit_core.solvers.driver import Bounds, Run
 
 
-def may_have_strayed(plan: Plan, start: Sequence[float], theta: Sequence[float], index: dict[str, int]) -> bool:
+def may_have_strayed(
+    plan: Plan, start: Sequence[float], theta: Sequence[float], index: dict[str, int]
+) -> bool:
     """A quick test, for a model without levels, of whether any move could lead nearer the start."""
     structure = plan.structure
     for name in plan.nonlinear:
         if not start[index[name]] * theta[index[name]] > 0:
             return True
     for name, slope in structure.phases.items():
-        if slope.op != "const" or abs(slope.value * (start[index[name]] - theta[index[name]])) > 1.5:
+        if (
+            slope.op != "const"
+            or abs(slope.value * (start[index[name]] - theta[index[name]])) > 1.5
+        ):
             return True
     for members in structure.like_terms:
         for names in zip(*members, strict=True):
@@ -43,7 +50,9 @@ def may_have_strayed(plan: Plan, start: Sequence[float], theta: Sequence[float],
 class Equivalents:
     """`start` has NaN where the user gave no value."""
 
-    def __init__(self, objective: Objective, theta: Array, start: Array, bounds: Bounds | None) -> None:
+    def __init__(
+        self, objective: Objective, theta: Array, start: Array, bounds: Bounds | None
+    ) -> None:
         self.objective, self.start, self.bounds = objective, start, bounds
         self.plan, self.places = objective.plan, objective.layout.places
         self.structure = self.plan.structure
@@ -55,11 +64,14 @@ class Equivalents:
         self._choose_signs()
         self._order_terms()
         self._choose_signs()
-        self._turn_phases()
+        for name, slope in self.structure.phases.items():
+            self._turn_phase(name, slope)
         return self.theta if self.moved else None
 
     def _projected(self, theta: Array) -> Run:
-        return Run(self.objective, theta, self.bounds, project=True, iterations=0, tolerance=0).solve()
+        return Run(
+            self.objective, theta, self.bounds, project=True, iterations=0, tolerance=0
+        ).solve()
 
     @property
     def reference(self) -> Run:
@@ -75,23 +87,26 @@ class Equivalents:
                 return None
         state, other = self.reference.state, self._projected(candidate)
         difference = abs(math.sqrt(other.state.cost) - math.sqrt(state.cost))
-        return other.theta if difference <= 1e-7 * math.sqrt(state.cost) + 16 * state.rounding else None
+        return (
+            other.theta
+            if difference <= 1e-7 * math.sqrt(state.cost) + 16 * state.rounding
+            else None
+        )
 
     def _adopt(self, candidate: Array | None) -> bool:
         if candidate is not None:
             self.theta, self.moved, self._reference = candidate, True, None
         return candidate is not None
 
-    def _wrong_sign(self, theta: Array) -> Array:
-        wrong: Array = np.where(self.start < 0, theta > 0, theta < 0)
-        return wrong
+    def _wrong_sign(self, theta: Array) -> NDArray[np.bool_]:
+        return np.where(self.start < 0, theta > 0, theta < 0)
 
     def _choose_signs(self) -> None:
         for name in self.plan.nonlinear:
             wrong = self._wrong_sign(self.theta)[self.places[name]]
             if name in self.structure.phases or not wrong.any():
                 continue
-            choices = [(name,)]
+            choices: list[tuple[str, ...]] = [(name,)]
             if self.structure.roles(name) & {Role.RATE, Role.FREQUENCY}:
                 partners = [g for g in self.structure.groups if name in g and len(g) > 1]
                 choices += [(name, other) for g in partners[:2] for other in g[:4] if other != name]
@@ -99,7 +114,9 @@ class Equivalents:
             for names in dict.fromkeys(choices):
                 candidate = self.theta.copy()
                 for places in (self.places[n] for n in names):
-                    candidate[places] *= np.where(wrong if len(places) == len(wrong) else True, -1, 1)
+                    candidate[places] *= np.where(
+                        wrong if len(places) == len(wrong) else True, -1, 1
+                    )
                 if self._adopt(self._equivalent(candidate)):
                     break
 
@@ -123,37 +140,47 @@ class Equivalents:
                 candidate[places] = ordered
                 self._adopt(self._equivalent(candidate))
 
-    def _turn_phases(self) -> None:
-        linear = self.objective.layout.is_linear
-        for name, slope in self.structure.phases.items():
-            places = self.places[name]
-            values = {n: self.theta[p] if len(p) in (1, len(places)) else math.nan for n, p in self.places.items()}
-            period = abs(2 * math.pi / evaluate([slope], values | self.objective.fixed_values())[0])
-            if not np.all(np.isfinite(period)):
-                continue
-            centre = np.where(np.isnan(self.start[places]), self._origin(name, period), self.start[places])
+    def _turn_phase(self, name: str, slope: Node) -> None:
+        places, linear = self.places[name], self.objective.layout.is_linear
+        alike = {n: len(p) in (1, len(places)) for n, p in self.places.items()}
+        values = {n: self.theta[p] if alike[n] else math.nan for n, p in self.places.items()}
+        with np.errstate(divide="ignore"):
+            period = abs(
+                np.divide(2 * math.pi, evaluate([slope], values | self.objective.fixed_values())[0])
+            )
+        if not np.all(np.isfinite(period)):
+            return
+        centre = np.where(
+            np.isnan(self.start[places]), self._origin(name, period), self.start[places]
+        )
 
-            def turned(shift: Array | float, places: Array = places, centre: Array = centre, period: Array = period) -> Array:
-                candidate = self.theta.copy()
-                moved = self.theta[places] + shift * period
-                candidate[places] = moved - period * np.round((moved - centre) / period)
-                return candidate
+        def turned(shift: Array | float) -> Array:
+            candidate, moved = self.theta.copy(), self.theta[places] + shift * period
+            candidate[places] = moved - period * np.round((moved - centre) / period)
+            return candidate
 
-            if not np.array_equal(wrapped := turned(0.0), self.theta):
-                self._adopt(self._equivalent(wrapped))
-            # Half a turn changes the sign of the amplitude.
-            before = self._wrong_sign(self.reference.theta) & linear if np.any(self._wrong_sign(self.theta) & linear) else None
-            if before is not None and (flipped := self._equivalent(turned(0.5))) is not None:
-                gain = before.astype(int) - (self._wrong_sign(flipped) & linear)
-                gains = sum(gain[p] if len(p) == len(places) else gain[p].sum() for p in self.places.values())
-                if np.any(gains > 0):
-                    self._adopt(self._equivalent(turned(0.5 * (gains > 0))))
+        if not np.array_equal(wrapped := turned(0.0), self.theta):
+            self._adopt(self._equivalent(wrapped))
+        if not np.any(self._wrong_sign(self.theta) & linear):
+            return
+        # Half a turn changes the sign of the amplitude.
+        if (flipped := self._equivalent(turned(0.5))) is not None:
+            gain = linear * (1 * self._wrong_sign(self.reference.theta) - self._wrong_sign(flipped))
+            gains = sum(
+                gain[p] if len(p) == len(places) else gain[p].sum() for p in self.places.values()
+            )
+            if np.any(gains > 0):
+                self._adopt(self._equivalent(turned(np.where(gains > 0, 0.5, 0.0))))
 
     def _origin(self, name: str, period: Array) -> Array | float:
         """0 for a phase; for a time of onset, the middle of the data's first period."""
         for k, site in self.structure.sites[name]:
             columns = self.objective.dataset.rows[k].columns
-            if site.role is Role.LOCATION and site.rest.names <= columns.keys() and len(site.value.names) == 1:
+            if (
+                site.role is Role.LOCATION
+                and site.rest.names <= columns.keys()
+                and len(site.value.names) == 1
+            ):
                 crossings = evaluate([site.value], {TARGET: -evaluate([site.rest], columns)[0]})[0]
                 return float(crossings.min()) + period / 2
         return 0.0

@@ -29,7 +29,9 @@ _MOST_SWEEPS = 4
 def sample_of(objective: Objective, most: int) -> Objective:
     """Some rows, the extreme ones among them, sorted by the first predictor."""
     most = max(most, 8 * objective.layout.size)
-    return objective.with_rows([_sample(objective, k, most) for k in range(len(objective.dataset.rows))])
+    return objective.with_rows(
+        [_sample(objective, k, most) for k in range(len(objective.dataset.rows))]
+    )
 
 
 def _sample(objective: Objective, k: int, most: int) -> Rows:
@@ -41,7 +43,9 @@ def _sample(objective: Objective, k: int, most: int) -> Rows:
         wider = spread(rows.count, min(rows.count, 64 * most))
         ranked = wider[np.argsort(response_of(objective, k, rows.take(wider)))]
         ranks = np.unique(np.geomspace(1, len(wider) / most, 6).astype(np.intp))
-        rows = rows.take(np.unique([*spread(rows.count, most), *ends, *ranked[ranks], *ranked[-ranks]]))
+        rows = rows.take(
+            np.unique([*spread(rows.count, most), *ends, *ranked[ranks], *ranked[-ranks]])
+        )
     return rows.take(np.argsort(next(iter(rows.columns.values())), kind="stable"))
 
 
@@ -50,7 +54,10 @@ def _extreme_rows(values: Array) -> list[int]:
     starts = np.arange(0, len(values), CHUNK_ROWS)
     low = starts[np.minimum.reduceat(values, starts).argmin()]
     high = starts[np.maximum.reduceat(values, starts).argmax()]
-    return [low + values[low : low + CHUNK_ROWS].argmin(), high + values[high : high + CHUNK_ROWS].argmax()]
+    return [
+        low + values[low : low + CHUNK_ROWS].argmin(),
+        high + values[high : high + CHUNK_ROWS].argmax(),
+    ]
 
 
 class Explorer:
@@ -99,7 +106,9 @@ class Explorer:
         for group in groups if len(self.points) else ():
             absent -= set(group)
             newly, silent = silent, np.zeros(layout.size, bool)
-            silent[layout.unknowns_of([name for name, by in shaped_by.items() if by and by <= absent])] = True
+            silent[
+                layout.unknowns_of([name for name, by in shaped_by.items() if by and by <= absent])
+            ] = True
             self.bounds = np.where(silent, 0, lower), np.where(silent, 0, upper)
             if len(self.points):
                 # Until it is drawn, this feature adds nothing to what the others explain.
@@ -110,12 +119,16 @@ class Explorer:
         self.bounds = bounds
         self.offer(np.concatenate([self.points[:1], earlier]), 30)
 
-    def _try(self, names: Collection[str], base: Array, effort: float, attend: bool = False) -> bool:
+    def _try(
+        self, names: Collection[str], base: Array, effort: float, attend: bool = False
+    ) -> bool:
         """Draw some parameters afresh. True if a third of the tries agree on the best optimum."""
         places = self.objective.layout.places
         count = int(effort * min(_DRAWS_A_PARAMETER * len(names), _MOST_DRAWS))
         others: Mapping[str, Any] = {
-            name: base[places[name][0]] for name in self.objective.plan.nonlinear if name not in names
+            name: base[places[name][0]]
+            for name in self.objective.plan.nonlinear
+            if name not in names
         }
         if attend and (self.sampler.theta is None or not np.array_equal(self.sampler.theta, base)):
             self.sampler.attend_to(base)
@@ -133,7 +146,9 @@ class Explorer:
         return len(costs) > 3 and bool(costs[len(costs) // 3] <= 1.01 * self.costs[0])
 
     def _looks_poor(self) -> bool:
-        return bool(Run(self.objective, self.points[0], self.bounds, iterations=0).solve().looks_poor())
+        return bool(
+            Run(self.objective, self.points[0], self.bounds, iterations=0).solve().looks_poor()
+        )
 
     def improve(self, points: Array, iterations: int) -> tuple[Array, Array]:
         """A few steps from each point: those that are finite, the best first, and their costs."""

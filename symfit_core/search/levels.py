@@ -21,7 +21,7 @@ class Levels:
 
     def __init__(self, objective: Objective, bounds: Bounds | None) -> None:
         self.objective, self.layout = objective, objective.layout
-        unbounded = np.full(self.layout.size, np.inf)
+        unbounded: Array = np.full(self.layout.size, np.inf)
         self.lower, self.upper = (-unbounded, unbounded) if bounds is None else bounds
         families = self.layout.blocked_families
         self.symbols = [
@@ -37,7 +37,9 @@ class Levels:
     def restricted(self, levels: Sequence[int], shared_rows: bool) -> tuple[Objective, Codes]:
         """The objective for some levels, and for each of its unknowns the original one."""
         tables = []
-        for rows, names, members in zip(self.objective.dataset.rows, self.symbols, self.members, strict=True):
+        for rows, names, members in zip(
+            self.objective.dataset.rows, self.symbols, self.members, strict=True
+        ):
             if names or not shared_rows:
                 parts = [members[level] for level in levels]
                 rows = rows.take(np.concatenate(parts))
@@ -54,7 +56,9 @@ class Levels:
             original[places] = layout.places[family][list(levels) if blocked else slice(None)]
         return part, original
 
-    def common_start(self, names: Sequence[str], base: Array, generator: np.random.Generator) -> Array | None:
+    def common_start(
+        self, names: Sequence[str], base: Array, generator: np.random.Generator
+    ) -> Array | None:
         """Search a few levels together, and give the others their typical values."""
         levels = self.layout.levels
         chosen = spread(levels, min(levels, _LEVELS_TOGETHER)).tolist()
@@ -74,14 +78,25 @@ class Levels:
 
     def refine(self, theta: Array, generator: np.random.Generator) -> Array:
         """Search again, with the shared parameters held, at each level that fits badly."""
-        names = [name for name in self.objective.plan.nonlinear if name in self.layout.blocked_families]
+        names = [
+            name for name in self.objective.plan.nonlinear if name in self.layout.blocked_families
+        ]
         for _ in range(3 if names else 0):
-            joint = Run(self.objective, theta, (self.lower, self.upper), project=True, iterations=20, thorough=False)
+            joint = Run(
+                self.objective,
+                theta,
+                (self.lower, self.upper),
+                project=True,
+                iterations=20,
+                thorough=False,
+            )
             theta, gained = joint.solve().theta.copy(), 0.0
             for level in self._doubtful(theta):
                 part, original = self.restricted([level], shared_rows=False)
                 here, shared = theta[original], original >= self.layout.blocked
-                bounds = tuple(np.where(shared, here, limit[original]) for limit in (self.lower, self.upper))
+                bounds = tuple(
+                    np.where(shared, here, limit[original]) for limit in (self.lower, self.upper)
+                )
                 explorer = Explorer(part, bounds, generator, SAMPLE_ROWS)  # type: ignore[arg-type]
                 explorer.offer(here[None])
                 before = explorer.costs[0] if len(explorer.costs) else np.inf
@@ -99,12 +114,16 @@ class Levels:
         if levels <= _MOST_LEVELS_ALL_SEARCHED:
             return list(range(levels))
         count, left, explained = np.zeros((3, levels))
-        for k, (rows, names) in enumerate(zip(self.objective.dataset.rows, self.symbols, strict=True)):
+        for k, (rows, names) in enumerate(
+            zip(self.objective.dataset.rows, self.symbols, strict=True)
+        ):
             if names:
                 codes = rows.codes[names[0]]
                 _, fitted, residuals = self.objective.stored(k, "residuals", theta)
                 sizes = np.bincount(codes, minlength=levels)
-                centred = fitted - (np.bincount(codes, fitted, levels) / np.maximum(sizes, 1))[codes]
+                centred = (
+                    fitted - (np.bincount(codes, fitted, levels) / np.maximum(sizes, 1))[codes]
+                )
                 count += sizes
                 left += np.bincount(codes, residuals**2, levels) / self.objective.scales[k] ** 2
                 explained += np.bincount(codes, centred**2, levels) / self.objective.scales[k] ** 2

@@ -24,7 +24,7 @@ from symfit_core.solvers.state import MATRICES, RESIDUALS, RUNNING, VECTORS, Pro
 from symfit_core.solvers.trust_region import advance
 
 Array = NDArray[np.float64]
-Bounds = tuple[Sequence[float] | Array, Sequence[float] | Array]
+Bounds = tuple[Array, Array]
 
 MOST_ITERATIONS = 1_000
 TOLERANCE = 1e-10
@@ -174,7 +174,12 @@ class Run:
         table[:, :-1] = points
         effort = (_work(objective.problem) + self._size**3) * (1 + self.state.most_iterations)
         batch = 1 + _WORK_BETWEEN_RETURNS // effort
-        addresses = addressof(objective.problem), addressof(self.state), advance.address, sweep.address
+        addresses = (
+            addressof(objective.problem),
+            addressof(self.state),
+            advance.address,
+            sweep.address,
+        )
         for first in range(0, len(table), batch):
             rows = table[first : first + batch]
             iterate_from_each.call(*addresses, address(rows), len(rows))
@@ -233,7 +238,9 @@ class _Crew:
     def __init__(self, run: Run, threads: int | None) -> None:
         self.run, problem = run, run.objective.problem
         cells = problem.cells
-        chunks = max(1, min(_work(problem) // _CHUNK_WORK, _MOST_CHUNKS, _MOST_CHUNK_CELLS // cells))
+        chunks = max(
+            1, min(_work(problem) // _CHUNK_WORK, _MOST_CHUNKS, _MOST_CHUNK_CELLS // cells)
+        )
         chunk_rows = -(-problem.rows // (16 * chunks)) * 16
         chunks = -(-problem.rows // chunk_rows)
         self.answers, self.counter = np.empty(chunks * cells), array("q", [0])
@@ -242,7 +249,11 @@ class _Crew:
         )
         count = min(threads or usable_cores(), chunks)
         self.scratches = [np.empty(run.objective.scratch_size) for _ in range(count)]
-        self.addresses = addressof(run.objective.problem), addressof(run.state), addressof(self.shift)
+        self.addresses = (
+            addressof(run.objective.problem),
+            addressof(run.state),
+            addressof(self.shift),
+        )
         self.work = work.call
 
     def _take_chunks(self, scratch: Array) -> None:
@@ -256,5 +267,9 @@ class _Crew:
             if not helper.cancel():
                 helper.result()
         if (request := self.run.state.request) in (state.SUMS, state.FACTOR):
-            self.run._last_pass = request, self.run.vector("trial").copy(), zlib.crc32(self.answers)
+            self.run._last_pass = (
+                request,
+                self.run.vector("trial").copy(),
+                zlib.crc32(self.answers.data),
+            )
         merge.call(*self.addresses)

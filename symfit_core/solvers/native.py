@@ -10,14 +10,17 @@ import ctypes
 import hashlib
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, TypeVar, cast, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, TypeVar, cast, get_args, get_origin, get_type_hints
 
 import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import types
+from numba.core.caching import FunctionCache
+from numba.core.ccallback import CFunc
 from numba.core.compiler import Compiler
 from numba.extending import intrinsic, is_jitted, models, register_model
 from numpy.typing import NDArray
@@ -25,7 +28,14 @@ from numpy.typing import NDArray
 Doubles = Annotated[Any, types.CPointer(types.float64)]
 Integers = Annotated[Any, types.CPointer(types.int64)]
 Function = TypeVar("Function", bound=Callable[..., Any])
+Structure = TypeVar("Structure", bound=ctypes.Structure)
 
+_NUMBA_TYPES: dict[Any, Any] = {
+    bool: types.boolean,
+    int: types.int64,
+    float: types.float64,
+    type(None): types.void,
+}
 _first_byte = ctypes.c_char.from_buffer
 
 
@@ -34,7 +44,7 @@ def _numba_type(hint: Any) -> Any:
         return types.Tuple([_numba_type(item) for item in get_args(hint)])
     if get_args(hint):
         return get_args(hint)[1]
-    return {bool: types.boolean, int: types.int64, float: types.float64, type(None): types.void}.get(hint) or hint.record
+    return _NUMBA_TYPES[hint]
 
 
 class _Record(types.Record):
@@ -48,26 +58,17 @@ class _Record(types.Record):
 register_model(_Record)(models.RecordModel)
 
 
-class _Layout(type(ctypes.Structure)):  # type: ignore[misc]
-    def __init__(cls, *args: Any) -> None:
-        super().__init__(*args)
-        hints = get_type_hints(cls, include_extras=True)
-        if fields := {name: hint for name, hint in hints.items() if name != "record"}:
-            cls._fields_ = [
-                (name, ctypes.c_double if hint is float else ctypes.c_int64)
-                for name, hint in fields.items()
-            ]
-            members = [
-                (name, {"type": _numba_type(hint), "offset": 8 * i})
-                for i, (name, hint) in enumerate(fields.items())
-            ]
-            cls.record = _Record(members, 8 * len(members), aligned=True)
-
-
-class Struct(ctypes.Structure, metaclass=_Layout):
-    """A C structure declared by annotations. Python sees each pointer as an address."""
-
-    record: ClassVar[Any]
+def struct(cls: type[Structure]) -> type[Structure]:
+    """Lay out a C structure from its annotations. Python sees each pointer as an address."""
+    hints = get_type_hints(cls, include_extras=True)
+    kinds = {float: ctypes.c_double}
+    cls._fields_ = [(name, kinds.get(hint, ctypes.c_int64)) for name, hint in hints.items()]
+    members: list[Any] = [
+        (name, {"type": _numba_type(hint), "offset": 8 * i})
+        for i, (name, hint) in enumerate(hints.items())
+    ]
+    _NUMBA_TYPES[cls] = _Record(members, 8 * len(members), aligned=True)
+    return cls
 
 
 def address(array: NDArray[Any]) -> int:
@@ -108,7 +109,7 @@ def _source_digest() -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
 
 
-_OPTIONS = {"error_model": "numpy", "_nrt": False, "pipeline_class": _Pipeline}
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "pipeline_class": _Pipeline}
 _HELPER_OPTIONS = {**_OPTIONS, "no_cfunc_wrapper": True, "no_cpython_wrapper": True}
 
 
@@ -123,6 +124,13 @@ def vectorized(function: Function) -> Function:
     return cast(Function, numba.njit(fastmath=flags, **_HELPER_OPTIONS)(function))
 
 
+class _Cache(FunctionCache):
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # numba would first import its whole array library, a quarter of a short script's time.
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
+
 class Entry:
     """A compiled function with a C signature, built or loaded from the cache at its first use."""
 
@@ -134,14 +142,14 @@ class Entry:
         function = self._function
         # numba watches only the function's own file, so the name covers those of its callees.
         function.__qualname__ = f"{function.__name__}_{_source_digest()}"
-        signature = _signature(function)
-        try:
-            return numba.cfunc(signature, cache=True, **_OPTIONS)(function)
-        except RuntimeError as error:
-            if "no locator available" not in str(error):
-                raise
-            # Nowhere can be written to, so every process compiles for itself.
-            return numba.cfunc(signature, **_OPTIONS)(function)
+        signature, options = _signature(function), dict(_OPTIONS)
+        pipeline = options.pop("pipeline_class")
+        entry: Any = CFunc(function, (signature.args, signature.return_type), {}, options, pipeline)
+        # Where nothing can be written there is no cache, and every process compiles for itself.
+        with suppress(RuntimeError):
+            entry._cache = _Cache(function)
+        entry.compile()
+        return entry
 
     @cached_property
     def address(self) -> int:
@@ -170,7 +178,9 @@ def invoke(typing_context: Any, target: Any, *args: Any) -> Any:
         builder.call(builder.inttoptr(values[0], kind.as_pointer()), operands)
         return context.get_dummy_value()
 
-    return types.void(types.int64, types.StarArgTuple.from_types([types.unliteral(a) for a in args])), generate
+    return types.void(
+        types.int64, types.StarArgTuple.from_types([types.unliteral(a) for a in args])
+    ), generate
 
 
 @_intrinsic

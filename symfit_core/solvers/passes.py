@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import math
+from ctypes import Structure
 
 from symfit_core.solvers.arrow import fold, place
 from symfit_core.solvers.native import (
     Doubles,
     Entry,
     Integers,
-    Struct,
     as_address,
     as_integers,
     compiled,
     invoke,
     offset,
+    struct,
     take_ticket,
     vectorized,
 )
@@ -83,7 +84,13 @@ def _combine(a: Doubles, keep: float, b: Doubles, take: float, count: int) -> No
 
 @compiled
 def _fold_block(
-    p: Problem, block: Doubles, count: int, free: int, sources: Integers, row: Doubles, answer: Doubles
+    p: Problem,
+    block: Doubles,
+    count: int,
+    free: int,
+    sources: Integers,
+    row: Doubles,
+    answer: Doubles,
 ) -> None:
     """Orthogonalise a block of [J r] by modified Gram-Schmidt, and fold its factor in."""
     first = 0
@@ -181,7 +188,13 @@ def sweep(p: Problem, s: Solver, first: int, last: int, answer: Doubles, scratch
         if request != FACTOR:
             pairs = as_integers(part[PAIRS])
             i = j = 0
-            for k in range(pairs[0] if request == SECOND else free if request == BEND else (free + 1) * (free + 2) // 2):
+            for k in range(
+                pairs[0]
+                if request == SECOND
+                else free
+                if request == BEND
+                else (free + 1) * (free + 2) // 2
+            ):
                 if request == SECOND:
                     i, j = pairs[2 * k + 1], pairs[2 * k + 2]
                 elif request == BEND:
@@ -192,7 +205,8 @@ def sweep(p: Problem, s: Solver, first: int, last: int, answer: Doubles, scratch
                 i, j = (i, j + 1) if j < free else (i + 1, i + 1)
 
 
-class Shift(Struct):
+@struct
+class Shift(Structure):
     """A pass cut into fixed chunks, which threads take in turn."""
 
     sweep: int

@@ -76,7 +76,9 @@ def looks_poor(p: Problem, s: Solver) -> int:
             if count < length:
                 for i in range(count):
                     # Uneven spacing, so that no period in the rows can hide.
-                    sample[c * SAMPLE + i] = column[(16 * i + (5 * i * i + i) // 2 % 16) * length // (16 * SAMPLE)]
+                    sample[c * SAMPLE + i] = column[
+                        (16 * i + (5 * i * i + i) // 2 % 16) * length // (16 * SAMPLE)
+                    ]
                 column = offset(sample, c * SAMPLE)
             pointers[c] = as_address(column)
         invoke(part[RESIDUALS], uniforms, pointers, 0, count, sums, stored, SAMPLE)

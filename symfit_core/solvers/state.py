@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from symfit_core.solvers.native import Doubles, Integers, Struct
+from ctypes import Structure
+
+from symfit_core.solvers.native import Doubles, Integers, struct
 
 # What a pass over the rows can be asked for. With r the residuals and J the model's Jacobian:
 SUMS = 0  # the cost, and the Gram matrix of [J r]
@@ -37,7 +39,8 @@ RUNNING, CONVERGED, STALLED, EXHAUSTED, NOT_FINITE = range(5)
 LOOSE, HELD, AT_LOWER, AT_UPPER, DEPENDENT = range(5)
 
 
-class Problem(Struct):
+@struct
+class Problem(Structure):
     """A sum over rows, and the shape of its curvature (see `arrow`)."""
 
     size: int
@@ -59,7 +62,8 @@ class Problem(Struct):
     addresses: Integers
 
 
-class Solver(Struct):
+@struct
+class Solver(Structure):
     """One run of the trust-region method. Steps are in units of the Jacobian's column norms."""
 
     memory: Doubles
@@ -121,5 +125,19 @@ class Solver(Struct):
 
 
 # The vectors and the matrices of a solver, in the order in which they lie in its memory.
-VECTORS = ("theta", "lower", "upper", "errors", "norms", "held", "trial", "direction", "step", "scale", "probe_norms", "spare", "row")
+VECTORS = (
+    "theta",
+    "lower",
+    "upper",
+    "errors",
+    "norms",
+    "held",
+    "trial",
+    "direction",
+    "step",
+    "scale",
+    "probe_norms",
+    "spare",
+    "row",
+)
 MATRICES = ("factor", "reduced", "model", "probe", "answer")

@@ -112,7 +112,13 @@ def solve(p: Problem, s: Solver, factor: Doubles, damping: float) -> None:
 
 @compiled
 def bounded_step(
-    p: Problem, s: Solver, factor: Doubles, norms: Doubles, base: Doubles, damping: float, projection: bool
+    p: Problem,
+    s: Solver,
+    factor: Doubles,
+    norms: Doubles,
+    base: Doubles,
+    damping: float,
+    projection: bool,
 ) -> tuple[float, float]:
     """The best step within the bounds, by exchanging active ones.
 
@@ -211,7 +217,9 @@ def newton_model(p: Problem, s: Solver) -> bool:
             j = unknown(p, i - own, c)
             # Unknowns that are held anyway must not spoil the definiteness.
             counts = j < p.size and not s.held[i] and not s.held[j]
-            model[i * width + c] = s.answer[i * width + c] / s.norms[i] / s.norms[j] if counts else 0.0
+            model[i * width + c] = (
+                s.answer[i * width + c] / s.norms[i] / s.norms[j] if counts else 0.0
+            )
     for i in range(p.size):
         own = place(p, i)
         if s.held[i]:

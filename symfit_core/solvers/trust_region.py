@@ -144,7 +144,9 @@ def _accept(p: Problem, s: Solver, cost: float) -> None:
 def _has_converged(s: Solver, gain: float, contraction: float) -> bool:
     """Whether what would be left after the full step is negligible beside the residuals."""
     limit = s.tolerance * math.sqrt(s.cost)
-    return gain <= max(limit, 0.5 * s.rounding) or (gain <= 1e3 * limit and gain * contraction <= limit)
+    return gain <= max(limit, 0.5 * s.rounding) or (
+        gain <= 1e3 * limit and gain * contraction <= limit
+    )
 
 
 @compiled
@@ -209,7 +211,9 @@ def _assess(p: Problem, s: Solver, predicted: float, gain: float) -> int:
     s.gain, s.contraction = gain, contraction if undamped else 0.0
     s.strikes += undamped and contraction > 0.9 and gain <= 1e-3 * residual
     # How fast Newton's steps have shrunk says nothing about what a Gauss-Newton step would leave.
-    if _has_converged(s, gain, 1.0 if s.newton else contraction) or (s.strikes > 0 and gain <= 1e-8 * residual):
+    if _has_converged(s, gain, 1.0 if s.newton else contraction) or (
+        s.strikes > 0 and gain <= 1e-8 * residual
+    ):
         return _finish_with_step(p, s, predicted)
     if s.iterations >= s.most_iterations:
         s.status = EXHAUSTED
@@ -290,7 +294,11 @@ def advance(p: Problem, s: Solver) -> None:
             action = _reject(p, s)
         elif action == _ASSESS:
             action = _assess(p, s, predicted, gain)
-        elif action == _NEWTON and s.has_hessian and _has_converged(s, gain, max(s.contraction or 1.0, 0.02)):
+        elif (
+            action == _NEWTON
+            and s.has_hessian
+            and _has_converged(s, gain, max(s.contraction or 1.0, 0.02))
+        ):
             action = _finish_with_step(p, s, predicted)
         elif action == _FINISH:
             s.predicted, action = 0.0, _CONCLUDE
