@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from symfit_core.compiler.differences import SCHEMES
+from symfit_core.errors import ModelError
 from symfit_core.evaluation import evaluate
 from symfit_core.model import Model
 from symfit_core.report.summary import table
@@ -44,6 +45,8 @@ def compare_derivatives(model: Model, data: Any, values: Any) -> DerivativeCompa
     All three run as compiled vector kernels, so this shows finite differences at their fastest.
     Compilation is not timed.
     """
+    if not isinstance(model, Model):
+        raise ModelError("compare_derivatives takes a Model, as in sf.Model(statement, params).")
     seconds, errors, exact = {}, {}, None
     for method in SCHEMES:
         result = evaluate(model._definition, data, values, 1, method)

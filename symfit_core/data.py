@@ -24,7 +24,7 @@ _FRAME_TYPES: set[type] = set()
 
 def name_of(key: Any) -> str:
     """The name behind a string, a sympy symbol or an indexed base."""
-    return key if type(key) is str else str(key)
+    return key if type(key) is str else key.name if getattr(key, "is_Dummy", False) else str(key)
 
 
 def column_keys(data: Any) -> dict[str, Any]:
@@ -66,7 +66,7 @@ def columns(data: Any, names: Collection[str]) -> dict[str, Any]:
         if name not in keys:
             raise DataError(
                 f"The data have no column {name!r}.{suggestion(name, keys)} Their columns are "
-                f"{listing(map(repr, keys), 20)}. If {name!r} is a parameter, list it in params."
+                f"{listing((repr(key) for key in keys if key[:1] != chr(0)), 20)}."
             )
     return {name: data[keys[name]] for name in names}
 
@@ -167,7 +167,7 @@ def _as_float(item: Any, name: str, row: int) -> float:
     if isinstance(item, numbers.Number | np.bool_) and not isinstance(
         item, complex | np.timedelta64
     ):
-        return float(item)  # type: ignore[arg-type]
+        return float(item) if abs(item) < 2**1023 or item != item else math.inf  # type: ignore
     if _is_missing(item):
         return math.nan
     raise _not_a_number(item, name, row)
@@ -194,7 +194,18 @@ def _not_a_number(item: Any, name: str, row: int) -> DataError:
 
 def labelled(values: Any, name: str) -> tuple[list[str], Codes]:
     """The levels of a column in order, and each row's place among them; -1 where it is missing."""
-    array = _as_vector(np.array(values, object) if isinstance(values, list) else values, name)
+    array = _as_vector(
+        np.array(values, object) if isinstance(values, list | tuple) else values, name
+    )
+    if (
+        array.dtype.kind == "f"
+        and np.isnan(array).any()
+        and np.nanmax(abs(array), initial=0) >= 2**53
+    ):
+        # Whole numbers with gaps come to numpy as floats, which would merge long identifiers.
+        array = np.array(
+            values.to_pylist() if hasattr(values, "to_pylist") else list(values), object
+        )
     if array.dtype.kind == "O":
         items = array.tolist()
         try:

@@ -81,7 +81,7 @@ def _point(layout: Layout, values: Any) -> Array:
         # A fit's values may cover levels that these data lack.
         values = {
             name: value
-            for name, value in zip(map(name_of, values.keys()), values.values(), strict=True)
+            for name, value in ((name_of(key), value) for key, value in values.items())
             if name in layout.index or "[" not in name
         }
     theta = np.array(layout.values(values, "values"))

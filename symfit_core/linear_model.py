@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache, reduce
 from typing import Any
 
@@ -33,15 +33,12 @@ def lm(formula: str, data: Any, **options: Any) -> Fit:
     one of a numeric column. The coefficients have formulaic's names ("Intercept", "sex[T.M]"), and
     the options are those of `Model.fit`. Needs the `lm` extra.
     """
+    if not isinstance(formula, str):
+        raise ModelError(f"sf.lm takes one formula string, not a {type(formula).__name__}.")
     columns = tuple(tables.column_keys(data))
     parsed = wilkinson.parse(formula, columns)
     reads = {factor: wilkinson.variables(factor, columns) for factor in wilkinson.factors(parsed)}
-    raw = tables.columns(
-        data, list(dict.fromkeys(name for names in reads.values() for name in names))
-    )
-    for option in ("sigma", "weights", "counts"):
-        if isinstance(name := options.get(option), str):
-            options[option] = tables.columns(data, [name])[name]
+    raw = tables.columns(data, list(dict.fromkeys(n for names in reads.values() for n in names)))
     tables.check_alignment(
         raw | {name: options.get(name) for name in ("sigma", "weights", "counts")}
     )
@@ -53,11 +50,24 @@ def lm(formula: str, data: Any, **options: Any) -> Fit:
         table = {_COLUMN + name: values for name, values in raw.items()}
     else:
         design, table = _coded_design(formula, parsed, reads, raw, options.get("missing") == "drop")
-    return Model._of(design).fit(_Prepared(table), **options)
+    return Model._of(design).fit(_Prepared(table, data), **options)
 
 
-class _Prepared(dict[str, Any]):
-    """A table that holds a design's own columns already."""
+class _Prepared(Mapping[str, Any]):
+    """A design's own columns, in front of the user's table, where weights may be named."""
+
+    def __init__(self, own: dict[str, Any], data: Any) -> None:
+        self.own, self.data = own, data
+        self.keys_of_data = tables.column_keys(data)
+
+    def __getitem__(self, name: str) -> Any:
+        return self.own[name] if name in self.own else self.data[self.keys_of_data[name]]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter([*self.keys_of_data, *self.own])
+
+    def __len__(self) -> int:
+        return len(self.keys_of_data) + len(self.own)
 
 
 class _Design(Definition):
@@ -69,6 +79,7 @@ class _Design(Definition):
         response: Node,
         terms: Mapping[str, Node],
         variables: Sequence[str],
+        left: Sequence[str],
         coder: _Coder | None = None,
     ) -> None:
         if not terms:
@@ -84,7 +95,7 @@ class _Design(Definition):
         super().__init__([statement], list(terms))
         self.responses = [formula.partition("~")[0].strip()]
         self.plain_columns = ()
-        self.variables, self.coder = tuple(variables), coder
+        self.variables, self.left, self.coder = tuple(variables), left, coder
 
     @property
     def predictors(self) -> tuple[str, ...]:
@@ -102,14 +113,12 @@ class _Design(Definition):
     def prepare(self, data: Any) -> Any:
         if isinstance(data, _Prepared):
             return data
+        raw, keys = tables.columns(data, self.variables), tables.column_keys(data)
+        # The response is there for a fit, and may be absent for an evaluation.
+        raw |= tables.columns(data, self.left) if keys.keys() >= set(self.left) else {}
         if self.coder is not None:
-            return self.coder.table(tables.columns(data, self.variables))
-        keys = tables.column_keys(data)
-        tables.columns(data, self.variables)
-        wanted = [name[1:] for name in self.columns[0] if name[1:] in keys]
-        # A model of only a constant still needs a column, to count the rows by.
-        found = tables.columns(data, wanted or list(keys)[:1])
-        return {_COLUMN + name: values for name, values in found.items()}
+            return _Prepared(self.coder.table(raw, raw.keys() >= set(self.left)), data)
+        return _Prepared({_COLUMN + name: values for name, values in raw.items()}, data)
 
 
 @lru_cache(maxsize=128)
@@ -122,7 +131,13 @@ def _numeric_design(formula: str, columns: tuple[str, ...]) -> _Design:
 
     terms = {"Intercept" if str(term) == "1" else str(term): product(term) for term in parsed.rhs}
     variables = dict.fromkeys(f.expr for term in parsed.rhs for f in term.factors if f.expr != "1")
-    return _Design(formula, product(parsed.lhs[0]), terms, list(variables))
+    return _Design(
+        formula,
+        product(parsed.lhs[0]),
+        terms,
+        list(variables),
+        [f.expr for f in parsed.lhs[0].factors],
+    )
 
 
 class _Coder:
@@ -135,6 +150,8 @@ class _Coder:
     def __init__(self, factors: set[str], references: Mapping[str, str]) -> None:
         self.factors, self.references = factors, references
         self.spec: Any = None
+        self.left_spec: Any = None
+        self.response = ""
 
     def key(self, column: str) -> tuple[str, ...]:
         """The factors of many levels that a column is split by."""
@@ -159,10 +176,13 @@ class _Coder:
             frame[name] = pd.Categorical.from_codes(others, [reference, _stand_in(name)])
         return frame
 
-    def table(self, raw: Mapping[str, Any]) -> dict[str, Any]:
+    def table(self, raw: Mapping[str, Any], with_response: bool) -> dict[str, Any]:
         """The design's columns for new data."""
         frame = _frame(raw, self.factors)
-        return self.columns(_materialized(self.spec, self.reduced(frame)), frame)
+        table = self.columns(_materialized(self.spec, self.reduced(frame)), frame)
+        if with_response:
+            table[self.response] = np.asarray(_materialized(self.left_spec, frame))[:, 0]
+        return table
 
     def columns(self, matrix: Any, frame: Any) -> dict[str, Any]:
         """A model matrix by column, with the cells that its per-level parameters need."""
@@ -194,16 +214,28 @@ def _frame(raw: Mapping[str, Any], factors: set[str]) -> Any:
 
     columns: dict[str, Any] = {}
     for name, values in raw.items():
-        if name in factors and tables.holds_labels(values):
-            labels, codes = tables.labelled(values, name)
-            columns[name] = pd.Categorical.from_codes(codes, labels)
-        else:
-            numbers = tables.numeric(values, name)
-            whole = name in factors and np.all(numbers[~np.isnan(numbers)] % 1 == 0)
-            columns[name] = pd.array(numbers, "Int64") if whole else numbers
-    if len({len(values) for values in columns.values()}) > 1:
-        raise tables.unequal_lengths({name: len(values) for name, values in columns.items()})
+        if name not in factors:
+            floats = tables.numeric(values, name)
+            columns[name] = floats == 1 if str(getattr(values, "dtype", "")) == "bool" else floats
+            continue
+        # Levels that are numbers stay numbers, so that a term can compare or multiply them.
+        labels, codes = tables.labelled(values, name)
+        numbers = [_number(label) for label in labels]
+        is_text = None in numbers or any(isinstance(item, str) for item in np.asarray(values)[:100])
+        columns[name] = pd.Categorical.from_codes(codes, labels if is_text else numbers)
+        if not is_text and not tables.is_categorical(values):
+            columns[name] = pd.array(np.array([*numbers, None], object)[codes])
+    sizes = {name: len(values) for name, values in columns.items() if np.ndim(raw[name])}
+    if len(set(sizes.values())) > 1:
+        raise tables.unequal_lengths(sizes)
+    columns |= {name: columns[name][0] for name in columns.keys() - sizes.keys()}
     return pd.DataFrame(columns, copy=False)
+
+
+def _number(label: str) -> float | None:
+    if label.removeprefix("-").isdecimal():
+        return int(label)
+    return float(label) if tables.reads_as_number(label) else None
 
 
 def _materialized(spec: Any, frame: Any, **settings: Any) -> Any:
@@ -243,6 +275,7 @@ def _coded_design(
         uses = {factor.expr for factor, names in reads.items() if name in names}
         if (
             uses <= {name, f"C({name})", f"C(`{name}`)"}
+            and (name not in uses or hasattr(frame[name], "cat"))
             and frame[name].nunique() > _MOST_DUMMIES + 1
         ):
             references[name] = tables.labelled(frame[name], name)[0][0]
@@ -251,12 +284,13 @@ def _coded_design(
     if left.shape[1] != 1:
         raise ModelError(f"The response of {formula!r} must be one numeric column.")
     coder.spec, response = right.model_spec, _COLUMN * 2 + str(parsed.lhs[0])
+    coder.left_spec, coder.response = left.model_spec, response
     terms = {n: ONE if n == "Intercept" else symbol(_COLUMN + n) for n in coder.spec.column_names}
     table = coder.columns(right, frame) | {response: np.asarray(left)[:, 0]}
     if not complete.all():
         table = {name: _with_gaps(values, complete) for name, values in table.items()}
     used = dict.fromkeys(n for term in parsed.rhs for f in term.factors for n in reads.get(f, []))
-    return _Design(formula, symbol(response), terms, list(used), coder), table
+    return _Design(formula, symbol(response), terms, list(used), sorted(responses), coder), table
 
 
 def _is_factor(values: Any, name: str, declared: bool) -> bool:

@@ -177,15 +177,17 @@ def fit(statement: Any, data: Any, *, params: Any = None, **options: Any) -> Fit
         return _model(statements, _parameter_names(params)).fit(data, **options)
     sources = data if isinstance(data, list | tuple) else [data]
     columns = tuple([name for source in sources for name in column_keys(source)])
-    hinted = [options.get(option) for option in ("start", "bounds", "fixed")]
-    named = tuple([name_of(name) for hint in hinted if isinstance(hint, Mapping) for name in hint])
+    hinted: list[Any] = [options.get(option) for option in ("start", "bounds", "fixed")]
+    named = tuple(
+        [name_of(name) for hint in hinted if hasattr(hint, "items") for name, _ in hint.items()]
+    )
     return _inferred_model(statements, columns, named).fit(data, **options)
 
 
 def _several(statement: Any) -> tuple[Any, ...]:
     statements = tuple(statement) if isinstance(statement, list | tuple) else (statement,)
     for one in statements or [None]:
-        if not isinstance(one, str) and not hasattr(one, "free_symbols"):
+        if not isinstance(one, str) and not hasattr(type(one), "is_Relational"):
             raise ModelError(
                 "A statement is a formula such as 'y ~ a*x', a sympy Eq(y, a*x) or a list of "
                 f"these, not {type(one).__name__}."

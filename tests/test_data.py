@@ -213,3 +213,14 @@ def test_bad_options_are_named(options, message):
 def test_a_model_that_is_not_finite(formula, start, message):
     with pytest.raises(sf.DataError, match=message):
         sf.fit(formula, {"x": X, "y": Y}, start=start)
+
+
+def test_long_identifiers_and_tuples_with_gaps():
+    for labels in (pd.array([2**60, 2**60 + 1, None] * 4, "Int64"), ("a", "b", np.nan) * 4):
+        fit = sf.fit("y ~ m[g]", {"g": labels, "y": Y}, missing="drop")
+        assert list(fit.params.values()) == pytest.approx([Y[0::3].mean(), Y[1::3].mean()])
+
+
+def test_a_series_may_give_values():
+    fit = sf.fit(FORMULA, {"x": X, "y": Y}, start=pd.Series({"k": 0.4}), fixed=pd.Series({"c": 10}))
+    assert fit.model.evaluate({"x": X}, pd.Series(fit.params)).value == pytest.approx(fit.fitted)

@@ -212,3 +212,29 @@ def test_a_robust_fit_of_data_that_are_mostly_exact():
     x = np.arange(12.0)
     fit = sf.fit("y ~ a + b*x", {"x": x, "y": 1 + 2 * x + 30 * (x == 4)}, loss="tukey")
     assert fit.params == pytest.approx({"a": 1, "b": 2})
+
+
+def test_correlated_errors_with_several_parameters_a_level():
+    data, formula = grouped(4, rows=20), "y ~ a[g]*exp(-k[g]*x) + c"
+    options = {"bounds": {"k": (0, 5)}, "fixed": {"a[1]": 3}}
+    plain = sf.fit(formula, data, sigma=0.1, **options)
+    dense = sf.fit(formula, data, sigma=0.01 * np.eye(80), **options)
+    assert (dense.params, dense.stderr) == (
+        pytest.approx(plain.params),
+        pytest.approx(plain.stderr),
+    )
+    assert sf.fit(formula, data, correlation=sf.AR1()).loglik > sf.fit(formula, data).loglik
+
+
+def test_a_robust_fit_that_ends_on_a_kink():
+    y = [1.02, 1.97, 2.92, 4.04, 5.14, 5.0, 4.82, 5.06, 4.93, 5.15, 4.95, 5.11, 4.83]
+    fit = sf.fit("y ~ a + b*Min(x, c)", {"x": range(13), "y": y}, loss="huber")
+    assert fit.params["c"] == pytest.approx(4, abs=1e-4)
+
+
+@pytest.mark.parametrize("options", [{"loss": "tukey"}, {"correlation": sf.AR1()}])
+def test_a_jump_with_other_errors(options):
+    y = np.repeat([1, 3], 20) + np.random.default_rng(0).normal(0, 0.1, 40)
+    fit = sf.fit("y ~ a + b*(x > c)", {"x": range(40), "y": y}, **options)
+    assert (fit.params["c"], fit.at_bound, fit.unidentifiable) == (19.5, (), ())
+    assert np.isnan(fit.stderr["c"])

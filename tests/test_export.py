@@ -49,10 +49,10 @@ def test_both_back_ends_agree(expression, tmp_path):
 
 def test_levels_and_several_statements(tmp_path):
     model = sf.Model(["y ~ a[g]*exp(-b*x)", "y ~ c*x + b"], "b a c")
-    data = {"x": X, "y": np.cos(X), "g": np.resize(["u", "v", "w"], 13)}
-    values = {"a[u]": 1, "a[v]": 2, "a[w]": 3, "b": 0.5, "c": 2}
+    data = {"x": X, "y": np.cos(X), "g": np.resize([1.0, 2.0, 10.0], 13)}
+    values = {"a[1]": 1, "a[2]": 2, "a[10]": 3, "b": 0.5, "c": 2}
     module = exported(model, tmp_path)
-    assert module.names(data) == ["b", "a[u]", "a[v]", "a[w]", "c"]
+    assert module.names(data) == ["b", "a[1]", "a[2]", "a[10]", "c"]
     assert_agree(model, module, data, values)
 
 

@@ -196,3 +196,21 @@ def test_inferred_parameters_are_never_a_silent_guess():
     with pytest.raises(sf.ModelError, match="sf.lm"):
         sf.fit("y ~ Time", data)
     assert "parameters: k; columns: Time" in str(sf.fit("y ~ k*Time", data, start={"k": 1}))
+
+
+def test_numpys_names_mean_what_they_do_in_numpy():
+    assert value("np.sinc(x) + np.pi*np.e", x=0.3) == pytest.approx(np.sinc(0.3) + np.pi * np.e)
+    assert value("~x > 1", x=0.5) == 1
+    for formula in ("y ~ a*x/max(x)", "y ~ a*np.tau"):
+        with pytest.raises(sf.ModelError):
+            sf.Model(formula, "a")
+
+
+def test_what_sympy_adds_or_shares_is_read():
+    logistic_map, dummy = a, sp.Dummy("d")
+    for _ in range(25):
+        logistic_map = logistic_map + b * logistic_map * (1 - logistic_map / x)
+    grown = sf.Model(sp.Eq(y, logistic_map, evaluate=False), [a, b])
+    assert grown.evaluate({"x": [9]}, {"a": 4, "b": 0.9}).value[0] == pytest.approx(9)
+    model = sf.Model(sp.Eq(y, abs(dummy * sp.exp(-b * x))), [dummy, b])
+    assert model.evaluate({"x": [1]}, {dummy: -2, b: 1}).value[0] == pytest.approx(2 / np.e)

@@ -88,3 +88,24 @@ def test_bad_formulas(frame, formula, error, message):
     data = frame.assign(text=frame.x.astype(str), day=pd.Timestamp("2020"))
     with pytest.raises(error, match=message):
         sf.lm(formula, data)
+
+
+def test_numbers_as_levels_and_as_numbers(frame):
+    data = frame.assign(j=np.arange(600) % 12, id=2**60 + np.arange(600) % 2, one=1)
+    assert len(sf.lm("y ~ C(j) + j:x", data).params) == 13
+    assert len(sf.lm("y ~ C(id)", data).params) == 2
+    fit = sf.lm("y ~ C(batch, Treatment(2))", data.astype({"batch": "category"}))
+    assert fit.params["Intercept"] == pytest.approx(data.y[data.batch == 2].mean())
+
+
+@pytest.mark.parametrize("formula", ["y ~ x", "log(y) ~ x + site"])
+def test_the_model_of_a_fit_fits_again(frame, formula):
+    fit = sf.lm(formula, frame, weights={formula.split()[0]: "w"})
+    assert fit.model.fit(frame, weights="w").params == fit.params
+
+
+def test_columns_that_would_pass_for_the_constant(frame):
+    with pytest.raises(sf.ModelError, match="'Intercept'"):
+        sf.lm("y ~ x + Intercept", frame.assign(Intercept=frame.w))
+    with pytest.raises(sf.ModelError, match="Rename"):
+        sf.lm("y ~ .", {"y": frame.y, 0: frame.x, 1: frame.w})

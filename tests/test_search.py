@@ -176,3 +176,85 @@ def test_an_unchanged_start_is_no_success():
 def test_the_search_is_repeatable():
     model, data = data_from("a*sin(w*x + p)", {"a": 2, "w": 3, "p": 1})
     assert model.fit(data).params == model.fit(data).params
+
+
+def by_level(function, levels, seed, rows=30):
+    x, g = np.tile(np.linspace(0, 10, rows), levels), np.repeat(np.arange(levels), rows)
+    return {
+        "x": x,
+        "g": g,
+        "y": function(x, g) + np.random.default_rng(seed).normal(0, 0.1, len(x)),
+    }
+
+
+def test_a_shared_amplitude_with_a_frequency_for_each_level():
+    for seed in range(10):
+        fit = sf.fit("y ~ a*sin(w[g]*x)", by_level(lambda x, g: np.sin((1 + g) * x), 2, seed))
+        assert [abs(value) for value in fit.params.values()] == pytest.approx([1, 1, 2], rel=0.1)
+
+
+@pytest.mark.parametrize("levels", [5, 60])
+def test_an_onset_for_each_level(levels):
+    generator = np.random.default_rng(5)
+    rates, onsets = generator.uniform(0.3, 1, levels), generator.uniform(1, 6, levels)
+
+    def jumping(x, g):
+        return 5 * (x > onsets[g]) * np.exp(-rates[g] * (x - onsets[g]))
+
+    def bending(x, g):
+        return 5 * rates[g] * np.exp(-0.6 * np.maximum(x - onsets[g], 0))
+
+    for function, formula, bounds in (
+        (jumping, "y ~ a*(x > l[g])*exp(-k[g]*(x - l[g]))", None),
+        (bending, "y ~ a[g]*exp(-k*Max(x - l[g], 0))", {"a": (1, 5), "l": (1, 6)}),
+    ):
+        data = by_level(function, levels, 5, rows=25)
+        at_the_truth = np.sum((data["y"] - function(data["x"], data["g"])) ** 2)
+        assert sf.fit(formula, data, bounds=bounds).rss < at_the_truth
+
+
+def test_a_parameter_that_would_overflow_is_an_error():
+    x = np.arange(10.0)
+    with pytest.raises(sf.ConvergenceError, match="subtract an origin"):
+        sf.fit("y ~ a*exp(-k*x) + c", {"x": x + 2000, "y": np.round(4 * np.exp(-0.5 * x) + 1, 1)})
+
+
+@pytest.mark.parametrize(
+    ("formula", "data", "bounds", "lost"),
+    [
+        ("a*exp(-k*x) + c", {"x": X, "y": 1 + 2 * X}, None, "a k c"),
+        ("(a + b)*x", {"x": X, "y": X + NOISE}, {"a": (0, None), "b": (0, None)}, "a b"),
+        (
+            "b + (t - b)/(1 + (x/e)**h)",
+            {
+                "x": np.repeat(np.logspace(-2, 3, 6), 2),
+                "y": [106, 92, 101, 98, 97, 98, -5, 0, -3, 10, 1, -1],
+            },
+            None,
+            "e h",
+        ),
+        (
+            "a + b/(1 + exp(-(x - m)/s))",
+            {"x": np.linspace(0, 10, 20), "y": np.repeat([0, 3], 10) + np.tile([0.1, -0.1], 10)},
+            None,
+            "m s",
+        ),
+    ],
+)
+def test_exactly_the_undetermined_are_named(formula, data, bounds, lost):
+    with pytest.warns(sf.FitWarning, match="do not determine"):
+        assert sf.fit(f"y ~ {formula}", data, bounds=bounds).unidentifiable == tuple(lost.split())
+
+
+def test_a_bound_at_the_edge_of_the_domain():
+    x, y = np.arange(10.0), np.array([5.9, 5.36, 5.14, 4.65, 4.29, 3.9, 3.18, 2.66, 1.76, -0.14])
+    fit = sf.fit("y ~ a*sqrt(c - x)", {"x": x, "y": y}, bounds={"c": (9, None)})
+    assert fit.at_bound == ("c",)
+    assert fit.params == pytest.approx({"a": y @ np.sqrt(9 - x) / (9 - x).sum(), "c": 9})
+
+
+def test_a_bounded_phase_wraps_round():
+    data, start = {"x": X, "y": 2 * np.sin(X - 0.1) + NOISE}, {"a": 2, "w": 1, "p": 0.1}
+    with pytest.warns(sf.FitWarning, match="left the basin"):
+        fit = sf.fit("y ~ a*sin(w*x + p)", data, bounds={"p": (0, 2 * np.pi)}, start=start)
+    assert fit.params["p"] == pytest.approx(2 * np.pi - 0.1, abs=0.02)

@@ -205,3 +205,20 @@ def test_an_offset_inside_a_sympy_logistic_and_with_a_parameter():
     np.testing.assert_allclose(
         shifted.evaluate({"t": times}, {"c": 1.7e9}).value, expected, rtol=1e-13
     )
+
+
+@pytest.mark.parametrize(
+    ("expression", "values", "x"),
+    [
+        ("x**h/(K**h + x**h)", {"K": 1e-9, "h": 40}, [1e-9, 1.1e-9]),
+        ("x**h/(K**h + x**h)", {"K": 1e8, "h": 40}, [1e8, 0.9e8]),
+        ("exp(-k*x)*besseli(0, k*x)", {"k": 1.2}, [0.5, 2000]),
+        ("besseli(1, k*x)/besseli(0, k*x)", {"k": 1.2}, [0.5, 2000]),
+        ("LambertW(a*exp(k*x))", {"a": 0.5, "k": 1.2}, [1, 240, 260, 2000]),
+        ("gamma(a + x)/gamma(b + x)", {"a": 0.5, "b": 1.2}, [1, 200]),
+        ("a**x*exp(-a)/gamma(x + 1)", {"a": 180}, [0, 20, 200]),
+        ("Abs(x - b)**2", {"b": 3}, [3, 4]),
+    ],
+)
+def test_large_factors_that_cancel(expression, values, x):
+    check(expression, values, x, (1e-11, 1e-9, 1e-8), nudge=0)

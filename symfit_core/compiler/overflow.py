@@ -18,6 +18,8 @@ class _Scaled(NamedTuple):
     # A sum of exponentials is safe above a fraction bar, and a hazard below it.
     summed: bool = False
     hazard: bool = False
+    # A power is left alone unless it meets a hazard.
+    passive: bool = False
 
     @property
     def value(self) -> Node:
@@ -31,8 +33,15 @@ def prevent_overflow(root: Node) -> Node:
     def rule(node: Node, args: list[Node]) -> Node:
         plain = rebuild(node, args)
         parts = [forms.get(old) or _Scaled(new) for old, new in zip(node.args, args, strict=True)]
+        if node.op not in ("mul", "div", "neg"):
+            parts = [
+                _Scaled(new) if part.passive else part
+                for part, new in zip(parts, args, strict=True)
+            ]
         if node.op in ("log", "log1p") and parts[0].scale is not ZERO:
             return _logarithm(node.op, parts[0])
+        if node.op == "lambertw" and args[1] is ZERO and parts[0].scale is not ZERO:
+            return _lambert(plain, parts[0])
         form, needed = _form(node.op, args, parts)
         if form is None:
             return plain
@@ -46,8 +55,23 @@ def _form(op: str, args: list[Node], parts: list[_Scaled]) -> tuple[_Scaled | No
     """The scaled form of an operation, and whether computing it directly could overflow."""
     if op in ("exp", "expm1", "sinh", "cosh", "erfc"):
         return _of_function(op, args[0]), False
-    if all(part.scale is ZERO for part in parts):
-        return None, False
+    if op == "gamma":
+        large = args[0] > 30
+        mantissa, scale = (
+            select(large, 1, call(op, *args)),
+            select(large, call("loggamma", *args), 0),
+        )
+        return _Scaled(mantissa, scale, hazard=True) if args[0].names else None, False
+    if op == "besseli":
+        return _Scaled(
+            call("besseli_scaled", *args), select(args[1] < 0, -args[1], args[1]), hazard=True
+        ), False
+    if all(part.scale is ZERO for part in parts[: 1 if op == "pow" else None]):
+        if op != "pow" or whole_number(args[1]) is not None:
+            return None, False
+        positive = args[0] > 0
+        scale = select(positive, args[1] * call("log", args[0]), 0)
+        return _Scaled(select(positive, 1, call(op, *args)), scale, passive=True), False
     a, b = parts[0], parts[-1]
     if op == "neg":
         return a._replace(mantissa=-a.mantissa), False
@@ -59,10 +83,17 @@ def _form(op: str, args: list[Node], parts: list[_Scaled]) -> tuple[_Scaled | No
         )
         return _Scaled(mantissa, select(first, a.scale, b.scale), summed=True), False
     if op in ("mul", "div"):
+        passive = (a.passive or b.passive) and not (a.hazard or b.hazard)
+        if passive and (a.summed or b.summed):
+            return _form(
+                op, args, [_Scaled(x) if p.passive else p for p, x in zip(parts, args, strict=True)]
+            )
         hazard = a.hazard or b.hazard or (op == "div" and b.summed)
         scale = a.scale + b.scale if op == "mul" else _difference(a.scale, b.scale)
-        form = _Scaled(call(op, a.mantissa, b.mantissa), scale, a.summed or b.summed, hazard)
-        meet = a.scale is not ZERO and b.scale is not ZERO
+        form = _Scaled(
+            call(op, a.mantissa, b.mantissa), scale, a.summed or b.summed, hazard, passive
+        )
+        meet = a.scale is not ZERO and b.scale is not ZERO and not passive
         return form, meet and (hazard or not form.summed)
     if op in ("pow", "sqrt") and a.scale is not ZERO:
         exponent = args[1] if op == "pow" else 0.5 * ONE
@@ -92,6 +123,15 @@ def _difference(a: Node, b: Node) -> Node:
     if b.op == "select" and a in b.args[1:]:
         return select(b.args[0], *(ZERO if arm is a else a - arm for arm in b.args[1:]))
     return ZERO if a is b else a - b
+
+
+def _lambert(plain: Node, a: _Scaled) -> Node:
+    """W(m*exp(s)), which for large s solves w + log(w) = s + log(m) by Newton's method."""
+    logarithm = a.scale + call("log", a.mantissa)
+    w = logarithm - call("log", logarithm)
+    for _ in range(2):
+        w = w + (logarithm - w - call("log", w)) * (w / (1 + w))
+    return select(logarithm > 300, w, plain)
 
 
 def _logarithm(op: str, a: _Scaled) -> Node:

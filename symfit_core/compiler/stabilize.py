@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from symfit_core.compiler.overflow import prevent_overflow
 from symfit_core.compiler.singularities import remove_singularities
 from symfit_core.graph.node import (
@@ -11,6 +13,8 @@ from symfit_core.graph.node import (
     factors_of,
     rewrite,
     select,
+    terms_of,
+    total,
     whole_number,
 )
 from symfit_core.graph.operations import call, rebuild
@@ -61,6 +65,10 @@ def _is_switch(node: Node) -> bool:
 def _avoid_cancellation(node: Node, args: list[Node]) -> Node:
     result = rebuild(node, args)
     op, args = result.op, list(result.args)
+    if op == "pow" and args[0].op == "abs" and (whole_number(args[1]) or 1) % 2 == 0:
+        return args[0].args[0] ** args[1]
+    if op == "div" and (ratio := _in_common_units(result)) is not None:
+        return ratio
     if op == "sub" and ONE in args:
         other, sign = (args[0], 1) if args[1] is ONE else (args[1], -1)
         if other.op == "exp":
@@ -76,6 +84,35 @@ def _avoid_cancellation(node: Node, args: list[Node]) -> Node:
         if exponential and whole_number(args[1]) is None:
             return call("exp", args[1] * call("log1p", excess))
     return result
+
+
+def _in_common_units(quotient: Node) -> Node | None:
+    """x**n/(K**n + x**n) as (x/K)**n/(1 + (x/K)**n), which cannot overflow for the units alone."""
+    terms = terms_of(quotient.args[1])
+    parts = [
+        [f for f, n in factors_of(part) if f.op == "pow" and n == 1]
+        for part in (quotient.args[0], *(t for _, t in terms))
+    ]
+    if len(terms) < 2 or any(len(powers) != 1 for powers in parts):
+        return None
+    top, *below = (powers[0] for powers in parts)
+    unit = next((power for power in below if power is not top), None)
+    if unit is None or any(power.args[1] is not top.args[1] for power in below):
+        return None
+    scaled = {
+        p: ONE if p is unit else (p.args[0] / unit.args[0]) ** p.args[1] for p in (top, *below)
+    }
+    above, *others = (
+        _replacing_factor(part, power, scaled[power])
+        for part, power in zip(
+            (quotient.args[0], *(t for _, t in terms)), (top, *below), strict=True
+        )
+    )
+    return above / total(sign * term for (sign, _), term in zip(terms, others, strict=True))
+
+
+def _replacing_factor(product: Node, old: Node, new: Node) -> Node:
+    return math.prod((f**n for f, n in factors_of(product) if (f, n) != (old, 1)), start=new)
 
 
 def _over_one(node: Node) -> Node | None:

@@ -42,6 +42,9 @@ class Summand:
     loss: str | None = None
     derivatives: str = "analytic"
 
+    # How many rows of [J r] an observation makes.
+    layers = 1
+
     @property
     def is_wide(self) -> bool:
         """Whether its sums are formed from stored rows."""

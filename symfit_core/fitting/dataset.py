@@ -104,7 +104,7 @@ def read(definition: Definition, data: Any, options: Options, responses: bool = 
         )
     dataset, labels = Dataset([], {}), []
     for k, source in enumerate(sources):
-        rows, found = _read_rows(definition, k, definition.prepare(source), options, responses)
+        rows, found = _read_rows(definition, k, source, options, responses)
         dataset.rows.append(rows)
         labels.append(found)
     if definition.families:
@@ -123,6 +123,7 @@ def _read_rows(
     definition: Definition, k: int, source: Any, options: Options, responses: bool
 ) -> tuple[Rows, dict[str, list[str]]]:
     names = definition.columns[k] if responses else definition.statement_predictors[k]
+    source = definition.prepare(source)
     raw = tables.columns(source, names)
     rows = Rows({name: tables.numeric(values, name) for name, values in raw.items()}, 0)
     labels: dict[str, list[str]] = {}
@@ -161,6 +162,10 @@ def _read_weighting(
             )
         if isinstance(values, str) or getattr(values, "is_Symbol", False):
             values = tables.columns(source, [str(values)])[str(values)]
+        if isinstance(values, list | tuple) and len({np.shape(entry) for entry in values[:9]}) > 1:
+            raise DataError(
+                f"{option} is ragged: give one value a row, or for sigma a square matrix."
+            )
         if key is SIGMA and np.ndim(values) == 2 and min(np.shape(values)) > 1:
             rows.covariance = np.array(values, dtype=np.float64)
             with np.errstate(invalid="ignore"):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from symfit_core.data import Array
-from symfit_core.errors import DataError, listing
+from symfit_core.errors import DataError, ModelError, listing
 from symfit_core.fitting.dataset import Rows
 from symfit_core.fitting.objective import Objective
 from symfit_core.graph.node import Node, symbols_in, walk
@@ -46,6 +46,10 @@ def _explain(
         if not bad:
             break
         if not bad[0].names:
+            if culprit.op != "select":
+                raise ModelError(
+                    f"The model holds a constant that is not a real number, in {culprit}."
+                )
             where, cure = "", "No branch covers this row: end the Piecewise with (value, True)."
             break
         culprit = bad[0]

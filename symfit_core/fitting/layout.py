@@ -78,7 +78,7 @@ class Layout:
 
     def entries(self, given: Any, option: str) -> Iterator[tuple[str, list[int], Any]]:
         """(name, unknowns, value) for an option. A level's own entry overrides its family's."""
-        if not isinstance(given, Mapping):
+        if not hasattr(given, "items"):
             raise ModelError(
                 f"{option} is a {type(given).__name__}, but must map names to values, "
                 f"as in {option}={{{next(iter(self.index))!r}: ...}}."
@@ -104,7 +104,7 @@ class Layout:
                 found = [given[name] + 0.0 for name in self.index]
                 if type(total := sum(found)) in (float, np.float64) and math.isfinite(total):
                     return found
-            except (KeyError, TypeError):
+            except (KeyError, TypeError, OverflowError):
                 pass
         for name, unknowns, value in self.entries(given, option) if given is not None else ():
             if value is not None or option != "start":

@@ -75,18 +75,19 @@ def _solve(task: Task, start: list[float]) -> Solution:
     solution = Solution(objective, outcome, start, abandoned.run.state.cost if abandoned else None)
     if options.loss:
         return _robust(task, solution, unknown_scales)
+    theta = outcome.run.theta
     if options.correlation is not None:
         gaps = any(rows.columns[GAP].max() > 1 for rows in tables)
-        task = replace(task, objective=objective.reshaped(lag=1 + gaps))
+        task, theta = task.moved_to(objective.reshaped(lag=1 + gaps), theta)
     elif options.sigma is not None and any(rows.covariance is not None for rows in tables):
         plan = definition.plan(objective.plan.shape._replace(dense=True))
-        task = replace(task, objective=WhitenedObjective(plan, dataset, objective.constants))
+        task, theta = task.moved_to(WhitenedObjective(plan, dataset, objective.constants), theta)
     elif not several:
         if not objective.plan.nonlinear and objective.curved:
             refine(outcome.run, objective, task.bounds)
         return solution
     solution.objective = task.objective
-    solution.outcome = estimate_jointly(task, outcome.run.theta, unknown_scales)
+    solution.outcome = estimate_jointly(task, theta, unknown_scales)
     if unknown_scales:
         _correct_scales(task, solution, unknown_scales)
     return solution
@@ -140,8 +141,7 @@ def _check_rows(definition: Definition, dataset: Dataset, free: int) -> None:
 def _robust(plain: Task, solution: Solution, unknown_scales: list[int]) -> Solution:
     task, outcome = fit_robustly(plain, solution.start, solution.outcome.run.theta, unknown_scales)
     plain.objective.set_scales(task.objective.scales)
-    errors = plain.errors_at(outcome.run.theta)
-    errors.state.iterations = outcome.run.state.iterations
+    errors = plain.finished_at(outcome.run, outcome.run.bounds)
     solution.outcome, solution.abandoned_cost = (
         Outcome(errors, outcome.converged, outcome.runaway),
         None,
@@ -180,6 +180,5 @@ def _correct_scales(task: Task, solution: Solution, unknown_scales: list[int]) -
             )
         scales[k] *= math.sqrt(count / (count - shares[k]))
     objective.set_scales(scales)
-    errors = task.errors_at(theta)
-    errors.state.iterations = outcome.run.state.iterations
+    errors = task.finished_at(outcome.run, outcome.run.bounds)
     solution.outcome, solution.variance = replace(outcome, run=errors), 1.0

@@ -11,6 +11,7 @@ from symfit_core.data import Array
 from symfit_core.fitting.dataset import GAP, Rows
 from symfit_core.fitting.local import Outcome, Task
 from symfit_core.fitting.objective import Objective
+from symfit_core.fitting.optimum import refit
 from symfit_core.graph.operations import evaluate
 
 _MOST_ROUNDS = 200
@@ -31,10 +32,10 @@ def estimate_jointly(task: Task, theta: Array, unknown_scales: Sequence[int]) ->
             scales[k] = math.exp(logarithm)
         objective.set_scales(scales)
         objective.constants[-1] = math.tanh(point[-1])
-        outcome = task.local(theta)
+        outcome = refit(task, theta)
         state, theta = outcome.run.state, outcome.run.theta
         iterations = state.iterations = iterations + state.iterations
-        if state.cost == math.inf:
+        if (not outcome.converged and previous is not None) or state.cost == math.inf:
             return outcome
         target = _update(objective, theta, unknown_scales, floors)
         change = target - point

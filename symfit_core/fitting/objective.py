@@ -34,10 +34,12 @@ class Objective:
         self.has_linear = bool(plan.linear) and plan.shape.loss is None
         self.linear_flags = layout.linear_flags.buffer_info()[0]
         self.curved = plan.shape.derivatives == "analytic"
-        self.scratch_size = scratch_size(plan.widest, _STRIDE, layout.width)
+        self.scratch_size = scratch_size(plan.widest, plan.layers, _STRIDE, layout.width)
         cells = (layout.size + 1) * layout.width + 2
         shape = layout.size, layout.blocked, layout.block, layout.width, cells, plan.widest, _STRIDE
-        self.problem = Problem(*shape, plan.parts_address, self.constants.buffer_info()[0])
+        self.problem = Problem(
+            *shape, plan.is_likelihood, plan.parts_address, self.constants.buffer_info()[0]
+        )
         self.point_to(dataset)
 
     def point_to(self, dataset: Dataset) -> None:
@@ -106,6 +108,12 @@ class Objective:
     def thinned(self, most: int) -> Objective:
         """The sum over about so many evenly spread rows of each statement."""
         return self.with_rows(thinned(self.dataset, most))
+
+    def level(self, cost: Any) -> Any:
+        """What a change in a cost of this size is to be measured against."""
+        if self.plan.is_likelihood:
+            return sum(rows.observations() for rows in self.dataset.rows)
+        return cost
 
     def set_scales(self, scales: Sequence[float] | Array) -> None:
         """Divide each statement's residuals by a scale."""

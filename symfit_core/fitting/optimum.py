@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from symfit_core.errors import ConvergenceError
 from symfit_core.fitting.diagnosis import check_finite
 from symfit_core.fitting.local import Outcome, Task
 from symfit_core.fitting.plan import Plan
-from symfit_core.search.breaks import scan
+from symfit_core.search.breaks import scan, within_gaps
 from symfit_core.search.equivalents import Equivalents, may_have_strayed
 from symfit_core.search.explore import LARGE_SAMPLE_ROWS, SAMPLE_ROWS, Explorer, sample_of
 from symfit_core.search.levels import Levels
@@ -54,24 +55,26 @@ def find_optimum(task: Task, start: list[float]) -> tuple[Outcome, Outcome | Non
         if plan.switching and plan.structure.jumps and local.run.state.status != NOT_FINITE:
             local = _scanned(task, local.run.theta)
 
-    sound = local.is_sound or (local.converged and _only_jumps_are_flat(task, local))
+    sound = local.is_sound
     if search is False or (search == "auto" and sound and not looks_poor(local.run, plan)):
         return _preferred(task, local, start), None
     found = _search(task, list(plan.nonlinear), np.array(filled), local)
     cost, better = local.run.state.cost, found.run.state.cost
-    freedom = max(objective.problem.rows - layout.size, 1)
-    rounding = _cost_noise(found)
-    clearly = cost - better > _CLEARLY_BETTER * better / freedom + rounding
-    somewhat = cost - better > 1e-7 * cost + rounding
+    level, rounding = found.run.state.level, _cost_noise(found)
+    clearly = (
+        cost - better
+        > _CLEARLY_BETTER * level / max(objective.problem.rows - layout.size, 1) + rounding
+    )
+    somewhat, as_good = cost - better > 1e-7 * level + rounding, better <= cost + 1e-7 * level
     if sound:
-        replace = found.converged and (clearly or (somewhat and search is True))
+        wins = found.converged and (clearly or (somewhat and search is True))
     else:
-        replace = (
+        wins = (
             somewhat
-            or (found.is_sound and better <= cost * (1 + 1e-7))
-            or (found.converged and not local.converged and better <= cost * (1 + 1e-7))
+            or (found.is_sound and as_good)
+            or (found.converged and not local.converged and as_good)
         )
-    if not replace:
+    if not wins:
         return _preferred(task, local, start), None
     return _preferred(task, found, start), local if somewhat else None
 
@@ -79,19 +82,14 @@ def find_optimum(task: Task, start: list[float]) -> tuple[Outcome, Outcome | Non
 def looks_poor(run: Run, plan: Plan) -> bool:
     """Whether the residuals make a search worth its time."""
     findings = run.looks_poor()
-    return findings > PATTERNED or (findings == PATTERNED and plan.has_many_optima)
+    # A phase or a place may have a better optimum at the far end of its bounds.
+    return findings > PATTERNED or (bool(findings or run.state.at_bound) and plan.has_many_optima)
 
 
 def _cost_noise(outcome: Outcome) -> float:
     """How much rounding may change the cost."""
     state = outcome.run.state
-    return 8 * state.rounding * (8 * state.rounding + math.sqrt(state.cost))
-
-
-def _only_jumps_are_flat(task: Task, outcome: Outcome) -> bool:
-    plan = task.objective.plan
-    jumps = len(task.objective.layout.unknowns_of(plan.structure.jumps)) if plan.switching else 0
-    return outcome.runaway is None and outcome.run.state.dependent <= jumps
+    return 8 * state.rounding * (8 * state.rounding + math.sqrt(state.level))
 
 
 def _require_finite(task: Task, outcome: Outcome, where: str, cure: str) -> None:
@@ -139,7 +137,7 @@ def _search(task: Task, names: list[str], base: Array, local: Outcome | None) ->
 
 def _improves(new: Outcome, old: Outcome) -> bool:
     margin = 1e-7 if new.is_sound and not old.is_sound else -1e-7
-    return new.run.state.cost < old.run.state.cost * (1 + margin)
+    return new.run.state.cost < old.run.state.cost + margin * new.run.state.level
 
 
 def _explore(
@@ -175,9 +173,21 @@ def _explore(
             tolerance=1e-5,
             thorough=False,
         )
-        points, costs = run.solve_each(points[explorer.costs < 2 * explorer.costs[0] + 1e-300])
-        points = points[[int(np.argmax(costs <= costs.min() * (1 + 1e-7)))]]
+        points, costs = run.solve_each(
+            points[
+                explorer.costs <= explorer.costs[0] + explorer.objective.level(explorer.costs[0])
+            ]
+        )
+        points = points[[int(np.argmax(costs <= costs.min() + 1e-7 * larger.level(costs.min())))]]
     return _finish(task, points[0])
+
+
+def refit(task: Task, theta: Array) -> Outcome:
+    """A local fit from near the optimum, with a scan if the model has a jump."""
+    plan = task.objective.plan
+    if plan.switching and plan.structure.jumps:
+        return _scanned(task, theta)
+    return task.local(theta)
 
 
 def _finish(task: Task, theta: Array) -> Outcome:
@@ -194,7 +204,19 @@ def _scanned(task: Task, theta: Array) -> Outcome:
     structure = task.objective.plan.structure
     small = task.objective.problem.rows <= _MOST_ROWS_FOR_KINK_SCAN
     names = [name for name in structure.breaks if small or name in structure.jumps]
-    return task.local(scan(task.objective, theta, task.bounds, names), project=True)
+    if not task.objective.answers_itself:
+        theta = scan(task.objective, theta, task.bounds, names)
+    outcome = replace(task, bounds=within_gaps(task.objective, theta, task.bounds)).local(
+        theta, project=True
+    )
+    if structure.jumps and outcome.run.state.status != NOT_FINITE:
+        # The other errors are conditional on the jumps, which the gaps' own bounds must not hide.
+        lower, upper = (limit.copy() for limit in task.limits)
+        jumps = task.objective.layout.unknowns_of(structure.jumps)
+        jumps = jumps[lower[jumps] < upper[jumps]]
+        lower[jumps], upper[jumps] = outcome.run.theta[jumps], np.inf
+        outcome.run = task.finished_at(outcome.run, (lower, upper))
+    return outcome
 
 
 def _preferred(task: Task, outcome: Outcome, start: Sequence[float]) -> Outcome:
@@ -214,9 +236,11 @@ def _preferred(task: Task, outcome: Outcome, start: Sequence[float]) -> Outcome:
     if moved is None:
         return outcome
     other = task.local(moved, project=True)
-    if not other.converged or other.run.state.cost > outcome.run.state.cost * (
-        1 + 1e-6
-    ) + _cost_noise(other):
+    if (
+        not other.converged
+        or other.run.state.cost
+        > outcome.run.state.cost + 1e-6 * outcome.run.state.level + _cost_noise(other)
+    ):
         return outcome
     other.run.state.iterations += outcome.run.state.iterations
     return other

@@ -86,7 +86,7 @@ def number(value: Any, what: str) -> float:
     """A real number that is not NaN, or an error that says what it was meant to be."""
     try:
         result = math.nan if isinstance(value, str | bytes) else float(value)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         result = math.nan
     if math.isnan(result):
         raise ModelError(f"{what} is {value!r}, but must be a number.")

@@ -53,6 +53,8 @@ class Plan:
     Their constants are the fixed parameters, then each statement's inverse scale, then phi.
     """
 
+    is_likelihood = False
+
     def __init__(self, definition: Definition, shape: Shape) -> None:
         self.definition, self.shape = definition, shape
         self.free = tuple(name for name in definition.params if name not in shape.fixed)
@@ -63,6 +65,7 @@ class Plan:
         self.shaped_by = {name: coupled[name] for name in self.linear}
         self.nonlinear = tuple(name for name in self.free if name not in self.linear)
         self.widest = max(max(len(s.free + s.constants), len(s.columns)) for s in self.summands)
+        self.layers = max(summand.layers for summand in self.summands)
 
         self.parts = array("q", bytes(8 * state.PART_FIELDS * len(self.summands)))
         self._pairs: list[array[int]] = []
@@ -71,6 +74,7 @@ class Plan:
             at = k * state.PART_FIELDS
             self.parts[at + state.FREE] = len(summand.free)
             self.parts[at + state.UNIFORMS] = len(summand.free + summand.constants)
+            self.parts[at + state.LAYERS] = summand.layers
             self.parts[at + state.COLUMNS] = len(summand.columns)
             self.parts[at + state.PREDICTORS] = len(definition.statement_predictors[k])
         self.parts_address = self.parts.buffer_info()[0]

@@ -47,7 +47,7 @@ def key_of(dataset: Dataset, options: Options) -> Hashable:
     if options.fixed is None and options.bounds is None:
         return rows.scale, options.derivatives, *rows.columns
     try:
-        given = [tuple(option.items()) for option in (options.fixed or {}, options.bounds or {})]
+        given = [() if o is None else tuple(o.items()) for o in (options.fixed, options.bounds)]
         key = rows.scale, options.derivatives, *rows.columns, *given
         hash(key)
     except (TypeError, AttributeError, ValueError):

@@ -167,6 +167,11 @@ def _bessel(op: str, below: float, above: float) -> Operation:
     return Operation(2, f"scipy.special.{op[-1]}v", partials, op)
 
 
+def _scaled_bessel_partials(f: Node, order: Node, x: Node) -> tuple[Operand, Node]:
+    beside = call("besseli_scaled", order - 1, x) + call("besseli_scaled", order + 1, x)
+    return 0, 0.5 * beside - select(x < 0, -f, f)
+
+
 def _voigt_partials(f: Node, *args: Node) -> tuple[Operand, ...]:
     # The profile solves the heat equation in sigma and Laplace's equation in gamma.
     order, imaginary, x, sigma, gamma = args
@@ -238,6 +243,7 @@ OPERATIONS: dict[str, Operation] = {
     "besselj": _bessel("besselj", 0.5, -0.5),
     "bessely": _bessel("bessely", 0.5, -0.5),
     "besseli": _bessel("besseli", 0.5, 0.5),
+    "besseli_scaled": Operation(2, "scipy.special.ive", _scaled_bessel_partials),
     "besselk": _bessel("besselk", -0.5, -0.5),
     "lambertw": Operation(
         2, None, lambda f, x, k: (call("exp", -f) / (1 + f), 0), "LambertW", special.lambertw

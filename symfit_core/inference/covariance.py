@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from fractions import Fraction
 from functools import cached_property
 from typing import Any
@@ -83,18 +84,28 @@ class Covariance:
         Both are in scaled units, and components within rounding of 0 are 0.
         """
         direction = weights - self._regressed(self._factor @ weights)
-        noise = 1e-11 * np.nan_to_num(self.run.vector("errors") * self.norms)
-        return np.where(abs(direction) > np.clip(noise, 1e-7, 1e-3), direction, 0)
+        noise = 4e-15 * np.nan_to_num(self.run.vector("errors") * self.norms) * abs(weights).max()
+        return np.where(abs(direction) > noise, direction, 0)
 
-    def undetermined(self) -> Codes:
+    def undetermined(self, linear: Any) -> Codes:
         """The unknowns that can change without changing the fit."""
-        dependent = self.held == DEPENDENT
+        state, theta, errors = self.run.state, self.run.theta, self.run.vector("errors")
+        dependent, inflations = self.held == DEPENDENT, np.nan_to_num(errors * self.norms)
+        found = dependent | (inflations > _MOST_INFLATION)
         # Irregular weights, so that no two directions cancel.
-        direction = self.flat_direction(
-            dependent * (1 + np.arange(len(dependent)) ** 2 * 0.618034 % 1)
+        weights = dependent * (1 + np.arange(len(dependent)) ** 2 * 0.618034 % 1)
+        unlimited = linear | (theta == 0)
+        # A linear parameter can go any distance, and takes along all that it moves at all.
+        found |= abs(self.flat_direction(weights * unlimited)) > np.clip(
+            1e-11 * inflations, 1e-7, 1e-3
         )
+        # Any other changes by about its own size. What counts is how far the rest move meanwhile.
+        moved = abs(self.flat_direction(weights * abs(theta) * self.norms))
+        deviation = math.sqrt(state.level / self.problem.rows)
         return np.flatnonzero(
-            (direction != 0) | (self.run.vector("errors") * self.norms > _MOST_INFLATION)
+            found
+            | (moved > 1e-2 * np.maximum(abs(theta) * self.norms, deviation * inflations))
+            | (moved > deviation * inflations + 1e-9 * moved.max())
         )
 
 

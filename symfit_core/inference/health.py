@@ -27,6 +27,7 @@ def is_unremarkable(solution: Solution) -> bool:
     """Whether it is certain, without any work, that no note is urgent."""
     outcome = solution.outcome
     regular = outcome.is_sound and outcome.run.state.inflation < 1e20
+    regular = regular and not solution.objective.plan.switching
     return regular and solution.abandoned_cost is None and solution.freedom > 0
 
 
@@ -37,15 +38,15 @@ def failure(solution: Solution) -> str | None:
     if not solution.outcome.converged:
         how = "used up its" if state.status == EXHAUSTED else "could not go on after"
         left = (
-            state.gain / math.sqrt(state.cost / solution.objective.problem.rows)
+            state.gain / math.sqrt(state.level / solution.objective.problem.rows)
             if state.cost
             else 0
         )
         return (
             f"The fit did not converge: it {how} {state.iterations} iterations, with the next step "
             f"still {left:.2g} standard errors long. The model may have too many parameters for "
-            "these data, or its optimum may lie where it is undefined. Try bounds, another start "
-            "or a simpler model; the error's .fit holds the last iterate."
+            f"these data, or its optimum may lie where it is undefined.{_out_of_range(solution)} "
+            "Try bounds, another start or a simpler model; the error's .fit holds the last iterate."
         )
     if (
         state.dependent
@@ -58,6 +59,16 @@ def failure(solution: Solution) -> str | None:
             "parameter. Choose another start, or leave out both start and search=False."
         )
     return None
+
+
+def _out_of_range(solution: Solution) -> str:
+    sizes, names = abs(solution.outcome.run.theta), solution.objective.layout.names
+    for i in np.flatnonzero((sizes > 1e250) | ((sizes < 1e-250) & (sizes > 0)))[:1].tolist():
+        return (
+            f" {names[i]} has reached {sizes[i]:.0e}, the end of double precision: "
+            "subtract an origin from the predictor, as in exp(-k*(t - 2000))."
+        )
+    return ""
 
 
 def notes(solution: Solution) -> Iterator[Note]:
@@ -116,6 +127,7 @@ def _determined(solution: Solution) -> list[str]:
     directions = {}
     for j in dependent[:_MOST_DIRECTIONS].tolist():
         direction = covariance.flat_direction(1.0 * (np.arange(layout.size) == j))
+        direction[np.setdiff1d(np.arange(layout.size), solution.undetermined)] = 0
         directions[j] = direction / covariance.norms * covariance.norms[j]
     if not directions and (runaway := solution.outcome.runaway) is not None:
         j = int(np.flatnonzero(runaway)[-1])

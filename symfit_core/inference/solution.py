@@ -15,7 +15,7 @@ from symfit_core.errors import DataError
 from symfit_core.fitting.dataset import COUNTS, GAP, SIGMA, WEIGHTS, Rows
 from symfit_core.fitting.whitening import WhitenedObjective
 from symfit_core.inference.covariance import Covariance
-from symfit_core.search.breaks import divides_rows
+from symfit_core.search.breaks import neighbours
 from symfit_core.solvers.state import AT_LOWER, AT_UPPER, HELD, LOOSE
 
 if TYPE_CHECKING:
@@ -46,27 +46,35 @@ class Solution:
     @cached_property
     def jumps(self) -> Codes:
         """The unknowns that place a jump within the data."""
-        plan, layout = self.objective.plan, self.objective.layout
-        if not plan.switching or not plan.structure.jumps:
+        if not self.objective.plan.switching:
             return _NONE
-        theta, held = self.outcome.run.theta, self.outcome.run.vector("held")
-        places = [(name, i) for name in plan.structure.jumps for i in layout.places[name].tolist()]
-        found = [
-            i
-            for name, i in places
-            if held[i] != HELD and divides_rows(self.objective, theta, name, i)
-        ]
-        return np.array(found, np.intp)
+        return np.setdiff1d(self._movable_jumps, self._idle_jumps)
+
+    @cached_property
+    def _movable_jumps(self) -> Codes:
+        plan, layout = self.objective.plan, self.objective.layout
+        found = layout.unknowns_of(plan.structure.jumps if plan.switching else ())
+        return found[self.outcome.run.vector("held")[found] != HELD]
+
+    @cached_property
+    def _idle_jumps(self) -> Codes:
+        """The jumps that have all rows on one side."""
+        if not len(found := self._movable_jumps):
+            return _NONE
+        below, above = neighbours(
+            self.objective, self.outcome.run.theta, self.objective.plan.structure.jumps
+        )
+        return found[np.isinf(above - below)[found]]
 
     @cached_property
     def undetermined(self) -> Codes:
         """The unknowns that the data do not determine."""
         state, runaway = self.outcome.run.state, self.outcome.runaway
         if not state.dependent and runaway is None and state.inflation < 1e20:
-            return _NONE
-        found = self.covariance.undetermined()
+            return self._idle_jumps if self.objective.plan.switching else _NONE
+        found = self.covariance.undetermined(self.objective.layout.is_linear)
         found = found if runaway is None else np.union1d(found, np.flatnonzero(runaway))
-        return np.setdiff1d(found, self.jumps)
+        return np.setdiff1d(np.union1d(found, self._idle_jumps), self.jumps)
 
     @property
     def at_bound(self) -> Codes:
@@ -74,7 +82,9 @@ class Solution:
         if not self.outcome.run.state.at_bound:
             return _NONE
         held = self.outcome.run.vector("held")
-        return np.flatnonzero((held == AT_LOWER) | (held == AT_UPPER))
+        return np.setdiff1d(
+            np.flatnonzero((held == AT_LOWER) | (held == AT_UPPER)), self._movable_jumps
+        )
 
     @property
     def fixed_names(self) -> list[str]:

@@ -40,6 +40,8 @@ _TIGHTNESS = {
     **dict.fromkeys(("**", "^"), 7),
 }
 _PREFIX = 6
+_LIBRARY = re.compile(r"^(np|numpy|sp|sympy|math)\.")
+_CONSTANTS = {"pi": make("pi"), "e": make("exp", const(1)), "inf": const(math.inf)}
 
 
 class _Token(NamedTuple):
@@ -150,7 +152,7 @@ class Parser:
         if self.accept("+"):
             return as_number(self.expression(_PREFIX))
         if self.accept("~"):
-            return apply("Not", [self.expression(_PREFIX)])
+            return apply("Not", [self.expression(_TIGHTNESS["<"])])
         if not self.accept("("):
             self.fail("expected a number, a name or '('")
         inner = self.expression()
@@ -172,10 +174,18 @@ class Parser:
             return TRUE if name == "True" else FALSE
         if not quoted and name == "pi" and name not in self.user_names:
             return make("pi")
+        if not quoted and _LIBRARY.match(name):
+            if (word := _LIBRARY.sub("", name)) not in _CONSTANTS:
+                raise ModelError(
+                    f"{name} is not a constant that a formula knows. "
+                    "If it is your own name, put it in back-ticks."
+                )
+            return _CONSTANTS[word]
         return symbol(name)
 
     def _call(self, name: str) -> Node:
-        name = re.sub(r"^(np|numpy|sp|sympy|math)\.", "", name)
+        # numpy's sinc, unlike sympy's, is that of pi times its argument.
+        by_pi, name = name in ("np.sinc", "numpy.sinc"), _LIBRARY.sub("", name)
         args, branches = [], []
         while not self.accept(")"):
             if name == "Piecewise":
@@ -189,4 +199,5 @@ class Parser:
             if not self.accept(","):
                 self.expect(")")
                 break
+        args = [make("mul", make("pi"), as_number(arg)) for arg in args] if by_pi else args
         return piecewise(branches) if branches else apply(name, args)

@@ -9,8 +9,9 @@ from typing import Any
 
 import sympy as sp
 
+from symfit_core.data import name_of
 from symfit_core.errors import ModelError
-from symfit_core.graph.node import ONE, Node, const, make, symbol
+from symfit_core.graph.node import ONE, ZERO, Node, const, make, symbol
 from symfit_core.graph.printing import text
 from symfit_core.language.functions import FALSE, TRUE, apply, as_condition, as_number, piecewise
 from symfit_core.language.statement import (
@@ -48,6 +49,7 @@ class Reader:
     def __init__(self) -> None:
         self.levels: dict[str, Level] = {}
         self._known: dict[Any, Node] = {}
+        self._dummies: dict[str, Any] = {}
         self._depth = 0
 
     def number(self, expression: Any) -> Node:
@@ -72,8 +74,15 @@ class Reader:
             level = Level(str(e.base), str(e.indices[0]))
             self.levels[level.name] = level
             return symbol(level.name)
+        if isinstance(e, sp.Dummy) and self._dummies.setdefault(str(e), e) != e:
+            raise ModelError(
+                f"Two different dummies are called {e.name!r}. Give each its own name."
+            )
         if isinstance(e, sp.Symbol):
-            return symbol(e.name)
+            return symbol(name_of(e))
+        if isinstance(e, sp.re | sp.im | sp.conjugate):
+            # sympy writes these for symbols that it does not know to be real.
+            return ZERO if isinstance(e, sp.im) else self._node(e.args[0])
         if e is sp.true or e is sp.false:
             return TRUE if e else FALSE
         if e is sp.pi:

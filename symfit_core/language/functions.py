@@ -13,7 +13,8 @@ MOST_POLYGAMMA_ORDER = 20
 TRUE = make("le", ZERO, ZERO)
 FALSE = make("lt", ZERO, ZERO)
 
-_INTERNAL = {"add", "sub", "mul", "div", "neg", "mul0", "select", "voigt_wave", "pi", "indicator"}
+_INTERNAL = {"add", "sub", "mul", "div", "neg", "mul0", "select", "pi", "indicator"}
+_INTERNAL |= {"voigt_wave", "besseli_scaled", "integral"}
 _ARITY = {name: entry.arity for name, entry in (OPERATIONS | SHORTHANDS).items()}
 _ARITY |= {"select": 3}
 _NAMES = {
@@ -64,7 +65,7 @@ def apply(name: str, args: Sequence[Node]) -> Node:
     if name not in _NAMES:
         raise ModelError(
             f"The function {name!r} is not one that a model can use.{suggestion(name, _NAMES)} "
-            f"For a product, write {name}*(...). The functions are listed in docs/models.md."
+            "The functions are listed in docs/models.md; a product needs its '*'."
         )
     op = _NAMES[name]
     if op in ("and", "or", "not"):
@@ -74,6 +75,11 @@ def apply(name: str, args: Sequence[Node]) -> Node:
             as_condition(arg) if (op, i) == ("select", 0) else as_number(arg)
             for i, arg in enumerate(args)
         ]
+    if op in ("max", "min") and len(args) < 2:
+        raise ModelError(
+            f"{name} compares two or more values row by row. "
+            "For the extreme of a whole column, write the number itself."
+        )
     if op in ("max", "min", "and", "or") and args:
         return reduce(lambda a, b: make(op, a, b), args)
     if op == "log" and len(args) == 2:

@@ -10,7 +10,7 @@ import sympy as sp
 from sympy.codegen import cfunctions
 
 from symfit_core.graph.node import Node, walk
-from symfit_core.graph.operations import OPERATIONS, SHORTHANDS
+from symfit_core.graph.operations import OPERATIONS, SHORTHANDS, evaluate, substitute
 from symfit_core.language.statement import Statement
 
 
@@ -68,6 +68,9 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
 }
 
 
+_GROWING = {"pow", "exp2", "factorial", "gamma", "loggamma", "digamma", "trigamma", "polygamma"}
+
+
 def _builder(op: str) -> Callable[..., Any]:
     if op in _BUILDERS:
         return _BUILDERS[op]
@@ -84,9 +87,9 @@ def expression_of(root: Node, statement: Statement) -> Any:
         if node.op == "const":
             whole = node.value.is_integer() and abs(node.value) < 2**53
             known[node] = sp.Integer(node.value) if whole else sp.Float(node.value)
-        elif node.op == "pow" and not node.names and abs(args[1]) > 1000:
-            # sympy would work out every digit of a whole power.
-            known[node] = sp.Float(args[0]) ** sp.Float(args[1])
+        elif node.op in _GROWING and not node.names and abs(args[-1]) > 1000:
+            # sympy would work out every digit.
+            known[node] = sp.Float(evaluate(substitute([node], {}), {})[0])
         elif node.op != "symbol":
             known[node] = _builder(node.op)(*args)
         elif level := statement.levels.get(node.value):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import math
 import re
 from collections.abc import Collection, Iterator
 from functools import lru_cache
@@ -56,16 +57,38 @@ def parse(text: str, columns: tuple[str, ...]) -> Any:
     sides: list[Any] = [getattr(formula, side, None) for side in ("lhs", "rhs")]
     if not all(isinstance(side, formulaic.SimpleFormula) for side in sides) or len(sides[0]) != 1:
         raise ModelError(f"The formula {text!r} must read 'response ~ terms', with one response.")
+    # formulaic would take these columns for the constant.
+    names = {factor.expr for factor in factors(formula)}
+    dotted = re.search(r"(?<![\w.])\.(?![\w.])", text)
+    if clash := ({"Intercept"} & names) | ({"0", "1"} & set(columns) if dotted else set()):
+        raise ModelError(f"A column called {min(clash)!r} cannot be a term. Rename it.")
     return formula
 
 
 def _may_explode(text: str, columns: tuple[str, ...]) -> bool:
-    """Whether crossing would multiply the terms far past the limit."""
-    bare = re.sub(r"`[^`]*`|\{[^}]*\}|\w\((?:[^()]|\([^()]*\))*\)", "x", text)
-    size = bare.count("+") + 1 + (len(columns) if re.search(r"(?<!\w)\.(?!\w)", bare) else 0)
-    powers = [int(power[:3]) for power in re.findall(r"(?:\*\*|\^)[\s(]*(\d+)", bare)]
-    chains = [part.count("*") - 2 * part.count("**") for part in re.split(r"\+(?![^(]*\))", bare)]
-    return max(chains) > 12 or size ** min(max(powers, default=1), 99) > 1_000 * _MOST_TERMS
+    """Whether crossing could multiply the terms past the limit, without multiplying them out."""
+    bare = re.sub(r"`[^`]*`|\{[^}]*\}|[\w.]+\((?:[^()]|\([^()]*\))*\)|[^\W\d][\w.]*", "x", text)
+    bare = re.sub(r"(?<!\d)\.(?!\d)", "dot", bare.partition("~")[2]).replace("^", "**")
+    try:
+        tree = ast.parse(bare.replace(":", "@").replace("%x%", "@").strip(), mode="eval")
+    except (SyntaxError, RecursionError, MemoryError):
+        return len(re.findall(r"[+*:^]", bare)) > 12
+    terms: dict[ast.AST, int] = {}
+    for node in reversed(list(ast.walk(tree.body))):
+        sizes = [
+            terms[child] for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)
+        ]
+        op = type(getattr(node, "op", None))
+        if op is ast.Pow:
+            order = min(int(getattr(node.right, "value", 1)), sizes[0], 20)  # type: ignore[attr-defined]
+            terms[node] = sum(math.comb(sizes[0], k + 1) for k in range(order))
+        elif op in (ast.Mult, ast.MatMult):
+            terms[node] = math.prod(sizes) + (sum(sizes) if op is ast.Mult else 0)
+        else:
+            terms[node] = sum(sizes) or (len(columns) if getattr(node, "id", "") == "dot" else 1)
+        if terms[node] > 2 * _MOST_TERMS:
+            return True
+    return False
 
 
 def _plain(error: Exception) -> str:

@@ -34,6 +34,9 @@ class Sampler:
         self.responses = [
             response_of(sample, k, rows) for k, rows in enumerate(sample.dataset.rows)
         ]
+        # Without a free amplitude to take its sign, a frequency needs its own.
+        ends = [self.limits.get(name, (0, 1)) for name in sample.plan.linear]
+        self.has_amplitude = float(any(low < high for low, high in ends))
         self.attend_to(None)
 
     def attend_to(self, theta: Array | None) -> None:
@@ -134,9 +137,12 @@ class Sampler:
             place = np.where(crossing, here, there)
         found = at(place, site.value, {TARGET: target})
         # Most people write their rates, widths and powers so that they are positive.
-        positive = {Role.RATE: 0.5, Role.EXPONENT: 0.5, Role.FREQUENCY: 1, Role.WIDTH: 1}.get(
-            role, 0
-        )
+        positive = {
+            Role.RATE: 0.5,
+            Role.EXPONENT: 0.5,
+            Role.FREQUENCY: self.has_amplitude,
+            Role.WIDTH: 1,
+        }.get(role, 0)
         return (
             np.where(self.random.random(count) < positive, abs(found), found) if positive else found
         )
@@ -175,7 +181,7 @@ class Sampler:
             ranks = (len(peaks) * self.random.random(count) ** 2.5).astype(np.intp)
             near_peak = np.minimum(abs(peaks[ranks] + self.random.normal(0, 0.08, count)), most)
             turns = np.where(self.random.random(count) < 0.6, near_peak, turns)
-        return 2 * math.pi * turns / span
+        return 2 * math.pi * self._signs(count) * turns / span
 
     def _confined(self, drawn: Array, low: float, high: float) -> Array:
         """Bring strays within the bounds. Two finite bounds are themselves a range to try."""

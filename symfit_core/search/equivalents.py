@@ -86,12 +86,9 @@ class Equivalents:
             if np.any(np.clip(candidate, *self.bounds)[nonlinear] != candidate[nonlinear]):
                 return None
         state, other = self.reference.state, self._projected(candidate)
-        difference = abs(math.sqrt(other.state.cost) - math.sqrt(state.cost))
-        return (
-            other.theta
-            if difference <= 1e-7 * math.sqrt(state.cost) + 16 * state.rounding
-            else None
-        )
+        size, noise = math.sqrt(state.level), 16 * state.rounding
+        same = abs(other.state.cost - state.cost) <= (1e-7 * size + noise) * (2 * size + noise)
+        return other.theta if same else None
 
     def _adopt(self, candidate: Array | None) -> bool:
         if candidate is not None:
@@ -153,6 +150,11 @@ class Equivalents:
         centre = np.where(
             np.isnan(self.start[places]), self._origin(name, period), self.start[places]
         )
+
+        if self.bounds is not None:
+            low, high = (limit[places] for limit in self.bounds)
+            reach = np.minimum(period, high - low) / 2
+            centre = np.clip(centre, low + reach, high - reach)
 
         def turned(shift: Array | float) -> Array:
             candidate, moved = self.theta.copy(), self.theta[places] + shift * period

@@ -92,7 +92,9 @@ class Explorer:
                 break
             if self.is_large:
                 self.offer(self.points[:1], 20)
-            if self.costs[0] > 0.999 * before or (self.is_large and not self._looks_poor()):
+            if self.costs[0] > before - 1e-3 * self.objective.level(self.costs[0]) or (
+                self.is_large and not self._looks_poor()
+            ):
                 break
 
     def _build_up(self, groups: list[list[str]], base: Array, effort: float) -> None:
@@ -143,7 +145,9 @@ class Explorer:
         tries = int(math.sqrt(effort) * (4 + 3 * min(len(names), 6)))
         points, costs = self.improve(points[_promising(len(points), tries)], 6)
         self.offer(points[:4])
-        return len(costs) > 3 and bool(costs[len(costs) // 3] <= 1.01 * self.costs[0])
+        return len(costs) > 3 and bool(
+            costs[len(costs) // 3] <= self.costs[0] + 0.01 * self.objective.level(self.costs[0])
+        )
 
     def _looks_poor(self) -> bool:
         return bool(
@@ -162,16 +166,21 @@ class Explorer:
             thorough=False,
         )
         points, costs = run.solve_each(points)
-        order = _ranking(costs)
+        order = _ranking(costs, self.objective)
         return points[order], costs[order]
 
     def offer(self, points: Array, iterations: int = 60) -> None:
         """Take some points to their optima, and keep the best distinct ones."""
         points, costs = self.improve(points, iterations)
         points, costs = np.concatenate([self.points, points]), np.concatenate([self.costs, costs])
-        order = _ranking(costs)
+        order = _ranking(costs, self.objective)
         ranked = costs[order]
-        distinct = np.concatenate([order[:1], order[1:][ranked[1:] > ranked[:-1] * (1 + 1e-6)]])[:4]
+        distinct = np.concatenate(
+            [
+                order[:1],
+                order[1:][ranked[1:] > ranked[:-1] + 1e-6 * self.objective.level(ranked[:-1])],
+            ]
+        )[:4]
         self.points, self.costs = points[distinct], costs[distinct]
 
 
@@ -183,7 +192,7 @@ def _promising(count: int, tries: int) -> Codes:
     return ranks[ranks < count]
 
 
-def _ranking(costs: Array) -> Any:
+def _ranking(costs: Array, objective: Objective) -> Any:
     """The places of the finite costs, lowest first.
 
     Among ties with the best the earlier stays ahead: it began nearer, whereas a later one may have
@@ -191,5 +200,6 @@ def _ranking(costs: Array) -> Any:
     """
     order = costs.argsort(kind="stable")[: np.count_nonzero(costs < math.inf)]
     if len(order):
-        order[: np.count_nonzero(costs <= costs[order[0]] * (1 + 1e-7))].sort()
+        best = costs[order[0]]
+        order[: np.count_nonzero(costs <= best + 1e-7 * objective.level(best))].sort()
     return order

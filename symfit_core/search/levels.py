@@ -56,6 +56,15 @@ class Levels:
             original[places] = layout.places[family][list(levels) if blocked else slice(None)]
         return part, original
 
+    def alone(self, level: int, theta: Array) -> tuple[Objective, Codes, Bounds]:
+        """The same for one level, with bounds that hold the shared parameters at theta."""
+        part, original = self.restricted([level], shared_rows=False)
+        here, shared = theta[original], original >= self.layout.blocked
+        lower, upper = (
+            np.where(shared, here, limit[original]) for limit in (self.lower, self.upper)
+        )
+        return part, original, (lower, upper)
+
     def common_start(
         self, names: Sequence[str], base: Array, generator: np.random.Generator
     ) -> Array | None:
@@ -88,29 +97,24 @@ class Levels:
                 (self.lower, self.upper),
                 project=True,
                 iterations=20,
-                thorough=False,
             )
-            theta, gained = joint.solve().theta.copy(), 0.0
-            for level in self._doubtful(theta):
-                part, original = self.restricted([level], shared_rows=False)
-                here, shared = theta[original], original >= self.layout.blocked
-                bounds = tuple(
-                    np.where(shared, here, limit[original]) for limit in (self.lower, self.upper)
-                )
-                explorer = Explorer(part, bounds, generator, SAMPLE_ROWS)  # type: ignore[arg-type]
+            theta, gained = joint.solve().theta.copy(), False
+            for level in self._doubtful(joint):
+                part, original, bounds = self.alone(level, theta)
+                here, explorer = theta[original], Explorer(part, bounds, generator, SAMPLE_ROWS)
                 explorer.offer(here[None])
                 before = explorer.costs[0] if len(explorer.costs) else np.inf
                 explorer.search(names, here)
                 if len(explorer.costs):
                     theta[original] = explorer.points[0]
-                    gained = max(gained, 1 - explorer.costs[0] / before if before else 0)
-            if gained < 0.1 or self.layout.blocked == self.layout.size:
+                    gained |= bool(before - explorer.costs[0] > 0.1 * part.level(explorer.costs[0]))
+            if not gained or self.layout.blocked == self.layout.size:
                 break
         return theta
 
-    def _doubtful(self, theta: Array) -> list[int]:
-        """The levels whose residuals are large, beside their own spread or the other levels'."""
-        levels = self.layout.levels
+    def _doubtful(self, joint: Run) -> list[int]:
+        """The levels that fit badly, beside their own spread or the others, or are running off."""
+        levels, theta, state = self.layout.levels, joint.theta, joint.state
         if levels <= _MOST_LEVELS_ALL_SEARCHED:
             return list(range(levels))
         count, left, explained = np.zeros((3, levels))
@@ -130,5 +134,8 @@ class Levels:
         freedom = np.maximum(count - self.layout.block, 1)
         variance = left / freedom
         fine = variance <= np.median(variance) * (1 + 3 / np.sqrt(freedom)) ** 2
+        errors = joint.vector("errors") * np.sqrt(state.level / self.objective.problem.rows)
+        settled = self.layout.is_linear | (errors < abs(theta))
+        fine &= settled[: self.layout.blocked].reshape(levels, -1).all(axis=1)
         result: list[int] = np.flatnonzero(~(fine & (left <= 0.3 * explained))).tolist()
         return result

@@ -125,6 +125,11 @@ class Run:
         """The current point."""
         return self._memory[: self._size]
 
+    @property
+    def bounds(self) -> Bounds | None:
+        """The bounds under which it ran."""
+        return (self.vector("lower"), self.vector("upper")) if self.state.bounded else None
+
     def solve(self, threads: int | None = None, progress: bool = False) -> Run:
         """Iterate to the end."""
         objective, s = self.objective, self.state

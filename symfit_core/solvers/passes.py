@@ -25,6 +25,7 @@ from symfit_core.solvers.state import (
     END,
     FACTOR,
     FREE,
+    LAYERS,
     PAIRS,
     PART,
     PART_FIELDS,
@@ -47,9 +48,9 @@ LEADING_SUMS = 3
 _TILE_SPACE = 32
 
 
-def scratch_size(widest: int, stride: int, width: int) -> int:
+def scratch_size(widest: int, layers: int, stride: int, width: int) -> int:
     """How many doubles one thread needs for a pass."""
-    return 3 * widest + (widest + 2) ** 2 + _TILE_SPACE + width + (widest + 4) * stride
+    return 3 * widest + (widest + 2) ** 2 + _TILE_SPACE + width + layers * (widest + 4) * stride
 
 
 @compiled
@@ -179,10 +180,12 @@ def sweep(p: Problem, s: Solver, first: int, last: int, answer: Doubles, scratch
             invoke(part[request], uniforms, columns, start, end, sums, block, p.stride)
             answer[p.cells - 1] += sums[0] + 0.0 * sums[2]
             answer[p.cells - 2] += sums[1]
-            if request == FACTOR:
-                _fold_block(p, block, end - start, free, sources, row, answer)
-            elif blockwise:
-                _tile_block(p, part[TILE], block, end - start, free + 1, space, values)
+            for layer in range(part[LAYERS] if blockwise else 0):
+                rows = offset(block, layer * (free + 1) * p.stride)
+                if request == FACTOR:
+                    _fold_block(p, rows, end - start, free, sources, row, answer)
+                else:
+                    _tile_block(p, part[TILE], rows, end - start, free + 1, space, values)
             start = end
 
         if request != FACTOR:

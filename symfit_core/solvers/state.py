@@ -21,7 +21,8 @@ COLUMNS = KINDS + 2
 PREDICTORS = KINDS + 3  # how many columns, from the first, the model is a function of
 TILE = KINDS + 4  # for a part too wide to sum in one kernel, a kernel for a tile of the Gram matrix
 PAIRS = KINDS + 5  # the address of the count, then the (i, j) pairs, of the outputs of SECOND
-PART_FIELDS = KINDS + 6
+LAYERS = KINDS + 6  # how many rows of [J r] each row of data makes
+PART_FIELDS = KINDS + 7
 TILE_ROWS, TILE_COLUMNS = 4, 3
 
 # The record of a segment: a run of a part's rows for which all parameters are the same.
@@ -52,6 +53,9 @@ class Problem(Structure):
     # The most uniforms or columns of any part, and how many rows are stored at a time.
     widest: int
     stride: int
+    # Whether the cost is -2 log L. It may then be negative, and the response's sum of squares gives
+    # way to the number of observations.
+    likelihood: int
     parts: Integers
     constants: Doubles
     # For each uniform of a segment: i for unknown i, and -1 - i for constant i.
@@ -88,10 +92,13 @@ class Solver(Structure):
     strikes: int
     repeats: int
     has_hessian: int
+    from_rows: int
     # How many unknowns ended at a bound, and how many the data do not determine.
     at_bound: int
     dependent: int
     cost: float
+    # What a change in cost is measured against: the cost itself, or the number of observations.
+    level: float
     radius: float
     damping: float
     length: float

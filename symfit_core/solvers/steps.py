@@ -51,6 +51,8 @@ def factorize(p: Problem, s: Solver, factor: Doubles, norms: Doubles) -> bool:
     for i in range(p.size):
         # A sum of squares may have underflowed although its product with r has not.
         lost = norms[i] < 1e-140 and answer[i * width + width - 1] != 0.0 and not orthogonal
+        # Nearer the end of the range, a parameter's column would pass for zero.
+        lost |= abs(s.trial[i]) > 1e280
         if lost or not norms[i] + abs(answer[i * width + width - 1]) < math.inf:
             return False
         if norms[i] < 1e-300:
@@ -186,6 +188,9 @@ def restrained_length(p: Problem, s: Solver, step: Doubles) -> float:
 def more_damping(p: Problem, s: Solver) -> float:
     """Newton's correction to the damping that brings the step to the radius (Moré, 1978)."""
     for i in range(p.size):
+        if s.held[i] and s.step[i] != 0.0:
+            # A step that ends on a bound keeps its length until the damping pulls it off.
+            return max(4.0 * s.damping, 1e-8)
         s.spare[i] = 0.0 if s.held[i] else damping_weight(s, i) ** 2 * s.step[i] / s.length
     squares = forward_substitute(p, s.reduced, s.spare)
     return (s.length / s.radius - 1.0) / squares
@@ -242,8 +247,11 @@ def unit_errors(p: Problem, s: Solver) -> None:
         s.step[i], s.held[i] = 0.0, LOOSE
         if s.lower[i] == s.upper[i]:
             s.held[i] = HELD
-        elif s.trial[i] <= s.lower[i] or s.trial[i] >= s.upper[i]:
-            s.held[i] = AT_LOWER if s.trial[i] <= s.lower[i] else AT_UPPER
+        # An infinite slope at a bound keeps the solver a rounding error short of it.
+        elif s.trial[i] - s.lower[i] <= 1e-14 * abs(s.trial[i]):
+            s.held[i] = AT_LOWER
+        elif s.upper[i] - s.trial[i] <= 1e-14 * abs(s.trial[i]):
+            s.held[i] = AT_UPPER
     solve(p, s, s.factor, 0.0)
     for i in range(p.size):
         own = place(p, i)

@@ -63,7 +63,7 @@ def _begin(p: Problem, s: Solver) -> None:
     s.probe, s.answer = offset(s.factor, 3 * cells), offset(s.factor, 4 * cells)
     s.scratch = offset(s.factor, 5 * cells)
     s.status, s.iterations, s.newton, s.strikes = RUNNING, 0, 0, 0
-    s.cost = s.gain = s.radius = math.inf
+    s.cost = s.level = s.gain = s.radius = math.inf
     s.damping = s.predicted = s.length = s.contraction = 0.0
     for i in range(p.size):
         if not s.bounded:
@@ -110,25 +110,29 @@ def _is_acceptable(s: Solver, cost: float) -> bool:
     if s.cost - cost > 1e-4 * s.predicted:
         return True
     # This close, the fall in cost is lost in rounding, and the length of the next step judges.
-    close = s.gain <= 1e-3 * math.sqrt(s.cost) and s.damping == 0.0 and s.strikes < 3
-    return (close or s.predicted == 0.0) and cost <= s.cost * (1.0 + 1e-6)
+    close = s.gain <= 1e-3 * math.sqrt(s.level) and s.damping == 0.0 and s.strikes < 3
+    noise = 1e-6 * s.level + 1e-13 * abs(s.cost)
+    return (close or s.predicted == 0.0) and cost <= s.cost + noise
 
 
 @compiled
 def _accept(p: Problem, s: Solver, cost: float) -> None:
     fresh = s.predicted == 0.0
+    s.level = s.answer[p.cells - 2] if p.likelihood else cost
     if not fresh:
         s.iterations += 1
         ratio = (s.cost - cost) / s.predicted
-        if ratio > 0.75 or s.predicted < 1e-9 * cost:
+        if ratio > 0.75 or s.predicted < 1e-9 * s.level:
             s.radius = max(s.radius, 3.0 * s.length)
         elif ratio < 0.25:
             s.radius = 0.5 * s.length
     elif s.radius == math.inf:
-        s.radius = _FIRST_RADIUS * math.sqrt(cost)
+        s.radius = _FIRST_RADIUS * math.sqrt(s.level)
     s.cost, s.has_hessian = cost, 0
     response = s.rounding = math.sqrt(s.answer[p.cells - 2])
-    s.orthogonal |= s.request == FACTOR
+    # A likelihood asks for rows when its Hessian is indefinite, which the next one need not be.
+    s.orthogonal |= s.request == FACTOR and not p.likelihood
+    s.from_rows = s.request == FACTOR
     for i in range(p.size):
         s.theta[i], s.norms[i] = s.trial[i], s.probe_norms[i]
         # Remembering a column's past length keeps its parameter from running off as it fades.
@@ -143,7 +147,7 @@ def _accept(p: Problem, s: Solver, cost: float) -> None:
 @compiled
 def _has_converged(s: Solver, gain: float, contraction: float) -> bool:
     """Whether what would be left after the full step is negligible beside the residuals."""
-    limit = s.tolerance * math.sqrt(s.cost)
+    limit = s.tolerance * math.sqrt(s.level)
     return gain <= max(limit, 0.5 * s.rounding) or (
         gain <= 1e3 * limit and gain * contraction <= limit
     )
@@ -163,7 +167,7 @@ def _start_projecting(p: Problem, s: Solver) -> bool:
 def _receive(p: Problem, s: Solver) -> int:
     """Take in the sums at a trial point."""
     cost = s.answer[p.cells - 1]
-    if not cost < math.inf or (s.stage == _TRIAL and not _is_acceptable(s, cost)):
+    if not abs(cost) < math.inf or (s.stage == _TRIAL and not _is_acceptable(s, cost)):
         return _REJECT
     if not factorize(p, s, s.probe, s.probe_norms):
         if s.request == FACTOR:
@@ -183,7 +187,7 @@ def _ask_for_hessian(p: Problem, s: Solver) -> int:
 
 @compiled
 def _reject(p: Problem, s: Solver) -> int:
-    residual = math.sqrt(s.cost)
+    residual = math.sqrt(s.level)
     if s.cost == math.inf:
         s.status = NOT_FINITE
         return _WAIT
@@ -192,7 +196,7 @@ def _reject(p: Problem, s: Solver) -> int:
         s.projecting, s.may_project = 0, 0
         return _STEP
     s.radius = 0.3 * min(s.radius, s.length)
-    if s.predicted <= _EPSILON * s.cost or not s.radius > 0.0:
+    if s.predicted <= _EPSILON * s.level or not s.radius > 0.0:
         s.status = CONVERGED if s.gain <= 1e-6 * residual else STALLED
         return _FINISH
     if s.gain > 1e-3 * residual and _start_projecting(p, s):
@@ -205,7 +209,7 @@ def _reject(p: Problem, s: Solver) -> int:
 @compiled
 def _assess(p: Problem, s: Solver, predicted: float, gain: float) -> int:
     """Decide how to go on from a new point, given its full Gauss-Newton step."""
-    residual, undamped = math.sqrt(s.cost), s.damping == 0.0 and s.predicted > 0.0
+    residual, undamped = math.sqrt(s.level), s.damping == 0.0 and s.predicted > 0.0
     contraction = gain / s.gain if undamped else 1.0
     slow = undamped and min(contraction, s.contraction) > 0.15 and gain < 0.1 * residual
     s.gain, s.contraction = gain, contraction if undamped else 0.0
@@ -221,7 +225,7 @@ def _assess(p: Problem, s: Solver, predicted: float, gain: float) -> int:
     long = s.iterations >= _VALLEY_ITERATIONS
     if long and gain > 1e-3 * residual and _start_projecting(p, s):
         return _ask_for_trial(s)
-    crawling = s.iterations >= 2 * _VALLEY_ITERATIONS or (long and s.predicted < 1e-3 * s.cost)
+    crawling = s.iterations >= 2 * _VALLEY_ITERATIONS or (long and s.predicted < 1e-3 * s.level)
     if s.curved and (s.newton or slow or s.strikes or crawling):
         return _ask_for_hessian(p, s)
     return _DAMP
@@ -253,11 +257,12 @@ def _conclude(p: Problem, s: Solver) -> int:
     """Work out the errors, unless the point must first be factored more accurately."""
     if s.thorough:
         unit_errors(p, s)
-        if s.inflation > _MOST_INFLATION and not s.orthogonal:
+        if s.inflation > _MOST_INFLATION * (100.0 if p.likelihood else 1.0) and not s.orthogonal:
             s.status, s.orthogonal, s.predicted, s.gain = RUNNING, 1, 0.0, math.inf
             s.cost, s.stage, s.request = math.inf, _TRIAL, FACTOR
             return _WAIT
-    s.cost = max(s.cost - s.predicted, 0.0)
+    s.cost = s.cost - s.predicted if p.likelihood else max(s.cost - s.predicted, 0.0)
+    s.level = s.level if p.likelihood else s.cost
     for i in range(p.size):
         s.theta[i] = s.trial[i]
     return _WAIT
