@@ -14,6 +14,7 @@ from symfit_core.compiler.linearity import Linearity
 from symfit_core.errors import ConvergenceError, DataError, FitWarning, ModelError
 from symfit_core.evaluation import Evaluation
 from symfit_core.fitting.options import AR1
+from symfit_core.language.distributions import Density
 from symfit_core.linear_model import lm
 from symfit_core.model import Model, fit
 from symfit_core.results import Fit
@@ -26,6 +27,7 @@ __all__ = [
     "AR1",
     "ConvergenceError",
     "DataError",
+    "Density",
     "DerivativeComparison",
     "Evaluation",
     "Fit",

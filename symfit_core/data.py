@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 import operator
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -82,6 +82,27 @@ def plain_columns(
             return None
         found[name], count = numeric(values, name), len(values)
     return found, count
+
+
+def is_name(value: Any) -> bool:
+    """Whether an option names a column, as a string or a symbol."""
+    return isinstance(value, str) or getattr(type(value), "is_Symbol", False) is True
+
+
+class Overlay(Mapping[str, Any]):
+    """Some columns in front of the user's table."""
+
+    def __init__(self, own: dict[str, Any], data: Any) -> None:
+        self.own, self.data, self.keys_of_data = own, data, column_keys(data)
+
+    def __getitem__(self, name: str) -> Any:
+        return self.own[name] if name in self.own else self.data[self.keys_of_data[name]]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.keys_of_data | self.own)
+
+    def __len__(self) -> int:
+        return len(self.keys_of_data | self.own)
 
 
 def numeric(values: Any, name: str) -> Array:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,9 +12,10 @@ import numpy as np
 from symfit_core.data import Array, name_of
 from symfit_core.errors import ModelError, listing
 from symfit_core.fitting import dataset as datasets
+from symfit_core.fitting.dataset import Rows
 from symfit_core.fitting.definition import Definition
 from symfit_core.fitting.layout import Layout
-from symfit_core.fitting.options import DEFAULTS
+from symfit_core.fitting.options import DEFAULTS, Options
 from symfit_core.fitting.plan import Shape
 
 
@@ -36,37 +38,50 @@ def evaluate(
     """See `Model.evaluate`."""
     if order not in (0, 1, 2):
         raise ModelError(f"order={order!r} must be 0, 1 or 2.")
-    dataset = datasets.read(definition, data, DEFAULTS, responses=False)
-    plan = definition.plan(Shape(tuple(definition.columns)))
-    layout = Layout(plan, dataset.labels) if dataset.labels else plan.layout
-    theta = _point(layout, values)
+    layout, statements = inputs_at(definition, data, values, DEFAULTS, definition.evaluated_columns)
     size = len(layout.index)
     # Where each unknown is shown. One that a design leaves out goes to a spare last column.
     shown = np.full(layout.size, size)
     shown[list(layout.index.values())] = np.arange(size)
     parts = []
-    for k, rows in enumerate(dataset.rows):
-        names, kernel, entries = definition.derivative_kernel(k, order, derivatives)
-        places = [layout.places[plan.family(k, name)] for name in names]
-        unknowns = [
-            p[rows.codes[n]] if n in rows.codes else p[0]
-            for n, p in zip(names, places, strict=True)
-        ]
-        inputs = rows.columns | {name: theta[i] for name, i in zip(names, unknowns, strict=True)}
-        stored = kernel.by_name(inputs, rows.count)[1]
-        if not dataset.labels and len(names) == size and order < 2:
+    for k, (rows, inputs, unknowns) in enumerate(statements):
+        entries = definition.remembered_derivatives(k, order, derivatives)
+        stored = definition.stored(list(entries.values()), inputs, rows.count)
+        if not layout.labels and len(unknowns) == size and order < 2:
             parts.append([stored[0], stored[1:].T][: order + 1])
             continue
         arrays = [
             np.zeros((*[size + bool(layout.absent)] * n, rows.count)) for n in range(order + 1)
         ]
-        every = np.arange(rows.count) if dataset.labels else slice(None)
+        every = np.arange(rows.count) if layout.labels else slice(None)
         for slots, entry in zip(entries, stored, strict=True):
             for turn in {slots, slots[::-1]}:
                 arrays[len(slots)][*(shown[unknowns[i]] for i in turn), every] += entry
         parts.append([array[*[slice(size)] * n].T for n, array in enumerate(arrays)])
     joined = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
     return Evaluation(tuple(layout.index), *joined)
+
+
+def inputs_at(
+    definition: Definition,
+    data: Any,
+    values: Any,
+    options: Options,
+    columns: Sequence[Sequence[str]] = (),
+) -> tuple[Layout, list[tuple[Rows, dict[str, Any], list[Any]]]]:
+    """For each statement: its rows, the value of each symbol, and its parameters' unknowns."""
+    dataset = datasets.read(definition, data, options, columns or definition.statement_predictors)
+    plan = definition.plan(Shape(tuple(definition.columns)))
+    layout = Layout(plan, dataset.labels) if dataset.labels else plan.layout
+    theta, statements = _point(layout, values), []
+    for statement, rows in zip(definition.statements, dataset.rows, strict=True):
+        places = {
+            n: layout.places[statement.family(n)] for n in statement.symbols(definition.params)
+        }
+        unknowns = {n: p[rows.codes[n]] if n in rows.codes else p[0] for n, p in places.items()}
+        inputs = rows.columns | {name: theta[i] for name, i in unknowns.items()}
+        statements.append((rows, inputs, list(unknowns.values())))
+    return layout, statements
 
 
 def _point(layout: Layout, values: Any) -> Array:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache, reduce
 from typing import Any
 
@@ -50,24 +50,7 @@ def lm(formula: str, data: Any, **options: Any) -> Fit:
         table = {_COLUMN + name: values for name, values in raw.items()}
     else:
         design, table = _coded_design(formula, parsed, reads, raw, options.get("missing") == "drop")
-    return Model._of(design).fit(_Prepared(table, data), **options)
-
-
-class _Prepared(Mapping[str, Any]):
-    """A design's own columns, in front of the user's table, where weights may be named."""
-
-    def __init__(self, own: dict[str, Any], data: Any) -> None:
-        self.own, self.data = own, data
-        self.keys_of_data = tables.column_keys(data)
-
-    def __getitem__(self, name: str) -> Any:
-        return self.own[name] if name in self.own else self.data[self.keys_of_data[name]]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter([*self.keys_of_data, *self.own])
-
-    def __len__(self) -> int:
-        return len(self.keys_of_data) + len(self.own)
+    return Model._of(design).fit(tables.Overlay(table, data), **options)
 
 
 class _Design(Definition):
@@ -111,14 +94,14 @@ class _Design(Definition):
         return self.coder.name(family, label)
 
     def prepare(self, data: Any) -> Any:
-        if isinstance(data, _Prepared):
+        if isinstance(data, tables.Overlay):
             return data
         raw, keys = tables.columns(data, self.variables), tables.column_keys(data)
         # The response is there for a fit, and may be absent for an evaluation.
         raw |= tables.columns(data, self.left) if keys.keys() >= set(self.left) else {}
         if self.coder is not None:
-            return _Prepared(self.coder.table(raw, raw.keys() >= set(self.left)), data)
-        return _Prepared({_COLUMN + name: values for name, values in raw.items()}, data)
+            return tables.Overlay(self.coder.table(raw, raw.keys() >= set(self.left)), data)
+        return tables.Overlay({_COLUMN + name: values for name, values in raw.items()}, data)
 
 
 @lru_cache(maxsize=128)

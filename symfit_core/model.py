@@ -11,31 +11,36 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
-from symfit_core.compiler.linearity import Linearity, classify
+from symfit_core.compiler.linearity import Linearity
 from symfit_core.data import column_keys, name_of
 from symfit_core.errors import ConvergenceError, FitWarning, ModelError, listing
 from symfit_core.evaluation import Evaluation, evaluate
 from symfit_core.fitting import least_squares
 from symfit_core.fitting.definition import Definition
 from symfit_core.fitting.options import AR1, Options
+from symfit_core.fitting.shortcut import Quick
 from symfit_core.inference import health
-from symfit_core.language.formula import parse_statement
+from symfit_core.inference.solution import Solution
+from symfit_core.language.reading import read, several
 from symfit_core.language.statement import Statement
+from symfit_core.likelihood import estimation
+from symfit_core.likelihood.definition import LikelihoodDefinition
 from symfit_core.results import Fit
+from symfit_core.simulation import simulate
 
 
 class Model:
     """A statement and its parameters, compiled as far as each use needs.
 
-    `statement` is a sympy `Eq(response, mean)`, a formula such as `"y ~ a*exp(-k*x)"`, or a list
+    `statement` is a sympy `Eq(response, mean)`, a formula such as `"y ~ a*exp(-k*x)"`, a
+    distribution (`"y ~ Poisson(a*x)"`, a `sympy.stats` variable or a `Density`), or a list
     of these with shared parameters. `params` holds symbols, names or one string of names; every
     other name is a column of the data. Keep a model and reuse it: it compiles only once.
     """
 
     def __init__(self, statement: Any, params: Any) -> None:
         names = _parameter_names(params)
-        statements = [_read(one, "pi" in names) for one in _several(statement)]
-        self._definition = Definition(statements, names)
+        self._definition = _define([read(one, "pi" in names) for one in several(statement)], names)
 
     @classmethod
     def _of(cls, definition: Definition) -> Model:
@@ -77,14 +82,23 @@ class Model:
     @cached_property
     def linearity(self) -> Linearity:
         """Which parameters enter linearly. Print it for the reasons."""
-        return classify(self._definition.pooled_means, self.params)
+        return self._definition.linearity()
 
     def evaluate(self, data: Any, values: Any, order: int = 0) -> Evaluation:
         """The mean at each row; with order 1 also its Jacobian, and with 2 its second derivatives.
 
-        `values` maps names to numbers, as `Fit.params` does. The data need no response column.
+        `values` maps names to numbers, as `Fit.params` does. For a distribution the value is the
+        log-density of the response; a mean function needs no response column.
         """
         return evaluate(self._definition, data, values, order)
+
+    def simulate(self, data: Any, values: Any, seed: Any = None, sigma: Any = None) -> Any:
+        """New responses at each row: an array, or for several responses a dict of them.
+
+        `data` may be just a number of rows. A mean function needs `sigma`, in any form that `fit`
+        takes. The draws are fresh unless seeded, and on the scale of the left-hand side.
+        """
+        return simulate(self._definition, data, values, seed, sigma)
 
     def source(self) -> str:
         """The model as a readable Python module of numba functions. See `export`."""
@@ -116,8 +130,14 @@ class Model:
         seed: int = 0,
         threads: int | None = None,
         progress: bool = True,
+        event: Any = None,
+        censoring: Literal["right", "left"] = "right",
+        upper: Any = None,
+        truncation: tuple[Any, Any] | None = None,
+        bins: Any = None,
+        covariance: Literal["observed", "expected", "sandwich"] = "observed",
     ) -> Fit:
-        """Estimate the parameters by least squares.
+        """Estimate the parameters: by least squares, or for a distribution by maximum likelihood.
 
         Args:
             data: A mapping of arrays or lists, a structured array or a data frame; or a list of
@@ -140,6 +160,16 @@ class Model:
             threads: The most threads to use. The result does not depend on it.
             progress: Whether a long fit shows a bar.
 
+        For a distribution, in place of `sigma`, `weights`, `correlation` and `loss`:
+            event: True where the response was observed, and false where it is censored.
+            censoring: Whether a censored value lies above ("right") or below ("left") the response.
+            upper: Each value lies between the response and this; either may be infinite.
+            truncation: `(low, high)`: values outside could not have been seen. Each is a number,
+                a column or None.
+            bins: The edges of a histogram whose heights are `counts`.
+            covariance: From the "observed" or "expected" information, or the "sandwich", which
+                stays right if the distribution is not.
+
         With several statements, `sigma`, `weights` and `counts` may map a response to its own.
 
         Raises:
@@ -150,9 +180,15 @@ class Model:
         options = Options(
             start, fixed, bounds, sigma, weights, counts,
             correlation, loss, loss_scale, missing, search, derivatives, seed, threads, progress,
+            event, censoring, upper, truncation, bins, covariance,
         )  # fmt: skip
-        options.check()
-        solution = least_squares.fit(self._definition, data, options)
+        definition = self._definition
+        options.check(definition.plan_type.is_likelihood)
+        solution: Solution | Quick
+        if isinstance(definition, LikelihoodDefinition):
+            solution = estimation.fit(definition, data, options)
+        else:
+            solution = least_squares.fit(definition, data, options)
         if isinstance(solution, tuple):
             return Fit(self, solution)
         solution.outcome.run.shrink()
@@ -172,7 +208,7 @@ def fit(statement: Any, data: Any, *, params: Any = None, **options: Any) -> Fit
     The parameters are the names that are not columns, and any named in `start`, `bounds` or
     `fixed`, unless `params` lists them. Recent models are remembered, so a loop compiles once.
     """
-    statements = _several(statement)
+    statements = several(statement)
     if params is not None:
         return _model(statements, _parameter_names(params)).fit(data, **options)
     sources = data if isinstance(data, list | tuple) else [data]
@@ -184,23 +220,15 @@ def fit(statement: Any, data: Any, *, params: Any = None, **options: Any) -> Fit
     return _inferred_model(statements, columns, named).fit(data, **options)
 
 
-def _several(statement: Any) -> tuple[Any, ...]:
-    statements = tuple(statement) if isinstance(statement, list | tuple) else (statement,)
-    for one in statements or [None]:
-        if not isinstance(one, str) and not hasattr(type(one), "is_Relational"):
-            raise ModelError(
-                "A statement is a formula such as 'y ~ a*x', a sympy Eq(y, a*x) or a list of "
-                f"these, not {type(one).__name__}."
-            )
-    return statements
-
-
-def _read(statement: Any, pi_is_a_name: bool) -> Statement:
-    if isinstance(statement, str):
-        return parse_statement(statement, ["pi"] * pi_is_a_name)
-    from symfit_core.language.from_sympy import read_statement
-
-    return read_statement(statement)
+def _define(statements: Sequence[Statement], params: Sequence[str]) -> Definition:
+    entries = {name: names for statement in statements for name, names in statement.entries.items()}
+    params = [entry for name in params for entry in entries.get(name, [name])]
+    kinds = {statement.is_distribution for statement in statements}
+    if len(kinds) > 1:
+        raise ModelError(
+            "The statements mix distributions and mean functions. Write each mean as Normal(mean, s)."
+        )
+    return (LikelihoodDefinition if kinds.pop() else Definition)(statements, params)
 
 
 def _parameter_names(params: Any) -> tuple[str, ...]:
@@ -216,19 +244,19 @@ def _parameter_names(params: Any) -> tuple[str, ...]:
 def _model(
     statements: tuple[Any, ...], params: tuple[str, ...], pi_is_a_column: bool = False
 ) -> Model:
-    read = [_read(one, pi_is_a_column or "pi" in params) for one in statements]
-    return Model._of(Definition(read, params))
+    found = [read(one, pi_is_a_column or "pi" in params) for one in statements]
+    return Model._of(_define(found, params))
 
 
 @lru_cache(maxsize=128)
 def _inferred_model(
     statements: tuple[Any, ...], columns: Sequence[str], named: Sequence[str]
 ) -> Model:
-    read = [_read(one, "pi" in columns or "pi" in named) for one in statements]
-    families = {level.family for s in read for level in s.levels.values()}
-    names = dict.fromkeys(name for s in read for name in s.names)
+    found = [read(one, "pi" in columns or "pi" in named) for one in statements]
+    families = {level.family for s in found for level in s.levels.values()}
+    names = dict.fromkeys(name for s in found for name in s.names)
     params = tuple(n for n in names if n not in columns or n in named or n in families)
-    for response in (name for s in read for name in s.response.names if name not in columns):
+    for response in (name for s in found for name in s.response.names if name not in columns):
         params = tuple(name for name in params if name != response)
     squeezed = {_squeezed(column): column for column in columns if column not in names}
     for name in params:

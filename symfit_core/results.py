@@ -109,8 +109,8 @@ class Fit:
         errors = np.array(list(self.stderr.values()))
         matrix = np.zeros((len(errors), len(errors)))
         with np.errstate(over="ignore", invalid="ignore"):
-            part = solution.covariance.matrix()[np.ix_(places[unknown], places[unknown])]
-            matrix[np.ix_(unknown, unknown)] = part * solution.multiplier
+            part = solution.unknowns_covariance()[np.ix_(places[unknown], places[unknown])]
+            matrix[np.ix_(unknown, unknown)] = part
             matrix[~np.isfinite(errors)] = matrix[:, ~np.isfinite(errors)] = math.nan
             np.fill_diagonal(matrix, errors**2)
         return _frozen(matrix)
@@ -127,7 +127,7 @@ class Fit:
         return Values(zip(self.params, (2 * tails).tolist(), strict=True))
 
     def _by_response(self, values: Sequence[Any]) -> Any:
-        responses = self._solution.objective.plan.definition.responses
+        responses = self._solution.response_names
         return values[0] if len(values) == 1 else Values(zip(responses, values, strict=True))
 
     @property
@@ -173,7 +173,7 @@ class Fit:
 
     @property
     def loglik(self) -> float:
-        """The log-likelihood for normal errors. A robust fit has none, and gives NaN."""
+        """The log-likelihood; for least squares, that of normal errors. A robust fit has none, and gives NaN."""
         return self._solution.log_likelihood
 
     @property
@@ -188,13 +188,28 @@ class Fit:
 
     @property
     def fitted(self) -> Any:
-        """The model at the estimates, for each row that was used."""
+        """The mean at the estimates, for each row that was used."""
         return self._by_response([_frozen(rows[1]) for rows in self._solution.by_row])
 
     @property
     def residuals(self) -> Any:
         """The response minus `fitted`, unweighted."""
         return self._by_response([_frozen(rows[2]) for rows in self._solution.by_row])
+
+    @property
+    def deviance(self) -> float:
+        """As R's `glm` gives it, and `rss` for least squares. NaN if there is no saturated model."""
+        return self._solution.deviance
+
+    @property
+    def pearson_residuals(self) -> Any:
+        """The residuals over their standard deviations; for least squares, times their root weights."""
+        return self._by_response([_frozen(rows) for rows in self._solution.pearson_residuals()])
+
+    @property
+    def deviance_residuals(self) -> Any:
+        """The signed root of each row's share of the deviance, without its counts."""
+        return self._by_response([_frozen(rows) for rows in self._solution.deviance_residuals()])
 
     @property
     def iterations(self) -> int:

@@ -20,6 +20,7 @@ from symfit_core.compiler.llvm import module_text
 from symfit_core.compiler.lowering import lower
 from symfit_core.compiler.program import PADDING, Program
 from symfit_core.graph.node import walk
+from symfit_core.solvers.quadrature import integrate, work_size
 
 _POINTER, _INTEGER = ctypes.c_void_p, ctypes.c_int64
 _SIGNATURE = ctypes.CFUNCTYPE(
@@ -70,10 +71,11 @@ class Kernel:
 
     def __init__(self, program: Program, lanes: int | None = None) -> None:
         self.program = program
+        self._integrands: list[Kernel] = []
         lowered, columns = lower(program), frozenset(program.columns)
         body = walk([*lowered.summed, *lowered.stored], skip=lambda n: n.names.isdisjoint(columns))
         depth = 2 if len(body) <= _LONGEST_DOUBLED_BODY else 1
-        self.ir = module_text(lowered, lanes or host_lanes(), depth, c_function_address)
+        self.ir = module_text(lowered, lanes or host_lanes(), depth, self)
         name, features = _processor()
         with global_compiler_lock:
             target = llvm.Target.from_triple(llvm.get_process_triple())
@@ -81,6 +83,15 @@ class Kernel:
             self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(self.ir), machine)
             self._engine.finalize_object()
             self.address: int = self._engine.get_function_address("kernel")
+
+    def function(self, path: str) -> int:
+        """The C function for an operation that has no vector form."""
+        return c_function_address(path)
+
+    def quadrature(self, integrand: Program) -> tuple[int, int, int]:
+        """An integrand's kernel, the routine that integrates it, and how much space that needs."""
+        self._integrands.append(kernel := kernel_for(integrand))
+        return kernel.address, integrate.address, work_size(len(integrand.stored) - 1)
 
     def by_name(
         self, inputs: Mapping[str, Any], rows: int

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from symfit_core.compiler.derivatives import gradients
 from symfit_core.compiler.polynomials import Algebra
@@ -24,11 +24,13 @@ class Linearity:
 
     `linear` is a largest set in which the model is jointly linear once the other parameters,
     `nonlinear`, are given. Fits solve for the linear ones exactly, and need no start for them.
+    For a distribution, `arguments` gives the same for each of its arguments.
     """
 
     linear: tuple[str, ...]
     nonlinear: tuple[str, ...]
     reasons: Mapping[str, str]
+    arguments: Mapping[str, Linearity] = field(default_factory=dict)
 
     @property
     def is_linear(self) -> bool:
@@ -36,6 +38,10 @@ class Linearity:
         return not self.nonlinear
 
     def __repr__(self) -> str:
+        if self.arguments:
+            return "\n".join(f"{role}: {part}" for role, part in self.arguments.items())
+        if not self.reasons:
+            return "There is no parameter in it."
         if self.is_linear:
             verdict = "The model is linear in its parameters."
         elif self.linear:

@@ -7,7 +7,7 @@ is. Writing text, and running no optimiser, is what keeps a compilation to milli
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable
+from typing import Protocol
 
 from symfit_core.compiler.program import Program
 from symfit_core.graph.node import CONDITIONS, ONE, ZERO, Node, walk
@@ -20,12 +20,19 @@ _INTRINSICS = {"abs": "fabs", "sqrt": "sqrt", "floor": "floor", "mad": "fmuladd"
 _UNIFORM_LANES = 2
 
 
-def module_text(program: Program, lanes: int, depth: int, address_of: Callable[[str], int]) -> str:
-    """The function `kernel`, taking `depth` vectors of `lanes` rows in each turn of its loop.
+class Linker(Protocol):
+    """Finds the addresses of what a kernel calls."""
 
-    `address_of` finds the C function for an operation that has no vector form.
-    """
-    return _Emitter(program, lanes, depth, address_of).text()
+    def function(self, path: str) -> int:
+        """The C function for an operation that has no vector form."""
+
+    def quadrature(self, integrand: Program) -> tuple[int, int, int]:
+        """An integrand's kernel, the routine that integrates it, and how much space that needs."""
+
+
+def module_text(program: Program, lanes: int, depth: int, linker: Linker) -> str:
+    """The function `kernel`, taking `depth` vectors of `lanes` rows in each turn of its loop."""
+    return _Emitter(program, lanes, depth, linker).text()
 
 
 def _vector(width: int, element: str = "double") -> str:
@@ -42,10 +49,8 @@ def _element(node: Node) -> str:
 
 
 class _Emitter:
-    def __init__(
-        self, program: Program, lanes: int, depth: int, address_of: Callable[[str], int]
-    ) -> None:
-        self.program, self.address_of = program, address_of
+    def __init__(self, program: Program, lanes: int, depth: int, linker: Linker) -> None:
+        self.program, self.linker = program, linker
         self.lanes, self.width = lanes, lanes * depth
         self.lines: list[str] = []
         self.declarations: set[str] = set()
@@ -54,6 +59,8 @@ class _Emitter:
         # Each node's register, at the narrow width of uniform values and at the loop's width.
         self.narrow: dict[Node, str] = {}
         self.wide: dict[Node, str] = {}
+        self.integrals: dict[object, list[Node]] = {}
+        self.integrated: dict[Node, str] = {}
 
     def emit(self, instruction: str) -> str:
         self.count += 1
@@ -74,6 +81,10 @@ class _Emitter:
         factors = list(dict.fromkeys(factor for product in products for factor in product))
         nodes = walk([*factors, *program.stored, *(node.args[0] for node in program.summed)])
         varying = [node for node in nodes if not node.names.isdisjoint(columns)]
+
+        for node in nodes:
+            if node.op == "integral":
+                self.integrals.setdefault((node.value[0], node.args), []).append(node)
 
         self.begin("entry")
         self._uniform_part([node for node in nodes if node.names.isdisjoint(columns)])
@@ -230,8 +241,7 @@ class _Emitter:
                 kind = _vector(_UNIFORM_LANES)
                 factor = self.emit(f"extractelement {kind} {self.narrow[coefficient]}, i32 0")
                 value = self.emit(f"fmul double {value}, {factor}")
-            pointer = self.emit(f"getelementptr double, ptr %sums, i64 {k}")
-            self.lines.append(f"  store double {value}, ptr {pointer}")
+            self._store(value, "%sums", k)
 
     def _intrinsic(self, name: str, args: list[str], width: int) -> str:
         kind, function = _vector(width), f"@llvm.{name}.v{width}f64"
@@ -264,6 +274,8 @@ class _Emitter:
                 return self.emit(f"icmp slt {whole} {words[0]}, zeroinitializer")
             result = self.emit(f"{op.removeprefix('bits_')} {whole} {words[0]}, {words[1]}")
             return self.emit(f"bitcast {whole} {result} to {kind}")
+        if op == "integral":
+            return self._integral(node, args, width, live)
         return self._by_lane(str(OPERATIONS[op].numeric), args, width, live)
 
     def _rarely(self, name: str, args: list[str], width: int) -> str:
@@ -281,8 +293,43 @@ class _Emitter:
         self.begin(after)
         return self.emit(f"phi {kind} [{fast}, %{before}], [{mixed}, %{rare}]")
 
+    def _integral(self, node: Node, args: list[str], width: int, live: int) -> str:
+        """One call for each lane gives all the integrals of one density between the same limits."""
+        integrand, kind = node.value[0], _vector(width)
+        family = self.integrals[integrand, node.args]
+        if node not in self.integrated:
+            factors = [member.value[1] for member in family if member.value[1] is not None]
+            kernel, routine, space = self.linker.quadrature(integrand.program(factors))
+            inputs, out, work = (f"%space{self.count}_{i}" for i in range(3))
+            sizes = zip((inputs, out, work), (len(args), len(factors) + 1, space), strict=True)
+            self.lines[1:1] = [f"  {name} = alloca double, i64 {size}" for name, size in sizes]
+            results = dict.fromkeys(family, "zeroinitializer")
+            counts = f"i64 {kernel}, i64 {integrand.knots}, i64 {len(factors)}, i64 {integrand.discrete:d}"
+            for lane in range(live):
+                for i, arg in enumerate(args):
+                    scalar = self.emit(f"extractelement {kind} {arg}, i32 {lane}")
+                    self._store(scalar, inputs, i)
+                pointers = f"ptr {inputs}, ptr {out}, ptr {work}"
+                self.lines.append(
+                    f"  call void inttoptr (i64 {routine} to ptr)({counts}, {pointers})"
+                )
+                for member, vector in results.items():
+                    factor = member.value[1]
+                    value = self._load(
+                        "double", out, 0 if factor is None else 1 + factors.index(factor)
+                    )
+                    results[member] = self.emit(
+                        f"insertelement {kind} {vector}, double {value}, i32 {lane}"
+                    )
+            self.integrated |= results
+        return self.integrated[node]
+
+    def _store(self, scalar: str, base: str, index: int) -> None:
+        pointer = self.emit(f"getelementptr double, ptr {base}, i64 {index}")
+        self.lines.append(f"  store double {scalar}, ptr {pointer}")
+
     def _by_lane(self, path: str, args: list[str], width: int, live: int) -> str:
-        kind, function = _vector(width), f"inttoptr (i64 {self.address_of(path)} to ptr)"
+        kind, function = _vector(width), f"inttoptr (i64 {self.linker.function(path)} to ptr)"
         result = "zeroinitializer"
         for lane in range(live):
             scalars = [self.emit(f"extractelement {kind} {arg}, i32 {lane}") for arg in args]

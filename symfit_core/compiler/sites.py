@@ -66,14 +66,17 @@ def find_sites(
     nonlinear: Sequence[str],
     unknown: Collection[str],
     columns: Collection[str],
+    sized: bool,
 ) -> dict[str, list[tuple[int, Site]]]:
     """For each parameter, in an order in which they can be drawn, its (statement, site) pairs.
 
     `unknown` holds every parameter whose value is not given, the linear ones included.
+    `sized` says whether the expressions estimate the responses.
     """
     places = [
         (k, place) for k, mean in enumerate(means) for place in _places(mean, frozenset(columns))
     ]
+    places = [(k, place) for k, place in places if sized or place[0] is not Role.SIZE]
     holding = {name: [(k, p) for k, p in places if name in p[2].names] for name in nonlinear}
     found: dict[str, list[tuple[int, Site]]] = {}
     unknown = set(unknown)

@@ -23,11 +23,15 @@ class Structure:
     nonlinear: Sequence[str]
     linear: Sequence[str]
     columns: frozenset[str]
+    # Whether the expressions estimate the responses, and so are of their size.
+    sized: bool
 
     @cached_property
     def sites(self) -> dict[str, list[tuple[int, Site]]]:
         """The sites of each nonlinear parameter, in the order of drawing."""
-        return find_sites(self.means, self.nonlinear, {*self.nonlinear, *self.linear}, self.columns)
+        return find_sites(
+            self.means, self.nonlinear, {*self.nonlinear, *self.linear}, self.columns, self.sized
+        )
 
     def roles(self, name: str) -> set[Role]:
         """The parts that a parameter plays."""
@@ -168,6 +172,7 @@ class Structure:
         return tuple(name for name in self.nonlinear if name in found)
 
 
+@np.errstate(invalid="ignore")
 def _is_continuous(mean: Node, conditions: list[Node], names: Sequence[str]) -> bool:
     """Whether the branches agree where the conditions switch, tried at arbitrary values."""
     left, right = conditions[0].args

@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 
 # Columns that come from options. No name in a statement begins like these.
 SIGMA, WEIGHTS, COUNTS, GAP, PREVIOUS = "\0sigma", "\0weights", "\0counts", "\0gap", "\0previous "
+EVENT, UPPER = "\0event", "\0upper"
+# The interval in which a response lies, and the one outside which it is never seen.
+LIMITS = LOW, HIGH, FLOOR, CEILING = "\0low", "\0high", "\0lower truncation", "\0upper truncation"
 CHUNK_ROWS = 16_384
 
 
@@ -49,7 +52,14 @@ class Rows:
     def chunks(self) -> Iterator[Rows]:
         """The rows a few at a time, so that what is computed for each takes little memory."""
         for first in range(0, self.count, CHUNK_ROWS):
-            yield self.take(np.arange(first, min(first + CHUNK_ROWS, self.count)))
+            part = slice(first, min(first + CHUNK_ROWS, self.count))
+            yield Rows(
+                {name: values[part] for name, values in self.columns.items()},
+                part.stop - first,
+                {name: codes[part] for name, codes in self.codes.items()},
+                self.scale,
+                numbers=np.arange(first, part.stop) if self.numbers is None else self.numbers[part],
+            )
 
     def root_weights(self) -> Array | float:
         """What each residual is multiplied by, apart from counts and the scale."""
@@ -71,7 +81,9 @@ class Rows:
 
     def check_finite(self) -> None:
         """Raise for a value that is missing or infinite."""
-        named = {name.lstrip("\0"): values for name, values in self.columns.items()}
+        named = {
+            name.lstrip("\0"): values for name, values in self.columns.items() if name not in LIMITS
+        }
         tables.check_finite(named, self.numbers)
 
 
@@ -83,9 +95,14 @@ class Dataset:
     labels: Mapping[str, Sequence[str]]
 
 
-def read(definition: Definition, data: Any, options: Options, responses: bool = True) -> Dataset:
-    """Take from the data what the statements need."""
-    if type(data) is dict and definition.plain_columns and responses and options.is_unweighted():
+def read(
+    definition: Definition,
+    data: Any,
+    options: Options,
+    names: Sequence[Sequence[str]] | None = None,
+) -> Dataset:
+    """Take from the data what the statements need, or for each statement the named columns."""
+    if type(data) is dict and definition.plain_columns and not names and options.is_unweighted():
         # The usual case, without the steps that would find nothing to do.
         columns = tables.plain_columns(data, definition.plain_columns)
         if columns is not None:
@@ -104,7 +121,7 @@ def read(definition: Definition, data: Any, options: Options, responses: bool = 
         )
     dataset, labels = Dataset([], {}), []
     for k, source in enumerate(sources):
-        rows, found = _read_rows(definition, k, source, options, responses)
+        rows, found = _read_rows(definition, k, source, options, (names or definition.columns)[k])
         dataset.rows.append(rows)
         labels.append(found)
     if definition.families:
@@ -120,9 +137,8 @@ def _is_table(item: Any) -> bool:
 
 
 def _read_rows(
-    definition: Definition, k: int, source: Any, options: Options, responses: bool
+    definition: Definition, k: int, source: Any, options: Options, names: Sequence[str]
 ) -> tuple[Rows, dict[str, list[str]]]:
-    names = definition.columns[k] if responses else definition.statement_predictors[k]
     source = definition.prepare(source)
     raw = tables.columns(source, names)
     rows = Rows({name: tables.numeric(values, name) for name, values in raw.items()}, 0)
@@ -134,6 +150,17 @@ def _read_rows(
         raw |= grouping
     if options.sigma is not None or options.weights is not None or options.counts is not None:
         raw |= _read_weighting(definition, k, source, options, rows)
+    for key, values in zip(
+        (EVENT, UPPER, FLOOR, CEILING),
+        (options.event, options.upper, *(options.truncation or (None, None))),
+        strict=True,
+    ):
+        values = _for_response(values, key[1:], definition.responses, k)
+        values = (
+            tables.columns(source, [str(values)])[str(values)] if tables.is_name(values) else values
+        )
+        if values is not None and np.ndim(values):
+            rows.columns[key], raw[key[1:]] = tables.numeric(values, key), values
     if type(source) is dict or len(raw) > len(names):
         tables.check_alignment(raw)
     _match_lengths(rows, raw, source)
@@ -160,7 +187,7 @@ def _read_weighting(
             raise ModelError(
                 "Give sigma (known standard deviations) or weights (relative ones), not both."
             )
-        if isinstance(values, str) or getattr(values, "is_Symbol", False):
+        if tables.is_name(values):
             values = tables.columns(source, [str(values)])[str(values)]
         if isinstance(values, list | tuple) and len({np.shape(entry) for entry in values[:9]}) > 1:
             raise DataError(

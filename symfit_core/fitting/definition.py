@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
+
+import numpy as np
 
 from symfit_core.compiler.derivatives import hessian
 from symfit_core.compiler.differences import slopes
 from symfit_core.compiler.jit import Kernel, kernel_for
+from symfit_core.compiler.linearity import Linearity, classify
 from symfit_core.compiler.program import Program
 from symfit_core.compiler.stabilize import stabilize
+from symfit_core.data import Array
 from symfit_core.errors import ModelError, listing, suggestion
 from symfit_core.fitting.plan import Plan, Shape
-from symfit_core.graph.node import Node, renamed, symbols_in, walk
+from symfit_core.graph.node import Node, symbols_in, walk
 from symfit_core.graph.operations import substitute
 from symfit_core.graph.printing import text
 from symfit_core.language.statement import MOST_PARAMETERS, Statement
@@ -21,6 +25,8 @@ from symfit_core.language.statement import MOST_PARAMETERS, Statement
 
 class Definition:
     """What a `Model` is inside."""
+
+    plan_type = Plan
 
     def __init__(self, statements: Sequence[Statement], params: Sequence[str]) -> None:
         self.statements, self.params = tuple(statements), tuple(params)
@@ -37,11 +43,12 @@ class Definition:
         self.responses = [
             name if names.count(name) == 1 else f"{name} #{k}" for k, name in enumerate(names)
         ]
+        self.evaluated_columns = self.statement_predictors
         self.texts = [s.text for s in statements]
         simple = len(statements) == 1 and not self.families
         self.plain_columns = self.columns[0] if simple else ()
         self.shortcuts: dict[Hashable, Any] = {}
-        self._derivative_programs: dict[tuple[int, int, str], Any] = {}
+        self._derivatives: dict[tuple[int, int, str], dict[tuple[int, ...], Node]] = {}
         self._plans: dict[Shape, Plan] = {}
         self._kernels: dict[Program, Kernel] = {}
 
@@ -71,10 +78,7 @@ class Definition:
     @cached_property
     def pooled_means(self) -> list[Node]:
         """The same, with each per-level parameter as one symbol."""
-        return [
-            renamed(mean, {name: level.family for name, level in s.levels.items()})
-            for s, mean in zip(self.statements, self.means, strict=True)
-        ]
+        return [s.pooled(mean) for s, mean in zip(self.statements, self.means, strict=True)]
 
     @cached_property
     def stable_means(self) -> list[Node]:
@@ -94,26 +98,38 @@ class Definition:
 
     def plan(self, shape: Shape) -> Plan:
         """The compiled form for one shape of fit."""
-        return self._plans.get(shape) or self._plans.setdefault(shape, Plan(self, shape))
+        return self._plans.get(shape) or self._plans.setdefault(shape, self.plan_type(self, shape))
 
-    def derivative_kernel(
+    def linearity(self) -> Linearity:
+        """How the right-hand sides depend on the parameters."""
+        return classify(self.pooled_means, self.params)
+
+    def derivatives(
+        self, k: int, names: list[str], order: int, scheme: str
+    ) -> dict[tuple[int, ...], Node]:
+        """A statement's mean and its derivatives, each under the symbols that it is taken by."""
+        outputs: dict[tuple[int, ...], Node] = {(): self.stable_means[k]}
+        first = slopes(self.stable_means[k], names, scheme) if order else []
+        outputs.update({(i,): slope for i, slope in enumerate(first)})
+        outputs.update(hessian(first, names).items() if order > 1 else ())
+        return outputs
+
+    def remembered_derivatives(
         self, k: int, order: int, scheme: str
-    ) -> tuple[list[str], Kernel, list[tuple[int, ...]]]:
-        """A statement's parameter symbols, a kernel that stores its mean and derivatives, and for
-        each output the symbols that it is a derivative by."""
-        if (k, order, scheme) not in self._derivative_programs:
-            statement, mean = self.statements[k], self.stable_means[k]
-            names = statement.symbols(self.params)
-            outputs: dict[tuple[int, ...], Node] = {(): mean}
-            first = slopes(mean, names, scheme) if order else []
-            outputs.update({(i,): slope for i, slope in enumerate(first)})
-            outputs.update(hessian(first, names).items() if order > 1 else ())
-            uniforms = tuple(name for name in names if name not in statement.levels)
-            columns = (*self.statement_predictors[k], *statement.levels)
-            program = Program(uniforms, columns, stored=tuple(outputs.values()))
-            self._derivative_programs[k, order, scheme] = names, program, list(outputs)
-        names, program, entries = self._derivative_programs[k, order, scheme]
-        return names, self.kernel(program), entries
+    ) -> dict[tuple[int, ...], Node]:
+        """`derivatives` by all of a statement's parameters, worked out once."""
+        if (k, order, scheme) not in self._derivatives:
+            names = self.statements[k].symbols(self.params)
+            self._derivatives[k, order, scheme] = self.derivatives(k, names, order, scheme)
+        return self._derivatives[k, order, scheme]
+
+    def stored(self, nodes: Sequence[Node], inputs: Mapping[str, Any], rows: int) -> Array:
+        """Some expressions at each row. An input is a number or a column."""
+        columns = tuple(name for name, value in inputs.items() if isinstance(value, np.ndarray))
+        program = Program(
+            tuple(name for name in inputs if name not in columns), columns, stored=tuple(nodes)
+        )
+        return self.kernel(program).by_name(inputs, rows)[1]
 
     def kernel(self, program: Program) -> Kernel:
         """A program's machine code, kept for as long as the model."""

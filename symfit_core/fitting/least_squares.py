@@ -40,7 +40,7 @@ def fit(definition: Definition, data: Any, options: Options) -> Solution | Quick
         shortcuts[key] = shortcut
         if quick is not None:
             return quick
-    task, start = _set_up(definition, dataset, options)
+    task, start = set_up(definition, dataset, options)
     if key is not None and shortcut is None:
         if len(shortcuts) >= _MOST_SHORTCUTS:
             shortcuts.clear()
@@ -93,7 +93,10 @@ def _solve(task: Task, start: list[float]) -> Solution:
     return solution
 
 
-def _set_up(definition: Definition, dataset: Dataset, options: Options) -> tuple[Task, list[float]]:
+def set_up(
+    definition: Definition, dataset: Dataset, options: Options, sampling: tuple[Any, ...] = ()
+) -> tuple[Task, list[float]]:
+    """The objective and bounds that the options describe, and the start with NaN for its gaps."""
     fixed: dict[str, float] = {}
     constant: tuple[str, ...] = ()
     if options.fixed is not None:
@@ -104,7 +107,7 @@ def _set_up(definition: Definition, dataset: Dataset, options: Options) -> tuple
             n for n in definition.params if n in fixed and n not in definition.families
         )
     columns = tuple([tuple(rows.columns) for rows in dataset.rows])
-    plan = definition.plan(Shape(columns, constant, options.derivatives))
+    plan = definition.plan(Shape(columns, constant, options.derivatives, sampling=sampling))
     if options.loss:
         for rows in dataset.rows:
             if rows.covariance is not None:

@@ -33,7 +33,7 @@ class Objective:
         self.constants = array("d", constants)
         self.has_linear = bool(plan.linear) and plan.shape.loss is None
         self.linear_flags = layout.linear_flags.buffer_info()[0]
-        self.curved = plan.shape.derivatives == "analytic"
+        self.curved = plan.shape.derivatives == "analytic" and not plan.is_likelihood
         self.scratch_size = scratch_size(plan.widest, plan.layers, _STRIDE, layout.width)
         cells = (layout.size + 1) * layout.width + 2
         shape = layout.size, layout.blocked, layout.block, layout.width, cells, plan.widest, _STRIDE

@@ -46,7 +46,7 @@ def find_optimum(task: Task, start: list[float]) -> tuple[Outcome, Outcome | Non
     if missing:
         local = _search(task, missing, np.array(filled), None)
         if len(missing) == len(plan.nonlinear):
-            return _preferred(task, local, start), None
+            return preferred(task, local, start), None
     else:
         local = task.local(filled, project=not complete)
         if local.run.state.status == NOT_FINITE and search is not True:
@@ -57,7 +57,7 @@ def find_optimum(task: Task, start: list[float]) -> tuple[Outcome, Outcome | Non
 
     sound = local.is_sound
     if search is False or (search == "auto" and sound and not looks_poor(local.run, plan)):
-        return _preferred(task, local, start), None
+        return preferred(task, local, start), None
     found = _search(task, list(plan.nonlinear), np.array(filled), local)
     cost, better = local.run.state.cost, found.run.state.cost
     level, rounding = found.run.state.level, _cost_noise(found)
@@ -75,8 +75,8 @@ def find_optimum(task: Task, start: list[float]) -> tuple[Outcome, Outcome | Non
             or (found.converged and not local.converged and as_good)
         )
     if not wins:
-        return _preferred(task, local, start), None
-    return _preferred(task, found, start), local if somewhat else None
+        return preferred(task, local, start), None
+    return preferred(task, found, start), local if somewhat else None
 
 
 def looks_poor(run: Run, plan: Plan) -> bool:
@@ -118,7 +118,7 @@ def _search(task: Task, names: list[str], base: Array, local: Outcome | None) ->
         ]
         best = min(outcomes, key=lambda outcome: outcome.run.state.cost, default=None)
     else:
-        best = _explore(task, names, base, known, generator, SAMPLE_ROWS, 1)
+        best = explore(task, names, base, known, generator, SAMPLE_ROWS, 1)
         findings = WEAK if best is None or not best.is_sound else best.run.looks_poor()
         # A start that led to a sound optimum has earned less effort: the model may just be inexact.
         if findings & WEAK or (
@@ -126,7 +126,7 @@ def _search(task: Task, names: list[str], base: Array, local: Outcome | None) ->
         ):
             known = known if best is None else best.run.theta
             size = LARGE_SAMPLE_ROWS if findings & WEAK else SAMPLE_ROWS
-            again = _explore(task, names, base, known, generator, size, 3)
+            again = explore(task, names, base, known, generator, size, 3)
             if best is None or (again is not None and _improves(again, best)):
                 best = again
     if best is None:
@@ -140,7 +140,7 @@ def _improves(new: Outcome, old: Outcome) -> bool:
     return new.run.state.cost < old.run.state.cost + margin * new.run.state.level
 
 
-def _explore(
+def explore(
     task: Task,
     names: list[str],
     base: Array,
@@ -149,6 +149,7 @@ def _explore(
     rows: int,
     effort: float,
 ) -> Outcome | None:
+    """One search on a sample of so many rows, finished on all of them."""
     objective = task.objective
     explorer = Explorer(objective, task.bounds, generator, rows)
     if known is not None:
@@ -219,7 +220,7 @@ def _scanned(task: Task, theta: Array) -> Outcome:
     return outcome
 
 
-def _preferred(task: Task, outcome: Outcome, start: Sequence[float]) -> Outcome:
+def preferred(task: Task, outcome: Outcome, start: Sequence[float]) -> Outcome:
     """The equivalent optimum that the user would expect."""
     objective, theta = task.objective, outcome.run.theta
     if not outcome.converged:

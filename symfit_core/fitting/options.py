@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -39,16 +40,41 @@ class Options(NamedTuple):
     seed: int = 0
     threads: int | None = None
     progress: bool = True
+    event: Any = None
+    censoring: str = "right"
+    upper: Any = None
+    truncation: tuple[Any, Any] | None = None
+    bins: Any = None
+    covariance: str = "observed"
 
     def is_unweighted(self) -> bool:
         """Whether all rows count, alike and independently."""
         unweighted = self.sigma is self.weights is self.counts is self.correlation is None
-        return unweighted and self.missing == "raise"
+        exact = self.event is self.upper is self.truncation is None
+        return unweighted and exact and self.missing == "raise"
 
-    def check(self) -> None:
+    def check(self, is_likelihood: bool) -> None:
         """Raise for a value, or a combination, that has no meaning."""
-        if self[6:] == _DEFAULT_CHOICES:
+        plain = not is_likelihood or self.sigma is self.weights is None
+        if plain and all(map(operator.is_, self[6:], _DEFAULT_CHOICES)):
             return
+        for name in _FOR_LEAST_SQUARES if is_likelihood else _FOR_DISTRIBUTIONS:
+            value, default = getattr(self, name), getattr(DEFAULTS, name)
+            if value is not default and not (isinstance(value, str) and value == default):
+                raise ModelError(
+                    f"{name} applies only to least squares. In a distribution, write the spread as an argument, and repeated rows as counts."
+                    if is_likelihood
+                    else f"{name} needs a distribution, as in 'y ~ Normal(a + b*x, s)'."
+                )
+        if sum(option is not None for option in (self.event, self.upper, self.bins)) > 1:
+            raise ModelError("Give only one of event, upper and bins.")
+        if self.truncation is not None and not (
+            isinstance(self.truncation, tuple | list) and len(self.truncation) == 2
+        ):
+            raise ModelError(f"truncation is {self.truncation!r}, but must be (low, high).")
+        for name in ("event", "upper"):
+            if isinstance(getattr(self, name), int | float):
+                raise ModelError(f"{name} must be a column's name, or have one value a row.")
         for name, allowed in _CHOICES.items():
             if (value := getattr(self, name)) not in allowed:
                 raise ModelError(f"{name}={value!r} is not one of {listing(map(repr, allowed))}.")
@@ -77,7 +103,11 @@ _CHOICES: dict[str, Sequence[object]] = {
     "missing": ("raise", "drop"),
     "search": ("auto", True, False),
     "derivatives": SCHEMES,
+    "censoring": ("right", "left"),
+    "covariance": ("observed", "expected", "sandwich"),
 }
+_FOR_LEAST_SQUARES = "sigma", "weights", "correlation", "loss", "loss_scale", "derivatives"
+_FOR_DISTRIBUTIONS = "event", "censoring", "upper", "truncation", "bins", "covariance"
 DEFAULTS = Options()
 _DEFAULT_CHOICES = DEFAULTS[6:]
 

@@ -45,6 +45,8 @@ class Shape(NamedTuple):
     dense: bool = False
     # With AR(1) errors: 1 if all rows are neighbours, 2 if some lie further apart.
     lag: int = 0
+    # For each statement of a likelihood, how its responses were observed.
+    sampling: tuple[Any, ...] = ()
 
 
 class Plan:
@@ -61,7 +63,7 @@ class Plan:
         self.summands = [self._summand(k) for k in range(len(definition.statements))]
         self.switching = switching(definition.pooled_means, self.free)
         coupled = couplings(definition.pooled_means, self.free)
-        self.linear = tuple(largest_linear_set(coupled))
+        self.linear = () if self.is_likelihood else tuple(largest_linear_set(coupled))
         self.shaped_by = {name: coupled[name] for name in self.linear}
         self.nonlinear = tuple(name for name in self.free if name not in self.linear)
         self.widest = max(max(len(s.free + s.constants), len(s.columns)) for s in self.summands)
@@ -82,7 +84,7 @@ class Plan:
     def __reduce__(self) -> tuple[Any, ...]:
         return self.definition.plan, (self.shape,)
 
-    def _summand(self, k: int) -> Summand:
+    def _summand(self, k: int) -> Any:
         definition, shape, columns = self.definition, self.shape, self.shape.columns[k]
         statement = definition.statements[k]
         fitted, response = definition.stable_means[k], definition.stable_responses[k]
@@ -144,7 +146,13 @@ class Plan:
     def structure(self) -> Structure:
         """What the search and the choice among equivalent optima need to know."""
         columns = frozenset(name for names in self.definition.columns for name in names)
-        return Structure(self.definition.pooled_means, self.nonlinear, self.linear, columns)
+        return Structure(
+            self.definition.pooled_means,
+            self.nonlinear,
+            self.linear,
+            columns,
+            not self.is_likelihood,
+        )
 
     @cached_property
     def amplitude_marks(self) -> dict[str, int]:

@@ -63,7 +63,9 @@ def call(op: str, *operands: Operand) -> Node:
 
 def rebuild(node: Node, args: Sequence[Node]) -> Node:
     """The node's operation on other arguments."""
-    return call(node.op, *args) if node.args or node.op in SHORTHANDS else node
+    if node.value is not None or node.op in ("tuple", "density"):
+        return make(node.op, *args, value=node.value)
+    return call(node.op, *args)
 
 
 def substitute(roots: Sequence[Node], replacements: Mapping[Node, Node]) -> list[Node]:
@@ -248,6 +250,8 @@ OPERATIONS: dict[str, Operation] = {
     "lambertw": Operation(
         2, None, lambda f, x, k: (call("exp", -f) / (1 + f), 0), "LambertW", special.lambertw
     ),
+    # Its value holds the integrand, which knows its own derivatives: see `compiler.integrals`.
+    "integral": Operation(0, None, lambda f, *args: f.value[0].partials(f)),
     "voigt_wave": Operation(5, None, _voigt_partials, definition=special.voigt_wave),
 }
 

@@ -74,6 +74,12 @@ def _piece(node: Node, args: list[Piece], spell: Callable[[str], str]) -> Piece:
             return spell(node.value), ATOM
         case "pi":
             return "pi", ATOM
+        case "tuple":
+            return f"({', '.join(words)})", ATOM
+        case "distribution":
+            return f"{node.value.name}({', '.join(words)})", ATOM
+        case "density":
+            return f"Density({words[0]}, support=({words[1]}, {words[2]}))", ATOM
         case "mul0":
             return infix("mul", args) or args[0]
         case "not":

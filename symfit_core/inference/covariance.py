@@ -63,6 +63,16 @@ class Covariance:
         with np.errstate(over="ignore"):
             return dense / self.norms / self.norms[:, None]
 
+    def root(self) -> Array:
+        """A dense matrix whose product with its transpose is `matrix`."""
+        return (self._inverse.toarray() if self.problem.blocked else self._inverse) / self.norms[
+            :, None
+        ]
+
+    def factor(self) -> Any:
+        """The triangular factor of the information, in the unknowns' own units."""
+        return self._factor * self.norms
+
     def times(self, vector: Array) -> Array:
         """The matrix times a vector."""
         product: Array = self._inverse @ (self._inverse.T @ (vector / self.norms))

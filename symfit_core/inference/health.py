@@ -61,6 +61,13 @@ def failure(solution: Solution) -> str | None:
     return None
 
 
+def _worse_optimum(solution: Solution) -> str:
+    old, new = solution.abandoned_cost or 0, solution.outcome.run.state.cost
+    if solution.objective.plan.is_likelihood:
+        return f"a log-likelihood {(old - new) / 2:.4g} below the one that a search found"
+    return f"a sum of squares of {old:.6g}; a search found {new:.6g}"
+
+
 def _out_of_range(solution: Solution) -> str:
     sizes, names = abs(solution.outcome.run.theta), solution.objective.layout.names
     for i in np.flatnonzero((sizes > 1e250) | ((sizes < 1e-250) & (sizes > 0)))[:1].tolist():
@@ -82,12 +89,18 @@ def notes(solution: Solution) -> Iterator[Note]:
         yield Note("The fit did not converge: these values are only its last iterate.")
     if solution.abandoned_cost is not None:
         yield Note(
-            f"The fit left the basin of its start, which led to a sum of squares of "
-            f"{solution.abandoned_cost:.6g}; a search found {state.cost:.6g}. "
+            f"The fit left the basin of its start, which led to {_worse_optimum(solution)}. "
             "Pass search=False to stay near the start.",
             urgent=True,
         )
-    if len(solution.undetermined):
+    if solution.nonexistence and len(solution.undetermined):
+        yield Note(
+            f"The maximum-likelihood estimate of {named(solution.undetermined)} does not exist: the "
+            f"likelihood keeps rising as {solution.nonexistence}. These values are only where the fit "
+            "stopped, and their errors are infinite. Simplify the model, add data or set bounds.",
+            urgent=True,
+        )
+    elif len(solution.undetermined):
         limit = " The fit improves for as long as they run off." * (
             solution.outcome.runaway is not None
         )

@@ -37,6 +37,8 @@ class Solution:
     loss: str | None = None
     # What multiplies the unit covariance, if it is not the plain estimate.
     variance: float | None = None
+    # Why a likelihood has no maximum, if it has none.
+    nonexistence: str | None = None
 
     @cached_property
     def covariance(self) -> Covariance:
@@ -130,11 +132,39 @@ class Solution:
             self.outcome.run.state.cost / self.freedom if self.variance is None else self.variance
         )
 
+    def plain_errors(self) -> Array:
+        """The errors, before the undetermined unknowns are marked."""
+        errors: Array = self.outcome.run.vector("errors") * math.sqrt(self.multiplier)
+        return errors
+
+    def unknowns_covariance(self) -> Array:
+        """The covariance of the unknowns."""
+        return self.covariance.matrix() * self.multiplier
+
+    @property
+    def response_names(self) -> list[str]:
+        """One name for each entry of `by_row`."""
+        return self.objective.plan.definition.responses
+
+    @property
+    def deviance(self) -> float:
+        """For least squares, the sum of squares."""
+        return sum(self.sums_of_squares)
+
+    def pearson_residuals(self) -> list[Array]:
+        """The residuals times their root weights, or over their sigmas."""
+        pairs = zip(self.by_row, self.tables(), strict=True)
+        return [stored[2] * rows.root_weights() / (rows.scale or 1) for stored, rows in pairs]
+
+    def deviance_residuals(self) -> list[Array]:
+        """For least squares, the same as Pearson's."""
+        return self.pearson_residuals()
+
     @cached_property
     def errors(self) -> Array:
         """The standard errors of the unknowns."""
         run = self.outcome.run
-        errors = run.vector("errors") * math.sqrt(self.multiplier)
+        errors = self.plain_errors()
         if run.state.bounded:
             errors[run.vector("held") == HELD] = 0
         if len(self.undetermined) or len(self.jumps):
@@ -153,6 +183,9 @@ class Solution:
     @cached_property
     def by_row(self) -> list[Array]:
         """For each statement: its weighted residuals, fitted values and plain residuals."""
+        return self._stored_rows()
+
+    def _stored_rows(self) -> list[Array]:
         theta = self.outcome.run.theta
         return [self.objective.stored(k, "residuals", theta) for k in range(len(self.tables()))]
 

@@ -13,8 +13,9 @@ from typing import NamedTuple, NoReturn
 
 from symfit_core.errors import ModelError
 from symfit_core.graph.node import Node, const, make, symbol
-from symfit_core.language.functions import FALSE, TRUE, apply, as_number, piecewise
-from symfit_core.language.statement import MOST_DEPTH, Level, Statement, too_deep
+from symfit_core.language.distributions import ARGUMENTS, distribution
+from symfit_core.language.functions import FALSE, TRUE, apply, as_number, is_function, piecewise
+from symfit_core.language.statement import MOST_DEPTH, Level, Statement, statement_of, too_deep
 
 MOST_CHARACTERS = 100_000
 
@@ -58,7 +59,7 @@ def parse_statement(formula: str, user_names: Collection[str] = ()) -> Statement
         parser.fail("a formula reads 'response ~ expression'; expected '~' or an operator")
     mean = as_number(parser.expression())
     parser.finish()
-    return Statement(response, mean, parser.levels, " ".join(formula.split()))
+    return statement_of(response, mean, parser.levels, " ".join(formula.split()))
 
 
 class Parser:
@@ -155,9 +156,11 @@ class Parser:
             return apply("Not", [self.expression(_TIGHTNESS["<"])])
         if not self.accept("("):
             self.fail("expected a number, a name or '('")
-        inner = self.expression()
+        inner = [self.expression()]
+        while self.accept(","):
+            inner.append(self.expression())
         self.expect(")")
-        return inner
+        return inner[0] if len(inner) == 1 else make("tuple", *inner)
 
     def _named(self, name: str, quoted: bool) -> Node:
         if self.accept("("):
@@ -183,9 +186,30 @@ class Parser:
             return _CONSTANTS[word]
         return symbol(name)
 
+    def _distribution(self, name: str) -> Node | None:
+        known = None
+        if name not in ARGUMENTS:
+            from symfit_core.language.sympy_stats import arguments_of
+
+            if (known := arguments_of(name)) is None:
+                return None
+        args, keywords = [], {}
+        while not self.accept(")"):
+            if self.token.kind == "name" and self.tokens[self.place + 1][:2] == ("sign", "="):
+                keyword, self.place = self.token.text, self.place + 2
+                keywords[keyword] = as_number(self.expression())
+            else:
+                args.append(as_number(self.expression()))
+            if not self.accept(","):
+                self.expect(")")
+                break
+        return distribution(name, args, keywords, known)
+
     def _call(self, name: str) -> Node:
         # numpy's sinc, unlike sympy's, is that of pi times its argument.
         by_pi, name = name in ("np.sinc", "numpy.sinc"), _LIBRARY.sub("", name)
+        if name[0].isupper() and not is_function(name) and (node := self._distribution(name)):
+            return node
         args, branches = [], []
         while not self.accept(")"):
             if name == "Piecewise":

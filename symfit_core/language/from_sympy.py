@@ -19,6 +19,7 @@ from symfit_core.language.statement import (
     MOST_NODES,
     Level,
     Statement,
+    statement_of,
     too_deep,
     too_large,
 )
@@ -30,6 +31,15 @@ _LARGEST_LOG_COEFFICIENT = 100
 
 def read_statement(equation: Any) -> Statement:
     """Read `Eq(response, mean)`."""
+    if _is_random(equation):
+        # A bare random variable names the response; a joint one names several, as "u, v".
+        names = [symbol(name.strip()) for name in str(equation.symbol).strip("()").split(",")]
+        reader = Reader()
+        left, right = (
+            names[0] if len(names) == 1 else make("tuple", *names),
+            reader.number(equation),
+        )
+        return statement_of(left, right, reader.levels, f"{text(left)} ~ {text(right)}", equation)
     if not isinstance(equation, sp.Equality):
         hint = ""
         if equation is sp.true or equation is sp.false:
@@ -40,7 +50,11 @@ def read_statement(equation: Any) -> Statement:
         )
     reader = Reader()
     response, mean = reader.number(equation.lhs), reader.number(equation.rhs)
-    return Statement(response, mean, reader.levels, f"{text(response)} ~ {text(mean)}", equation)
+    return statement_of(response, mean, reader.levels, f"{text(response)} ~ {text(mean)}", equation)
+
+
+def _is_random(expression: Any) -> bool:
+    return type(expression).__name__ in ("RandomSymbol", "JointRandomSymbol")
 
 
 class Reader:
@@ -68,6 +82,10 @@ class Reader:
         return self._known[expression]
 
     def _convert(self, e: Any) -> Node:
+        if _is_random(e):
+            from symfit_core.language.sympy_stats import read_variable
+
+            return read_variable(e, self)
         if isinstance(e, sp.Indexed):
             if len(e.indices) != 1 or not isinstance(e.indices[0], sp.Symbol | sp.Idx):
                 raise ModelError(f"The index of {e} must be one symbol: the column of levels.")

@@ -8,6 +8,7 @@ from functools import reduce
 from symfit_core.errors import ModelError, suggestion
 from symfit_core.graph.node import CONDITIONS, NAN, ONE, ZERO, Node, const, make, whole_number
 from symfit_core.graph.operations import OPERATIONS, SHORTHANDS, substitute
+from symfit_core.language.distributions import ARGUMENTS
 
 MOST_POLYGAMMA_ORDER = 20
 TRUE = make("le", ZERO, ZERO)
@@ -56,6 +57,11 @@ def piecewise(branches: Sequence[tuple[Node, Node]]) -> Node:
     return result
 
 
+def is_function(name: str) -> bool:
+    """Whether `apply` knows the name."""
+    return name in _NAMES or name in ("Gt", "Ge", "Ne", "Piecewise")
+
+
 def apply(name: str, args: Sequence[Node]) -> Node:
     """The call of a function by a user's name for it, checked."""
     if name in ("Gt", "Ge") and len(args) == 2:
@@ -64,7 +70,7 @@ def apply(name: str, args: Sequence[Node]) -> Node:
         return make("not", apply("Eq", args))
     if name not in _NAMES:
         raise ModelError(
-            f"The function {name!r} is not one that a model can use.{suggestion(name, _NAMES)} "
+            f"The function {name!r} is not one that a model can use.{suggestion(name, [*_NAMES, *ARGUMENTS])} "
             "The functions are listed in docs/models.md; a product needs its '*'."
         )
     op = _NAMES[name]

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from symfit_core.errors import ModelError
-from symfit_core.graph.node import Node, symbols_in, walk
+from symfit_core.graph.node import Node, renamed, symbols_in, walk
+from symfit_core.language.distributions import with_entries
 
 MOST_NODES = 20_000
 MOST_DEPTH = 100
@@ -37,10 +39,22 @@ class Statement:
     # What a sympy user passed, so that derivatives come back in their own symbols.
     original: Any = field(default=None, repr=False)
 
+    # Parameters that stand for a vector or a matrix, and the names of their entries.
+    entries: Mapping[str, list[str]] = field(default_factory=dict)
+
     def __post_init__(self) -> None:
         size = len(walk([self.response, self.mean]))
         if size > MOST_NODES:
             raise too_large()
+
+    @cached_property
+    def is_distribution(self) -> bool:
+        """Whether it states a distribution, and not just a mean."""
+        return any(node.op in ("distribution", "density") for node in walk([self.mean]))
+
+    def pooled(self, node: Node) -> Node:
+        """A part of the statement, with each per-level parameter as one symbol."""
+        return renamed(node, {name: level.family for name, level in self.levels.items()})
 
     def family(self, name: str) -> str:
         """The name by which users know a symbol."""
@@ -49,13 +63,34 @@ class Statement:
     @property
     def names(self) -> list[str]:
         """The names on the right-hand side, in order of appearance."""
-        return list(dict.fromkeys(self.family(name) for name in symbols_in([self.mean])))
+        own = self.response.names if self.mean.op == "density" else ()
+        return list(dict.fromkeys(self.family(n) for n in symbols_in([self.mean]) if n not in own))
 
     def symbols(self, params: Collection[str]) -> list[str]:
         """The symbols on the right-hand side that stand for these parameters, in their order."""
         place = {name: i for i, name in enumerate(params)}
         used = [name for name in symbols_in([self.mean]) if self.family(name) in place]
         return sorted(used, key=lambda name: place[self.family(name)])
+
+
+def statement_of(
+    response: Node, right: Node, levels: Mapping[str, Level], text: str, original: Any = None
+) -> Statement:
+    """A statement, with the entries of a multivariate normal spelt out."""
+    entries: dict[str, list[str]] = {}
+    if (
+        right.op == "distribution"
+        and right.value.name == "MultivariateNormal"
+        and response.op == "tuple"
+    ):
+        if any(one.op != "symbol" for one in response.args):
+            raise ModelError("The responses of a MultivariateNormal must be plain columns.")
+        right, entries = with_entries(right, [one.value for one in response.args])
+    elif any(node.op == "tuple" for node in walk([response, right])):
+        raise ModelError(
+            "Values in brackets, with commas, belong only in '(u, v) ~ MultivariateNormal(mu, Sigma)'."
+        )
+    return Statement(response, right, levels, text, original, entries)
 
 
 def too_large() -> ModelError:

@@ -90,6 +90,8 @@ def expression_of(root: Node, statement: Statement) -> Any:
         elif node.op in _GROWING and not node.names and abs(args[-1]) > 1000:
             # sympy would work out every digit.
             known[node] = sp.Float(evaluate(substitute([node], {}), {})[0])
+        elif node.op in ("distribution", "density", "tuple"):
+            known[node] = sp.Function(node.op)(*args)
         elif node.op != "symbol":
             known[node] = _builder(node.op)(*args)
         elif level := statement.levels.get(node.value):
@@ -100,8 +102,12 @@ def expression_of(root: Node, statement: Statement) -> Any:
 
 
 def derivative_matrix(statement: Statement, params: Sequence[str], order: int) -> Any:
-    """The 1 x q Jacobian or the q x q Hessian of the mean, in the user's own symbols."""
-    if statement.original is None:
+    """The 1 x q Jacobian or the q x q Hessian of the mean or log-density, in the user's own symbols."""
+    if statement.is_distribution:
+        from symfit_core.language.sympy_stats import log_density_of
+
+        mean = log_density_of(statement)
+    elif statement.original is None:
         mean = expression_of(statement.mean, statement)
     else:
         mean = statement.original.rhs

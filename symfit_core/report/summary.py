@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 
 from symfit_core.errors import listing
 from symfit_core.fitting.dataset import COUNTS, WEIGHTS
+from symfit_core.graph.printing import text
+from symfit_core.likelihood.solution import LikelihoodSolution
 
 if TYPE_CHECKING:
     from symfit_core.inference.solution import Solution
@@ -39,7 +41,12 @@ def table(rows: Sequence[Sequence[str]]) -> list[str]:
 def summary(fit: Fit, solution: Solution) -> Report:
     """The model, the estimates, the statistics and the notes."""
     definition = solution.objective.plan.definition
-    lines = [_method(solution), *(f"  {textwrap.shorten(text, 400)}" for text in definition.texts)]
+    lines = [_method(solution), *(f"  {textwrap.shorten(line, 400)}" for line in definition.texts)]
+    if isinstance(solution, LikelihoodSolution):
+        roles = [
+            pair for roles in solution.definition.roles for pair in roles if pair[0] != "density"
+        ]
+        lines += [f"    {role}: {text(node, 70)}" for role, node in roles]
     columns = listing(fit.model.predictors) or "none"
     lines.append(f"  parameters: {listing(fit.model.params)}; columns: {columns}")
     lines += ["", *table(_estimates(fit, solution)), "", *_statistics(fit, solution)]
@@ -50,6 +57,16 @@ def summary(fit: Fit, solution: Solution) -> Report:
 
 def _method(solution: Solution) -> str:
     plan, tables = solution.objective.plan, solution.objective.dataset.rows
+    if isinstance(solution, LikelihoodSolution):
+        features = {
+            "counts": any(COUNTS in rows.columns for rows in tables),
+            "censoring or bins": any(sampling.censoring for sampling in plan.shape.sampling),
+            "truncation": any(sampling.is_truncated for sampling in plan.shape.sampling),
+        }
+        kind = solution.task.options.covariance
+        kind = "expected" if kind == "observed" and solution.definition.has_kink else kind
+        source = "sandwich errors" if kind == "sandwich" else f"errors from the {kind} information"
+        return "Maximum likelihood, with " + ", ".join([*filter(features.get, features), source])
     words = "Nonlinear" if plan.nonlinear else "Linear"
     words += f" robust fit ({solution.loss} loss)" if solution.loss else " least squares"
     extras = {
@@ -93,7 +110,9 @@ def _statistics(fit: Fit, solution: Solution) -> list[str]:
     lines = [f"observations {fit.n:,}   residual df {fit.df_resid:,}   iterations {fit.iterations}"]
     if solution.loss:
         return [*lines, f"robust scale {scale}"]
-    if solution.scale_is_known:
+    if isinstance(solution, LikelihoodSolution):
+        lines += [f"deviance {fit.deviance:.6g}"] if solution.has_deviance else []
+    elif solution.scale_is_known:
         reduced = fit.rss / fit.df_resid if fit.df_resid > 0 else math.nan
         lines.append(f"chi-square {fit.rss:.6g}   per df {reduced:.4g}   R-squared {fit.r2:.4f}")
     else:

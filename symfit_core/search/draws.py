@@ -10,7 +10,7 @@ import numpy as np
 
 from symfit_core.compiler.sites import TARGET, Role, Site
 from symfit_core.data import Array, Codes
-from symfit_core.fitting.dataset import Rows
+from symfit_core.fitting.dataset import COUNTS, Rows
 from symfit_core.fitting.objective import Objective, spread
 from symfit_core.graph.node import renamed
 from symfit_core.graph.operations import evaluate
@@ -41,7 +41,7 @@ class Sampler:
 
     def attend_to(self, theta: Array | None) -> None:
         """Favour the rows, and the frequencies, that the fit at theta leaves unexplained."""
-        self.theta = theta
+        self.theta = None if self.sample.plan.is_likelihood else theta
         self._spectra: dict[Any, tuple[Array, float, float]] = {}
         self._interest: dict[int, Array] = {}
 
@@ -57,7 +57,9 @@ class Sampler:
                 if not sites:
                     drawn *= self._units(count)
                 # The parameters of one feature look at the same rows.
-                feature = min((g for g in self.structure.groups if name in g), key=len)
+                feature = min(
+                    (g for g in self.structure.groups if name in g), key=len, default=name
+                )
                 usable = [(k, site) for k, site in sites if self.sample.dataset.rows[k].count]
                 for n, (k, site) in enumerate(usable):
                     if (feature, k) not in anchors:
@@ -83,6 +85,10 @@ class Sampler:
         return self.random.choice(np.concatenate([np.ones(len(sizes)), sizes, 1 / sizes]), count)
 
     def _anchors(self, k: int, count: int) -> Codes:
+        if k not in self._interest and not self.structure.sized:
+            # The features of a density are where its rows are.
+            rows = self.sample.dataset.rows[k]
+            self._interest[k] = rows.columns.get(COUNTS, np.ones(rows.count)).cumsum()
         if k not in self._interest:
             if self.theta is None:
                 unexplained = (

@@ -70,7 +70,7 @@ class Explorer:
         self.sampler = Sampler(self.objective, whole, bounds, generator)
         self.groups = whole.plan.structure.groups
         # With many features every step is dear, and many quick sweeps do more than a careful one.
-        self.is_large = len(self.groups) > 4 and whole.layout.size > 15
+        self.is_large = len(self.groups) > 4 and whole.layout.size > 15 and whole.has_linear
         self.points, self.costs = np.empty((0, whole.layout.size)), np.empty(0)
 
     def search(self, names: Collection[str], base: Array, effort: float = 1.0) -> None:
@@ -145,8 +145,12 @@ class Explorer:
         tries = int(math.sqrt(effort) * (4 + 3 * min(len(names), 6)))
         points, costs = self.improve(points[_promising(len(points), tries)], 6)
         self.offer(points[:4])
-        return len(costs) > 3 and bool(
-            costs[len(costs) // 3] <= self.costs[0] + 0.01 * self.objective.level(self.costs[0])
+        return (
+            len(costs) > 3
+            and len(self.costs) > 0
+            and bool(
+                costs[len(costs) // 3] <= self.costs[0] + 0.01 * self.objective.level(self.costs[0])
+            )
         )
 
     def _looks_poor(self) -> bool:

@@ -192,6 +192,8 @@ class Run:
 
     def looks_poor(self) -> int:
         """What, if anything, in the residuals at the end suggests that a better optimum exists."""
+        if self.objective.problem.likelihood:
+            return 0
         self.objective.prepare(RESIDUALS)
         findings: int = looks_poor.call(addressof(self.objective.problem), addressof(self.state))
         return findings

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
+
 from symfit_core.solvers.native import Doubles, Entry, compiled, invoke
-from symfit_core.solvers.state import RUNNING, Problem, Solver
+from symfit_core.solvers.state import CONVERGED, RUNNING, Problem, Solver
 
 
 @compiled
@@ -39,3 +41,6 @@ def iterate_from_each(
         for i in range(p.size):
             points[k * (p.size + 1) + i] = s.memory[i]
         points[k * (p.size + 1) + p.size] = s.cost
+        # A likelihood that is still rising after so long is climbing a spike.
+        if p.likelihood and s.most_iterations >= 30 and s.status != CONVERGED:
+            points[k * (p.size + 1) + p.size] = math.inf

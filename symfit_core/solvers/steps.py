@@ -49,6 +49,10 @@ def factorize(p: Problem, s: Solver, factor: Doubles, norms: Doubles) -> bool:
             norms[j] = math.hypot(norms[j], answer[i * width + c])
     inverse = s.spare
     for i in range(p.size):
+        if p.likelihood and s.lower[i] == s.upper[i]:
+            # The Hessian need not be positive in an unknown that cannot move.
+            norms[i] = inverse[i] = 0.0
+            continue
         # A sum of squares may have underflowed although its product with r has not.
         lost = norms[i] < 1e-140 and answer[i * width + width - 1] != 0.0 and not orthogonal
         # Nearer the end of the range, a parameter's column would pass for zero.

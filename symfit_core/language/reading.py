@@ -1,0 +1,73 @@
+"""From whatever a user passed as a statement to its normal form."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from symfit_core.errors import ModelError
+from symfit_core.graph.node import Node, const, make, symbol
+from symfit_core.graph.printing import text
+from symfit_core.language.distributions import Density
+from symfit_core.language.formula import Parser, parse_statement
+from symfit_core.language.functions import as_number
+from symfit_core.language.statement import Level, Statement, statement_of
+
+
+def several(statement: Any) -> tuple[Any, ...]:
+    """One statement or a list of them, as a tuple."""
+    statements = tuple(statement) if isinstance(statement, list | tuple) else (statement,)
+    for one in statements or [None]:
+        if not isinstance(one, str | Density) and not hasattr(type(one), "is_Relational"):
+            raise ModelError(
+                "A statement is a formula such as 'y ~ a*x', a sympy Eq(y, a*x), a distribution "
+                f"or a list of these, not {type(one).__name__}."
+            )
+    return statements
+
+
+def read(statement: Any, pi_is_a_name: bool) -> Statement:
+    """One statement. sympy is imported only if it is one of sympy's."""
+    user_names = ["pi"] * pi_is_a_name
+    if isinstance(statement, str):
+        return parse_statement(statement, user_names)
+    if not isinstance(statement, Density):
+        from symfit_core.language.from_sympy import read_statement
+
+        return read_statement(statement)
+    levels: dict[str, Level] = {}
+    low, high = statement.support
+    parts = (
+        statement.expression,
+        -math.inf if low is None else low,
+        math.inf if high is None else high,
+    )
+    variable = symbol(str(statement.variable))
+    density = make("density", *(_expression(part, user_names, levels) for part in parts))
+    if not variable.names <= density.args[0].names and low is high is None:
+        raise ModelError(f"The density {density.args[0]} does not hold its variable, {variable}.")
+    if (
+        all(end.op == "const" for end in density.args[1:])
+        and not density.args[1].value < density.args[2].value
+    ):
+        raise ModelError(
+            f"support is {statement.support}, but must be (low, high) with low < high."
+        )
+    return statement_of(variable, density, levels, f"{variable} ~ {text(density)}")
+
+
+def _expression(part: Any, user_names: list[str], levels: dict[str, Level]) -> Node:
+    if isinstance(part, str):
+        parser = Parser(part, user_names)
+        node = as_number(parser.expression())
+        parser.finish()
+        levels |= parser.levels
+        return node
+    if not hasattr(type(part), "is_Relational"):
+        return const(part)
+    from symfit_core.language.from_sympy import Reader
+
+    reader = Reader()
+    node = reader.number(part)
+    levels |= reader.levels
+    return node

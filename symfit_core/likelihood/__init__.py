@@ -1,0 +1,1 @@
+"""Maximum likelihood: distributions as summands for the same kernels and solver."""

@@ -1,0 +1,95 @@
+"""Telling when a maximum-likelihood estimate does not exist, and why."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import NDArray
+
+from symfit_core.data import Array
+from symfit_core.fitting.local import Outcome, Task
+from symfit_core.graph.operations import evaluate
+from symfit_core.inference.covariance import Covariance
+from symfit_core.likelihood.definition import LikelihoodDefinition
+
+Mask = NDArray[np.bool_]
+_COLLAPSE = "a scale goes to 0, since the model fits some rows exactly"
+
+
+def examine(
+    task: Task, definition: LikelihoodDefinition, outcome: Outcome
+) -> tuple[Outcome, str | None]:
+    """The outcome with its runaway unknowns marked, and the cause if the likelihood has no maximum.
+
+    Newton's method ends fast at a true maximum. Towards a limit it only ever closes a fixed share
+    of the gap, and the errors keep changing although the steps are negligible beside them.
+    """
+    run, objective = outcome.run, task.objective
+    state, theta = run.state, run.theta
+    sharpest = max((abs(theta) * run.vector("norms")).tolist(), default=0)
+    if (
+        outcome.is_sound
+        and state.contraction < 0.3
+        and state.iterations < 15
+        and sharpest < 1e11
+        and not state.from_rows
+    ):
+        return outcome, None
+    causes, shapes, cause = _signs(task, definition, theta)
+    if cause is not None:
+        return Outcome(run, True, 1.0 * (shapes | _followers(task, theta, shapes))), cause
+
+    here = task.run(theta, iterations=0, tolerance=0, orthogonal=True)
+    step = Covariance(here).full_step()
+    if not here.state.gain < 1e-3:
+        return outcome, None
+    back = task.run(theta - 2 * step, iterations=0, tolerance=0, orthogonal=True)
+    with np.errstate(all="ignore"):
+        changing = abs(np.log(back.vector("errors") / here.vector("errors"))) > 0.05
+    changing &= back.state.cost < np.inf
+    if outcome.runaway is not None:
+        changing |= outcome.runaway != 0
+    if not changing.any():
+        return outcome, causes[0] if causes and state.dependent else None
+    here.state.iterations = state.iterations
+    return Outcome(here, True, 1.0 * changing), causes[
+        0
+    ] if causes else "the parameters run off without limit"
+
+
+def _signs(
+    task: Task, definition: LikelihoodDefinition, theta: Array
+) -> tuple[list[str], Mask, str | None]:
+    """The limits that some rows are near; the unknowns of a shape or scale at its limit, and why."""
+    objective, causes, certain = task.objective, [], None
+    shapes = np.zeros(len(theta), bool)
+    for k, table in enumerate(objective.dataset.rows):
+        for rows in table.chunks():
+            signs = iter(objective.stored(k, "warning_signs", theta, rows))
+            for law in definition.laws[k]:
+                size = abs(evaluate([law.response], rows.columns)[0]).max() or 1.0
+                found = [(next(signs) < 1e-12 * size, _COLLAPSE, law.scale)]
+                found += [(next(signs) > 0, cause, shape) for _, cause, shape in law.limits]
+                for reached, cause, shape in (entry for entry in found if entry[0].any()):
+                    unknowns = objective.unknowns_by_row(k, rows.take(np.flatnonzero(reached)))
+                    causes += [cause] * (shape is None)
+                    for name in unknowns.keys() & (() if shape is None else shape.names):
+                        shapes[unknowns[name]], certain = True, cause
+    return causes, shapes, certain
+
+
+def _followers(task: Task, theta: Array, shapes: Mask) -> Mask:
+    """The other unknowns that must move when the shapes do, as Gamma's scale does with its shape."""
+    lower, upper = task.limits
+    here, there = (
+        task.run(
+            theta,
+            bounds=(np.where(shapes, point, lower), np.where(shapes, point, upper)),
+            iterations=100,
+        )
+        for point in (theta, theta / 4)
+    )
+    with np.errstate(invalid="ignore"):
+        moved = abs(there.theta - here.theta) > np.maximum(
+            here.vector("errors"), 1e-12 * abs(theta)
+        )
+    return moved & (there.state.cost < np.inf)

@@ -1,0 +1,89 @@
+"""The covariance of maximum-likelihood estimates: observed, expected or sandwich."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from symfit_core.data import Array, Codes
+from symfit_core.errors import ModelError
+from symfit_core.fitting.local import Task
+from symfit_core.inference.covariance import Covariance
+from symfit_core.likelihood.definition import LikelihoodDefinition
+from symfit_core.solvers.driver import Run
+from symfit_core.solvers.state import LOOSE
+
+# The step, in standard errors, of the differences of the score.
+_STEP = 2e-3
+_MOST_DENSE_UNKNOWNS = 3_000
+
+
+def covariance_of(
+    task: Task, run: Run, lost: Codes, kind: str
+) -> tuple[Array, Callable[[], Array]]:
+    """The standard errors, and what makes the matrix. Both are given the held and `lost` unknowns."""
+    plan, theta = task.objective.plan, run.theta
+    definition = plan.definition
+    assert isinstance(definition, LikelihoodDefinition)
+    wide = any(summand.is_wide for summand in plan.summands)
+    if kind == "observed" and not (run.state.from_rows or wide or len(lost) or definition.has_kink):
+        return run.vector("errors").copy(), Covariance(run).matrix
+
+    held = run.vector("held") != LOOSE
+    held[lost] = True
+    lower, upper = task.limits
+    bounds = np.where(held, theta, lower), np.where(held, theta, upper)
+
+    def factored(information: str | None) -> Run:
+        sampling = tuple(
+            s._replace(information=information or s.information) for s in plan.shape.sampling
+        )
+        other = replace(task, objective=task.objective.reshaped(sampling=sampling), bounds=bounds)
+        return other.run(theta, iterations=0, tolerance=0, orthogonal=information is not None)
+
+    censored = any(sampling.censoring for sampling in plan.shape.sampling)
+    if kind == "expected" and censored:
+        raise ModelError(
+            "Censored or binned data have no expected information without a model of the "
+            'censoring. Use covariance="observed" or "sandwich".'
+        )
+    expected = kind == "expected" or definition.has_kink
+    base = factored(("scoring" if censored else "expected") if expected else None)
+    exact = (
+        expected
+        or len(lost) > 0
+        or definition.is_canonical(plan.shape)
+        or not (base.state.from_rows or wide)
+    )
+    if exact and kind != "sandwich":
+        return base.vector("errors").copy(), Covariance(base).matrix
+    if len(theta) > _MOST_DENSE_UNKNOWNS:
+        raise ModelError(
+            f"The {kind} covariance of these {len(theta):,} parameters needs a dense matrix, past "
+            f'the limit of {_MOST_DENSE_UNKNOWNS:,}. Use covariance="expected".'
+        )
+
+    # In the directions of the root, the matrix is near the identity however ill-conditioned it is.
+    root = Covariance(base).root()[:, base.vector("held") == LOOSE]
+    inner = np.eye(root.shape[1]) if exact else np.linalg.inv(_hessian_along(task, theta, root))
+    if kind == "sandwich":
+        meat = Covariance(factored("outer")).factor() @ root
+        inner = inner @ (meat.T @ meat) @ inner
+    with np.errstate(invalid="ignore"):
+        errors = np.sqrt(np.einsum("ij,ij->i", root @ inner, root))
+    return errors, lambda: root @ inner @ root.T
+
+
+def _hessian_along(task: Task, theta: Array, directions: Array) -> Array:
+    """Minus the Hessian in some directions, by central differences of the exact score."""
+    problem = task.objective.problem
+
+    def score(point: Array) -> Array:
+        answer = Run(task.objective, point).probe(threads=task.options.threads)
+        return answer[problem.width - 1 : problem.size * problem.width : problem.width].copy()
+
+    changes = [score(theta - _STEP * d) - score(theta + _STEP * d) for d in directions.T]
+    hessian: Array = np.reshape(changes, (-1, len(theta))) @ directions / (2 * _STEP)
+    return (hessian + hessian.T) / 2

@@ -1,0 +1,204 @@
+"""How responses were observed: exactly, censored, truncated or in bins. All become intervals."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from symfit_core import data as tables
+from symfit_core.data import Array
+from symfit_core.errors import DataError, ModelError
+from symfit_core.fitting import dataset as datasets
+from symfit_core.fitting.dataset import (
+    CEILING,
+    COUNTS,
+    EVENT,
+    FLOOR,
+    HIGH,
+    LOW,
+    UPPER,
+    Dataset,
+    Rows,
+)
+from symfit_core.fitting.options import Options
+from symfit_core.graph.operations import evaluate
+from symfit_core.likelihood.definition import LikelihoodDefinition
+from symfit_core.likelihood.law import CLOSED, EXACT, OPEN_ABOVE, OPEN_BELOW, Law
+from symfit_core.likelihood.summand import Sampling
+
+_PLAIN = Sampling()
+
+
+def observe(
+    definition: LikelihoodDefinition, data: Any, options: Options
+) -> tuple[Dataset, tuple[Sampling, ...]]:
+    """The rows of a likelihood, checked against its support."""
+    if options.bins is not None:
+        data, options = _as_intervals(definition, data, options)
+    dataset, samplings = datasets.read(definition, data, options), []
+    for statement, laws, rows in zip(
+        definition.statements, definition.laws, dataset.rows, strict=True
+    ):
+        sampling = _PLAIN
+        if options.event is not None or options.upper is not None or options.truncation is not None:
+            if len(laws) > 1:
+                raise ModelError("A MultivariateNormal cannot be censored or truncated.")
+            sampling = _set_intervals(laws[0], rows, options)
+        for law in laws:
+            _check_support(law, rows, {*definition.params, *statement.levels})
+        samplings.append(sampling)
+    return dataset, tuple(samplings)
+
+
+def _as_intervals(
+    definition: LikelihoodDefinition, data: Any, options: Options
+) -> tuple[Any, Options]:
+    """A histogram is a count for each interval, and says nothing of what fell outside it."""
+    law, edges = definition.laws[0][0], tables.numeric(options.bins, "bins")
+    if len(definition.statements) > 1 or law.response.op != "symbol" or options.counts is None:
+        raise ModelError("bins needs counts, and one statement whose response is a plain name.")
+    if len(edges) < 2 or not np.all(edges[1:] > edges[:-1]):
+        raise DataError("bins must be the edges of the bins, in increasing order.")
+    counts = options.counts
+    counts = tables.columns(data, [str(counts)])[str(counts)] if tables.is_name(counts) else counts
+    if np.size(counts) != len(edges) - 1:
+        raise DataError(
+            f"There are {np.size(counts)} counts, so bins must hold {np.size(counts) + 1} edges, not {len(edges)}."
+        )
+    low, high = edges[:-1], edges[1:]
+    if law.discrete:
+        # As in numpy's histogram, only the last bin holds its upper edge.
+        low, high = np.ceil(low), np.append(np.ceil(high[:-1]) - 1, np.floor(high[-1]))
+    window = (low[0], high[-1]) if options.truncation is None else options.truncation
+    return tables.Overlay({law.response.value: low}, data), options._replace(
+        upper=high, truncation=window
+    )
+
+
+def _constant(law: Law, side: int) -> float:
+    """An end of the support, or infinity if it is no plain number."""
+    edge = law.support[side]
+    return float(edge.value) if edge.op == "const" else math.inf * (2 * side - 1)
+
+
+def _set_intervals(law: Law, rows: Rows, options: Options) -> Sampling:
+    """Replace the options' columns by limits (low, high], infinite at the ends of the support."""
+    columns, step = rows.columns, float(law.discrete)
+    least, most = _constant(law, 0) - step, _constant(law, 1)
+    given = [
+        -math.inf
+        if options.truncation is None or options.truncation[0] is None
+        else options.truncation[0]
+    ]
+    given.append(
+        math.inf
+        if options.truncation is None or options.truncation[1] is None
+        else options.truncation[1]
+    )
+    floor, ceiling = (
+        np.asarray(columns.pop(key, limit), float)
+        for key, limit in zip((FLOOR, CEILING), given, strict=True)
+    )
+    floor = np.ceil(floor) - 1 if law.discrete else floor
+    values = evaluate([law.response], columns)[0]
+    low = high = values
+    if (event := columns.pop(EVENT, None)) is not None:
+        _refuse(
+            rows,
+            (event != 0) & (event != 1),
+            "event is {}, but must be true (1) where the response was observed and false (0) where it is censored",
+            event,
+        )
+        beyond = np.where(
+            event == 1, values, math.inf if options.censoring == "right" else -math.inf
+        )
+        low, high = (
+            (values, beyond)
+            if options.censoring == "right"
+            else (beyond, values - step * (event == 0))
+        )
+    elif (upper := columns.pop(UPPER, None)) is not None:
+        if law.response.op != "symbol":
+            raise ModelError(
+                f"With upper, the response must be a plain column, not {law.response}."
+            )
+        _refuse(
+            rows,
+            ~(upper >= values),
+            "upper is {}, but must be at least the response. For no limit use inf",
+            upper,
+        )
+        low, high = np.where(upper > values, values - step, values), upper
+        # A value within each interval serves for first guesses and for residuals.
+        ends = np.clip([values, upper], least + step, most)
+        finite = np.isfinite(ends)
+        columns[law.response.value] = np.where(finite, ends, 0).sum(axis=0) / np.maximum(
+            finite.sum(axis=0), 1
+        )
+    exact = low == high
+    outside = ~((low >= floor + step) & (high <= ceiling)) & exact
+    low, high = (
+        np.where(exact, low, np.maximum(low, floor)),
+        np.where(exact, high, np.minimum(high, ceiling)),
+    )
+    _refuse(
+        rows,
+        outside | (~exact & ~(low < high)),
+        f"{law.response} is {{}}, outside the limits of truncation",
+        values,
+    )
+    kinds: set[str] = set()
+    if not exact.all():
+        empty = ~exact & ((high <= least) | (low >= most))
+        _refuse(
+            rows,
+            empty,
+            f"The interval at {law.response} = {{}} lies outside the distribution's support",
+            values,
+        )
+        columns[LOW] = low = np.where(~exact & (low <= least), -np.inf, low)
+        columns[HIGH] = high = np.where(~exact & (high >= most), np.inf, high)
+        present = {
+            EXACT: exact,
+            OPEN_ABOVE: high == np.inf,
+            OPEN_BELOW: low == -np.inf,
+            CLOSED: ~exact & np.isfinite(high) & np.isfinite(low),
+        }
+        kinds = {kind for kind, mask in present.items() if mask.any()}
+    window: list[float | None] = []
+    for key, limit in (
+        (FLOOR, np.where(floor <= least, -np.inf, floor)),
+        (CEILING, np.where(ceiling >= most, np.inf, ceiling)),
+    ):
+        window.append(None if limit.ndim else float(limit))
+        columns.update({key: limit} if limit.ndim else {})
+    return Sampling(frozenset(kinds), *window[:2])  # type: ignore[arg-type]
+
+
+def _refuse(rows: Rows, bad: Any, message: str, values: Array) -> None:
+    if COUNTS in rows.columns:
+        bad = bad & (rows.columns[COUNTS] > 0)
+    if np.any(bad):
+        row = int(np.argmax(bad))
+        if math.isnan(values[row]):
+            rows.check_finite()
+        number = row if rows.numbers is None else rows.numbers[row]
+        raise DataError(f"In row {number} (from 0), {message.replace('{}', f'{values[row]:g}')}.")
+
+
+def _check_support(law: Law, table: Rows, params: Any) -> None:
+    outside = law.is_outside(params)
+    for rows in table.chunks() if outside is not None else ():
+        assert outside is not None
+        values, bad = evaluate([law.response, outside], rows.columns)
+        if LOW in rows.columns:
+            bad = bad & (rows.columns[LOW] == rows.columns[HIGH])
+        if bad.any():
+            _refuse(
+                rows,
+                bad,
+                f"{law.response} is {{}}, but the distribution allows only {law.describe_support()}. Correct the value, or choose another distribution",
+                values,
+            )

@@ -1,0 +1,152 @@
+"""A finished maximum-likelihood fit, and the statistics that follow from it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from symfit_core.data import Array
+from symfit_core.errors import ModelError
+from symfit_core.fitting.dataset import COUNTS
+from symfit_core.fitting.local import Task
+from symfit_core.inference.solution import Solution
+from symfit_core.likelihood.definition import LikelihoodDefinition
+from symfit_core.likelihood.information import covariance_of
+from symfit_core.solvers.state import HELD, LOOSE
+
+
+@dataclass
+class LikelihoodSolution(Solution):
+    """The errors need no estimated scale, and the tests are z tests."""
+
+    _: KW_ONLY
+    task: Task
+
+    def __post_init__(self) -> None:
+        # The errors may take passes over the data, which must not wait until those have changed.
+        if self.outcome.converged:
+            _ = self.errors
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in self.__dict__.items() if name != "_information"}
+
+    @property
+    def definition(self) -> LikelihoodDefinition:
+        """The model."""
+        definition = self.objective.plan.definition
+        assert isinstance(definition, LikelihoodDefinition)
+        return definition
+
+    @property
+    def scale_is_known(self) -> bool:
+        """Any scale is one of the parameters."""
+        return True
+
+    @cached_property
+    def _information(self) -> tuple[Array, Callable[[], Array]]:
+        run, runaway = self.outcome.run, self.outcome.runaway
+        if not self.outcome.converged:
+            return run.vector("errors").copy(), self.covariance.matrix
+        lost = np.empty(0, np.intp) if runaway is None else np.flatnonzero(runaway)
+        return covariance_of(self.task, run, lost, self.task.options.covariance)
+
+    def unknowns_covariance(self) -> Array:
+        """The covariance of the unknowns."""
+        return self._information[1]()
+
+    def plain_errors(self) -> Array:
+        """The errors, before the undetermined unknowns are marked."""
+        errors, state = self._information[0].copy(), self.outcome.run.state
+        if state.bounded or state.dependent:
+            held = self.outcome.run.vector("held")
+            errors[(held != LOOSE) & (held != HELD)] = math.nan
+        return errors
+
+    def _total(self, program: str, term: Callable[[Array, Any], Any]) -> float:
+        theta, total = self.outcome.run.theta, 0.0
+        for k, table in enumerate(self.tables()):
+            for rows in table.chunks():
+                stored = self.objective.stored(k, program, theta, rows)
+                total += float(np.sum(term(stored, rows.columns.get(COUNTS, 1.0))))
+        return total
+
+    @cached_property
+    def log_likelihood(self) -> float:
+        """The log-likelihood, with all its constants."""
+        return self._total("log_likelihoods", lambda stored, counts: stored[0])
+
+    @cached_property
+    def sums_of_squares(self) -> list[float]:
+        """The sum of the squared differences between the responses and their means."""
+        return [self._total("residuals", lambda stored, counts: counts * stored[2::3] ** 2)]
+
+    @property
+    def sigmas(self) -> list[float]:
+        """A scale, if there is one, is among the parameters."""
+        return [math.nan]
+
+    @property
+    def explained(self) -> float:
+        """A likelihood has no R²."""
+        return math.nan
+
+    @property
+    def estimated(self) -> int:
+        """How many quantities the information criteria count."""
+        return self.rank
+
+    @property
+    def response_names(self) -> list[str]:
+        """One name for each law: a multivariate statement has several."""
+        pairs = zip(self.definition.responses, self.definition.laws, strict=True)
+        return [
+            name if len(laws) == 1 else str(law.response) for name, laws in pairs for law in laws
+        ]
+
+    @cached_property
+    def by_row(self) -> list[Array]:
+        """For each law: its Pearson residuals, its means and its plain residuals."""
+        return [
+            part for stored in self._stored_rows() for part in np.split(stored, len(stored) // 3)
+        ]
+
+    @property
+    def has_deviance(self) -> bool:
+        """Whether every law has a saturated model to compare with."""
+        plain = all(
+            not s.censoring and not s.is_truncated for s in self.objective.plan.shape.sampling
+        )
+        return plain and all(
+            law.deviance is not None for laws in self.definition.laws for law in laws
+        )
+
+    @cached_property
+    def deviance(self) -> float:
+        """As R's glm gives it; NaN where there is no saturated model."""
+        return (
+            self._total("deviances", lambda stored, counts: counts * stored[0])
+            if self.has_deviance
+            else math.nan
+        )
+
+    def pearson_residuals(self) -> list[Array]:
+        """The residuals over their standard deviations."""
+        return [rows[0] for rows in self.by_row]
+
+    def deviance_residuals(self) -> list[Array]:
+        """The signed roots of the rows' deviances."""
+        if not self.has_deviance:
+            raise ModelError(
+                "There are no deviance residuals for this distribution, or with censoring or "
+                "truncation. Use pearson_residuals."
+            )
+        stored = [
+            self.objective.stored(k, "deviances", self.outcome.run.theta)
+            for k in range(len(self.tables()))
+        ]
+        return [np.copysign(np.sqrt(np.maximum(squares, 0)), side) for squares, side in stored]
