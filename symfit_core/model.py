@@ -226,7 +226,8 @@ def _define(statements: Sequence[Statement], params: Sequence[str]) -> Definitio
     kinds = {statement.is_distribution for statement in statements}
     if len(kinds) > 1:
         raise ModelError(
-            "The statements mix distributions and mean functions. Write each mean as Normal(mean, s)."
+            "The statements mix distributions and mean functions. "
+            "Write each mean as Normal(mean, s)."
         )
     return (LikelihoodDefinition if kinds.pop() else Definition)(statements, params)
 

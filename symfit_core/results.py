@@ -173,7 +173,7 @@ class Fit:
 
     @property
     def loglik(self) -> float:
-        """The log-likelihood; for least squares, that of normal errors. A robust fit has none, and gives NaN."""
+        """The log-likelihood; for least squares, that of normal errors. NaN for a robust fit."""
         return self._solution.log_likelihood
 
     @property
@@ -198,12 +198,12 @@ class Fit:
 
     @property
     def deviance(self) -> float:
-        """As R's `glm` gives it, and `rss` for least squares. NaN if there is no saturated model."""
+        """As R's `glm` gives it, and `rss` for least squares. NaN without a saturated model."""
         return self._solution.deviance
 
     @property
     def pearson_residuals(self) -> Any:
-        """The residuals over their standard deviations; for least squares, times their root weights."""
+        """The residuals over their standard deviations, or times their root weights."""
         return self._by_response([_frozen(rows) for rows in self._solution.pearson_residuals()])
 
     @property

@@ -304,7 +304,9 @@ class _Emitter:
             sizes = zip((inputs, out, work), (len(args), len(factors) + 1, space), strict=True)
             self.lines[1:1] = [f"  {name} = alloca double, i64 {size}" for name, size in sizes]
             results = dict.fromkeys(family, "zeroinitializer")
-            counts = f"i64 {kernel}, i64 {integrand.knots}, i64 {len(factors)}, i64 {integrand.discrete:d}"
+            counts = ", ".join(
+                f"i64 {n}" for n in (kernel, integrand.knots, len(factors), int(integrand.discrete))
+            )
             for lane in range(live):
                 for i, arg in enumerate(args):
                     scalar = self.emit(f"extractelement {kind} {arg}, i32 {lane}")

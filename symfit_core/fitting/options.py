@@ -62,7 +62,8 @@ class Options(NamedTuple):
             value, default = getattr(self, name), getattr(DEFAULTS, name)
             if value is not default and not (isinstance(value, str) and value == default):
                 raise ModelError(
-                    f"{name} applies only to least squares. In a distribution, write the spread as an argument, and repeated rows as counts."
+                    f"{name} applies only to least squares. In a distribution, write the "
+                    "spread as an argument, and repeated rows as counts."
                     if is_likelihood
                     else f"{name} needs a distribution, as in 'y ~ Normal(a + b*x, s)'."
                 )

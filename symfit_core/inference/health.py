@@ -80,7 +80,7 @@ def _out_of_range(solution: Solution) -> str:
 
 def notes(solution: Solution) -> Iterator[Note]:
     """The remarks on a solution, the most serious first."""
-    layout, state = solution.objective.layout, solution.outcome.run.state
+    layout = solution.objective.layout
 
     def named(unknowns: np.ndarray) -> str:
         return listing(layout.names[i] for i in unknowns.tolist())
@@ -95,9 +95,10 @@ def notes(solution: Solution) -> Iterator[Note]:
         )
     if solution.nonexistence and len(solution.undetermined):
         yield Note(
-            f"The maximum-likelihood estimate of {named(solution.undetermined)} does not exist: the "
-            f"likelihood keeps rising as {solution.nonexistence}. These values are only where the fit "
-            "stopped, and their errors are infinite. Simplify the model, add data or set bounds.",
+            f"The maximum-likelihood estimate of {named(solution.undetermined)} does not exist: "
+            f"the likelihood keeps rising as {solution.nonexistence}. These values are only where "
+            "the fit stopped, and their errors are infinite. "
+            "Simplify the model, add data or set bounds.",
             urgent=True,
         )
     elif len(solution.undetermined):

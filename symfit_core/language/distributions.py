@@ -80,7 +80,7 @@ def distribution(
 
 
 def with_entries(node: Node, responses: Sequence[str]) -> tuple[Node, dict[str, list[str]]]:
-    """A multivariate normal with a bare `mu` or `Sigma` spelt out, and the names that replace them."""
+    """A multivariate normal with a bare `mu` or `Sigma` spelt out, and the new names."""
     size, entries = len(responses), {}
     if size > MOST_DIMENSIONS:
         raise ModelError(

@@ -70,7 +70,8 @@ def apply(name: str, args: Sequence[Node]) -> Node:
         return make("not", apply("Eq", args))
     if name not in _NAMES:
         raise ModelError(
-            f"The function {name!r} is not one that a model can use.{suggestion(name, [*_NAMES, *ARGUMENTS])} "
+            f"The function {name!r} is not one that a model can use."
+            f"{suggestion(name, [*_NAMES, *ARGUMENTS])} "
             "The functions are listed in docs/models.md; a product needs its '*'."
         )
     op = _NAMES[name]

@@ -88,7 +88,8 @@ def statement_of(
         right, entries = with_entries(right, [one.value for one in response.args])
     elif any(node.op == "tuple" for node in walk([response, right])):
         raise ModelError(
-            "Values in brackets, with commas, belong only in '(u, v) ~ MultivariateNormal(mu, Sigma)'."
+            "Values in brackets, with commas, belong only in "
+            "'(u, v) ~ MultivariateNormal(mu, Sigma)'."
         )
     return Statement(response, right, levels, text, original, entries)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from typing import Any
 
 import sympy as sp
@@ -22,7 +21,7 @@ _VARIABLE = "\0y"
 def _class_of(name: str) -> Any:
     classes = (getattr(module, f"{name}Distribution", None) for module in (crv_types, drv_types))
     return (
-        next((found for found in classes if inspect.isclass(found) and found._argnames), None)
+        next((found for found in classes if getattr(found, "_argnames", ())), None)
         if hasattr(sympy.stats, name)
         else None
     )
@@ -59,7 +58,7 @@ def read_variable(variable: Any, reader: Reader) -> Node:
 
 
 def density_of(name: str) -> tuple[list[str], Node, Node, Node, bool]:
-    """A distribution's argument symbols, its density, the ends of its support, and if it is discrete."""
+    """A distribution's arguments, density and ends of support, and whether it is discrete."""
     found = _class_of(name)
     names = [f"\0argument {i}" for i in range(len(found._argnames))]
     discrete = found.__module__ == drv_types.__name__
@@ -76,7 +75,7 @@ def density_of(name: str) -> tuple[list[str], Node, Node, Node, bool]:
 
 
 def conditions_of(name: str, names: list[str]) -> list[Node]:
-    """What sympy demands of a distribution's arguments, found by offering it each as -1 and as 0."""
+    """What sympy demands of a distribution's arguments, found by trying each as -1 and as 0."""
     found, result = _class_of(name), []
     for i, argument in enumerate(names):
         args = [sp.Integer(-1) if j == i else sp.Dummy() for j in range(len(names))]

@@ -102,7 +102,7 @@ def expression_of(root: Node, statement: Statement) -> Any:
 
 
 def derivative_matrix(statement: Statement, params: Sequence[str], order: int) -> Any:
-    """The 1 x q Jacobian or the q x q Hessian of the mean or log-density, in the user's own symbols."""
+    """The 1 x q Jacobian or the q x q Hessian of the mean or log-density, in the user's symbols."""
     if statement.is_distribution:
         from symfit_core.language.sympy_stats import log_density_of
 

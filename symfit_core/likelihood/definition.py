@@ -50,7 +50,8 @@ class LikelihoodDefinition(Definition):
                     params
                 ):
                     raise ModelError(
-                        f"The number of trials, {node}, holds a parameter. It must be a number or a column."
+                        f"The number of trials, {node}, holds a parameter. "
+                        "It must be a number or a column."
                     )
             if laws[0].response.op != "symbol" and roles[0][0] == "density":
                 raise ModelError(
@@ -105,7 +106,8 @@ class LikelihoodDefinition(Definition):
 
     def linearity(self) -> Linearity:
         """The linearity of all arguments together, and of each."""
-        whole, each = [], {}
+        whole: list[Node] = []
+        each = {}
         for k, (statement, roles) in enumerate(zip(self.statements, self.roles, strict=True)):
             for role, node in roles:
                 nodes = [statement.pooled(entry) for entry in _entries([node])]

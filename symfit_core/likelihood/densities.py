@@ -64,7 +64,7 @@ def _is_infinite(limit: Node) -> bool:
 
 def _hints(density: Node, low: Node, high: Node) -> list[Node]:
     """Knots where a sum inside the density is 0: that is where its peaks and kinks are."""
-    knots = {}
+    knots: dict[Node, None] = {}
     for node in walk([density]):
         if Y.names <= node.names and node.op in ("add", "sub", "lt", "le", "min", "max"):
             gap = node if node.op in ("add", "sub") else node.args[0] - node.args[1]

@@ -64,7 +64,8 @@ def _bound_moving_supports(task: Task, definition: LikelihoodDefinition) -> None
                 (np.maximum if side else np.minimum).at(lower if side else upper, unknowns, values)
                 if np.any(lower > upper):
                     raise DataError(
-                        f"The given value or bounds of {edge} leave some responses outside the support."
+                        f"The given value or bounds of {edge} leave some responses "
+                        "outside the support."
                     )
 
 
@@ -222,8 +223,9 @@ def _not_finite(
             assert row.numbers is not None
             return DataError(
                 f"The log-likelihood is not finite {where}: in row {row.numbers[0]} (from 0), "
-                f"{shown or 'the covariance is not positive definite'}. Check that the distribution "
-                "allows such values, and that a density has a finite area; then give another start, or none."
+                f"{shown or 'the covariance is not positive definite'}. Check that the "
+                "distribution allows such values, and that a density has a finite area; "
+                "then give another start, or none."
             )
     return ConvergenceError(
         f"The derivatives of the log-likelihood are not finite {where}. Give another start."

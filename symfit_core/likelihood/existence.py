@@ -10,9 +10,22 @@ from symfit_core.fitting.local import Outcome, Task
 from symfit_core.graph.operations import evaluate
 from symfit_core.inference.covariance import Covariance
 from symfit_core.likelihood.definition import LikelihoodDefinition
+from symfit_core.solvers.driver import Run
 
 Mask = NDArray[np.bool_]
 _COLLAPSE = "a scale goes to 0, since the model fits some rows exactly"
+
+
+def ended_fast(run: Run) -> bool:
+    """Whether a run ended as Newton's method does at an ordinary maximum."""
+    state = run.state
+    sharpest = max((abs(run.theta) * run.vector("norms")).tolist(), default=0)
+    return (
+        state.contraction < 0.3
+        and state.iterations < 15
+        and sharpest < 1e11
+        and not state.from_rows
+    )
 
 
 def examine(
@@ -23,20 +36,12 @@ def examine(
     Newton's method ends fast at a true maximum. Towards a limit it only ever closes a fixed share
     of the gap, and the errors keep changing although the steps are negligible beside them.
     """
-    run, objective = outcome.run, task.objective
-    state, theta = run.state, run.theta
-    sharpest = max((abs(theta) * run.vector("norms")).tolist(), default=0)
-    if (
-        outcome.is_sound
-        and state.contraction < 0.3
-        and state.iterations < 15
-        and sharpest < 1e11
-        and not state.from_rows
-    ):
+    run, state, theta = outcome.run, outcome.run.state, outcome.run.theta
+    if outcome.is_sound and ended_fast(run):
         return outcome, None
     causes, shapes, cause = _signs(task, definition, theta)
     if cause is not None:
-        return Outcome(run, True, 1.0 * (shapes | _followers(task, theta, shapes))), cause
+        return Outcome(run, True, (shapes | _followers(task, theta, shapes)).astype(float)), cause
 
     here = task.run(theta, iterations=0, tolerance=0, orthogonal=True)
     step = Covariance(here).full_step()
@@ -51,15 +56,14 @@ def examine(
     if not changing.any():
         return outcome, causes[0] if causes and state.dependent else None
     here.state.iterations = state.iterations
-    return Outcome(here, True, 1.0 * changing), causes[
-        0
-    ] if causes else "the parameters run off without limit"
+    cause = causes[0] if causes else "the parameters run off without limit"
+    return Outcome(here, True, changing.astype(float)), cause
 
 
 def _signs(
     task: Task, definition: LikelihoodDefinition, theta: Array
 ) -> tuple[list[str], Mask, str | None]:
-    """The limits that some rows are near; the unknowns of a shape or scale at its limit, and why."""
+    """The limits that some rows are near; the unknowns of a shape at its limit, and why."""
     objective, causes, certain = task.objective, [], None
     shapes = np.zeros(len(theta), bool)
     for k, table in enumerate(objective.dataset.rows):
@@ -78,7 +82,7 @@ def _signs(
 
 
 def _followers(task: Task, theta: Array, shapes: Mask) -> Mask:
-    """The other unknowns that must move when the shapes do, as Gamma's scale does with its shape."""
+    """The other unknowns that move when the shapes do, as Gamma's scale does with its shape."""
     lower, upper = task.limits
     here, there = (
         task.run(

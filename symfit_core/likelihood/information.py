@@ -23,7 +23,7 @@ _MOST_DENSE_UNKNOWNS = 3_000
 def covariance_of(
     task: Task, run: Run, lost: Codes, kind: str
 ) -> tuple[Array, Callable[[], Array]]:
-    """The standard errors, and what makes the matrix. Both are given the held and `lost` unknowns."""
+    """The standard errors, and what makes the matrix, given the held and `lost` unknowns."""
     plan, theta = task.objective.plan, run.theta
     definition = plan.definition
     assert isinstance(definition, LikelihoodDefinition)

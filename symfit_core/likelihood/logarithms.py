@@ -112,7 +112,7 @@ def log_one_minus_exp(x: Node) -> Node:
 
 
 def stirling_error(x: Node) -> Node:
-    """loggamma(x) less Stirling's formula. In terms of it, large gamma functions cancel on paper."""
+    """loggamma(x) less Stirling's formula. With it, large gamma functions cancel on paper."""
     small = x < 10
     z = select(small, x + 10, x)
     series = [float(bernoulli(2 * k)) / (2 * k * (2 * k - 1)) for k in range(1, 9)]

@@ -65,7 +65,8 @@ def _as_intervals(
     counts = tables.columns(data, [str(counts)])[str(counts)] if tables.is_name(counts) else counts
     if np.size(counts) != len(edges) - 1:
         raise DataError(
-            f"There are {np.size(counts)} counts, so bins must hold {np.size(counts) + 1} edges, not {len(edges)}."
+            f"There are {np.size(counts)} counts, so bins must hold {np.size(counts) + 1} edges, "
+            f"not {len(edges)}."
         )
     low, high = edges[:-1], edges[1:]
     if law.discrete:
@@ -87,77 +88,19 @@ def _set_intervals(law: Law, rows: Rows, options: Options) -> Sampling:
     """Replace the options' columns by limits (low, high], infinite at the ends of the support."""
     columns, step = rows.columns, float(law.discrete)
     least, most = _constant(law, 0) - step, _constant(law, 1)
-    given = [
-        -math.inf
-        if options.truncation is None or options.truncation[0] is None
-        else options.truncation[0]
-    ]
-    given.append(
-        math.inf
-        if options.truncation is None or options.truncation[1] is None
-        else options.truncation[1]
-    )
-    floor, ceiling = (
-        np.asarray(columns.pop(key, limit), float)
-        for key, limit in zip((FLOOR, CEILING), given, strict=True)
-    )
-    floor = np.ceil(floor) - 1 if law.discrete else floor
+    floor, ceiling = _window(law, rows, options)
     values = evaluate([law.response], columns)[0]
-    low = high = values
-    if (event := columns.pop(EVENT, None)) is not None:
-        _refuse(
-            rows,
-            (event != 0) & (event != 1),
-            "event is {}, but must be true (1) where the response was observed and false (0) where it is censored",
-            event,
-        )
-        beyond = np.where(
-            event == 1, values, math.inf if options.censoring == "right" else -math.inf
-        )
-        low, high = (
-            (values, beyond)
-            if options.censoring == "right"
-            else (beyond, values - step * (event == 0))
-        )
-    elif (upper := columns.pop(UPPER, None)) is not None:
-        if law.response.op != "symbol":
-            raise ModelError(
-                f"With upper, the response must be a plain column, not {law.response}."
-            )
-        _refuse(
-            rows,
-            ~(upper >= values),
-            "upper is {}, but must be at least the response. For no limit use inf",
-            upper,
-        )
-        low, high = np.where(upper > values, values - step, values), upper
-        # A value within each interval serves for first guesses and for residuals.
-        ends = np.clip([values, upper], least + step, most)
-        finite = np.isfinite(ends)
-        columns[law.response.value] = np.where(finite, ends, 0).sum(axis=0) / np.maximum(
-            finite.sum(axis=0), 1
-        )
+    low, high = _censored(law, rows, values, options)
     exact = low == high
-    outside = ~((low >= floor + step) & (high <= ceiling)) & exact
-    low, high = (
-        np.where(exact, low, np.maximum(low, floor)),
-        np.where(exact, high, np.minimum(high, ceiling)),
-    )
-    _refuse(
-        rows,
-        outside | (~exact & ~(low < high)),
-        f"{law.response} is {{}}, outside the limits of truncation",
-        values,
-    )
-    kinds: set[str] = set()
+    low = np.where(exact, low, np.maximum(low, floor))
+    high = np.where(exact, high, np.minimum(high, ceiling))
+    inside = np.where(exact, (low >= floor + step) & (high <= ceiling), low < high)
+    _refuse(rows, ~inside, f"{law.response} is {{}}, outside the limits of truncation", values)
+
+    kinds: frozenset[str] = frozenset()
     if not exact.all():
-        empty = ~exact & ((high <= least) | (low >= most))
-        _refuse(
-            rows,
-            empty,
-            f"The interval at {law.response} = {{}} lies outside the distribution's support",
-            values,
-        )
+        message = f"the interval at {law.response} = {{}} lies outside the distribution's support"
+        _refuse(rows, ~exact & ((high <= least) | (low >= most)), message, values)
         columns[LOW] = low = np.where(~exact & (low <= least), -np.inf, low)
         columns[HIGH] = high = np.where(~exact & (high >= most), np.inf, high)
         present = {
@@ -166,15 +109,50 @@ def _set_intervals(law: Law, rows: Rows, options: Options) -> Sampling:
             OPEN_BELOW: low == -np.inf,
             CLOSED: ~exact & np.isfinite(high) & np.isfinite(low),
         }
-        kinds = {kind for kind, mask in present.items() if mask.any()}
-    window: list[float | None] = []
-    for key, limit in (
-        (FLOOR, np.where(floor <= least, -np.inf, floor)),
-        (CEILING, np.where(ceiling >= most, np.inf, ceiling)),
-    ):
-        window.append(None if limit.ndim else float(limit))
-        columns.update({key: limit} if limit.ndim else {})
-    return Sampling(frozenset(kinds), *window[:2])  # type: ignore[arg-type]
+        kinds = frozenset(kind for kind, mask in present.items() if mask.any())
+
+    floor = np.where(floor <= least, -np.inf, floor)
+    ceiling = np.where(ceiling >= most, np.inf, ceiling)
+    columns.update(
+        {key: limit for key, limit in ((FLOOR, floor), (CEILING, ceiling)) if limit.ndim}
+    )
+    return Sampling(
+        kinds, None if floor.ndim else float(floor), None if ceiling.ndim else float(ceiling)
+    )
+
+
+def _window(law: Law, rows: Rows, options: Options) -> tuple[Array, Array]:
+    """The limits of truncation, each one number or one for each row."""
+    low, high = (None, None) if options.truncation is None else options.truncation
+    floor = np.asarray(rows.columns.pop(FLOOR, -math.inf if low is None else low), float)
+    ceiling = np.asarray(rows.columns.pop(CEILING, math.inf if high is None else high), float)
+    return np.ceil(floor) - 1 if law.discrete else floor, ceiling
+
+
+def _censored(law: Law, rows: Rows, values: Array, options: Options) -> tuple[Array, Array]:
+    """The interval that holds each row's value. The ends are equal where it was seen exactly."""
+    step = float(law.discrete)
+    if (event := rows.columns.pop(EVENT, None)) is not None:
+        message = (
+            "event is {}, but must be true (1) where the response was observed "
+            "and false (0) where it is censored"
+        )
+        _refuse(rows, (event != 0) & (event != 1), message, event)
+        if options.censoring == "right":
+            return values, np.where(event == 1, values, math.inf)
+        return np.where(event == 1, values, -math.inf), values - step * (event == 0)
+    if (upper := rows.columns.pop(UPPER, None)) is None:
+        return values, values
+    if law.response.op != "symbol":
+        raise ModelError(f"With upper, the response must be a plain column, not {law.response}.")
+    message = "upper is {}, but must be at least the response. For no limit use inf"
+    _refuse(rows, ~(upper >= values), message, upper)
+    # A value within each interval serves for first guesses and for residuals.
+    ends = np.clip([values, upper], _constant(law, 0), _constant(law, 1))
+    finite = np.isfinite(ends)
+    middle = np.where(finite, ends, 0).sum(axis=0) / np.maximum(finite.sum(axis=0), 1)
+    rows.columns[law.response.value] = middle
+    return np.where(upper > values, values - step, values), upper
 
 
 def _refuse(rows: Rows, bad: Any, message: str, values: Array) -> None:
@@ -199,6 +177,7 @@ def _check_support(law: Law, table: Rows, params: Any) -> None:
             _refuse(
                 rows,
                 bad,
-                f"{law.response} is {{}}, but the distribution allows only {law.describe_support()}. Correct the value, or choose another distribution",
+                f"{law.response} is {{}}, but the distribution allows only "
+                f"{law.describe_support()}. Correct the value, or choose another distribution",
                 values,
             )

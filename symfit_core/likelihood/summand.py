@@ -66,9 +66,7 @@ class _Term:
         moving = {
             name: node for name, node in law.coordinates.items() if not node.names.isdisjoint(free)
         }
-        self.names, self.outer = (
-            zip(*(moving | direct).items(), strict=True) if moving or direct else ((), ())
-        )
+        self.names, self.outer = list(moving | direct), list((moving | direct).values())
         self.slopes = [gradient(node, free) for node in self.outer]
         # A coordinate such as log(a*x) is infinite in some rows, where its score is 0.
         self.risky = [
