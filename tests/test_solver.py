@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from scipy import optimize, stats
 
@@ -105,6 +105,7 @@ def test_a_fixed_parameter_is_a_constant():
 
 @settings(derandomize=True, max_examples=100, deadline=None)
 @given(st.integers(0, 10**6))
+@example(211857)  # Exchanging all the wrong bounds at once goes round in a circle here.
 def test_bounded_linear_problems_against_scipy(seed):
     generator = np.random.default_rng(seed)
     design = generator.normal(size=(12, 5)) + 3 * generator.normal(size=(12, 1))

@@ -30,7 +30,8 @@ from symfit_core.solvers.state import (
 RANK_TOLERANCE = 1e-13
 # Normal equations square the condition number. Below this pivot, the rows are factored instead.
 _SMALLEST_PIVOT = 1e-9
-_MOST_RELEASES = 12
+# Exchanging many bounds at once is quick, but may cycle. After so many rounds each one must gain.
+_BOLD_ROUNDS = 3
 
 
 @compiled
@@ -117,6 +118,27 @@ def solve(p: Problem, s: Solver, factor: Doubles, damping: float) -> None:
 
 
 @compiled
+def _stop_at_bounds(p: Problem, s: Solver, norms: Doubles, base: Doubles, bold: bool) -> bool:
+    """Hold the unknowns whose steps cross a bound: all, or those that cross first on the way from
+    the last step that was within the bounds. That one is kept in `direction`."""
+    step, within, shares, first, crossed = s.step, s.direction, s.spare, 1.0, False
+    for i in range(p.size):
+        value, shares[i] = base[i] + step[i] / norms[i], math.inf
+        if s.held[i] == LOOSE and (value < s.lower[i] or value > s.upper[i]):
+            edge = ((s.lower[i] if value < s.lower[i] else s.upper[i]) - base[i]) * norms[i]
+            share = (edge - within[i]) / (step[i] - within[i])
+            shares[i] = min(share, 1.0) if share > 0.0 and not bold else 0.0
+            first, crossed = min(first, shares[i]), True
+    for i in range(p.size):
+        within[i] = within[i] + first * (step[i] - within[i]) if crossed else step[i]
+        if shares[i] <= first:
+            below = base[i] + step[i] / norms[i] < s.lower[i]
+            s.held[i] = AT_LOWER if below else AT_UPPER
+            step[i] = within[i] = ((s.lower[i] if below else s.upper[i]) - base[i]) * norms[i]
+    return crossed
+
+
+@compiled
 def bounded_step(
     p: Problem,
     s: Solver,
@@ -137,19 +159,15 @@ def bounded_step(
             held[i] = HELD
         elif base[i] <= s.lower[i] or base[i] >= s.upper[i]:
             held[i] = AT_LOWER if base[i] <= s.lower[i] else AT_UPPER
-    releases = 0
+    rounds, best = 0, -math.inf
     while True:
         solve(p, s, factor, damping)
-        changed = False
-        for i in range(p.size):
-            slope[i] = 0.0
-            value = base[i] + step[i] / norms[i]
-            if held[i] == LOOSE and (value < s.lower[i] or value > s.upper[i]):
-                held[i], changed = AT_LOWER if value < s.lower[i] else AT_UPPER, True
-                step[i] = ((s.lower[i] if value < s.lower[i] else s.upper[i]) - base[i]) * norms[i]
-        if changed:
+        if s.bounded and _stop_at_bounds(p, s, norms, base, rounds < _BOLD_ROUNDS):
             continue
-        predicted = squares = 0.0
+        predicted = squares = penalty = 0.0
+        for i in range(p.size if s.bounded else 0):
+            slope[i] = -damping * damping_weight(s, i) ** 2 * step[i]
+            penalty -= slope[i] * step[i]
         for i in range(p.size):
             own, change, target = place(p, i), 0.0, factor[i * width + width - 1]
             for c in range(own, width - 1):
@@ -158,13 +176,13 @@ def bounded_step(
             squares += change * change
             for c in range(own, width - 1 if s.bounded else 0):
                 slope[unknown(p, i - own, c)] += factor[i * width + c] * (target - change)
-        for i in range(p.size if s.bounded and releases < _MOST_RELEASES else 0):
-            pull = slope[i] - damping * damping_weight(s, i) ** 2 * step[i]
-            if (held[i] == AT_LOWER and pull > 0.0) or (held[i] == AT_UPPER and pull < 0.0):
-                held[i], changed = LOOSE, True
-        if not changed:
+        gained, released = rounds < _BOLD_ROUNDS or predicted - penalty > best, False
+        for i in range(p.size if s.bounded and gained else 0):
+            if (held[i] == AT_LOWER and slope[i] > 0.0) or (held[i] == AT_UPPER and slope[i] < 0.0):
+                held[i], released = LOOSE, True
+        if not released:
             return predicted, math.sqrt(squares)
-        releases += 1
+        rounds, best = rounds + 1, predicted - penalty
 
 
 @compiled
