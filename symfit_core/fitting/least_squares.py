@@ -22,29 +22,20 @@ from symfit_core.fitting.options import Options
 from symfit_core.fitting.plan import Shape
 from symfit_core.fitting.refinement import refine
 from symfit_core.fitting.robust import fit_robustly, sandwich_variance
-from symfit_core.fitting.shortcut import Quick, Shortcut, key_of
+from symfit_core.fitting.shortcut import Quick, Shortcut, key_of, leave_shortcut, try_shortcut
 from symfit_core.fitting.whitening import WhitenedObjective
 from symfit_core.inference.solution import Solution
 from symfit_core.solvers.state import NOT_FINITE
-
-_MOST_SHORTCUTS = 16
 
 
 def fit(definition: Definition, data: Any, options: Options) -> Solution | Quick:
     """Estimate the parameters. The solution says whether that succeeded."""
     dataset = datasets.read(definition, data, options)
-    key, shortcuts = key_of(dataset, options), definition.shortcuts
-    # While one thread has a shortcut, another finds none and makes its own.
-    if (shortcut := shortcuts.pop(key, None)) is not None:
-        quick = shortcut.attempt(dataset, options)
-        shortcuts[key] = shortcut
-        if quick is not None:
-            return quick
+    key = key_of(dataset, options)
+    if (quick := try_shortcut(definition, key, dataset, options)) is not None:
+        return quick
     task, start = set_up(definition, dataset, options)
-    if key is not None and shortcut is None:
-        if len(shortcuts) >= _MOST_SHORTCUTS:
-            shortcuts.clear()
-        shortcuts[key] = Shortcut(task)
+    leave_shortcut(Shortcut, key, task)
     return _solve(task, start)
 
 

@@ -8,12 +8,13 @@ only when there is nothing to remark on; anything else goes the whole way.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
-from symfit_core.data import MOST_COPIED_ROWS
+from symfit_core.data import MOST_COPIED_ROWS, Array
 from symfit_core.fitting.dataset import COUNTS, WEIGHTS, Dataset
+from symfit_core.fitting.definition import Definition
 from symfit_core.fitting.head_start import ROWS_FOR_HEAD_START, HeadStart
 from symfit_core.fitting.local import Outcome, Task
 from symfit_core.fitting.objective import Objective
@@ -25,6 +26,7 @@ from symfit_core.search.equivalents import may_have_strayed
 from symfit_core.solvers.driver import Run
 from symfit_core.solvers.state import CONVERGED
 
+_MOST_SHORTCUTS = 16
 # The names, estimates and errors, and what makes the whole solution when it is needed.
 Quick = tuple[Iterable[str], list[float], list[float], Callable[[], Solution]]
 
@@ -61,7 +63,7 @@ class Shortcut:
     def __init__(self, task: Task) -> None:
         self.plan, self.layout = task.objective.plan, task.objective.layout
         self.objective = task.objective.with_rows(task.objective.dataset.rows)
-        self.is_linear = not self.plan.nonlinear
+        self.is_linear = not (self.plan.nonlinear or self.plan.is_likelihood)
         values = self.objective.fixed_values()
         self.fixed = [
             (i, values[name]) for i, name in enumerate(self.layout.index) if name in values
@@ -77,39 +79,64 @@ class Shortcut:
 
     def attempt(self, dataset: Dataset, options: Options) -> Quick | None:
         """The fit, if it turns out to be an ordinary one."""
-        rows, run, state = dataset.rows[0], self.run, self.run.state
-        start = self.layout.values(options.start, "start")
+        rows, start = dataset.rows[0], self.layout.values(options.start, "start")
         freedom = rows.count - len(start)
         if not self.applies or freedom <= 0 or (math.isnan(sum(start)) and not self.is_linear):
             return None
         self.objective.point_to(dataset)
-        if rows.count < ROWS_FOR_HEAD_START:
-            run.restart(self.zeros if self.is_linear else start).solve()
-        elif self.is_linear:
+        if not self._solve(self.zeros if self.is_linear else start, options):
             return None
+        if not self.is_linear and (
+            (options.search and looks_poor(self.run, self.plan))
+            or may_have_strayed(self.plan, start, self.theta.tolist(), self.layout.index)
+        ):
+            return None
+        deviation = 1.0 if rows.scale else math.sqrt(self.run.state.cost / freedom)
+        whole = partial(_solution, self.objective, dataset, self.run.snapshot(), start)
+        return self._answer(deviation, whole)
+
+    def _solve(self, start: Sequence[float] | Array, options: Options) -> bool:
+        """Run the solver, and say whether it found a regular optimum inside the bounds."""
+        run, state = self.run, self.run.state
+        if self.objective.problem.rows < ROWS_FOR_HEAD_START:
+            run.restart(start).solve()
+        elif self.is_linear:
+            return False
         else:
             self.head_start.solve(run, start, options)
-        most_inflation = LEAST_INFLATION if self.is_linear else 1e20
-        if (
-            state.status != CONVERGED
-            or state.dependent
-            or state.at_bound
-            or state.inflation >= most_inflation
-        ):
-            return None
-        theta = self.theta.tolist()
-        if not self.is_linear and (
-            (options.search and looks_poor(run, self.plan))
-            or may_have_strayed(self.plan, start, theta, self.layout.index)
-        ):
-            return None
-        deviation = 1.0 if rows.scale else math.sqrt(state.cost / freedom)
-        errors = [error * deviation for error in self.errors.tolist()]
+        return (
+            state.status == CONVERGED
+            and not (state.dependent or state.at_bound)
+            and state.inflation < (LEAST_INFLATION if self.is_linear else 1e20)
+        )
+
+    def _answer(self, deviation: float, whole: Callable[[], Solution]) -> Quick:
+        theta, errors = self.theta.tolist(), [error * deviation for error in self.errors.tolist()]
         for place, value in self.fixed:
             theta.insert(place, value)
             errors.insert(place, 0.0)
-        whole = partial(_solution, self.objective, dataset, run.snapshot(), start)
         return self.layout.index, theta, errors, whole
+
+
+def try_shortcut(
+    definition: Definition, key: Hashable, dataset: Dataset, options: Options
+) -> Quick | None:
+    """The fit by the shortcut that an earlier call has left, if there is one and it applies."""
+    # While one thread has a shortcut, another finds none and makes its own.
+    if (shortcut := definition.shortcuts.pop(key, None)) is None:
+        return None
+    quick: Quick | None = shortcut.attempt(dataset, options)
+    definition.shortcuts[key] = shortcut
+    return quick
+
+
+def leave_shortcut(kind: type[Shortcut], key: Hashable, task: Task) -> None:
+    """Make a shortcut for the next call like this one."""
+    shortcuts = task.objective.plan.definition.shortcuts
+    if key is not None and key not in shortcuts:
+        if len(shortcuts) >= _MOST_SHORTCUTS:
+            shortcuts.clear()
+        shortcuts[key] = kind(task)
 
 
 def _solution(like: Objective, dataset: Dataset, snapshot: Any, start: list[float]) -> Solution:

@@ -87,6 +87,11 @@ class LikelihoodDefinition(Definition):
         ]
 
     @cached_property
+    def is_familiar(self) -> bool:
+        """Whether every law has first guesses of its own."""
+        return all(law.guesses for laws in self.laws for law in laws)
+
+    @cached_property
     def has_kink(self) -> bool:
         """Whether a log-density has a corner at its mode, as Laplace's does."""
         return any(ROUNDING.names <= law.log_density.names for laws in self.laws for law in laws)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
@@ -15,23 +14,36 @@ from symfit_core.fitting.least_squares import set_up
 from symfit_core.fitting.local import Outcome, Task
 from symfit_core.fitting.optimum import explore, preferred, refit
 from symfit_core.fitting.options import Options
+from symfit_core.fitting.shortcut import Quick, key_of, leave_shortcut, try_shortcut
 from symfit_core.graph.operations import evaluate
 from symfit_core.likelihood.definition import LikelihoodDefinition
 from symfit_core.likelihood.existence import examine
-from symfit_core.likelihood.guesses import guess, trend_of
-from symfit_core.likelihood.observations import observe
+from symfit_core.likelihood.guesses import guess, is_curved
+from symfit_core.likelihood.observations import check_support, observe
+from symfit_core.likelihood.shortcut import LikelihoodShortcut
 from symfit_core.likelihood.solution import LikelihoodSolution
+from symfit_core.likelihood.summand import Sampling
 from symfit_core.solvers.state import NOT_FINITE
 
 _SEARCH_ROWS = 1_024
+_WIDEST_CORNER = 0.1
 # A maximum is clearly better if -2 log L is lower by this much.
 _CLEARLY_BETTER = 0.5
 
 
-def fit(definition: LikelihoodDefinition, data: Any, options: Options) -> LikelihoodSolution:
+def fit(
+    definition: LikelihoodDefinition, data: Any, options: Options
+) -> LikelihoodSolution | Quick:
     """Estimate the parameters. The solution says whether that succeeded."""
     dataset, sampling = observe(definition, data, options)
-    task, given = set_up(definition, dataset, options, sampling)
+    key = None if sampling or options.covariance != "observed" else key_of(dataset, options)
+    if (quick := try_shortcut(definition, key, dataset, options)) is not None:
+        return quick
+    check_support(definition, dataset)
+    task, given = set_up(
+        definition, dataset, options, sampling or (Sampling(),) * len(dataset.rows)
+    )
+    leave_shortcut(LikelihoodShortcut, key, task)
     _bound_moving_supports(task, definition)
     start = np.array(given)
     if task.bounds is not None:
@@ -39,10 +51,8 @@ def fit(definition: LikelihoodDefinition, data: Any, options: Options) -> Likeli
     best, abandoned = _maximise(task, definition, start)
     if best.run.state.status == NOT_FINITE:
         raise _not_finite(task, definition, best.run.theta, "at any values tried")
-    if not all(law.guesses for laws in definition.laws for law in laws) or _is_curved(
-        task, definition
-    ):
-        best = best if definition.has_kink else preferred(task, best, given)
+    if not definition.has_kink and (not definition.is_familiar or is_curved(task)):
+        best = preferred(task, best, given)
     best, cause = examine(task, definition, best)
     return LikelihoodSolution(task.objective, best, given, abandoned, task=task, nonexistence=cause)
 
@@ -69,19 +79,13 @@ def _bound_moving_supports(task: Task, definition: LikelihoodDefinition) -> None
                     )
 
 
-def _is_curved(task: Task, definition: LikelihoodDefinition) -> bool:
-    free = task.objective.plan.free
-    pairs = zip(definition.statements, definition.laws, strict=True)
-    return any(trend_of(law, statement, free)[3] for statement, laws in pairs for law in laws)
-
-
 def _climb(task: Task, definition: LikelihoodDefinition, theta: Array) -> Outcome:
     """The maximum in the basin of theta."""
     if not definition.has_kink:
         return refit(task, theta)
     # Newton's method cannot land on a corner, so the corner is sharpened as the fit closes in.
     iterations = 0
-    for width in (*np.logspace(-1, -9, 9), 0.0):
+    for width in (*np.geomspace(_WIDEST_CORNER, 1e-9, 9), 0.0):
         task.objective.constants[-1] = width
         run = task.run(
             theta,
@@ -96,85 +100,79 @@ def _climb(task: Task, definition: LikelihoodDefinition, theta: Array) -> Outcom
     return Outcome(run, settled and run.state.status != NOT_FINITE)
 
 
+def _explored(
+    task: Task, definition: LikelihoodDefinition, names: list[str], base: Array, effort: int = 1
+) -> Outcome | None:
+    """The best maximum that a search over some parameters finds."""
+    generator = np.random.default_rng([task.options.seed, effort])
+    task.objective.constants[-1] = _WIDEST_CORNER
+    base = np.nan_to_num(base, nan=1)
+    found = explore(task, names, base, None, generator, _SEARCH_ROWS * effort, effort)
+    return _climb(task, definition, found.run.theta) if found and definition.has_kink else found
+
+
+def _from_guess(task: Task, definition: LikelihoodDefinition, start: Array) -> Outcome | None:
+    """The maximum from a start whose gaps are guessed, or searched for where they cannot be."""
+    filled = guess(task, start) if np.isnan(start).any() else start
+    places = task.objective.layout.places
+    if missing := [
+        name for name in task.objective.plan.free if np.isnan(filled[places[name]]).any()
+    ]:
+        return _explored(task, definition, missing, filled)
+    outcome = _climb(task, definition, filled)
+    if outcome.run.state.status == NOT_FINITE and filled is not start:
+        return _climb(task, definition, guess(task, start, positive=True))
+    return outcome
+
+
 def _maximise(
     task: Task, definition: LikelihoodDefinition, start: Array
 ) -> tuple[Outcome, float | None]:
     """The maximum, and the cost of the one that it replaced if the start led elsewhere."""
-    search, plan, places = task.options.search, task.objective.plan, task.objective.layout.places
-    generator, complete = None, not np.isnan(start).any()
-
-    def explored(names: list[str], base: Array, effort: int = 1) -> Outcome | None:
-        nonlocal generator
-        generator = generator or np.random.default_rng(task.options.seed)
-        task.objective.constants[-1] = 0.1
-        found = explore(
-            task, names, np.nan_to_num(base, nan=1), None, generator, _SEARCH_ROWS * effort, effort
-        )
-        return found and (
-            _climb(task, definition, found.run.theta) if definition.has_kink else found
-        )
-
-    def from_guess(theta: Array) -> Outcome | None:
-        filled = theta if not np.isnan(theta).any() else guess(task, theta)
-        if np.isnan(filled).any():
-            return explored(
-                [name for name in plan.free if np.isnan(filled[places[name]]).any()], filled
-            )
-        outcome = _climb(task, definition, filled)
-        if outcome.run.state.status == NOT_FINITE and filled is not theta:
-            outcome = _climb(task, definition, guess(task, theta, positive=True))
-        return outcome
-
-    local = from_guess(start)
-    if local is not None and local.run.state.status == NOT_FINITE:
+    search, gaps = task.options.search, np.isnan(start)
+    local = _from_guess(task, definition, start)
+    if local is None or local.run.state.status == NOT_FINITE:
         for rows in task.objective.dataset.rows:
             rows.check_finite()
-        if (
-            complete
-            and search is not True
-            and (error := _not_finite(task, definition, local.run.theta, "at the start"))
-            and isinstance(error, DataError)
-        ):
-            raise error
+        if local is not None and search is not True and not gaps.any():
+            error = _not_finite(task, definition, local.run.theta, "at the start")
+            if isinstance(error, DataError):
+                raise error
     if search is False and local is not None:
         return local, None
-
-    familiar = all(law.guesses for laws in definition.laws for law in laws)
-    hinted = any(not math.isnan(value) for value in start.tolist())
-    doubt = (
-        search is True
-        or local is None
-        or not local.is_sound
-        or (not familiar and _is_vague(task, local))
-    )
-    rivals = []
-    if hinted and doubt:
-        rivals.append(from_guess(np.full(len(start), np.nan)))
-    elif hinted and local is not None and _is_curved(task, definition):
-        # Least squares on the trend knows a poor fit when it sees one.
-        again = guess(task, local.run.theta, recheck=True)
-        rivals.append(
-            None
-            if np.all(abs(again - local.run.theta) < 10 * local.run.vector("errors"))
-            else _climb(task, definition, again)
-        )
-    best = _best([local, *rivals])
-    if (
-        best is None
-        or best.run.state.status == NOT_FINITE
-        or (doubt and not familiar)
-        or (search is True and _is_curved(task, definition))
-    ):
-        for rows in task.objective.dataset.rows:
-            rows.check_finite()
-        best = _best([best, explored(list(plan.free), start, 3)])
-    best = best or _climb(task, definition, np.nan_to_num(guess(task, start), nan=1))
-    if local is None or not hinted or best is local:
+    best = _with_rivals(task, definition, start, local)
+    if local is None or gaps.all() or best is local:
         return best, None
     gain = local.run.state.cost - best.run.state.cost
     if local.is_sound and gain < (1e-6 if search is True else _CLEARLY_BETTER):
         return local, None
     return best, local.run.state.cost if gain > 1e-6 else None
+
+
+def _with_rivals(
+    task: Task, definition: LikelihoodDefinition, start: Array, local: Outcome | None
+) -> Outcome:
+    """The best of the first maximum and of those that are worth looking for beside it."""
+    insists, familiar = task.options.search is True, definition.is_familiar
+    best, hinted = local, not np.isnan(start).all()
+    doubtful = insists or _is_doubtful(task, local, familiar)
+    if hinted and doubtful:
+        best = _best([local, _from_guess(task, definition, np.full(len(start), np.nan))])
+    elif hinted and local is not None and is_curved(task):
+        # Least squares on the trend knows a poor fit when it sees one.
+        again = guess(task, local.run.theta, recheck=True)
+        if not np.all(abs(again - local.run.theta) < 10 * local.run.vector("errors")):
+            best = _best([local, _climb(task, definition, again)])
+    # A start and a search that end at one proper maximum confirm each other.
+    confirmed = hinted and best is local and local is not None and local.is_sound and not insists
+    if (
+        best is None
+        or best.run.state.status == NOT_FINITE
+        or (doubtful and not familiar and not confirmed)
+        or (insists and is_curved(task))
+    ):
+        best = _best([best, _explored(task, definition, list(task.objective.plan.free), start, 3)])
+    return best or _climb(task, definition, np.nan_to_num(guess(task, start), nan=1))
 
 
 def _best(outcomes: list[Outcome | None]) -> Outcome | None:
@@ -187,8 +185,12 @@ def _best(outcomes: list[Outcome | None]) -> Outcome | None:
     )
 
 
-def _is_vague(task: Task, outcome: Outcome) -> bool:
-    """Whether a width or a rate is so poorly known that its feature may have been missed."""
+def _is_doubtful(task: Task, outcome: Outcome | None, familiar: bool) -> bool:
+    """Whether it is no proper maximum, or a density's feature is so vague that it may be noise."""
+    if outcome is None or not outcome.is_sound:
+        return True
+    if familiar:
+        return False
     structure, run = task.objective.plan.structure, outcome.run
     names = [
         name
@@ -196,7 +198,7 @@ def _is_vague(task: Task, outcome: Outcome) -> bool:
         if structure.roles(name) & {Role.RATE, Role.WIDTH, Role.BALANCE}
     ]
     unknowns = task.objective.layout.unknowns_of(names)
-    return bool(np.any(~(run.vector("errors")[unknowns] < 0.3 * abs(run.theta[unknowns]))))
+    return bool(np.any(~(run.vector("errors")[unknowns] < 0.5 * abs(run.theta[unknowns]))))
 
 
 def _not_finite(

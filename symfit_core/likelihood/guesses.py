@@ -29,6 +29,8 @@ _SAMPLE_ROWS = 20_000
 _MOMENT_ROWS = 2_000
 
 
+# Bad rows are named when the first pass meets them.
+@np.errstate(all="ignore")
 def guess(task: Task, start: Array, recheck: bool = False, positive: bool = False) -> Array:
     """Fill in the NaN of a start as far as the families allow.
 
@@ -41,7 +43,7 @@ def guess(task: Task, start: Array, recheck: bool = False, positive: bool = Fals
     for k, rows in enumerate(thinned(objective.dataset, _MOMENT_ROWS)):
         statement = definition.statements[k]
         for law in (law for law in definition.laws[k] if law.guesses):
-            target, inside, bare, curved = trend_of(law, statement, objective.plan.free)
+            target, inside, bare, curved = _trend_of(law, statement, objective.plan.free)
             values = evaluate([target], rows.columns)[0]
             moments = _moments(values, values, rows)
             wanted = curved or (law.scale is not None and not inside <= bare)
@@ -61,12 +63,20 @@ def guess(task: Task, start: Array, recheck: bool = False, positive: bool = Fals
     return theta
 
 
+def is_curved(task: Task) -> bool:
+    """Whether some trend is linear neither in itself nor through a link."""
+    definition, free = task.objective.plan.definition, task.objective.plan.free
+    assert isinstance(definition, LikelihoodDefinition)
+    pairs = zip(definition.statements, definition.laws, strict=True)
+    return any(_trend_of(law, statement, free)[3] for statement, laws in pairs for law in laws)
+
+
 @lru_cache(maxsize=256)
-def trend_of(
+def _trend_of(
     law: Law, statement: Statement, free: tuple[str, ...]
 ) -> tuple[Node, frozenset[str], frozenset[str], bool]:
     """What the trend estimates, its parameters, those that are whole arguments, and whether it is
-    curved: linear neither in itself nor through a link."""
+    curved."""
     trend, target = law.trend or (ZERO, Y)
     trend = statement.pooled(trend)
     bare = frozenset(statement.family(node.value) for node, _ in law.guesses if node.op == "symbol")
@@ -103,22 +113,30 @@ def _match(
     theta: Array,
 ) -> None:
     """Make each expression equal its likely value, by its constant term if it has one."""
-    places, statement = objective.layout.places, objective.plan.definition.statements[k]
+    layout, statement = objective.layout, objective.plan.definition.statements[k]
+    columns = objective.dataset.rows[k].columns
     for expression, likely in guesses:
-        current = {name: theta[unknowns] for name, unknowns in places.items()}
-        missing = tuple(name for name, values in current.items() if math.isnan(values.sum()))
-        recipe = _recipe(expression, statement, missing)
+        gaps = np.isnan(theta)
+        flags = gaps.tolist()
+        missing = [
+            n for n, places in layout.places.items() if any(map(flags.__getitem__, places.tolist()))
+        ]
+        recipe = _recipe(expression, statement, tuple(missing))
         if recipe is None:
             continue
         name, value, others = recipe
-        rows = objective.dataset.rows[k]
-        known = {n: current[n][0] for n in value.names & current.keys()} | objective.fixed_values()
-        known |= {
-            n: abs(rows.columns[n][:_MOMENT_ROWS]).mean() for n in value.names & rows.columns.keys()
-        }
-        found = float(evaluate([value], {**known, TARGET: likely(moments)})[0])
+        known = {**objective.fixed_values(), TARGET: likely(moments)}
+        for n in value.names - known.keys():
+            known[n] = (
+                theta[layout.places[n][0]]
+                if n in layout.places
+                else abs(columns[n][:_MOMENT_ROWS]).mean()
+            )
+        found = float(evaluate([value], known)[0])
+        filled = theta.copy()
         for other, number in (*others.items(), (name, found if math.isfinite(found) else 1.0)):
-            theta[places[other]] = np.where(np.isnan(current[other]), number, current[other])
+            filled[layout.places[other]] = number
+        np.copyto(theta, filled, where=gaps)
 
 
 @lru_cache(maxsize=1024)

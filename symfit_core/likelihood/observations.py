@@ -28,28 +28,29 @@ from symfit_core.likelihood.definition import LikelihoodDefinition
 from symfit_core.likelihood.law import CLOSED, EXACT, OPEN_ABOVE, OPEN_BELOW, Law
 from symfit_core.likelihood.summand import Sampling
 
-_PLAIN = Sampling()
-
 
 def observe(
     definition: LikelihoodDefinition, data: Any, options: Options
 ) -> tuple[Dataset, tuple[Sampling, ...]]:
-    """The rows of a likelihood, checked against its support."""
+    """The rows of a likelihood, and how each statement's were observed; nothing if all plainly."""
     if options.bins is not None:
         data, options = _as_intervals(definition, data, options)
-    dataset, samplings = datasets.read(definition, data, options), []
+    dataset = datasets.read(definition, data, options)
+    if options.event is None and options.upper is None and options.truncation is None:
+        return dataset, ()
+    if any(len(laws) > 1 for laws in definition.laws):
+        raise ModelError("A MultivariateNormal cannot be censored or truncated.")
+    pairs = zip(definition.laws, dataset.rows, strict=True)
+    return dataset, tuple(_set_intervals(laws[0], rows, options) for laws, rows in pairs)
+
+
+def check_support(definition: LikelihoodDefinition, dataset: Dataset) -> None:
+    """Refuse the first response that its distribution does not allow."""
     for statement, laws, rows in zip(
         definition.statements, definition.laws, dataset.rows, strict=True
     ):
-        sampling = _PLAIN
-        if options.event is not None or options.upper is not None or options.truncation is not None:
-            if len(laws) > 1:
-                raise ModelError("A MultivariateNormal cannot be censored or truncated.")
-            sampling = _set_intervals(laws[0], rows, options)
         for law in laws:
             _check_support(law, rows, {*definition.params, *statement.levels})
-        samplings.append(sampling)
-    return dataset, tuple(samplings)
 
 
 def _as_intervals(
@@ -167,9 +168,9 @@ def _refuse(rows: Rows, bad: Any, message: str, values: Array) -> None:
 
 
 def _check_support(law: Law, table: Rows, params: Any) -> None:
-    outside = law.is_outside(params)
-    for rows in table.chunks() if outside is not None else ():
-        assert outside is not None
+    if (outside := law.is_outside(params)) is None:
+        return
+    for rows in table.chunks():
         values, bad = evaluate([law.response, outside], rows.columns)
         if LOW in rows.columns:
             bad = bad & (rows.columns[LOW] == rows.columns[HIGH])

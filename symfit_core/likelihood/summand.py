@@ -257,6 +257,9 @@ class LikelihoodSummand:
             s * term for s, term in terms_of(self.value) if not term.names.isdisjoint(self.free)
         )
         checked = total(symbol(name) for name in self.columns if name not in LIMITS)
+        for law in self.laws if self.counts is ONE and not self.sampling.censoring else ():
+            if (outside := law.is_outside(self.free + self.constants)) is not None:
+                checked = checked + select(outside, NAN, 0)
         leading = -2 * self._counted(varying), self.counts, checked
         return Program(self.free + self.constants, self.columns, (*leading, *summed), tuple(stored))
 

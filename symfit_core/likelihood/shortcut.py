@@ -1,0 +1,53 @@
+"""Likelihood fits in a loop, for named families whose first guess needs no search."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from symfit_core.fitting.dataset import Dataset
+from symfit_core.fitting.local import Outcome, Task
+from symfit_core.fitting.options import Options
+from symfit_core.fitting.shortcut import Quick, Shortcut
+from symfit_core.likelihood.definition import LikelihoodDefinition
+from symfit_core.likelihood.existence import ended_fast
+from symfit_core.likelihood.guesses import guess, is_curved
+from symfit_core.likelihood.solution import LikelihoodSolution
+from symfit_core.solvers.driver import Run
+
+
+class LikelihoodShortcut(Shortcut):
+    """The kernels refuse a response outside the support, so it needs no check of its own."""
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        definition, self.bounds = self.plan.definition, task.bounds
+        assert isinstance(definition, LikelihoodDefinition)
+        moving = any(edge.names for law in definition.laws[0] for edge in law.support)
+        special = moving or definition.has_kink or self.plan.summands[0].is_wide
+        self.applies &= definition.is_familiar and not (special or is_curved(task))
+
+    def attempt(self, dataset: Dataset, options: Options) -> Quick | None:
+        """The fit, if it turns out to be an ordinary one."""
+        given = self.layout.values(options.start, "start")
+        if not self.applies or dataset.rows[0].count <= len(given):
+            return None
+        self.objective.point_to(dataset)
+        task, start = Task(self.objective, self.bounds, options), np.array(given)
+        if math.isnan(sum(given)):
+            start = guess(task, start)
+        if not (self._solve(start, options) and ended_fast(self.run)):
+            return None
+        return self._answer(1.0, partial(_solution, task, dataset, self.run.snapshot(), given))
+
+
+def _solution(
+    like: Task, dataset: Dataset, snapshot: Any, start: list[float]
+) -> LikelihoodSolution:
+    objective = like.objective.with_rows(dataset.rows)
+    outcome = Outcome(Run.restored(objective, snapshot), True)
+    return LikelihoodSolution(objective, outcome, start, task=replace(like, objective=objective))
