@@ -75,7 +75,7 @@ def address(array: NDArray[Any]) -> int:
     """Where a contiguous array's data begin."""
     try:
         # Several times as fast as `array.ctypes.data`, but only for an array that can be written.
-        return ctypes.addressof(_first_byte(array))  # type: ignore[arg-type]
+        return ctypes.addressof(_first_byte(array))  # type: ignore[arg-type, unused-ignore]
     except (TypeError, ValueError):
         return array.ctypes.data
 
