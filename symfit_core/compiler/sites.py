@@ -45,6 +45,7 @@ class Role(Enum):
     BALANCE = "is like the rest of its sum, which must not cross 0"
     WIDTH = "is like the distance from a centre"
     SIZE = "is like the response"
+    SHARE = "is like the rest of a density, at its own feature"
 
 
 _COMPARING = (Role.LOCATION, Role.BREAK, Role.BALANCE, Role.WIDTH)
@@ -76,7 +77,10 @@ def find_sites(
     places = [
         (k, place) for k, mean in enumerate(means) for place in _places(mean, frozenset(columns))
     ]
-    places = [(k, place) for k, place in places if sized or place[0] is not Role.SIZE]
+    if not sized:
+        places = [
+            (k, (Role.SHARE, Role.SHARE, p[2]) if p[0] is Role.SIZE else p) for k, p in places
+        ]
     holding = {name: [(k, p) for k, p in places if name in p[2].names] for name in nonlinear}
     found: dict[str, list[tuple[int, Site]]] = {}
     unknown = set(unknown)
@@ -224,7 +228,7 @@ def _urgency(sites: list[tuple[int, Site]], columns: Collection[str]) -> int:
     """Draw first what the data speak for directly, and last what needs the rest to be known."""
 
     def rank(site: Site) -> int:
-        if site.role is Role.SIZE:
+        if site.role in (Role.SIZE, Role.SHARE):
             return 4
         if (site.term.names | site.rest.names).isdisjoint(columns):
             return 1 if site.role is Role.EXPONENT and site.whole.op == "pow" else 5

@@ -45,7 +45,7 @@ class Structure:
             site.whole.names & among
             for sites in self.sites.values()
             for _, site in sites
-            if site.role is not Role.SIZE
+            if site.role not in (Role.SIZE, Role.SHARE)
         }
         found = {names for names in local if not any(names < other for other in local)}
         found |= {term.names & among for mean in self.means for _, term in terms_of(mean)}

@@ -32,6 +32,8 @@ class Outcome:
     converged: bool
     # The direction in which the cost still falls towards a limit that no finite point reaches.
     runaway: Array | None = None
+    # Whether a likelihood is greatest at the edge of the values that its family allows.
+    on_edge: bool = False
 
     @property
     def is_sound(self) -> bool:

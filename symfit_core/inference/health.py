@@ -27,7 +27,7 @@ def is_unremarkable(solution: Solution) -> bool:
     """Whether it is certain, without any work, that no note is urgent."""
     outcome = solution.outcome
     regular = outcome.is_sound and outcome.run.state.inflation < 1e20
-    regular = regular and not solution.objective.plan.switching
+    regular = regular and not (solution.objective.plan.switching or outcome.on_edge)
     return regular and solution.abandoned_cost is None and solution.freedom > 0
 
 
@@ -111,6 +111,13 @@ def notes(solution: Solution) -> Iterator[Note]:
             + (f", only {listing(known, 4)}" if known else "")
             + f".{limit} Their values are arbitrary, and their errors infinite. "
             "Fix a parameter, simplify the model or add data.",
+            urgent=True,
+        )
+    if solution.outcome.on_edge:
+        yield Note(
+            "The maximum lies on the edge of what the distribution allows: in some row a mean is "
+            "0, or a probability 0 or 1. The errors are conditional on that, and so too small. "
+            "Use a form that cannot reach the edge, such as exp(...) or expit(...).",
             urgent=True,
         )
     if not solution.freedom > 0 and not solution.scale_is_known:

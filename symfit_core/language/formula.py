@@ -154,13 +154,14 @@ class Parser:
             return as_number(self.expression(_PREFIX))
         if self.accept("~"):
             return apply("Not", [self.expression(_TIGHTNESS["<"])])
-        if not self.accept("("):
+        closing = "]" if self.accept("[") else ")"
+        if closing == ")" and not self.accept("("):
             self.fail("expected a number, a name or '('")
         inner = [self.expression()]
         while self.accept(","):
             inner.append(self.expression())
-        self.expect(")")
-        return inner[0] if len(inner) == 1 else make("tuple", *inner)
+        self.expect(closing)
+        return inner[0] if len(inner) == 1 and closing == ")" else make("tuple", *inner)
 
     def _named(self, name: str, quoted: bool) -> Node:
         if self.accept("("):

@@ -92,6 +92,11 @@ class LikelihoodDefinition(Definition):
         return all(law.guesses for laws in self.laws for law in laws)
 
     @cached_property
+    def has_edge(self) -> bool:
+        """Whether the maximum may lie at the edge of what a family allows."""
+        return any(law.barrier is not ZERO for laws in self.laws for law in laws)
+
+    @cached_property
     def has_kink(self) -> bool:
         """Whether a log-density has a corner at its mode, as Laplace's does."""
         return any(ROUNDING.names <= law.log_density.names for laws in self.laws for law in laws)
@@ -102,7 +107,7 @@ class LikelihoodDefinition(Definition):
         result = []
         for laws, roles in self._read:
             if roles[0][0] == "density":
-                result.append(call("log", roles[0][1]))
+                result.append(roles[0][1])
             elif laws[0].guesses:
                 result.append(total(_entries([node for _, node in roles])))
             else:

@@ -81,23 +81,32 @@ def _bound_moving_supports(task: Task, definition: LikelihoodDefinition) -> None
 
 def _climb(task: Task, definition: LikelihoodDefinition, theta: Array) -> Outcome:
     """The maximum in the basin of theta."""
-    if not definition.has_kink:
-        return refit(task, theta)
-    # Newton's method cannot land on a corner, so the corner is sharpened as the fit closes in.
-    iterations = 0
-    for width in (*np.geomspace(_WIDEST_CORNER, 1e-9, 9), 0.0):
+    if definition.has_kink:
+        return _close_in(task, definition, theta)
+    outcome = refit(task, theta)
+    if not definition.has_edge or outcome.is_sound or outcome.run.state.status == NOT_FINITE:
+        return outcome
+    inside = _close_in(task, definition, theta)
+    better = not outcome.converged or inside.run.state.cost < outcome.run.state.cost - 1e-6
+    return inside if inside.converged and better else outcome
+
+
+def _close_in(task: Task, definition: LikelihoodDefinition, theta: Array) -> Outcome:
+    """Newton's method cannot land on a corner or an edge, so those are sharpened by degrees."""
+    iterations, settled = 0, False
+    for width in np.geomspace(_WIDEST_CORNER, 1e-9, 9):
         task.objective.constants[-1] = width
-        run = task.run(
-            theta,
-            iterations=100 if width else 0,
-            orthogonal=not width,
-            tolerance=1e-10 if width else 0,
-        )
-        if width:
-            settled = run.state.gain < 1e-3
-        theta, iterations = run.theta, iterations + run.state.iterations
+        run = task.run(theta, iterations=200)
+        # The maximum at one width is within about that width of the true log-likelihood.
+        settled |= width < 2e-5 and run.state.gain < 1e-3
+        earlier, theta, iterations = theta, run.theta, iterations + run.state.iterations
+    task.objective.constants[-1] = 0
+    run = task.run(theta, iterations=0, orthogonal=True, tolerance=0)
     run.state.iterations = iterations
-    return Outcome(run, settled and run.state.status != NOT_FINITE)
+    # A parameter that shrinks in step with the barrier is on its way to an edge at 0.
+    vanishing = (abs(10 * theta - earlier) < 0.01 * abs(earlier)) & definition.has_edge
+    runaway = vanishing.astype(float) if vanishing.any() else None
+    return Outcome(run, settled and run.state.status != NOT_FINITE, runaway)
 
 
 def _explored(
@@ -105,10 +114,12 @@ def _explored(
 ) -> Outcome | None:
     """The best maximum that a search over some parameters finds."""
     generator = np.random.default_rng([task.options.seed, effort])
-    task.objective.constants[-1] = _WIDEST_CORNER
+    task.objective.constants[-1] = _WIDEST_CORNER * definition.has_kink
     base = np.nan_to_num(base, nan=1)
     found = explore(task, names, base, None, generator, _SEARCH_ROWS * effort, effort)
-    return _climb(task, definition, found.run.theta) if found and definition.has_kink else found
+    if found and (definition.has_kink or (definition.has_edge and not found.is_sound)):
+        return _climb(task, definition, found.run.theta)
+    return found
 
 
 def _from_guess(task: Task, definition: LikelihoodDefinition, start: Array) -> Outcome | None:
@@ -120,8 +131,9 @@ def _from_guess(task: Task, definition: LikelihoodDefinition, start: Array) -> O
     ]:
         return _explored(task, definition, missing, filled)
     outcome = _climb(task, definition, filled)
-    if outcome.run.state.status == NOT_FINITE and filled is not start:
-        return _climb(task, definition, guess(task, start, positive=True))
+    for trend in ("positive", "flat"):
+        if outcome.run.state.status == NOT_FINITE and filled is not start:
+            outcome = _climb(task, definition, np.nan_to_num(guess(task, start, trend), nan=1))
     return outcome
 
 
@@ -160,7 +172,7 @@ def _with_rivals(
         best = _best([local, _from_guess(task, definition, np.full(len(start), np.nan))])
     elif hinted and local is not None and is_curved(task):
         # Least squares on the trend knows a poor fit when it sees one.
-        again = guess(task, local.run.theta, recheck=True)
+        again = guess(task, local.run.theta, "again")
         if not np.all(abs(again - local.run.theta) < 10 * local.run.vector("errors")):
             best = _best([local, _climb(task, definition, again)])
     # A start and a search that end at one proper maximum confirm each other.
@@ -169,7 +181,7 @@ def _with_rivals(
         best is None
         or best.run.state.status == NOT_FINITE
         or (doubtful and not familiar and not confirmed)
-        or (insists and is_curved(task))
+        or ((insists or not best.is_sound) and is_curved(task))
     ):
         best = _best([best, _explored(task, definition, list(task.objective.plan.free), start, 3)])
     return best or _climb(task, definition, np.nan_to_num(guess(task, start), nan=1))
@@ -219,7 +231,7 @@ def _not_finite(
             roles = [(role, node) for role, node in definition.roles[k] if node.op != "tuple"]
             numbers = evaluate([node for _, node in roles], values | objective.fixed_values())
             shown = listing(
-                f"the {role} {node} is {x:.6g}"
+                f"{node} is {x:.6g}" if role == str(node) else f"the {role} {node} is {x:.6g}"
                 for (role, node), x in zip(roles, numbers, strict=True)
             )
             assert row.numbers is not None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,6 +13,7 @@ from symfit_core.graph.operations import evaluate
 from symfit_core.inference.covariance import Covariance
 from symfit_core.likelihood.definition import LikelihoodDefinition
 from symfit_core.solvers.driver import Run
+from symfit_core.solvers.state import NOT_FINITE
 
 Mask = NDArray[np.bool_]
 _COLLAPSE = "a scale goes to 0, since the model fits some rows exactly"
@@ -43,17 +46,23 @@ def examine(
     if cause is not None:
         return Outcome(run, True, (shapes | _followers(task, theta, shapes)).astype(float)), cause
 
-    here = task.run(theta, iterations=0, tolerance=0, orthogonal=True)
+    # The Fisher information takes no account of censoring, and so would not show its effect.
+    censored = any(sampling.censoring for sampling in task.objective.plan.shape.sampling)
+    look = partial(task.run, iterations=0, tolerance=0, orthogonal=not censored)
+    here = look(theta)
     step = Covariance(here).full_step()
     if not here.state.gain < 1e-3:
         return outcome, None
-    back = task.run(theta - 2 * step, iterations=0, tolerance=0, orthogonal=True)
+    back = look(theta - 2 * step)
     with np.errstate(all="ignore"):
         changing = abs(np.log(back.vector("errors") / here.vector("errors"))) > 0.05
     changing &= back.state.cost < np.inf
     if outcome.runaway is not None:
         changing |= outcome.runaway != 0
     if not changing.any():
+        outcome.on_edge = (
+            definition.has_edge and look(theta + 1e3 * step).state.status == NOT_FINITE
+        )
         return outcome, causes[0] if causes and state.dependent else None
     here.state.iterations = state.iterations
     cause = causes[0] if causes else "the parameters run off without limit"

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from symfit_core.compiler.integrals import Y
-from symfit_core.graph.node import INFINITY, NAN, ONE, ZERO, Node, select, symbol
+from symfit_core.graph.node import INFINITY, NAN, ONE, ZERO, Node, select, symbol, terms_of
 from symfit_core.graph.operations import call, substitute
 from symfit_core.likelihood.law import Law, Moments
 from symfit_core.likelihood.logarithms import (
@@ -27,7 +27,8 @@ from symfit_core.likelihood.logarithms import (
 )
 
 A, B, C = symbol("\0a"), symbol("\0b"), symbol("\0c")
-# Laplace's |z| is rounded off over this width while the fit closes in on its kinks.
+# While a fit closes in on a kink or an edge: how far Laplace's |z| is rounded off, and the weight
+# of a law's barrier.
 ROUNDING = symbol("\0phi")
 _POSITIVE = ZERO, INFINITY
 _GUMBEL_CROSS = np.euler_gamma - 1
@@ -55,6 +56,13 @@ def _named(*coordinates: Node) -> dict[str, Node]:
 
 def _relative_entropy(count: Node, expected: Node) -> Node:
     return call("mul0", count, _log(count / expected))
+
+
+def _barrier(coordinate: Node, log_distance: Node) -> Node:
+    """A link function keeps the edge out of reach. A row that is always on it is left there."""
+    if not any(term.op == "log" for _, term in terms_of(coordinate)):
+        return ZERO
+    return select(log_distance.equals(-math.inf), 0, log_distance)
 
 
 _SCALE = _exp(B)
@@ -167,7 +175,8 @@ def _laplace(mu: Node, b: Node) -> Law:
         -size,
         -math.log(2),
         tails=_symmetric(lambda z: select(z < 0, z - math.log(2), call("log1p", -0.5 * _exp(-z)))),
-        information=[[1 / _SCALE**2], [0, 1]],
+        # While the corner is round, its own curvature makes scoring as quick as Newton's method.
+        information=[[select(ROUNDING > 0, ROUNDING**2 / size**3, 1) / _SCALE**2], [0, 1]],
         variance=2 * _SCALE**2,
         draw=lambda g, a, b: g.laplace(a, np.exp(b)),
     )
@@ -225,7 +234,8 @@ def _exponential(rate: Node) -> Law:
         deviance=2 * (events - 1 - _log(events)),
         trend=(1 / rate, Y),
         guesses=[(rate, lambda m: 1 / (m.mean or 1))],
-        limits=[(events < 1e-9, "a rate goes to 0, where every row is censored", None)],
+        limits=[(events < 1e-7, "a rate goes to 0, where every row is censored", None)],
+        barrier=ZERO if linked else log_rate,
         draw=lambda g, a: g.exponential(np.exp(-a) if linked else 1 / a),
     )
 
@@ -355,6 +365,7 @@ def _binomial(n: Node, p: Node) -> Law:
         trend=(p, Y / call("max", n, 1)),
         guesses=[(p, lambda m: min(max(m.mean, 1e-3), 1 - 1e-3))],
         limits=[(abs(A) > 15, _SEPARATION, None)],
+        barrier=_barrier(log_odds(p), -softplus(A) - softplus(-A)),
         draw=lambda g, a, n: g.binomial(n.astype(np.int64), np.exp(-np.logaddexp(0, -a))),
         extra=[n],
     )
@@ -373,6 +384,7 @@ def _poisson(rate: Node) -> Law:
         trend=(rate, Y),
         guesses=[(rate, lambda m: m.mean or 0.1)],
         limits=[(A < -15, _NO_COUNTS, None)],
+        barrier=_barrier(log_of(rate), A),
         draw=lambda g, a: g.poisson(np.exp(a)),
     )
 
@@ -399,6 +411,7 @@ def _negative_binomial(r: Node, p: Node) -> Law:
             (1e5 * mean < A, "the distribution tends to a Poisson, for want of overdispersion", r),
             (B < -15, _NO_COUNTS, None),
         ],
+        barrier=_barrier(log_of(expected), B),
         draw=lambda g, a, b: g.negative_binomial(a, a / (a + np.exp(b))),
     )
 
@@ -417,6 +430,7 @@ def _geometric(p: Node) -> Law:
         trend=(1 / p, Y),
         guesses=[(p, lambda m: min(1 / m.mean, 1 - 1e-3))],
         limits=[(A > 15, "a probability goes to 1, where all counts are 1", None)],
+        barrier=_barrier(log_odds(p), -softplus(A)),
         draw=lambda g, a: g.geometric(np.exp(-np.logaddexp(0, -a))),
     )
 

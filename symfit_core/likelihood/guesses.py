@@ -31,11 +31,11 @@ _MOMENT_ROWS = 2_000
 
 # Bad rows are named when the first pass meets them.
 @np.errstate(all="ignore")
-def guess(task: Task, start: Array, recheck: bool = False, positive: bool = False) -> Array:
+def guess(task: Task, start: Array, trend: str = "plain") -> Array:
     """Fill in the NaN of a start as far as the families allow.
 
-    With `recheck`, least squares looks at a curved trend even if all its parameters are given.
-    With `positive`, it keeps the trend's linear parameters above 0.
+    `trend` says how least squares is to treat one: "again" even if all its parameters are given,
+    "positive" with its linear parameters above 0, and "flat" not at all.
     """
     objective, theta = task.objective, start.copy()
     definition, places = objective.plan.definition, objective.layout.places
@@ -46,9 +46,10 @@ def guess(task: Task, start: Array, recheck: bool = False, positive: bool = Fals
             target, inside, bare, curved = _trend_of(law, statement, objective.plan.free)
             values = evaluate([target], rows.columns)[0]
             moments = _moments(values, values, rows)
-            wanted = curved or (law.scale is not None and not inside <= bare)
+            wanted = trend != "flat" and (curved or (law.scale is not None and not inside <= bare))
             if wanted and (
-                (recheck and curved) or any(np.isnan(theta[places[n]]).any() for n in inside)
+                (trend == "again" and curved)
+                or any(np.isnan(theta[places[n]]).any() for n in inside)
             ):
                 _match(
                     objective,
@@ -57,7 +58,7 @@ def guess(task: Task, start: Array, recheck: bool = False, positive: bool = Fals
                     moments,
                     theta,
                 )
-                residuals = _fit_trend(task, k, law, bare, theta, rows, positive)
+                residuals = _fit_trend(task, k, law, bare, theta, rows, trend == "positive")
                 moments = moments if residuals is None else _moments(values, residuals, rows)
             _match(objective, k, law.guesses, moments, theta)
     return theta

@@ -21,14 +21,16 @@ _MOST_DENSE_UNKNOWNS = 3_000
 
 
 def covariance_of(
-    task: Task, run: Run, lost: Codes, kind: str
+    task: Task, run: Run, lost: Codes, kind: str, on_edge: bool
 ) -> tuple[Array, Callable[[], Array]]:
     """The standard errors, and what makes the matrix, given the held and `lost` unknowns."""
     plan, theta = task.objective.plan, run.theta
     definition = plan.definition
     assert isinstance(definition, LikelihoodDefinition)
+    # At a corner or an edge the likelihood has no second derivative.
+    sharp = definition.has_kink or on_edge
     wide = any(summand.is_wide for summand in plan.summands)
-    if kind == "observed" and not (run.state.from_rows or wide or len(lost) or definition.has_kink):
+    if kind == "observed" and not (run.state.from_rows or wide or len(lost) or sharp):
         return run.vector("errors").copy(), Covariance(run).matrix
 
     held = run.vector("held") != LOOSE
@@ -49,7 +51,7 @@ def covariance_of(
             "Censored or binned data have no expected information without a model of the "
             'censoring. Use covariance="observed" or "sandwich".'
         )
-    expected = kind == "expected" or definition.has_kink
+    expected = kind == "expected" or sharp
     base = factored(("scoring" if censored else "expected") if expected else None)
     exact = (
         expected
@@ -67,13 +69,22 @@ def covariance_of(
 
     # In the directions of the root, the matrix is near the identity however ill-conditioned it is.
     root = Covariance(base).root()[:, base.vector("held") == LOOSE]
-    inner = np.eye(root.shape[1]) if exact else np.linalg.inv(_hessian_along(task, theta, root))
+    inner = np.eye(root.shape[1]) if exact else _inverse(_hessian_along(task, theta, root))
     if kind == "sandwich":
         meat = Covariance(factored("outer")).factor() @ root
         inner = inner @ (meat.T @ meat) @ inner
     with np.errstate(invalid="ignore"):
         errors = np.sqrt(np.einsum("ij,ij->i", root @ inner, root))
     return errors, lambda: root @ inner @ root.T
+
+
+def _inverse(hessian: Array) -> Array:
+    if not (np.isfinite(hessian).all() and np.all(np.linalg.eigvalsh(hessian) > 0)):
+        raise ModelError(
+            "The log-likelihood is not curved in every direction at its maximum, so the observed "
+            'information gives no errors. Simplify the model, or use covariance="expected".'
+        )
+    return np.linalg.inv(hessian).astype(float)
 
 
 def _hessian_along(task: Task, theta: Array, directions: Array) -> Array:
@@ -84,6 +95,17 @@ def _hessian_along(task: Task, theta: Array, directions: Array) -> Array:
         answer = Run(task.objective, point).probe(threads=task.options.threads)
         return answer[problem.width - 1 : problem.size * problem.width : problem.width].copy()
 
-    changes = [score(theta - _STEP * d) - score(theta + _STEP * d) for d in directions.T]
-    hessian: Array = np.reshape(changes, (-1, len(theta))) @ directions / (2 * _STEP)
+    centre = score(theta) @ directions
+
+    def difference(direction: Array, step: float) -> tuple[Array, float]:
+        below, above = (score(theta + side * step * direction) @ directions for side in (-1, 1))
+        return (below - above) / (2 * step), float(abs(below + above - 2 * centre).max() / step)
+
+    hessian = np.empty((len(centre), len(centre)))
+    for row, direction in zip(hessian, directions.T, strict=True):
+        row[:], bend = difference(direction, _STEP)
+        # In a curved valley the error is about the square of the bend, and the step must shrink.
+        if bend > 3e-3:
+            closer, less = difference(direction, _STEP * 1e-3 / bend)
+            row[:] = closer if less < bend else row
     return (hessian + hessian.T) / 2

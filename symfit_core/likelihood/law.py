@@ -77,6 +77,8 @@ class Law:
     # The last item is the shape that runs off there, or None if that must be found out.
     limits: Sequence[tuple[Node, str, Node | None]] = ()
     scale: Node | None = None
+    # The logarithm of the distance to an edge of the family at which the likelihood is finite.
+    barrier: Node = ZERO
     # Draws, given a generator and the values of the coordinates and then of `extra`.
     draw: Callable[..., Any] | None = None
     extra: Sequence[Node] = ()

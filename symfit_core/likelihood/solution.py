@@ -53,7 +53,9 @@ class LikelihoodSolution(Solution):
         if not self.outcome.converged:
             return run.vector("errors").copy(), self.covariance.matrix
         lost = np.empty(0, np.intp) if runaway is None else np.flatnonzero(runaway)
-        return covariance_of(self.task, run, lost, self.task.options.covariance)
+        return covariance_of(
+            self.task, run, lost, self.task.options.covariance, self.outcome.on_edge
+        )
 
     def unknowns_covariance(self) -> Array:
         """The covariance of the unknowns."""

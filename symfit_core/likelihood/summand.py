@@ -31,6 +31,7 @@ from symfit_core.graph.node import (
     walk,
 )
 from symfit_core.graph.operations import call
+from symfit_core.likelihood.families import ROUNDING
 from symfit_core.likelihood.law import CLOSED, EXACT, OPEN_ABOVE, OPEN_BELOW, Law
 
 
@@ -62,6 +63,8 @@ class _Term:
     def __init__(self, law: Law, sampling: Sampling, free: Sequence[str]) -> None:
         self.law, self.sampling, self.free = law, sampling, free
         self.inner = self._observed() - self._seen()
+        if law.barrier is not ZERO:
+            self.inner += select(ROUNDING > 0, ROUNDING * law.barrier, 0)
         direct = {name: symbol(name) for name in free if name in self.inner.names}
         moving = {
             name: node for name, node in law.coordinates.items() if not node.names.isdisjoint(free)

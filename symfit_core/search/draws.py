@@ -132,6 +132,9 @@ class Sampler:
         elif role is Role.SIZE:
             baseline = np.where(choice < 0.3, self.responses[k][here], at(there, site.rest))
             target = self.responses[k][there] - baseline
+        elif role is Role.SHARE:
+            rest, place = abs(at(here, site.rest)), here
+            target = np.where(rest > 0, rest, 1) * self._sizes(count, 0.05, 20)
         elif role is Role.WIDTH:
             target = abs(at(there, site.rest)) * self._sizes(count, 0.2, 2)
         else:

@@ -79,7 +79,9 @@ class Explorer:
         if self.is_large:
             self._build_up(groups, base, effort)
         settled = bool(len(self.points)) if self.is_large else self._try(names, base, effort)
-        if settled and effort == 1 and not self._looks_poor():
+        # A likelihood has no residuals to show that a feature was missed.
+        blind = self.objective.plan.is_likelihood and len(groups) > 1
+        if settled and effort == 1 and not (blind or self._looks_poor()):
             return
         if len(groups) < 2:
             groups = [list(names)] * (len(names) > 2)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from symfit_core.solvers.native import Doubles, Entry, compiled, invoke
-from symfit_core.solvers.state import CONVERGED, RUNNING, Problem, Solver
+from symfit_core.solvers.state import CONVERGED, RUNNING, STALLED, Problem, Solver
 
 
 @compiled
@@ -41,6 +41,7 @@ def iterate_from_each(
         for i in range(p.size):
             points[k * (p.size + 1) + i] = s.memory[i]
         points[k * (p.size + 1) + p.size] = s.cost
-        # A likelihood that is still rising after so long is climbing a spike.
-        if p.likelihood and s.most_iterations >= 30 and s.status != CONVERGED:
+        # A likelihood still rising after so long is climbing a spike, unless it is on a kink.
+        arrived = s.status == CONVERGED or (s.status == STALLED and s.gain < 0.3)
+        if p.likelihood and s.most_iterations >= 30 and not arrived:
             points[k * (p.size + 1) + p.size] = math.inf

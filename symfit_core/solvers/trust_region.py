@@ -19,6 +19,7 @@ from symfit_core.solvers.state import (
     CONVERGED,
     EXHAUSTED,
     FACTOR,
+    LOOSE,
     NOT_FINITE,
     RUNNING,
     SECOND,
@@ -68,6 +69,7 @@ def _begin(p: Problem, s: Solver) -> None:
     for i in range(p.size):
         if not s.bounded:
             s.lower[i], s.upper[i] = -math.inf, math.inf
+        s.errors[i], s.norms[i], s.held[i] = math.nan, 0.0, LOOSE
         s.theta[i] = s.trial[i] = min(max(s.theta[i], s.lower[i]), s.upper[i])
 
 
@@ -215,9 +217,14 @@ def _assess(p: Problem, s: Solver, predicted: float, gain: float) -> int:
     s.gain, s.contraction = gain, contraction if undamped else 0.0
     s.strikes += undamped and contraction > 0.9 and gain <= 1e-3 * residual
     # How fast Newton's steps have shrunk says nothing about what a Gauss-Newton step would leave.
-    if _has_converged(s, gain, 1.0 if s.newton else contraction) or (
+    scoring = p.likelihood != 0 and s.from_rows != 0
+    if _has_converged(s, gain, 1.0 if s.newton or scoring else contraction) or (
         s.strikes > 0 and gain <= 1e-8 * residual
     ):
+        if scoring:
+            # A last step that is never tried might cross the edge of what the family allows.
+            s.status = CONVERGED
+            return _FINISH
         return _finish_with_step(p, s, predicted)
     if s.iterations >= s.most_iterations:
         s.status = EXHAUSTED
