@@ -208,6 +208,8 @@ def fit(statement: Any, data: Any, *, params: Any = None, **options: Any) -> Fit
     The parameters are the names that are not columns, and any named in `start`, `bounds` or
     `fixed`, unless `params` lists them. Recent models are remembered, so a loop compiles once.
     """
+    if isinstance(statement, Model) and params is None:
+        return statement.fit(data, **options)
     statements = several(statement)
     if params is not None:
         return _model(statements, _parameter_names(params)).fit(data, **options)

@@ -30,7 +30,7 @@ def model_and_data(law, truth):
 @pytest.mark.parametrize(("law", "truth", "_"), CASES)
 def test_a_repeated_fit_is_the_same_and_outlives_the_next(law, truth, _):
     model, (data, other) = model_and_data(law, truth)
-    first, second = model.fit(data), model.fit(data)
+    first, second = model.fit(data), sf.fit(model, data)
     model.fit(other)
     for fit in second, pickle.loads(pickle.dumps(second)):
         assert (fit.params, fit.stderr, fit.loglik) == (first.params, first.stderr, first.loglik)

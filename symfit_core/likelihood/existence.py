@@ -46,7 +46,7 @@ def examine(
     if cause is not None:
         return Outcome(run, True, (shapes | _followers(task, theta, shapes)).astype(float)), cause
 
-    # The Fisher information takes no account of censoring, and so would not show its effect.
+    # With censoring the rows hold only a likeness of the information, whose step is too long.
     censored = any(sampling.censoring for sampling in task.objective.plan.shape.sampling)
     look = partial(task.run, iterations=0, tolerance=0, orthogonal=not censored)
     here = look(theta)
@@ -54,6 +54,8 @@ def examine(
     if not here.state.gain < 1e-3:
         return outcome, None
     back = look(theta - 2 * step)
+    if back.state.status == NOT_FINITE:
+        back = look(theta - 0.2 * step)
     with np.errstate(all="ignore"):
         changing = abs(np.log(back.vector("errors") / here.vector("errors"))) > 0.05
     changing &= back.state.cost < np.inf

@@ -162,7 +162,12 @@ class _Term:
         if known is None or not set(self.names) <= set(law.coordinates):
             return None
         places = [list(law.coordinates).index(name) for name in self.names]
-        return [law.filled([node_of(known[a][b]) for b in places if b <= a]) for a in places]
+        weight = ONE
+        if self.sampling.censoring - {EXACT}:
+            # An interval that is almost certain to hold the response says almost nothing.
+            doubt = call("min", call("max", -self._observed(), 1e-300), 1)
+            weight = select(symbol(LOW).equals(symbol(HIGH)), 1, doubt)
+        return [law.filled([weight * known[a][b] for b in places if b <= a]) for a in places]
 
     def rows(self) -> list[list[Node]]:
         """Rows of [J r] with J'J the information and J'r the score. Without one: [score 1]."""
