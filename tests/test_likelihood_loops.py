@@ -53,3 +53,16 @@ def test_a_repeated_fit_still_notices_separation():
     model.fit(data)
     with pytest.warns(sf.FitWarning, match="does not exist"):
         model.fit({"x": X, "y": X > 1})
+
+
+@pytest.mark.parametrize("width", [0.5, -0.5])
+def test_a_repeated_fit_of_a_density(width):
+    model = sf.Model(sf.Density("y", "r*exp(-(y - m)**2/(2*w**2)) + 1", (0, 9)), "r m w")
+    y, start = (
+        model.simulate(300, {"r": 9, "m": 4, "w": 0.4}, seed=0),
+        {"r": 5, "m": 4.1, "w": width},
+    )
+    first, second = (model.fit({"y": y}, start=start) for _ in range(2))
+    assert (second.params, second.stderr) == (first.params, first.stderr)
+    with pytest.raises(sf.DataError, match="row 300"):
+        model.fit({"y": np.append(y, 9.5)}, start=start)

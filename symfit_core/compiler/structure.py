@@ -38,6 +38,13 @@ class Structure:
         return {site.role for _, site in self.sites[name]}
 
     @cached_property
+    def scales(self) -> list[str]:
+        """The parameters that are rates or widths."""
+        return [
+            name for name in self.sites if self.roles(name) & {Role.RATE, Role.WIDTH, Role.BALANCE}
+        ]
+
+    @cached_property
     def groups(self) -> list[tuple[str, ...]]:
         """Sets of nonlinear parameters that describe one feature, such as a peak, together."""
         among = frozenset(self.nonlinear)

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core.compiler.sites import Role
 from symfit_core.data import Array
 from symfit_core.errors import ConvergenceError, DataError, listing
 from symfit_core.fitting.dataset import HIGH, LOW
@@ -17,7 +16,7 @@ from symfit_core.fitting.options import Options
 from symfit_core.fitting.shortcut import Quick, key_of, leave_shortcut, try_shortcut
 from symfit_core.graph.operations import evaluate
 from symfit_core.likelihood.definition import LikelihoodDefinition
-from symfit_core.likelihood.existence import examine
+from symfit_core.likelihood.existence import examine, is_vague
 from symfit_core.likelihood.guesses import guess, is_curved
 from symfit_core.likelihood.observations import check_support, observe
 from symfit_core.likelihood.shortcut import LikelihoodShortcut
@@ -167,7 +166,9 @@ def _with_rivals(
     """The best of the first maximum and of those that are worth looking for beside it."""
     insists, familiar = task.options.search is True, definition.is_familiar
     best, hinted = local, not np.isnan(start).all()
-    doubtful = insists or _is_doubtful(task, local, familiar)
+    doubtful = (
+        insists or local is None or not local.is_sound or (not familiar and is_vague(local.run))
+    )
     if hinted and doubtful:
         best = _best([local, _from_guess(task, definition, np.full(len(start), np.nan))])
     elif hinted and local is not None and is_curved(task):
@@ -195,22 +196,6 @@ def _best(outcomes: list[Outcome | None]) -> Outcome | None:
         key=lambda o: (not o.converged or o.runaway is not None, round(o.run.state.cost, 6)),
         default=None,
     )
-
-
-def _is_doubtful(task: Task, outcome: Outcome | None, familiar: bool) -> bool:
-    """Whether it is no proper maximum, or a density's feature is so vague that it may be noise."""
-    if outcome is None or not outcome.is_sound:
-        return True
-    if familiar:
-        return False
-    structure, run = task.objective.plan.structure, outcome.run
-    names = [
-        name
-        for name in structure.sites
-        if structure.roles(name) & {Role.RATE, Role.WIDTH, Role.BALANCE}
-    ]
-    unknowns = task.objective.layout.unknowns_of(names)
-    return bool(np.any(~(run.vector("errors")[unknowns] < 0.5 * abs(run.theta[unknowns]))))
 
 
 def _not_finite(

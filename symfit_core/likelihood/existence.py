@@ -31,6 +31,17 @@ def ended_fast(run: Run) -> bool:
     )
 
 
+def is_vague(run: Run) -> bool:
+    """Whether a width or a rate is so poorly known that its feature may be only noise."""
+    places = run.objective.layout.places
+    errors, theta = run.vector("errors").tolist(), run.theta.tolist()
+    return not all(
+        errors[i] < 0.5 * abs(theta[i])
+        for name in run.objective.plan.structure.scales
+        for i in places[name].tolist()
+    )
+
+
 def examine(
     task: Task, definition: LikelihoodDefinition, outcome: Outcome
 ) -> tuple[Outcome, str | None]:

@@ -1,4 +1,4 @@
-"""Likelihood fits in a loop, for named families whose first guess needs no search."""
+"""Likelihood fits in a loop, where the start or the first guess needs no search."""
 
 from __future__ import annotations
 
@@ -14,9 +14,10 @@ from symfit_core.fitting.local import Outcome, Task
 from symfit_core.fitting.options import Options
 from symfit_core.fitting.shortcut import Quick, Shortcut
 from symfit_core.likelihood.definition import LikelihoodDefinition
-from symfit_core.likelihood.existence import ended_fast
+from symfit_core.likelihood.existence import ended_fast, is_vague
 from symfit_core.likelihood.guesses import guess, is_curved
 from symfit_core.likelihood.solution import LikelihoodSolution
+from symfit_core.search.equivalents import may_have_strayed
 from symfit_core.solvers.driver import Run
 
 
@@ -29,7 +30,8 @@ class LikelihoodShortcut(Shortcut):
         assert isinstance(definition, LikelihoodDefinition)
         moving = any(edge.names for law in definition.laws[0] for edge in law.support)
         special = moving or definition.has_kink or self.plan.summands[0].is_wide
-        self.applies &= definition.is_familiar and not (special or is_curved(task))
+        self.is_familiar = definition.is_familiar
+        self.applies &= not (special or (self.is_familiar and is_curved(task)))
 
     def attempt(self, dataset: Dataset, options: Options) -> Quick | None:
         """The fit, if it turns out to be an ordinary one."""
@@ -39,8 +41,15 @@ class LikelihoodShortcut(Shortcut):
         self.objective.point_to(dataset)
         task, start = Task(self.objective, self.bounds, options), np.array(given)
         if math.isnan(sum(given)):
+            if not self.is_familiar:
+                return None
             start = guess(task, start)
         if not (self._solve(start, options) and ended_fast(self.run)):
+            return None
+        if not self.is_familiar and (
+            is_vague(self.run)
+            or may_have_strayed(self.plan, given, self.theta.tolist(), self.layout.index)
+        ):
             return None
         return self._answer(1.0, partial(_solution, task, dataset, self.run.snapshot(), given))
 
