@@ -167,7 +167,10 @@ def _with_rivals(
     insists, familiar = task.options.search is True, definition.is_familiar
     best, hinted = local, not np.isnan(start).all()
     doubtful = (
-        insists or local is None or not local.is_sound or (not familiar and is_vague(local.run))
+        insists
+        or local is None
+        or not local.is_sound
+        or (not familiar and is_vague(task.objective, local.run))
     )
     if hinted and doubtful:
         best = _best([local, _from_guess(task, definition, np.full(len(start), np.nan))])

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from symfit_core.data import Array
 from symfit_core.fitting.local import Outcome, Task
+from symfit_core.fitting.objective import Objective
 from symfit_core.graph.operations import evaluate
 from symfit_core.inference.covariance import Covariance
 from symfit_core.likelihood.definition import LikelihoodDefinition
@@ -31,13 +32,13 @@ def ended_fast(run: Run) -> bool:
     )
 
 
-def is_vague(run: Run) -> bool:
+def is_vague(objective: Objective, run: Run) -> bool:
     """Whether a width or a rate is so poorly known that its feature may be only noise."""
-    places = run.objective.layout.places
+    places = objective.layout.places
     errors, theta = run.vector("errors").tolist(), run.theta.tolist()
     return not all(
         errors[i] < 0.5 * abs(theta[i])
-        for name in run.objective.plan.structure.scales
+        for name in objective.plan.structure.scales
         for i in places[name].tolist()
     )
 

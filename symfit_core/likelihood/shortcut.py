@@ -47,7 +47,7 @@ class LikelihoodShortcut(Shortcut):
         if not (self._solve(start, options) and ended_fast(self.run)):
             return None
         if not self.is_familiar and (
-            is_vague(self.run)
+            is_vague(self.objective, self.run)
             or may_have_strayed(self.plan, given, self.theta.tolist(), self.layout.index)
         ):
             return None
