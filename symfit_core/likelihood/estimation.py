@@ -97,7 +97,7 @@ def _close_in(task: Task, definition: LikelihoodDefinition, theta: Array) -> Out
         task.objective.constants[-1] = width
         run = task.run(theta, iterations=200)
         # The maximum at one width is within about that width of the true log-likelihood.
-        settled |= width < 2e-5 and run.state.gain < 1e-3
+        settled |= bool(width < 2e-5) and run.state.gain < 1e-3
         earlier, theta, iterations = theta, run.theta, iterations + run.state.iterations
     task.objective.constants[-1] = 0
     run = task.run(theta, iterations=0, orthogonal=True, tolerance=0)
