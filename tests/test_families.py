@@ -257,3 +257,21 @@ def test_laplace_regression_is_least_absolute_deviations(rows):
     assert fit.params["s"] == pytest.approx(-dual.fun / rows, rel=1e-8)
     errors = fit.params["s"] * np.sqrt(np.diag(np.linalg.inv(design.T @ design)))
     assert [fit.stderr["a"], fit.stderr["b"]] == pytest.approx(errors)
+
+
+def test_beta_binomial_against_scipy():
+    generator = np.random.default_rng(0)
+    n = generator.integers(5, 300, 200)
+    data = {"n": n, "y": generator.binomial(n, generator.beta(2, 5, 200))}
+    fit = sf.fit("y ~ BetaBinomial(n, a, b)", data)
+    best = optimize.minimize(
+        lambda p: -stats.betabinom.logpmf(data["y"], n, *np.exp(p)).sum(), [1, 1]
+    )
+    assert list(fit.params.values()) == pytest.approx(np.exp(best.x), rel=1e-4)
+    assert fit.loglik == pytest.approx(-best.fun)
+    assert fit.fitted == pytest.approx(stats.betabinom.mean(n, *fit.params.values()))
+    variable = sympy.stats.BetaBinomial("y", *sp.symbols("n a b"))
+    assert sf.fit(variable, data).params == pytest.approx(fit.params)
+    drawn = fit.model.simulate(data, fit.params, seed=0)
+    assert np.all((drawn >= 0) & (drawn <= n))
+    assert np.mean(drawn / n) == pytest.approx(2 / 7, abs=0.05)

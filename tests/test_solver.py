@@ -105,6 +105,7 @@ def test_a_fixed_parameter_is_a_constant():
 
 @settings(derandomize=True, max_examples=100, deadline=None)
 @given(st.integers(0, 10**6))
+@example(4020)
 @example(211857)  # Exchanging all the wrong bounds at once goes round in a circle here.
 def test_bounded_linear_problems_against_scipy(seed):
     generator = np.random.default_rng(seed)
@@ -114,7 +115,8 @@ def test_bounded_linear_problems_against_scipy(seed):
     model = sf.Model("y ~ a*p + b*q + c*r + d*s + e*t", "a b c d e")
     bounds = dict(zip("abcde", zip(low, high, strict=True), strict=True))
     fit = model.fit({"y": y, **dict(zip("pqrst", design.T, strict=True))}, bounds=bounds)
-    expected = optimize.lsq_linear(design, y, (low, high), method="bvls", tol=1e-14)
+    expected = optimize.lsq_linear(design, y, (low, high), method="bvls", tol=1e-14, max_iter=100)
+    assert expected.status > 0
     np.testing.assert_allclose(list(fit.params.values()), expected.x, atol=1e-10)
     assert fit.at_bound == tuple(np.array(list("abcde"))[expected.active_mask != 0])
     assert fit.df_resid == 7 + len(fit.at_bound)

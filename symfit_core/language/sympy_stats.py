@@ -6,7 +6,7 @@ from typing import Any
 
 import sympy as sp
 import sympy.stats
-from sympy.stats import crv_types, drv_types
+from sympy.stats import crv_types, drv_types, frv_types
 
 from symfit_core.errors import ModelError
 from symfit_core.graph.node import Node, make, walk
@@ -19,6 +19,9 @@ _VARIABLE = "\0y"
 
 
 def _class_of(name: str) -> Any:
+    if name == "BetaBinomial":
+        # The other finite distributions have families of their own, or only whole arguments.
+        return frv_types.BetaBinomialDistribution
     classes = (getattr(module, f"{name}Distribution", None) for module in (crv_types, drv_types))
     return (
         next((found for found in classes if getattr(found, "_argnames", ())), None)
@@ -61,12 +64,15 @@ def density_of(name: str) -> tuple[list[str], Node, Node, Node, bool]:
     """A distribution's arguments, density and ends of support, and whether it is discrete."""
     found = _class_of(name)
     names = [f"\0argument {i}" for i in range(len(found._argnames))]
-    discrete = found.__module__ == drv_types.__name__
+    discrete = found.__module__ != crv_types.__name__
     law = sp.Basic.__new__(found, *(sp.Symbol(name, real=True) for name in names))
     reader = Reader()
     try:
         density = _pdf(law, sp.Symbol(_VARIABLE, real=True))
-        ends = (law.set.inf, law.set.sup) if discrete else law.set.args[:2] or (-sp.oo, sp.oo)
+        if hasattr(found, "pmf"):
+            ends = law.low, law.high
+        else:
+            ends = (law.set.inf, law.set.sup) if discrete else law.set.args[:2] or (-sp.oo, sp.oo)
         return names, reader.number(density), *map(reader.number, ends), discrete  # type: ignore[return-value]
     except (ValueError, TypeError, AttributeError) as error:
         raise ModelError(
@@ -125,7 +131,7 @@ def log_density_of(statement: Statement) -> Any:
 
 
 def _pdf(law: Any, x: Any) -> Any:
-    density = law.pdf(x)
+    density = law.pmf(x) if hasattr(law, "pmf") else law.pdf(x)
     if isinstance(density, sp.Piecewise) and [branch.expr for branch in density.args[1:]] == [0]:
         # Its condition only repeats the support.
         density = density.args[0].expr
