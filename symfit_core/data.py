@@ -84,9 +84,11 @@ def plain_columns(
     return found, count
 
 
-def is_name(value: Any) -> bool:
-    """Whether an option names a column, as a string or a symbol."""
-    return isinstance(value, str) or getattr(type(value), "is_Symbol", False) is True
+def named_or_given(data: Any, option: Any) -> Any:
+    """The column that an option names, as a string or a symbol; otherwise the option itself."""
+    if isinstance(option, str) or getattr(type(option), "is_Symbol", False) is True:
+        return columns(data, [str(option)])[str(option)]
+    return option
 
 
 class Overlay(Mapping[str, Any]):

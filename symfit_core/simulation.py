@@ -37,7 +37,7 @@ def simulate(definition: Definition, data: Any, values: Any, seed: Any, sigma: A
         inputs_at(definition, data, values, Options(sigma=sigma))[1]
     ):
 
-        def at(nodes: Sequence[Node], k: int = k, inputs: Any = inputs, **columns: Array) -> Array:
+        def at(nodes: Sequence[Node], inputs: Any = inputs, **columns: Array) -> Array:
             count = len(next(iter(columns.values()))) if columns else rows.count  # noqa: B023
             return definition.stored(nodes, inputs | columns, count)
 

@@ -156,9 +156,7 @@ def _read_rows(
         strict=True,
     ):
         values = _for_response(values, key[1:], definition.responses, k)
-        values = (
-            tables.columns(source, [str(values)])[str(values)] if tables.is_name(values) else values
-        )
+        values = tables.named_or_given(source, values)
         if values is not None and np.ndim(values):
             rows.columns[key], raw[key[1:]] = tables.numeric(values, key), values
     if type(source) is dict or len(raw) > len(names):
@@ -187,8 +185,7 @@ def _read_weighting(
             raise ModelError(
                 "Give sigma (known standard deviations) or weights (relative ones), not both."
             )
-        if tables.is_name(values):
-            values = tables.columns(source, [str(values)])[str(values)]
+        values = tables.named_or_given(source, values)
         if isinstance(values, list | tuple) and len({np.shape(entry) for entry in values[:9]}) > 1:
             raise DataError(
                 f"{option} is ragged: give one value a row, or for sigma a square matrix."

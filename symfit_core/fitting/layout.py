@@ -76,6 +76,12 @@ class Layout:
         """The unknowns of some parameters."""
         return np.concatenate([np.empty(0, np.intp), *(self.places[name] for name in families)])
 
+    def order_from(self, other: Layout, families: Sequence[str]) -> Codes:
+        """For each of these unknowns, its place in another layout. `families` lists them all."""
+        order = np.empty(self.size, np.intp)
+        order[self.unknowns_of(families)] = other.unknowns_of(families)
+        return order
+
     def entries(self, given: Any, option: str) -> Iterator[tuple[str, list[int], Any]]:
         """(name, unknowns, value) for an option. A level's own entry overrides its family's."""
         if not hasattr(given, "items"):

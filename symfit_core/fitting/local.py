@@ -81,9 +81,7 @@ class Task:
 
     def moved_to(self, objective: Objective, theta: Array) -> tuple[Task, Array]:
         """The task and a point for the same model under another order of the unknowns."""
-        old, new = self.objective.layout, objective.layout
-        order = np.empty(old.size, np.intp)
-        order[new.unknowns_of(objective.plan.free)] = old.unknowns_of(objective.plan.free)
+        order = objective.layout.order_from(self.objective.layout, objective.plan.free)
         bounds = self.bounds and (self.bounds[0][order], self.bounds[1][order])
         return Task(objective, bounds, self.options), theta[order]
 

@@ -20,7 +20,7 @@ from symfit_core.graph.node import (
     walk,
 )
 from symfit_core.graph.operations import call, solve, substitute
-from symfit_core.likelihood.law import Law
+from symfit_core.likelihood.law import Law, is_infinite
 from symfit_core.likelihood.logarithms import log_of
 
 _MOST_KNOTS = 24
@@ -58,10 +58,6 @@ def _log_product(density: Node, positive: bool) -> Node:
     return total(apart) + log_of(rest)
 
 
-def _is_infinite(limit: Node) -> bool:
-    return limit.op == "const" and math.isinf(limit.value)
-
-
 def _hints(density: Node, low: Node, high: Node) -> list[Node]:
     """Knots where a sum inside the density is 0: that is where its peaks and kinks are."""
     knots: dict[Node, None] = {}
@@ -74,7 +70,7 @@ def _hints(density: Node, low: Node, high: Node) -> list[Node]:
             )
             if plain and (place := solve(gap, ZERO, Y.value)) is not None:
                 knots[place] = None
-    finite = [limit for limit in (low, high) if not _is_infinite(limit)]
+    finite = [limit for limit in (low, high) if not is_infinite(limit)]
     places = list(knots)[:_MOST_KNOTS]
     centre = next(iter(finite + places), ZERO)
     return [centre, high - low if len(finite) == 2 else ONE, *places]
@@ -84,8 +80,8 @@ def _by_quadrature(log_density: Node, low: Node, high: Node, hints: Sequence[Nod
     if not (low.names or high.names):
         return integral(log_density, (low, high), hints, False)
     # A change of variable gives limits that hold no parameter.
-    origin = high if _is_infinite(low) else low
-    finite = not (_is_infinite(low) or _is_infinite(high))
+    origin = high if is_infinite(low) else low
+    finite = not (is_infinite(low) or is_infinite(high))
     length = high - low if finite else ONE
     limits = (ZERO, ONE) if finite else (-INFINITY, ZERO) if origin is high else (ZERO, INFINITY)
     moved = substitute([log_density], {Y: origin + length * Y})[0]
@@ -129,13 +125,13 @@ def _exponential_area(exponent: Node, low: Node, high: Node) -> Node | None:
         return None if Y.names <= slope.names or switches else slope
 
     if (slope := slope_of(exponent)) is not None:
-        if not (_is_infinite(low) or _is_infinite(high)):
+        if not (is_infinite(low) or is_infinite(high)):
             return call("exp", at(exponent, low)) * (
                 (call("exp", slope * (high - low)) - 1) / slope
             )
-        if _is_infinite(low) and _is_infinite(high):
+        if is_infinite(low) and is_infinite(high):
             return None
-        edge, decay = (high, slope) if _is_infinite(low) else (low, -slope)
+        edge, decay = (high, slope) if is_infinite(low) else (low, -slope)
         return select(decay > 0, call("exp", at(exponent, edge)) / decay, math.nan)
 
     # Otherwise it must be -c*u**2, with u linear in Y and c positive whatever the parameters.
@@ -157,7 +153,7 @@ def _exponential_area(exponent: Node, low: Node, high: Node) -> Node | None:
     )
     turn = root * select(slope < 0, -1, 1) if slope.names else root * math.copysign(1, slope.value)
     a, b = (
-        limit if _is_infinite(limit) else turn * at(varying[0][0], limit) for limit in (low, high)
+        limit if is_infinite(limit) else turn * at(varying[0][0], limit) for limit in (low, high)
     )
     right, left = call("erfc", a) - call("erfc", b), call("erfc", -b) - call("erfc", -a)
     return call("select", a > 0, right, left) * (0.5 * math.sqrt(math.pi)) / (root * abs(slope))

@@ -200,8 +200,7 @@ def _fit_trend(
     squares = Objective(
         plan, Dataset([rows], labels), [*map(fixed.__getitem__, constant), 1.0, 0.0]
     )
-    order = np.empty(squares.layout.size, np.intp)
-    order[squares.layout.unknowns_of(plan.free)] = objective.layout.unknowns_of(plan.free)
+    order = squares.layout.order_from(objective.layout, plan.free)
     lower, upper = (limit[order] for limit in task.limits)
     if positive:
         lower = np.where(squares.layout.is_linear & (upper > 0), np.maximum(lower, 0), lower)

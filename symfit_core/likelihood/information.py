@@ -9,6 +9,7 @@ import numpy as np
 
 from symfit_core.data import Array, Codes
 from symfit_core.errors import ModelError
+from symfit_core.fitting.layout import MOST_DENSE_UNKNOWNS
 from symfit_core.fitting.local import Task
 from symfit_core.inference.covariance import Covariance
 from symfit_core.likelihood.definition import LikelihoodDefinition
@@ -17,7 +18,6 @@ from symfit_core.solvers.state import LOOSE
 
 # The step, in standard errors, of the differences of the score.
 _STEP = 2e-3
-_MOST_DENSE_UNKNOWNS = 3_000
 
 
 def covariance_of(
@@ -61,10 +61,10 @@ def covariance_of(
     )
     if exact and kind != "sandwich":
         return base.vector("errors").copy(), Covariance(base).matrix
-    if len(theta) > _MOST_DENSE_UNKNOWNS:
+    if len(theta) > MOST_DENSE_UNKNOWNS:
         raise ModelError(
             f"The {kind} covariance of these {len(theta):,} parameters needs a dense matrix, past "
-            f'the limit of {_MOST_DENSE_UNKNOWNS:,}. Use covariance="expected".'
+            f'the limit of {MOST_DENSE_UNKNOWNS:,}. Use covariance="expected".'
         )
 
     # In the directions of the root, the matrix is near the identity however ill-conditioned it is.

@@ -148,6 +148,11 @@ class Law:
         )
 
 
+def is_infinite(limit: Node) -> bool:
+    """Whether an end of a support is no limit at all."""
+    return limit.op == "const" and math.isinf(limit.value)
+
+
 def shifted(law: Law, location: Node, scale: Node, sign: int) -> Law:
     """The law of location + sign*scale*X."""
     shift, log_scale = symbol("\0shift"), symbol("\0log scale")
@@ -157,8 +162,7 @@ def shifted(law: Law, location: Node, scale: Node, sign: int) -> Law:
         return substitute([node], {Y: (Y - shift) / factor})[0]
 
     def edge(node: Node) -> Node:
-        infinite = node.op == "const" and math.isinf(node.value)
-        return const(sign * node.value) if infinite else location + sign * scale * node
+        return const(sign * node.value) if is_infinite(node) else location + sign * scale * node
 
     def draw(generator: Any, *values: Any) -> Any:
         assert law.draw is not None

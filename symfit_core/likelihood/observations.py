@@ -62,8 +62,7 @@ def _as_intervals(
         raise ModelError("bins needs counts, and one statement whose response is a plain name.")
     if len(edges) < 2 or not np.all(edges[1:] > edges[:-1]):
         raise DataError("bins must be the edges of the bins, in increasing order.")
-    counts = options.counts
-    counts = tables.columns(data, [str(counts)])[str(counts)] if tables.is_name(counts) else counts
+    counts = tables.named_or_given(data, options.counts)
     if np.size(counts) != len(edges) - 1:
         raise DataError(
             f"There are {np.size(counts)} counts, so bins must hold {np.size(counts) + 1} edges, "
