@@ -52,6 +52,7 @@ def test_a_line_of_means_that_touches_zero():
     x, y = np.arange(1.0, 9), np.array([0, 0, 0, 1, 3, 6, 7, 12])
     with pytest.warns(sf.FitWarning, match="on the edge"):
         fit = sf.fit("y ~ Poisson(a + b*x)", {"x": x, "y": y})
+    assert "errors from the expected information" in str(fit)
     slope = y.sum() / (x - 1).sum()
     assert fit.params == pytest.approx({"a": -slope, "b": slope})
     assert fit.stderr["b"] == pytest.approx(slope / np.sqrt(y.sum()), rel=1e-4)

@@ -21,14 +21,12 @@ _STEP = 2e-3
 
 
 def covariance_of(
-    task: Task, run: Run, lost: Codes, kind: str, on_edge: bool
+    task: Task, run: Run, lost: Codes, kind: str, sharp: bool
 ) -> tuple[Array, Callable[[], Array]]:
     """The standard errors, and what makes the matrix, given the held and `lost` unknowns."""
     plan, theta = task.objective.plan, run.theta
     definition = plan.definition
     assert isinstance(definition, LikelihoodDefinition)
-    # At a corner or an edge the likelihood has no second derivative.
-    sharp = definition.has_kink or on_edge
     wide = any(summand.is_wide for summand in plan.summands)
     if kind == "observed" and not (run.state.from_rows or wide or len(lost) or sharp):
         return run.vector("errors").copy(), Covariance(run).matrix

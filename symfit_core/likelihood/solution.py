@@ -47,15 +47,18 @@ class LikelihoodSolution(Solution):
         """Any scale is one of the parameters."""
         return True
 
+    @property
+    def is_sharp(self) -> bool:
+        """Whether the maximum is a corner or an edge, and so has no observed information."""
+        return self.definition.has_kink or self.outcome.on_edge
+
     @cached_property
     def _information(self) -> tuple[Array, Callable[[], Array]]:
         run, runaway = self.outcome.run, self.outcome.runaway
         if not self.outcome.converged:
             return run.vector("errors").copy(), self.covariance.matrix
         lost = np.empty(0, np.intp) if runaway is None else np.flatnonzero(runaway)
-        return covariance_of(
-            self.task, run, lost, self.task.options.covariance, self.outcome.on_edge
-        )
+        return covariance_of(self.task, run, lost, self.task.options.covariance, self.is_sharp)
 
     def unknowns_covariance(self) -> Array:
         """The covariance of the unknowns."""

@@ -64,7 +64,7 @@ def _method(solution: Solution) -> str:
             "truncation": any(sampling.is_truncated for sampling in plan.shape.sampling),
         }
         kind = solution.task.options.covariance
-        kind = "expected" if kind == "observed" and solution.definition.has_kink else kind
+        kind = "expected" if kind == "observed" and solution.is_sharp else kind
         source = "sandwich errors" if kind == "sandwich" else f"errors from the {kind} information"
         return "Maximum likelihood, with " + ", ".join([*filter(features.get, features), source])
     words = "Nonlinear" if plan.nonlinear else "Linear"
