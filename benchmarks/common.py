@@ -5,7 +5,7 @@ import platform
 import time
 
 from symfit_core.compiler.jit import host_lanes
-from symfit_core.report.summary import table
+from symfit_core.report.table import aligned
 from symfit_core.solvers.driver import usable_cores
 
 
@@ -39,7 +39,9 @@ def geometric_mean(values):
 
 
 def show(title, rows):
-    print(f"\n{title}", *table([[str(cell) for cell in row] for row in rows]), sep="\n", flush=True)
+    print(
+        f"\n{title}", *aligned([[str(cell) for cell in row] for row in rows]), sep="\n", flush=True
+    )
 
 
 def show_machine():

@@ -15,8 +15,11 @@ from symfit_core.errors import ConvergenceError, DataError, FitWarning, ModelErr
 from symfit_core.evaluation import Evaluation
 from symfit_core.fitting.options import AR1
 from symfit_core.language.distributions import Density
+from symfit_core.language.mixture import Mixture
 from symfit_core.linear_model import lm
+from symfit_core.mixture.solution import Classification
 from symfit_core.model import Model, fit
+from symfit_core.report.table import Table
 from symfit_core.results import Fit
 
 if TYPE_CHECKING:
@@ -25,6 +28,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "AR1",
+    "Classification",
     "ConvergenceError",
     "DataError",
     "Density",
@@ -33,8 +37,10 @@ __all__ = [
     "Fit",
     "FitWarning",
     "Linearity",
+    "Mixture",
     "Model",
     "ModelError",
+    "Table",
     "compare_derivatives",
     "expit",
     "fit",

@@ -12,7 +12,7 @@ from symfit_core.compiler.differences import SCHEMES
 from symfit_core.errors import ModelError
 from symfit_core.evaluation import evaluate
 from symfit_core.model import Model
-from symfit_core.report.summary import table
+from symfit_core.report.table import aligned
 
 _SECONDS_OF_TIMING = 0.05
 
@@ -36,7 +36,7 @@ class DerivativeComparison:
             error = ["reference", ""] if method == "analytic" else [f"{errors[worst]:.1e}", worst]
             relative = seconds / self.seconds["analytic"]
             rows.append([method, f"{seconds * 1e3:.3f} ms", f"{relative:.2f}", *error])
-        return "\n".join(table(rows))
+        return "\n".join(aligned(rows))
 
 
 def compare_derivatives(model: Model, data: Any, values: Any) -> DerivativeComparison:

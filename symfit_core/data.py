@@ -308,6 +308,14 @@ def check_alignment(sources: Mapping[str, Any]) -> None:
             )
 
 
+def changed_data() -> DataError:
+    """The error for large columns that were overwritten after a fit."""
+    return DataError(
+        "The data have changed since this fit, which refers to large columns instead of "
+        "copying them. Fit again, or pass copies of arrays that you will overwrite."
+    )
+
+
 def unequal_lengths(sizes: Mapping[str, int]) -> DataError:
     """The error for columns that do not line up."""
     described = listing(f"{name.lstrip(chr(0))!r} has {size}" for name, size in sizes.items())

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import difflib
+import sys
+import warnings
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -28,6 +30,14 @@ class ConvergenceError(RuntimeError):
 
 class FitWarning(UserWarning):
     """A fit was returned, but it needs attention."""
+
+
+def warn(text: str) -> None:
+    """Raise a `FitWarning` at the user's own line."""
+    frame, depth = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("symfit_core."):
+        frame, depth = frame.f_back, depth + 1
+    warnings.warn(text, FitWarning, stacklevel=depth)
 
 
 def listing(names: Iterable[object], most: int = 12) -> str:

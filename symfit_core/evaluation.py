@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from symfit_core.data import Array, name_of
-from symfit_core.errors import ModelError, listing
+from symfit_core.data import Array
 from symfit_core.fitting import dataset as datasets
 from symfit_core.fitting.dataset import Rows
 from symfit_core.fitting.definition import Definition
@@ -36,8 +34,6 @@ def evaluate(
     definition: Definition, data: Any, values: Any, order: int, derivatives: str = "analytic"
 ) -> Evaluation:
     """See `Model.evaluate`."""
-    if order not in (0, 1, 2):
-        raise ModelError(f"order={order!r} must be 0, 1 or 2.")
     layout, statements = inputs_at(definition, data, values, DEFAULTS, definition.evaluated_columns)
     size = len(layout.index)
     # Where each unknown is shown. One that a design leaves out goes to a spare last column.
@@ -73,7 +69,7 @@ def inputs_at(
     dataset = datasets.read(definition, data, options, columns or definition.statement_predictors)
     plan = definition.plan(Shape(tuple(definition.columns)))
     layout = Layout(plan, dataset.labels) if dataset.labels else plan.layout
-    theta, statements = _point(layout, values), []
+    theta, statements = layout.point(values), []
     for statement, rows in zip(definition.statements, dataset.rows, strict=True):
         places = {
             n: layout.places[statement.family(n)] for n in statement.symbols(definition.params)
@@ -82,25 +78,3 @@ def inputs_at(
         inputs = rows.columns | {name: theta[i] for name, i in unknowns.items()}
         statements.append((rows, inputs, list(unknowns.values())))
     return layout, statements
-
-
-def _point(layout: Layout, values: Any) -> Array:
-    if not hasattr(values, "items"):
-        if np.shape(values) != (len(layout.index),):
-            raise ModelError(
-                "values must map names to numbers, "
-                f"or give one for each of {listing(layout.index)}."
-            )
-        values = dict(zip(layout.index, values, strict=True))
-    elif layout.labels:
-        # A fit's values may cover levels that these data lack.
-        values = {
-            name: value
-            for name, value in ((name_of(key), value) for key, value in values.items())
-            if name in layout.index or "[" not in name
-        }
-    theta = np.array(layout.values(values, "values"))
-    theta[layout.absent] = 0
-    if lacking := [name for name, i in layout.index.items() if math.isnan(theta[i])]:
-        raise ModelError(f"values has no entry for {listing(lacking)}.")
-    return theta

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import os
 import re
-import sys
-import warnings
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
+
 from symfit_core.compiler.linearity import Linearity
 from symfit_core.data import column_keys, name_of
-from symfit_core.errors import ConvergenceError, FitWarning, ModelError, listing
+from symfit_core.errors import ConvergenceError, ModelError, listing, warn
 from symfit_core.evaluation import Evaluation, evaluate
 from symfit_core.fitting import least_squares
 from symfit_core.fitting.definition import Definition
@@ -21,10 +21,14 @@ from symfit_core.fitting.options import AR1, Options
 from symfit_core.fitting.shortcut import Quick
 from symfit_core.inference import health
 from symfit_core.inference.solution import Solution
+from symfit_core.language.mixture import MixtureStatement
 from symfit_core.language.reading import read, several
-from symfit_core.language.statement import Statement
+from symfit_core.language.statement import Statement, parameter_names
 from symfit_core.likelihood import estimation
 from symfit_core.likelihood.definition import LikelihoodDefinition
+from symfit_core.mixture import evaluation as mixtures
+from symfit_core.mixture.definition import MixtureDefinition
+from symfit_core.mixture.estimation import fit as fit_mixture
 from symfit_core.results import Fit
 from symfit_core.simulation import simulate
 
@@ -33,13 +37,13 @@ class Model:
     """A statement and its parameters, compiled as far as each use needs.
 
     `statement` is a sympy `Eq(response, mean)`, a formula such as `"y ~ a*exp(-k*x)"`, a
-    distribution (`"y ~ Poisson(a*x)"`, a `sympy.stats` variable or a `Density`), or a list
-    of these with shared parameters. `params` holds symbols, names or one string of names; every
-    other name is a column of the data. Keep a model and reuse it: it compiles only once.
+    distribution (`"y ~ Poisson(a*x)"`, a `sympy.stats` variable or a `Density`), a list of these
+    with shared parameters, or a `Mixture`. `params` holds symbols, names or one string of names;
+    every other name is a column of the data. Keep a model and reuse it: it compiles only once.
     """
 
     def __init__(self, statement: Any, params: Any) -> None:
-        names = _parameter_names(params)
+        names = parameter_names(params)
         self._definition = _define([read(one, "pi" in names) for one in several(statement)], names)
 
     @classmethod
@@ -64,7 +68,10 @@ class Model:
 
     def _derivatives(self, order: int) -> list[Any]:
         from symfit_core.language.to_sympy import derivative_matrix
+        from symfit_core.mixture.symbolic import mixture_matrix
 
+        if isinstance(self._definition, MixtureDefinition):
+            return [mixture_matrix(self._definition, order)]
         return [derivative_matrix(s, self.params, order) for s in self._definition.statements]
 
     @cached_property
@@ -90,6 +97,10 @@ class Model:
         `values` maps names to numbers, as `Fit.params` does. For a distribution the value is the
         log-density of the response; a mean function needs no response column.
         """
+        if order not in (0, 1, 2):
+            raise ModelError(f"order={order!r} must be 0, 1 or 2.")
+        if isinstance(self._definition, MixtureDefinition):
+            return mixtures.evaluate(self._definition, data, values, order)
         return evaluate(self._definition, data, values, order)
 
     def simulate(self, data: Any, values: Any, seed: Any = None, sigma: Any = None) -> Any:
@@ -98,7 +109,16 @@ class Model:
         `data` may be just a number of rows. A mean function needs `sigma`, in any form that `fit`
         takes. The draws are fresh unless seeded, and on the scale of the left-hand side.
         """
-        return simulate(self._definition, data, values, seed, sigma)
+        definition, generator = self._definition, np.random.default_rng(seed)
+        if definition.is_likelihood == (sigma is not None):
+            raise ModelError(
+                "simulate needs sigma for a mean function, and takes none for a distribution."
+            )
+        if isinstance(data, int | np.integer):
+            data = {"\0row": np.zeros(data)}
+        if isinstance(definition, MixtureDefinition):
+            return mixtures.simulate(definition, data, values, generator)
+        return simulate(definition, data, values, generator, sigma)
 
     def source(self) -> str:
         """The model as a readable Python module of numba functions. See `export`."""
@@ -183,12 +203,18 @@ class Model:
             event, censoring, upper, truncation, bins, covariance,
         )  # fmt: skip
         definition = self._definition
-        options.check(definition.plan_type.is_likelihood)
+        options.check(definition.is_likelihood)
         solution: Solution | Quick
-        if isinstance(definition, LikelihoodDefinition):
+        if not definition.is_likelihood:
+            solution = least_squares.fit(definition, data, options)
+        elif isinstance(definition, LikelihoodDefinition):
             solution = estimation.fit(definition, data, options)
         else:
-            solution = least_squares.fit(definition, data, options)
+            assert isinstance(definition, MixtureDefinition)
+            mixture = fit_mixture(definition, data, options)
+            for note in mixture.warnings():
+                warn(note.text)
+            return Fit(self, mixture)
         if isinstance(solution, tuple):
             return Fit(self, solution)
         solution.outcome.run.shrink()
@@ -198,7 +224,7 @@ class Model:
                 raise ConvergenceError(reason, result)
             for note in health.notes(solution):
                 if note.urgent:
-                    warnings.warn(note.text, FitWarning, stacklevel=_depth_of_caller())
+                    warn(note.text)
         return result
 
 
@@ -212,7 +238,7 @@ def fit(statement: Any, data: Any, *, params: Any = None, **options: Any) -> Fit
         return statement.fit(data, **options)
     statements = several(statement)
     if params is not None:
-        return _model(statements, _parameter_names(params)).fit(data, **options)
+        return _model(statements, parameter_names(params)).fit(data, **options)
     sources = data if isinstance(data, list | tuple) else [data]
     columns = tuple([name for source in sources for name in column_keys(source)])
     hinted: list[Any] = [options.get(option) for option in ("start", "bounds", "fixed")]
@@ -225,6 +251,8 @@ def fit(statement: Any, data: Any, *, params: Any = None, **options: Any) -> Fit
 def _define(statements: Sequence[Statement], params: Sequence[str]) -> Definition:
     entries = {name: names for statement in statements for name, names in statement.entries.items()}
     params = [entry for name in params for entry in entries.get(name, [name])]
+    if any(isinstance(statement, MixtureStatement) for statement in statements):
+        return MixtureDefinition(statements, params)
     kinds = {statement.is_distribution for statement in statements}
     if len(kinds) > 1:
         raise ModelError(
@@ -232,15 +260,6 @@ def _define(statements: Sequence[Statement], params: Sequence[str]) -> Definitio
             "Write each mean as Normal(mean, s)."
         )
     return (LikelihoodDefinition if kinds.pop() else Definition)(statements, params)
-
-
-def _parameter_names(params: Any) -> tuple[str, ...]:
-    if isinstance(params, str):
-        return tuple(name.strip("`") for name in re.findall(r"`[^`]+`|[^\s,]+", params))
-    if isinstance(params, set | frozenset):
-        params = sorted(params, key=str)
-    listed = params if isinstance(params, Collection) else [] if params is None else [params]
-    return tuple(name_of(getattr(param, "base", None) or param) for param in listed)
 
 
 @lru_cache(maxsize=128)
@@ -274,11 +293,3 @@ def _inferred_model(
 
 def _squeezed(name: str) -> str:
     return re.sub(r"[\s_]", "", name).casefold()
-
-
-def _depth_of_caller() -> int:
-    """How many frames up from our caller the user's own code is."""
-    frame, depth = sys._getframe(1), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("symfit_core."):
-        frame, depth = frame.f_back, depth + 1
-    return depth

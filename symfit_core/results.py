@@ -10,15 +10,19 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from symfit_core.data import Array
+from symfit_core.errors import ModelError
 from symfit_core.fitting.shortcut import Quick
-from symfit_core.inference.health import notes
-from symfit_core.inference.solution import Solution
+from symfit_core.inference.result import Result
+from symfit_core.mixture.solution import Classification, MixtureSolution
 from symfit_core.report.summary import Report, summary
+from symfit_core.report.table import Table
 
 if TYPE_CHECKING:
     from symfit_core.model import Model
 
-PHI_NAME = "ar1.phi"
+
+class _NoMixtureError(ModelError, AttributeError):
+    """As an AttributeError, it lets `hasattr` and a prompt's completion pass over the member."""
 
 
 class Values(dict[str, Any]):
@@ -38,6 +42,15 @@ class Values(dict[str, Any]):
         return Values, (dict(self),)
 
 
+class Component(Values):
+    """One component's values. The name of a vector or a matrix gives all its entries."""
+
+    arrays: dict[str, Array]
+
+    def __missing__(self, key: Any) -> Any:
+        return self.arrays[str(key)] if str(key) in self.arrays else super().__missing__(key)
+
+
 def _frozen(array: Array) -> Array:
     array.flags.writeable = False
     return array
@@ -52,7 +65,7 @@ class Fit:
 
     model: Model
 
-    def __init__(self, model: Model, solution: Solution | Quick) -> None:
+    def __init__(self, model: Model, solution: Result | Quick) -> None:
         known = self.__dict__
         known["model"] = model
         if isinstance(solution, tuple):
@@ -63,7 +76,7 @@ class Fit:
             known["_solution"] = solution
 
     @cached_property
-    def _solution(self) -> Solution:
+    def _solution(self) -> Result:
         return self.__dict__["_make_solution"]()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -72,21 +85,11 @@ class Fit:
     def __setattr__(self, name: str, value: Any) -> NoReturn:
         raise AttributeError(f"A Fit cannot be changed, so {name!r} cannot be set.")
 
-    def _named(self, unknowns: Array, constants: Sequence[float], phi: float) -> Values:
-        objective = self._solution.objective
-        if objective.layout.is_plain:
-            named = Values(zip(objective.layout.index, unknowns.tolist(), strict=False))
-        else:
-            # Constant i has the index -1 - i.
-            values = [*unknowns.tolist(), *reversed(constants[: len(objective.plan.shape.fixed)])]
-            named = Values({name: values[i] for name, i in objective.layout.index.items()})
-        return Values({**named, PHI_NAME: phi}) if objective.plan.shape.lag else named
-
     @cached_property
     def params(self) -> dict[str, float]:
         """The estimates by name, fixed parameters included."""
-        constants = self._solution.objective.constants
-        return self._named(self._solution.outcome.run.theta, constants, constants[-1])
+        solution = self._solution
+        return Values(solution.named(solution.theta, solution.constants, solution.phi))
 
     @cached_property
     def stderr(self) -> dict[str, float]:
@@ -96,15 +99,18 @@ class Fit:
         are NaN at a bound, for the place of a jump, and without residual degrees of freedom.
         """
         solution = self._solution
-        constants = solution.objective.constants
-        phi = math.sqrt((1 - constants[-1] ** 2) / solution.observations)
-        return self._named(solution.errors, [0.0] * len(constants), phi)
+        phi = (
+            None
+            if solution.phi is None
+            else math.sqrt((1 - solution.phi**2) / solution.observations)
+        )
+        return Values(solution.named(solution.errors, [0.0] * len(solution.constants), phi))
 
     @cached_property
     def cov(self) -> Array:
         """The covariance matrix of the estimates, in the order of `params`."""
         solution = self._solution
-        places = np.array(list(solution.objective.layout.index.values()), np.intp)
+        places = np.array(list(solution.layout.index.values()), np.intp)
         unknown = np.flatnonzero(places >= 0)
         errors = np.array(list(self.stderr.values()))
         matrix = np.zeros((len(errors), len(errors)))
@@ -138,7 +144,7 @@ class Fit:
     @property
     def n_dropped(self) -> int:
         """How many rows `missing="drop"` left out."""
-        return sum(rows.dropped for rows in self._solution.objective.dataset.rows)
+        return sum(rows.dropped for rows in self._solution.dataset.rows)
 
     @property
     def df_resid(self) -> float:
@@ -166,7 +172,7 @@ class Fit:
     @property
     def adj_r2(self) -> float:
         """`r2`, adjusted for the number of parameters."""
-        means = self._solution.has_intercept * len(self._solution.objective.dataset.rows)
+        means = self._solution.has_intercept * len(self._solution.dataset.rows)
         return (
             1 - (1 - self.r2) * (self.n - means) / self.df_resid if self.df_resid > 0 else math.nan
         )
@@ -214,28 +220,64 @@ class Fit:
     @property
     def iterations(self) -> int:
         """How many steps the solver took on the whole data."""
-        return self._solution.outcome.run.state.iterations
-
-    def _names(self, unknowns: Any) -> tuple[str, ...]:
-        chosen = set(unknowns.tolist())
-        return tuple(
-            name for name, i in self._solution.objective.layout.index.items() if i in chosen
-        )
+        return self._solution.iterations
 
     @property
     def unidentifiable(self) -> tuple[str, ...]:
         """The parameters that the data do not determine. `notes` says what they do determine."""
-        return self._names(self._solution.undetermined)
+        return self._solution.names_of(self._solution.undetermined)
 
     @property
     def at_bound(self) -> tuple[str, ...]:
         """The parameters that ended at one of their bounds."""
-        return self._names(self._solution.at_bound)
+        return self._solution.names_of(self._solution.at_bound)
 
     @cached_property
     def notes(self) -> tuple[str, ...]:
         """Everything about the fit that a reader of its numbers should know."""
-        return tuple(note.text for note in notes(self._solution))
+        return tuple(note.text for note in self._solution.notes())
+
+    def _mixture(self, member: str) -> MixtureSolution:
+        if not isinstance(self._solution, MixtureSolution):
+            raise _NoMixtureError(f"Only the fit of an sf.Mixture has {member}.")
+        return self._solution
+
+    @property
+    def weights(self) -> Array:
+        """A mixture's weights, which add up to 1."""
+        solution = self._mixture("weights")
+        return _frozen(solution.theta[solution.layout.weights].copy())
+
+    @cached_property
+    def components(self) -> tuple[dict[str, Any], ...]:
+        """For each of a mixture's components, its parameters as its statement names them."""
+        found = []
+        for values, arrays in self._mixture("components").components():
+            found.append(Component(values))
+            found[-1].arrays = {name: _frozen(array) for name, array in arrays.items()}
+        return tuple(found)
+
+    @property
+    def responsibilities(self) -> Array:
+        """For each row that was used, the probability that it came from each component: n x k."""
+        return _frozen(self._mixture("responsibilities").own_classification.responsibilities)
+
+    @property
+    def labels(self) -> Any:
+        """For each row that was used, the number of its most probable component."""
+        return self._mixture("labels").own_classification.labels
+
+    @property
+    def selection(self) -> Table:
+        """Each number of components that was tried, with its BIC."""
+        return self._mixture("a selection").selection_table()
+
+    def classify(self, data: Any, **observation: Any) -> Classification:
+        """A mixture's responsibilities, labels and density at new rows.
+
+        Responses that are censored take `event`, `censoring` or `upper`, as in a fit.
+        """
+        return self._mixture("components to classify into").classify(data, observation)
 
     def summary(self) -> Report:
         """The estimates and statistics as a table."""

@@ -23,39 +23,47 @@ from symfit_core.likelihood.law import Law
 _RESOLUTION = 1e-6
 
 
-def simulate(definition: Definition, data: Any, values: Any, seed: Any, sigma: Any) -> Any:
+def simulate(
+    definition: Definition, data: Any, values: Any, generator: np.random.Generator, sigma: Any
+) -> Any:
     """See `Model.simulate`."""
-    is_likelihood = isinstance(definition, LikelihoodDefinition)
-    if is_likelihood == (sigma is not None):
-        raise ModelError(
-            "simulate needs sigma for a mean function, and takes none for a distribution."
-        )
-    if isinstance(data, int | np.integer):
-        data = {"\0row": np.zeros(data)}
-    generator, drawn = np.random.default_rng(seed), {}
+    drawn: dict[str, Array] = {}
     for k, (rows, inputs, _) in enumerate(
         inputs_at(definition, data, values, Options(sigma=sigma))[1]
     ):
-
-        def at(nodes: Sequence[Node], inputs: Any = inputs, **columns: Array) -> Array:
-            count = len(next(iter(columns.values()))) if columns else rows.count  # noqa: B023
-            return definition.stored(nodes, inputs | columns, count)
-
-        if not isinstance(definition, LikelihoodDefinition):
-            if rows.scale is None:
-                raise ModelError(f"sigma has no entry for {definition.responses[k]}.")
-            noise = generator.standard_normal(rows.count)
-            noise = (
-                noise * rows.scale / rows.root_weights()
-                if rows.covariance is None
-                else np.linalg.cholesky(rows.covariance) @ noise
-            )
-            drawn[definition.responses[k]] = at([definition.stable_means[k]])[0] + noise
+        if isinstance(definition, LikelihoodDefinition):
+            drawn |= draws(definition, k, inputs, rows.count, generator)
             continue
-        for law in (laws := definition.stable_laws[k]):
-            name = definition.responses[k] if len(laws) == 1 else str(law.response.value)
-            inputs[name] = drawn[name] = _draw(law, at, generator, rows.count)
+        if rows.scale is None:
+            raise ModelError(f"sigma has no entry for {definition.responses[k]}.")
+        noise = generator.standard_normal(rows.count)
+        noise = (
+            noise * rows.scale / rows.root_weights()
+            if rows.covariance is None
+            else np.linalg.cholesky(rows.covariance) @ noise
+        )
+        mean = definition.stored([definition.stable_means[k]], inputs, rows.count)[0]
+        drawn[definition.responses[k]] = mean + noise
     return drawn if len(drawn) > 1 else next(iter(drawn.values()))
+
+
+def draws(
+    definition: LikelihoodDefinition,
+    k: int,
+    inputs: dict[str, Any],
+    count: int,
+    generator: np.random.Generator,
+) -> dict[str, Array]:
+    """New values of a distribution's responses, given the value of each of its symbols."""
+    drawn: dict[str, Array] = {}
+
+    def at(nodes: Sequence[Node], **columns: Array) -> Array:
+        return definition.stored(nodes, inputs | drawn | columns, count)
+
+    for law in (laws := definition.stable_laws[k]):
+        name = definition.responses[k] if len(laws) == 1 else str(law.response.value)
+        drawn[name] = _draw(law, at, generator, count)
+    return drawn
 
 
 def _draw(law: Law, at: Callable[..., Array], generator: np.random.Generator, count: int) -> Array:

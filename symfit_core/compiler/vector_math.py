@@ -95,6 +95,15 @@ def exp(x: Node, correction: Node | None = None) -> Node:
     return mad(p, s, s) * t
 
 
+def exp_of_negative(x: Node) -> Node:
+    """exp(x) for x <= 0, at two thirds of the work. It is 0 where a product might be subnormal."""
+    rounded = mad(x, 1 / math.log(2), _ROUNDER + 1023)
+    k = rounded - (_ROUNDER + 1023)
+    r = mad(k, -_LOG_2[1], mad(k, -_LOG_2[0], x))
+    scale = _bits("shl", rounded, 52)
+    return select(x < -400, 0, mad(mad(r * r, _polynomial("exp", r), r), scale, scale))
+
+
 def expm1(x: Node) -> Node:
     """exp(x) - 1."""
     p, s, t = _exp_parts(x)

@@ -49,10 +49,10 @@ class Rows:
             numbers=places if self.numbers is None else self.numbers.take(places),
         )
 
-    def chunks(self) -> Iterator[Rows]:
+    def chunks(self, size: int = CHUNK_ROWS) -> Iterator[Rows]:
         """The rows a few at a time, so that what is computed for each takes little memory."""
-        for first in range(0, self.count, CHUNK_ROWS):
-            part = slice(first, min(first + CHUNK_ROWS, self.count))
+        for first in range(0, self.count, size):
+            part = slice(first, min(first + size, self.count))
             yield Rows(
                 {name: values[part] for name, values in self.columns.items()},
                 part.stop - first,
@@ -289,6 +289,23 @@ def _unite_levels(
             same = recode == list(range(len(recode)))
             rows.codes[name] = codes if same else np.array(recode, np.intp)[codes]
     dataset.labels = {family: list(mine) for family, mine in places.items()}
+
+
+def with_levels_of(
+    definition: Definition, dataset: Dataset, known: Mapping[str, Sequence[str]]
+) -> list[Rows]:
+    """New rows, with their levels numbered as those of a fit are."""
+    for statement, rows in zip(definition.statements, dataset.rows, strict=True):
+        for name, (family, column) in statement.levels.items():
+            places = {label: i for i, label in enumerate(known[family])}
+            if unseen := [label for label in dataset.labels[family] if label not in places]:
+                raise DataError(
+                    f"Column {column.lstrip(chr(0))!r} has the level {unseen[0]!r}, which the fit "
+                    f"did not see. Its levels are {listing(map(repr, known[family]))}."
+                )
+            recode = np.array([places[label] for label in dataset.labels[family]], np.intp)
+            rows.codes[name] = recode[rows.codes[name]]
+    return dataset.rows
 
 
 def _add_previous_rows(rows: Rows) -> None:

@@ -27,10 +27,12 @@ class Definition:
     """What a `Model` is inside."""
 
     plan_type = Plan
+    is_likelihood, needs_parameters = False, True
 
     def __init__(self, statements: Sequence[Statement], params: Sequence[str]) -> None:
         self.statements, self.params = tuple(statements), tuple(params)
-        _check(self.statements, self.params)
+        if self.params or self.needs_parameters:
+            _check(self.statements, self.params)
         self.families = {level.family for s in statements for level in s.levels.values()}
         self.statement_predictors = [
             tuple(name for name in s.names if name not in self.params) for s in statements

@@ -25,7 +25,7 @@ class Layout:
     """The parameters of one column of levels form blocks, one a level; all others the border."""
 
     def __init__(self, plan: Plan, labels: Mapping[str, Sequence[str]]) -> None:
-        self.labels = labels
+        self.labels, self.has_levels = labels, bool(labels)
         self.blocked_families = _blocked_families(plan, labels)
         self.block = len(self.blocked_families)
         self.levels = len(labels[self.blocked_families[0]]) if self.block else 0
@@ -118,6 +118,28 @@ class Layout:
                 for i in unknowns:
                     result[i] = checked
         return result
+
+    def point(self, values: Any) -> Array:
+        """A value for every unknown, from a mapping or from a list in the order of the names."""
+        if not hasattr(values, "items"):
+            if np.shape(values) != (len(self.index),):
+                raise ModelError(
+                    "values must map names to numbers, "
+                    f"or give one for each of {listing(self.index)}."
+                )
+            values = dict(zip(self.index, values, strict=True))
+        elif self.has_levels:
+            # A fit's values may cover levels that these data lack.
+            values = {
+                name: value
+                for name, value in ((name_of(key), value) for key, value in values.items())
+                if name in self.index or name in self.places or "[" not in name
+            }
+        theta = np.array(self.values(values, "values"))
+        theta[self.absent] = 0
+        if lacking := [name for name, i in self.index.items() if math.isnan(theta[i])]:
+            raise ModelError(f"values has no entry for {listing(lacking)}.")
+        return theta
 
     def bounds(self, given: Any, fixed: Mapping[str, float]) -> tuple[Array, Array]:
         """The lower and upper bounds. A level's fixed value is a pair of equal ones."""

@@ -70,7 +70,7 @@ class Objective:
         for k, rows in enumerate(self.dataset.rows):
             if not rows.count:
                 continue
-            rows, starts = _sorted_by_cell(rows)
+            rows, starts = sorted_by_cell(rows)
             ordered.append(rows)
             summand = self.plan.summands[k]
             slots = np.empty((len(starts), len(summand.free + summand.constants)), np.int64)
@@ -163,7 +163,7 @@ def spread(count: int, most: int) -> Codes:
     return ((steps + steps * steps * 0.6180339887498949 % 1) * (count / most)).astype(np.intp)
 
 
-def _sorted_by_cell(rows: Rows) -> tuple[Rows, Codes]:
+def sorted_by_cell(rows: Rows) -> tuple[Rows, Codes]:
     """The rows with equal levels together, and where each such run begins."""
     cells = np.zeros(rows.count, np.intp)
     for i, codes in enumerate({id(codes): codes for codes in rows.codes.values()}.values()):

@@ -4,23 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from symfit_core.errors import listing
 from symfit_core.inference.covariance import combinations
-from symfit_core.inference.solution import Solution
+from symfit_core.inference.result import Note, left_basin, no_maximum, not_determined, on_bounds
 from symfit_core.solvers.state import DEPENDENT, EXHAUSTED
 
+if TYPE_CHECKING:
+    from symfit_core.inference.solution import Solution
+
 _MOST_DIRECTIONS = 8
-
-
-class Note(NamedTuple):
-    """`urgent` notes are also raised as warnings."""
-
-    text: str
-    urgent: bool = False
 
 
 def is_unremarkable(solution: Solution) -> bool:
@@ -88,31 +84,16 @@ def notes(solution: Solution) -> Iterator[Note]:
     if not solution.outcome.converged:
         yield Note("The fit did not converge: these values are only its last iterate.")
     if solution.abandoned_cost is not None:
-        yield Note(
-            f"The fit left the basin of its start, which led to {_worse_optimum(solution)}. "
-            "Pass search=False to stay near the start.",
-            urgent=True,
-        )
+        yield left_basin(_worse_optimum(solution))
     if solution.nonexistence and len(solution.undetermined):
-        yield Note(
-            f"The maximum-likelihood estimate of {named(solution.undetermined)} does not exist: "
-            f"the likelihood keeps rising as {solution.nonexistence}. These values are only where "
-            "the fit stopped, and their errors are infinite. "
-            "Simplify the model, add data or set bounds.",
-            urgent=True,
-        )
+        yield no_maximum(named(solution.undetermined), solution.nonexistence)
     elif len(solution.undetermined):
         limit = " The fit improves for as long as they run off." * (
             solution.outcome.runaway is not None
         )
         known = _determined(solution)
-        yield Note(
-            f"The data do not determine {named(solution.undetermined)}"
-            + (f", only {listing(known, 4)}" if known else "")
-            + f".{limit} Their values are arbitrary, and their errors infinite. "
-            "Fix a parameter, simplify the model or add data.",
-            urgent=True,
-        )
+        only = f", only {listing(known, 4)}" if known else ""
+        yield not_determined(named(solution.undetermined), f"{only}.{limit}")
     if solution.outcome.on_edge:
         yield Note(
             "The maximum lies on the edge of what the distribution allows: in some row a mean is "
@@ -127,17 +108,13 @@ def notes(solution: Solution) -> Iterator[Note]:
             urgent=True,
         )
     if len(solution.at_bound):
-        yield Note(
-            f"At a bound: {named(solution.at_bound)}. Such a parameter has no standard error, and "
-            "the other errors are conditional on it."
-        )
+        yield on_bounds(named(solution.at_bound))
     if len(solution.jumps):
         yield Note(
             f"Located by a scan: {named(solution.jumps)}. The place of a jump is known only to lie "
             "between two rows, and has no standard error; the other errors are conditional on it."
         )
-    if dropped := sum(rows.dropped for rows in solution.objective.dataset.rows):
-        yield Note(f"Dropped {dropped} row{'s' * (dropped > 1)} with missing values.")
+    yield from solution.dropped_notes()
 
 
 @np.errstate(all="ignore")

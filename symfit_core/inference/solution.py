@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -10,15 +11,18 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from symfit_core.compiler.derivatives import gradient
-from symfit_core.data import Array, Codes
-from symfit_core.errors import DataError
-from symfit_core.fitting.dataset import COUNTS, GAP, SIGMA, WEIGHTS, Rows
+from symfit_core.data import Array, Codes, changed_data
+from symfit_core.fitting.dataset import COUNTS, GAP, SIGMA, WEIGHTS, Dataset, Rows
 from symfit_core.fitting.whitening import WhitenedObjective
+from symfit_core.inference import health
 from symfit_core.inference.covariance import Covariance
+from symfit_core.inference.result import Note, Result
 from symfit_core.search.breaks import neighbours
 from symfit_core.solvers.state import AT_LOWER, AT_UPPER, HELD, LOOSE
 
 if TYPE_CHECKING:
+    from symfit_core.fitting.definition import Definition
+    from symfit_core.fitting.layout import Layout
     from symfit_core.fitting.local import Outcome
     from symfit_core.fitting.objective import Objective
 
@@ -26,7 +30,7 @@ _NONE = np.empty(0, np.intp)
 
 
 @dataclass
-class Solution:
+class Solution(Result):
     """`outcome.run` holds the estimates, and their errors for residuals of variance 1."""
 
     objective: Objective
@@ -39,6 +43,45 @@ class Solution:
     variance: float | None = None
     # Why a likelihood has no maximum, if it has none.
     nonexistence: str | None = None
+
+    @property
+    def definition(self) -> Definition:
+        """The model."""
+        return self.objective.plan.definition
+
+    @property
+    def layout(self) -> Layout:
+        """The names of the unknowns."""
+        return self.objective.layout
+
+    @property
+    def dataset(self) -> Dataset:
+        """The rows, which may since have changed."""
+        return self.objective.dataset
+
+    @property
+    def theta(self) -> Array:
+        """The estimates of the unknowns."""
+        return self.outcome.run.theta
+
+    @property
+    def constants(self) -> Sequence[float]:
+        """The fixed parameters that are no unknowns."""
+        return self.objective.constants[: len(self.objective.plan.shape.fixed)]
+
+    @property
+    def phi(self) -> float | None:
+        """The coefficient of AR(1) errors, if the fit has them."""
+        return self.objective.constants[-1] if self.objective.plan.shape.lag else None
+
+    @property
+    def iterations(self) -> int:
+        """How many steps the solver took on the whole data."""
+        return self.outcome.run.state.iterations
+
+    def notes(self) -> Iterator[Note]:
+        """The remarks on it, the most serious first."""
+        return health.notes(self)
 
     @cached_property
     def covariance(self) -> Covariance:
@@ -63,9 +106,7 @@ class Solution:
         """The jumps that have all rows on one side."""
         if not len(found := self._movable_jumps):
             return _NONE
-        below, above = neighbours(
-            self.objective, self.outcome.run.theta, self.objective.plan.structure.jumps
-        )
+        below, above = neighbours(self.objective, self.theta, self.objective.plan.structure.jumps)
         return found[np.isinf(above - below)[found]]
 
     @cached_property
@@ -108,11 +149,6 @@ class Solution:
     def observations(self) -> float:
         """The number of observations: rows, times their counts, without those of weight 0."""
         return sum([rows.observations() for rows in self.objective.dataset.rows])
-
-    @property
-    def freedom(self) -> float:
-        """The residual degrees of freedom."""
-        return self.observations - self.rank
 
     @property
     def scale_is_known(self) -> bool:
@@ -174,10 +210,7 @@ class Solution:
     def tables(self) -> list[Rows]:
         """Each statement's rows, once it is certain that they are still those that were fitted."""
         if not self.outcome.run.data_are_unchanged():
-            raise DataError(
-                "The data have changed since this fit, which refers to large columns instead of "
-                "copying them. Fit again, or pass copies of arrays that you will overwrite."
-            )
+            raise changed_data()
         return self.objective.dataset.rows
 
     @cached_property
@@ -186,7 +219,7 @@ class Solution:
         return self._stored_rows()
 
     def _stored_rows(self) -> list[Array]:
-        theta = self.outcome.run.theta
+        theta = self.theta
         return [self.objective.stored(k, "residuals", theta) for k in range(len(self.tables()))]
 
     @cached_property
@@ -281,9 +314,7 @@ class Solution:
             # For each chunk: its weight, its mean, and its sum of squares about that mean.
             moments = []
             for rows in table.chunks():
-                _, fitted, residuals = self.objective.stored(
-                    k, "residuals", self.outcome.run.theta, rows
-                )
+                _, fitted, residuals = self.objective.stored(k, "residuals", self.theta, rows)
                 weights = np.full(
                     rows.count, (rows.root_weights() / scale) ** 2 * rows.columns.get(COUNTS, 1)
                 )

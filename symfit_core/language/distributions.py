@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from symfit_core.errors import ModelError, listing
 from symfit_core.graph.node import Node, make, symbol
 
-MOST_DIMENSIONS = 10
+MOST_DIMENSIONS = 40
 
 # For each argument: what it is, then the other keywords that it answers to.
 _ROLES = {

@@ -11,6 +11,7 @@ from symfit_core.graph.printing import text
 from symfit_core.language.distributions import Density
 from symfit_core.language.formula import Parser, parse_statement
 from symfit_core.language.functions import as_number
+from symfit_core.language.mixture import Mixture, mixture_of
 from symfit_core.language.statement import Level, Statement, statement_of
 
 
@@ -18,7 +19,7 @@ def several(statement: Any) -> tuple[Any, ...]:
     """One statement or a list of them, as a tuple."""
     statements = tuple(statement) if isinstance(statement, list | tuple) else (statement,)
     for one in statements or [None]:
-        if not isinstance(one, str | Density) and not hasattr(type(one), "is_Relational"):
+        if not isinstance(one, str | Density | Mixture) and not hasattr(type(one), "is_Relational"):
             raise ModelError(
                 "A statement is a formula such as 'y ~ a*x', a sympy Eq(y, a*x), a distribution "
                 f"or a list of these, not {type(one).__name__}."
@@ -31,6 +32,10 @@ def read(statement: Any, pi_is_a_name: bool) -> Statement:
     user_names = ["pi"] * pi_is_a_name
     if isinstance(statement, str):
         return parse_statement(statement, user_names)
+    if isinstance(statement, Mixture):
+        return mixture_of(
+            statement, [read(one, pi_is_a_name) for one in several(statement.components)]
+        )
     if not isinstance(statement, Density):
         from symfit_core.language.from_sympy import read_statement
 

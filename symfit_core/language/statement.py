@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from symfit_core.data import name_of
 from symfit_core.errors import ModelError
 from symfit_core.graph.node import Node, renamed, symbols_in, walk
 from symfit_core.language.distributions import with_entries
@@ -92,6 +94,16 @@ def statement_of(
             "'(u, v) ~ MultivariateNormal(mu, Sigma)'."
         )
     return Statement(response, right, levels, text, original, entries)
+
+
+def parameter_names(params: Any) -> tuple[str, ...]:
+    """Names from symbols, from strings, or from one string of them."""
+    if isinstance(params, str):
+        return tuple(name.strip("`") for name in re.findall(r"`[^`]+`|[^\s,]+", params))
+    if isinstance(params, set | frozenset):
+        params = sorted(params, key=str)
+    listed = params if isinstance(params, Collection) else [] if params is None else [params]
+    return tuple(name_of(getattr(param, "base", None) or param) for param in listed)
 
 
 def too_large() -> ModelError:

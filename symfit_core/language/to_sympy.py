@@ -111,21 +111,24 @@ def derivative_matrix(statement: Statement, params: Sequence[str], order: int) -
         mean = expression_of(statement.mean, statement)
     else:
         mean = statement.original.rhs
+    symbols = {statement.family(name): name for name in statement.symbols(params)}
+    return matrix_of(mean, [symbols.get(name, name) for name in params], order)
+
+
+def matrix_of(expression: Any, names: Sequence[str], order: int) -> Any:
+    """The first or second derivatives of an expression by the symbols of these names."""
     # Real stand-ins make |x| differentiable, and join symbols that differ only in assumptions.
-    atoms = sorted(mean.atoms(sp.Indexed, sp.Symbol), key=sp.default_sort_key)
+    atoms = sorted(expression.atoms(sp.Indexed, sp.Symbol), key=sp.default_sort_key)
     real = {str(atom): sp.Dummy(real=True) for atom in atoms}
     back = {real[str(atom)]: atom for atom in atoms}
-    mean = mean.xreplace({atom: real[str(atom)] for atom in atoms})
-    variables = {statement.family(name): real[name] for name in statement.symbols(params)}
+    expression = expression.xreplace({atom: real[str(atom)] for atom in atoms})
 
-    def slope(expression: Any, param: str) -> Any:
-        if param not in variables:
-            return sp.S.Zero
-        return _pointwise(expression.diff(variables[param]))
+    def slope(entry: Any, name: str) -> Any:
+        return _pointwise(entry.diff(real[name])) if name in real else sp.S.Zero
 
-    rows = [[slope(mean, param) for param in params]]
+    rows = [[slope(expression, name) for name in names]]
     if order == 2:
-        rows = [[slope(entry, param) for param in params] for entry in rows[0]]
+        rows = [[slope(entry, name) for name in names] for entry in rows[0]]
     return sp.ImmutableMatrix(rows).xreplace(back)
 
 

@@ -39,7 +39,7 @@ class LikelihoodPlan(Plan):
 class LikelihoodDefinition(Definition):
     """Its "means" are what the search looks at: the arguments, or an unfamiliar density."""
 
-    plan_type = LikelihoodPlan
+    plan_type, is_likelihood = LikelihoodPlan, True
 
     def __init__(self, statements: Sequence[Statement], params: Sequence[str]) -> None:
         super().__init__(statements, params)

@@ -121,7 +121,7 @@ def _explored(
     return found
 
 
-def _from_guess(task: Task, definition: LikelihoodDefinition, start: Array) -> Outcome | None:
+def from_guess(task: Task, definition: LikelihoodDefinition, start: Array) -> Outcome | None:
     """The maximum from a start whose gaps are guessed, or searched for where they cannot be."""
     filled = guess(task, start) if np.isnan(start).any() else start
     places = task.objective.layout.places
@@ -141,7 +141,7 @@ def _maximise(
 ) -> tuple[Outcome, float | None]:
     """The maximum, and the cost of the one that it replaced if the start led elsewhere."""
     search, gaps = task.options.search, np.isnan(start)
-    local = _from_guess(task, definition, start)
+    local = from_guess(task, definition, start)
     if local is None or local.run.state.status == NOT_FINITE:
         for rows in task.objective.dataset.rows:
             rows.check_finite()
@@ -173,7 +173,7 @@ def _with_rivals(
         or (not familiar and is_vague(task.objective, local.run))
     )
     if hinted and doubtful:
-        best = _best([local, _from_guess(task, definition, np.full(len(start), np.nan))])
+        best = _best([local, from_guess(task, definition, np.full(len(start), np.nan))])
     elif hinted and local is not None and is_curved(task):
         # Least squares on the trend knows a poor fit when it sees one.
         again = guess(task, local.run.theta, "again")

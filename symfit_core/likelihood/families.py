@@ -107,6 +107,7 @@ def _normal(mean: Node, std: Node) -> Law:
         deviance=(Y - A) ** 2,
         guesses=[(mean, lambda m: m.mean), (std, lambda m: m.deviation)],
         draw=lambda g, a, b: g.normal(a, np.exp(b)),
+        powers=[(std, 2)],
     )
 
 
@@ -237,6 +238,7 @@ def _exponential(rate: Node) -> Law:
         limits=[(events < 1e-7, "a rate goes to 0, where every row is censored", None)],
         barrier=ZERO if linked else log_rate,
         draw=lambda g, a: g.exponential(np.exp(-a) if linked else 1 / a),
+        powers=[(rate, -1)],
     )
 
 
@@ -432,6 +434,20 @@ def _geometric(p: Node) -> Law:
         limits=[(A > 15, "a probability goes to 1, where all counts are 1", None)],
         barrier=_barrier(log_odds(p), -softplus(A)),
         draw=lambda g, a: g.geometric(np.exp(-np.logaddexp(0, -a))),
+        powers=[(p, -1)],
+    )
+
+
+def _point_mass(value: Node) -> Law:
+    return Law(
+        ZERO,
+        support=(value, value),
+        closed=True,
+        tails=(select(value <= Y, 0, -math.inf), select(value > Y, 0, -math.inf)),
+        mean=value,
+        variance=ZERO,
+        draw=lambda g, place: place,
+        extra=[value],
     )
 
 
@@ -453,4 +469,6 @@ FAMILIES: dict[str, Callable[..., Law]] = {
     "Poisson": _poisson,
     "NegativeBinomial": _negative_binomial,
     "Geometric": _geometric,
+    # Only a mixture has one, where a component is written as a number.
+    "PointMass": _point_mass,
 }

@@ -43,7 +43,7 @@ def guess(task: Task, start: Array, trend: str = "plain") -> Array:
     for k, rows in enumerate(thinned(objective.dataset, _MOMENT_ROWS)):
         statement = definition.statements[k]
         for law in (law for law in definition.laws[k] if law.guesses):
-            target, inside, bare, curved = _trend_of(law, statement, objective.plan.free)
+            target, inside, bare, curved = trend_of(law, statement, objective.plan.free)
             values = evaluate([target], rows.columns)[0]
             moments = _moments(values, values, rows)
             wanted = trend != "flat" and (curved or (law.scale is not None and not inside <= bare))
@@ -69,11 +69,11 @@ def is_curved(task: Task) -> bool:
     definition, free = task.objective.plan.definition, task.objective.plan.free
     assert isinstance(definition, LikelihoodDefinition)
     pairs = zip(definition.statements, definition.laws, strict=True)
-    return any(_trend_of(law, statement, free)[3] for statement, laws in pairs for law in laws)
+    return any(trend_of(law, statement, free)[3] for statement, laws in pairs for law in laws)
 
 
 @lru_cache(maxsize=256)
-def _trend_of(
+def trend_of(
     law: Law, statement: Statement, free: tuple[str, ...]
 ) -> tuple[Node, frozenset[str], frozenset[str], bool]:
     """What the trend estimates, its parameters, those that are whole arguments, and whether it is

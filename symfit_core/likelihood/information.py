@@ -67,7 +67,13 @@ def covariance_of(
 
     # In the directions of the root, the matrix is near the identity however ill-conditioned it is.
     root = Covariance(base).root()[:, base.vector("held") == LOOSE]
-    inner = np.eye(root.shape[1]) if exact else _inverse(_hessian_along(task, theta, root))
+
+    def score(point: Array) -> Array:
+        problem = task.objective.problem
+        answer = Run(task.objective, point).probe(threads=task.options.threads)
+        return answer[problem.width - 1 : problem.size * problem.width : problem.width].copy()
+
+    inner = np.eye(root.shape[1]) if exact else _inverse(hessian_along(score, theta, root))
     if kind == "sandwich":
         meat = Covariance(factored("outer")).factor() @ root
         inner = inner @ (meat.T @ meat) @ inner
@@ -85,14 +91,8 @@ def _inverse(hessian: Array) -> Array:
     return np.linalg.inv(hessian).astype(float)
 
 
-def _hessian_along(task: Task, theta: Array, directions: Array) -> Array:
+def hessian_along(score: Callable[[Array], Array], theta: Array, directions: Array) -> Array:
     """Minus the Hessian in some directions, by central differences of the exact score."""
-    problem = task.objective.problem
-
-    def score(point: Array) -> Array:
-        answer = Run(task.objective, point).probe(threads=task.options.threads)
-        return answer[problem.width - 1 : problem.size * problem.width : problem.width].copy()
-
     centre = score(theta) @ directions
 
     def difference(direction: Array, step: float) -> tuple[Array, float]:

@@ -21,6 +21,7 @@ from symfit_core.likelihood.law import Law, shifted
 _LOCATED = {"Normal": (0, 1), "Cauchy": (0, 1), "Laplace": (0, 1), "Logistic": (0, 1)}
 _LOCATED |= {"Gumbel": (1, 0), "StudentT": (1, 2)}
 _X = symbol("\0variable")
+MOST_SYMBOLIC_DIMENSIONS = 10
 
 
 def laws_of(statement: Statement) -> tuple[list[Law], list[tuple[str, Node]]]:
@@ -98,6 +99,12 @@ def _conditionals(
     responses: Sequence[Node], means: Sequence[Node], covariance: Sequence[Sequence[Node]]
 ) -> list[Law]:
     """A multivariate normal as the normal law of each response given those before it."""
+    if len(responses) > MOST_SYMBOLIC_DIMENSIONS:
+        raise ModelError(
+            f"MultivariateNormal has {len(responses)} responses, past the limit of "
+            f"{MOST_SYMBOLIC_DIMENSIONS}. More are possible in sf.Mixture (with k=1 too), if the "
+            "mean and the covariance are plain names that are neither fixed nor bounded."
+        )
     laws: list[Law] = []
     root: list[list[Node]] = []
     scores: list[Node] = []

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -28,9 +28,12 @@ from symfit_core.likelihood.definition import LikelihoodDefinition
 from symfit_core.likelihood.law import CLOSED, EXACT, OPEN_ABOVE, OPEN_BELOW, Law
 from symfit_core.likelihood.summand import Sampling
 
+if TYPE_CHECKING:
+    from symfit_core.mixture.definition import MixtureDefinition
+
 
 def observe(
-    definition: LikelihoodDefinition, data: Any, options: Options
+    definition: LikelihoodDefinition | MixtureDefinition, data: Any, options: Options
 ) -> tuple[Dataset, tuple[Sampling, ...]]:
     """The rows of a likelihood, and how each statement's were observed; nothing if all plainly."""
     if options.bins is not None:
@@ -54,7 +57,7 @@ def check_support(definition: LikelihoodDefinition, dataset: Dataset) -> None:
 
 
 def _as_intervals(
-    definition: LikelihoodDefinition, data: Any, options: Options
+    definition: LikelihoodDefinition | MixtureDefinition, data: Any, options: Options
 ) -> tuple[Any, Options]:
     """A histogram is a count for each interval, and says nothing of what fell outside it."""
     law, edges = definition.laws[0][0], tables.numeric(options.bins, "bins")
@@ -95,12 +98,12 @@ def _set_intervals(law: Law, rows: Rows, options: Options) -> Sampling:
     low = np.where(exact, low, np.maximum(low, floor))
     high = np.where(exact, high, np.minimum(high, ceiling))
     inside = np.where(exact, (low >= floor + step) & (high <= ceiling), low < high)
-    _refuse(rows, ~inside, f"{law.response} is {{}}, outside the limits of truncation", values)
+    refuse(rows, ~inside, f"{law.response} is {{}}, outside the limits of truncation", values)
 
     kinds: frozenset[str] = frozenset()
     if not exact.all():
         message = f"the interval at {law.response} = {{}} lies outside the distribution's support"
-        _refuse(rows, ~exact & ((high <= least) | (low >= most)), message, values)
+        refuse(rows, ~exact & ((high <= least) | (low >= most)), message, values)
         columns[LOW] = low = np.where(~exact & (low <= least), -np.inf, low)
         columns[HIGH] = high = np.where(~exact & (high >= most), np.inf, high)
         present = {
@@ -137,7 +140,7 @@ def _censored(law: Law, rows: Rows, values: Array, options: Options) -> tuple[Ar
             "event is {}, but must be true (1) where the response was observed "
             "and false (0) where it is censored"
         )
-        _refuse(rows, (event != 0) & (event != 1), message, event)
+        refuse(rows, (event != 0) & (event != 1), message, event)
         if options.censoring == "right":
             return values, np.where(event == 1, values, math.inf)
         return np.where(event == 1, values, -math.inf), values - step * (event == 0)
@@ -146,7 +149,7 @@ def _censored(law: Law, rows: Rows, values: Array, options: Options) -> tuple[Ar
     if law.response.op != "symbol":
         raise ModelError(f"With upper, the response must be a plain column, not {law.response}.")
     message = "upper is {}, but must be at least the response. For no limit use inf"
-    _refuse(rows, ~(upper >= values), message, upper)
+    refuse(rows, ~(upper >= values), message, upper)
     # A value within each interval serves for first guesses and for residuals.
     ends = np.clip([values, upper], _constant(law, 0), _constant(law, 1))
     finite = np.isfinite(ends)
@@ -155,7 +158,8 @@ def _censored(law: Law, rows: Rows, values: Array, options: Options) -> tuple[Ar
     return np.where(upper > values, values - step, values), upper
 
 
-def _refuse(rows: Rows, bad: Any, message: str, values: Array) -> None:
+def refuse(rows: Rows, bad: Any, message: str, values: Array) -> None:
+    """Raise for the first bad row that occurred, with its value in the message's braces."""
     if COUNTS in rows.columns:
         bad = bad & (rows.columns[COUNTS] > 0)
     if np.any(bad):
@@ -174,7 +178,7 @@ def _check_support(law: Law, table: Rows, params: Any) -> None:
         if LOW in rows.columns:
             bad = bad & (rows.columns[LOW] == rows.columns[HIGH])
         if bad.any():
-            _refuse(
+            refuse(
                 rows,
                 bad,
                 f"{law.response} is {{}}, but the distribution allows only "

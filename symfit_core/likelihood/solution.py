@@ -52,6 +52,18 @@ class LikelihoodSolution(Solution):
         """Whether the maximum is a corner or an edge, and so has no observed information."""
         return self.definition.has_kink or self.outcome.on_edge
 
+    @property
+    def information(self) -> str:
+        """Where the errors come from."""
+        kind, run = self.task.options.covariance, self.outcome.run
+        scoring = self.outcome.runaway is not None and run.state.from_rows
+        canonical = scoring and self.definition.is_canonical(self.objective.plan.shape)
+        return (
+            "expected"
+            if kind == "observed" and (self.is_sharp or (scoring and not canonical))
+            else kind
+        )
+
     @cached_property
     def _information(self) -> tuple[Array, Callable[[], Array]]:
         run, runaway = self.outcome.run, self.outcome.runaway

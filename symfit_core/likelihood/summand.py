@@ -223,7 +223,7 @@ class LikelihoodSummand:
     @property
     def layers(self) -> int:
         """How many rows of [J r] an observation makes."""
-        return len(self._rows)
+        return len(self.layer_rows)
 
     @cached_property
     def _terms(self) -> list[_Term]:
@@ -247,7 +247,8 @@ class LikelihoodSummand:
         return {pair: total(part[pair] for part in parts) for pair in parts[0]}
 
     @cached_property
-    def _rows(self) -> list[list[Node]]:
+    def layer_rows(self) -> list[list[Node]]:
+        """An observation's rows of [J r]."""
         if self.sampling.information == "outer":
             return [[*self.score, ONE]]
         return [row for term in self._terms for row in term.rows()] or [[*self.score, ONE]]
@@ -280,7 +281,9 @@ class LikelihoodSummand:
 
     def rows(self) -> Program:
         """The cost, and each layer of [J r] stored."""
-        return self._program([], [self._counted(entry, 0.5) for row in self._rows for entry in row])
+        return self._program(
+            [], [self._counted(entry, 0.5) for row in self.layer_rows for entry in row]
+        )
 
     def _stored(self, nodes: Sequence[Node]) -> Program:
         return Program(self.free + self.constants, self.columns, stored=tuple(nodes))
@@ -289,9 +292,10 @@ class LikelihoodSummand:
         """For each row, all of its log-likelihood."""
         return self._stored([self._counted(self.value)])
 
-    def residuals(self) -> Program:
-        """For each law and row: the Pearson residual, the mean and the plain residual."""
-        stored = []
+    @cached_property
+    def moments(self) -> list[tuple[Node, Node]]:
+        """For each law, the mean and the variance of what can be seen of it."""
+        found = []
         for law in self.laws:
             mean, variance = law.mean, law.variance
             if mean is None or variance is None or self.sampling.is_truncated:
@@ -301,7 +305,16 @@ class LikelihoodSummand:
                     for h in (Y, Y * Y)
                 )
                 variance = square - mean * mean
-            stored += law.filled([_ratio(Y - mean, call("sqrt", variance)), mean, Y - mean])
+            mean, variance = law.filled([mean, variance])
+            found.append((mean, variance))
+        return found
+
+    def residuals(self) -> Program:
+        """For each law and row: the Pearson residual, the mean and the plain residual."""
+        stored = []
+        for law, (mean, variance) in zip(self.laws, self.moments, strict=True):
+            residual = law.response - mean
+            stored += [_ratio(residual, call("sqrt", variance)), mean, residual]
         return self._stored(stored)
 
     def deviances(self) -> Program:

@@ -8,12 +8,16 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from symfit_core.errors import listing
-from symfit_core.fitting.dataset import COUNTS, WEIGHTS
+from symfit_core.fitting.dataset import COUNTS, WEIGHTS, Rows
 from symfit_core.graph.printing import text
+from symfit_core.inference.solution import Solution
 from symfit_core.likelihood.solution import LikelihoodSolution
+from symfit_core.mixture.solution import MixtureSolution
+from symfit_core.report.table import aligned
 
 if TYPE_CHECKING:
-    from symfit_core.inference.solution import Solution
+    from symfit_core.inference.result import Result
+    from symfit_core.likelihood.summand import Sampling
     from symfit_core.results import Fit
 
 _MOST_ROWS = 60
@@ -29,18 +33,9 @@ class Report(str):
         return str(self)
 
 
-def table(rows: Sequence[Sequence[str]]) -> list[str]:
-    """Lines with the first column to the left and the others to the right."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
-        for row in rows
-    ]
-
-
-def summary(fit: Fit, solution: Solution) -> Report:
+def summary(fit: Fit, solution: Result) -> Report:
     """The model, the estimates, the statistics and the notes."""
-    definition = solution.objective.plan.definition
+    definition = solution.definition
     lines = [_method(solution), *(f"  {textwrap.shorten(line, 400)}" for line in definition.texts)]
     if isinstance(solution, LikelihoodSolution):
         roles = [
@@ -49,24 +44,26 @@ def summary(fit: Fit, solution: Solution) -> Report:
         lines += [f"    {role}: {text(node, 70)}" for role, node in roles]
     columns = listing(fit.model.predictors) or "none"
     lines.append(f"  parameters: {listing(fit.model.params)}; columns: {columns}")
-    lines += ["", *table(_estimates(fit, solution)), "", *_statistics(fit, solution)]
+    lines += ["", *aligned(_estimates(fit, solution)), "", *_statistics(fit, solution)]
+    if isinstance(solution, MixtureSolution) and len(solution.selection) > 1:
+        lines += ["", repr(fit.selection)]
     for note in fit.notes:
         lines += ["", textwrap.fill(f"Note: {note}", _WIDTH, subsequent_indent="      ")]
     return Report("\n".join(lines))
 
 
-def _method(solution: Solution) -> str:
-    plan, tables = solution.objective.plan, solution.objective.dataset.rows
+def _method(solution: Result) -> str:
+    tables = solution.dataset.rows
+    if isinstance(solution, MixtureSolution):
+        kind = "sandwich" if solution.options.covariance == "sandwich" else solution.information
+        method = f"Maximum likelihood by EM, k = {solution.layout.k}"
+        return _likelihood_method(method, tables, [solution.setting.sampling], kind)
+    assert isinstance(solution, Solution)
+    plan = solution.objective.plan
     if isinstance(solution, LikelihoodSolution):
-        features = {
-            "counts": any(COUNTS in rows.columns for rows in tables),
-            "censoring or bins": any(sampling.censoring for sampling in plan.shape.sampling),
-            "truncation": any(sampling.is_truncated for sampling in plan.shape.sampling),
-        }
-        kind = solution.task.options.covariance
-        kind = "expected" if kind == "observed" and solution.is_sharp else kind
-        source = "sandwich errors" if kind == "sandwich" else f"errors from the {kind} information"
-        return "Maximum likelihood, with " + ", ".join([*filter(features.get, features), source])
+        return _likelihood_method(
+            "Maximum likelihood", tables, plan.shape.sampling, solution.information
+        )
     words = "Nonlinear" if plan.nonlinear else "Linear"
     words += f" robust fit ({solution.loss} loss)" if solution.loss else " least squares"
     extras = {
@@ -81,7 +78,19 @@ def _method(solution: Solution) -> str:
     return words + (f" with {' and '.join(present)}" if present else "")
 
 
-def _estimates(fit: Fit, solution: Solution) -> list[list[str]]:
+def _likelihood_method(
+    method: str, tables: Sequence[Rows], sampling: Sequence[Sampling], kind: str
+) -> str:
+    features = {
+        "counts": any(COUNTS in rows.columns for rows in tables),
+        "censoring or bins": any(one.censoring for one in sampling),
+        "truncation": any(one.is_truncated for one in sampling),
+    }
+    source = "sandwich errors" if kind == "sandwich" else f"errors from the {kind} information"
+    return f"{method}, with " + ", ".join([*filter(features.get, features), source])
+
+
+def _estimates(fit: Fit, solution: Result) -> list[list[str]]:
     letter = "z" if solution.scale_is_known else "t"
     rows = [["", "estimate", "std. error", letter, f"P(>|{letter}|)", ""]]
     remarks = dict.fromkeys(fit.at_bound, "at bound") | dict.fromkeys(
@@ -104,14 +113,14 @@ def _estimates(fit: Fit, solution: Solution) -> list[list[str]]:
     return rows
 
 
-def _statistics(fit: Fit, solution: Solution) -> list[str]:
+def _statistics(fit: Fit, solution: Result) -> list[str]:
     sigmas = fit.sigma if isinstance(fit.sigma, dict) else {"": fit.sigma}
     scale = listing(f"{value:.4g}" + f" for {name}" * bool(name) for name, value in sigmas.items())
     lines = [f"observations {fit.n:,}   residual df {fit.df_resid:,}   iterations {fit.iterations}"]
-    if solution.loss:
+    if isinstance(solution, Solution) and solution.loss:
         return [*lines, f"robust scale {scale}"]
-    if isinstance(solution, LikelihoodSolution):
-        lines += [f"deviance {fit.deviance:.6g}"] if solution.has_deviance else []
+    if isinstance(solution, LikelihoodSolution | MixtureSolution):
+        lines += [] if math.isnan(fit.deviance) else [f"deviance {fit.deviance:.6g}"]
     elif solution.scale_is_known:
         reduced = fit.rss / fit.df_resid if fit.df_resid > 0 else math.nan
         lines.append(f"chi-square {fit.rss:.6g}   per df {reduced:.4g}   R-squared {fit.r2:.4f}")

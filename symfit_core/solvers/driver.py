@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import time
 import zlib
 from array import array
 from collections.abc import Sequence
@@ -15,13 +14,13 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from symfit_core.solvers import state
+from symfit_core.report.progress import Progress
+from symfit_core.solvers import passes, state, trust_region
 from symfit_core.solvers.loops import iterate, iterate_from_each
 from symfit_core.solvers.native import address
-from symfit_core.solvers.passes import Shift, merge, sweep, work
+from symfit_core.solvers.passes import Shift, merge, work
 from symfit_core.solvers.residual_check import looks_poor
 from symfit_core.solvers.state import MATRICES, RESIDUALS, RUNNING, VECTORS, Problem, Solver
-from symfit_core.solvers.trust_region import advance
 
 Array = NDArray[np.float64]
 Bounds = tuple[Array, Array]
@@ -35,13 +34,15 @@ _MOST_CHUNKS = 256
 _MOST_CHUNK_CELLS = 2_000_000
 # Compiled loops come back this often, so that Ctrl-C is heard.
 _WORK_BETWEEN_RETURNS = 30_000_000
-_SECONDS_BEFORE_PROGRESS = 2.0
 
 
 class Objective(Protocol):
     """A sum over rows that the solver can minimise."""
 
-    problem: Problem
+    @property
+    def problem(self) -> Problem:
+        """What compiled code sees of it."""
+
     # The address of the flags that mark the linear unknowns, or those of none.
     linear_flags: int
     has_linear: bool
@@ -58,7 +59,7 @@ class Objective(Protocol):
 
 
 @cache
-def _pool(process: int) -> ThreadPoolExecutor:
+def pool(process: int) -> ThreadPoolExecutor:
     """The worker threads. A forked child has another process number, and so gets its own."""
     return ThreadPoolExecutor(usable_cores(), thread_name_prefix="symfit_core")
 
@@ -72,6 +73,8 @@ class Run:
     """One solver and its memory. `solve` takes it from the start to an end."""
 
     __slots__ = ("_last_pass", "_memory", "_settings", "_size", "objective", "state")
+    # The method: its state, its step and its pass.
+    state_type, advance, sweep = Solver, trust_region.advance, passes.sweep
 
     def __init__(
         self,
@@ -94,7 +97,7 @@ class Run:
         memory[:size] = start
         if bounds is not None:
             self.vector("lower")[:], self.vector("upper")[:] = bounds
-        self.state = Solver(
+        self.state = self.state_type(
             address(memory),
             objective.linear_flags,
             iterations,
@@ -136,36 +139,30 @@ class Run:
         problem, solver = addressof(objective.problem), addressof(s)
         effort = _work(objective.problem)
         in_python = objective.answers_itself or effort >= _THREADED_WORK
-        passes = 0 if in_python else 1 + _WORK_BETWEEN_RETURNS // (effort + self._size**3)
-        iterate.call(problem, solver, advance.address, sweep.address, passes)
+        most = 0 if in_python else 1 + _WORK_BETWEEN_RETURNS // (effort + self._size**3)
+        iterate.call(problem, solver, self.advance.address, self.sweep.address, most)
         if s.status != RUNNING:
             return self
         crew = _Crew(self, threads) if in_python and not objective.answers_itself else None
-        bar, began = None, time.perf_counter()
-        try:
+        with Progress("steps", None, progress) as bar:
             while s.status == RUNNING:
                 objective.prepare(s.request)
                 if in_python:
                     crew.sweep() if crew else objective.answer(self)
                     s.passes += 1
-                    advance.call(problem, solver)
+                    self.advance.call(problem, solver)
                 else:
-                    iterate.call(problem, solver, advance.address, sweep.address, passes)
-                if progress and time.perf_counter() - began > _SECONDS_BEFORE_PROGRESS:
-                    from tqdm.auto import tqdm
-
-                    bar = tqdm(desc="fitting", unit=" steps", leave=False) if bar is None else bar
-                    bar.update(s.iterations - bar.n)
-        finally:
-            if bar is not None:
-                bar.close()
+                    iterate.call(problem, solver, self.advance.address, self.sweep.address, most)
+                bar.reach(s.iterations)
         return self
 
     def probe(self, request: int = state.SUMS, threads: int | None = None) -> Array:
         """One pass at the start, in place of solving: the stored matrix, then the cost."""
         objective = self.objective
-        advance.call(addressof(objective.problem), addressof(self.state))
+        self.advance.call(addressof(objective.problem), addressof(self.state))
         self.state.request = request
+        if self.state.status != RUNNING:
+            return np.full(objective.problem.cells, np.nan)
         objective.prepare(request)
         objective.answer(self) if objective.answers_itself else _Crew(self, threads).sweep()
         return self.matrix("answer")
@@ -182,8 +179,8 @@ class Run:
         addresses = (
             addressof(objective.problem),
             addressof(self.state),
-            advance.address,
-            sweep.address,
+            self.advance.address,
+            self.sweep.address,
         )
         for first in range(0, len(table), batch):
             rows = table[first : first + batch]
@@ -215,7 +212,7 @@ class Run:
         """A run whose results can be read, but which cannot go on."""
         run = cls.__new__(cls)
         run.objective, run._size, run._last_pass = objective, objective.problem.size, None
-        run.state, run._memory = Solver.from_buffer_copy(snapshot[0]), snapshot[1]
+        run.state, run._memory = cls.state_type.from_buffer_copy(snapshot[0]), snapshot[1]
         return run
 
     def shrink(self) -> None:
@@ -227,7 +224,7 @@ class Run:
         if self._last_pass is None:
             return True
         request, point, digest = self._last_pass
-        again = Run(self.objective, point)
+        again = type(self)(self.objective, point)
         again.probe(request)
         return again._last_pass is not None and again._last_pass[2] == digest
 
@@ -252,7 +249,11 @@ class _Crew:
         chunks = -(-problem.rows // chunk_rows)
         self.answers, self.counter = np.empty(chunks * cells), array("q", [0])
         self.shift = Shift(
-            sweep.address, chunk_rows, chunks, address(self.answers), self.counter.buffer_info()[0]
+            run.sweep.address,
+            chunk_rows,
+            chunks,
+            address(self.answers),
+            self.counter.buffer_info()[0],
         )
         count = min(threads or usable_cores(), chunks)
         self.scratches = [np.empty(run.objective.scratch_size) for _ in range(count)]
@@ -268,7 +269,7 @@ class _Crew:
 
     def sweep(self) -> None:
         self.counter[0] = 0
-        helpers = [_pool(os.getpid()).submit(self._take_chunks, s) for s in self.scratches[1:]]
+        helpers = [pool(os.getpid()).submit(self._take_chunks, s) for s in self.scratches[1:]]
         self._take_chunks(self.scratches[0])
         for helper in helpers:
             if not helper.cancel():

@@ -62,7 +62,7 @@ def struct(cls: type[Structure]) -> type[Structure]:
     """Lay out a C structure from its annotations. Python sees each pointer as an address."""
     hints = get_type_hints(cls, include_extras=True)
     kinds = {float: ctypes.c_double}
-    cls._fields_ = [(name, kinds.get(hint, ctypes.c_int64)) for name, hint in hints.items()]
+    cls._fields_ = [(name, kinds.get(hints[name], ctypes.c_int64)) for name in cls.__annotations__]
     members: list[Any] = [
         (name, {"type": _numba_type(hint), "offset": 8 * i})
         for i, (name, hint) in enumerate(hints.items())
@@ -219,6 +219,15 @@ def as_integers(typing_context: Any, source: Any) -> Any:
 def as_address(typing_context: Any, source: Any) -> Any:
     """A pointer as an address."""
     return _cast(source, types.int64)
+
+
+def viewer(cls: type[ctypes.Structure]) -> Any:
+    """A compiled function that views an extended structure as the one that it begins with."""
+
+    def view(typing_context: Any, source: Any) -> Any:
+        return _cast(source, _numba_type(cls))
+
+    return _intrinsic(view)
 
 
 @_intrinsic

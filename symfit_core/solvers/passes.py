@@ -45,12 +45,12 @@ from symfit_core.solvers.state import (
 # A kernel's sums begin with the cost, the response's sum of squares, and the total of its columns,
 # which exposes NaN in the data even where the model would hide it.
 LEADING_SUMS = 3
-_TILE_SPACE = 32
+TILE_SPACE = 32
 
 
 def scratch_size(widest: int, layers: int, stride: int, width: int) -> int:
     """How many doubles one thread needs for a pass."""
-    return 3 * widest + (widest + 2) ** 2 + _TILE_SPACE + width + layers * (widest + 4) * stride
+    return 3 * widest + (widest + 2) ** 2 + TILE_SPACE + width + layers * (widest + 4) * stride
 
 
 @compiled
@@ -64,13 +64,15 @@ def gather_uniforms(p: Problem, segment: Integers, point: Doubles, uniforms: Dou
 
 
 @compiled
-def _add(p: Problem, answer: Doubles, i: int, j: int, value: float) -> None:
+def add_entry(p: Problem, answer: Doubles, i: int, j: int, value: float) -> None:
+    """Add to the entry of two unknowns. A constant has none."""
     if i >= 0 and j >= 0:
         answer[min(i, j) * p.width + place(p, max(i, j))] += value
 
 
 @vectorized
-def _dot(a: Doubles, b: Doubles, count: int) -> float:
+def dot(a: Doubles, b: Doubles, count: int) -> float:
+    """The inner product."""
     result = 0.0
     for i in range(count):
         result += a[i] * b[i]
@@ -78,7 +80,8 @@ def _dot(a: Doubles, b: Doubles, count: int) -> float:
 
 
 @vectorized
-def _combine(a: Doubles, keep: float, b: Doubles, take: float, count: int) -> None:
+def combine(a: Doubles, keep: float, b: Doubles, take: float, count: int) -> None:
+    """Replace a by keep*a + take*b."""
     for i in range(count):
         a[i] = keep * a[i] + take * b[i]
 
@@ -100,11 +103,11 @@ def _fold_block(
             first = sources[j] - place(p, sources[j])
     for j in range(free + 1):
         column = offset(block, j * p.stride)
-        squares, unit = _dot(column, column, count), 1.0
+        squares, unit = dot(column, column, count), 1.0
         if squares < 1e-280 or squares > 1e280:
             unit = 1e-150 if squares > 1.0 else 1e150
-            _combine(column, unit, block, 0.0, count)
-            squares = _dot(column, column, count)
+            combine(column, unit, block, 0.0, count)
+            squares = dot(column, column, count)
         if squares < 1e-290:
             continue
         length = math.sqrt(squares)
@@ -114,8 +117,8 @@ def _fold_block(
             entry = length / unit
             if k > j:
                 other = offset(block, k * p.stride)
-                entry = _dot(column, other, count) / length
-                _combine(other, 1.0, column, -entry / length, count)
+                entry = dot(column, other, count) / length
+                combine(other, 1.0, column, -entry / length, count)
             source = sources[k] if k < free else p.size
             if source >= 0:
                 row[place(p, source)] += entry
@@ -123,7 +126,7 @@ def _fold_block(
 
 
 @compiled
-def _tile_block(
+def tile_block(
     p: Problem, tile: int, block: Doubles, count: int, size: int, space: Doubles, gram: Doubles
 ) -> None:
     """Add the Gram matrix of a block to a packed triangle, a tile of registers at a time."""
@@ -140,6 +143,22 @@ def _tile_block(
                     gram[i * size - i * (i + 1) // 2 + j] += space[k]
 
 
+@compiled
+def next_run(p: Problem, first: int, last: int) -> tuple[Integers, int, int]:
+    """The segment that holds a row, and the range of its columns from there towards the last."""
+    index, above = 0, p.segment_count - 1
+    while index < above:
+        middle = (index + above) // 2
+        if p.segments[middle * SEGMENT_FIELDS + END] <= first:
+            index = middle + 1
+        else:
+            above = middle
+    segment = offset(p.segments, index * SEGMENT_FIELDS)
+    begins = p.segments[(index - 1) * SEGMENT_FIELDS + END] if index else 0
+    start = segment[START] + first - begins
+    return segment, start, start + min(last, segment[END]) - first
+
+
 @Entry
 def sweep(p: Problem, s: Solver, first: int, last: int, answer: Doubles, scratch: Doubles) -> None:
     """Answer the solver's request for rows first to last."""
@@ -148,22 +167,12 @@ def sweep(p: Problem, s: Solver, first: int, last: int, answer: Doubles, scratch
         answer[i] = 0.0
     uniforms, sums = scratch, offset(scratch, 2 * p.widest)
     space = offset(sums, (p.widest + 2) ** 2)
-    row, block = offset(space, _TILE_SPACE), offset(space, _TILE_SPACE + p.width)
+    row, block = offset(space, TILE_SPACE), offset(space, TILE_SPACE + p.width)
     values = offset(sums, LEADING_SUMS)
 
-    index, above = 0, p.segment_count - 1
-    while index < above:
-        middle = (index + above) // 2
-        if p.segments[middle * SEGMENT_FIELDS + END] <= first:
-            index = middle + 1
-        else:
-            above = middle
     while first < last:
-        segment = offset(p.segments, index * SEGMENT_FIELDS)
-        begins = p.segments[(index - 1) * SEGMENT_FIELDS + END] if index else 0
-        start = segment[START] + first - begins
-        stop = start + min(last, segment[END]) - first
-        first, index = first + stop - start, index + 1
+        segment, start, stop = next_run(p, first, last)
+        first += stop - start
         part = gather_uniforms(p, segment, s.trial, uniforms)
         free, sources = part[FREE], offset(p.sources, segment[SOURCES])
         columns = offset(p.addresses, segment[ADDRESSES])
@@ -185,7 +194,7 @@ def sweep(p: Problem, s: Solver, first: int, last: int, answer: Doubles, scratch
                 if request == FACTOR:
                     _fold_block(p, rows, end - start, free, sources, row, answer)
                 else:
-                    _tile_block(p, part[TILE], rows, end - start, free + 1, space, values)
+                    tile_block(p, part[TILE], rows, end - start, free + 1, space, values)
             start = end
 
         if request != FACTOR:
@@ -204,7 +213,7 @@ def sweep(p: Problem, s: Solver, first: int, last: int, answer: Doubles, scratch
                     i, j = k, free
                 a, b = sources[i] if i < free else p.size, sources[j] if j < free else p.size
                 # Two slots can be one unknown, and then their product counts on both sides.
-                _add(p, answer, a, b, values[k] * (2.0 if a == b and i != j else 1.0))
+                add_entry(p, answer, a, b, values[k] * (2.0 if a == b and i != j else 1.0))
                 i, j = (i, j + 1) if j < free else (i + 1, i + 1)
 
 

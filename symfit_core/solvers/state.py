@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ctypes import Structure
 
-from symfit_core.solvers.native import Doubles, Integers, struct
+from symfit_core.solvers.native import Doubles, Integers, struct, viewer
 
 # What a pass over the rows can be asked for. With r the residuals and J the model's Jacobian:
 SUMS = 0  # the cost, and the Gram matrix of [J r]
@@ -34,7 +34,7 @@ ADDRESSES = 4  # where its entries in `addresses` begin
 SEGMENT_FIELDS = 5
 
 # How a run of the solver ended.
-RUNNING, CONVERGED, STALLED, EXHAUSTED, NOT_FINITE = range(5)
+RUNNING, CONVERGED, STALLED, EXHAUSTED, NOT_FINITE, COLLAPSED, EMPTIED = range(7)
 
 # Why an unknown is held in a step.
 LOOSE, HELD, AT_LOWER, AT_UPPER, DEPENDENT = range(5)
@@ -148,3 +148,70 @@ VECTORS = (
     "row",
 )
 MATRICES = ("factor", "reduced", "model", "probe", "answer")
+
+# The record of a mixture's component. It begins with three kernels.
+HOIST = 0  # what depends on the parameters alone, which follows them among the uniforms
+DENSITY = 1  # for each row, the logarithm of weight times density
+MOMENTS = 2  # the M-step's sums, after that of the responsibilities
+SLOTS = 3  # how many of its inputs are the component's parameters; these come first
+INPUTS = 4
+FIRST = 5  # where its inputs begin among a segment's sources
+STORED_LAYERS = 6  # the layers of [J r] that MOMENTS stores, if it is too wide to sum them
+COMPONENT_FIELDS = 7
+
+
+@struct
+class MixtureProblem(Problem):
+    """A mixture, whose last `count` unknowns are its weights.
+
+    An answer holds the M-step's sums, each component's rows, the observations and the cost.
+    """
+
+    count: int
+    components: Integers
+    # For Gaussians whose M-step is closed: the number of responses, and whether they are
+    # uncorrelated. A component's slots are its means, then the variances or the upper triangle.
+    dimensions: int
+    diagonal: int
+    # How many columns the kernels read from the data, and the most uniforms and sums of any.
+    columns: int
+    uniforms: int
+    sums: int
+    # The kernels that all mixtures share.
+    relative: int
+    normalise: int
+    tile: int
+    # For each unknown, the power of it that is a mean, so that a scoring step in it is exact.
+    powers: Doubles
+    # For each component, the rows that it needs.
+    fewest: Doubles
+
+
+@struct
+class MixtureSolver(Solver):
+    """One run of accelerated EM."""
+
+    # Responsibilities that are imposed on the first steps, a row for each component.
+    assigned: Doubles
+    # Where to store the responsibilities and then the log-density, in place of any sums.
+    kept: Doubles
+    # The component that collapsed or emptied.
+    culprit: int
+    accelerated: int
+    remembered: int
+    boost: float
+
+    # The score an observation and EM's own step, here and at the trial point.
+    score: Doubles
+    update: Doubles
+    next_score: Doubles
+    next_update: Doubles
+    heading: Doubles
+    rows: Doubles
+    history: Doubles
+    # Each Gaussian's uniforms, and room for the matrices that lead to them.
+    whitening: Doubles
+    square: Doubles
+
+
+as_problem, as_solver = viewer(Problem), viewer(Solver)

@@ -28,14 +28,12 @@ from symfit_core.solvers.state import (
 
 # A column of unit length that lies this close to the span of the earlier ones is in that span.
 RANK_TOLERANCE = 1e-13
-# Normal equations square the condition number. Below this pivot, the rows are factored instead.
-_SMALLEST_PIVOT = 1e-9
 # Exchanging many bounds at once is quick, but may cycle. After so many rounds each one must gain.
 _BOLD_ROUNDS = 3
 
 
 @compiled
-def factorize(p: Problem, s: Solver, factor: Doubles, norms: Doubles) -> bool:
+def factorize(p: Problem, s: Solver, factor: Doubles, norms: Doubles, least_pivot: float) -> bool:
     """Turn the answer into the triangular factor of [J r], J scaled to unit columns.
 
     False means that the answer is not finite, or too ill-conditioned for normal equations.
@@ -70,7 +68,7 @@ def factorize(p: Problem, s: Solver, factor: Doubles, norms: Doubles) -> bool:
             factor[i * width + c] = answer[i * width + c] * weight * inverse[unknown(p, i - own, c)]
         if weight == 0.0:
             factor[i * width + own] = EMPTY
-    return orthogonal or cholesky(p, factor) > _SMALLEST_PIVOT
+    return orthogonal or cholesky(p, factor) > least_pivot
 
 
 @compiled

@@ -48,10 +48,13 @@ _FIRST_RADIUS = 100.0
 _VALLEY_ITERATIONS = 10
 # Past this variance inflation, errors from normal equations would have under 9 digits.
 _MOST_INFLATION = 1e6
+# Normal equations square the condition number. Below this pivot, the rows are factored instead.
+_SMALLEST_PIVOT = 1e-9
 
 
 @compiled
-def _begin(p: Problem, s: Solver) -> None:
+def begin(p: Problem, s: Solver) -> None:
+    """Lay out the solver's memory, and bring the start within the bounds."""
     n, cells = p.size + 1, p.cells
     s.theta, s.lower, s.upper = s.memory, offset(s.memory, n), offset(s.memory, 2 * n)
     s.errors, s.norms = offset(s.memory, 3 * n), offset(s.memory, 4 * n)
@@ -171,7 +174,7 @@ def _receive(p: Problem, s: Solver) -> int:
     cost = s.answer[p.cells - 1]
     if not abs(cost) < math.inf or (s.stage == _TRIAL and not _is_acceptable(s, cost)):
         return _REJECT
-    if not factorize(p, s, s.probe, s.probe_norms):
+    if not factorize(p, s, s.probe, s.probe_norms, _SMALLEST_PIVOT):
         if s.request == FACTOR:
             return _REJECT
         s.request = FACTOR
@@ -279,7 +282,7 @@ def _conclude(p: Problem, s: Solver) -> int:
 def advance(p: Problem, s: Solver) -> None:
     """Take in the answer to the last request, and make the next one or set the status."""
     if s.stage == _NEW:
-        _begin(p, s)
+        begin(p, s)
         action = _ask_for_trial(s)
     elif s.stage == _BEND:
         accelerate(p, s)

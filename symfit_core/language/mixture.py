@@ -1,0 +1,161 @@
+"""Mixtures as they are written. How they are fitted is in `mixture/`."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from symfit_core.errors import ModelError, listing
+from symfit_core.graph.node import ZERO, make, symbol
+from symfit_core.language.distributions import Written, distribution
+from symfit_core.language.statement import Statement, parameter_names
+
+MOST_COMPONENTS = 500
+# The parameter that a component written as a mean function gets for its noise.
+NOISE = "sigma"
+_STRUCTURES = "full", "diagonal", "tied", "spherical"
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """A statement: each row comes from one of several distributions, with unknown weights.
+
+    `Mixture(component, k=3)` has k copies, each with its own parameters `mu[0]`, `mu[1]`, ...,
+    except those named in `shared`. With `k=range(1, 8)` the number with the lowest BIC is chosen.
+
+    `Mixture([first, second])` has different components. Their parameters keep their names, so one
+    that appears in both is shared. `"y ~ 0"` is a point mass, as in zero inflation.
+
+    For `MultivariateNormal(mu, Sigma)`, `covariance` may be "diagonal", "spherical" (one variance
+    for all responses) or "tied" (one matrix for all components).
+    """
+
+    components: Any
+    k: Any = None
+    shared: Any = ()
+    covariance: Literal["full", "diagonal", "tied", "spherical"] = "full"
+
+    def __post_init__(self) -> None:
+        listed = isinstance(self.components, list | tuple)
+        components = tuple(self.components) if listed else (self.components,)
+        counts = _counts(len(components) if listed and self.k is None else self.k)
+        if not components or any(isinstance(one, Mixture | list | tuple) for one in components):
+            raise ModelError("A Mixture takes one statement, or a plain list of statements.")
+        if len(components) > 1 and counts != (len(components),):
+            raise ModelError(f"k={self.k!r}, but {len(components)} components are listed: omit k.")
+        if self.covariance not in _STRUCTURES:
+            raise ModelError(
+                f"covariance={self.covariance!r} is not one of {listing(map(repr, _STRUCTURES))}."
+            )
+        self.__dict__.update(components=components, k=counts, shared=parameter_names(self.shared))
+
+
+def _counts(k: Any) -> tuple[int, ...]:
+    try:
+        # One more than the limit is enough to tell that a range is too long.
+        given = k[: MOST_COMPONENTS + 1] if isinstance(k, range) else k
+        counts = sorted({*map(operator.index, given if hasattr(k, "__len__") else [k])})
+    except TypeError:
+        counts = []
+    if not counts or not 1 <= counts[0] <= counts[-1] <= MOST_COMPONENTS:
+        raise ModelError(
+            f"k={k!r} must be the number of components, from 1 to {MOST_COMPONENTS}, "
+            "or several to choose among, as in k=range(1, 8)."
+        )
+    return tuple(counts)
+
+
+@dataclass(frozen=True, eq=False)
+class MixtureStatement(Statement):
+    """Its right-hand side merely lists those of its `components`. `original` is the `Mixture`."""
+
+    components: tuple[Statement, ...] = ()
+    shared: tuple[str, ...] = ()
+    # Parameters that the user did not write.
+    implied: tuple[str, ...] = ()
+
+    @property
+    def names(self) -> list[str]:
+        """The names on the components' right-hand sides, in order of appearance."""
+        return list(dict.fromkeys(name for one in self.components for name in one.names))
+
+
+def mixture_of(mixture: Mixture, written: Sequence[Statement]) -> MixtureStatement:
+    """The normal form of a mixture, given those of its components."""
+    if len({one.response for one in written}) > 1:
+        raise ModelError(
+            "The components of a Mixture must describe the same response, "
+            f"not {listing(dict.fromkeys(one.response for one in written))}."
+        )
+    if len({one.mean for one in written}) < len(written):
+        raise ModelError(
+            "Two components are the same, parameters and all. "
+            "Give them other names, or ask for copies with Mixture(component, k=2)."
+        )
+    components = [_structured(_as_distribution(one), mixture.covariance) for one in written]
+    entries = {name: names for one in components for name, names in one.entries.items()}
+    shared = [entry for name in mixture.shared for entry in entries.get(name, [name])]
+    if mixture.covariance == "tied":
+        shared += sorted(components[0].mean.args[1].names)
+    if len(written) > 1:
+        text = f"mixture of {' and '.join(one.text for one in written)}"
+    else:
+        words = [f"{listing(mixture.k)} x {written[0].text}"]
+        words += [f"sharing {listing(mixture.shared)}"] * bool(mixture.shared)
+        words += [f"{mixture.covariance} covariance"] * (mixture.covariance != "full")
+        text = "mixture of " + ", ".join(words)
+    return MixtureStatement(
+        written[0].response,
+        make("tuple", *(one.mean for one in components)),
+        {name: level for one in components for name, level in one.levels.items()},
+        text,
+        mixture,
+        entries,
+        tuple(components),
+        tuple(shared),
+        (NOISE,) * any(one.mean.names and not one.is_distribution for one in written),
+    )
+
+
+def _as_distribution(statement: Statement) -> Statement:
+    """A number is a point mass, and a mean function has normal noise."""
+    if statement.is_distribution:
+        return statement
+    if not statement.mean.names:
+        point = make("distribution", statement.mean, value=Written("PointMass", ("value",)))
+        return replace(statement, mean=point)
+    if NOISE in statement.names:
+        raise ModelError(
+            f"The component '{statement.text}' is a mean function, whose noise would be called "
+            f"{NOISE!r}, but that name is taken. Write it as Normal(mean, s)."
+        )
+    return replace(statement, mean=distribution("Normal", [statement.mean, symbol(NOISE)], {}))
+
+
+def _structured(statement: Statement, structure: str) -> Statement:
+    """A multivariate normal whose bare covariance has only the entries of a structure."""
+    if structure == "full":
+        return statement
+    grid = statement.mean.args[-1]
+    name = next((n for n, names in statement.entries.items() if set(names) == grid.names), None)
+    if name is None:
+        raise ModelError(
+            f"covariance={structure!r} needs '(u, v) ~ MultivariateNormal(mu, Sigma)' with a plain "
+            "name for the covariance. To tie another parameter, name it in shared=."
+        )
+    if structure == "tied":
+        return statement
+    size, entries = len(grid.args), dict(statement.entries)
+    variances = [
+        row.args[i] if structure == "diagonal" else symbol(name) for i, row in enumerate(grid.args)
+    ]
+    entries[name] = list(dict.fromkeys(variance.value for variance in variances))
+    rows = (
+        make("tuple", *(variances[i] if i == j else ZERO for j in range(size))) for i in range(size)
+    )
+    mean = make(
+        "distribution", statement.mean.args[0], make("tuple", *rows), value=statement.mean.value
+    )
+    return replace(statement, mean=mean, entries=entries)

@@ -1,0 +1,83 @@
+"""Aligned tables, as text and as HTML."""
+
+from __future__ import annotations
+
+import html
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+# Marks an element in which a notebook must not take a dollar sign for mathematics.
+PLAIN = 'class="tex2jax_ignore mathjax_ignore"'
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Lines with the first column to the left and the others to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
+        for row in rows
+    ]
+
+
+def as_html(rows: Sequence[Sequence[str]]) -> str:
+    """A table whose first row is its head. All text is escaped."""
+
+    def line(row: Sequence[str], tag: str) -> str:
+        sides = ["left", *["right"] * (len(row) - 1)]
+        cells = (
+            f'<{tag} style="text-align:{side}">{html.escape(cell)}</{tag}>'
+            for cell, side in zip(row, sides, strict=True)
+        )
+        return f"<tr>{''.join(cells)}</tr>"
+
+    body = "".join(line(row, "td") for row in rows[1:])
+    return f"<table {PLAIN}><thead>{line(rows[0], 'th')}</thead><tbody>{body}</tbody></table>"
+
+
+def frame_of(columns: Mapping[str, Any]) -> Any:
+    """A pandas data frame."""
+    import pandas as pd
+
+    return pd.DataFrame(dict(columns))
+
+
+class Table(Mapping[str, list[Any]]):
+    """Columns by name. It prints aligned, and `to_frame()` gives a pandas data frame."""
+
+    def __init__(self, columns: Mapping[str, Sequence[Any]], footer: str = "") -> None:
+        self._columns, self._footer = (
+            {name: list(values) for name, values in columns.items()},
+            footer,
+        )
+
+    def __getitem__(self, name: str) -> list[Any]:
+        return list(self._columns[name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._columns)
+
+    def __len__(self) -> int:
+        return len(self._columns)
+
+    def to_frame(self) -> Any:
+        """The table as a pandas data frame."""
+        return frame_of(self._columns)
+
+    def _cells(self) -> list[list[str]]:
+        rows = zip(*self._columns.values(), strict=True)
+        return [list(self._columns), *([_cell(value) for value in row] for row in rows)]
+
+    def __repr__(self) -> str:
+        return "\n".join([*aligned(self._cells()), *[self._footer] * bool(self._footer)])
+
+    def _repr_html_(self) -> str:
+        return as_html(self._cells()) + f"<p>{html.escape(self._footer)}</p>" * bool(self._footer)
+
+
+def _cell(value: Any) -> str:
+    if not isinstance(value, float):
+        return str(value)
+    return (
+        "" if math.isnan(value) else f"{value:.2f}" if 1e4 <= abs(value) < 1e12 else f"{value:.6g}"
+    )
