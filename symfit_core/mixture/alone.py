@@ -24,7 +24,7 @@ def pooled(objective: MixtureObjective, given: Array, options: Options) -> Array
         return np.where(np.isnan(given), _moments(objective), given)
     for climb in (False, True):
         done: dict[bytes, Array] = {}
-        for j, own in enumerate(setting.layout.unknowns_by_component()):
+        for j, own in enumerate(setting.layout.unknowns_by_component):
             key = np.concatenate([given[own], setting.lower[own], setting.upper[own]]).tobytes()
             if not (setting.definition.has_copies and key in done):
                 done[key] = alone(setting, j, objective.rows, given, options, climb)[own]

@@ -18,7 +18,7 @@ from symfit_core.mixture.definition import MixtureDefinition
 from symfit_core.mixture.information import standing
 from symfit_core.mixture.layout import MixtureLayout
 from symfit_core.mixture.objective import MixtureObjective, Setting, distinct_rows
-from symfit_core.mixture.regularity import NoMaximumError, failure
+from symfit_core.mixture.regularity import NoMaximumError, failure, ties
 from symfit_core.mixture.search import Search
 from symfit_core.mixture.solution import Candidate, MixtureSolution, fingerprint
 from symfit_core.report.progress import counted
@@ -117,11 +117,21 @@ def solve(setting: Setting, given: Array, dataset: Dataset, options: Options) ->
             best, abandoned = found, gain / 2 if telling else None
     if best is None:
         raise failure(whole, search.flaws)
-    theta = layout.in_order(best.theta.copy(), setting.lower, setting.upper)
+    theta = layout.in_order(
+        search.with_positive_signs(best.theta.copy()), setting.lower, setting.upper
+    )
     cost = search.final_cost(best)
     found_standing = standing(whole, theta, options.threads)
     return MixtureSolution(
-        setting, dataset, options, theta, cost, best.state.iterations, found_standing, abandoned
+        setting,
+        dataset,
+        options,
+        theta,
+        cost,
+        best.state.iterations,
+        found_standing,
+        abandoned,
+        ties(whole) if 2 * search.collapses >= search.tries > 0 else "",
     )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -46,7 +47,7 @@ class MixtureLayout(Layout):
         self.groups = (
             {f: grid.T for f, grid in self.grid.items()} | self.by_component | self._arrays()
         )
-        self.places = {name: np.unique(group[group >= 0]) for name, group in self.groups.items()}
+        self.places = {name: group[group >= 0] for name, group in self.groups.items()}
         self.labels = dict.fromkeys(self.groups, ())
 
     def _arrays(self) -> dict[str, Codes]:
@@ -87,10 +88,11 @@ class MixtureLayout(Layout):
 
     def families_of(self, j: int) -> list[str]:
         """The parameters that a component has."""
-        statements = self.definition.statement.components
-        names = statements[0 if self.definition.has_copies else j].names
-        return [name for name in self.definition.params if name in names]
+        if self.definition.has_copies:
+            return list(self.definition.params)
+        return list(self.definition.distinct_components[j].params)
 
+    @cached_property
     def unknowns_by_component(self) -> list[Codes]:
         """Each component's unknowns, its weight last."""
         return [

@@ -72,7 +72,7 @@ class Setting:
     @cached_property
     def fewest(self) -> Array:
         """For each component, the free parameters that are its alone, its weight among them."""
-        unknowns = self.layout.unknowns_by_component()
+        unknowns = self.layout.unknowns_by_component
         alone = (np.bincount(np.concatenate(unknowns)) == 1) & (self.lower < self.upper)
         return np.array([max(alone[own].sum(), 1.0) for own in unknowns], float)
 
@@ -189,7 +189,7 @@ class MixtureObjective:
         widest = max(one.slots for one in programs.kernels)
         gaussian = setting.definition.gaussian if setting.is_closed else None
         sums = widest + 1 if gaussian else (widest + 1) * (widest + 2) // 2 + 1
-        stored = max(one.stored_layers for one in programs.kernels) * (widest + 1)
+        stored = max(len(one.moments.program.stored) for one in programs.kernels)
         self.problem = problem = MixtureProblem(
             size=size,
             width=size + 1,

@@ -35,6 +35,8 @@ from symfit_core.mixture.definition import Component, Gaussian, MixtureDefinitio
 _PAIR = "\0relative", "\0scale"
 _SHARE = symbol(_PAIR[0]) * symbol(_PAIR[1])
 _WEIGHT = "\0weight"
+# Past this many covariances, their sums are formed in tiles from stored rows.
+_MOST_FUSED_PAIRS = 40
 _ARITHMETIC = {"add", "sub", "mul", "neg", "symbol"}
 
 
@@ -228,6 +230,10 @@ def _gaussian_kernels(
     density = kernel_for(
         Program(uniforms, columns, stored=(value - 0.5 * total(z * z for z in whitened),))
     )
+    if len(pairs) > _MOST_FUSED_PAIRS and not gaussian.diagonal:
+        root = call("sqrt", _SHARE)
+        rows = Program(uniforms, columns + _PAIR, stored=(root, *(root * gap for gap in gaps)))
+        return Kernels(density, density, kernel_for(rows), len(entries), 1)
     firsts = [_SHARE * gap for gap in gaps]
     sums = _SHARE, *firsts, *(firsts[a] * gaps[b] for a, b in pairs)
     return Kernels(

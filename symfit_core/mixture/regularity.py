@@ -90,7 +90,7 @@ def failure(objective: MixtureObjective, flaws: Sequence[Flaw]) -> Exception:
         return NoMaximumError(
             "collapses",
             f"No regular mixture of {k} was found: a component collapses onto a few rows, where "
-            f"its spread goes to 0 and the likelihood is unbounded.{_ties(objective)} {cure}; "
+            f"its spread goes to 0 and the likelihood is unbounded.{ties(objective)} {cure}; "
             "share or bound the spread; or give rounded values as intervals, with upper= or bins=.",
         )
     if kind == "twins":
@@ -144,7 +144,7 @@ def _flat_data(objective: MixtureObjective) -> DataError | None:
     return None
 
 
-def _ties(objective: MixtureObjective) -> str:
+def ties(objective: MixtureObjective) -> str:
     """A sentence on the commonest value of any response, if it is tied."""
     found = []
     for law in objective.setting.definition.laws[0]:

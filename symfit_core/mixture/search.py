@@ -9,12 +9,14 @@ import math
 import os
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 
 from symfit_core.data import Array, Codes
 from symfit_core.errors import ConvergenceError, DataError
 from symfit_core.fitting.dataset import COUNTS, Rows
+from symfit_core.fitting.objective import spread
 from symfit_core.fitting.options import Options
 from symfit_core.graph.operations import evaluate
 from symfit_core.likelihood.guesses import trend_of
@@ -24,17 +26,18 @@ from symfit_core.mixture.regularity import Flaw, flaw_of, twins
 from symfit_core.mixture.starts import Starts, standardised
 from symfit_core.solvers.driver import pool, usable_cores
 from symfit_core.solvers.native import address
-from symfit_core.solvers.state import CONVERGED, EXHAUSTED, RUNNING
+from symfit_core.solvers.state import COLLAPSED, CONVERGED, EXHAUSTED, RUNNING
 
 MOST_ITERATIONS = 3_000
 _TOLERANCE, _ROUGH_TOLERANCE, _SHORT_TOLERANCE = 1e-9, 1e-5, 1e-3
-_SAMPLE_ROWS = 2_000
+_SAMPLE_ROWS, _LARGER_ROWS = 2_000, 60_000
 _FINALISTS = 3
 # A kink is rounded off by the first of these widths in the search, and then by each in turn.
 _ROUNDINGS = np.geomspace(0.1, 1e-7, 7)
 # Work is rows times the problem's measure of a row. Past this a short run is worth a thread.
 _THREADED_WORK = 20_000
 _SHORT_RUN_WORK = 600_000
+_DEAR_WORK = 50_000
 
 
 class Search:
@@ -45,10 +48,11 @@ class Search:
         setting, definition, layout = self.setting, self.setting.definition, self.setting.layout
         self.random = np.random.default_rng([options.seed, layout.k])
         self.flaws: list[Flaw] = []
+        self.tries = self.collapses = 0
         self.effort = 4 if options.search is True else 1
         limited = np.isfinite(setting.lower) | np.isfinite(setting.upper)
         self.bounds = (setting.lower, setting.upper) if limited.any() else None
-        own = layout.unknowns_by_component()
+        own = layout.unknowns_by_component
         self.alike = definition.has_copies and all(
             np.array_equal(limit[mine], limit[own[0]])
             for limit in self.bounds or ()
@@ -123,20 +127,23 @@ class Search:
     def _explored(self, objective: MixtureObjective) -> list[EMRun]:
         """The best distinct maxima from fresh starts. Drawing stops once most starts agree."""
         starts, found = self._starts(objective), list[EMRun]()
-        for batch in range(4 * self.effort):
-            shares = list(starts.batch(self.alike))
+        frugal = self._is_frugal(objective)
+        for batch in range(2 if frugal else 4 * self.effort):
+            shares = list(starts.batch(self.alike, frugal and batch == 0))
             bases = [
                 self._fitted_apart(objective, one) if self.is_curved and i % 3 == 0 else self.base
                 for i, one in enumerate(shares)
             ]
             runs = self._short_runs(objective, bases, shares)
             found = self._regular(objective, found + runs)
+            self.tries += len(runs)
+            self.collapses += sum(run.state.status == COLLAPSED for run in runs)
             agree = (
                 sum(abs(run.state.cost - found[0].state.cost) < _margin(run, 3e-4) for run in runs)
                 if found
                 else 0
             )
-            if batch + 1 >= self.effort and agree > len(shares) * (0.7 if batch == 0 else 0.3):
+            if batch + 1 >= self.effort and agree > len(shares) * (0.6 if batch == 0 else 0.2):
                 break
         return found
 
@@ -155,17 +162,13 @@ class Search:
             :count
         ]
         del log_density
-        fresh = self._sampled(self.size * (1 if self.alike else 4), worst)
-        again = self._regular(fresh, [self._run(fresh, finalists[0].theta, 20, _SHORT_TOLERANCE)])
-        cost = again[0].state.cost if again else math.inf
-        moved = [
-            run for run in self._improved(fresh, again) if run.state.cost < cost - 1e-6 * abs(cost)
-        ]
-        larger = self._sampled(max(8 * self.size, self.whole.rows.count // 20), worst)
-        runs = [*moved[:2], *finalists]
-        for run in runs:
-            run.resume(larger, 4, _SHORT_TOLERANCE).solve(self.options.threads)
-        return self._regular(larger, runs, wanted=2) or finalists
+        larger = self._sampled(
+            max(2 * self.size, min(self.whole.rows.count // 8, _LARGER_ROWS)), worst
+        )
+        for run in finalists:
+            run.resume(larger, 5, _SHORT_TOLERANCE).solve(self.options.threads)
+        found = self._regular(larger, finalists, wanted=2) or self._explored(larger)
+        return self._improved(larger, found)
 
     def _improved(self, objective: MixtureObjective, found: list[EMRun]) -> list[EMRun]:
         """Move one component at a time, for as long as that leads to a better maximum."""
@@ -178,7 +181,9 @@ class Search:
         for _ in range(2 * setting.layout.k if found else 0):
             best = found[0]
             posterior = objective.posterior(best.theta, self.options.threads)
-            shares = list(starts.moves(posterior, movable, self.alike, bumps))
+            shares = list(
+                starts.moves(posterior, movable, self.alike, bumps, self._is_frugal(objective))
+            )
             bases = [
                 self._fitted_apart(objective, one) if self.is_curved else self.base
                 for one in shares
@@ -189,6 +194,10 @@ class Search:
             if found[0].state.cost > best.state.cost - _margin(best, 1e-4):
                 break
         return found
+
+    def _is_frugal(self, objective: MixtureObjective) -> bool:
+        """Whether runs are so dear that the unlikely ones are left out."""
+        return self.effort == 1 and objective.problem.rows * objective.problem.widest > _DEAR_WORK
 
     def _starts(self, objective: MixtureObjective) -> Starts:
         definition, rows = self.setting.definition, objective.rows
@@ -208,7 +217,7 @@ class Search:
     def _fitted_apart(self, objective: MixtureObjective, shares: Array) -> Array:
         """Where a component's own likelihood has several maxima, its own search finds the start."""
         theta = self.base.copy()
-        for j, own in enumerate(self.setting.layout.unknowns_by_component()):
+        for j, own in enumerate(self.setting.layout.unknowns_by_component):
             rows: Rows = objective.rows.take(np.flatnonzero(shares[j] > 0.5))
             try:
                 theta[own[:-1]] = alone(self.setting, j, rows, self.given, self.options, False)[
@@ -296,6 +305,23 @@ class Search:
             self.flaws.append(flaw)
             return None
         return run
+
+    def with_positive_signs(self, theta: Array) -> Array:
+        """The same mixture with fewer negative values: a width that is squared has no sign."""
+        setting = self.setting
+        flippable = (theta < 0) & (-theta <= setting.upper) & ~(self.given < 0) & self.is_curved
+        if not flippable.any():
+            return theta
+        sample = MixtureObjective(setting, self.whole.rows.take(spread(self.whole.rows.count, 256)))
+        density = sample.posterior(theta)[-1]
+        for own in setting.layout.unknowns_by_component:
+            places = own[flippable[own]].tolist()
+            for chosen in (*combinations(places, 1), *combinations(places[:8], 2)):
+                other = theta.copy()
+                other[list(chosen)] = abs(theta[list(chosen)])
+                if np.allclose(sample.posterior(other)[-1], density, rtol=1e-9, atol=1e-9):
+                    theta = other
+        return theta
 
     def final_cost(self, run: EMRun) -> float:
         """-2 log L at the end of a run, with no kink rounded off."""

@@ -86,6 +86,8 @@ class MixtureSolution(Result):
     standing: Standing
     # How far the log-likelihood at the maximum that the start led to lay below this one.
     abandoned: float | None = None
+    # A sentence on the tied values onto which most runs collapsed, if they did.
+    attraction: str = ""
     digest: list[int] = field(default_factory=list)
     selection: list[Candidate] = field(default_factory=list)
 
@@ -282,10 +284,15 @@ class MixtureSolution(Result):
         if self.abandoned is not None:
             lower = f"a log-likelihood {self.abandoned:.4g} below the one that a search found"
             yield left_basin(lower if self.abandoned < math.inf else "no regular maximum")
-        if names := self.names_of(np.flatnonzero(self.standing.running)):
-            yield no_maximum(
-                listing(names), "they near the edge of what the family allows, or infinity"
+        if self.attraction:
+            yield Note(
+                f"Most runs collapsed onto tied values.{self.attraction} This is the best regular "
+                "maximum, but it may describe the data poorly. Add a point mass, as in "
+                "Mixture(['y ~ 0', ...]), or give rounded values as intervals (upper= or bins=).",
+                urgent=True,
             )
+        if names := self.names_of(np.flatnonzero(self.standing.running)):
+            yield no_maximum(listing(names), "an argument nears infinity or the edge of its range")
         if names := self.names_of(np.flatnonzero(self.standing.undetermined)):
             yield not_determined(listing(names))
 

@@ -40,18 +40,18 @@ class Starts:
         self.least = int(min(2 * fewest.max() + 2, max(self.size // self.k, 1)))
         self.is_regression = len(points) > responses
 
-    def batch(self, alike: bool) -> Iterator[Array]:
-        """Some starts of every kind."""
+    def batch(self, alike: bool, frugal: bool) -> Iterator[Array]:
+        """Some starts of every kind; if `frugal`, only the kinds that most often succeed."""
         responses = self.points[: self.responses]
-        clusterings = [*self._clusterings(responses, 2 + 2 * (self.responses > 1) + self.k // 3)]
+        clusterings = [*self._clusterings(responses, 2 + (self.responses > 1) * (2 + self.k // 3))]
+        clusterings = clusterings[: 3 if frugal else None]
         clusterings += [*self._clusterings(self.points, 2)] if self.is_regression else []
-        clusterings += [
-            self._bands(self.random.normal(size=self.responses) @ responses) for _ in range(2)
-        ]
-        clusterings.append(self._bands((responses**2).sum(axis=0)))
+        for _ in range(2 - frugal - (frugal and self.responses > 2)):
+            clusterings.append(self._bands(self.random.normal(size=self.responses) @ responses))
+        clusterings += [] if frugal else [self._bands((responses**2).sum(axis=0))]
         for labels in clusterings:
             yield (labels == self.random.permutation(self.k)[:, None]).astype(float)
-        for _ in range(1 if alike else 2):
+        for _ in range(1 - frugal if alike else 2):
             yield np.array([self._ball() for _ in range(self.k)])
         for j in range(0 if alike else self.k):
             shares = np.ones((self.k, self.size))
@@ -62,7 +62,7 @@ class Starts:
             yield (self.random.random((self.k, self.size)).argsort() < self.least).astype(float)
 
     def _clusterings(self, points: Array, tries: int) -> Codes:
-        """Greedy k-means++ and a few of Lloyd's steps, for all tries at once."""
+        """Greedy k-means++ and a few of Lloyd's steps, all tries at once: the tightest first."""
         squares, each = (points**2).sum(axis=0), np.arange(tries)
         nearest, chosen = np.full((tries, self.size), math.inf), []
         for j in range(self.k):
@@ -85,7 +85,7 @@ class Starts:
             if step < _LLOYD_STEPS:
                 members = (labels[:, None] == np.arange(self.k)[:, None]) * self.counts
                 centres = members @ points.T / np.maximum(members.sum(axis=2), 1e-300)[..., None]
-        return labels
+        return labels[(closeness.max(axis=2) @ -self.counts).argsort()]
 
     def _bands(self, values: Array) -> Codes:
         """Labels from cuts at random quantiles."""
@@ -105,7 +105,7 @@ class Starts:
         return 1.0 * (distances <= np.partition(distances, size - 1)[size - 1])
 
     def moves(
-        self, posterior: Array, movable: list[int], alike: bool, bumps: bool
+        self, posterior: Array, movable: list[int], alike: bool, bumps: bool, frugal: bool
     ) -> Iterator[Array]:
         """Starts near a fit: one component leaves its rows to the others, and goes elsewhere."""
         shares, log_density = posterior[:-1], posterior[-1]
@@ -113,7 +113,7 @@ class Starts:
         if alike:
             weights = shares @ self.counts / self.counts.sum()
             loss = -np.log(rest / np.maximum(1 - weights, 1e-12)[:, None]) @ self.counts
-            movable = sorted(movable, key=loss.__getitem__)[: 1 + (self.k > 3)]
+            movable = sorted(movable, key=loss.__getitem__)[: 1 + (self.k > 3 and not frugal)]
         worst = log_density.argsort()
         for j in movable:
             others = shares / rest[j]
@@ -127,12 +127,12 @@ class Starts:
                 start = others * (1 - 0.999 * place)
                 start[j] = place
                 yield start
-            for i, half in self._halves(others, j) if alike and self.k > 2 else ():
+            for i, half in self._halves(others, j, frugal) if alike and self.k > 2 else ():
                 start = others.copy()
                 start[j], start[i] = others[i] * half, others[i] * (1 - half)
                 yield start
 
-    def _halves(self, shares: Array, leaving: int) -> list[tuple[int, Array]]:
+    def _halves(self, shares: Array, leaving: int, frugal: bool) -> list[tuple[int, Array]]:
         """The components that most look like two, each cut across its longest axis."""
         found = []
         for i in (i for i in range(self.k) if i != leaving):
@@ -148,12 +148,11 @@ class Starts:
                 (squares * along @ weights) ** 2 / variance**3,
                 squares**2 @ weights / variance**2,
             )
-            found.append(
-                (-(4 * skew + (kurtosis - 3) ** 2) * shares[i].sum(), i, 1.0 * (along > 0))
-            )
-        return [
-            (i, half) for _, i, half in sorted(found, key=lambda entry: entry[0])[:_MOST_SPLITS]
-        ]
+            # Jarque and Bera's statistic, which is chi-square with 2 df for a normal component.
+            statistic = (4 * skew + (kurtosis - 3) ** 2) / (24 * weights @ weights)
+            found.append((statistic, i, 1.0 * (along > 0)))
+        found.sort(key=lambda entry: -entry[0])
+        return [(i, half) for score, i, half in found[:_MOST_SPLITS] if score > 6 or not frugal]
 
     def _bumps(self, density: Array) -> list[Array]:
         """The stretch of a response with most rows beyond a density's, if it stands out."""

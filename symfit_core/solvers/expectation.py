@@ -38,12 +38,14 @@ from symfit_core.solvers.state import (
 
 # Besides one row for each component, a block has a spare one and these.
 _TOP, _TOTAL, _SCALE, _LOG_DENSITY, _ROWS = range(5)
+# With more sums than this, it pays to leave out the rows whose responsibility is lost in rounding.
+_MANY_SUMS, _NEGLIGIBLE = 30, 1e-20
 
 
 def scratch_size(p: MixtureProblem, stored: int) -> int:
     """How many doubles one thread needs, if a component's kernel stores so many rows."""
-    block = (p.count + 1 + _ROWS + stored) * p.stride
-    return block + p.count * (p.uniforms + p.sums) + p.sums + p.columns + 4 + TILE_SPACE
+    block = (p.count + 1 + _ROWS + p.columns + 3 + stored) * p.stride
+    return block + p.count * (p.uniforms + p.sums) + p.sums + 2 * p.columns + 6 + TILE_SPACE
 
 
 @vectorized
@@ -117,6 +119,62 @@ def _keep(p: MixtureProblem, block: Doubles, count: int, kept: Doubles) -> None:
 
 
 @compiled
+def _packed(p: MixtureProblem, columns: Integers, count: int, room: Doubles) -> int:
+    """Copy the rows that a component has a share in, and their columns after the given ones.
+
+    Gives their number, or -1 if they are too many for the copying to pay.
+    """
+    relative, places, kept = as_doubles(columns[p.columns]), as_integers(room), 0
+    for i in range(count):
+        places[kept] = i
+        kept += relative[i] > _NEGLIGIBLE
+    if 5 * kept > 3 * count:
+        return -1
+    for c in range(p.columns + 2):
+        source, target = as_doubles(columns[c]), offset(room, (c + 1) * p.stride)
+        columns[p.columns + 2 + c] = as_address(target)
+        for i in range(kept):
+            target[i] = source[places[i]]
+    return kept
+
+
+@compiled
+def _add_moments(
+    p: MixtureProblem,
+    j: int,
+    uniforms: Doubles,
+    columns: Integers,
+    block: Doubles,
+    count: int,
+    sums: Doubles,
+    total: Doubles,
+) -> None:
+    record, room = (
+        offset(p.components, j * COMPONENT_FIELDS),
+        offset(block, (p.count + 1 + _ROWS) * p.stride),
+    )
+    stored = offset(room, (p.columns + 3) * p.stride)
+    columns[p.columns] = as_address(offset(block, j * p.stride))
+    columns[p.columns + 1] = as_address(offset(block, (p.count + 1 + _SCALE) * p.stride))
+    kept = _packed(p, columns, count, room) if p.sums > _MANY_SUMS else -1
+    if kept == 0:
+        return
+    if kept > 0:
+        columns, count = offset(columns, p.columns + 2), kept
+    _fill(sums, 0.0, p.sums)
+    invoke(record[MOMENTS], uniforms, columns, 0, count, sums, stored, p.stride)
+    combine(total, 1.0, sums, 1.0, p.sums)
+    # A Gaussian's rows begin with the root of the responsibility, so their products hold its sum.
+    size = p.dimensions + 1 if p.dimensions else record[SLOTS] + 1
+    for layer in range(record[STORED_LAYERS]):
+        rows, gram = (
+            offset(stored, layer * size * p.stride),
+            offset(total, 0 if p.dimensions else 1),
+        )
+        tile_block(as_problem(p), p.tile, rows, count, size, offset(sums, p.sums + 2), gram)
+
+
+@compiled
 def _place(p: MixtureProblem, sources: Integers, totals: Doubles, answer: Doubles) -> None:
     """Add each component's sums to the answer: moments as they are, or [information score]."""
     for j in range(p.count):
@@ -139,12 +197,10 @@ def sweep(
     """The cost and the M-step's sums for rows first to last."""
     _fill(answer, 0.0, p.cells)
     totals, sums = scratch, offset(scratch, p.count * p.sums)
-    space = offset(sums, p.sums + 2)
-    columns = as_integers(offset(space, TILE_SPACE))
-    own_uniforms = as_doubles(offset(columns, p.columns + 2))
+    columns = as_integers(offset(sums, p.sums + 2 + TILE_SPACE))
+    own_uniforms = as_doubles(offset(columns, 2 * (p.columns + 2)))
     uniforms = s.whitening if p.dimensions else own_uniforms
     block = offset(own_uniforms, p.count * p.uniforms)
-    stored = offset(block, (p.count + 1 + _ROWS) * p.stride)
     while first < last:
         segment, start, stop = next_run(as_problem(p), first, last)
         sources = offset(p.sources, segment[SOURCES])
@@ -167,19 +223,8 @@ def sweep(
             answer[p.cells - 2] += sums[1]
             if as_address(s.kept):
                 _keep(p, block, count, offset(s.kept, first))
-            columns[p.columns + 1] = as_address(offset(block, (p.count + 1 + _SCALE) * p.stride))
             for j in range(0 if as_address(s.kept) else p.count):
-                record, total = (
-                    offset(p.components, j * COMPONENT_FIELDS),
-                    offset(totals, j * p.sums),
-                )
-                columns[p.columns] = as_address(offset(block, j * p.stride))
-                mine, size = offset(uniforms, j * p.uniforms), record[SLOTS] + 1
-                _fill(sums, 0.0, p.sums)
-                invoke(record[MOMENTS], mine, columns, 0, count, sums, stored, p.stride)
-                combine(total, 1.0, sums, 1.0, p.sums)
-                for layer in range(record[STORED_LAYERS]):
-                    rows = offset(stored, layer * size * p.stride)
-                    tile_block(as_problem(p), p.tile, rows, count, size, space, offset(total, 1))
+                mine, total = offset(uniforms, j * p.uniforms), offset(totals, j * p.sums)
+                _add_moments(p, j, mine, columns, block, count, sums, total)
             first += count
         _place(p, sources, totals, answer)
