@@ -9,18 +9,26 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from symfit_core.comparison import DerivativeComparison, compare_derivatives
 from symfit_core.compiler.linearity import Linearity
+from symfit_core.derivative_comparison import DerivativeComparison, compare_derivatives
 from symfit_core.errors import ConvergenceError, DataError, FitWarning, ModelError
 from symfit_core.evaluation import Evaluation
 from symfit_core.fitting.options import AR1
+from symfit_core.inference.bootstrap import Bootstrap
+from symfit_core.inference.comparison import Comparison, compare
+from symfit_core.inference.estimates import Estimate, Estimates
+from symfit_core.inference.geometry import Curvature, TangentSpace
+from symfit_core.inference.hypotheses import Test
+from symfit_core.inference.prediction import Prediction
+from symfit_core.inference.propagation import propagate
+from symfit_core.inference.regions import Region
 from symfit_core.language.distributions import Density
 from symfit_core.language.mixture import Mixture
 from symfit_core.linear_model import lm
 from symfit_core.mixture.solution import Classification
 from symfit_core.model import Model, fit
 from symfit_core.report.table import Table
-from symfit_core.results import Fit
+from symfit_core.results.fit import Fit
 
 if TYPE_CHECKING:
     from symfit_core.language.to_sympy import expit, logit, voigt
@@ -28,11 +36,16 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "AR1",
+    "Bootstrap",
     "Classification",
+    "Comparison",
     "ConvergenceError",
+    "Curvature",
     "DataError",
     "Density",
     "DerivativeComparison",
+    "Estimate",
+    "Estimates",
     "Evaluation",
     "Fit",
     "FitWarning",
@@ -40,12 +53,18 @@ __all__ = [
     "Mixture",
     "Model",
     "ModelError",
+    "Prediction",
+    "Region",
     "Table",
+    "TangentSpace",
+    "Test",
+    "compare",
     "compare_derivatives",
     "expit",
     "fit",
     "lm",
     "logit",
+    "propagate",
     "voigt",
 ]
 

@@ -243,7 +243,7 @@ def labelled(values: Any, name: str) -> tuple[list[str], Codes]:
     present = [i for i, item in enumerate(distinct) if not _is_missing(item)]
     declared = {item: i for i, item in enumerate(_declared_order(values))}
     present.sort(key=lambda i: (declared.get(distinct[i], 0), _sort_key(distinct[i])))
-    labels = [_label(distinct[i]) for i in present]
+    labels = [label_of(distinct[i]) for i in present]
     if len(set(labels)) < len(labels):
         twin = next(label for label in labels if labels.count(label) > 1)
         raise DataError(
@@ -284,10 +284,10 @@ def _declared_order(values: Any) -> list[Any]:
 
 def _sort_key(item: Any) -> tuple[int, Any]:
     number = isinstance(item, numbers.Real) and not isinstance(item, np.timedelta64)
-    return (0, item) if number else (1, _label(item))
+    return (0, item) if number else (1, label_of(item))
 
 
-def _label(item: Any) -> str:
+def label_of(item: Any) -> str:
     """A level's name, which does not depend on the type that the table happened to give it."""
     if isinstance(item, float | np.floating) and -1e15 < item < 1e15 and item == int(item):
         return str(int(item))

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import difflib
+import importlib
 import sys
 import warnings
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from symfit_core.results import Fit
+    from symfit_core.results.fit import Fit
 
 
 class ModelError(ValueError):
@@ -38,6 +39,17 @@ def warn(text: str) -> None:
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("symfit_core."):
         frame, depth = frame.f_back, depth + 1
     warnings.warn(text, FitWarning, stacklevel=depth)
+
+
+def require(module: str, extra: str) -> Any:
+    """A module that comes with one of the package's extras."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise ImportError(
+            f"This needs {module.partition('.')[0]}, which comes with the {extra!r} extra. "
+            f'In the clone of symfit_core, run: pip install ".[{extra}]"'
+        ) from error
 
 
 def listing(names: Iterable[object], most: int = 12) -> str:

@@ -11,13 +11,14 @@ import numpy as np
 
 from symfit_core import data as tables
 from symfit_core.data import Array
-from symfit_core.errors import DataError, ModelError
+from symfit_core.errors import DataError, ModelError, require
+from symfit_core.fitting.dataset import Labels, Rows
 from symfit_core.fitting.definition import Definition
 from symfit_core.graph.node import ONE, Node, mul, symbol, total
 from symfit_core.language import wilkinson
 from symfit_core.language.statement import Level, Statement
 from symfit_core.model import Model
-from symfit_core.results import Fit
+from symfit_core.results.fit import Fit
 
 # A factor with more columns than this becomes one per-level parameter, and costs linear time.
 _MOST_DUMMIES = 8
@@ -56,6 +57,8 @@ def lm(formula: str, data: Any, **options: Any) -> Fit:
 class _Design(Definition):
     """A sum of coefficients times columns, and the recipe for those columns."""
 
+    has_design = True
+
     def __init__(
         self,
         formula: str,
@@ -88,6 +91,15 @@ class _Design(Definition):
         raise ModelError(
             "A model made by sf.lm cannot be exported. Write its terms out for sf.Model."
         )
+
+    def originals(self, k: int, rows: Rows, labels: Labels) -> dict[str, Any]:
+        if self.coder is None:
+            return {name: rows.columns[_COLUMN + name] for name in self.variables}
+        kept = slice(None) if rows.numbers is None else rows.numbers
+        return {name: self.coder.originals[name][kept] for name in self.variables}
+
+    def level_orders(self, k: int, labels: Labels) -> Labels:
+        return self.coder.orders if self.coder else {}
 
     def level_name(self, family: str, label: str) -> str | None:
         assert self.coder is not None
@@ -135,6 +147,9 @@ class _Coder:
         self.spec: Any = None
         self.left_spec: Any = None
         self.response = ""
+        # The columns from which it made the fit's own design.
+        self.originals: dict[str, Any] = {}
+        self.orders: dict[str, list[Any]] = {}
 
     def key(self, column: str) -> tuple[str, ...]:
         """The factors of many levels that a column is split by."""
@@ -211,7 +226,10 @@ def _frame(raw: Mapping[str, Any], factors: set[str]) -> Any:
     sizes = {name: len(values) for name, values in columns.items() if np.ndim(raw[name])}
     if len(set(sizes.values())) > 1:
         raise tables.unequal_lengths(sizes)
-    columns |= {name: columns[name][0] for name in columns.keys() - sizes.keys()}
+    columns |= {
+        name: columns[name].repeat(max(sizes.values(), default=1))
+        for name in columns.keys() - sizes.keys()
+    }
     return pd.DataFrame(columns, copy=False)
 
 
@@ -222,7 +240,7 @@ def _number(label: str) -> float | None:
 
 
 def _materialized(spec: Any, frame: Any, **settings: Any) -> Any:
-    errors = wilkinson.import_formulaic().errors
+    errors = require("formulaic", "lm").errors
     try:
         with np.errstate(all="ignore"), warnings.catch_warnings():
             warnings.simplefilter("error", errors.DataMismatchWarning)
@@ -244,6 +262,9 @@ def _coded_design(
         if n not in responses and _is_factor(values, n, n in declared)
     }
     frame = _frame(raw, factors)
+    originals = {
+        name: np.array(frame[name], object if name in factors else float) for name in frame
+    }
     complete = frame.notna().all(axis=1).to_numpy()
     if not complete.all():
         if not drop:
@@ -263,6 +284,10 @@ def _coded_design(
         ):
             references[name] = tables.labelled(frame[name], name)[0][0]
     coder = _Coder(factors, references)
+    coder.originals = originals
+    coder.orders = {
+        n: frame[n].cat.categories.tolist() for n in factors if hasattr(frame[n], "cat")
+    }
     left, right = _materialized(parsed, coder.reduced(frame), na_action="ignore", output="numpy")
     if left.shape[1] != 1:
         raise ModelError(f"The response of {formula!r} must be one numeric column.")

@@ -29,7 +29,7 @@ from symfit_core.likelihood.definition import LikelihoodDefinition
 from symfit_core.mixture import evaluation as mixtures
 from symfit_core.mixture.definition import MixtureDefinition
 from symfit_core.mixture.estimation import fit as fit_mixture
-from symfit_core.results import Fit
+from symfit_core.results.fit import Fit
 from symfit_core.simulation import simulate
 
 

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 
 from symfit_core.compiler.compensated import compensate
 from symfit_core.compiler.derivatives import hessian, second_along
 from symfit_core.compiler.differences import slopes
-from symfit_core.compiler.jit import Kernel
 from symfit_core.compiler.losses import LOSSES, Loss
 from symfit_core.compiler.program import Program
 from symfit_core.graph.node import ONE, ZERO, Node, symbol, total
@@ -106,6 +105,17 @@ class Summand:
         extra = tuple(node.value for node in direction.values())
         return self._program([slope * along for slope in self._slopes], [], extra)
 
+    @cached_property
+    def bends(self) -> dict[tuple[int, int], Node]:
+        """The non-zero second derivatives of the mean (i <= j), weighted as the residual is."""
+        root = call("sqrt", self.counts)
+        return {pair: root * -entry for pair, entry in hessian(self._slopes, self.free).items()}
+
+    def second_rows(self) -> Program:
+        """For each row, the weighted slopes of the mean and then `bends`."""
+        stored = *self._row[:-1], *self.bends.values()
+        return Program(self.free + self.constants, self.columns, stored=stored)
+
     def residuals(self) -> Program:
         """For each row, the weighted residual, the fitted value and the plain residual."""
         weighted = call("sqrt", self.counts * self._loss.weight) * self.residual
@@ -119,9 +129,8 @@ class Summand:
         return Program(self.free + self.constants, self.columns, stored=stored, exact=True)
 
 
-@cache
-def tile_kernel() -> Kernel:
+def tile_program() -> Program:
     """The products of a few columns with a few others: as many sums as there are registers."""
     names = [str(i) for i in range(TILE_ROWS + TILE_COLUMNS)]
     products = (symbol(a) * symbol(b) for a in names[:TILE_ROWS] for b in names[TILE_ROWS:])
-    return Kernel(Program((), tuple(names), tuple(products)))
+    return Program((), tuple(names), tuple(products))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from symfit_core.fitting.options import Options
 
 if TYPE_CHECKING:
     from symfit_core.fitting.definition import Definition
+    from symfit_core.language.statement import Statement
 
 # Columns that come from options. No name in a statement begins like these.
 SIGMA, WEIGHTS, COUNTS, GAP, PREVIOUS = "\0sigma", "\0weights", "\0counts", "\0gap", "\0previous "
@@ -23,6 +24,7 @@ EVENT, UPPER = "\0event", "\0upper"
 # The interval in which a response lies, and the one outside which it is never seen.
 LIMITS = LOW, HIGH, FLOOR, CEILING = "\0low", "\0high", "\0lower truncation", "\0upper truncation"
 CHUNK_ROWS = 16_384
+Labels = Mapping[str, Sequence[str]]
 
 
 @dataclass(slots=True)
@@ -291,21 +293,36 @@ def _unite_levels(
     dataset.labels = {family: list(mine) for family, mine in places.items()}
 
 
-def with_levels_of(
-    definition: Definition, dataset: Dataset, known: Mapping[str, Sequence[str]]
-) -> list[Rows]:
-    """New rows, with their levels numbered as those of a fit are."""
-    for statement, rows in zip(definition.statements, dataset.rows, strict=True):
-        for name, (family, column) in statement.levels.items():
-            places = {label: i for i, label in enumerate(known[family])}
-            if unseen := [label for label in dataset.labels[family] if label not in places]:
-                raise DataError(
-                    f"Column {column.lstrip(chr(0))!r} has the level {unseen[0]!r}, which the fit "
-                    f"did not see. Its levels are {listing(map(repr, known[family]))}."
-                )
-            recode = np.array([places[label] for label in dataset.labels[family]], np.intp)
-            rows.codes[name] = recode[rows.codes[name]]
-    return dataset.rows
+def recode(statement: Statement, rows: Rows, seen: Labels, known: Labels) -> None:
+    """Number the levels of new rows as those of a fit are. Both lists of labels are by family."""
+    for name, (family, column) in statement.levels.items():
+        places = {label: i for i, label in enumerate(known[family])}
+        recoded = np.array([places.get(label, -1) for label in seen[family]], np.intp)[
+            rows.codes[name]
+        ]
+        if len(unseen := np.flatnonzero(recoded < 0)):
+            label = seen[family][rows.codes[name][unseen[0]]]
+            raise DataError(
+                f"Column {column.lstrip(chr(0))!r} has the level {label!r}, which the fit "
+                f"did not see. Its levels are {listing(map(repr, known[family]))}."
+            )
+        rows.codes[name] = recoded
+
+
+def read_new(definition: Definition, k: int, data: Any, options: Options, known: Labels) -> Rows:
+    """The predictors of one statement in new data, with the levels of a fit."""
+    statement = definition.statements[k]
+    rows, labels = _read_rows(definition, k, data, options, definition.statement_predictors[k])
+    by_column, rows.codes = rows.codes, {}
+    for name, level in statement.levels.items():
+        rows.codes[name] = by_column[level.column]
+        recode(
+            replace(statement, levels={name: level}),
+            rows,
+            {level.family: labels[level.column]},
+            known,
+        )
+    return rows
 
 
 def _add_previous_rows(rows: Rows) -> None:

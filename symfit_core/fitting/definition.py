@@ -16,6 +16,7 @@ from symfit_core.compiler.program import Program
 from symfit_core.compiler.stabilize import stabilize
 from symfit_core.data import Array
 from symfit_core.errors import ModelError, listing, suggestion
+from symfit_core.fitting.dataset import Labels, Rows
 from symfit_core.fitting.plan import Plan, Shape
 from symfit_core.graph.node import Node, symbols_in, walk
 from symfit_core.graph.operations import substitute
@@ -28,6 +29,8 @@ class Definition:
 
     plan_type = Plan
     is_likelihood, needs_parameters = False, True
+    # Whether the statements read columns that `prepare` makes from the user's.
+    has_design = False
 
     def __init__(self, statements: Sequence[Statement], params: Sequence[str]) -> None:
         self.statements, self.params = tuple(statements), tuple(params)
@@ -60,6 +63,20 @@ class Definition:
     def prepare(self, data: Any) -> Any:
         """The table from which the statements read their columns."""
         return data
+
+    def originals(self, k: int, rows: Rows, labels: Labels) -> dict[str, Any]:
+        """The predictors of a statement's rows as the user gave them: numbers, or labels."""
+        found: dict[str, Any] = {name: rows.columns[name] for name in self.statement_predictors[k]}
+        for name, (family, column) in self.statements[k].levels.items():
+            found.setdefault(column, np.array(labels[family], object)[rows.codes[name]])
+        return found
+
+    def level_orders(self, k: int, labels: Labels) -> Labels:
+        """The levels in each of a statement's columns of levels, in order."""
+        return {
+            column: labels[family]
+            for family, column in reversed([*self.statements[k].levels.values()])
+        }
 
     def level_name(self, family: str, label: str) -> str | None:
         """The name of a parameter's value at one level; None if it has none there."""

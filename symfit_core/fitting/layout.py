@@ -145,7 +145,7 @@ class Layout:
         """The lower and upper bounds. A level's fixed value is a pair of equal ones."""
         lower, upper = np.full(self.size, -math.inf), np.full(self.size, math.inf)
         for name, unknowns, pair in self.entries(given, "bounds") if given is not None else ():
-            low, high = _interval(name, pair)
+            low, high = interval_of(f"bounds[{name!r}]", pair, name)
             lower[unknowns], upper[unknowns] = low, high
             if name in fixed and not low <= fixed[name] <= high:
                 raise ModelError(f"{name} is fixed at {fixed[name]}, outside its bounds {pair}.")
@@ -162,12 +162,13 @@ def finite(value: Any, what: str) -> float:
     return result
 
 
-def _interval(name: str, pair: Any) -> tuple[float, float]:
+def interval_of(option: str, pair: Any, name: str) -> tuple[float, float]:
+    """The ends that an option gives."""
     try:
         low, high = (None, None) if pair is None else pair
     except (TypeError, ValueError):
         raise ModelError(
-            f"bounds[{name!r}] is {pair!r}, but must be (low, high), with None for no limit."
+            f"{option} is {pair!r}, but must be (low, high), with None for no limit."
         ) from None
     low = -math.inf if low is None else number(low, f"The lower bound of {name}")
     high = math.inf if high is None else number(high, f"The upper bound of {name}")

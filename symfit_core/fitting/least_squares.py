@@ -36,10 +36,11 @@ def fit(definition: Definition, data: Any, options: Options) -> Solution | Quick
         return quick
     task, start = set_up(definition, dataset, options)
     leave_shortcut(Shortcut, key, task)
-    return _solve(task, start)
+    return solve(task, start)
 
 
-def _solve(task: Task, start: list[float]) -> Solution:
+def solve(task: Task, start: list[float]) -> Solution:
+    """The fit of a task that `set_up` has made."""
     options, dataset, definition = (
         task.options,
         task.objective.dataset,
@@ -63,7 +64,7 @@ def _solve(task: Task, start: list[float]) -> Solution:
             "The sum of squares or its derivatives are not finite at the start. "
             "Choose another start, or leave it out and one will be found."
         )
-    solution = Solution(objective, outcome, start, abandoned.run.state.cost if abandoned else None)
+    solution = Solution(task, outcome, start, abandoned.run.state.cost if abandoned else None)
     if options.loss:
         return _robust(task, solution, unknown_scales)
     theta = outcome.run.theta
@@ -77,7 +78,7 @@ def _solve(task: Task, start: list[float]) -> Solution:
         if not objective.plan.nonlinear and objective.curved:
             refine(outcome.run, objective, task.bounds)
         return solution
-    solution.objective = task.objective
+    solution.task = task
     solution.outcome = estimate_jointly(task, theta, unknown_scales)
     if unknown_scales:
         _correct_scales(task, solution, unknown_scales)
@@ -141,7 +142,9 @@ def _robust(plain: Task, solution: Solution, unknown_scales: list[int]) -> Solut
         None,
     )
     solution.loss = plain.options.loss
-    solution.variance = sandwich_variance(task.objective, errors.theta, solution.rank)
+    solution.variance, solution.bend = sandwich_variance(
+        task.objective, errors.theta, solution.rank
+    )
     return solution
 
 

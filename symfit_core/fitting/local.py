@@ -66,7 +66,9 @@ class Task:
             # On a kink the solver zigzags without end, so there it is stopped sooner.
             patience = _PATIENCE if objective.plan.switching else MOST_ITERATIONS
             run = Run(objective, start, self.bounds, project=project, iterations=patience)
-            if problem.rows >= ROWS_FOR_HEAD_START and not objective.dataset.labels:
+            if problem.rows >= ROWS_FOR_HEAD_START and not (
+                objective.dataset.labels or objective.answers_itself
+            ):
                 HeadStart(objective, self.bounds, project).solve(run, start, self.options)
             else:
                 run.solve(self.options.threads, self.options.progress)
@@ -106,6 +108,7 @@ class Task:
         final = self.finished_at(outcome.run, bounds)
         return replace(outcome, run=final) if self._has_arrived(final) else outcome
 
+    @np.errstate(all="ignore")
     def _settle(self, run: Run) -> Outcome:
         """Tell rounding, kinks, edges and an optimum at infinity from a plain failure.
 

@@ -20,11 +20,13 @@ _NORMAL_MEDIAN = 0.6745
 _LARGEST_PHI = 1 - 1e-12
 
 
-def estimate_jointly(task: Task, theta: Array, unknown_scales: Sequence[int]) -> Outcome:
-    """Alternate between the parameters and the constants until both are at rest."""
+def estimate_jointly(
+    task: Task, theta: Array, unknown_scales: Sequence[int], phi: float | None = None
+) -> Outcome:
+    """Alternate between the parameters and the constants until both are at rest. `phi` holds it."""
     objective, iterations = task.objective, 0
     floors = [1e-15 * spread_of_response(objective, k, centred=False) for k in unknown_scales]
-    point = _update(objective, theta, unknown_scales, floors)
+    point = _update(objective, theta, unknown_scales, floors, phi)
     previous: tuple[Array, Array] | None = None
     for _ in range(_MOST_ROUNDS):
         scales = objective.scales
@@ -37,7 +39,7 @@ def estimate_jointly(task: Task, theta: Array, unknown_scales: Sequence[int]) ->
         iterations = state.iterations = iterations + state.iterations
         if (not outcome.converged and previous is not None) or state.cost == math.inf:
             return outcome
-        target = _update(objective, theta, unknown_scales, floors)
+        target = _update(objective, theta, unknown_scales, floors, phi)
         change = target - point
         size = abs(change).max()
         if size < 1e-10 or (previous is not None and abs(previous[1]).max() <= size < 1e-6):
@@ -82,15 +84,18 @@ def robust_scale(residuals: Array, rows: Rows) -> float:
 
 
 def _update(
-    objective: Objective, theta: Array, unknown: Sequence[int], floors: list[float]
+    objective: Objective,
+    theta: Array,
+    unknown: Sequence[int],
+    floors: list[float],
+    phi: float | None,
 ) -> Array:
     """The logarithms of the unknown scales, then atanh(phi), that suit the residuals at theta."""
     shape, tables = objective.plan.shape, objective.dataset.rows
     residuals = [weighted_residuals(objective, k, theta) for k in range(len(tables))]
-    phi = 0.0
     if shape.lag:
         series = [_Series(r, rows) for r, rows in zip(residuals, tables, strict=True)]
-        phi = _best_phi(series)
+        phi = _best_phi(series) if phi is None else phi
         scales = [math.sqrt(max(series[k].squares(phi).real, 0) / tables[k].count) for k in unknown]
     elif shape.loss:
         scales = [robust_scale(residuals[k], tables[k]) for k in unknown]
@@ -99,7 +104,7 @@ def _update(
             math.sqrt(np.average(residuals[k] ** 2, weights=tables[k].multiplicities()))
             for k in unknown
         ]
-    return np.append(np.log(np.maximum(scales, floors)), math.atanh(phi))
+    return np.append(np.log(np.maximum(scales, floors)), math.atanh(phi or 0))
 
 
 class _Series:

@@ -61,6 +61,11 @@ class Objective:
         )
         problem.sources, problem.addresses = sources.buffer_info()[0], addresses.buffer_info()[0]
 
+    @property
+    def ordered(self) -> list[Rows]:
+        """The rows as the kernels read them."""
+        return self._tables[3]
+
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.plan, self.dataset, list(self.constants))
 
@@ -98,6 +103,12 @@ class Objective:
         other.constants, other.problem = self.constants[:], Problem.from_buffer_copy(self.problem)
         other.problem.constants = other.constants.buffer_info()[0]
         other.point_to(Dataset(rows, self.dataset.labels))
+        return other
+
+    def copied(self) -> Objective:
+        """The same sum, with constants of its own."""
+        other = self.with_rows(self.dataset.rows)
+        other.__class__ = type(self)
         return other
 
     def reshaped(self, **changes: Any) -> Objective:

@@ -90,8 +90,11 @@ def _without_spikes(objective: Objective) -> Objective:
     return objective.with_rows(tables)
 
 
-def sandwich_variance(objective: Objective, theta: Array, rank: int) -> float:
-    """What multiplies (J'J)^-1 for residuals in units of their scale (Huber, 1981, section 7.6)."""
+def sandwich_variance(objective: Objective, theta: Array, rank: int) -> tuple[float, float]:
+    """What multiplies (J'J)^-1 for residuals in units of their scale (Huber, 1981, section 7.6).
+
+    The second number is the loss's mean curvature, beside that of a square.
+    """
     loss = LOSSES[str(objective.plan.shape.loss)](symbol("r"))
     residuals, times = [], []
     for k, (rows, scale) in enumerate(zip(objective.dataset.rows, objective.scales, strict=True)):
@@ -103,4 +106,6 @@ def sandwich_variance(objective: Objective, theta: Array, rank: int) -> float:
     n, mean = counts.sum(), np.average(curve, weights=counts)
     with np.errstate(all="ignore"):
         correction = 1 + rank * (counts @ (curve - mean) ** 2 / (n - 1)) / (n * mean**2)
-        return float(counts @ (weight * r) ** 2 / (n - rank) * (correction / mean) ** 2)
+        return float(counts @ (weight * r) ** 2 / (n - rank) * (correction / mean) ** 2), float(
+            mean
+        )

@@ -17,7 +17,6 @@ from symfit_core.fitting.dataset import COUNTS, WEIGHTS, Dataset
 from symfit_core.fitting.definition import Definition
 from symfit_core.fitting.head_start import ROWS_FOR_HEAD_START, HeadStart
 from symfit_core.fitting.local import Outcome, Task
-from symfit_core.fitting.objective import Objective
 from symfit_core.fitting.optimum import looks_poor
 from symfit_core.fitting.options import Options
 from symfit_core.fitting.refinement import LEAST_INFLATION
@@ -60,8 +59,14 @@ def key_of(dataset: Dataset, options: Options) -> Hashable:
 class Shortcut:
     """One solver with its memory, which one thread at a time may use."""
 
+    solution_type = Solution
+
     def __init__(self, task: Task) -> None:
-        self.plan, self.layout = task.objective.plan, task.objective.layout
+        self.plan, self.layout, self.bounds = (
+            task.objective.plan,
+            task.objective.layout,
+            task.bounds,
+        )
         self.objective = task.objective.with_rows(task.objective.dataset.rows)
         self.is_linear = not (self.plan.nonlinear or self.plan.is_likelihood)
         values = self.objective.fixed_values()
@@ -92,7 +97,7 @@ class Shortcut:
         ):
             return None
         deviation = 1.0 if rows.scale else math.sqrt(self.run.state.cost / freedom)
-        whole = partial(_solution, self.objective, dataset, self.run.snapshot(), start)
+        whole = partial(self._solution, dataset, options, self.run.snapshot(), start)
         return self._answer(deviation, whole)
 
     def _solve(self, start: Sequence[float] | Array, options: Options) -> bool:
@@ -109,6 +114,13 @@ class Shortcut:
             and not (state.dependent or state.at_bound)
             and state.inflation < (LEAST_INFLATION if self.is_linear else 1e20)
         )
+
+    def _solution(
+        self, dataset: Dataset, options: Options, snapshot: Any, start: list[float]
+    ) -> Solution:
+        objective = self.objective.with_rows(dataset.rows)
+        outcome = Outcome(Run.restored(objective, snapshot), True)
+        return self.solution_type(Task(objective, self.bounds, options), outcome, start)
 
     def _answer(self, deviation: float, whole: Callable[[], Solution]) -> Quick:
         theta, errors = self.theta.tolist(), [error * deviation for error in self.errors.tolist()]
@@ -137,8 +149,3 @@ def leave_shortcut(kind: type[Shortcut], key: Hashable, task: Task) -> None:
         if len(shortcuts) >= _MOST_SHORTCUTS:
             shortcuts.clear()
         shortcuts[key] = kind(task)
-
-
-def _solution(like: Objective, dataset: Dataset, snapshot: Any, start: list[float]) -> Solution:
-    objective = like.with_rows(dataset.rows)
-    return Solution(objective, Outcome(Run.restored(objective, snapshot), True), start)

@@ -20,7 +20,7 @@ _MOST_INFLATION = 1e13
 class Covariance:
     """For residuals of variance 1, and given the unknowns that are held.
 
-    With levels, the factors are sparse, and nothing but `matrix` grows faster than they do.
+    With levels, the factors are sparse, and nothing grows faster than they do.
     """
 
     def __init__(self, run: Run) -> None:
@@ -56,18 +56,11 @@ class Covariance:
     def _inverse(self) -> Any:
         return self._unpacked("model", self.held == LOOSE)
 
-    def matrix(self) -> Array:
-        """The whole matrix, with zeros for the unknowns that are held."""
-        product = self._inverse @ self._inverse.T
-        dense: Array = product.toarray() if self.problem.blocked else product
+    def root(self) -> Any:
+        """A matrix whose product with its transpose is the covariance. Held unknowns have zeros."""
         with np.errstate(over="ignore"):
-            return dense / self.norms / self.norms[:, None]
-
-    def root(self) -> Array:
-        """A dense matrix whose product with its transpose is `matrix`."""
-        return (self._inverse.toarray() if self.problem.blocked else self._inverse) / self.norms[
-            :, None
-        ]
+            scaled = self._inverse / self.norms[:, None]
+        return scaled.tocsr() if self.problem.blocked else scaled
 
     def factor(self) -> Any:
         """The triangular factor of the information, in the unknowns' own units."""
@@ -102,8 +95,7 @@ class Covariance:
         state, theta, errors = self.run.state, self.run.theta, self.run.vector("errors")
         dependent, inflations = self.held == DEPENDENT, np.nan_to_num(errors * self.norms)
         found = dependent | (inflations > _MOST_INFLATION)
-        # Irregular weights, so that no two directions cancel.
-        weights = dependent * (1 + np.arange(len(dependent)) ** 2 * 0.618034 % 1)
+        weights = irregular(dependent)
         unlimited = linear | (theta == 0)
         # A linear parameter can go any distance, and takes along all that it moves at all.
         found |= abs(self.flat_direction(weights * unlimited)) > np.clip(
@@ -117,6 +109,22 @@ class Covariance:
             | (moved > 1e-2 * np.maximum(abs(theta) * self.norms, deviation * inflations))
             | (moved > deviation * inflations + 1e-9 * moved.max())
         )
+
+
+def dense(matrix: Any) -> Array:
+    """A matrix that may be sparse, as an array."""
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+
+
+def root_of(matrix: Array) -> Array:
+    """A root of a positive semi-definite matrix whose entries are of like size."""
+    values, vectors = np.linalg.eigh(matrix)
+    return vectors * np.sqrt(np.maximum(values, 0))
+
+
+def irregular(chosen: Any) -> Array:
+    """Weights for some directions, so irregular that no two cancel."""
+    return chosen * (1 + np.arange(len(chosen)) ** 2 * 0.618034 % 1)
 
 
 def combinations(

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from symfit_core.data import Array, Codes
 
 if TYPE_CHECKING:
-    from symfit_core.fitting.dataset import Dataset
+    from symfit_core.fitting.dataset import Dataset, Rows
     from symfit_core.fitting.definition import Definition
     from symfit_core.fitting.layout import Layout
+    from symfit_core.fitting.options import Options
+    from symfit_core.solvers.driver import Bounds
 
 PHI_NAME = "ar1.phi"
 
@@ -28,6 +31,19 @@ class Note(NamedTuple):
 
 class Result(ABC):
     """Estimates as the solver's unknowns. The defaults are those of a likelihood."""
+
+    @property
+    @abstractmethod
+    def options(self) -> Options:
+        """The options of the fit."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in self.__dict__.items() if name != "memory"}
+
+    @cached_property
+    def memory(self) -> dict[Any, Any]:
+        """What further inference has worked out, and need not again."""
+        return {}
 
     @property
     @abstractmethod
@@ -55,8 +71,27 @@ class Result(ABC):
         """The standard errors of the unknowns."""
 
     @abstractmethod
-    def unknowns_covariance(self) -> Array:
-        """The covariance of the unknowns."""
+    def unknowns_root(self) -> Any:
+        """A matrix, perhaps sparse, whose product with its transpose is the covariance."""
+
+    @property
+    @abstractmethod
+    def limits(self) -> Bounds:
+        """The bounds of the unknowns."""
+
+    @abstractmethod
+    def tables(self) -> list[Rows]:
+        """Each statement's rows, once it is certain that they are still those that were fitted."""
+
+    @property
+    @abstractmethod
+    def flat(self) -> Array | None:
+        """A change in the unknowns that leaves the fit as it is, if there is one."""
+
+    @property
+    @abstractmethod
+    def lost(self) -> Codes:
+        """The undetermined unknowns that `flat` does not account for."""
 
     @property
     @abstractmethod
@@ -126,6 +161,51 @@ class Result(ABC):
         """The coefficient of AR(1) errors, if the fit has them."""
         return None
 
+    @cached_property
+    def point(self) -> Array:
+        """The unknowns, then phi if there is one. It is all that has an error."""
+        return np.append(self.theta, [] if self.phi is None else self.phi)
+
+    @cached_property
+    def index(self) -> Mapping[str, int]:
+        """Each parameter's place in `extended`."""
+        return (
+            self.layout.index
+            if self.phi is None
+            else self.layout.index | {PHI_NAME: len(self.theta)}
+        )
+
+    def extended(self, points: Array) -> Array:
+        """A point, or one in each column, followed by the constants: the first of them last."""
+        constants = np.multiply.outer(np.flip(self.constants), np.ones(points.shape[1:]))
+        return np.concatenate([points, constants]) if len(constants) else points
+
+    @cached_property
+    def point_errors(self) -> Array:
+        """The standard errors of `point`."""
+        if self.phi is None:
+            return self.errors
+        return np.append(self.errors, math.sqrt((1 - self.phi**2) / self.observations))
+
+    @cached_property
+    def root(self) -> Any:
+        """`unknowns_root` for `point`. An estimate of phi is independent of the others."""
+        if self.phi is None:
+            return self.unknowns_root()
+        root = np.pad(self.unknowns_root(), (0, 1))
+        root[-1, -1] = self.point_errors[-1]
+        return root
+
+    @property
+    def model_root(self) -> Any:
+        """The root that the objective itself gives, even if the errors are the sandwich's."""
+        return self.root
+
+    @property
+    def degrees(self) -> float:
+        """Those of the t distribution that tests and intervals use: infinite for a z test."""
+        return math.inf if self.scale_is_known else self.freedom
+
     @property
     def freedom(self) -> float:
         """The residual degrees of freedom."""
@@ -165,17 +245,10 @@ class Result(ABC):
         """The residuals over their standard deviations."""
         return [rows[0] for rows in self.by_row]
 
-    def named(
-        self, unknowns: Array, constants: Sequence[float], phi: float | None
-    ) -> dict[str, float]:
-        """Values by the names that users see, given those of the unknowns and the constants."""
-        if self.layout.is_plain:
-            named = dict(zip(self.layout.index, unknowns.tolist(), strict=False))
-        else:
-            # Constant i has the index -1 - i.
-            values = [*unknowns.tolist(), *reversed(constants)]
-            named = {name: values[i] for name, i in self.layout.index.items()}
-        return named if phi is None else named | {PHI_NAME: phi}
+    def named(self, point: Array, constants: Sequence[float]) -> dict[str, float]:
+        """Values by the names that users see, given those of `point` and of the constants."""
+        values = [*point.tolist(), *reversed(constants)]
+        return {name: values[i] for name, i in self.index.items()}
 
     def names_of(self, unknowns: Codes) -> tuple[str, ...]:
         """The names of some unknowns, in the order in which users see them."""

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,16 +15,18 @@ from symfit_core.data import Array, Codes, changed_data
 from symfit_core.fitting.dataset import COUNTS, GAP, SIGMA, WEIGHTS, Dataset, Rows
 from symfit_core.fitting.whitening import WhitenedObjective
 from symfit_core.inference import health
-from symfit_core.inference.covariance import Covariance
+from symfit_core.inference.covariance import Covariance, irregular
 from symfit_core.inference.result import Note, Result
 from symfit_core.search.breaks import neighbours
-from symfit_core.solvers.state import AT_LOWER, AT_UPPER, HELD, LOOSE
+from symfit_core.solvers.state import AT_LOWER, AT_UPPER, DEPENDENT, HELD, LOOSE
 
 if TYPE_CHECKING:
     from symfit_core.fitting.definition import Definition
     from symfit_core.fitting.layout import Layout
-    from symfit_core.fitting.local import Outcome
+    from symfit_core.fitting.local import Outcome, Task
     from symfit_core.fitting.objective import Objective
+    from symfit_core.fitting.options import Options
+    from symfit_core.solvers.driver import Bounds
 
 _NONE = np.empty(0, np.intp)
 
@@ -33,7 +35,7 @@ _NONE = np.empty(0, np.intp)
 class Solution(Result):
     """`outcome.run` holds the estimates, and their errors for residuals of variance 1."""
 
-    objective: Objective
+    task: Task
     outcome: Outcome
     start: list[float]
     # The cost at the optimum that the start led to, if a better one replaced it.
@@ -41,8 +43,25 @@ class Solution(Result):
     loss: str | None = None
     # What multiplies the unit covariance, if it is not the plain estimate.
     variance: float | None = None
+    # How sharply a robust loss bends on average, beside a square.
+    bend: float = 1.0
     # Why a likelihood has no maximum, if it has none.
     nonexistence: str | None = None
+
+    @property
+    def objective(self) -> Objective:
+        """What was minimised; for a robust fit, without its loss."""
+        return self.task.objective
+
+    @property
+    def options(self) -> Options:
+        """The options of the fit."""
+        return self.task.options
+
+    @property
+    def limits(self) -> Bounds:
+        """The bounds of the unknowns."""
+        return self.task.limits
 
     @property
     def definition(self) -> Definition:
@@ -173,9 +192,27 @@ class Solution(Result):
         errors: Array = self.outcome.run.vector("errors") * math.sqrt(self.multiplier)
         return errors
 
-    def unknowns_covariance(self) -> Array:
-        """The covariance of the unknowns."""
-        return self.covariance.matrix() * self.multiplier
+    def unknowns_root(self) -> Any:
+        """A root of the covariance of the unknowns."""
+        return self.covariance.root() * math.sqrt(self.multiplier)
+
+    @cached_property
+    def flat(self) -> Array | None:
+        """A change in the unknowns that leaves the fit as it is."""
+        dependent = self.covariance.held == DEPENDENT
+        if not dependent.any():
+            return None
+        return self.covariance.flat_direction(irregular(dependent)) / self.covariance.norms
+
+    @property
+    def lost(self) -> Codes:
+        """The undetermined unknowns that `flat` does not account for."""
+        found = self.undetermined
+        return (
+            found
+            if self.flat is None or self.outcome.runaway is not None
+            else found[self.flat[found] == 0]
+        )
 
     @property
     def response_names(self) -> list[str]:

@@ -102,7 +102,7 @@ def mixture_of(mixture: Mixture, written: Sequence[Statement]) -> MixtureStateme
     if len(written) > 1:
         text = f"mixture of {' and '.join(one.text for one in written)}"
     else:
-        words = [f"{listing(mixture.k)} x {written[0].text}"]
+        words = [f"copies of {written[0].text}"]
         words += [f"sharing {listing(mixture.shared)}"] * bool(mixture.shared)
         words += [f"{mixture.covariance} covariance"] * (mixture.covariance != "full")
         text = "mixture of " + ", ".join(words)

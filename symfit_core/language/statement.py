@@ -99,7 +99,9 @@ def statement_of(
 def parameter_names(params: Any) -> tuple[str, ...]:
     """Names from symbols, from strings, or from one string of them."""
     if isinstance(params, str):
-        return tuple(name.strip("`") for name in re.findall(r"`[^`]+`|[^\s,]+", params))
+        return tuple(
+            name.strip("`") for name in re.findall(r"`[^`]+`|(?:\[[^\]]*\]|[^\s,])+", params)
+        )
     if isinstance(params, set | frozenset):
         params = sorted(params, key=str)
     listed = params if isinstance(params, Collection) else [] if params is None else [params]

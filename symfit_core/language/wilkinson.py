@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator
 from functools import lru_cache
 from typing import Any
 
-from symfit_core.errors import ModelError, listing
+from symfit_core.errors import ModelError, listing, require
 from symfit_core.language.formula import MOST_CHARACTERS
 
 _NUMERIC = {"log", "log2", "log10", "log1p", "exp", "exp2", "expm1", "sqrt", "abs"}
@@ -23,17 +23,6 @@ _OPERATORS = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Pow, ast.Mod, ast.FloorDi
 _MOST_TERMS = 1_000
 
 
-def import_formulaic() -> Any:
-    """The module, or an error that says how to get it."""
-    try:
-        import formulaic
-    except ImportError:
-        raise ImportError(
-            'sf.lm needs formulaic: run pip install ".[lm]" in the project.'
-        ) from None
-    return formulaic
-
-
 def context() -> dict[str, Any]:
     """The functions that a factor may call, beyond formulaic's own."""
     import numpy as np
@@ -44,7 +33,7 @@ def context() -> dict[str, Any]:
 @lru_cache(maxsize=128)
 def parse(text: str, columns: tuple[str, ...]) -> Any:
     """The formula, with `.` standing for all other columns."""
-    formulaic = import_formulaic()
+    formulaic = require("formulaic", "lm")
     if not isinstance(text, str) or len(text) > MOST_CHARACTERS or _may_explode(text, columns):
         raise ModelError(
             f"sf.lm takes a formula string of at most {MOST_CHARACTERS:,} characters "

@@ -53,7 +53,7 @@ def fit(
     if not definition.has_kink and (not definition.is_familiar or is_curved(task)):
         best = preferred(task, best, given)
     best, cause = examine(task, definition, best)
-    return LikelihoodSolution(task.objective, best, given, abandoned, task=task, nonexistence=cause)
+    return LikelihoodSolution(task, best, given, abandoned, nonexistence=cause)
 
 
 def _bound_moving_supports(task: Task, definition: LikelihoodDefinition) -> None:
@@ -78,7 +78,7 @@ def _bound_moving_supports(task: Task, definition: LikelihoodDefinition) -> None
                     )
 
 
-def _climb(task: Task, definition: LikelihoodDefinition, theta: Array) -> Outcome:
+def climb(task: Task, definition: LikelihoodDefinition, theta: Array) -> Outcome:
     """The maximum in the basin of theta."""
     if definition.has_kink:
         return _close_in(task, definition, theta)
@@ -112,12 +112,14 @@ def _explored(
     task: Task, definition: LikelihoodDefinition, names: list[str], base: Array, effort: int = 1
 ) -> Outcome | None:
     """The best maximum that a search over some parameters finds."""
-    generator = np.random.default_rng([task.options.seed, effort])
+    generator = np.random.default_rng(
+        seed if (seed := task.options.seed) is None else [seed, effort]
+    )
     task.objective.constants[-1] = _WIDEST_CORNER * definition.has_kink
     base = np.nan_to_num(base, nan=1)
     found = explore(task, names, base, None, generator, _SEARCH_ROWS * effort, effort)
     if found and (definition.has_kink or (definition.has_edge and not found.is_sound)):
-        return _climb(task, definition, found.run.theta)
+        return climb(task, definition, found.run.theta)
     return found
 
 
@@ -129,10 +131,10 @@ def from_guess(task: Task, definition: LikelihoodDefinition, start: Array) -> Ou
         name for name in task.objective.plan.free if np.isnan(filled[places[name]]).any()
     ]:
         return _explored(task, definition, missing, filled)
-    outcome = _climb(task, definition, filled)
+    outcome = climb(task, definition, filled)
     for trend in ("positive", "flat"):
         if outcome.run.state.status == NOT_FINITE and filled is not start:
-            outcome = _climb(task, definition, np.nan_to_num(guess(task, start, trend), nan=1))
+            outcome = climb(task, definition, np.nan_to_num(guess(task, start, trend), nan=1))
     return outcome
 
 
@@ -178,7 +180,7 @@ def _with_rivals(
         # Least squares on the trend knows a poor fit when it sees one.
         again = guess(task, local.run.theta, "again")
         if not np.all(abs(again - local.run.theta) < 10 * local.run.vector("errors")):
-            best = _best([local, _climb(task, definition, again)])
+            best = _best([local, climb(task, definition, again)])
     # A start and a search that end at one proper maximum confirm each other.
     confirmed = hinted and best is local and local is not None and local.is_sound and not insists
     if (
@@ -188,7 +190,7 @@ def _with_rivals(
         or ((insists or not best.is_sound) and is_curved(task))
     ):
         best = _best([best, _explored(task, definition, list(task.objective.plan.free), start, 3)])
-    return best or _climb(task, definition, np.nan_to_num(guess(task, start), nan=1))
+    return best or climb(task, definition, np.nan_to_num(guess(task, start), nan=1))
 
 
 def _best(outcomes: list[Outcome | None]) -> Outcome | None:

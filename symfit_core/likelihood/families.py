@@ -30,6 +30,7 @@ A, B, C = symbol("\0a"), symbol("\0b"), symbol("\0c")
 # While a fit closes in on a kink or an edge: how far Laplace's |z| is rounded off, and the weight
 # of a law's barrier.
 ROUNDING = symbol("\0phi")
+_HUGE_SHAPE, _CERTAIN = 1e6, 1 - 1e-12
 _POSITIVE = ZERO, INFINITY
 _GUMBEL_CROSS = np.euler_gamma - 1
 _GUMBEL_SCALE = _GUMBEL_CROSS**2 + math.pi**2 / 6
@@ -151,6 +152,8 @@ def _student_t(nu: Node, location: Node = ZERO, scale: Node = ONE) -> Law:
         variance=select(C > 2, _SCALE**2 * C / (C - 2), NAN),
         limits=[(C > 1e5, "the degrees of freedom grow without limit, towards a Normal", nu)],
         draw=lambda g, a, b, c: a + np.exp(b) * g.standard_t(c),
+        powers=[(nu, -1)],
+        ceilings=[(nu, _HUGE_SHAPE)],
     )
     return replace(law, guesses=[*law.guesses, (nu, lambda m: 4.0)])
 
@@ -370,6 +373,7 @@ def _binomial(n: Node, p: Node) -> Law:
         barrier=_barrier(log_odds(p), -softplus(A) - softplus(-A)),
         draw=lambda g, a, n: g.binomial(n.astype(np.int64), np.exp(-np.logaddexp(0, -a))),
         extra=[n],
+        ceilings=[(p, _CERTAIN)],
     )
 
 
@@ -415,6 +419,8 @@ def _negative_binomial(r: Node, p: Node) -> Law:
         ],
         barrier=_barrier(log_of(expected), B),
         draw=lambda g, a, b: g.negative_binomial(a, a / (a + np.exp(b))),
+        powers=[(r, -1)],
+        ceilings=[(r, _HUGE_SHAPE)],
     )
 
 
@@ -435,6 +441,7 @@ def _geometric(p: Node) -> Law:
         barrier=_barrier(log_odds(p), -softplus(A)),
         draw=lambda g, a: g.geometric(np.exp(-np.logaddexp(0, -a))),
         powers=[(p, -1)],
+        ceilings=[(p, _CERTAIN)],
     )
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from symfit_core.data import Array, Codes
 from symfit_core.errors import ModelError
 from symfit_core.fitting.layout import MOST_DENSE_UNKNOWNS
 from symfit_core.fitting.local import Task
-from symfit_core.inference.covariance import Covariance
+from symfit_core.inference.covariance import Covariance, dense, root_of
 from symfit_core.likelihood.definition import LikelihoodDefinition
 from symfit_core.solvers.driver import Run
 from symfit_core.solvers.state import LOOSE
@@ -22,14 +23,14 @@ _STEP = 2e-3
 
 def covariance_of(
     task: Task, run: Run, lost: Codes, kind: str, sharp: bool
-) -> tuple[Array, Callable[[], Array]]:
-    """The standard errors, and what makes the matrix, given the held and `lost` unknowns."""
+) -> tuple[Array, Callable[[], Any]]:
+    """The errors, and what makes a root of the matrix, given the held and `lost` unknowns."""
     plan, theta = task.objective.plan, run.theta
     definition = plan.definition
     assert isinstance(definition, LikelihoodDefinition)
     wide = any(summand.is_wide for summand in plan.summands)
     if kind == "observed" and not (run.state.from_rows or wide or len(lost) or sharp):
-        return run.vector("errors").copy(), Covariance(run).matrix
+        return run.vector("errors").copy(), Covariance(run).root
 
     held = run.vector("held") != LOOSE
     held[lost] = True
@@ -58,7 +59,7 @@ def covariance_of(
         or not (base.state.from_rows or wide)
     )
     if exact and kind != "sandwich":
-        return base.vector("errors").copy(), Covariance(base).matrix
+        return base.vector("errors").copy(), Covariance(base).root
     if len(theta) > MOST_DENSE_UNKNOWNS:
         raise ModelError(
             f"The {kind} covariance of these {len(theta):,} parameters needs a dense matrix, past "
@@ -66,7 +67,7 @@ def covariance_of(
         )
 
     # In the directions of the root, the matrix is near the identity however ill-conditioned it is.
-    root = Covariance(base).root()[:, base.vector("held") == LOOSE]
+    root = dense(Covariance(base).root())[:, base.vector("held") == LOOSE]
 
     def score(point: Array) -> Array:
         problem = task.objective.problem
@@ -79,7 +80,7 @@ def covariance_of(
         inner = inner @ (meat.T @ meat) @ inner
     with np.errstate(invalid="ignore"):
         errors = np.sqrt(np.einsum("ij,ij->i", root @ inner, root))
-    return errors, lambda: root @ inner @ root.T
+    return errors, lambda: root @ root_of(inner)
 
 
 def _inverse(hessian: Array) -> Array:

@@ -82,8 +82,10 @@ class Law:
     # Draws, given a generator and the values of the coordinates and then of `extra`.
     draw: Callable[..., Any] | None = None
     extra: Sequence[Node] = ()
-    # Arguments of which a power other than the first is the mean of a function of the response.
+    # Arguments in which EM steps best along a power other than the first.
     powers: Sequence[tuple[Node, float]] = ()
+    # Arguments that may run off, and the values at which a mixture takes them to have done so.
+    ceilings: Sequence[tuple[Node, float]] = ()
 
     def filled(self, roots: Sequence[Node]) -> list[Node]:
         """Expressions of the law, in the user's own symbols."""

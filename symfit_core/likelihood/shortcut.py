@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from symfit_core.fitting.dataset import Dataset
-from symfit_core.fitting.local import Outcome, Task
+from symfit_core.fitting.local import Task
 from symfit_core.fitting.options import Options
 from symfit_core.fitting.shortcut import Quick, Shortcut
 from symfit_core.likelihood.definition import LikelihoodDefinition
@@ -18,15 +16,16 @@ from symfit_core.likelihood.existence import ended_fast, is_vague
 from symfit_core.likelihood.guesses import guess, is_curved
 from symfit_core.likelihood.solution import LikelihoodSolution
 from symfit_core.search.equivalents import may_have_strayed
-from symfit_core.solvers.driver import Run
 
 
 class LikelihoodShortcut(Shortcut):
     """The kernels refuse a response outside the support, so it needs no check of its own."""
 
+    solution_type = LikelihoodSolution
+
     def __init__(self, task: Task) -> None:
         super().__init__(task)
-        definition, self.bounds = self.plan.definition, task.bounds
+        definition = self.plan.definition
         assert isinstance(definition, LikelihoodDefinition)
         moving = any(edge.names for law in definition.laws[0] for edge in law.support)
         special = moving or definition.has_kink or self.plan.summands[0].is_wide
@@ -51,12 +50,6 @@ class LikelihoodShortcut(Shortcut):
             or may_have_strayed(self.plan, given, self.theta.tolist(), self.layout.index)
         ):
             return None
-        return self._answer(1.0, partial(_solution, task, dataset, self.run.snapshot(), given))
-
-
-def _solution(
-    like: Task, dataset: Dataset, snapshot: Any, start: list[float]
-) -> LikelihoodSolution:
-    objective = like.objective.with_rows(dataset.rows)
-    outcome = Outcome(Run.restored(objective, snapshot), True)
-    return LikelihoodSolution(objective, outcome, start, task=replace(like, objective=objective))
+        return self._answer(
+            1.0, partial(self._solution, dataset, options, self.run.snapshot(), given)
+        )

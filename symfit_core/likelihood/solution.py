@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +13,6 @@ import numpy as np
 from symfit_core.data import Array
 from symfit_core.errors import ModelError
 from symfit_core.fitting.dataset import COUNTS
-from symfit_core.fitting.local import Task
 from symfit_core.inference.solution import Solution
 from symfit_core.likelihood.definition import LikelihoodDefinition
 from symfit_core.likelihood.information import covariance_of
@@ -24,16 +23,15 @@ from symfit_core.solvers.state import HELD, LOOSE
 class LikelihoodSolution(Solution):
     """The errors need no estimated scale, and the tests are z tests."""
 
-    _: KW_ONLY
-    task: Task
-
     def __post_init__(self) -> None:
         # The errors may take passes over the data, which must not wait until those have changed.
         if self.outcome.converged:
             _ = self.errors
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in self.__dict__.items() if name != "_information"}
+        return {
+            name: value for name, value in super().__getstate__().items() if name != "_information"
+        }
 
     @property
     def definition(self) -> LikelihoodDefinition:
@@ -65,16 +63,29 @@ class LikelihoodSolution(Solution):
         )
 
     @cached_property
-    def _information(self) -> tuple[Array, Callable[[], Array]]:
-        run, runaway = self.outcome.run, self.outcome.runaway
+    def _information(self) -> tuple[Array, Callable[[], Any]]:
+        run = self.outcome.run
         if not self.outcome.converged:
-            return run.vector("errors").copy(), self.covariance.matrix
-        lost = np.empty(0, np.intp) if runaway is None else np.flatnonzero(runaway)
-        return covariance_of(self.task, run, lost, self.task.options.covariance, self.is_sharp)
+            return run.vector("errors").copy(), self.covariance.root
+        return self._covariance_by(self.options.covariance)
 
-    def unknowns_covariance(self) -> Array:
-        """The covariance of the unknowns."""
+    def _covariance_by(self, kind: str) -> tuple[Array, Callable[[], Any]]:
+        runaway = self.outcome.runaway
+        lost = np.empty(0, np.intp) if runaway is None else np.flatnonzero(runaway)
+        return covariance_of(self.task, self.outcome.run, lost, kind, self.is_sharp)
+
+    def unknowns_root(self) -> Any:
+        """A root of the covariance of the unknowns."""
         return self._information[1]()
+
+    @cached_property
+    def model_root(self) -> Any:
+        """The root that the likelihood itself gives, even if the errors are the sandwich's."""
+        return (
+            self._covariance_by("observed")[1]()
+            if self.options.covariance == "sandwich"
+            else self.root
+        )
 
     def plain_errors(self) -> Array:
         """The errors, before the undetermined unknowns are marked."""

@@ -18,15 +18,13 @@ from symfit_core.mixture.definition import MixtureDefinition
 from symfit_core.mixture.information import standing
 from symfit_core.mixture.layout import MixtureLayout
 from symfit_core.mixture.objective import MixtureObjective, Setting, distinct_rows
-from symfit_core.mixture.regularity import NoMaximumError, failure, ties
+from symfit_core.mixture.regularity import NoMaximumError, failure, overlooked, ties
 from symfit_core.mixture.search import Search
 from symfit_core.mixture.solution import Candidate, MixtureSolution, fingerprint
 from symfit_core.report.progress import counted
 
 # A maximum is clearly better if -2 log L is lower by this much.
-_CLEARLY_BETTER = 0.5
-# Here a t distribution is a normal one, and its degrees of freedom would go on growing for ever.
-_MOST_DEGREES_OF_FREEDOM = 1e6
+_CLEARLY_BETTER, _FAR_BETTER = 0.5, 10
 
 
 def fit(definition: MixtureDefinition, data: Any, options: Options) -> MixtureSolution:
@@ -41,24 +39,25 @@ def fit(definition: MixtureDefinition, data: Any, options: Options) -> MixtureSo
             "and the limits are the same for all rows."
         )
     rows.check_finite()
-    best, tried, errors = None, [], []
+    best, tried, errors, discarded = None, [], [], []
     for k in counted(definition.counts, "mixtures", options.progress):
         try:
-            solution = solve(
-                *_set_up(MixtureLayout(definition, k, dataset.labels), sampling, options),
-                dataset,
-                options,
-            )
+            layout = MixtureLayout(definition, k, dataset.labels)
+            solution = solve(*_set_up(layout, sampling, options), dataset, options)
         except (NoMaximumError, ConvergenceError) as error:
             tried.append(Candidate(k, failure=getattr(error, "brief", "did not converge")))
             errors.append(error)
+            discarded.append(getattr(error, "overlooked", None))
             continue
         bic = solution.cost + solution.rank * math.log(solution.observations)
         if best is None or bic < min(one.bic for one in tried if not one.failure):
             best = solution
         tried.append(Candidate(k, solution.log_likelihood, solution.rank, bic))
+        discarded.append(solution.overlooked)
     if best is None:
         raise DataError(*errors[0].args) if isinstance(errors[0], DataError) else errors[0]
+    bar = min(one.bic for one in tried if not one.failure) - _FAR_BETTER
+    best.overlooked = min((one for one in discarded if one and one.bic < bar), default=None)
     best.selection, best.digest = tried, fingerprint(rows)
     return best
 
@@ -80,11 +79,11 @@ def _set_up(layout: MixtureLayout, sampling: Sampling, options: Options) -> tupl
                     f"{family(name)} moves an end of the support of '{one.texts[0]}', where a "
                     "mixture's likelihood jumps. Fix it, or write a number in its place."
                 )
-        for role, node in one.roles[0]:
-            if role == "degrees of freedom" and node.op == "symbol" and node.value in one.slots:
-                ceiling[layout.grid[family(node.value)]] = True
-    ceiling &= upper == math.inf
-    upper[ceiling] = _MOST_DEGREES_OF_FREEDOM
+        for node, value in one.laws[0][0].ceilings:
+            if node.op == "symbol" and node.value in one.slots:
+                places = layout.places[family(node.value)]
+                places = places[(lower[places] < value) & (upper[places] > value)]
+                ceiling[places], upper[places] = True, value
     start = np.array(layout.values(options.start, "start"))
     return Setting(layout, sampling, lower, upper, ceiling), np.where(lower == upper, lower, start)
 
@@ -97,6 +96,15 @@ def solve(setting: Setting, given: Array, dataset: Dataset, options: Options) ->
             "too few rows",
             f"There are {count:g} rows, but a mixture of k={layout.k} has {setting.fewest.sum():g} "
             f"parameters{_too_few_values(setting, rows)}. Add data, or use fewer components.",
+        )
+    if (
+        len(setting.definition.counts) > 1
+        and not setting.lower[layout.weights].clip(0).sum()
+        <= 1
+        <= setting.upper[layout.weights].sum()
+    ):
+        raise NoMaximumError(
+            "no weights within the bounds", "No weights within their bounds add up to 1."
         )
     occurred = distinct_rows(setting, rows)
     if not setting.is_closed and not all(
@@ -132,6 +140,7 @@ def solve(setting: Setting, given: Array, dataset: Dataset, options: Options) ->
         found_standing,
         abandoned,
         ties(whole) if 2 * search.collapses >= search.tries > 0 else "",
+        overlooked(whole, search.flaws),
     )
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from symfit_core.data import Array, name_of
+from symfit_core.errors import ModelError
 from symfit_core.evaluation import Evaluation
 from symfit_core.fitting import dataset as datasets
 from symfit_core.fitting.dataset import Rows
@@ -103,7 +104,12 @@ def _at(
     theta = layout.point(values)
     infinite = np.full(layout.size, np.inf)
     dataset.rows[0].check_finite()
-    return Setting(layout, Sampling(), -infinite, infinite), dataset.rows[0], theta
+    setting = Setting(layout, Sampling(), -infinite, infinite)
+    if setting.is_closed and not setting.is_positive(theta):
+        raise ModelError(
+            "In values, a spread is not positive, or a covariance not positive definite."
+        )
+    return setting, dataset.rows[0], theta
 
 
 def evaluate(definition: MixtureDefinition, data: Any, values: Any, order: int) -> Evaluation:

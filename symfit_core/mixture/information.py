@@ -15,9 +15,10 @@ from numpy.typing import NDArray
 from symfit_core.data import Array
 from symfit_core.fitting.dataset import COUNTS, Rows
 from symfit_core.graph.operations import evaluate
+from symfit_core.inference.covariance import irregular, root_of
 from symfit_core.likelihood.information import hessian_along
 from symfit_core.mixture.evaluation import scores
-from symfit_core.mixture.objective import EMRun, MixtureObjective, Setting, posterior_of
+from symfit_core.mixture.objective import MixtureObjective, Setting, posterior_of
 
 Mask = NDArray[np.bool_]
 _CHUNK_CELLS = 2_000_000
@@ -33,21 +34,16 @@ class Standing(NamedTuple):
     undetermined: Mask
     # Each column is about a standard error long, except for Gaussians, which need no such scale.
     directions: Array | None
+    # A change in the unknowns that leaves the fit as it is.
+    flat: Array | None = None
 
 
-def _free_directions(setting: Setting, held: Mask) -> Array:
+def free_directions(setting: Setting, held: Mask) -> Array:
     """A basis of the changes that leave the held unknowns, and the sum of the weights, alone."""
     basis, loose = np.eye(len(held)), np.flatnonzero(~held)
     weights = loose[loose >= setting.layout.weights.start]
     basis[weights[-1:], weights[:-1]] = -1
     return basis[:, np.setdiff1d(loose, weights[-1:])]
-
-
-def _score(objective: MixtureObjective, theta: Array, threads: int | None) -> Array:
-    problem, answer = objective.problem, EMRun(objective, theta).probe(threads=threads)
-    score = answer[problem.width - 1 : problem.size * problem.width : problem.width].copy()
-    score[-problem.count :] = answer[-2 - problem.count : -2] / theta[-problem.count :] - answer[-2]
-    return score
 
 
 def _chunks(objective: MixtureObjective) -> Iterator[Rows]:
@@ -64,7 +60,7 @@ def standing(objective: MixtureObjective, theta: Array, threads: int | None) -> 
     at_bound &= ~at_ceiling
     if setting.is_closed:
         return Standing(at_bound, nothing, nothing, None)
-    score, rows = _score(objective, theta, threads), objective.rows
+    score, rows = objective.cost_and_score(theta, threads)[1], objective.rows
     sample = rows.take(
         np.arange(0, rows.count, 1 + rows.count // max(_SAMPLE_ROWS, 10 * len(theta)))
     )
@@ -83,7 +79,7 @@ def standing(objective: MixtureObjective, theta: Array, threads: int | None) -> 
         running[setting.layout.weights] = False
         running &= not any(one.has_kink for one in setting.definition.distinct_components)
         running |= at_ceiling
-        basis = _free_directions(setting, fixed | at_bound | running)
+        basis = free_directions(setting, fixed | at_bound | running)
         lengths = np.linalg.norm(factor @ basis, axis=0)
         lengths[lengths == 0] = 1
         _, values, turns = np.linalg.svd(factor @ basis / lengths)
@@ -92,7 +88,11 @@ def standing(objective: MixtureObjective, theta: Array, threads: int | None) -> 
             break
     undetermined = abs(basis) @ (abs(turns[flat]) > 1e-4).any(axis=0) > 0
     return Standing(
-        at_bound, running, undetermined, basis / lengths @ turns[~flat].T / values[~flat]
+        at_bound,
+        running,
+        undetermined,
+        basis / lengths @ turns[~flat].T / values[~flat],
+        basis / lengths @ (irregular(flat) @ turns) * undetermined if flat.any() else None,
     )
 
 
@@ -103,7 +103,7 @@ def covariance_root(
     setting, directions = objective.setting, found.directions
     if directions is None:
         information, outer = _gaussian_information(objective, theta, sandwich)
-        directions = _free_directions(setting, found.at_bound | (setting.lower == setting.upper))
+        directions = free_directions(setting, found.at_bound | (setting.lower == setting.upper))
         directions /= np.sqrt(abs(information.diagonal() @ directions**2))
         information, outer = (directions.T @ matrix @ directions for matrix in (information, outer))
     else:
@@ -116,7 +116,7 @@ def covariance_root(
         information = (
             outer
             if sharp
-            else hessian_along(lambda t: _score(objective, t, threads), theta, directions)
+            else hessian_along(lambda t: objective.cost_and_score(t, threads)[1], theta, directions)
         )
     if not np.isfinite(information).all():
         return None
@@ -125,8 +125,7 @@ def covariance_root(
     except np.linalg.LinAlgError:
         return None
     if sandwich:
-        values, vectors = np.linalg.eigh(root.T @ outer @ root)
-        root = root @ vectors * np.sqrt(np.maximum(values, 0))
+        root = root @ root_of(root.T @ outer @ root)
     return directions @ root
 
 

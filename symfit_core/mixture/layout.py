@@ -62,6 +62,8 @@ class MixtureLayout(Layout):
                     [[absent if e is ZERO else self.by_component[e.value] for e in r] for r in rows]
                 ).transpose(2, 0, 1)
                 arrays[name] = unknowns if node.args[0].args else unknowns[:, 0]
+                if names[0] in self.definition.own and names != [name]:
+                    arrays |= {f"{name}[{j}]": arrays[name][j] for j in range(self.k)}
         return arrays
 
     def entries(self, given: Any, option: str) -> Iterator[tuple[str, list[int], Any]]:
@@ -75,7 +77,10 @@ class MixtureLayout(Layout):
     def _apart(self, key: Any, value: Any, option: str) -> list[tuple[Any, Any]]:
         if name_of(key) not in self.groups or not np.ndim(value):
             return [(key, value)]
-        group = self.groups[name_of(key)]
+        # A spherical covariance is a number for each component, and also a matrix.
+        group = (self.by_component if np.ndim(value) == 1 else {}).get(
+            name_of(key), self.groups[name_of(key)]
+        )
         if np.shape(value) not in (group.shape, group.shape[1:]):
             raise ModelError(
                 f"{option}[{name_of(key)!r}] has shape {np.shape(value)}, but must be a number "

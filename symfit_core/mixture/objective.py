@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from symfit_core.compiler.summand import tile_kernel
+from symfit_core.compiler.summand import tile_program
 from symfit_core.data import Array
 from symfit_core.errors import ModelError
 from symfit_core.fitting.dataset import COUNTS, Rows
@@ -35,6 +35,10 @@ class EMRun(Run):
     __slots__ = ()
     state_type, advance, sweep = MixtureSolver, em.advance, expectation.sweep
     objective: MixtureObjective
+
+    def at(self, pointer: int, size: int) -> Array:
+        """One of the vectors that EM keeps in the run's memory."""
+        return self._memory[(pointer - self.state.memory) // 8 :][:size]
 
     def resume(self, objective: MixtureObjective, iterations: int, tolerance: float) -> EMRun:
         """Make ready to go on, on the same rows or others, with the curvature learnt so far."""
@@ -119,6 +123,14 @@ class Setting:
         covariance = np.zeros((size, size))
         covariance[a, b] = covariance[b, a] = values[size:]
         return values[:size], covariance
+
+    def is_positive(self, theta: Array) -> bool:
+        """Whether every Gaussian component has a positive definite covariance."""
+        try:
+            np.linalg.cholesky([self.normal(j, theta)[1] for j in range(self.layout.k)])
+        except np.linalg.LinAlgError:
+            return False
+        return bool((theta[self.powers == 2] > 0).all())
 
     def term(self, j: int) -> Term:
         """A component's log-likelihood."""
@@ -214,7 +226,7 @@ class MixtureObjective:
             sums=sums,
             relative=programs.relative.address,
             normalise=programs.normalise.address,
-            tile=tile_kernel().address if stored else 0,
+            tile=setting.definition.kernel(tile_program()).address if stored else 0,
             powers=address(setting.powers),
             fewest=address(setting.fewest),
         )
@@ -233,6 +245,14 @@ class MixtureObjective:
         return (
             self.rows.columns[COUNTS] if COUNTS in self.rows.columns else np.ones(self.rows.count)
         )
+
+    def cost_and_score(self, theta: Array, threads: int | None) -> tuple[float, Array]:
+        """-2 log L, and the gradient of log L along changes that keep the sum of the weights."""
+        run = EMRun(self, theta, iterations=0)
+        state = run.solve(threads).state
+        if not state.cost < np.inf:
+            return np.inf, np.full(len(theta), np.nan)
+        return state.cost, run.at(state.score, len(theta)) * state.level
 
     def posterior(self, theta: Array, threads: int | None = None) -> Array:
         """Each component's responsibility for each of `rows`, and last the rows' log-density."""

@@ -100,9 +100,10 @@ def programs_of(
 ) -> Programs:
     """The programs, which the model keeps."""
     key = columns, sampling, closed
-    if key not in definition.programs:
-        definition.programs[key] = Programs(definition, *key)
-    return definition.programs[key]
+    # Threads that race here must all end up with the one that is kept.
+    return definition.programs.get(key) or definition.programs.setdefault(
+        key, Programs(definition, *key)
+    )
 
 
 class Term:

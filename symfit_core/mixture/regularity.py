@@ -15,15 +15,27 @@ from symfit_core.graph.operations import evaluate
 from symfit_core.mixture.objective import EMRun, MixtureObjective
 from symfit_core.solvers import state
 
+# A cluster of just enough rows loses a little of each to its neighbours.
+_SLACK = 0.1
+# A component may be a needle with under so many rows a parameter, and so many times the height.
+_FEW, _TALL = 4, 5
+_SIMPLER = ' A component needs fewer rows with shared=, or covariance="diagonal" or "tied".'
 _FEWER = "Use fewer components, or let k=range(1, {}) choose"
+
+
+class Overlooked(NamedTuple):
+    """A discarded run's BIC, and what to tell the user if that beats the answer's by far."""
+
+    bic: float
+    text: str
 
 
 class NoMaximumError(DataError):
     """There is no regular maximum for this number of components. `brief` says why, for a table."""
 
-    def __init__(self, brief: str, message: str) -> None:
+    def __init__(self, brief: str, message: str, overlooked: Overlooked | None = None) -> None:
         super().__init__(message)
-        self.brief = brief
+        self.brief, self.overlooked = brief, overlooked
 
 
 class Flaw(NamedTuple):
@@ -48,11 +60,40 @@ def flaw_of(run: EMRun, patient: bool = False) -> Flaw | None:
     if status == state.COLLAPSED:
         return Flaw("collapse", theta)
     rows, fewest = effective_rows(run), run.objective.setting.fewest
-    if status == state.EMPTIED or (rows < fewest * (1 - 1e-6)).any():
+    if status == state.EMPTIED or (rows < fewest - _SLACK).any():
         j = int(np.nan_to_num(rows / fewest).argmin())
         return Flaw("empty" if status == state.EMPTIED else "spurious", theta, (j,), rows[j])
     if status != state.CONVERGED and not (patient and status == state.EXHAUSTED):
         return Flaw("slow", theta)
+    return _needle(run, rows) if (rows < _FEW * fewest).any() and len(rows) > 1 else None
+
+
+def _needle(run: EMRun, rows: Array) -> Flaw | None:
+    """A few rows that happen to lie close together, within the reach of other components.
+
+    A component passes through as many rows as it has locations, whatever they are. What it gains on
+    the others must beat the number of ways to choose those.
+    """
+    objective, theta = run.objective, run.theta.copy()
+    laws, fewest = objective.setting.definition.laws[0], objective.setting.fewest
+    if laws[0].discrete:
+        return None
+    *shares, log_density = objective.posterior(theta, 1)
+    weights, count = theta[-len(rows) :], objective.counts.sum()
+    heights = [
+        (share * objective.counts)
+        @ (log_density + np.log(np.maximum(share, 1e-300) / weight))
+        / size
+        for share, weight, size in zip(shares, weights, rows, strict=True)
+    ]
+    for j in np.flatnonzero((rows < _FEW * fewest) & (fewest > 2)).tolist():
+        others = np.arange(len(rows)) != j
+        left = np.maximum(np.sum(shares, axis=0, where=others[:, None]), 1e-300)
+        gain = -objective.counts @ np.log(left / weights[others].sum())
+        locations = len(laws) if len(laws) > 1 else fewest[j] - 2
+        tall = heights[j] - np.average(heights, weights=rows * others) > math.log(_TALL)
+        if tall and gain * (1 - locations / rows[j]) < locations * math.log(count) + 4:
+            return Flaw("needle", theta, (j,), rows[j])
     return None
 
 
@@ -74,6 +115,7 @@ def failure(objective: MixtureObjective, flaws: Sequence[Flaw]) -> Exception:
     # A search's runs fail in many ways. Its last ones were the most promising.
     kinds = Counter(flaw.kind for flaw in flaws)
     kind = flaws[-1].kind if flaws[-1].kind in ("twins", "slow") else kinds.most_common(1)[0][0]
+    kind = "collapse" if 2 * kinds["collapse"] > len(flaws) else kind
     flaw = next(flaw for flaw in reversed(flaws) if flaw.kind == kind)
     cure = _FEWER.format(k + 1) if setting.definition.has_copies else "Leave a component out"
     if kind == "slow":
@@ -96,20 +138,42 @@ def failure(objective: MixtureObjective, flaws: Sequence[Flaw]) -> Exception:
     if kind == "twins":
         return NoMaximumError(
             "two are the same",
-            f"The data hold fewer than {k} components: at the maximum two of them are the same. "
-            f"{cure}.",
+            f"The data hold fewer than {k} components: at the maximum two of them are the same."
+            f"{'' if setting.definition.laws[0][0].discrete else ties(objective)} {cure}.",
         )
     j = flaw.components[0]
     which = "a component" if setting.definition.has_copies else f"component {j}"
-    state = (
-        "is left empty"
-        if kind == "empty"
-        else f"is spurious, with {flaw.rows:.3g} effective rows for "
-        f"{setting.fewest[j]:.0f} free parameters"
-    )
+    state = {
+        "empty": "is left empty",
+        "needle": f"is spurious, a needle on {flaw.rows:.3g} rows that lie close by chance",
+        "spurious": f"is spurious, with {flaw.rows:.3g} effective rows for "
+        f"{setting.fewest[j]:.0f} free parameters",
+    }[kind]
     return NoMaximumError(
-        f"one is {kind}", f"No regular mixture of {k} was found: {which} {state}. {cure}."
+        "one is empty" if kind == "empty" else "one is spurious",
+        f"No regular mixture of {k} was found: {which} {state}. "
+        f"{cure}.{_SIMPLER * (kind == 'spurious')}",
+        overlooked(objective, flaws),
     )
+
+
+def overlooked(objective: MixtureObjective, flaws: Sequence[Flaw]) -> Overlooked | None:
+    """The best run that was discarded only because a sizeable cluster had too many parameters."""
+    least = 2 * len(objective.setting.definition.laws[0]) + 3
+    small = [flaw for flaw in flaws if flaw.kind == "spurious" and flaw.rows >= least][-3:]
+    costs = [objective.cost_and_score(flaw.theta, None)[0] for flaw in small]
+    if not small:
+        return None
+    flaw, penalty = (
+        small[int(np.argmin(costs))],
+        objective.problem.size * math.log(objective.counts.sum()),
+    )
+    text = (
+        f"A cluster of {flaw.rows:.0f} rows would fit far better, but was discarded for "
+        "having fewer "
+        f"rows than its {objective.setting.fewest[flaw.components[0]]:.0f} parameters.{_SIMPLER}"
+    )
+    return Overlooked(min(costs) + penalty, text)
 
 
 def _flat_data(objective: MixtureObjective) -> DataError | None:

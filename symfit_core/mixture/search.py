@@ -6,7 +6,6 @@ A mixture's likelihood is often unbounded, so a run counts only if it ends at a 
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import combinations
@@ -24,7 +23,7 @@ from symfit_core.mixture.alone import alone, pooled
 from symfit_core.mixture.objective import EMRun, MixtureObjective
 from symfit_core.mixture.regularity import Flaw, flaw_of, twins
 from symfit_core.mixture.starts import Starts, standardised
-from symfit_core.solvers.driver import pool, usable_cores
+from symfit_core.solvers.driver import in_threads
 from symfit_core.solvers.native import address
 from symfit_core.solvers.state import COLLAPSED, CONVERGED, EXHAUSTED, RUNNING
 
@@ -46,7 +45,7 @@ class Search:
     def __init__(self, whole: MixtureObjective, given: Array, options: Options) -> None:
         self.whole, self.setting, self.options, self.given = whole, whole.setting, options, given
         setting, definition, layout = self.setting, self.setting.definition, self.setting.layout
-        self.random = np.random.default_rng([options.seed, layout.k])
+        self.random = np.random.default_rng(options.seed)
         self.flaws: list[Flaw] = []
         self.tries = self.collapses = 0
         self.effort = 4 if options.search is True else 1
@@ -71,6 +70,14 @@ class Search:
         )
         self.sample = self._sampled(self.size)
         self.base = self._valid(pooled(self.sample, given, options))
+        if setting.is_closed and not np.isnan(given[: -layout.k]).all():
+            # What is missing comes from the data, and must not be blamed on the start.
+            moments = pooled(self.sample, np.full(layout.size, math.nan), options)
+            if setting.is_positive(moments) and not setting.is_positive(self.base):
+                raise DataError(
+                    "In start, a spread is not positive, or a covariance not positive "
+                    "definite. Correct it, or leave it out."
+                )
 
     def _valid(self, theta: Array) -> Array:
         return self.setting.layout.balanced(theta, self.setting.lower, self.setting.upper)
@@ -249,15 +256,12 @@ class Search:
     ) -> list[EMRun]:
         work = objective.problem.rows * objective.problem.widest
         iterations = min(max(_SHORT_RUN_WORK // work, 10), 60)
-        threads = min(self.options.threads or usable_cores(), 1 + work // _THREADED_WORK)
+        threads = self.options.threads if work > _THREADED_WORK else 1
 
-        def some(first: int) -> list[EMRun]:
-            pairs = zip(bases[first::threads], shares[first::threads], strict=True)
-            return [self._seeded(objective, base, one, iterations) for base, one in pairs]
+        def seeded(start: tuple[Array, Array]) -> EMRun:
+            return self._seeded(objective, *start, iterations)
 
-        helpers = [pool(os.getpid()).submit(some, first) for first in range(1, threads)]
-        parts = [some(0), *(helper.result() for helper in helpers)]
-        return [parts[i % threads][i // threads] for i in range(len(shares))]
+        return list(in_threads(seeded, zip(bases, shares, strict=True), threads))
 
     def _goes_on(self, run: EMRun) -> bool:
         if run.state.status in (CONVERGED, EXHAUSTED, RUNNING):

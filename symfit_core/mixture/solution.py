@@ -13,7 +13,7 @@ import numpy as np
 
 from symfit_core.data import MOST_COPIED_ROWS, Array, Codes, changed_data
 from symfit_core.errors import ModelError, listing
-from symfit_core.fitting.dataset import COUNTS, Dataset, Rows, with_levels_of
+from symfit_core.fitting.dataset import COUNTS, Dataset, Rows, recode
 from symfit_core.fitting.options import Options
 from symfit_core.graph.operations import evaluate
 from symfit_core.inference.result import (
@@ -30,7 +30,9 @@ from symfit_core.mixture.evaluation import moments
 from symfit_core.mixture.information import Standing, covariance_root
 from symfit_core.mixture.layout import MixtureLayout
 from symfit_core.mixture.objective import MixtureObjective, Setting, distinct_rows, posterior_of
+from symfit_core.mixture.regularity import Overlooked
 from symfit_core.report.table import Table
+from symfit_core.solvers.driver import Bounds
 
 # The information is a dense matrix: its memory grows as the square of this, and its time faster.
 MOST_UNKNOWNS_FOR_ERRORS = 5_000
@@ -40,7 +42,7 @@ MOST_UNKNOWNS_FOR_ERRORS = 5_000
 class Classification:
     """For each row: `responsibilities` (n x k), `labels`, `log_density` and `density`.
 
-    A row that no component can produce has density 0, NaN responsibilities and the label -1.
+    A row that is incomplete, or that no component can produce, has the label -1.
     """
 
     responsibilities: Array
@@ -79,7 +81,7 @@ class MixtureSolution(Result):
 
     setting: Setting
     table: Dataset
-    options: Options
+    given_options: Options
     estimates: Array
     cost: float
     steps: int
@@ -88,11 +90,14 @@ class MixtureSolution(Result):
     abandoned: float | None = None
     # A sentence on the tied values onto which most runs collapsed, if they did.
     attraction: str = ""
+    overlooked: Overlooked | None = None
     digest: list[int] = field(default_factory=list)
     selection: list[Candidate] = field(default_factory=list)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in self.__dict__.items() if name != "_objective"}
+        return {
+            name: value for name, value in super().__getstate__().items() if name != "_objective"
+        }
 
     @property
     def definition(self) -> MixtureDefinition:
@@ -129,11 +134,21 @@ class MixtureSolution(Result):
         """The rows, times their counts."""
         return self.table.rows[0].observations()
 
-    def rows(self) -> Rows:
+    @property
+    def options(self) -> Options:
+        """The options of the fit."""
+        return self.given_options
+
+    @property
+    def limits(self) -> Bounds:
+        """The bounds of the unknowns."""
+        return self.setting.lower, np.where(self.setting.ceiling, math.inf, self.setting.upper)
+
+    def tables(self) -> list[Rows]:
         """The rows, once it is certain that they are still those that were fitted."""
         if fingerprint(self.table.rows[0]) != self.digest:
             raise changed_data()
-        return self.table.rows[0]
+        return self.table.rows
 
     @cached_property
     def _objective(self) -> MixtureObjective:
@@ -141,7 +156,7 @@ class MixtureSolution(Result):
 
     def objective(self) -> MixtureObjective:
         """What was maximised."""
-        self.rows()
+        self.tables()
         return self._objective
 
     @cached_property
@@ -181,19 +196,32 @@ class MixtureSolution(Result):
         components = [] if self.setting.is_closed else self.definition.distinct_components
         return "empirical" if any(one.has_kink for one in components) else "observed"
 
-    @cached_property
-    def root(self) -> Array:
-        """A matrix whose product with its transpose is the covariance."""
-        root, sandwich = None, self.options.covariance == "sandwich"
+    def _root(self, sandwich: bool) -> Array:
+        root = None
         if self.layout.size <= MOST_UNKNOWNS_FOR_ERRORS:
             root = covariance_root(
                 self.objective(), self.theta, self.standing, sandwich, self.options.threads
             )
         return np.full((self.layout.size, 1), math.nan) if root is None else root
 
-    def unknowns_covariance(self) -> Array:
-        """The covariance of the unknowns."""
-        return self.root @ self.root.T
+    def unknowns_root(self) -> Array:
+        """A root of the covariance of the unknowns."""
+        return self._root(self.options.covariance == "sandwich")
+
+    @cached_property
+    def model_root(self) -> Array:
+        """The root that the likelihood itself gives, even if the errors are the sandwich's."""
+        return self._root(False) if self.options.covariance == "sandwich" else self.root
+
+    @property
+    def flat(self) -> Array | None:
+        """A change in the unknowns that leaves the fit as it is."""
+        return self.standing.flat
+
+    @property
+    def lost(self) -> Codes:
+        """The unknowns whose estimates do not exist."""
+        return np.flatnonzero(self.standing.running)
 
     @cached_property
     def errors(self) -> Array:
@@ -211,7 +239,7 @@ class MixtureSolution(Result):
     @cached_property
     def by_row(self) -> list[Array]:
         """For each response: its Pearson residuals, the mixture's means and its plain residuals."""
-        rows, result = self.rows(), []
+        rows, result = self.tables()[0], []
         values = evaluate([law.response for law in self.definition.laws[0]], rows.columns)
         for value, (mean, variance) in zip(
             values, moments(self.setting, rows, self.theta), strict=True
@@ -245,7 +273,7 @@ class MixtureSolution(Result):
     @cached_property
     def own_classification(self) -> Classification:
         """That of the rows which were fitted."""
-        return self._classified(self.setting, self.rows())
+        return self._classified(self.setting, self.tables()[0])
 
     def classify(self, data: Any, observation: Mapping[str, Any]) -> Classification:
         """That of new rows."""
@@ -259,8 +287,8 @@ class MixtureSolution(Result):
                 truncation=(floor + self.definition.laws[0][0].discrete, ceiling)
             )
         dataset, sampling = observe(self.definition, data, options)
-        rows = with_levels_of(self.definition, dataset, self.table.labels)[0]
-        rows.check_finite()
+        rows = dataset.rows[0]
+        recode(self.definition.statement, rows, dataset.labels, self.table.labels)
         return self._classified(
             replace(self.setting, sampling=(*sampling, type(window)())[0]), rows
         )
@@ -284,6 +312,8 @@ class MixtureSolution(Result):
         if self.abandoned is not None:
             lower = f"a log-likelihood {self.abandoned:.4g} below the one that a search found"
             yield left_basin(lower if self.abandoned < math.inf else "no regular maximum")
+        if self.overlooked:
+            yield Note(self.overlooked.text, urgent=True)
         if self.attraction:
             yield Note(
                 f"Most runs collapsed onto tied values.{self.attraction} This is the best regular "

@@ -4,52 +4,69 @@ from __future__ import annotations
 
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from symfit_core.errors import listing
 from symfit_core.fitting.dataset import COUNTS, WEIGHTS, Rows
 from symfit_core.graph.printing import text
 from symfit_core.inference.solution import Solution
+from symfit_core.inference.trust import verdict
 from symfit_core.likelihood.solution import LikelihoodSolution
 from symfit_core.mixture.solution import MixtureSolution
-from symfit_core.report.table import aligned
+from symfit_core.report.notebook import page
+from symfit_core.report.table import aligned, significant
 
 if TYPE_CHECKING:
     from symfit_core.inference.result import Result
     from symfit_core.likelihood.summand import Sampling
-    from symfit_core.results import Fit
+    from symfit_core.results.fit import Fit
 
 _MOST_ROWS = 60
 _WIDTH = 88
 
 
 class Report(str):
-    """Text that a prompt or a notebook shows as it is."""
+    """Text that a prompt shows as it is, and a notebook as HTML."""
 
-    __slots__ = ()
+    html: Callable[[], str]
 
     def __repr__(self) -> str:
         return str(self)
 
+    def _repr_html_(self) -> str:
+        return self.html()
+
 
 def summary(fit: Fit, solution: Result) -> Report:
     """The model, the estimates, the statistics and the notes."""
-    definition = solution.definition
-    lines = [_method(solution), *(f"  {textwrap.shorten(line, 400)}" for line in definition.texts)]
+    definition, method = solution.definition, _method(solution)
+    details = []
     if isinstance(solution, LikelihoodSolution):
         roles = [
             pair for roles in solution.definition.roles for pair in roles if pair[0] != "density"
         ]
-        lines += [f"    {role}: {text(node, 70)}" for role, node in roles]
-    columns = listing(fit.model.predictors) or "none"
-    lines.append(f"  parameters: {listing(fit.model.params)}; columns: {columns}")
-    lines += ["", *aligned(_estimates(fit, solution)), "", *_statistics(fit, solution)]
-    if isinstance(solution, MixtureSolution) and len(solution.selection) > 1:
-        lines += ["", repr(fit.selection)]
-    for note in fit.notes:
-        lines += ["", textwrap.fill(f"Note: {note}", _WIDTH, subsequent_indent="      ")]
-    return Report("\n".join(lines))
+        details += [f"  {role}: {text(node, 70)}" for role, node in roles]
+    details.append(
+        f"parameters: {listing(fit.model.params)}; columns: "
+        f"{listing(fit.model.predictors) or 'none'}"
+    )
+    estimates, statistics = _estimates(fit, solution), _statistics(fit, solution)
+    tables = (
+        [fit.selection]
+        if isinstance(solution, MixtureSolution) and len(solution.selection) > 1
+        else []
+    )
+    notes = [f"Note: {note}" for note in (*fit.notes, verdict(solution)) if note]
+
+    lines = [method, *(f"  {textwrap.shorten(line, 400)}" for line in definition.texts)]
+    lines += [*(f"  {line}" for line in details), "", *aligned(estimates), "", *statistics]
+    lines += [f"\n{table!r}" for table in tables]
+    lines += ["\n" + textwrap.fill(note, _WIDTH, subsequent_indent="      ") for note in notes]
+    report = Report("\n".join(lines))
+    report.html = partial(page, method, definition, details, estimates, statistics, tables, notes)
+    return report
 
 
 def _method(solution: Result) -> str:
@@ -100,9 +117,7 @@ def _estimates(fit: Fit, solution: Result) -> list[list[str]]:
     for name, value in list(fit.params.items())[:_MOST_ROWS]:
         error, p = fit.stderr[name], fit.p_values[name]
         usable = 0 < error < math.inf
-        # Enough digits to show the error's second one, as a time stamp needs.
-        digits = math.log10(abs(value) / error) + 3 if usable and value else 0
-        estimate = f"{value:.{int(min(max(digits, 6), 15))}g}"
+        estimate = significant(value, error)
         test = (
             [f"{value / error:.3g}", f"{p:.2g}" if p > 1e-16 else "<1e-16"] if usable else ["", ""]
         )

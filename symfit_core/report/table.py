@@ -7,6 +7,8 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from symfit_core.errors import require
+
 # Marks an element in which a notebook must not take a dollar sign for mathematics.
 PLAIN = 'class="tex2jax_ignore mathjax_ignore"'
 
@@ -35,17 +37,15 @@ def as_html(rows: Sequence[Sequence[str]]) -> str:
     return f"<table {PLAIN}><thead>{line(rows[0], 'th')}</thead><tbody>{body}</tbody></table>"
 
 
-def frame_of(columns: Mapping[str, Any]) -> Any:
+def frame_of(columns: Mapping[str, Any], index: Sequence[str] | None = None) -> Any:
     """A pandas data frame."""
-    import pandas as pd
-
-    return pd.DataFrame(dict(columns))
+    return require("pandas", "frames").DataFrame(dict(columns), index)
 
 
 class Table(Mapping[str, list[Any]]):
     """Columns by name. It prints aligned, and `to_frame()` gives a pandas data frame."""
 
-    def __init__(self, columns: Mapping[str, Sequence[Any]], footer: str = "") -> None:
+    def __init__(self, columns: Mapping[str, Any], footer: str = "") -> None:
         self._columns, self._footer = (
             {name: list(values) for name, values in columns.items()},
             footer,
@@ -81,3 +81,18 @@ def _cell(value: Any) -> str:
     return (
         "" if math.isnan(value) else f"{value:.2f}" if 1e4 <= abs(value) < 1e12 else f"{value:.6g}"
     )
+
+
+def with_error(value: float, error: float) -> str:
+    """A value and its error."""
+    return f"{significant(value, error)} ± {error:.4g}"
+
+
+def significant(value: float, error: float) -> str:
+    """A value with enough digits to show its error's second one, as a time stamp needs."""
+    digits = (
+        math.log10(abs(value) / error) + 3
+        if 0 < error < math.inf and 0 < abs(value) < math.inf
+        else 0
+    )
+    return f"{value:.{int(min(max(digits, 6), 15))}g}"

@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import zlib
 from array import array
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from ctypes import addressof
 from functools import cache
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +25,8 @@ from symfit_core.solvers.state import MATRICES, RESIDUALS, RUNNING, VECTORS, Pro
 
 Array = NDArray[np.float64]
 Bounds = tuple[Array, Array]
+Item = TypeVar("Item")
+Done = TypeVar("Done")
 
 MOST_ITERATIONS = 1_000
 TOLERANCE = 1e-10
@@ -59,9 +62,29 @@ class Objective(Protocol):
 
 
 @cache
-def pool(process: int) -> ThreadPoolExecutor:
+def _pool(process: int) -> ThreadPoolExecutor:
     """The worker threads. A forked child has another process number, and so gets its own."""
     return ThreadPoolExecutor(usable_cores(), thread_name_prefix="symfit_core")
+
+
+def in_threads(
+    function: Callable[[Item], Done], items: Iterable[Item], threads: int | None
+) -> Iterator[Done]:
+    """The results in order. Only a few items are under way at once, so Ctrl-C is soon obeyed."""
+    count, pending = min(threads or usable_cores(), usable_cores()), deque[Future[Done]]()
+    if count == 1:
+        yield from map(function, items)
+        return
+    try:
+        for item in items:
+            pending.append(_pool(os.getpid()).submit(function, item))
+            if len(pending) >= (2 * count if count == usable_cores() else count):
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        for future in pending:
+            future.cancel()
 
 
 def usable_cores() -> int:
@@ -164,8 +187,12 @@ class Run:
         if self.state.status != RUNNING:
             return np.full(objective.problem.cells, np.nan)
         objective.prepare(request)
-        objective.answer(self) if objective.answers_itself else _Crew(self, threads).sweep()
+        self.pass_over(objective, threads)
         return self.matrix("answer")
+
+    def pass_over(self, objective: Objective, threads: int | None = None) -> None:
+        """Answer the present request with the sums of its objective, or of one with its rows."""
+        objective.answer(self) if objective.answers_itself else _Crew(self, threads).sweep()
 
     def solve_each(self, points: Array) -> tuple[Array, Array]:
         """Iterate from each row of `points`: the last iterates, and their costs."""
@@ -269,7 +296,7 @@ class _Crew:
 
     def sweep(self) -> None:
         self.counter[0] = 0
-        helpers = [pool(os.getpid()).submit(self._take_chunks, s) for s in self.scratches[1:]]
+        helpers = [_pool(os.getpid()).submit(self._take_chunks, s) for s in self.scratches[1:]]
         self._take_chunks(self.scratches[0])
         for helper in helpers:
             if not helper.cancel():

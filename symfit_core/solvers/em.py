@@ -182,6 +182,20 @@ def _reject(p: MixtureProblem, s: MixtureSolver) -> None:
 
 
 @compiled
+def _moved(p: MixtureProblem, s: MixtureSolver, i: int) -> float:
+    """Where the step takes an unknown."""
+    here, change, power = s.theta[i], s.length * s.heading[i], p.powers[i]
+    low, high, value = s.lower[i], s.upper[i], here + change
+    if i < p.size - p.count and not p.dimensions:
+        if power != 1.0 and here > 0.0 and low + 1e-12 * here < value < high - 1e-12 * here:
+            value = here * max(1.0 + power * change / here, 1e-4) ** (1.0 / power)
+        if s.accelerated:
+            # On an edge such as a probability of 1, EM could hardly leave again.
+            low, high = 0.9 * low + 0.1 * here, 0.9 * high + 0.1 * here
+    return here if change == 0.0 else min(max(value, low), high)
+
+
+@compiled
 def _propose(p: MixtureProblem, s: MixtureSolver) -> None:
     """Set the trial point, shortening the step until the weights and covariances are valid."""
     while s.status == RUNNING:
@@ -191,14 +205,18 @@ def _propose(p: MixtureProblem, s: MixtureSolver) -> None:
             room = (low if s.heading[i] < 0.0 else s.upper[i]) - s.theta[i]
             if s.length * abs(s.heading[i]) > abs(room) + 1e-15:
                 s.length = abs(room / s.heading[i])
+        for i in range(0 if p.dimensions else p.size):
+            # The rest must keep pace with a reciprocal, which cannot pass 0.
+            if p.powers[i] < 0.0 and s.length * s.heading[i] > 0.9 * s.theta[i] > 0.0:
+                s.length = 0.9 * s.theta[i] / s.heading[i]
         total = 0.0
         for i in range(p.size):
-            s.trial[i] = min(max(s.theta[i] + s.length * s.heading[i], s.lower[i]), s.upper[i])
+            s.trial[i] = _moved(p, s, i)
             total += s.trial[i] if i >= p.size - p.count else 0.0
         for i in range(p.size - p.count, p.size):
             # Rounding must not add up: a total above 1 would pass for a higher likelihood.
             s.trial[i] = min(max(s.trial[i] / total, s.lower[i]), s.upper[i])
-        if s.accelerated and s.length < 1e-6:
+        if s.accelerated and s.length < 1e-9:
             _fall_back(p, s)
         elif not p.dimensions or whiten(p, s):
             return

@@ -9,7 +9,8 @@ from symfit_core.solvers.state import CONVERGED, RUNNING, STALLED, Problem, Solv
 
 
 @compiled
-def _iterate(p: Problem, s: Solver, advance: int, sweep: int, passes: int) -> None:
+def drive(p: Problem, s: Solver, advance: int, sweep: int, passes: int) -> None:
+    """The loop itself."""
     if s.stage == 0:
         invoke(advance, p, s)
     for _ in range(passes):
@@ -23,7 +24,7 @@ def _iterate(p: Problem, s: Solver, advance: int, sweep: int, passes: int) -> No
 @Entry
 def iterate(p: Problem, s: Solver, advance: int, sweep: int, passes: int) -> None:
     """Make up to so many passes. Stops early at the end, or for a kernel not yet compiled."""
-    _iterate(p, s, advance, sweep, passes)
+    drive(p, s, advance, sweep, passes)
 
 
 @Entry
@@ -37,7 +38,7 @@ def iterate_from_each(
         s.may_project = s.projecting = may_project
         for i in range(p.size):
             s.memory[i] = points[k * (p.size + 1) + i]
-        _iterate(p, s, advance, sweep, 10 + 8 * s.most_iterations)
+        drive(p, s, advance, sweep, 10 + 8 * s.most_iterations)
         for i in range(p.size):
             points[k * (p.size + 1) + i] = s.memory[i]
         points[k * (p.size + 1) + p.size] = s.cost

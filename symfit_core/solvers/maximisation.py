@@ -5,7 +5,6 @@ from __future__ import annotations
 from symfit_core.solvers.gaussians import maximise as maximise_gaussians
 from symfit_core.solvers.native import compiled, offset
 from symfit_core.solvers.state import (
-    LOOSE,
     MixtureProblem,
     MixtureSolver,
     as_problem,
@@ -19,7 +18,7 @@ def _score_components(p: MixtureProblem, s: MixtureSolver) -> bool:
     """One step of the shared kind, with the responsibilities as weights.
 
     In the mean of an exponential family such a step lands on the weighted average, which is the
-    M-step's closed form. So it is taken in the power of each unknown that is such a mean.
+    M-step's closed form. So `em` takes it along the power of each unknown that is such a mean.
     """
     problem, solver, ridge = as_problem(p), as_solver(s), 1e-15
     while not factorize(problem, solver, s.probe, s.probe_norms, 0.0):
@@ -31,11 +30,7 @@ def _score_components(p: MixtureProblem, s: MixtureSolver) -> bool:
             s.answer[i * p.width + i] *= 1.0 + ridge
     bounded_step(problem, solver, s.probe, s.probe_norms, s.trial, 0.0, False)
     for i in range(p.size):
-        value, power = s.trial[i], p.powers[i]
-        change = s.step[i] / s.probe_norms[i] if s.probe_norms[i] > 0.0 else 0.0
-        if power != 1.0 and s.held[i] == LOOSE:
-            change = value * (max(1.0 + power * change / value, 1e-4) ** (1.0 / power) - 1.0)
-        s.next_update[i] = min(max(change, s.lower[i] - value), s.upper[i] - value)
+        s.next_update[i] = s.step[i] / s.probe_norms[i] if s.probe_norms[i] > 0.0 else 0.0
         s.next_score[i] = s.answer[(i + 1) * p.width - 1]
     return True
 

@@ -181,7 +181,7 @@ class MixtureProblem(Problem):
     relative: int
     normalise: int
     tile: int
-    # For each unknown, the power of it that is a mean, so that a scoring step in it is exact.
+    # For each unknown, the power of it along which to step: best of all, one that is a mean.
     powers: Doubles
     # For each component, the rows that it needs.
     fewest: Doubles

@@ -1,4 +1,4 @@
-"""The result of a fit."""
+"""The values of a fit."""
 
 from __future__ import annotations
 
@@ -12,10 +12,13 @@ import numpy as np
 from symfit_core.data import Array
 from symfit_core.errors import ModelError
 from symfit_core.fitting.shortcut import Quick
+from symfit_core.inference import assumptions, geometry
+from symfit_core.inference.covariance import dense
+from symfit_core.inference.delta import lower_tail
 from symfit_core.inference.result import Result
-from symfit_core.mixture.solution import Classification, MixtureSolution
-from symfit_core.report.summary import Report, summary
+from symfit_core.mixture.solution import MixtureSolution
 from symfit_core.report.table import Table
+from symfit_core.results.values import Component, Values, frozen
 
 if TYPE_CHECKING:
     from symfit_core.model import Model
@@ -25,43 +28,8 @@ class _NoMixtureError(ModelError, AttributeError):
     """As an AttributeError, it lets `hasattr` and a prompt's completion pass over the member."""
 
 
-class Values(dict[str, Any]):
-    """A dict that cannot be changed, and that also takes sympy symbols as keys."""
-
-    def __missing__(self, key: Any) -> Any:
-        if str(key) in self:
-            return self[str(key)]
-        raise KeyError(key)
-
-    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise TypeError("The values of a Fit cannot be changed. Make a copy with dict(...).")
-
-    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Values, (dict(self),)
-
-
-class Component(Values):
-    """One component's values. The name of a vector or a matrix gives all its entries."""
-
-    arrays: dict[str, Array]
-
-    def __missing__(self, key: Any) -> Any:
-        return self.arrays[str(key)] if str(key) in self.arrays else super().__missing__(key)
-
-
-def _frozen(array: Array) -> Array:
-    array.flags.writeable = False
-    return array
-
-
-class Fit:
-    """Estimates, their errors and the statistics of a fit. `print(fit)` shows the summary.
-
-    A `Fit` cannot be changed. The conventions are those of R's `nls` and `lm`. With several
-    responses, `sigma`, `fitted` and `residuals` map each response to its own.
-    """
+class Statistics:
+    """The part of a `Fit` that is values. Its methods are in `Fit` itself."""
 
     model: Model
 
@@ -80,7 +48,7 @@ class Fit:
         return self.__dict__["_make_solution"]()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Fit, (self.model, self._solution)
+        return type(self), (self.model, self._solution)
 
     def __setattr__(self, name: str, value: Any) -> NoReturn:
         raise AttributeError(f"A Fit cannot be changed, so {name!r} cannot be set.")
@@ -88,8 +56,7 @@ class Fit:
     @cached_property
     def params(self) -> dict[str, float]:
         """The estimates by name, fixed parameters included."""
-        solution = self._solution
-        return Values(solution.named(solution.theta, solution.constants, solution.phi))
+        return Values(self._solution.named(self._solution.point, self._solution.constants))
 
     @cached_property
     def stderr(self) -> dict[str, float]:
@@ -99,37 +66,30 @@ class Fit:
         are NaN at a bound, for the place of a jump, and without residual degrees of freedom.
         """
         solution = self._solution
-        phi = (
-            None
-            if solution.phi is None
-            else math.sqrt((1 - solution.phi**2) / solution.observations)
-        )
-        return Values(solution.named(solution.errors, [0.0] * len(solution.constants), phi))
+        return Values(solution.named(solution.point_errors, [0.0] * len(solution.constants)))
 
     @cached_property
     def cov(self) -> Array:
         """The covariance matrix of the estimates, in the order of `params`."""
         solution = self._solution
-        places = np.array(list(solution.layout.index.values()), np.intp)
+        places = np.array(list(solution.index.values()), np.intp)
         unknown = np.flatnonzero(places >= 0)
         errors = np.array(list(self.stderr.values()))
         matrix = np.zeros((len(errors), len(errors)))
         with np.errstate(over="ignore", invalid="ignore"):
-            part = solution.unknowns_covariance()[np.ix_(places[unknown], places[unknown])]
-            matrix[np.ix_(unknown, unknown)] = part
+            root = solution.root[places[unknown]]
+            matrix[np.ix_(unknown, unknown)] = dense(root @ root.T)
             matrix[~np.isfinite(errors)] = matrix[:, ~np.isfinite(errors)] = math.nan
             np.fill_diagonal(matrix, errors**2)
-        return _frozen(matrix)
+        return frozen(matrix)
 
     @cached_property
     def p_values(self) -> dict[str, float]:
         """Two-sided Wald tests that each parameter is 0: by t, or by z if `sigma` was given."""
-        from scipy.special import ndtr, stdtr
-
         errors = np.array(list(self.stderr.values()))
         with np.errstate(all="ignore"):
             size = -abs(np.array(list(self.params.values())) / np.where(errors > 0, errors, np.nan))
-        tails = ndtr(size) if self._solution.scale_is_known else stdtr(self.df_resid, size)
+        tails = lower_tail(size, self._solution.degrees)
         return Values(zip(self.params, (2 * tails).tolist(), strict=True))
 
     def _by_response(self, values: Sequence[Any]) -> Any:
@@ -188,6 +148,13 @@ class Fit:
         return 2 * self._solution.estimated - 2 * self.loglik
 
     @property
+    def aicc(self) -> float:
+        """AIC with the correction for a small sample."""
+        count = self._solution.estimated
+        spare = self.n - count - 1
+        return self.aic + 2 * count * (count + 1) / spare if spare > 0 else math.inf
+
+    @property
     def bic(self) -> float:
         """Schwarz's criterion, which counts an estimated scale as a parameter."""
         return math.log(self.n) * self._solution.estimated - 2 * self.loglik
@@ -195,12 +162,12 @@ class Fit:
     @property
     def fitted(self) -> Any:
         """The mean at the estimates, for each row that was used."""
-        return self._by_response([_frozen(rows[1]) for rows in self._solution.by_row])
+        return self._by_response([frozen(rows[1]) for rows in self._solution.by_row])
 
     @property
     def residuals(self) -> Any:
         """The response minus `fitted`, unweighted."""
-        return self._by_response([_frozen(rows[2]) for rows in self._solution.by_row])
+        return self._by_response([frozen(rows[2]) for rows in self._solution.by_row])
 
     @property
     def deviance(self) -> float:
@@ -210,12 +177,29 @@ class Fit:
     @property
     def pearson_residuals(self) -> Any:
         """The residuals over their standard deviations, or times their root weights."""
-        return self._by_response([_frozen(rows) for rows in self._solution.pearson_residuals()])
+        return self._by_response([frozen(rows) for rows in self._solution.pearson_residuals()])
 
     @property
     def deviance_residuals(self) -> Any:
         """The signed root of each row's share of the deviance, without its counts."""
-        return self._by_response([_frozen(rows) for rows in self._solution.deviance_residuals()])
+        return self._by_response([frozen(rows) for rows in self._solution.deviance_residuals()])
+
+    @cached_property
+    def leverage(self) -> Any:
+        """How far each fitted value follows its own response: the diagonal of the hat matrix."""
+        return self._by_response(list(map(frozen, geometry.leverage(self._solution))))
+
+    @cached_property
+    def standardized_residuals(self) -> Any:
+        """Each residual over its own standard deviation, its leverage allowed for."""
+        return self._by_response(
+            list(map(frozen, assumptions.standardized_residuals(self._solution)))
+        )
+
+    @cached_property
+    def cooks_distance(self) -> Any:
+        """How far leaving out each row would move the fit. Above about 1, it decides the fit."""
+        return self._by_response(list(map(frozen, assumptions.cooks_distance(self._solution))))
 
     @property
     def iterations(self) -> int:
@@ -246,7 +230,7 @@ class Fit:
     def weights(self) -> Array:
         """A mixture's weights, which add up to 1."""
         solution = self._mixture("weights")
-        return _frozen(solution.theta[solution.layout.weights].copy())
+        return frozen(solution.theta[solution.layout.weights].copy())
 
     @cached_property
     def components(self) -> tuple[dict[str, Any], ...]:
@@ -254,13 +238,13 @@ class Fit:
         found = []
         for values, arrays in self._mixture("components").components():
             found.append(Component(values))
-            found[-1].arrays = {name: _frozen(array) for name, array in arrays.items()}
+            found[-1].arrays = {name: frozen(array) for name, array in arrays.items()}
         return tuple(found)
 
     @property
     def responsibilities(self) -> Array:
         """For each row that was used, the probability that it came from each component: n x k."""
-        return _frozen(self._mixture("responsibilities").own_classification.responsibilities)
+        return frozen(self._mixture("responsibilities").own_classification.responsibilities)
 
     @property
     def labels(self) -> Any:
@@ -271,20 +255,6 @@ class Fit:
     def selection(self) -> Table:
         """Each number of components that was tried, with its BIC."""
         return self._mixture("a selection").selection_table()
-
-    def classify(self, data: Any, **observation: Any) -> Classification:
-        """A mixture's responsibilities, labels and density at new rows.
-
-        Responses that are censored take `event`, `censoring` or `upper`, as in a fit.
-        """
-        return self._mixture("components to classify into").classify(data, observation)
-
-    def summary(self) -> Report:
-        """The estimates and statistics as a table."""
-        return summary(self, self._solution)
-
-    def __repr__(self) -> str:
-        return str(self.summary())
 
 
 def _whole(value: float) -> float:

@@ -1,0 +1,159 @@
+"""Residuals on a common scale, the influence of each row, and checks of what a fit assumes."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from symfit_core.data import Array, Codes
+from symfit_core.errors import DataError
+from symfit_core.fitting.dataset import COUNTS
+from symfit_core.inference.curves import Curve, curves_of
+from symfit_core.inference.delta import lower_tail
+from symfit_core.inference.geometry import leverage, tangent_space
+from symfit_core.inference.hypotheses import Test, chi_square_test
+from symfit_core.inference.noise import Noise
+from symfit_core.inference.result import Result
+from symfit_core.inference.solution import Solution
+from symfit_core.results.values import Values
+
+_FEWEST_ROWS = 5
+# scipy's P-value for Shapiro and Wilk's test holds up to here.
+_MOST_SHAPIRO_ROWS = 5_000
+_MOST_BASIS_CELLS = 5_000_000
+_MOST_EXPANDED_ROWS = 10_000_000
+
+
+class Diagnostics(Values):
+    """Tests of "equal variance", "independence" and "normality". A small P is against one."""
+
+    def __repr__(self) -> str:
+        return "\n".join(map(repr, self.values()))
+
+
+def _scaled(result: Result) -> list[Array]:
+    """For each response, its residuals in units of their noise, and independent."""
+    if not isinstance(result, Solution) or result.definition.is_likelihood:
+        return result.pearson_residuals()
+    return [Noise(result, k).whitened(rows[2]) for k, rows in enumerate(result.by_row)]
+
+
+def _each_leverage(result: Result) -> list[Array]:
+    """That of one observation, where a row stands for several."""
+    counts = [
+        result.dataset.rows[curve.k].columns.get(COUNTS, 1.0)
+        for curve in curves_of(result).values()
+    ]
+    return [h / np.maximum(times, 1) for h, times in zip(leverage(result), counts, strict=True)]
+
+
+@np.errstate(all="ignore")
+def standardized_residuals(result: Result) -> list[Array]:
+    """See `Fit.standardized_residuals`."""
+    pairs = zip(_scaled(result), _each_leverage(result), strict=True)
+    return [np.where(h < 1 - 1e-10, scaled / np.sqrt(1 - h), math.nan) for scaled, h in pairs]
+
+
+@np.errstate(all="ignore")
+def cooks_distance(result: Result) -> list[Array]:
+    """See `Fit.cooks_distance`."""
+    size = result.rank
+    if result.definition.is_likelihood:
+        # Those of a spread or a shape do not move the mean.
+        size = max(round(sum(np.nansum(h) for h in leverage(result))), 1)
+    pairs = zip(standardized_residuals(result), _each_leverage(result), strict=True)
+    return [r * r * h / (size * (1 - h)) for r, h in pairs]
+
+
+def normal_residuals(curve: Curve) -> tuple[Array, Codes]:
+    """Residuals that are standard normal if the model is right, and the rows that they are of.
+
+    A distribution's are its quantile residuals, drawn at random within any count or interval
+    (Dunn and Smyth, 1996).
+    """
+    from scipy.special import ndtri
+
+    result = curve.result
+    rows, place = result.tables()[curve.k], list(curves_of(result)).index(curve.name)
+    times = rows.multiplicities()
+    if times is not None and times.sum() > _MOST_EXPANDED_ROWS:
+        raise DataError(
+            f"The counts add up to more than {_MOST_EXPANDED_ROWS:,}, which is too many residuals."
+        )
+    used = (
+        np.arange(rows.count)
+        if times is None
+        else np.repeat(np.arange(rows.count), np.round(times).astype(np.intp))
+    )
+    if not result.definition.is_likelihood:
+        return standardized_residuals(result)[place][used], used
+    low, high, floor, ceiling = (
+        curve.distribution(rows, ends)[used]
+        for ends in (*curve.intervals(rows), *curve.window(rows))
+    )
+    drawn = low + (high - low) * np.random.default_rng(result.options.seed).random(len(used))
+    return ndtri(np.clip((drawn - floor) / (ceiling - floor), 1e-300, 1 - 1e-16)), used
+
+
+def diagnostics(curve: Curve) -> Diagnostics:
+    """See `Fit.diagnostics`."""
+    result = curve.result
+    residuals, used = normal_residuals(curve)
+    known, place = np.isfinite(residuals), list(curves_of(result)).index(curve.name)
+    if np.count_nonzero(known) < _FEWEST_ROWS or not np.ptp(residuals[known]) > 0:
+        raise DataError(
+            f"The checks need at least {_FEWEST_ROWS} residuals, and some spread among them."
+        )
+    rows = result.dataset.rows[curve.k]
+    fitted = curve.at([curve.mean], rows)[0][used]
+    # The classical tests are on the residuals before their leverage is allowed for.
+    plain = residuals if result.definition.is_likelihood else _scaled(result)[place][used]
+    tests = {"normality": _normality(residuals[known])}
+    if COUNTS not in rows.columns:
+        tests = {"independence": _independence(result, plain, used)} | tests
+    if np.ptp(fitted) > 1e-12 * abs(fitted).max():
+        tests = {"equal variance": _equal_variance(plain, fitted)} | tests
+    return Diagnostics(tests)
+
+
+def _equal_variance(residuals: Array, fitted: Array) -> Test:
+    """Koenker's form of Breusch and Pagan's test, against a variance that changes with the mean."""
+    with np.errstate(invalid="ignore"):
+        statistic = len(fitted) * np.nan_to_num(np.corrcoef(residuals**2, fitted)[0, 1]) ** 2
+    return chi_square_test("equal variance (Breusch-Pagan)", float(statistic), 1)
+
+
+def _independence(result: Result, residuals: Array, used: Codes) -> Test:
+    """Durbin and Watson's statistic in row order, beside its exact mean and variance."""
+    count = len(residuals)
+    basis = np.full((count, 1), count**-0.5)
+    if (
+        not result.definition.is_likelihood
+        and len(result.dataset.rows) == 1
+        and count * result.rank <= _MOST_BASIS_CELLS
+    ):
+        basis = tangent_space(result).basis[used]
+    else:
+        residuals = residuals - residuals.mean()
+    steps, freedom = np.diff(basis, axis=0), count - basis.shape[1]
+    twice = np.diff(steps, axis=0, prepend=0, append=0)
+    first = 2 * (count - 1) - (steps**2).sum()
+    second = 2 * (3 * count - 4) - 2 * (twice**2).sum() + ((steps.T @ steps) ** 2).sum()
+    variance = 2 * (second - first**2 / freedom) / (freedom * (freedom + 2))
+    statistic = float((np.diff(residuals) ** 2).sum() / (residuals @ residuals))
+    z = (statistic - first / freedom) / math.sqrt(variance) if variance > 1e-12 else math.nan
+    return Test(
+        "independence (Durbin-Watson)", "d", statistic, 2 * float(lower_tail(-abs(z), math.inf))
+    )
+
+
+def _normality(residuals: Array) -> Test:
+    from scipy import stats
+
+    if len(residuals) > _MOST_SHAPIRO_ROWS:
+        return chi_square_test(
+            "normality (D'Agostino)", float(stats.normaltest(residuals).statistic), 2
+        )
+    statistic, p_value = stats.shapiro(residuals)
+    return Test("normality (Shapiro-Wilk)", "W", float(statistic), float(p_value))

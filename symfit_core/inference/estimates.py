@@ -1,0 +1,159 @@
+"""A value with its uncertainty, and the ways to its interval."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from symfit_core.data import Array, name_of
+from symfit_core.errors import ModelError, listing
+from symfit_core.inference.bootstrap import bootstrap
+from symfit_core.inference.covariance import dense
+from symfit_core.inference.delta import checked_level, critical
+from symfit_core.inference.profiles import Profile, warn_of_better_optimum
+from symfit_core.inference.quantities import Quantity, quantity_of
+from symfit_core.inference.result import Result
+from symfit_core.inference.surfaces import surface_of
+from symfit_core.report.progress import counted
+from symfit_core.report.table import Table, with_error
+
+Interval = tuple[float, float]
+METHODS = "profile", "wald", "bootstrap"
+
+
+@dataclass(frozen=True, repr=False)
+class Estimate:
+    """A `value` and its standard error, `stderr`."""
+
+    name: str
+    value: float
+    stderr: float
+    _interval: Callable[..., Interval] = field(compare=False)
+
+    def confint(
+        self, level: float = 0.95, method: str | None = None, **resampling: Any
+    ) -> Interval:
+        """A confidence interval, by the methods of `Fit.confint`.
+
+        The default is the profile; after `invert`, where the band crosses the response; and after
+        `propagate`, the value plus or minus so many errors, or the quantiles of its draws.
+        """
+        return self._interval(checked_level(level), method, resampling)
+
+    def __repr__(self) -> str:
+        return f"{self.name} = {with_error(self.value, self.stderr)}"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Estimates(Sequence[Any]):
+    """Several estimates, by position or by name, with their covariance matrix `cov`."""
+
+    _each: tuple[Estimate, ...]
+    cov: Array
+
+    @property
+    def value(self) -> Array:
+        """Each one's value."""
+        return np.array([one.value for one in self._each])
+
+    @property
+    def stderr(self) -> Array:
+        """Each one's standard error."""
+        return np.array([one.stderr for one in self._each])
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, int | np.integer | slice):
+            return self._each[key]
+        return {one.name: one for one in self._each}[name_of(key)]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._each)
+
+    def __len__(self) -> int:
+        return len(self._each)
+
+    def __repr__(self) -> str:
+        names = [one.name for one in self._each]
+        return repr(
+            Table({"": names, "value": self.value.tolist(), "std. error": self.stderr.tolist()})
+        )
+
+
+def listed(expressions: Any) -> dict[str | int, Any] | None:
+    """Several expressions by their names or places; None for a single one."""
+    if isinstance(expressions, Mapping):
+        return {name_of(name): expression for name, expression in expressions.items()}
+    several = isinstance(expressions, list | tuple) or getattr(expressions, "is_Matrix", False)
+    return dict(enumerate(expressions)) if several else None
+
+
+def derive(result: Result, expressions: Any) -> Estimate | Estimates:
+    """See `Fit.derive`."""
+    named = listed(expressions)
+    quantities = [
+        quantity_of(result, one) for one in ([expressions] if named is None else named.values())
+    ]
+    each = []
+    for key, quantity in zip(named or [0], quantities, strict=False):
+        if not math.isfinite(value := quantity.at_estimates[0]):
+            raise ModelError(f"{quantity.name} is {value} at the estimates.")
+        name = key if isinstance(key, str) else quantity.name
+        each.append(Estimate(name, value, quantity.stderr, partial(interval_of, quantity)))
+    if named is None:
+        return each[0]
+    spread = dense(
+        np.reshape([one.at_estimates[1] for one in quantities], (-1, len(result.point)))
+        @ result.root
+    )
+    cov, errors = spread @ spread.T, np.array([one.stderr for one in each])
+    cov[~np.isfinite(errors)] = cov[:, ~np.isfinite(errors)] = math.nan
+    np.fill_diagonal(cov, errors**2)
+    return Estimates(tuple(each), cov)
+
+
+def interval_of(
+    quantity: Quantity, level: float, method: str | None, resampling: Mapping[str, Any]
+) -> Interval:
+    """One quantity's interval."""
+    return intervals(quantity.result, [quantity], level, method or "profile", resampling)[0]
+
+
+def intervals(
+    result: Result,
+    quantities: Sequence[Quantity],
+    level: float,
+    method: str,
+    resampling: Mapping[str, Any],
+    quiet: bool = False,
+) -> list[Interval]:
+    """The intervals of some quantities."""
+    if method not in METHODS:
+        raise ModelError(f"method={method!r} is not one of {listing(map(repr, METHODS))}.")
+    if method == "bootstrap":
+        checked_level(level)
+        draws = bootstrap(result, **resampling)
+        return [draws.interval(quantity, level) for quantity in quantities]
+    if resampling:
+        raise ModelError(f'{listing(resampling)} applies only to method="bootstrap".')
+    reach = critical(level, result.degrees)
+    surface = surface_of(result) if method == "profile" and reach > 0 else None
+    found, profiles = [], []
+    for quantity in counted(quantities, "profiles", result.options.progress):
+        i, error = quantity.unknown, quantity.stderr
+        value = quantity.at_estimates[0] if i is None else float(result.point[i])
+        # A fit that is exact to rounding has a profile of mere noise.
+        exact = error <= 1e-13 * abs(value) and (
+            i is not None or quantity.at_estimates[1].any() or not quantity.moves
+        )
+        if surface is None or exact or (surface.is_quadratic and quantity.is_linear):
+            found.append((value - reach * error, value + reach * error))
+        else:
+            profiles.append(profile := Profile(surface, quantity))
+            found.append((profile.end(-1, reach), profile.end(1, reach)))
+    warn_of_better_optimum([] if quiet else profiles)
+    return found

@@ -1,0 +1,305 @@
+"""Inverse prediction: the value of a predictor at which the curve reaches a response."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import islice, takewhile
+from typing import Any
+
+import numpy as np
+
+from symfit_core.compiler.derivatives import gradient
+from symfit_core.data import Array, label_of, name_of
+from symfit_core.errors import DataError, ModelError, listing
+from symfit_core.fitting.layout import interval_of as pair_of
+from symfit_core.fitting.options import DEFAULTS
+from symfit_core.graph.node import Node, const, renamed, symbol
+from symfit_core.inference.curves import Curve
+from symfit_core.inference.delta import critical
+from symfit_core.inference.estimates import Estimate, Interval, interval_of
+from symfit_core.inference.prediction import band, deviation_of, noise_options
+from symfit_core.inference.quantities import Quantity, curve_at, quantity_of, slope_at
+from symfit_core.inference.solution import Solution
+
+_X = "\0x"
+_GRID = 1_001
+# Beyond the data, a root is looked for at distances that grow up to so many times their range.
+_BEYOND = np.geomspace(1e-3, 1e6, 400)
+
+
+def invert(
+    curve: Curve,
+    y: Any,
+    x: Any,
+    new: bool,
+    within: Any,
+    at: Mapping[Any, Any] | None,
+    sigma: Any,
+    weights: Any,
+) -> Estimate:
+    """See `Fit.invert`."""
+    problem = _Inversion(curve, y, x, new, at or {}, sigma, weights)
+    root = problem.root(within)
+    slope = problem.slope(root)
+    error = float(problem.gap_and_error(np.array([root]))[1][0]) / abs(slope) if slope else math.inf
+    return Estimate(problem.x, root, error, partial(problem.interval, root, error))
+
+
+class _Inversion:
+    """The gap is the curve less the response. Its error allows for that of both."""
+
+    def __init__(
+        self,
+        curve: Curve,
+        y: Any,
+        x: Any,
+        new: bool,
+        at: Mapping[Any, Any],
+        sigma: Any,
+        weights: Any,
+    ) -> None:
+        self.curve, self.new, result = curve, new, curve.result
+        originals, self.at = curve.originals(), {name_of(name): value for name, value in at.items()}
+        numeric = [
+            n
+            for n, c in originals.items()
+            if not isinstance(c[0], str) and n != curve.trials and n not in self.at
+        ]
+        self.x = numeric[0] if x is None and len(numeric) == 1 else name_of(x)
+        if self.x not in numeric:
+            raise ModelError(
+                f"x={x!r} must name a numeric predictor: "
+                f"{listing(map(repr, numeric)) or 'there is none'}."
+            )
+        if others := [name for name in originals if name not in (*self.at, self.x, curve.trials)]:
+            raise ModelError(
+                f"The curve also depends on {listing(others)}: say where with "
+                f"at={{{others[0]!r}: ...}}."
+            )
+        self.seen, self.response = originals[self.x].astype(float), quantity_of(result, y)
+        if not math.isfinite(self.response.at_estimates[0]):
+            raise ModelError(f"The response to invert, {self.response.name}, is not finite.")
+        self.options = DEFAULTS
+        if new and isinstance(result, Solution) and not result.definition.is_likelihood:
+            self.options = noise_options(result, curve.k, self.at, sigma, weights)
+        places = {
+            f"\0given {name}": (name, np.array([i])) for name, i in self.response.places.items()
+        }
+        self.target = renamed(
+            self.response.node, {name: f"\0given {name}" for name in self.response.places}
+        )
+        self.both = replace(
+            curve, places=curve.places | {name: ("", i) for name, (_, i) in places.items()}
+        )
+
+    def _rows(self, xs: Array) -> Any:
+        return self.curve.rows({**self.at, self.x: xs}, self.options)
+
+    def gap(self, xs: Array) -> Array:
+        return self.both.at([self.curve.mean - self.target], self._rows(xs))[0]
+
+    def gap_and_error(self, xs: Array, linked: bool = False) -> tuple[Array, Array]:
+        rows, link = self._rows(xs), self.curve.link if linked else lambda node: node
+        gap, error = self.both.with_errors(link(self.curve.mean) - link(self.target), rows)
+        return gap, np.hypot(error, deviation_of(self.curve, rows)) if self.new else error
+
+    @cached_property
+    def _point(self) -> dict[str, Node | str]:
+        originals = self.curve.originals()
+        return {
+            name: label_of(value)
+            if name not in originals or isinstance(originals[name][0], str)
+            else const(value)
+            for name, value in self.at.items()
+            if name in originals
+        }
+
+    def slope(self, x: float) -> float:
+        places: dict[str, int] = {}
+        node = slope_at(self.curve, self.x, {**self._point, self.x: const(x)}, places)
+        return float(Quantity(self.curve.result, node, "", places).values(self.curve.result.point))
+
+    def _beyond(self, side: int) -> Array:
+        low, high = self.seen.min(), self.seen.max()
+        return (high if side > 0 else low) + side * ((high - low) or 1) * _BEYOND
+
+    def _spanning(self, low: float, high: float) -> Array:
+        """A grid that is fine where the data are, however they are spaced."""
+        inside = np.interp(
+            np.linspace(0, 1, _GRID),
+            np.linspace(0, 1, _GRID // 10),
+            np.quantile(self.seen, np.linspace(0, 1, _GRID // 10)),
+        )
+        grid = np.concatenate(
+            [
+                inside,
+                np.linspace(self.seen.min(), self.seen.max(), _GRID),
+                self._beyond(-1),
+                self._beyond(1),
+                [low, high],
+            ]
+        )
+        if math.isfinite(high - low):
+            grid = np.append(grid, np.linspace(low, high, _GRID))
+        return np.unique(grid[(grid >= low) & (grid <= high) & np.isfinite(grid)])
+
+    def root(self, within: Any) -> float:
+        """The one root: within the given range, or else that of the data, or else beyond it."""
+        ends = float(self.seen.min()), float(self.seen.max())
+        grid = self._spanning(*(ends if within is None else pair_of("within", within, self.x)))
+        gaps = self._tolerantly(self.gap, grid)
+        roots = [root for root in islice(self._crossings(grid, gaps), 20) if not math.isnan(root)]
+        for side in (-1, 1) if within is None and not roots else ():
+            # Past a pole or a gap, the curve is another branch than the one that was fitted.
+            outward = np.append(ends[side > 0], self._beyond(side))
+            values = self._tolerantly(self.gap, outward)
+            defined = np.logical_and.accumulate(np.isfinite(values))
+            roots += takewhile(
+                math.isfinite, islice(self._crossings(outward[defined], values[defined]), 20)
+            )
+        name, wanted = self.curve.name, self.response.at_estimates[0]
+        if not roots:
+            shown = gaps[np.isfinite(gaps)] + wanted if np.isfinite(gaps).any() else gaps
+            place = "the data" if within is None else f"within={within!r}"
+            raise DataError(
+                f"The curve never reaches {name} = {wanted:.6g}, so there is no root. Over {place} "
+                f"it goes from {shown.min():.6g} to {shown.max():.6g}."
+            )
+        if len(roots) > 1:
+            raise DataError(
+                f"The curve reaches {name} = {wanted:.6g} at several values of {self.x}: "
+                f"{listing((f'{root:.6g}' for root in sorted(roots)), 6)}. Choose one with "
+                "within=(low, high)."
+            )
+        return roots[0]
+
+    def _tolerantly(self, function: Callable[[Array], Array], grid: Array) -> Array:
+        """A function on a grid; NaN beyond the data if a design, such as a spline, ends there."""
+        try:
+            return function(grid)
+        except DataError:
+            inside, values = (
+                (grid >= self.seen.min()) & (grid <= self.seen.max()),
+                np.full(len(grid), math.nan),
+            )
+            values[inside] = function(grid[inside])
+            return values
+
+    def _crossings(self, grid: Array, gaps: Array) -> Iterator[float]:
+        """The roots in the grid's order, and NaN for a pole."""
+        signs, near = np.sign(gaps), (grid >= self.seen.min()) & (grid <= self.seen.max())
+        # Far from the data, a curve that only tends to the response meets it by rounding.
+        touches = (signs == 0) & near
+        places = np.flatnonzero((abs(signs) == 1) | touches)
+        for i, j in zip(places.tolist(), [*places[1:].tolist(), -1], strict=False):
+            if touches[i]:
+                yield float(grid[i])
+            elif j >= 0 and signs[i] * signs[j] < 0:
+                root = _crossing(self.gap, grid[i], grid[j])
+                small = abs(self.gap(np.array([root]))[0]) <= max(abs(gaps[i]), abs(gaps[j]))
+                yield root if small else math.nan
+
+    def _outside(self, level: float, xs: Array) -> Array:
+        """Positive where the band leaves out the response."""
+        result = self.curve.result
+        if self.new and result.definition.is_likelihood:
+            found, y = (
+                band(self.curve, self._rows(xs), "prediction", level),
+                self.response.at_estimates[0],
+            )
+            assert found.lower is not None and found.upper is not None
+            return np.maximum(found.lower - y, y - found.upper) - 0.5 * self.curve.discrete
+        with np.errstate(invalid="ignore"):
+            gap, error = self.gap_and_error(xs, linked=True)
+            return abs(gap) - critical(level, result.degrees) * error
+
+    def interval(
+        self,
+        root: float,
+        error: float,
+        level: float,
+        method: str | None,
+        resampling: Mapping[str, Any],
+    ) -> Interval:
+        """By default, where the band crosses the response."""
+        result = self.curve.result
+        if method == "wald":
+            return root - (half := critical(level, result.degrees) * error), root + half
+        if method not in (None, "band") and (self.new or result.definition.has_design):
+            raise ModelError(
+                f'This inverse prediction has the methods "band" and "wald", not {method!r}.'
+            )
+        if method not in (None, "band"):
+            places = dict(self.response.places)
+            node = (
+                curve_at(self.curve, {**self._point, self.x: symbol(_X)}, places)
+                - self.response.node
+            )
+            return interval_of(_Root(result, node, self.x, places, root), level, method, resampling)
+        if math.isnan(error):
+            return math.nan, math.nan
+        ends, outside = [], partial(self._outside, level)
+        step = error if 0 < error < math.inf else 1e-9 * (np.ptp(self.seen) or 1)
+        for side in (-1, 1):
+            grid = root + side * step * np.append(0, np.geomspace(0.1, 1e12, 300))
+            values = self._tolerantly(outside, grid)
+            beyond = np.flatnonzero(~(values[1:] <= 0))
+            if not len(beyond):
+                ends.append(side * math.inf)
+            else:
+                ends.append(
+                    _crossing(partial(self._tolerantly, outside), *grid[beyond[0] : beyond[0] + 2])
+                )
+        return ends[0], ends[1]
+
+
+def _crossing(function: Callable[[Array], Array], near: float, far: float) -> float:
+    """Where a function first takes the other sign, or stops being defined."""
+    for _ in range(10):
+        grid = np.linspace(near, far, 33)
+        values = function(grid)
+        changed = np.flatnonzero(((values > 0) != (values[0] > 0)) | np.isnan(values))
+        if not len(changed) or not changed[0]:
+            break
+        near, far = grid[changed[0] - 1], grid[changed[0]]
+    return float(near + far) / 2
+
+
+class _Root(Quantity):
+    """The root of an expression in _X, as a function of the parameters."""
+
+    def __init__(
+        self, result: Any, gap: Node, name: str, places: Mapping[str, int], root: float
+    ) -> None:
+        super().__init__(result, gap, name, places)
+        self.root = root
+        self.slopes = gradient(gap, [_X, *self.places])
+
+    @property
+    def is_linear(self) -> bool:
+        return False
+
+    @np.errstate(all="ignore")
+    def values(self, points: Array) -> Any:
+        x = np.full(points.shape[1:], self.root)
+        for _ in range(60):
+            gap, slope = self.evaluate([self.node, self.slopes[0]], points, **{_X: x})
+            step = gap / slope
+            for _ in range(30):
+                worse = ~(abs(self.evaluate([self.node], points, **{_X: x - step})[0]) <= abs(gap))
+                if not np.any(worse & (abs(step) > 1e-13 * abs(x))):
+                    break
+                step = np.where(worse, step / 2, step)
+            x = x - step
+            if not np.any(abs(gap / slope) > 1e-12 * (abs(x) + abs(self.root))):
+                break
+        return np.where(abs(gap / slope) <= 1e-7 * (abs(x) + abs(self.root)), x, math.nan)[()]
+
+    @np.errstate(all="ignore")
+    def with_gradient(self, point: Array) -> tuple[float, Array]:
+        x = self.values(point)
+        by_x, *slopes = self.evaluate(self.slopes, point, **{_X: x})
+        return float(x), self._spread(slopes) / -by_x

@@ -1,0 +1,190 @@
+"""The fitted mean at new rows, with its confidence band or the band for new observations."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from symfit_core import data as tables
+from symfit_core.data import Array
+from symfit_core.errors import DataError, ModelError
+from symfit_core.fitting.dataset import SIGMA, WEIGHTS, Rows
+from symfit_core.fitting.options import Options
+from symfit_core.graph.node import INFINITY
+from symfit_core.inference.curves import AT, Curve
+from symfit_core.inference.delta import checked_level, critical
+from symfit_core.inference.noise import scale_of
+from symfit_core.inference.solution import Solution
+from symfit_core.report.table import Table, frame_of
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Prediction:
+    """For each row: the mean `value`, its `stderr`, and the band's `lower` and `upper` if asked."""
+
+    value: Array
+    stderr: Array
+    lower: Array | None = None
+    upper: Array | None = None
+
+    def _columns(self) -> dict[str, Array]:
+        return {name: column for name, column in vars(self).items() if column is not None}
+
+    def to_frame(self) -> Any:
+        """The same as a pandas data frame."""
+        return frame_of(self._columns())
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.value, dtype, copy=copy)
+
+    def __repr__(self) -> str:
+        rest = f"... {len(self.value) - 20:,} more rows" * (len(self.value) > 20)
+        return repr(
+            Table(
+                {"": range(min(len(self.value), 20))}
+                | {n: c[:20].tolist() for n, c in self._columns().items()},
+                rest,
+            )
+        )
+
+
+def predict(
+    curve: Curve, data: Any, interval: str | None, level: float, sigma: Any, weights: Any
+) -> Prediction:
+    """See `Fit.predict`."""
+    if interval not in (None, "confidence", "prediction"):
+        raise ModelError(f"interval={interval!r} is not one of None, 'confidence', 'prediction'.")
+    result, level = curve.result, checked_level(level)
+    if (sigma is not None or weights is not None) and (
+        interval != "prediction" or result.definition.is_likelihood or data is None
+    ):
+        raise ModelError(
+            'sigma and weights describe new rows of a least-squares fit, for interval="prediction".'
+        )
+    if data is None:
+        rows = result.tables()[curve.k]
+    elif (
+        interval == "prediction"
+        and isinstance(result, Solution)
+        and not result.definition.is_likelihood
+    ):
+        rows = curve.rows(data, noise_options(result, curve.k, data, sigma, weights))
+    else:
+        rows = curve.rows(data)
+    found = band(curve, rows, interval, level)
+    for name in result.definition.statement_predictors[curve.k] if data is not None else ():
+        # A comparison in the model would hide that a predictor is missing.
+        if (gaps := np.isnan(rows.columns[name])).any():
+            for column in found._columns().values():
+                column[gaps] = math.nan
+    return found
+
+
+def noise_options(result: Solution, k: int, data: Any, sigma: Any, weights: Any) -> Options:
+    """How noisy new rows are: as given, or by the column that the fit itself read."""
+    fitted = result.dataset.rows[k]
+    if weights is not None and fitted.scale is not None and not result.loss:
+        raise ModelError("The fit had known sigmas, so give sigma for the new rows, not weights.")
+    if sigma is not None or weights is not None:
+        return Options(sigma=sigma, weights=weights)
+    for key in fitted.columns.keys() & {SIGMA, WEIGHTS}:
+        option = getattr(result.options, key[1:])
+        option = option.get(result.definition.responses[k]) if isinstance(option, dict) else option
+        named = isinstance(option, str) or getattr(type(option), "is_Symbol", False) is True
+        if not (named and str(option) in tables.column_keys(data)):
+            raise DataError(
+                f"The rows of this fit differ in their noise, so a new observation needs its own: "
+                f"pass {key[1:]}=" + f", or give the data a column {str(option)!r}" * named + "."
+            )
+        return Options(sigma=option) if key == SIGMA else Options(weights=option)
+    return Options()
+
+
+def deviation_of(curve: Curve, rows: Rows) -> Array | float:
+    """The standard deviation of a new observation at each row."""
+    result = curve.result
+    if not isinstance(result, Solution) or result.definition.is_likelihood:
+        return np.sqrt(curve.at([curve.variance], rows)[0])
+    with np.errstate(divide="ignore"):
+        return (rows.scale or scale_of(result, curve.k)) / rows.root_weights()
+
+
+@np.errstate(all="ignore")
+def band(curve: Curve, rows: Rows, interval: str | None, level: float) -> Prediction:
+    """The prediction at rows that have been read."""
+    value, error = curve.with_errors(curve.mean, rows)
+    if interval is None:
+        return Prediction(value, error)
+    reach = critical(level, curve.result.degrees)
+    if not curve.result.definition.is_likelihood:
+        half = reach * (
+            error if interval == "confidence" else np.hypot(error, deviation_of(curve, rows))
+        )
+        return Prediction(value, error, value - half, value + half)
+    if interval == "prediction":
+        return Prediction(
+            value, error, *(_quantile(curve, rows, side * reach, value) for side in (-1, 1))
+        )
+    if curve.link(curve.mean) is curve.mean:
+        return Prediction(value, error, value - reach * error, value + reach * error)
+    low, high = curve.at(curve.ends, rows)
+    above, below = value - low, high - value
+    half = reach * error * (1 / above + 1 / below)
+    ends = []
+    for factor in (np.exp(-half), np.exp(half)):
+        if curve.ends[1] is INFINITY:
+            end = low + above * factor
+        else:
+            end = high - (
+                below / factor
+                if curve.ends[0] is -INFINITY
+                else (high - low) / (1 + above / below * factor)
+            )
+        ends.append(np.where(error > 0, end, value + error))
+    return Prediction(value, error, *ends)
+
+
+def _quantile(curve: Curve, rows: Rows, z: float, mean: Array) -> Array:
+    """A quantile of new observations, moved out for the uncertainty of the parameters.
+
+    On the normal scale of the distribution function, that uncertainty adds to a variance of 1.
+    """
+    from scipy.special import ndtr, ndtri
+
+    plain = quantile(curve, rows, np.full(rows.count, ndtr(z)), mean)
+    # A count's distribution function is taken where it is not yet 1.
+    at = plain - (curve.discrete and z > 0) * (plain > curve.at(curve.ends[:1], rows)[0])
+    below, error = curve.with_errors(curve.below, replace(rows, columns=rows.columns | {AT: at}))
+    spread = np.nan_to_num(error * math.sqrt(2 * math.pi) * np.exp(ndtri(below) ** 2 / 2), posinf=0)
+    found = quantile(curve, rows, ndtr(np.clip(z * np.hypot(1, spread), -7, 7)), plain)
+    return np.where(error == math.inf, curve.at(curve.ends, rows)[int(z > 0)], found)
+
+
+def quantile(curve: Curve, rows: Rows, levels: Array, near: Array) -> Array:
+    """The least value at which the distribution function of each row reaches its level."""
+    from scipy.optimize.elementwise import bracket_root, find_root
+
+    centre, width = (
+        np.nan_to_num(near, posinf=0, neginf=0),
+        np.sqrt(curve.at([curve.variance], rows)[0]),
+    )
+    width = np.where((width > 0) & (width < math.inf), width, np.maximum(abs(centre), 1))
+
+    def gap(steps: Array, places: Any) -> Array:
+        some = rows.take(chosen := places.astype(np.intp))
+        return curve.distribution(some, centre[chosen] + width[chosen] * steps) - levels[chosen]
+
+    every = (np.arange(float(rows.count)),)
+    bracket = bracket_root(gap, -1.0, 1.0, args=every, maxiter=200).bracket
+    tolerance = 0.4 / width.max(initial=1) if curve.discrete else 1e-11
+    found = find_root(gap, bracket, args=every, tolerances={"xatol": tolerance, "fatol": 0})
+    value = centre + width * np.where(found.f_bracket[0] >= 0, *found.bracket)
+    value = (
+        np.floor(value)
+        if curve.discrete
+        else np.where(abs(value) < 1e-10 * width, 0, centre + width * found.x)
+    )
+    return np.where(found.success, np.clip(value, *curve.at(curve.ends, rows)), math.nan)

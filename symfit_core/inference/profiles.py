@@ -1,0 +1,187 @@
+"""Profiles: the best fit at each value of a quantity, and the values at which it is too poor."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from symfit_core.data import Array
+from symfit_core.errors import listing, warn
+from symfit_core.inference.delta import errors_along
+from symfit_core.inference.quantities import Quantity
+from symfit_core.inference.surfaces import Surface
+
+# A profile that is still low so many times its first step away has no end.
+_FARTHEST = 1e9
+_MOST_STEPS = 150
+# The root is superlinear, so the step after one that came this close needs no fit of its own.
+_CLOSE = 1e-6
+_BETTER = -1e-3
+# A fit up to so many times the critical value is taken to be in the valley.
+_NEAR = 1.3
+
+
+class Stop(NamedTuple):
+    """A fit on the profile. `root` is the square root of its excess, the profile t."""
+
+    distance: float
+    root: float
+    point: Array
+
+
+class Profile:
+    """That of a quantity. Some unknowns may be pinned throughout, about a `centre` of their own."""
+
+    def __init__(
+        self,
+        surface: Surface,
+        quantity: Quantity,
+        pins: Mapping[int, float] | None = None,
+        centre: tuple[float, Array] | None = None,
+    ) -> None:
+        result = surface.result
+        self.surface, self.quantity, self.pins = surface, quantity, pins or {}
+        self.floor, self.centre = centre or (0.0, result.point)
+        self.unknown = i = quantity.unknown
+        self.better: Array | None = None
+        self._resolution = 1e-6 if i is None else 1e-11
+        if i is None:
+            (self.value, gradient), self.limits = quantity.at_estimates, (-math.inf, math.inf)
+        else:
+            self.value, self.limits = (
+                float(self.centre[i]),
+                (float(surface.lower[i]), float(surface.upper[i])),
+            )
+            gradient = np.zeros(len(self.centre))
+            gradient[i] = 1
+        root, self.error = result.model_root, quantity.stderr
+        self.calibration, self.heading = 1.0, np.zeros(len(gradient))
+        if 0 < self.error < math.inf and not self.pins:
+            own = (
+                self.error
+                if root is result.root
+                else float(errors_along(result, gradient[None], root)[0])
+            )
+            # Under sandwich errors the excess is scaled to agree with them near the optimum.
+            self.calibration, self.heading = (
+                (own / self.error) ** 2,
+                root @ (gradient @ root / own) / own,
+            )
+        elif not 0 < self.error < math.inf:
+            self.error = 1e-3 * abs(self.value) or 1e-3
+
+    def _stop(self, side: int, distance: float, near: Stop, heading: Array) -> Stop:
+        """The fit at a distance from the estimate, reached from one nearby."""
+        value = min(max(self.value + side * distance, self.limits[0]), self.limits[1])
+        for start in (near.point + heading * (distance - near.distance), near.point):
+            if self.unknown is None:
+                excess, point = self.surface.constrained(
+                    self.quantity, value, max(self.error, distance / 2), start
+                )
+            else:
+                excess, point = self.surface.pinned({**self.pins, self.unknown: value}, start)
+            if excess < math.inf:
+                break
+        if excess < _BETTER:
+            self.better = point
+        return Stop(distance, math.sqrt(max(excess - self.floor, 0) * self.calibration), point)
+
+    def end(self, side: int, critical: float) -> float:
+        """Where the profile t first reaches a critical value, below (-1) or above (1).
+
+        An end that it never reaches is the bound, or infinite. A fit far outside may have left the
+        valley, so it steers nothing, and counts as outside only until one from nearer disagrees.
+        """
+        limit = self.limits[side > 0]
+        room, distance = abs(limit - self.value), critical * self.error
+        farthest = min(room, _FARTHEST * (self.error + abs(self.value)))
+        inside = last = Stop(0.0, 0.0, self.centre)
+        outside, heading, stalls, leap = math.inf, side * self.heading, 0, 0.0
+        for _ in range(_MOST_STEPS if room > 0 else 0):
+            stop = self._stop(side, min(distance, room), inside, heading)
+            step, miss, distance = (
+                stop.distance - inside.distance,
+                abs(stop.root - critical),
+                math.nan,
+            )
+            stalls = 0 if miss < 0.5 * abs(last.root - critical) else stalls + 1
+            if stop.root < _NEAR * critical:
+                rise, run = stop.root - last.root, stop.distance - last.distance
+                if rise * run > 0:
+                    distance = stop.distance + (critical - stop.root) * run / rise
+                if miss < _CLOSE:
+                    return self.value + side * (
+                        distance if abs(distance - stop.distance) < abs(run) else stop.distance
+                    )
+                heading, last = (stop.point - inside.point) / step, stop
+            if stop.root >= critical:
+                outside, leap = stop.distance, step
+            elif stop.distance >= farthest:
+                break
+            else:
+                inside, outside = stop, math.inf if stop.distance >= outside else outside
+            width = outside - inside.distance
+            if outside == math.inf:
+                longest = stop.distance * min(2.0 + stalls, 8)
+                distance = distance if stop.distance < distance < longest else longest
+            elif (
+                width < self._resolution * outside + 1e-15 * abs(self.value)
+                or outside < 1e-12 * self.error
+            ):
+                if leap <= width:
+                    return self._edge(side, inside, width)
+                distance = outside
+            elif distance > outside and leap > 3 * width and stalls < 4:
+                distance = outside
+            elif stalls > 1 or not inside.distance < distance < outside:
+                distance = inside.distance + width / 2
+        return limit
+
+    def _edge(self, side: int, inside: Stop, width: float) -> float:
+        """An end at which the profile jumps: the edge of what the model allows."""
+        edge = self.value + side * inside.distance
+        edge = float(self.quantity.values(inside.point)) if self.unknown is None else edge
+        return 0.0 if abs(edge) <= 10 * width else edge
+
+    def trace(self, values: Array) -> tuple[Array, Array]:
+        """The signed profile t at increasing values, and the fits there, one in each row."""
+        roots, points = np.zeros(len(values)), np.tile(self.centre, (len(values), 1))
+        for side in (-1, 1):
+            near, heading = Stop(0.0, 0.0, self.centre), side * self.heading
+            for i in np.flatnonzero(side * (values - self.value) > 0)[::side].tolist():
+                stop = self._stop(side, abs(float(values[i]) - self.value), near, heading)
+                roots[i], points[i] = side * stop.root, stop.point
+                if stop.root < math.inf and stop.distance > near.distance:
+                    heading, near = (
+                        (stop.point - near.point) / (stop.distance - near.distance),
+                        stop,
+                    )
+        return roots, points
+
+    def root_at(self, value: float) -> float:
+        """The signed profile t at one value, reached in steps so that it keeps to the valley."""
+        if not self.limits[0] <= value <= self.limits[1]:
+            return math.copysign(math.inf, value - self.value)
+        side, steps = (
+            1 if value > self.value else -1,
+            min(math.ceil(abs(value - self.value) / self.error), 12),
+        )
+        roots = self.trace(np.linspace(self.value, value, steps + 1)[::side])[0]
+        return float(roots[-1 if side > 0 else 0])
+
+
+def warn_of_better_optimum(profiles: list[Profile]) -> None:
+    """Say so if a profile came upon a better fit than the one that it began from."""
+    for profile in (profile for profile in profiles if profile.better is not None):
+        assert profile.better is not None
+        result = profile.surface.result
+        values = result.named(profile.better, result.constants)
+        start = listing((f"{name!r}: {value:.6g}" for name, value in values.items()), 30)
+        warn(
+            f"Profiling {profile.quantity.name} found a better optimum than the fit's, so the fit "
+            f"and its intervals are not to be trusted. Fit again with start={{{start}}}."
+        )
+        return

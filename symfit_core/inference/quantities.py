@@ -1,0 +1,278 @@
+"""Expressions of a fit's parameters, which may use the fitted curve and its slope at a point."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from symfit_core.compiler.derivatives import gradient
+from symfit_core.compiler.linearity import couplings
+from symfit_core.data import Array
+from symfit_core.errors import ModelError, listing, suggestion
+from symfit_core.graph.node import Node, const, symbol, walk
+from symfit_core.graph.operations import evaluate, substitute
+from symfit_core.graph.printing import text
+from symfit_core.inference.curves import Curve, curve_of, curves_of
+from symfit_core.inference.delta import errors_along
+from symfit_core.inference.result import Result
+from symfit_core.language.expressions import ExpressionParser, expression_of
+from symfit_core.language.functions import as_number, is_function
+from symfit_core.language.statement import parameter_names
+
+_RELATIONS = "<", "<=", ">", ">=", "=", "==", "!="
+
+
+class Quantity:
+    """A function of the parameters. `places` has each symbol's place in the extended point."""
+
+    def __init__(self, result: Result, node: Node, name: str, places: Mapping[str, int]) -> None:
+        self.result, self.node, self.name = result, node, name
+        self.places = {name: places[name] for name in sorted(node.names) if name in places}
+
+    @property
+    def unknown(self) -> int | None:
+        """The unknown that it is, if it is just one."""
+        place = self.places[self.node.value] if self.node.op == "symbol" else -1
+        return place if place >= 0 else None
+
+    @property
+    def moves(self) -> bool:
+        """Whether it holds a parameter that is not fixed."""
+        return any(i >= 0 and self.result.point_errors[i] != 0 for i in self.places.values())
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether it is linear in the parameters."""
+        return self.node.op == "symbol" or not any(
+            couplings([self.node], list(self.places)).values()
+        )
+
+    @cached_property
+    def _slopes(self) -> list[Node]:
+        return gradient(self.node, list(self.places))
+
+    @cached_property
+    def _has_integral(self) -> bool:
+        return any(node.op == "integral" for node in walk([self.node]))
+
+    def evaluate(self, nodes: Sequence[Node], points: Array, **others: Any) -> list[Any]:
+        """Some expressions in its symbols, at a point or at one in each column."""
+        extended = self.result.extended(points)
+        inputs = {name: extended[i] for name, i in self.places.items()} | others
+        if not self._has_integral:
+            return evaluate(nodes, inputs)
+        found = self.result.definition.stored(nodes, inputs, max(map(np.size, inputs.values())))
+        return list(found if points.ndim > 1 else found[:, 0])
+
+    def values(self, points: Array) -> Any:
+        """Its value at a point, or at one in each column."""
+        return self.evaluate([self.node], points)[0] + np.zeros(points.shape[1:])
+
+    def with_gradient(self, point: Array) -> tuple[float, Array]:
+        """Its value, and its derivatives by all of the point."""
+        value, *slopes = self.evaluate([self.node, *self._slopes], point)
+        return float(value), self._spread(slopes)
+
+    def _spread(self, slopes: Sequence[Any]) -> Array:
+        full = np.zeros(len(self.result.point) + len(self.result.constants))
+        np.add.at(full, np.array(list(self.places.values()), np.intp), slopes)
+        return full[: len(self.result.point)]
+
+    @cached_property
+    def at_estimates(self) -> tuple[float, Array]:
+        """Its value and gradient at the estimates."""
+        return self.with_gradient(self.result.point)
+
+    @cached_property
+    def stderr(self) -> float:
+        """By the delta method."""
+        if (i := self.unknown) is not None:
+            return float(self.result.point_errors[i])
+        return float(errors_along(self.result, self.at_estimates[1][None])[0])
+
+
+def parameter(result: Result, name: str) -> Quantity:
+    """One parameter, as a quantity."""
+    if name not in result.index:
+        raise _not_a_parameter(result, name)
+    return Quantity(result, symbol(name), name, result.index)
+
+
+def parameters(result: Result, params: Any) -> list[Quantity]:
+    """All parameters, or some. A name such as `Vm` stands for all of `Vm[...]`."""
+    if params is None:
+        return [parameter(result, name) for name in result.index]
+    wanted = (
+        [params] if isinstance(params, str) and params in result.index else parameter_names(params)
+    )
+    return [
+        parameter(result, name)
+        for one in wanted
+        for name in [n for n in result.index if one not in result.index and n.startswith(f"{one}[")]
+        or [one]
+    ]
+
+
+def quantity_of(result: Result, expression: Any) -> Quantity:
+    """A formula, a sympy expression or a number, in the fit's parameters."""
+    parser = _QuantityParser(result, expression) if isinstance(expression, str) else None
+    node, name = expression_of(expression, result.index, parser)
+    return _checked(result, node, name, parser.places if parser else result.index)
+
+
+def hypothesis_of(result: Result, hypothesis: Any) -> tuple[Quantity, str, float]:
+    """A comparison, as a quantity, a relation and the value that the quantity is compared with."""
+    places = result.index
+    if isinstance(hypothesis, str):
+        parser = _QuantityParser(result, hypothesis)
+        left = as_number(parser.expression(4))
+        relation = next(filter(parser.accept, _RELATIONS), None)
+        if relation is None:
+            parser.fail("a hypothesis compares two things, as in 'k > 0' or 'a = b'")
+        right, places = as_number(parser.expression(4)), parser.places
+        parser.finish()
+    elif getattr(hypothesis, "is_Relational", False):
+        left, right = (expression_of(side, places)[0] for side in hypothesis.args)
+        relation = hypothesis.rel_op
+    else:
+        raise ModelError(
+            f"The hypothesis is {hypothesis!r}, but must be text such as 'k > 0' or a sympy "
+            "relation. If sympy decided it from a symbol's assumptions, pass text."
+        )
+    right = substitute([right], {})[0]
+    node, value = (left, right.value) if right.op == "const" else (left - right, 0.0)
+    return (
+        _checked(
+            result,
+            node,
+            text(node, 60, str)
+            if places is result.index or node.op == "symbol"
+            else "the expression",
+            places,
+        ),
+        relation,
+        value,
+    )
+
+
+def _checked(result: Result, node: Node, name: str, places: Mapping[str, int]) -> Quantity:
+    for unknown in sorted(n for n in node.names if n not in places):
+        raise _not_a_parameter(result, unknown)
+    return Quantity(result, substitute([node], {})[0], name, places)
+
+
+def _not_a_parameter(result: Result, name: str) -> ModelError:
+    if name in result.definition.predictors:
+        return ModelError(
+            f"{name!r} is a column. For the fit at a point, write curve({name}=1) or "
+            f"slope({name}=1)."
+        )
+    return ModelError(
+        f"{name!r} is not a parameter of the fit.{suggestion(name, result.index)} "
+        f"The parameters are {listing(result.index)}."
+    )
+
+
+def curve_at(
+    curve: Curve, values: Mapping[str, Node | str], places: dict[str, int], node: Node | None = None
+) -> Node:
+    """The mean, or another of a curve's expressions, at one point. `places` gets its symbols."""
+    definition = curve.result.definition
+    for name in values.keys() - set(definition.predictors):
+        raise ModelError(
+            f"{name!r} is not a predictor. They are {listing(definition.predictors) or 'none'}."
+        )
+    moving = {n: v for n, v in values.items() if isinstance(v, Node) and v.op != "const"}
+    if moving and definition.has_design:
+        raise ModelError("The curve of an sf.lm fit can be taken only at plain numbers.")
+    rows = curve.rows(
+        {
+            n: [v if isinstance(v, str) else 1.0 if n in moving else v.value]
+            for n, v in values.items()
+        }
+    )
+    replacements = {
+        symbol(n): moving.get(n) or const(column[0]) for n, column in rows.columns.items()
+    }
+    for name, unknowns in curve.unknowns(rows).items():
+        place = int(np.ravel(unknowns)[0])
+        replacements[symbol(name)], places[f"\0{place}"] = symbol(f"\0{place}"), place
+    return substitute([node or curve.mean], replacements)[0]
+
+
+def slope_at(
+    curve: Curve, x: str, values: Mapping[str, Node | str], places: dict[str, int]
+) -> Node:
+    """The slope of the mean by one predictor, at one point."""
+    if not isinstance(here := values[x], Node):
+        raise ModelError(f"{x!r} holds levels, so the curve has no slope by it.")
+    if not curve.result.definition.has_design:
+        return curve_at(curve, values, places, gradient(curve.mean, [x])[0])
+    # formulaic's transforms have no derivatives. Two differences cancel each other's first error.
+    step = 1e-4 * float(np.ptp(curve.originals()[x].astype(float)))
+    step = min(step, 1e-3 * abs(here.value or step * 1e3)) if here.op == "const" else step
+    near, far = (
+        curve_at(curve, {**values, x: here + h}, places)
+        - curve_at(curve, {**values, x: here - h}, places)
+        for h in (step, 2 * step)
+    )
+    return (8 * near - far) / (12 * step)
+
+
+class _QuantityParser(ExpressionParser):
+    """It also knows `curve(...)` and `slope(...)`."""
+
+    def __init__(self, result: Result, formula: str) -> None:
+        super().__init__(formula, result.index)
+        self.result, self.places = result, dict(result.index)
+
+    def _call(self, name: str) -> Node:
+        curves = curves_of(self.result)
+        if name not in ("curve", "slope") and (name not in curves or is_function(name)):
+            return super()._call(name)
+        response = name if name in curves else None
+        if response is None and self.token.text in curves and self.token.text not in self.places:
+            response, self.place = self.token.text, self.place + 1
+            self.accept(",")
+        curve = curve_of(self.result, response, f"{name}(response, ...)")
+        values = self._point(curve, name)
+        if name != "slope":
+            return curve_at(curve, values, self.places)
+        if not values:
+            self.fail("slope needs a predictor, as in slope(x=1)")
+        return slope_at(curve, next(iter(values)), values, self.places)
+
+    def _point(self, curve: Curve, function: str) -> dict[str, Node | str]:
+        originals = self.result.definition.originals(
+            curve.k,
+            self.result.dataset.rows[curve.k].take(np.zeros(1, np.intp)),
+            self.result.dataset.labels,
+        )
+        numeric = [
+            n
+            for n, column in originals.items()
+            if not isinstance(column[0], str) and n != curve.trials
+        ]
+        values: dict[str, Node | str] = {}
+        while not self.accept(")"):
+            if self.token.kind in ("name", "quoted") and self.tokens[self.place + 1][:2] == (
+                "sign",
+                "=",
+            ):
+                name, self.place = self.token.text, self.place + 2
+            elif len(numeric) == 1 and not values:
+                name = numeric[0]
+            else:
+                self.fail(f"name each predictor, as in {function}({'=..., '.join(originals)}=...)")
+            if name in originals and isinstance(originals[name][0], str):
+                sign = "-" * self.accept("-")
+                values[name], self.place = sign + self.token.text, self.place + 1
+            else:
+                values[name] = substitute([as_number(self.expression())], {})[0]
+            if not self.accept(","):
+                self.expect(")")
+                break
+        return values

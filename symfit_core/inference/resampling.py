@@ -1,0 +1,261 @@
+"""Versions of a fit's data for the bootstrap, and the fits to them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+
+from symfit_core.data import Array
+from symfit_core.errors import ConvergenceError, DataError, ModelError, listing
+from symfit_core.fitting import least_squares
+from symfit_core.fitting.dataset import COUNTS, PREVIOUS, Dataset, Rows
+from symfit_core.fitting.definition import Definition
+from symfit_core.fitting.local import Task
+from symfit_core.fitting.objective import Objective
+from symfit_core.fitting.refits import refit_all
+from symfit_core.graph.node import symbol
+from symfit_core.graph.operations import evaluate
+from symfit_core.inference.curves import curves_of
+from symfit_core.inference.noise import Noise
+from symfit_core.inference.result import Result
+from symfit_core.inference.solution import Solution
+from symfit_core.likelihood.definition import LikelihoodDefinition
+from symfit_core.likelihood.estimation import climb
+from symfit_core.likelihood.solution import LikelihoodSolution
+from symfit_core.mixture.definition import MixtureDefinition
+from symfit_core.mixture.evaluation import draw
+from symfit_core.mixture.layout import MixtureLayout
+from symfit_core.mixture.objective import EMRun, MixtureObjective, distinct_rows
+from symfit_core.mixture.regularity import flaw_of
+from symfit_core.mixture.solution import MixtureSolution
+from symfit_core.simulation import draws
+
+KINDS = "residual", "case", "parametric"
+# A refit needs far less accuracy than the spread of the refits.
+_TOLERANCE = 1e-6
+# For each statement, the columns that differ, with a version in each row.
+Versions = list[dict[str, Array]]
+
+
+def default_kind(result: Result) -> str:
+    """Residuals for least squares, unless rows have counts; otherwise cases."""
+    counted = any(COUNTS in rows.columns for rows in result.dataset.rows)
+    return "case" if result.definition.is_likelihood or counted else "residual"
+
+
+def _check(result: Result, kind: str) -> None:
+    tables, options = result.dataset.rows, result.options
+    if kind not in KINDS:
+        raise ModelError(f"kind={kind!r} is not one of {listing(map(repr, KINDS))}.")
+    if kind == "case":
+        coupled = result.phi is not None or any(rows.covariance is not None for rows in tables)
+        reason = coupled and 'the rows are correlated. Use kind="residual" or "parametric"'
+    elif kind == "residual" and result.definition.is_likelihood:
+        reason = 'a distribution has no additive residuals. Use kind="case" or "parametric"'
+    else:
+        limited = (options.event, options.upper, options.truncation, options.counts)
+        reason = (
+            any(o is not None for o in limited)
+            and 'rows that are counted, censored or truncated cannot be drawn anew. Use kind="case"'
+        )
+    if reason:
+        raise ModelError(f"There is no {kind} bootstrap for this fit: {reason}.")
+
+
+@lru_cache(maxsize=32)
+def _with_plain_responses(definition: Definition) -> Definition:
+    """The model with a column of its own for each response, which can then be replaced."""
+    statements = [
+        s
+        if s.response.op == "tuple"
+        or (s.response.op == "symbol" and s.response.value not in s.names)
+        else replace(s, response=symbol("\0response"))
+        for s in definition.statements
+    ]
+    if statements == list(definition.statements):
+        return definition
+    return (type(definition) if definition.is_likelihood else Definition)(
+        statements, definition.params
+    )
+
+
+class Resampler:
+    """Makes versions of the data, and fits them from the estimates."""
+
+    def __init__(self, result: Result, kind: str, check: bool = True) -> None:
+        if check:
+            _check(result, kind)
+        self.result, self.kind, self.curves = result, kind, list(curves_of(result).values())
+        self.tables = [
+            replace(rows, columns=dict(rows.columns), numbers=None) for rows in result.tables()
+        ]
+        self.definition = (
+            result.definition if kind == "case" else _with_plain_responses(result.definition)
+        )
+        for k, rows in enumerate(self.tables):
+            if kind == "case":
+                rows.columns.setdefault(COUNTS, np.ones(rows.count))
+            elif (
+                response := self.definition.statements[k].response
+            ) is not result.definition.statements[k].response:
+                value = evaluate([self.curves[k].response], rows.columns)[0]
+                rows.columns |= dict.fromkeys(
+                    [response.value, *[PREVIOUS + response.value] * (result.phi is not None)], value
+                )
+        self.noises = []
+        if kind != "case" and isinstance(result, Solution) and not result.definition.is_likelihood:
+            self.noises = [Noise(result, k) for k in range(len(self.tables))]
+        self.pools = [self._pool(k) for k in range(len(self.noises) * (kind == "residual"))]
+        self.objective = self._compiled_objective()
+
+    def _pool(self, k: int) -> Array:
+        """The residuals to draw from: centred, and as large as the errors that they estimate."""
+        result, noise = self.result, self.noises[k]
+        white = noise.whitened(result.by_row[k][2])[noise.roots > 0]
+        return (white - white.mean()) * math.sqrt(result.observations / result.freedom)
+
+    def _compiled_objective(self) -> Objective | None:
+        """The objective, if nothing has to happen in Python between its steps."""
+        result = self.result
+        if not isinstance(result, Solution) or result.loss or result.phi is not None:
+            return None
+        plan, sharp = (
+            result.objective.plan,
+            isinstance(result, LikelihoodSolution) and result.is_sharp,
+        )
+        joint = len(self.tables) > 1 and not result.scale_is_known
+        if sharp or joint or plan.switching or plan.shape.dense:
+            return None
+        return self._objective_on(self.tables)
+
+    def _objective_on(self, tables: list[Rows]) -> Objective:
+        assert isinstance(self.result, Solution)
+        like = self.result.objective
+        shape = like.plan.shape._replace(columns=tuple(tuple(rows.columns) for rows in tables))
+        return Objective(
+            self.definition.plan(shape), Dataset(tables, like.dataset.labels), like.constants
+        )
+
+    def versions(self, count: int, random: np.random.Generator) -> Versions:
+        """So many versions."""
+        make: Callable[..., dict[str, Array]]
+        make = self._cases if self.kind == "case" else self._noisy if self.noises else self._drawn
+        return [make(k, rows, count, random) for k, rows in enumerate(self.tables)]
+
+    def _cases(
+        self, k: int, rows: Rows, count: int, random: np.random.Generator
+    ) -> dict[str, Array]:
+        if (times := self.result.dataset.rows[k].multiplicities()) is not None:
+            return {
+                COUNTS: random.multinomial(round(times.sum()), times / times.sum(), count).astype(
+                    float
+                )
+            }
+        chosen = (
+            random.integers(rows.count, size=(count, rows.count))
+            + rows.count * np.arange(count)[:, None]
+        )
+        return {
+            COUNTS: np.bincount(chosen.ravel(), minlength=chosen.size)
+            .reshape(chosen.shape)
+            .astype(float)
+        }
+
+    def _noisy(
+        self, k: int, rows: Rows, count: int, random: np.random.Generator
+    ) -> dict[str, Array]:
+        shape, name = (count, rows.count), self.definition.statements[k].response.value
+        white = (
+            self.pools[k][random.integers(len(self.pools[k]), size=shape)]
+            if self.pools
+            else random.standard_normal(shape)
+        )
+        values = self.noises[k].coloured(white) + self.result.by_row[k][1]
+        return {name: values} | (
+            {}
+            if self.result.phi is None
+            else {PREVIOUS + name: np.hstack([values[:, :1], values[:, :-1]])}
+        )
+
+    def _drawn(
+        self, k: int, rows: Rows, count: int, random: np.random.Generator
+    ) -> dict[str, Array]:
+        result, definition = self.result, self.result.definition
+        repeated, response = (
+            rows.take(np.tile(np.arange(rows.count), count)),
+            self.definition.statements[k].response,
+        )
+        if isinstance(result, MixtureSolution):
+            values = list(draw(result.setting, repeated, result.theta, random))
+        else:
+            assert isinstance(definition, LikelihoodDefinition)
+            curve, point = next(c for c in self.curves if c.k == k), result.extended(result.point)
+            inputs = repeated.columns | {
+                name: point[i] for name, i in curve.unknowns(repeated).items()
+            }
+            values = list(draws(definition, k, inputs, repeated.count, random).values())
+        names = [node.value for node in response.args or [response]]
+        return {name: value.reshape(count, -1) for name, value in zip(names, values, strict=True)}
+
+    def fits(self, versions: Versions) -> tuple[Array, Array]:
+        """The estimates for each version, NaN where there are none, and whether each converged."""
+        result = self.result
+        if self.objective is not None:
+            assert isinstance(result, Solution)
+            return refit_all(
+                self.objective, list(versions), result.theta, result.task.bounds, _TOLERANCE
+            )
+        count = len(next(iter(versions[0].values())))
+        points, converged = np.full((count, len(result.point)), math.nan), np.zeros(count)
+        for i in range(count):
+            tables = [
+                replace(
+                    rows,
+                    columns=rows.columns
+                    | {name: np.ascontiguousarray(values[i]) for name, values in own.items()},
+                )
+                for rows, own in zip(self.tables, versions, strict=True)
+            ]
+            try:
+                points[i], converged[i] = self._fit(tables)
+            except (DataError, ConvergenceError):
+                continue
+        return points, converged
+
+    def _fit(self, tables: list[Rows]) -> tuple[Array | float, bool]:
+        result = self.result
+        options = result.options._replace(search=False, progress=False, start=None, threads=1)
+        if isinstance(result, MixtureSolution):
+            assert isinstance(self.definition, MixtureDefinition)
+            layout = MixtureLayout(self.definition, result.layout.k, result.dataset.labels)
+            setting = replace(result.setting, layout=layout)
+            objective = MixtureObjective(setting, distinct_rows(setting, tables[0]))
+            objective.constants[-1] = 1e-2 * (result.information == "empirical")
+            run = EMRun(
+                objective, result.theta, (setting.lower, setting.upper), tolerance=_TOLERANCE
+            )
+            run.solve(threads=1)
+            return math.nan if flaw_of(run, patient=True) else run.theta, not flaw_of(run)
+        assert isinstance(result, Solution)
+        if isinstance(self.definition, LikelihoodDefinition):
+            outcome = climb(
+                Task(self._objective_on(tables), result.task.bounds, options),
+                self.definition,
+                result.theta,
+            )
+            return outcome.run.theta, outcome.converged
+        dataset = Dataset(
+            [
+                replace(rows, scale=None if result.loss and options.sigma is None else rows.scale)
+                for rows in tables
+            ],
+            result.dataset.labels,
+        )
+        task, _ = least_squares.set_up(self.definition, dataset, options)
+        order = task.objective.layout.order_from(result.layout, task.objective.plan.free)
+        solution = least_squares.solve(task, result.theta[order].tolist())
+        return solution.point, solution.outcome.converged

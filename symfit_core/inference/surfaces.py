@@ -1,0 +1,332 @@
+"""The objective about its optimum: how much worse the best fit is that meets some condition."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from symfit_core.data import Array
+from symfit_core.errors import ModelError
+from symfit_core.fitting.local import Outcome, Task
+from symfit_core.fitting.nuisance import estimate_jointly
+from symfit_core.fitting.objective import Objective
+from symfit_core.fitting.optimum import refit
+from symfit_core.inference.quantities import Quantity
+from symfit_core.inference.result import Result
+from symfit_core.inference.solution import Solution
+from symfit_core.likelihood.estimation import climb
+from symfit_core.likelihood.solution import LikelihoodSolution
+from symfit_core.mixture.information import free_directions
+from symfit_core.mixture.solution import MixtureSolution
+from symfit_core.solvers.driver import Run
+from symfit_core.solvers.state import CONVERGED, FACTOR
+
+# The cost is then within 1e-14 of its own size.
+_TOLERANCE = 1e-7
+# A quantity is held by one further row, whose residual is 1 at this share of the quantity's scale.
+_SLACK = 0.03
+_MOST_MIXTURE_UNKNOWNS = 400
+Found = tuple[float, Array]
+
+
+class Surface(ABC):
+    """The excess is on the scale of t squared: infinite where the condition cannot be met."""
+
+    # Whether it is exactly quadratic, so that profile intervals are Wald's.
+    is_quadratic = False
+
+    def __init__(self, result: Result) -> None:
+        self.result = result
+        lower, upper = result.limits
+        edge = [1 - 1e-9] * (result.phi is not None)
+        self.lower, self.upper = np.append(lower, np.negative(edge)), np.append(upper, edge)
+
+    @abstractmethod
+    def pinned(self, pins: Mapping[int, float], start: Array) -> Found:
+        """The least excess with some unknowns at given values, and the point that has it."""
+
+    @abstractmethod
+    def constrained(self, quantity: Quantity, value: float, scale: float, start: Array) -> Found:
+        """The same with a quantity at a value. `scale` is about its distance from the estimate."""
+
+
+def surface_of(result: Result) -> Surface:
+    """A surface with a solver of its own."""
+    result.tables()
+    if isinstance(result, MixtureSolution):
+        return _MixtureSurface(result)
+    assert isinstance(result, Solution)
+    return _SumSurface(result)
+
+
+class _SumSurface(Surface):
+    """Least squares, robust losses and likelihoods, by the shared solver."""
+
+    result: Solution
+
+    def __init__(self, result: Solution) -> None:
+        super().__init__(result)
+        objective, plan, tables = result.objective, result.objective.plan, result.dataset.rows
+        several = len(tables) > 1 and not (plan.is_likelihood or result.loss)
+        self.scales = [k for k, rows in enumerate(tables) if rows.scale is None and several]
+        # With scales or phi to estimate anew, it is the likelihood that is profiled.
+        self.is_joint = bool(self.scales or plan.shape.lag)
+        if result.loss:
+            objective = objective.reshaped(loss=result.loss)
+        self.has_kink = isinstance(result, LikelihoodSolution) and result.is_sharp
+        objective = objective.copied() if self.is_joint or self.has_kink else objective
+        self.task = Task(objective, result.limits, result.options._replace(progress=False))
+        self.is_plain = not (self.is_joint or self.has_kink or plan.switching)
+        unbounded = (
+            result.task.bounds is None
+            or not np.isfinite(
+                np.where(self.lower < self.upper, [self.lower, self.upper], np.inf)
+            ).any()
+        )
+        self.is_quadratic = (
+            self.is_plain
+            and unbounded
+            and not (plan.nonlinear or result.loss or len(result.undetermined))
+        )
+        self.unit = 1.0 if plan.is_likelihood else result.multiplier * result.bend
+
+    @cached_property
+    def _least(self) -> float:
+        if self.is_joint:
+            return -2 * self.result.log_likelihood
+        if self.result.loss or self.has_kink:
+            return float(Run(self.task.objective, self.result.theta).probe()[-1])
+        return self.result.outcome.run.state.cost
+
+    @cached_property
+    def _run(self) -> tuple[Run, Array, Array]:
+        run = Run(
+            self.task.objective,
+            self.result.theta,
+            self.task.bounds,
+            project=True,
+            iterations=200,
+            tolerance=_TOLERANCE,
+            thorough=False,
+        )
+        return run, run.vector("lower"), run.vector("upper")
+
+    def _excess(self, cost: float) -> float:
+        if not cost < math.inf:
+            return math.inf
+        if not self.is_joint:
+            return (cost - self._least) / self.unit
+        # This is the F statistic for a single response, and so has the right size in small samples.
+        result = self.result
+        return result.freedom * math.expm1(min((cost - self._least) / result.observations, 700))
+
+    def _descend(self, task: Task, theta: Array, phi: float | None = None) -> Outcome:
+        if self.is_joint:
+            return estimate_jointly(task, theta, self.scales, phi)
+        if isinstance(self.result, LikelihoodSolution):
+            return climb(task, self.result.definition, theta)
+        return refit(task, theta)
+
+    def _found(self, task: Task, theta: Array, order: Any = slice(None)) -> Found:
+        """The excess at a point of a task, whose constants are at their best for it."""
+        run = task.run(theta, bounds=(theta, theta), iterations=0)
+        cost, point = run.state.cost, np.empty(len(theta))
+        if self.is_joint and cost < math.inf:
+            cost = -2 * Solution(task, Outcome(run, True), []).log_likelihood
+        point[order] = theta
+        return self._excess(cost), np.append(
+            point, task.objective.constants[-1:] if self.result.phi is not None else []
+        )
+
+    def pinned(self, pins: Mapping[int, float], start: Array) -> Found:
+        size = len(self.result.theta)
+        if self.is_plain:
+            run, lower, upper = self._run
+            for i, value in pins.items():
+                lower[i] = upper[i] = value
+            state = run.restart(start, project=False).solve(self.task.options.threads).state
+            for i in pins:
+                lower[i], upper[i] = self.lower[i], self.upper[i]
+            if state.status == CONVERGED or state.cost == math.inf:
+                return self._excess(state.cost), run.theta.copy()
+            start = run.theta.copy()
+        lower, upper, start = self.lower.copy(), self.upper.copy(), start.copy()
+        lower[list(pins)] = upper[list(pins)] = start[list(pins)] = list(pins.values())
+        task = replace(self.task, bounds=(lower[:size], upper[:size]))
+        if self.is_joint and not Run(task.objective, start[:size]).probe()[-1] < math.inf:
+            return math.inf, start
+        return self._found(self.task, self._descend(task, start[:size], pins.get(size)).run.theta)
+
+    @cached_property
+    def _dense(self) -> tuple[Task, Any]:
+        """The task without blocks, which a row across several levels would not fit into."""
+        task, size = self.task, len(self.result.theta)
+        if not task.objective.layout.blocked:
+            return task, np.arange(size)
+        task, order = task.moved_to(task.objective.reshaped(dense=True), np.arange(float(size)))
+        return task, order.astype(np.intp)
+
+    def constrained(self, quantity: Quantity, value: float, scale: float, start: Array) -> Found:
+        (task, order), size = self._dense, len(self.result.theta)
+        if size in quantity.places.values():
+            raise ModelError('An expression of ar1.phi has no profile interval: use method="wald".')
+        cost_unit = (
+            (self.result.outcome.run.state.cost / self.result.freedom)
+            if self.is_joint
+            else self.unit
+        )
+        tied = _Tied(
+            task.objective, quantity, start, order, math.sqrt(cost_unit) / (_SLACK * scale)
+        )
+        theta, tied.target, allowed = start[order], value, scale
+        task = replace(task, objective=tied)
+        for _ in range(8):
+            if self.is_joint and not Run(tied, theta).probe()[-1] < math.inf:
+                break
+            if self.is_plain:
+                theta = task.run(theta, iterations=60, tolerance=_TOLERANCE, thorough=False).theta
+            else:
+                theta = self._descend(task, theta).run.theta
+            missing = value - tied.quantity_at(theta)[0]
+            if not abs(missing) < allowed:
+                break
+            if abs(missing) < 1e-5 * scale:
+                excess, point = self._found(self._dense[0], theta, order)
+                pull = 2 * (tied.target - value + missing) * tied.weight**2 / cost_unit
+                return excess + pull * missing, point
+            # The method of multipliers: aim further by what the other rows have pulled back.
+            tied.target, allowed = tied.target + missing, 0.7 * abs(missing)
+        return math.inf, start
+
+
+class _Tied(Objective):
+    """An objective with one more row, which pulls a quantity towards a target."""
+
+    answers_itself = True
+
+    def __init__(
+        self, base: Objective, quantity: Quantity, point: Array, order: Any, weight: float
+    ) -> None:
+        self.__dict__.update(base.__dict__)
+        self.base, self.quantity, self.point, self.order = base, quantity, point.copy(), order
+        self.weight, self.target, self.curved, self.has_linear = weight, 0.0, False, False
+
+    def quantity_at(self, theta: Array) -> tuple[float, Array]:
+        self.point[self.order] = theta
+        value, slopes = self.quantity.with_gradient(self.point)
+        return value, slopes[self.order]
+
+    def with_rows(self, rows: Any) -> Objective:
+        return self.base.with_rows(rows)
+
+    @np.errstate(all="ignore")
+    def answer(self, run: Run) -> None:
+        run.pass_over(self.base)
+        value, slopes = self.quantity_at(run.vector("trial"))
+        row, answer = self.weight * np.append(slopes, self.target - value), run.matrix("answer")
+        matrix = answer[:-2].reshape(len(row), len(row))
+        answer[-1] += row[-1] ** 2 + 0 * row.sum()
+        if run.state.request != FACTOR:
+            matrix += np.triu(np.outer(row, row))
+        elif np.isfinite(answer).all():
+            matrix[:] = np.linalg.qr(np.vstack([np.triu(matrix), row]), "r")
+
+
+class _MixtureSurface(Surface):
+    """EM's steps cannot keep to a condition, so scipy's SLSQP does, in units of the errors."""
+
+    result: MixtureSolution
+
+    def __init__(self, result: MixtureSolution) -> None:
+        super().__init__(result)
+        if len(result.theta) > _MOST_MIXTURE_UNKNOWNS or np.isnan(result.model_root).any():
+            raise ModelError(
+                f"Profiles of a mixture need errors, and at most {_MOST_MIXTURE_UNKNOWNS} "
+                f'parameters; this one has {len(result.theta):,}. Use method="wald".'
+            )
+        weights, setting = result.layout.weights, result.setting
+        self.lower[weights], self.upper[weights] = (
+            np.maximum(self.lower[weights], 0),
+            np.minimum(self.upper[weights], 1),
+        )
+        self.objective = result.objective()
+        self.least = self.objective.cost_and_score(result.theta, result.options.threads)[0]
+        # Whatever has no error gets a direction of its own, so that a profile frees it.
+        free = free_directions(setting, setting.lower == setting.upper)
+        freed = free[:, abs(free).T @ ~np.isfinite(result.errors) > 0]
+        sizes = np.where(
+            result.errors > 0, np.fmin(result.errors, 0.1 * abs(result.theta) + 1e-2), 0
+        )
+        sizes = np.where(np.isfinite(result.errors), sizes, 0.1 * abs(result.theta) + 1e-2)
+        self.directions = np.hstack(
+            [result.model_root, freed * (abs(freed) * sizes[:, None]).max(axis=0)]
+        )
+
+    def _solve(self, condition: Any, start: Array) -> Found:
+        from scipy.optimize import minimize
+
+        directions, threads = self.directions, self.result.options.threads
+        lower, upper = self.result.setting.lower, self.result.setting.upper
+        limited = np.flatnonzero((np.isfinite(lower) | np.isfinite(upper)) & (lower < upper))
+        edges = np.concatenate([lower[limited], -upper[limited]])
+        sides = np.vstack([np.eye(len(start))[limited], -np.eye(len(start))[limited]])[
+            np.isfinite(edges)
+        ]
+        edges, start = edges[np.isfinite(edges)], np.clip(start, lower, upper)
+
+        def half_excess(step: Array) -> tuple[float, Array]:
+            point = start + directions @ step
+            cost, score = self.objective.cost_and_score(point, threads)
+            valid = cost < math.inf and point[self.result.layout.weights].min() > 0
+            return ((cost - self.least) / 2, -score @ directions) if valid else (1e6, 0 * step)
+
+        constraints: list[Any] = [
+            {
+                "type": "eq",
+                "fun": lambda step: condition(start + directions @ step)[0],
+                "jac": lambda step: condition(start + directions @ step)[1] @ directions,
+            }
+        ]
+        if len(edges):
+            reach = np.linalg.norm(sides @ directions, axis=1)[:, None] + 1e-300
+            constraints.append(
+                {
+                    "type": "ineq",
+                    "fun": lambda step: (sides @ (start + directions @ step) - edges) / reach[:, 0],
+                    "jac": lambda step: sides @ directions / reach,
+                }
+            )
+        settings = {"ftol": 1e-10 + 1e-14 * abs(self.least), "maxiter": 200}
+        found = minimize(
+            half_excess,
+            np.zeros(directions.shape[1]),
+            method="SLSQP",
+            jac=True,
+            constraints=constraints,
+            options=settings,
+        )
+        point = start + directions @ found.x
+        met = found.fun < 1e6 and np.all(abs(condition(point)[0]) < 1e-6)
+        return 2 * found.fun if met else math.inf, point
+
+    def pinned(self, pins: Mapping[int, float], start: Array) -> Found:
+        places = list(pins)
+        slopes = (
+            np.eye(len(start))[places] / np.linalg.norm(self.directions[places], axis=1)[:, None]
+        )
+        target = start.copy()
+        target[places] = list(pins.values())
+        return self._solve(lambda point: (slopes @ (point - target), slopes), start)
+
+    def constrained(self, quantity: Quantity, value: float, scale: float, start: Array) -> Found:
+        def condition(point: Array) -> tuple[float, Array]:
+            found, slopes = quantity.with_gradient(point)
+            return (found - value) / scale, slopes / scale
+
+        return self._solve(condition, start)

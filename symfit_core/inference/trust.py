@@ -1,0 +1,71 @@
+"""Whether Wald's intervals can be trusted, in words for the summary."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from symfit_core.errors import DataError, ModelError, listing
+from symfit_core.inference.estimates import intervals
+from symfit_core.inference.geometry import ACCEPTABLE, curvature
+from symfit_core.inference.quantities import parameter
+from symfit_core.inference.result import Result
+from symfit_core.inference.solution import Solution
+
+_CURE = "Use fit.confint(), whose profile intervals allow for it."
+# A summary must be quick, so larger fits are judged on a sample or not at all.
+_MOST_UNKNOWNS, _SAMPLE_ROWS, _MOST_PROFILE_WORK = 30, 5_000, 300_000
+# Ratkowsky's guide for a skewness that shows, and the share by which a limit may be off.
+_SKEWED, _OFF = 0.25, 0.3
+
+
+def verdict(result: Result) -> str | None:
+    """Why the errors mislead, if they do."""
+    regular = np.isfinite(result.errors).any() and not len(result.undetermined)
+    if (
+        not regular
+        or len(result.theta) > _MOST_UNKNOWNS
+        or (isinstance(result, Solution) and not result.outcome.converged)
+    ):
+        return None
+    try:
+        return _by_profiles(result) if result.definition.is_likelihood else _by_curvature(result)
+    except (DataError, ModelError, np.linalg.LinAlgError):
+        return None
+
+
+def _by_curvature(result: Result) -> str | None:
+    found = curvature(result, most_rows=None if result.dataset.labels else _SAMPLE_ROWS)
+    effects, intrinsic = found.parameter_effects / found.critical, found.intrinsic / found.critical
+    if not max(effects, intrinsic) > ACCEPTABLE:
+        return None
+    skewed = [name for name, value in found.skewness.items() if abs(value) > _SKEWED]
+    return (
+        "Wald intervals and the P-values above should not be trusted: the model is far from linear "
+        f"within its errors. Its parameter-effects curvature is {effects:.2g} times the critical "
+        f"value and its intrinsic curvature {intrinsic:.2g} times, where {ACCEPTABLE} is "
+        "acceptable." + f" Skewed: {listing(skewed)}." * bool(skewed) + f" {_CURE}"
+    )
+
+
+def _by_profiles(result: Result) -> str | None:
+    rows = sum(table.count for table in result.dataset.rows)
+    slow = 1 if isinstance(result, Solution) else 10
+    if (rows + 300) * len(result.theta) ** 2 * slow > _MOST_PROFILE_WORK:
+        return None
+    quantities = [
+        parameter(result, name)
+        for name, i in result.index.items()
+        if i >= 0 and result.errors[i] > 0
+    ]
+    exact, plain = (
+        np.array(intervals(result, quantities, 0.95, way, {}, quiet=True))
+        for way in ("profile", "wald")
+    )
+    off = (abs(exact - plain) > _OFF * np.diff(plain) / 2).any(axis=1)
+    if not off.any():
+        return None
+    names = listing(one.name for one, bad in zip(quantities, off, strict=True) if bad)
+    return (
+        f"Wald intervals and the P-values above should not be trusted for {names}: the "
+        f"log-likelihood is far from a parabola. {_CURE}"
+    )

@@ -1,0 +1,86 @@
+"""What all pictures share: figures, colours and labels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from symfit_core.data import Codes
+from symfit_core.errors import require
+from symfit_core.fitting.objective import spread
+
+# Okabe and Ito's colours, which readers who are colour-blind can tell apart.
+_COLOURS = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#7F7F7F", "#000000"
+INK, FAINT = "#222222", "#999999"
+MOST_GROUPS = len(_COLOURS)
+_MOST_POINTS = 20_000
+
+
+def colour(i: int) -> str:
+    """That of a group."""
+    return _COLOURS[i % len(_COLOURS)]
+
+
+def figure(width: float, height: float) -> Any:
+    """An empty figure, known to pyplot so that `show` shows it."""
+    return require("matplotlib.pyplot", "plot").figure(
+        figsize=(width, height), layout="constrained"
+    )
+
+
+def panels(
+    count: int, most_columns: int, size: tuple[float, float] = (3.3, 2.8)
+) -> tuple[Any, list[Any]]:
+    """A figure with so many axes in a grid."""
+    rows = math.ceil(count / most_columns)
+    columns = math.ceil(count / rows)
+    drawn = figure(size[0] * columns, size[1] * rows)
+    return drawn, [drawn.add_subplot(rows, columns, i + 1) for i in range(count)]
+
+
+def plain(text: Any) -> str:
+    """A user's text, in which matplotlib must not take a dollar sign for mathematics."""
+    return str(text).replace("$", r"\$")
+
+
+def finish(ax: Any, x: str = "", y: str = "") -> None:
+    """Name the axes, and remove the frame."""
+    ax.set(xlabel=plain(x), ylabel=plain(y))
+    ax.spines[["top", "right"]].set_visible(False)
+
+
+def legend(ax: Any, entries: Sequence[tuple[Any, str]], title: str | None = None) -> None:
+    """A legend of (artist, text) pairs."""
+    if entries:
+        handles, texts = [artist for artist, _ in entries], [plain(text) for _, text in entries]
+        ax.legend(
+            handles,
+            texts,
+            title=title and plain(title),
+            frameon=False,
+            fontsize="small",
+            title_fontsize="small",
+            alignment="left",
+        )
+
+
+def shown(count: int) -> Codes:
+    """The rows to draw: all, unless they would only hide one another."""
+    return np.arange(count) if count <= _MOST_POINTS else spread(count, _MOST_POINTS)
+
+
+def dots(ax: Any, x: Any, y: Any, tint: Any, count: int | None = None, **style: Any) -> Any:
+    """Points that grow smaller and fainter as they grow more."""
+    count = count or len(x)
+    size, alpha = np.clip(250 / count**0.5, 2, 22), np.clip(25 / count**0.5, 0.15, 0.9)
+    settings = {
+        "s": size,
+        "alpha": alpha,
+        "linewidths": 0,
+        "rasterized": count > 2_000,
+        "zorder": 2,
+    }
+    return ax.scatter(x, y, color=tint, **settings | style)

@@ -1,0 +1,216 @@
+"""A fitted distribution without predictors, beside the data."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from symfit_core.data import Array
+from symfit_core.errors import ModelError
+from symfit_core.fitting.dataset import COUNTS, LOW, Rows
+from symfit_core.graph.operations import evaluate, substitute
+from symfit_core.inference.curves import Curve
+from symfit_core.mixture.solution import MixtureSolution
+from symfit_core.report.plots import canvas
+
+_GRID, _MOST_BINS, _MOST_DIMENSIONS = 600, 200, 5
+
+
+def single(ax: Any, curve: Curve, level: float) -> None:
+    """The density over the histogram; for censored data, the survival curve."""
+    result = curve.result
+    rows = result.tables()[curve.k]
+    counts, (low, high) = rows.columns.get(COUNTS, np.ones(rows.count)), curve.intervals(rows)
+    floor, ceiling = curve.window(rows)
+    if np.ndim(floor + ceiling):
+        raise ModelError(
+            "With limits that differ by row there is no one distribution to draw. Use "
+            "plot_diagnostics."
+        )
+    if result.options.bins is not None:
+        edges = np.asarray(result.options.bins, float)
+        edges = (
+            np.append(np.ceil(edges[:-1]) - 0.5, np.floor(edges[-1]) + 0.5)
+            if curve.discrete
+            else edges
+        )
+        _histogram(ax, curve, edges, counts, counts.sum(), (floor, ceiling))
+    elif LOW in rows.columns:
+        _survival(ax, curve, low, high, counts, (floor, ceiling))
+    else:
+        edges = _edges(curve, high, counts)
+        _histogram(
+            ax,
+            curve,
+            edges,
+            np.histogram(high, edges, weights=counts)[0],
+            counts.sum(),
+            (floor, ceiling),
+        )
+
+
+def _edges(curve: Curve, values: Array, counts: Array) -> Array:
+    """Freedman and Diaconis's bins, or narrower ones for a narrow component. Far tails are cut."""
+    first, low, high, last = np.quantile(
+        values, [0.005, 0.25, 0.75, 0.995], weights=counts, method="inverted_cdf"
+    )
+    start, stop = (
+        max(values.min(), first - (last - first) / 2),
+        min(values.max(), last + (last - first) / 2),
+    )
+    width = 2 * ((high - low) or (stop - start) or 1) / counts.sum() ** (1 / 3)
+    if len(curve.parts) > 1 and not curve.discrete:
+        deviations = np.sqrt(curve.at([part.variance for part in curve.parts], Rows({}, 1))[:, 0])
+        width = min([width, *(0.6 * deviations[deviations > 0])])
+    width = max(min(width, (stop - start) / 10), (stop - start) / _MOST_BINS)
+    # Rounded values need bins that hold equal numbers of them.
+    step = 1.0 if curve.discrete else np.diff(np.unique(values)).min(initial=math.inf)
+    if (stop - start) / 1000 < step < math.inf:
+        width = step if curve.discrete and stop - start < 60 else step * max(round(width / step), 1)
+        start = values[values >= start].min() - step / 2
+    return start + width * np.arange(math.floor((stop - start) / width) + 2)
+
+
+def _histogram(
+    ax: Any, curve: Curve, edges: Array, heights: Array, total: float, window: tuple[float, float]
+) -> None:
+    bars = ax.stairs(heights / (total * np.diff(edges)), edges, fill=True, color="#D5D5D5")
+    if curve.discrete:
+        grid = np.unique(np.round(np.linspace(edges[0] - 0.5, edges[-1] - 0.5, _GRID)))
+        lows, highs, places = grid[1:] - 1, grid[1:], grid[1:]
+    else:
+        start, stop = np.clip(edges[[0, -1]], *curve.at(curve.ends, Rows({}, 1))[:, 0])
+        grid = np.linspace(max(start, window[0]), min(stop, window[1]), _GRID)
+        lows, highs, places = grid[:-1], grid[1:], (grid[:-1] + grid[1:]) / 2
+    rows, entries = Rows({}, len(places)), [(bars, "data")]
+    seen = np.diff(curve.distribution(Rows({}, 2), window))[0]
+    style = {"marker": "o", "ms": 3.5} if curve.discrete and len(places) < 80 else {}
+
+    def density(node: Any) -> Array:
+        return (curve.distribution(rows, highs, node) - curve.distribution(rows, lows, node)) / (
+            seen * (highs - lows)
+        )
+
+    spread = [
+        (j, part)
+        for j, part in enumerate(curve.parts)
+        if curve.discrete or part.support[0] is not part.support[1]
+    ]
+    parts = [density(part.weight * part.below) for _, part in spread]
+    for (j, _), values in zip(spread if len(curve.parts) > 1 else [], parts, strict=False):
+        weight = curve.result.theta[j - len(curve.parts)]
+        entries.append(
+            (
+                ax.plot(places, values, color=canvas.colour(j), lw=1.5, ls="--", zorder=3)[0],
+                f"component {j} ({weight:.0%})",
+            )
+        )
+    (line,) = ax.plot(
+        places,
+        sum(parts),
+        color=canvas.INK if len(parts) > 1 else canvas.colour(0),
+        lw=1.4,
+        **style,
+    )
+    canvas.legend(ax, [entries[0], (line, "fit"), *entries[1 : 1 + canvas.MOST_GROUPS]])
+    canvas.finish(ax, curve.name, "probability" if curve.discrete else "density")
+    ax.set_ylim(0, min(ax.get_ylim()[1], 2 * (heights / (total * np.diff(edges))).max()))
+    if curve.discrete:
+        ax.xaxis.get_major_locator().set_params(integer=True)
+
+
+def _survival(
+    ax: Any, curve: Curve, low: Array, high: Array, counts: Array, window: tuple[float, float]
+) -> None:
+    """Turnbull's estimate, which under right-censoring is Kaplan and Meier's."""
+    places = np.unique(high)
+    first, last = places.searchsorted(low, "right"), places.searchsorted(high, "right")
+    mass = np.full(len(places), 1 / len(places))
+    for _ in range(2000):
+        reached = np.append(0, np.cumsum(mass))
+        shares = counts / np.maximum(reached[last] - reached[first], 1e-300) / counts.sum()
+        pull = np.cumsum(
+            np.bincount(first, shares, len(places) + 1) - np.bincount(last, shares, len(places) + 1)
+        )
+        before, mass = mass, mass * pull[:-1]
+        if abs(np.cumsum(mass - before)).max() < 1e-6:
+            break
+    ends = np.concatenate([low, high])
+    ends = ends[np.isfinite(ends)]
+    start = max(ends.min() - 0.1 * np.ptp(ends), curve.at(curve.ends, Rows({}, 1))[0, 0], window[0])
+    grid = np.linspace(start, ends.max(), _GRID)
+    steps = np.clip(np.append(start, places), start, ends.max())
+    levels = 1 - np.append(0, np.cumsum(np.where(np.isfinite(places), mass, 0)))
+    (data,) = ax.step(steps, levels, where="post", color=canvas.INK, lw=1)
+    floor, ceiling = curve.distribution(Rows({}, 2), window)
+    fitted = (ceiling - curve.distribution(Rows({}, _GRID), grid)) / (ceiling - floor)
+    (line,) = ax.plot(grid, fitted, color=canvas.colour(0), lw=1.7)
+    canvas.legend(ax, [(data, "data, allowing for censoring"), (line, "fit")])
+    canvas.finish(ax, curve.name, "share above")
+    ax.set_ylim(0, 1.03)
+
+
+def pairs(curves: Sequence[Curve]) -> Any:
+    """Each pair of responses, with the ellipse that holds 95% of each component."""
+    result, size = curves[0].result, min(len(curves), _MOST_DIMENSIONS)
+    rows, statement = result.tables()[0], result.definition.statements[0]
+    used = canvas.shown(rows.count)
+    values = [
+        column[used] for column in evaluate([curve.response for curve in curves], rows.columns)
+    ]
+    if isinstance(result, MixtureSolution):
+        labels, statements = (
+            result.own_classification.labels[used],
+            result.definition.statement.components,
+        )
+        named = [values for values, _ in result.components()]
+    else:
+        labels, statements = np.zeros(len(used), np.intp), (statement,)
+        named = [result.named(result.point, result.constants)]
+    normals = []
+    for one, known in zip(statements * (len(named) // len(statements)), named, strict=True):
+        centre, grid = substitute([one.mean], {})[0].args
+        normals.append(
+            (
+                np.array(evaluate(centre.args, known)),
+                np.array([evaluate(row.args, known) for row in grid.args]),
+            )
+        )
+    side = 4.8 if size == 2 else 2.5 * (size - 1)
+    drawn = canvas.figure(side * 1.1, side)
+    axes = drawn.subplots(size - 1, size - 1, sharex="col", sharey="row", squeeze=False)
+    angles, entries = np.linspace(0, 2 * math.pi, 120), {}
+    circle = math.sqrt(-2 * math.log(0.05)) * np.array([np.cos(angles), np.sin(angles)])
+    for (row, a), ax in np.ndenumerate(axes):
+        ax.set_visible(a <= row)
+        pair = [a, row + 1]
+        for j, (means, covariance) in enumerate(normals if a <= row else ()):
+            canvas.dots(
+                ax,
+                values[a][labels == j],
+                values[row + 1][labels == j],
+                canvas.colour(j),
+                len(used) * (size - 1),
+            )
+            outline = (
+                means[pair, None] + np.linalg.cholesky(covariance[np.ix_(pair, pair)]) @ circle
+            )
+            weight = (
+                f"component {j} ({result.theta[j - len(normals)]:.0%})"
+                if isinstance(result, MixtureSolution)
+                else "95% of the fit"
+            )
+            entries[j] = ax.plot(*outline, color=canvas.colour(j), lw=1.3)[0], weight
+        canvas.finish(ax, curves[a].name * (row == size - 2), curves[row + 1].name * (a == 0))
+    if size == 2:
+        canvas.legend(axes[0, 0], list(entries.values())[: canvas.MOST_GROUPS])
+    else:
+        drawn.legend(
+            *zip(*list(entries.values())[: canvas.MOST_GROUPS], strict=True),
+            loc="upper right",
+            frameon=False,
+        )
+    return drawn

@@ -1,0 +1,42 @@
+"""The picture that suits a fit: curves through data, or a distribution over its histogram."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from symfit_core.data import name_of
+from symfit_core.errors import ModelError, listing
+from symfit_core.inference.curves import curves_of
+from symfit_core.inference.delta import checked_level
+from symfit_core.inference.result import Result
+from symfit_core.report.plots import canvas, distributions
+from symfit_core.report.plots.regression import Regression
+
+
+def overview(result: Result, x: Any, level: float, ax: Any) -> Any:
+    """See `Fit.plot`."""
+    curves, level = list(curves_of(result).values()), checked_level(level)
+    predictors = [name for name in result.definition.predictors if name != curves[0].trials]
+    if x is not None and name_of(x) not in predictors:
+        raise ModelError(f"x={x!r} is not a predictor. They are {listing(predictors) or 'none'}.")
+    if ax is not None and len(curves) > 1:
+        raise ModelError("A fit of several responses needs a figure of its own: leave out ax.")
+    if result.definition.is_likelihood and not result.definition.predictors:
+        if len(curves) > len(result.dataset.rows) == 1:
+            return distributions.pairs(curves)
+        drawn, axes = (ax.figure, [ax]) if ax is not None else canvas.panels(len(curves), 3, (6, 4))
+        for curve, panel in zip(curves, axes, strict=True):
+            distributions.single(panel, curve, level)
+        return drawn
+    if ax is not None:
+        Regression(curves[0], x, level).draw(ax, None)
+        return ax.figure
+    drawn = canvas.figure(
+        6.4 if len(curves) == 1 else 4.8 * min(len(curves), 3), 5.2 * -(-len(curves) // 3)
+    )
+    grid = drawn.add_gridspec(-(-len(curves) // 3), min(len(curves), 3))
+    for curve, cell in zip(curves, grid, strict=False):
+        Regression(curve, x, level).draw(
+            *cell.subgridspec(2, 1, height_ratios=[3, 1]).subplots(sharex=True)
+        )
+    return drawn
