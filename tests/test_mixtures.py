@@ -623,3 +623,12 @@ def test_values_for_vectors():
         sf.fit(round_ones, CLOUDS, start={"Sigma": 0})
     with pytest.raises(sf.ModelError, match="not positive"):
         fit.model.simulate(3, dict(fit.params) | {"Sigma[u,u][0]": -1})
+
+
+@pytest.mark.parametrize("seed", [0, 13])
+def test_many_clusters_of_unequal_sizes(seed):
+    random, centres = np.random.default_rng(seed), 5.0 * np.arange(12)
+    y = random.normal(np.repeat(centres, random.integers(20, 500, 12)))
+    assert list(sf.fit(sf.Mixture(NORMAL, 12), {"y": y}).params.values())[:12] == pytest.approx(
+        centres, abs=1
+    )

@@ -22,7 +22,7 @@ from symfit_core.solvers.driver import in_threads
 DRAWS = 2_000
 _FEWEST_DRAWS, _MOST_VALUES = 20, 200_000_000
 # The versions that are made at once have about so many rows in all.
-_BATCH_ROWS = 25_000
+_BATCH_ROWS = 50_000
 
 
 class Bootstrap:

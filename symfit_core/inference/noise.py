@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import cached_property
 
 import numpy as np
 
@@ -50,4 +51,8 @@ class Noise:
 
             bands = np.array([np.ones(len(self.roots)), -np.roll(self.carried, -1)])
             white = solve_banded((1, 0), bands, (white * np.sqrt(1 - self.carried**2)).T).T
-        return white * np.divide(1, self.roots, where=self.roots > 0, out=np.zeros(len(self.roots)))
+        return white * self._deviations
+
+    @cached_property
+    def _deviations(self) -> Array:
+        return np.divide(1, self.roots, where=self.roots > 0, out=np.zeros(len(self.roots)))

@@ -35,8 +35,8 @@ from symfit_core.mixture.solution import MixtureSolution
 from symfit_core.simulation import draws
 
 KINDS = "residual", "case", "parametric"
-# A refit needs far less accuracy than the spread of the refits.
-_TOLERANCE = 1e-6
+# A refit stops within this many standard errors of its optimum.
+_ACCURACY = 1e-3
 # For each statement, the columns that differ, with a version in each row.
 Versions = list[dict[str, Array]]
 
@@ -106,6 +106,7 @@ class Resampler:
                 rows.columns |= dict.fromkeys(
                     [response.value, *[PREVIOUS + response.value] * (result.phi is not None)], value
                 )
+        self.tolerance = _ACCURACY / math.sqrt(result.observations)
         self.noises = []
         if kind != "case" and isinstance(result, Solution) and not result.definition.is_likelihood:
             self.noises = [Noise(result, k) for k in range(len(self.tables))]
@@ -170,11 +171,12 @@ class Resampler:
     ) -> dict[str, Array]:
         shape, name = (count, rows.count), self.definition.statements[k].response.value
         white = (
-            self.pools[k][random.integers(len(self.pools[k]), size=shape)]
+            self.pools[k].take(random.integers(len(self.pools[k]), size=shape))
             if self.pools
             else random.standard_normal(shape)
         )
-        values = self.noises[k].coloured(white) + self.result.by_row[k][1]
+        values = self.noises[k].coloured(white)
+        values += self.result.by_row[k][1]
         return {name: values} | (
             {}
             if self.result.phi is None
@@ -207,7 +209,7 @@ class Resampler:
         if self.objective is not None:
             assert isinstance(result, Solution)
             return refit_all(
-                self.objective, list(versions), result.theta, result.task.bounds, _TOLERANCE
+                self.objective, list(versions), result.theta, result.task.bounds, self.tolerance
             )
         count = len(next(iter(versions[0].values())))
         points, converged = np.full((count, len(result.point)), math.nan), np.zeros(count)
@@ -236,7 +238,10 @@ class Resampler:
             objective = MixtureObjective(setting, distinct_rows(setting, tables[0]))
             objective.constants[-1] = 1e-2 * (result.information == "empirical")
             run = EMRun(
-                objective, result.theta, (setting.lower, setting.upper), tolerance=_TOLERANCE
+                objective,
+                result.theta,
+                (setting.lower, setting.upper),
+                tolerance=0.1 * self.tolerance,
             )
             run.solve(threads=1)
             return math.nan if flaw_of(run, patient=True) else run.theta, not flaw_of(run)

@@ -36,9 +36,10 @@ def verdict(result: Result) -> str | None:
 def _by_curvature(result: Result) -> str | None:
     found = curvature(result, most_rows=None if result.dataset.labels else _SAMPLE_ROWS)
     effects, intrinsic = found.parameter_effects / found.critical, found.intrinsic / found.critical
-    if not max(effects, intrinsic) > ACCEPTABLE:
-        return None
     skewed = [name for name, value in found.skewness.items() if abs(value) > _SKEWED]
+    # A mild bend in the joint region need not show in any one parameter's interval.
+    if not (intrinsic > ACCEPTABLE or effects > (ACCEPTABLE if skewed else 1)):
+        return None
     return (
         "Wald intervals and the P-values above should not be trusted: the model is far from linear "
         f"within its errors. Its parameter-effects curvature is {effects:.2g} times the critical "

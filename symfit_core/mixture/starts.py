@@ -113,7 +113,10 @@ class Starts:
         if alike:
             weights = shares @ self.counts / self.counts.sum()
             loss = -np.log(rest / np.maximum(1 - weights, 1e-12)[:, None]) @ self.counts
-            movable = sorted(movable, key=loss.__getitem__)[: 1 + (self.k > 3 and not frugal)]
+            # The one that is least missed, and the one that most shares its rows with others.
+            own = (shares * shares) @ self.counts / np.maximum(weights, 1e-300)
+            ranks = [sorted(movable, key=key.__getitem__) for key in (loss, own)]
+            movable = list(dict.fromkeys([ranks[1][0], *ranks[0][:2]]))[: 1 + (self.k > 3)]
         worst = log_density.argsort()
         for j in movable:
             others = shares / rest[j]
@@ -134,7 +137,7 @@ class Starts:
 
     def _halves(self, shares: Array, leaving: int, frugal: bool) -> list[tuple[int, Array]]:
         """The components that most look like two, each cut across its longest axis."""
-        found = []
+        found, lengths = [], []
         for i in (i for i in range(self.k) if i != leaving):
             weights = shares[i] * self.counts
             weights /= weights.sum()
@@ -151,6 +154,11 @@ class Starts:
             # Jarque and Bera's statistic, which is chi-square with 2 df for a normal component.
             statistic = (4 * skew + (kurtosis - 3) ** 2) / (24 * weights @ weights)
             found.append((statistic, i, 1.0 * (along > 0)))
+            lengths.append(variance)
+        # Between neighbours that hide its tails, a long component can pass for a normal one.
+        longest = int(np.argmax(lengths))
+        if lengths[longest] > 2 * np.median(lengths):
+            found[longest] = (math.inf, *found[longest][1:])
         found.sort(key=lambda entry: -entry[0])
         return [(i, half) for score, i, half in found[:_MOST_SPLITS] if score > 6 or not frugal]
 
