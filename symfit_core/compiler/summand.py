@@ -12,7 +12,6 @@ from symfit_core.compiler.losses import LOSSES, Loss
 from symfit_core.compiler.program import Program
 from symfit_core.graph.node import ONE, ZERO, Node, symbol, total
 from symfit_core.graph.operations import call
-from symfit_core.solvers.state import TILE_COLUMNS, TILE_ROWS
 
 # Past this many unknowns, the sums no longer fit in one kernel's registers and cache line by line:
 # a block of the Jacobian is stored instead, and summed in tiles.
@@ -127,10 +126,3 @@ class Summand:
         pairs = compensate([entry * self._row[-1] for entry in self._row])
         stored = tuple(part for pair in pairs for part in pair)
         return Program(self.free + self.constants, self.columns, stored=stored, exact=True)
-
-
-def tile_program() -> Program:
-    """The products of a few columns with a few others: as many sums as there are registers."""
-    names = [str(i) for i in range(TILE_ROWS + TILE_COLUMNS)]
-    products = (symbol(a) * symbol(b) for a in names[:TILE_ROWS] for b in names[TILE_ROWS:])
-    return Program((), tuple(names), tuple(products))

@@ -19,7 +19,8 @@ from symfit_core.solvers.passes import scratch_size
 from symfit_core.solvers.state import END, SEGMENT_FIELDS, Problem
 
 # Rows stored at a time, for a factorisation or for tiles: a block stays in the first-level cache.
-_STRIDE = 256
+# Its rows must not be a power of 2 apart, or they would compete for the same lines.
+_STRIDE = 272
 
 
 class Objective:

@@ -12,7 +12,7 @@ from symfit_core.compiler.jit import Kernel
 from symfit_core.compiler.linearity import couplings, largest_linear_set, switching
 from symfit_core.compiler.sites import Role
 from symfit_core.compiler.structure import Structure
-from symfit_core.compiler.summand import Summand, tile_program
+from symfit_core.compiler.summand import Summand
 from symfit_core.fitting.dataset import COUNTS, GAP, PREVIOUS, SIGMA, WEIGHTS
 from symfit_core.fitting.layout import Layout
 from symfit_core.graph.node import ONE, Node, renamed, select, symbol
@@ -181,10 +181,7 @@ class Plan:
         for k, summand in reversed(list(enumerate(self.summands))):
             at, program = k * state.PART_FIELDS, _PROGRAMS[request]
             if request == state.SUMS and summand.is_wide:
-                self.parts[at + state.TILE], program = (
-                    self.definition.kernel(tile_program()).address,
-                    "rows",
-                )
+                self.parts[at + state.WIDE], program = 1, "rows"
             if request == state.SECOND:
                 pairs = summand.second_order
                 self._pairs.append(

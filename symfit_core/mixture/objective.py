@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from symfit_core.compiler.summand import tile_program
 from symfit_core.data import Array
 from symfit_core.errors import ModelError
 from symfit_core.fitting.dataset import COUNTS, Rows
@@ -26,7 +25,8 @@ from symfit_core.solvers.driver import Run
 from symfit_core.solvers.native import address
 from symfit_core.solvers.state import MixtureProblem, MixtureSolver
 
-_STRIDE = 256
+# Rows a power of 2 apart would all compete for the same few lines of the cache.
+_STRIDE = 272
 
 
 class EMRun(Run):
@@ -43,6 +43,7 @@ class EMRun(Run):
     def resume(self, objective: MixtureObjective, iterations: int, tolerance: float) -> EMRun:
         """Make ready to go on, on the same rows or others, with the curvature learnt so far."""
         state = self.state
+        assert objective.scratch_size == self.objective.scratch_size
         state.stage, state.iterations = em.RESUMED, state.iterations * (objective is self.objective)
         state.most_iterations, state.tolerance = state.iterations + iterations, tolerance
         self.objective = objective
@@ -226,11 +227,14 @@ class MixtureObjective:
             sums=sums,
             relative=programs.relative.address,
             normalise=programs.normalise.address,
-            tile=setting.definition.kernel(tile_program()).address if stored else 0,
             powers=address(setting.powers),
             fewest=address(setting.fewest),
         )
-        self.scratch_size = expectation.scratch_size(problem, stored) + em.memory_size(problem)
+        # A run may go on to other rows, and those may have counts.
+        columns = problem.columns + (COUNTS not in rows.columns)
+        self.scratch_size = expectation.scratch_size(problem, columns, stored) + em.memory_size(
+            problem
+        )
 
     def prepare(self, request: int) -> None:
         """There is one kind of pass, and it is compiled already."""

@@ -36,7 +36,7 @@ _PAIR = "\0relative", "\0scale"
 _SHARE = symbol(_PAIR[0]) * symbol(_PAIR[1])
 _WEIGHT = "\0weight"
 # Past this many covariances, their sums are formed in tiles from stored rows.
-_MOST_FUSED_PAIRS = 40
+_MOST_FUSED_PAIRS = 20
 _ARITHMETIC = {"add", "sub", "mul", "neg", "symbol"}
 
 

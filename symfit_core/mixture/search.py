@@ -29,7 +29,7 @@ from symfit_core.solvers.state import COLLAPSED, CONVERGED, EXHAUSTED, RUNNING
 
 MOST_ITERATIONS = 3_000
 _TOLERANCE, _ROUGH_TOLERANCE, _SHORT_TOLERANCE = 1e-9, 1e-5, 1e-3
-_SAMPLE_ROWS, _LARGER_ROWS = 2_000, 60_000
+_SAMPLE_ROWS = 2_000
 _FINALISTS = 3
 # A kink is rounded off by the first of these widths in the search, and then by each in turn.
 _ROUNDINGS = np.geomspace(0.1, 1e-7, 7)
@@ -37,6 +37,7 @@ _ROUNDINGS = np.geomspace(0.1, 1e-7, 7)
 _THREADED_WORK = 20_000
 _SHORT_RUN_WORK = 600_000
 _DEAR_WORK = 50_000
+_LARGER_WORK = 2_000_000
 
 
 class Search:
@@ -169,9 +170,10 @@ class Search:
             :count
         ]
         del log_density
-        larger = self._sampled(
-            max(2 * self.size, min(self.whole.rows.count // 8, _LARGER_ROWS)), worst
+        affordable = min(
+            self.whole.rows.count // 8, _LARGER_WORK // (self.whole.problem.widest + 30)
         )
+        larger = self._sampled(max(2 * self.size, affordable), worst)
         for run in finalists:
             run.resume(larger, 5, _SHORT_TOLERANCE).solve(self.options.threads)
         found = self._regular(larger, finalists, wanted=2) or self._explored(larger)

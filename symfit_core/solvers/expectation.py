@@ -39,13 +39,13 @@ from symfit_core.solvers.state import (
 # Besides one row for each component, a block has a spare one and these.
 _TOP, _TOTAL, _SCALE, _LOG_DENSITY, _ROWS = range(5)
 # With more sums than this, it pays to leave out the rows whose responsibility is lost in rounding.
-_MANY_SUMS, _NEGLIGIBLE = 30, 1e-20
+_MANY_SUMS, _NEGLIGIBLE = 30, 1e-15
 
 
-def scratch_size(p: MixtureProblem, stored: int) -> int:
+def scratch_size(p: MixtureProblem, columns: int, stored: int) -> int:
     """How many doubles one thread needs, if a component's kernel stores so many rows."""
-    block = (p.count + 1 + _ROWS + p.columns + 3 + stored) * p.stride
-    return block + p.count * (p.uniforms + p.sums) + p.sums + 2 * p.columns + 6 + TILE_SPACE
+    block = (p.count + 1 + _ROWS + columns + 3 + stored) * p.stride
+    return block + p.count * (p.uniforms + p.sums) + p.sums + 2 * columns + 6 + TILE_SPACE
 
 
 @vectorized
@@ -171,7 +171,7 @@ def _add_moments(
             offset(stored, layer * size * p.stride),
             offset(total, 0 if p.dimensions else 1),
         )
-        tile_block(as_problem(p), p.tile, rows, count, size, offset(sums, p.sums + 2), gram)
+        tile_block(rows, p.stride, count, size, offset(sums, p.sums + 2), gram)
 
 
 @compiled

@@ -10,7 +10,6 @@ from symfit_core.solvers.native import (
     Doubles,
     Entry,
     Integers,
-    as_address,
     as_integers,
     compiled,
     invoke,
@@ -34,10 +33,8 @@ from symfit_core.solvers.state import (
     SOURCES,
     START,
     SUMS,
-    TILE,
-    TILE_COLUMNS,
-    TILE_ROWS,
     UNIFORMS,
+    WIDE,
     Problem,
     Solver,
 )
@@ -45,7 +42,7 @@ from symfit_core.solvers.state import (
 # A kernel's sums begin with the cost, the response's sum of squares, and the total of its columns,
 # which exposes NaN in the data even where the model would hide it.
 LEADING_SUMS = 3
-TILE_SPACE = 32
+TILE_SPACE = 9
 
 
 def scratch_size(widest: int, layers: int, stride: int, width: int) -> int:
@@ -125,21 +122,35 @@ def _fold_block(
         fold(p, answer, row, first, 0)
 
 
+@vectorized
+def _tile(a: Doubles, b: Doubles, stride: int, count: int, products: Doubles) -> None:
+    """Three rows times three others: with these, as many sums as there are registers."""
+    s00 = s01 = s02 = s10 = s11 = s12 = s20 = s21 = s22 = 0.0
+    for i in range(count):
+        a0, a1, a2 = a[i], a[stride + i], a[2 * stride + i]
+        b0, b1, b2 = b[i], b[stride + i], b[2 * stride + i]
+        s00, s01, s02 = s00 + a0 * b0, s01 + a0 * b1, s02 + a0 * b2
+        s10, s11, s12 = s10 + a1 * b0, s11 + a1 * b1, s12 + a1 * b2
+        s20, s21, s22 = s20 + a2 * b0, s21 + a2 * b1, s22 + a2 * b2
+    products[0], products[1], products[2], products[3], products[4] = s00, s01, s02, s10, s11
+    products[5], products[6], products[7], products[8] = s12, s20, s21, s22
+
+
 @compiled
 def tile_block(
-    p: Problem, tile: int, block: Doubles, count: int, size: int, space: Doubles, gram: Doubles
+    block: Doubles, stride: int, count: int, size: int, space: Doubles, gram: Doubles
 ) -> None:
-    """Add the Gram matrix of a block to a packed triangle, a tile of registers at a time."""
-    pointers = as_integers(offset(space, TILE_ROWS * TILE_COLUMNS))
-    for top in range(0, size, TILE_ROWS):
-        for left in range(top, size, TILE_COLUMNS):
-            for k in range(TILE_ROWS + TILE_COLUMNS):
-                j = top + k if k < TILE_ROWS else left + k - TILE_ROWS
-                pointers[k] = as_address(offset(block, min(j, size - 1) * p.stride))
-            invoke(tile, space, pointers, 0, count, space, space, count)
-            for k in range(TILE_ROWS * TILE_COLUMNS):
-                i, j = top + k // TILE_COLUMNS, left + k % TILE_COLUMNS
-                if i <= j < size:
+    """Add the Gram matrix of a block of three rows or more to a packed triangle, tile by tile."""
+    for top in range(0, size, 3):
+        for left in range(top, size, 3):
+            # The last tile overlaps the one before it, so as not to read past the block.
+            first, second = min(top, size - 3), min(left, size - 3)
+            _tile(
+                offset(block, first * stride), offset(block, second * stride), stride, count, space
+            )
+            for k in range(9):
+                i, j = first + k // 3, second + k % 3
+                if top <= i <= j and left <= j:
                     gram[i * size - i * (i + 1) // 2 + j] += space[k]
 
 
@@ -180,7 +191,7 @@ def sweep(p: Problem, s: Solver, first: int, last: int, answer: Doubles, scratch
             for j in range(free):
                 uniforms[part[UNIFORMS] + j] = s.direction[sources[j]] if sources[j] >= 0 else 0.0
 
-        blockwise = request == FACTOR or (request == SUMS and part[TILE] != 0)
+        blockwise = request == FACTOR or (request == SUMS and part[WIDE] != 0)
         if blockwise:
             for k in range((free + 1) * (free + 2) // 2):
                 values[k] = 0.0
@@ -194,7 +205,7 @@ def sweep(p: Problem, s: Solver, first: int, last: int, answer: Doubles, scratch
                 if request == FACTOR:
                     _fold_block(p, rows, end - start, free, sources, row, answer)
                 else:
-                    tile_block(p, part[TILE], rows, end - start, free + 1, space, values)
+                    tile_block(rows, p.stride, end - start, free + 1, space, values)
             start = end
 
         if request != FACTOR:

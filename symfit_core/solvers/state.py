@@ -19,11 +19,10 @@ FREE = KINDS  # how many of its uniforms are unknowns; these come first
 UNIFORMS = KINDS + 1
 COLUMNS = KINDS + 2
 PREDICTORS = KINDS + 3  # how many columns, from the first, the model is a function of
-TILE = KINDS + 4  # for a part too wide to sum in one kernel, a kernel for a tile of the Gram matrix
+WIDE = KINDS + 4  # whether it is too wide to sum in one kernel, so that SUMS stores its rows
 PAIRS = KINDS + 5  # the address of the count, then the (i, j) pairs, of the outputs of SECOND
 LAYERS = KINDS + 6  # how many rows of [J r] each row of data makes
 PART_FIELDS = KINDS + 7
-TILE_ROWS, TILE_COLUMNS = 4, 3
 
 # The record of a segment: a run of a part's rows for which all parameters are the same.
 END = 0  # its last row + 1, counting through all segments
@@ -180,7 +179,6 @@ class MixtureProblem(Problem):
     # The kernels that all mixtures share.
     relative: int
     normalise: int
-    tile: int
     # For each unknown, the power of it along which to step: best of all, one that is a mean.
     powers: Doubles
     # For each component, the rows that it needs.
