@@ -29,6 +29,7 @@ from symfit_core.mixture.solution import Classification
 from symfit_core.model import Model, fit
 from symfit_core.report.table import Table
 from symfit_core.results.fit import Fit
+from symfit_core.results.fits import Fits
 
 if TYPE_CHECKING:
     from symfit_core.language.to_sympy import expit, logit, voigt
@@ -49,6 +50,7 @@ __all__ = [
     "Evaluation",
     "Fit",
     "FitWarning",
+    "Fits",
     "Linearity",
     "Mixture",
     "Model",

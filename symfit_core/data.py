@@ -38,9 +38,22 @@ def column_keys(data: Any) -> dict[str, Any]:
     return {name_of(key): key for key in keys}
 
 
+def is_lazy(data: Any) -> bool:
+    """Whether a table, or a column of it, is one of Dask's."""
+    if type(data) is dict:
+        return any(type(column) is not np.ndarray and _is_dask(column) for column in data.values())
+    return _is_dask(data)
+
+
+def _is_dask(thing: Any) -> bool:
+    return hasattr(type(thing), "to_delayed") or (
+        hasattr(type(thing), "__dask_graph__") and thing.__dask_graph__() is not None
+    )
+
+
 def _frame_columns(data: Any) -> list[Any]:
     # narwhals takes several times as long as a small fit, so it is asked once for each type.
-    if type(data) not in _FRAME_TYPES:
+    if type(data) not in _FRAME_TYPES and not (hasattr(type(data), "columns") and _is_dask(data)):
         import narwhals as nw
 
         if not nw.dependencies.is_into_dataframe(data):

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
+from symfit_core.batch.interface import fit_many
 from symfit_core.compiler.linearity import Linearity
-from symfit_core.data import column_keys, name_of
+from symfit_core.data import column_keys, is_lazy, name_of
 from symfit_core.errors import ConvergenceError, ModelError, listing, warn
 from symfit_core.evaluation import Evaluation, evaluate
 from symfit_core.fitting import least_squares
@@ -20,6 +22,7 @@ from symfit_core.fitting.definition import Definition
 from symfit_core.fitting.options import AR1, Options
 from symfit_core.fitting.shortcut import Quick
 from symfit_core.inference import health
+from symfit_core.inference.result import Result
 from symfit_core.inference.solution import Solution
 from symfit_core.language.mixture import MixtureStatement
 from symfit_core.language.reading import read, several
@@ -29,7 +32,9 @@ from symfit_core.likelihood.definition import LikelihoodDefinition
 from symfit_core.mixture import evaluation as mixtures
 from symfit_core.mixture.definition import MixtureDefinition
 from symfit_core.mixture.estimation import fit as fit_mixture
+from symfit_core.mixture.solution import MixtureSolution
 from symfit_core.results.fit import Fit
+from symfit_core.results.fits import Fits
 from symfit_core.simulation import simulate
 
 
@@ -202,30 +207,63 @@ class Model:
             correlation, loss, loss_scale, missing, search, derivatives, seed, threads, progress,
             event, censoring, upper, truncation, bins, covariance,
         )  # fmt: skip
+        return self._fitted(data, options, warn)
+
+    def _fitted(self, data: Any, options: Options, tell: Callable[[str], None]) -> Fit:
+        """`tell` gets each urgent note."""
         definition = self._definition
         options.check(definition.is_likelihood)
-        solution: Solution | Quick
-        if not definition.is_likelihood:
+        solution: Result | Quick
+        if "dask" in sys.modules and is_lazy(data):
+            from symfit_core.cluster.estimation import fit as fit_on_cluster
+
+            solution = fit_on_cluster(definition, data, options)
+        elif not definition.is_likelihood:
             solution = least_squares.fit(definition, data, options)
         elif isinstance(definition, LikelihoodDefinition):
             solution = estimation.fit(definition, data, options)
         else:
             assert isinstance(definition, MixtureDefinition)
-            mixture = fit_mixture(definition, data, options)
-            for note in mixture.warnings():
-                warn(note.text)
-            return Fit(self, mixture)
-        if isinstance(solution, tuple):
-            return Fit(self, solution)
-        solution.outcome.run.shrink()
+            solution = fit_mixture(definition, data, options)
         result = Fit(self, solution)
-        if not health.is_unremarkable(solution):
+        if isinstance(solution, tuple):
+            return result
+        if isinstance(solution, Solution):
+            solution.outcome.run.shrink()
+            if health.is_unremarkable(solution):
+                return result
             if reason := health.failure(solution):
                 raise ConvergenceError(reason, result)
-            for note in health.notes(solution):
-                if note.urgent:
-                    warn(note.text)
+        for note in (
+            solution.warnings() if isinstance(solution, MixtureSolution) else solution.notes()
+        ):
+            if note.urgent:
+                tell(note.text)
         return result
+
+    def fit_many(
+        self, data: Any, by: Any = None, *, dim: str | None = None, **options: Any
+    ) -> Fits:
+        """Fit each of many curves, as `fit` would fit it alone.
+
+        Args:
+            data: Arrays that broadcast together, with a curve's points along the last axis. The
+                other axes are kept in the results. They may be memory-mapped, dask or xarray ones.
+            by: For a long table, the column or columns that tell its curves apart.
+            dim: For xarray data, the dimension of a curve's points, if it is not the last.
+            options: Those of `fit`. A start, a bound or a fixed value may have an entry for each
+                curve, and `sigma`, `weights` and `counts` one for each curve or each point.
+
+        A curve that cannot be fitted gets NaN and a status, and one warning sums those up.
+        """
+        if unknown := options.keys() - set(Options._fields):
+            raise TypeError(f"fit_many has no option {listing(map(repr, sorted(unknown)))}.")
+        settings = Options(**options)
+        settings.check(self._definition.is_likelihood)
+        fits = fit_many(self, data, by, dim, settings)
+        if failures := fits._failures():
+            warn(failures)
+        return fits
 
 
 def fit(statement: Any, data: Any, *, params: Any = None, **options: Any) -> Fit:

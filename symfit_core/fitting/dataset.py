@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -24,6 +24,7 @@ EVENT, UPPER = "\0event", "\0upper"
 # The interval in which a response lies, and the one outside which it is never seen.
 LIMITS = LOW, HIGH, FLOOR, CEILING = "\0low", "\0high", "\0lower truncation", "\0upper truncation"
 CHUNK_ROWS = 16_384
+Done = TypeVar("Done")
 Labels = Mapping[str, Sequence[str]]
 
 
@@ -40,6 +41,8 @@ class Rows:
     # The user's numbers for the rows, if some were dropped.
     numbers: Codes | None = None
     dropped: int = 0
+    # Whether they only stand for rows that are elsewhere.
+    is_sample = False
 
     def take(self, places: Codes) -> Rows:
         """Some of the rows."""
@@ -62,6 +65,10 @@ class Rows:
                 self.scale,
                 numbers=np.arange(first, part.stop) if self.numbers is None else self.numbers[part],
             )
+
+    def mapped(self, function: Callable[[Rows], Done]) -> list[Done]:
+        """A function of each part of the rows. In memory there is one part; on a cluster, many."""
+        return [function(self)]
 
     def root_weights(self) -> Array | float:
         """What each residual is multiplied by, apart from counts and the scale."""

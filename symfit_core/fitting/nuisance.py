@@ -16,7 +16,7 @@ from symfit_core.graph.operations import evaluate
 
 _MOST_ROUNDS = 200
 # The median of |r| for normal r, rounded as in R's MASS.
-_NORMAL_MEDIAN = 0.6745
+NORMAL_MEDIAN = 0.6745
 _LARGEST_PHI = 1 - 1e-12
 
 
@@ -76,11 +76,11 @@ def robust_scale(residuals: Array, rows: Rows) -> float:
     """The median absolute residual, as an estimate of a normal standard deviation."""
     sizes, times = abs(residuals), rows.multiplicities()
     if times is None:
-        return float(np.median(sizes, overwrite_input=True)) / _NORMAL_MEDIAN
+        return float(np.median(sizes, overwrite_input=True)) / NORMAL_MEDIAN
     order = np.argsort(sizes)
     reached = np.cumsum(times[order])
     middle = [np.searchsorted(reached, reached[-1] / 2, side) for side in ("left", "right")]
-    return float(sizes[order[middle]].mean()) / _NORMAL_MEDIAN
+    return float(sizes[order[middle]].mean()) / NORMAL_MEDIAN
 
 
 def _update(

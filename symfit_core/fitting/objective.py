@@ -106,6 +106,10 @@ class Objective:
         other.point_to(Dataset(rows, self.dataset.labels))
         return other
 
+    def without_rows(self) -> Objective:
+        """What computes for any rows that it is given, and is light enough to send to them."""
+        return self.with_rows([rows.take(np.empty(0, np.intp)) for rows in self.dataset.rows])
+
     def copied(self) -> Objective:
         """The same sum, with constants of its own."""
         other = self.with_rows(self.dataset.rows)

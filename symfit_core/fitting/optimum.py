@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +23,7 @@ from symfit_core.solvers.residual_check import PATTERNED, WEAK
 from symfit_core.solvers.state import NOT_FINITE
 
 # An optimum is clearly better if it lowers the cost by this many variances of a residual.
-_CLEARLY_BETTER = 0.5
+CLEARLY_BETTER = 0.5
 _MOST_ROWS_FOR_KINK_SCAN = 5_000
 
 
@@ -63,7 +64,7 @@ def find_optimum(task: Task, start: list[float]) -> tuple[Outcome, Outcome | Non
     level, rounding = found.run.state.level, _cost_noise(found)
     clearly = (
         cost - better
-        > _CLEARLY_BETTER * level / max(objective.problem.rows - layout.size, 1) + rounding
+        > CLEARLY_BETTER * level / max(objective.problem.rows - layout.size, 1) + rounding
     )
     somewhat, as_good = cost - better > 1e-7 * level + rounding, better <= cost + 1e-7 * level
     if sound:
@@ -81,9 +82,13 @@ def find_optimum(task: Task, start: list[float]) -> tuple[Outcome, Outcome | Non
 
 def looks_poor(run: Run, plan: Plan) -> bool:
     """Whether the residuals make a search worth its time."""
-    findings = run.looks_poor()
+    return bool(merits_search(run.looks_poor(), run.state.at_bound, plan))
+
+
+def merits_search(findings: Any, at_bound: Any, plan: Plan) -> Any:
+    """The same, given the findings of one fit or of many."""
     # A phase or a place may have a better optimum at the far end of its bounds.
-    return findings > PATTERNED or (bool(findings or run.state.at_bound) and plan.has_many_optima)
+    return (findings > PATTERNED) | ((findings + at_bound > 0) & plan.has_many_optima)
 
 
 def _cost_noise(outcome: Outcome) -> float:

@@ -8,6 +8,7 @@ from functools import cached_property
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from symfit_core.compiler.derivatives import gradients
 from symfit_core.compiler.jit import Kernel
 from symfit_core.compiler.linearity import couplings, largest_linear_set, switching
 from symfit_core.compiler.sites import Role
@@ -165,6 +166,13 @@ class Plan:
             elif roles & {Role.LOCATION, Role.BREAK}:
                 marks[name] = PLACED
         return marks
+
+    @cached_property
+    def has_intercept(self) -> bool:
+        """False only for a linear model without a constant term, whose R² is taken about 0."""
+        slopes = gradients(self.definition.pooled_means, self.definition.params)
+        constant = any(slope.op == "const" and slope.value for row in slopes for slope in row)
+        return constant or bool(self.nonlinear or self.shape.fixed)
 
     @cached_property
     def has_many_optima(self) -> bool:

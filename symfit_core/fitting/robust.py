@@ -6,14 +6,17 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from symfit_core.compiler.losses import LOSSES
 from symfit_core.data import Array
 from symfit_core.errors import ConvergenceError
+from symfit_core.fitting.dataset import Rows
 from symfit_core.fitting.local import Outcome, Task
-from symfit_core.fitting.nuisance import estimate_jointly, weighted_residuals
+from symfit_core.fitting.nuisance import estimate_jointly
 from symfit_core.fitting.objective import Objective
 from symfit_core.fitting.optimum import find_optimum
 from symfit_core.graph.node import symbol
@@ -91,21 +94,41 @@ def _without_spikes(objective: Objective) -> Objective:
 
 
 def sandwich_variance(objective: Objective, theta: Array, rank: int) -> tuple[float, float]:
+    """`huber_variance` of a fit."""
+    parts = [
+        found
+        for k, table in enumerate(objective.dataset.rows)
+        for found in table.mapped(partial(_moments_of, objective.without_rows(), k, theta))
+    ]
+    variance, bend = huber_variance(np.sum(parts, axis=0), rank)
+    return float(variance), float(bend)
+
+
+def _moments_of(objective: Objective, k: int, theta: Array, rows: Rows) -> Array:
+    residuals = objective.stored(k, "residuals", theta, rows)[2] * rows.root_weights()
+    times = rows.multiplicities()
+    return loss_moments(
+        str(objective.plan.shape.loss),
+        residuals / objective.scales[k],
+        1.0 if times is None else times,
+    )
+
+
+def loss_moments(name: str, residuals: Array, counts: Any) -> Array:
+    """The sums along the last axis that the errors need, of residuals in units of their scale."""
+    loss = LOSSES[name](symbol("r"))
+    weight, curve = evaluate([loss.weight, loss.curve], {"r": residuals})
+    terms = np.ones(residuals.shape), curve, curve * curve, (weight * residuals) ** 2
+    return np.array([(term * counts).sum(axis=-1) for term in terms])
+
+
+@np.errstate(all="ignore")
+def huber_variance(moments: Array, rank: int) -> tuple[Any, Any]:
     """What multiplies (J'J)^-1 for residuals in units of their scale (Huber, 1981, section 7.6).
 
-    The second number is the loss's mean curvature, beside that of a square.
+    The second result is the loss's mean curvature, beside that of a square.
     """
-    loss = LOSSES[str(objective.plan.shape.loss)](symbol("r"))
-    residuals, times = [], []
-    for k, (rows, scale) in enumerate(zip(objective.dataset.rows, objective.scales, strict=True)):
-        residuals.append(weighted_residuals(objective, k, theta) / scale)
-        each = rows.multiplicities()
-        times.append(np.ones(rows.count) if each is None else each)
-    r, counts = np.concatenate(residuals), np.concatenate(times)
-    weight, curve = evaluate([loss.weight, loss.curve], {"r": r})
-    n, mean = counts.sum(), np.average(curve, weights=counts)
-    with np.errstate(all="ignore"):
-        correction = 1 + rank * (counts @ (curve - mean) ** 2 / (n - 1)) / (n * mean**2)
-        return float(counts @ (weight * r) ** 2 / (n - rank) * (correction / mean) ** 2), float(
-            mean
-        )
+    n, bends, squares, pulls = moments
+    mean = bends / n
+    correction = 1 + rank * ((squares - n * mean**2) / (n - 1)) / (n * mean**2)
+    return pulls / (n - rank) * (correction / mean) ** 2, mean

@@ -121,7 +121,7 @@ class Curve:
     def originals(self) -> dict[str, Any]:
         """The predictors of the rows that were fitted, as the user gave them."""
         result = self.result
-        return result.definition.originals(self.k, result.tables()[self.k], result.dataset.labels)
+        return result.definition.originals(self.k, result.summable()[self.k], result.dataset.labels)
 
     def unknowns(self, rows: Rows) -> dict[str, Any]:
         """For each symbol that is a parameter, its place in the extended point, perhaps by row."""

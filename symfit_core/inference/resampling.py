@@ -6,9 +6,11 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
+from symfit_core.batch.engine import Engine
 from symfit_core.data import Array
 from symfit_core.errors import ConvergenceError, DataError, ModelError, listing
 from symfit_core.fitting import least_squares
@@ -16,7 +18,6 @@ from symfit_core.fitting.dataset import COUNTS, PREVIOUS, Dataset, Rows
 from symfit_core.fitting.definition import Definition
 from symfit_core.fitting.local import Task
 from symfit_core.fitting.objective import Objective
-from symfit_core.fitting.refits import refit_all
 from symfit_core.graph.node import symbol
 from symfit_core.graph.operations import evaluate
 from symfit_core.inference.curves import curves_of
@@ -33,6 +34,7 @@ from symfit_core.mixture.objective import EMRun, MixtureObjective, distinct_rows
 from symfit_core.mixture.regularity import flaw_of
 from symfit_core.mixture.solution import MixtureSolution
 from symfit_core.simulation import draws
+from symfit_core.solvers.batches import DOUBTFUL
 
 KINDS = "residual", "case", "parametric"
 # A refit stops within this many standard errors of its optimum.
@@ -207,10 +209,7 @@ class Resampler:
         """The estimates for each version, NaN where there are none, and whether each converged."""
         result = self.result
         if self.objective is not None:
-            assert isinstance(result, Solution)
-            return refit_all(
-                self.objective, list(versions), result.theta, result.task.bounds, self.tolerance
-            )
+            return self._compiled_fits(self.objective, versions)
         count = len(next(iter(versions[0].values())))
         points, converged = np.full((count, len(result.point)), math.nan), np.zeros(count)
         for i in range(count):
@@ -227,6 +226,26 @@ class Resampler:
             except (DataError, ConvergenceError):
                 continue
         return points, converged
+
+    def _compiled_fits(self, objective: Objective, versions: Versions) -> tuple[Array, Any]:
+        result, columns = self.result, []
+        for rows, own in zip(objective.ordered, versions, strict=True):
+            for name, column in rows.columns.items():
+                # The kernels read rows in the order of their levels.
+                differs = (
+                    own.get(name, column)
+                    if rows.numbers is None or name not in own
+                    else own[name][:, rows.numbers]
+                )
+                columns.append(np.ascontiguousarray(differs, float))
+        count, limits = len(next(iter(versions[0].values()))), np.concatenate(result.limits)
+        engine = Engine(objective, columns, bounds=limits if np.isfinite(limits).any() else None)
+        records = engine.solve(
+            np.arange(count), np.tile(result.theta, (count, 1)), tolerance=self.tolerance
+        )
+        return records.theta, records.sound | (records.status == DOUBTFUL) & np.isfinite(
+            records.theta
+        ).all(axis=1)
 
     def _fit(self, tables: list[Rows]) -> tuple[Array | float, bool]:
         result = self.result

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from symfit_core.data import Array, Codes
+from symfit_core.errors import ModelError
 
 if TYPE_CHECKING:
     from symfit_core.fitting.dataset import Dataset, Rows
@@ -80,7 +81,7 @@ class Result(ABC):
         """The bounds of the unknowns."""
 
     @abstractmethod
-    def tables(self) -> list[Rows]:
+    def summable(self) -> list[Rows]:
         """Each statement's rows, once it is certain that they are still those that were fitted."""
 
     @property
@@ -249,6 +250,15 @@ class Result(ABC):
         """Values by the names that users see, given those of `point` and of the constants."""
         values = [*point.tolist(), *reversed(constants)]
         return {name: values[i] for name, i in self.index.items()}
+
+    def tables(self) -> list[Rows]:
+        """The same, for what needs each row at hand."""
+        if any(rows.is_sample for rows in self.dataset.rows):
+            raise ModelError(
+                "This needs every row in memory, but the fit's rows are in Dask partitions. "
+                "Apply fit.predict to each partition, or fit a part of the data in memory."
+            )
+        return self.summable()
 
     def names_of(self, unknowns: Codes) -> tuple[str, ...]:
         """The names of some unknowns, in the order in which users see them."""

@@ -5,12 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from symfit_core.compiler.derivatives import gradient
 from symfit_core.data import Array, Codes, changed_data
 from symfit_core.fitting.dataset import COUNTS, GAP, SIGMA, WEIGHTS, Dataset, Rows
 from symfit_core.fitting.whitening import WhitenedObjective
@@ -244,7 +243,7 @@ class Solution(Result):
             errors[self.undetermined], errors[self.jumps] = math.inf, math.nan
         return errors
 
-    def tables(self) -> list[Rows]:
+    def summable(self) -> list[Rows]:
         """Each statement's rows, once it is certain that they are still those that were fitted."""
         if not self.outcome.run.data_are_unchanged():
             raise changed_data()
@@ -298,7 +297,10 @@ class Solution(Result):
             return math.nan
         objective = self.objective
         total = -objective.log_determinant() if isinstance(objective, WhitenedObjective) else 0.0
-        total += self._log_root_weights()
+        if any(rows.columns.keys() & {SIGMA, WEIGHTS} for rows in self.dataset.rows):
+            total += sum(
+                part for table in self.summable() for part in table.mapped(_log_root_weights)
+            )
         for rows, squares in zip(objective.dataset.rows, self.sums_of_squares, strict=True):
             n = rows.observations()
             if objective.plan.shape.lag:
@@ -312,53 +314,51 @@ class Solution(Result):
                 total -= n * (math.log(2 * math.pi * squares / n) + 1) / 2 if squares else -math.inf
         return total
 
-    def _log_root_weights(self) -> float:
-        if all(
-            rows.columns.keys().isdisjoint([SIGMA, WEIGHTS]) for rows in self.objective.dataset.rows
-        ):
-            return 0.0
-        total = 0.0
-        for rows in (chunk for table in self.tables() for chunk in table.chunks()):
-            roots = rows.root_weights()
-            total += float(
-                np.sum(np.log(np.where(roots > 0, roots, 1)) * rows.columns.get(COUNTS, 1))
-            )
-        return total
-
     @property
     def estimated(self) -> int:
         """How many quantities the information criteria count: scales and phi too."""
         scales = sum(rows.scale is None for rows in self.objective.dataset.rows)
         return self.rank + scales + bool(self.objective.plan.shape.lag)
 
-    @cached_property
+    @property
     def has_intercept(self) -> bool:
         """False only for a linear model without a constant term, whose R² is taken about 0."""
-        plan = self.objective.plan
-        slopes = [
-            s
-            for mean in plan.definition.pooled_means
-            for s in gradient(mean, plan.definition.params)
-        ]
-        constant = any(slope.op == "const" and slope.value for slope in slopes)
-        return constant or bool(plan.nonlinear or plan.shape.fixed)
+        return self.objective.plan.has_intercept
 
     @cached_property
     def explained(self) -> float:
         """R²: one minus the weighted sum of squares over that about each response's mean."""
         left = whole = 0.0
-        for k, (table, scale) in enumerate(zip(self.tables(), self.objective.scales, strict=True)):
-            # For each chunk: its weight, its mean, and its sum of squares about that mean.
-            moments = []
-            for rows in table.chunks():
-                _, fitted, residuals = self.objective.stored(k, "residuals", self.theta, rows)
-                weights = np.full(
-                    rows.count, (rows.root_weights() / scale) ** 2 * rows.columns.get(COUNTS, 1)
-                )
-                response, weight = fitted + residuals, weights.sum()
-                mean = (weights * response).sum() / weight if weight and self.has_intercept else 0.0
-                moments.append((weight, mean, (weights * (response - mean) ** 2).sum()))
-                left += float((weights * residuals**2).sum())
-            sizes, means, squares = np.array(moments).T
+        for k, table in enumerate(self.summable()):
+            parts = table.mapped(partial(_moments, self.objective.without_rows(), k, self.theta))
+            sizes, means, squares, residuals = np.concatenate(parts).T
             whole += float(squares.sum() + sizes @ (means - sizes @ means / sizes.sum()) ** 2)
+            left += float(residuals.sum())
         return 1 - left / whole if whole > 0 else math.nan
+
+
+def _moments(objective: Objective, k: int, theta: Array, table: Rows) -> Array:
+    """Each chunk's weight, its mean, and its sums of squares about that and about the fit."""
+    moments = []
+    for rows in table.chunks():
+        _, fitted, residuals = objective.stored(k, "residuals", theta, rows)
+        weights = np.full(
+            rows.count,
+            (rows.root_weights() / objective.scales[k]) ** 2 * rows.columns.get(COUNTS, 1),
+        )
+        response, weight = fitted + residuals, weights.sum()
+        mean = (
+            (weights * response).sum() / weight if weight and objective.plan.has_intercept else 0.0
+        )
+        moments.append(
+            (weight, mean, (weights * (response - mean) ** 2).sum(), (weights * residuals**2).sum())
+        )
+    return np.reshape(moments, (-1, 4))
+
+
+def _log_root_weights(table: Rows) -> float:
+    total = 0.0
+    for rows in table.chunks():
+        roots = rows.root_weights()
+        total += float(np.sum(np.log(np.where(roots > 0, roots, 1)) * rows.columns.get(COUNTS, 1)))
+    return total

@@ -58,7 +58,7 @@ class Surface(ABC):
 
 def surface_of(result: Result) -> Surface:
     """A surface with a solver of its own."""
-    result.tables()
+    result.summable()
     if isinstance(result, MixtureSolution):
         return _MixtureSurface(result)
     assert isinstance(result, Solution)

@@ -43,6 +43,11 @@ def fit(
         definition, dataset, options, sampling or (Sampling(),) * len(dataset.rows)
     )
     leave_shortcut(LikelihoodShortcut, key, task)
+    return solve(task, definition, given)
+
+
+def solve(task: Task, definition: LikelihoodDefinition, given: list[float]) -> LikelihoodSolution:
+    """The fit of a task that `set_up` has made."""
     _bound_moving_supports(task, definition)
     start = np.array(given)
     if task.bounds is not None:

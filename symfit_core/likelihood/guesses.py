@@ -162,7 +162,8 @@ def _recipe(
 
 
 @lru_cache(maxsize=64)
-def _trend_model(law: Law, statement: Statement, params: tuple[str, ...]) -> Definition:
+def trend_model(law: Law, statement: Statement, params: tuple[str, ...]) -> Definition:
+    """The least-squares model of a law's trend."""
     assert law.trend is not None
     trend, target = law.trend[0], substitute([law.trend[1]], {Y: law.response})[0]
     levels = {name: level for name, level in statement.levels.items() if name in trend.names}
@@ -175,7 +176,7 @@ def _fit_trend(
 ) -> Array | None:
     """Put the trend's least-squares estimates into theta, and give its residuals on the sample."""
     objective, definition = task.objective, task.objective.plan.definition
-    model = _trend_model(law, definition.statements[k], definition.params)
+    model = trend_model(law, definition.statements[k], definition.params)
     places, fixed = objective.layout.places, objective.fixed_values()
     fixed |= {
         n: theta[places[n][0]]

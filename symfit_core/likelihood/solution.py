@@ -5,14 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from symfit_core.data import Array
 from symfit_core.errors import ModelError
-from symfit_core.fitting.dataset import COUNTS
+from symfit_core.fitting.dataset import COUNTS, Rows
+from symfit_core.fitting.objective import Objective
 from symfit_core.inference.solution import Solution
 from symfit_core.likelihood.definition import LikelihoodDefinition
 from symfit_core.likelihood.information import covariance_of
@@ -96,12 +97,12 @@ class LikelihoodSolution(Solution):
         return errors
 
     def _total(self, program: str, term: Callable[[Array, Any], Any]) -> float:
-        theta, total = self.outcome.run.theta, 0.0
-        for k, table in enumerate(self.tables()):
-            for rows in table.chunks():
-                stored = self.objective.stored(k, program, theta, rows)
-                total += float(np.sum(term(stored, rows.columns.get(COUNTS, 1.0))))
-        return total
+        light = self.objective.without_rows()
+        return sum(
+            part
+            for k, table in enumerate(self.summable())
+            for part in table.mapped(partial(_total, light, k, self.theta, program, term))
+        )
 
     @cached_property
     def log_likelihood(self) -> float:
@@ -178,3 +179,18 @@ class LikelihoodSolution(Solution):
             for k in range(len(self.tables()))
         ]
         return [np.copysign(np.sqrt(np.maximum(squares, 0)), side) for squares, side in stored]
+
+
+def _total(
+    objective: Objective,
+    k: int,
+    theta: Array,
+    program: str,
+    term: Callable[[Array, Any], Any],
+    table: Rows,
+) -> float:
+    parts = (
+        term(objective.stored(k, program, theta, rows), rows.columns.get(COUNTS, 1.0))
+        for rows in table.chunks()
+    )
+    return sum(float(np.sum(part)) for part in parts)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,13 @@ from symfit_core.likelihood.summand import Sampling
 from symfit_core.mixture.definition import MixtureDefinition
 from symfit_core.mixture.information import standing
 from symfit_core.mixture.layout import MixtureLayout
-from symfit_core.mixture.objective import MixtureObjective, Setting, distinct_rows
+from symfit_core.mixture.objective import (
+    EMRun,
+    MixtureObjective,
+    Setting,
+    distinct_rows,
+    objective_of,
+)
 from symfit_core.mixture.regularity import NoMaximumError, failure, overlooked, ties
 from symfit_core.mixture.search import Search
 from symfit_core.mixture.solution import Candidate, MixtureSolution, fingerprint
@@ -29,9 +36,15 @@ _CLEARLY_BETTER, _FAR_BETTER = 0.5, 10
 
 def fit(definition: MixtureDefinition, data: Any, options: Options) -> MixtureSolution:
     """The best regular maximum; among several numbers of components, that with the lowest BIC."""
+    return fit_dataset(definition, *observe(definition, data, options), options)
+
+
+def fit_dataset(
+    definition: MixtureDefinition, dataset: Dataset, observed: Sequence[Sampling], options: Options
+) -> MixtureSolution:
+    """The same, for rows that have been read."""
     if options.covariance == "expected":
         raise ModelError('A mixture has no expected information: use "observed" or "sandwich".')
-    dataset, observed = observe(definition, data, options)
     sampling, rows = observed[0] if observed else Sampling(), dataset.rows[0]
     if sampling.is_truncated and (definition.predictors or None in sampling[1:3]):
         raise ModelError(
@@ -125,6 +138,12 @@ def solve(setting: Setting, given: Array, dataset: Dataset, options: Options) ->
             best, abandoned = found, gain / 2 if telling else None
     if best is None:
         raise failure(whole, search.flaws)
+    if rows.is_sample:
+        # The search has seen only a sample, and the rest is done where the rows are.
+        whole = search.whole = objective_of(setting, rows)
+        best = search.finished(EMRun(whole, best.theta, search.bounds, iterations=0).solve())
+        if best is None:
+            raise failure(whole, search.flaws)
     theta = layout.in_order(
         search.with_positive_signs(best.theta.copy()), setting.lower, setting.upper
     )

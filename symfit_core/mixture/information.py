@@ -7,6 +7,7 @@ times too large.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,8 +47,8 @@ def free_directions(setting: Setting, held: Mask) -> Array:
     return basis[:, np.setdiff1d(loose, weights[-1:])]
 
 
-def _chunks(objective: MixtureObjective) -> Iterator[Rows]:
-    return objective.rows.chunks(max(min(_CHUNK_CELLS // objective.problem.size, 16_384), 256))
+def _chunks(setting: Setting, rows: Rows) -> Iterator[Rows]:
+    return rows.chunks(max(min(_CHUNK_CELLS // setting.layout.size, 16_384), 256))
 
 
 def standing(objective: MixtureObjective, theta: Array, threads: int | None) -> Standing:
@@ -64,7 +65,7 @@ def standing(objective: MixtureObjective, theta: Array, threads: int | None) -> 
     sample = rows.take(
         np.arange(0, rows.count, 1 + rows.count // max(_SAMPLE_ROWS, 10 * len(theta)))
     )
-    for parts in ([sample], _chunks(objective))[sample.count == rows.count :]:
+    for parts in ([sample], _chunks(setting, rows))[sample.count == rows.count :]:
         factor: Any = np.zeros((len(theta), len(theta)))
         seen = 0.0
         for part in parts:
@@ -74,7 +75,7 @@ def standing(objective: MixtureObjective, theta: Array, threads: int | None) -> 
                 np.linalg.qr(np.nan_to_num(stacked, posinf=0, neginf=0), "r"),
                 seen + part.observations(),
             )
-        factor *= np.sqrt(rows.observations() / seen)
+        factor *= np.sqrt(objective.observations() / seen)
         running = ~(fixed | at_bound) & (abs(score) > 0.03 * np.linalg.norm(factor, axis=0))
         running[setting.layout.weights] = False
         running &= not any(one.has_kink for one in setting.definition.distinct_components)
@@ -102,7 +103,9 @@ def covariance_root(
     """A matrix whose product with its transpose is the covariance; None if there is none."""
     setting, directions = objective.setting, found.directions
     if directions is None:
-        information, outer = _gaussian_information(objective, theta, sandwich)
+        information, outer = sum(
+            objective.mapped(partial(_gaussian_information, setting, theta, sandwich)), np.zeros(1)
+        )
         directions = free_directions(setting, found.at_bound | (setting.lower == setting.upper))
         directions /= np.sqrt(abs(information.diagonal() @ directions**2))
         information, outer = (directions.T @ matrix @ directions for matrix in (information, outer))
@@ -110,9 +113,10 @@ def covariance_root(
         # At a kink there is no second derivative, and the scores' own spread must serve.
         sharp = any(one.has_kink for one in setting.definition.distinct_components)
         outer = np.zeros((directions.shape[1],) * 2)
-        for rows in _chunks(objective) if sharp or sandwich else ():
-            slopes = directions.T @ np.nan_to_num(scores(setting, rows, theta), posinf=0, neginf=0)
-            outer += (slopes * rows.columns.get(COUNTS, 1.0)) @ slopes.T
+        if sharp or sandwich:
+            outer = sum(
+                objective.mapped(partial(_squared_scores, setting, theta, directions)), outer
+            )
         information = (
             outer
             if sharp
@@ -129,19 +133,24 @@ def covariance_root(
     return directions @ root
 
 
-def _gaussian_information(
-    objective: MixtureObjective, theta: Array, outer: bool
-) -> tuple[Array, Array]:
+def _squared_scores(setting: Setting, theta: Array, directions: Array, table: Rows) -> Array:
+    outer = np.zeros((directions.shape[1],) * 2)
+    for rows in _chunks(setting, table):
+        slopes = directions.T @ np.nan_to_num(scores(setting, rows, theta), posinf=0, neginf=0)
+        outer += (slopes * rows.columns.get(COUNTS, 1.0)) @ slopes.T
+    return outer
+
+
+def _gaussian_information(setting: Setting, theta: Array, outer: bool, table: Rows) -> Array:
     """That of the complete data, less the variance of its score given each row (Louis, 1982).
 
     The second matrix is the sum of the scores' squares, if that is asked for.
     """
-    setting, size = objective.setting, len(theta)
-    gaussian = setting.definition.gaussian
+    size, gaussian = len(theta), setting.definition.gaussian
     assert gaussian is not None
     normals = [_Normal(setting, j, theta) for j in range(setting.layout.k)]
     information, squares = np.zeros((2, size, size))
-    for rows in _chunks(objective):
+    for rows in _chunks(setting, table):
         shares = posterior_of(setting, rows, theta, 1)[:-1]
         values = np.array(evaluate(gaussian.responses, rows.columns))
         counts = rows.columns.get(COUNTS, np.ones(rows.count))
@@ -158,7 +167,7 @@ def _gaussian_information(
         squares += mean @ mean.T
     for normal in normals:
         information[np.ix_(normal.unknowns, normal.unknowns)] += normal.information()
-    return information + squares, squares
+    return np.array([information + squares, squares])
 
 
 class _Normal:

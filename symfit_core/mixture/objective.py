@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from ctypes import addressof
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from symfit_core.data import Array
 from symfit_core.errors import ModelError
-from symfit_core.fitting.dataset import COUNTS, Rows
+from symfit_core.fitting.dataset import COUNTS, Done, Rows
 from symfit_core.fitting.layout import MOST_DENSE_UNKNOWNS
 from symfit_core.fitting.objective import sorted_by_cell
 from symfit_core.graph.operations import evaluate
@@ -250,6 +251,14 @@ class MixtureObjective:
             self.rows.columns[COUNTS] if COUNTS in self.rows.columns else np.ones(self.rows.count)
         )
 
+    def observations(self) -> float:
+        """Their number."""
+        return self.rows.observations()
+
+    def mapped(self, function: Callable[[Rows], Done]) -> list[Done]:
+        """A function of each part of the rows."""
+        return self.rows.mapped(function)
+
     def cost_and_score(self, theta: Array, threads: int | None) -> tuple[float, Array]:
         """-2 log L, and the gradient of log L along changes that keep the sum of the weights."""
         run = EMRun(self, theta, iterations=0)
@@ -260,6 +269,8 @@ class MixtureObjective:
 
     def posterior(self, theta: Array, threads: int | None = None) -> Array:
         """Each component's responsibility for each of `rows`, and last the rows' log-density."""
+        if self.answers_itself:
+            return MixtureObjective(self.setting, self.rows).posterior(theta, threads)
         kept, run = np.empty((self.problem.count + 1, self.rows.count)), EMRun(self, theta)
         if self.rows.count:
             run.state.kept = address(kept)
@@ -294,3 +305,14 @@ def distinct_rows(setting: Setting, rows: Rows) -> Rows:
     tally = np.bincount(whole, rows.columns.get(COUNTS)).astype(float)
     seen = np.flatnonzero(tally)
     return Rows({name: seen.astype(float), COUNTS: tally[seen]}, len(seen))
+
+
+def objective_of(setting: Setting, rows: Rows) -> MixtureObjective:
+    """The objective on all of a fit's rows, wherever they are."""
+    if not rows.is_sample:
+        return MixtureObjective(setting, distinct_rows(setting, rows))
+    from symfit_core.cluster.objectives import ClusterMixture
+    from symfit_core.cluster.partitions import SampleRows
+
+    assert isinstance(rows, SampleRows)
+    return ClusterMixture(setting, rows)

@@ -110,13 +110,13 @@ class Search:
         run = self._run(self._sampled(10 * self.size), self.base, 200, _SHORT_TOLERANCE)
         if run.objective is not self.whole and not self._goes_on(run):
             run = self._run(self.whole, self.base, 0, 0)
-        return self._finished(run)
+        return self.finished(run)
 
     def best(self, known: EMRun | None) -> EMRun | None:
         """The best regular maximum that is found. It may be one that is known already."""
         if self.setting.layout.k == 1:
             start = self._seeded(self.whole, self.base, np.ones((1, self.whole.rows.count)), 100)
-            return self._finished(start)
+            return self.finished(start)
         finalists = self._explored(self.sample)
         if not finalists and self.sample is not self.whole:
             # A small sample may hold too little of a component.
@@ -130,7 +130,7 @@ class Search:
             same = self._run(finalists[0].objective, known.theta, 150, _ROUGH_TOLERANCE)
             if self._goes_on(same) and _is_known(same, finalists[:1], 1e-7):
                 return known
-        return next(filter(None, map(self._finished, finalists)), None)
+        return next(filter(None, map(self.finished, finalists)), None)
 
     def _explored(self, objective: MixtureObjective) -> list[EMRun]:
         """The best distinct maxima from fresh starts. Drawing stops once most starts agree."""
@@ -293,7 +293,7 @@ class Search:
                 found.append(run)
         return sorted(found, key=lambda run: run.state.cost)
 
-    def _finished(self, run: EMRun) -> EMRun | None:
+    def finished(self, run: EMRun) -> EMRun | None:
         """The maximum itself on all rows, if it is regular."""
         settled = False
         for width in _ROUNDINGS if self.has_kink else [0.0]:

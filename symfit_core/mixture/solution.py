@@ -29,7 +29,7 @@ from symfit_core.mixture.definition import WEIGHT, MixtureDefinition
 from symfit_core.mixture.evaluation import moments
 from symfit_core.mixture.information import Standing, covariance_root
 from symfit_core.mixture.layout import MixtureLayout
-from symfit_core.mixture.objective import MixtureObjective, Setting, distinct_rows, posterior_of
+from symfit_core.mixture.objective import MixtureObjective, Setting, objective_of, posterior_of
 from symfit_core.mixture.regularity import Overlooked
 from symfit_core.report.table import Table
 from symfit_core.solvers.driver import Bounds
@@ -144,7 +144,7 @@ class MixtureSolution(Result):
         """The bounds of the unknowns."""
         return self.setting.lower, np.where(self.setting.ceiling, math.inf, self.setting.upper)
 
-    def tables(self) -> list[Rows]:
+    def summable(self) -> list[Rows]:
         """The rows, once it is certain that they are still those that were fitted."""
         if fingerprint(self.table.rows[0]) != self.digest:
             raise changed_data()
@@ -152,11 +152,11 @@ class MixtureSolution(Result):
 
     @cached_property
     def _objective(self) -> MixtureObjective:
-        return MixtureObjective(self.setting, distinct_rows(self.setting, self.table.rows[0]))
+        return objective_of(self.setting, self.table.rows[0])
 
     def objective(self) -> MixtureObjective:
         """What was maximised."""
-        self.tables()
+        self.summable()
         return self._objective
 
     @cached_property

@@ -47,6 +47,24 @@ def may_have_strayed(
     return False
 
 
+def sign_changes(plan: Plan, name: str) -> list[tuple[str, ...]]:
+    """The sets of parameters whose signs might change together with that of one."""
+    structure = plan.structure
+    choices: list[tuple[str, ...]] = [(name,)]
+    if structure.roles(name) & {Role.RATE, Role.FREQUENCY}:
+        partners = [g for g in structure.groups if name in g and len(g) > 1]
+        choices += [(name, other) for g in partners[:2] for other in g[:4] if other != name]
+        choices += [group for group in partners if len(group) > 2]
+    return list(dict.fromkeys(choices))
+
+
+def leading(plan: Plan, members: Sequence[tuple[str, ...]]) -> tuple[int, int]:
+    """Which parameter of like terms orders them, and the sign that puts the first one lowest."""
+    order = list(plan.structure.sites)
+    lead = min(range(len(members[0])), key=lambda i: order.index(members[0][i]))
+    return lead, -1 if members[0][lead] in plan.structure.rates else 1
+
+
 class Equivalents:
     """`start` has NaN where the user gave no value."""
 
@@ -103,12 +121,7 @@ class Equivalents:
             wrong = self._wrong_sign(self.theta)[self.places[name]]
             if name in self.structure.phases or not wrong.any():
                 continue
-            choices: list[tuple[str, ...]] = [(name,)]
-            if self.structure.roles(name) & {Role.RATE, Role.FREQUENCY}:
-                partners = [g for g in self.structure.groups if name in g and len(g) > 1]
-                choices += [(name, other) for g in partners[:2] for other in g[:4] if other != name]
-                choices += [group for group in partners if len(group) > 2]
-            for names in dict.fromkeys(choices):
+            for names in sign_changes(self.plan, name):
                 candidate = self.theta.copy()
                 for places in (self.places[n] for n in names):
                     candidate[places] *= np.where(
@@ -124,10 +137,8 @@ class Equivalents:
             # Indexed by term, parameter of the term, and level.
             places = np.array([[self.places[name] for name in member] for member in members])
             values, wanted = self.theta[places], self.start[places]
-            order = list(self.structure.sites)
-            lead = min(range(len(members[0])), key=lambda i: order.index(members[0][i]))
-            keys = values[:, lead] * (-1 if members[0][lead] in self.structure.rates else 1)
-            ranks = np.argsort(keys, axis=0, kind="stable")[:, None]
+            lead, sign = leading(self.plan, members)
+            ranks = np.argsort(sign * values[:, lead], axis=0, kind="stable")[:, None]
             ordered = np.take_along_axis(values, ranks, axis=0)
             if not np.isnan(wanted).all():
                 norms = np.take_along_axis(self.reference.vector("norms")[places], ranks, axis=0)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from ctypes import addressof
 from functools import cache
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -156,7 +156,7 @@ class Run:
         """The bounds under which it ran."""
         return (self.vector("lower"), self.vector("upper")) if self.state.bounded else None
 
-    def solve(self, threads: int | None = None, progress: bool = False) -> Run:
+    def solve(self, threads: int | None = None, progress: bool = False) -> Self:
         """Iterate to the end."""
         objective, s = self.objective, self.state
         problem, solver = addressof(objective.problem), addressof(s)
@@ -194,6 +194,12 @@ class Run:
         """Answer the present request with the sums of its objective, or of one with its rows."""
         objective.answer(self) if objective.answers_itself else _Crew(self, threads).sweep()
 
+    def join(self, answers: Sequence[Array]) -> None:
+        """Answer the present request with the answers for the parts of the rows."""
+        table = np.array(answers)
+        shift = Shift(chunks=len(table), answers=address(table))
+        merge.call(addressof(self.objective.problem), addressof(self.state), addressof(shift))
+
     def solve_each(self, points: Array) -> tuple[Array, Array]:
         """Iterate from each row of `points`: the last iterates, and their costs."""
         objective = self.objective
@@ -219,8 +225,8 @@ class Run:
         if self.objective.problem.likelihood:
             return 0
         self.objective.prepare(RESIDUALS)
-        findings: int = looks_poor.call(addressof(self.objective.problem), addressof(self.state))
-        return findings
+        looks_poor.call(addressof(self.objective.problem), addressof(self.state))
+        return self.state.findings
 
     def restart(self, start: Sequence[float] | Array, project: bool = True) -> Run:
         """Begin again with the same settings, or without projecting at first."""

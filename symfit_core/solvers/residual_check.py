@@ -31,7 +31,7 @@ from symfit_core.solvers.state import (
 SAMPLE = 128
 _MOST_ORDERS = 3
 # The findings, as bits.
-PATTERNED, LARGE, WEAK = 1, 2, 4
+PATTERNED, LARGE, WEAK, FAINT = 1, 2, 4, 8
 # In `Solver.linear`, the marks of amplitudes: of a feature with a place, and of a wave.
 PLACED, WAVE = 2, 3
 
@@ -58,8 +58,8 @@ def _neighbour_products(keys: Doubles, r: Doubles, order: Integers, count: int) 
 
 
 @Entry
-def looks_poor(p: Problem, s: Solver) -> int:
-    """Whether the residuals follow a predictor, or the model explains next to nothing."""
+def looks_poor(p: Problem, s: Solver) -> None:
+    """Find whether the residuals follow a predictor, or the model explains next to nothing."""
     uniforms, sums = s.scratch, offset(s.scratch, 2 * p.widest)
     pointers = as_integers(offset(sums, 2))
     stored = offset(sums, 2 + p.widest)
@@ -95,8 +95,9 @@ def looks_poor(p: Problem, s: Solver) -> int:
             strongest = found if c == 0 else max(strongest, found)
         rows, products = rows + count, products + strongest
 
+    s.findings = 0
     if s.cost <= 64.0 * s.rounding**2:
-        return 0
+        return
     serial = products / squares > min(0.33, max(0.1, 3.5 / math.sqrt(rows)))
     alternating = products / squares < -0.33 - 2.0 / math.sqrt(rows)
     weak = explained < max(0.4, 6.0 * p.size / rows) * left
@@ -110,4 +111,4 @@ def looks_poor(p: Problem, s: Solver) -> int:
             faint |= (s.theta[i] * s.norms[i]) ** 2 < least * s.cost
     patterned = serial or alternating
     large = patterned and left > 0.01 * explained
-    return PATTERNED * patterned + LARGE * (large or faint) + WEAK * (weak or hidden)
+    s.findings = PATTERNED * patterned + LARGE * large + WEAK * (weak or hidden) + FAINT * faint

@@ -95,6 +95,8 @@ class Solver(Structure):
     # How many unknowns ended at a bound, and how many the data do not determine.
     at_bound: int
     dependent: int
+    # What `residual_check` has found.
+    findings: int
     cost: float
     # What a change in cost is measured against: the cost itself, or the number of observations.
     level: float

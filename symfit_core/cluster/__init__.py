@@ -1,0 +1,1 @@
+"""Data beyond one machine, through Dask."""
