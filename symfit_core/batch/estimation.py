@@ -48,6 +48,7 @@ def fit_all(model: Model, job: Job) -> Outputs:
                 for finished in batch.one_by_one(curves, block):
                     progress.reach(done := done + finished)
             progress.reach(done)
+    outputs.close()
     return outputs
 
 
@@ -136,8 +137,11 @@ class _Batch:
             accepted = accepted & (block.columns[WEIGHTS].min(axis=-1) > 0)
         if accepted.any():
             chosen: Any = slice(None) if accepted.all() else np.flatnonzero(accepted)
+            places: Any = curves[chosen]
+            if places[-1] - places[0] + 1 == len(places):
+                places = slice(places[0], places[-1] + 1)
             self.outputs.put(
-                curves[chosen],
+                places,
                 results_of(block, fitted, options.sigma is not None and not options.loss),
                 chosen,
             )

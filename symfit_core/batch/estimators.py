@@ -52,7 +52,8 @@ def _filled(block: Block, borrowed: Array | None) -> Array:
 def _least_squares(block: Block, options: Options, borrowed: Array | None) -> Fitted:
     if borrowed is None:
         search = BatchSearch(block, options.search, options.seed)
-        return Fitted(search.records, settle(block, search.records, search.run()))
+        accepted = search.run()
+        return Fitted(search.records, settle(block, search.records, accepted))
     search, every = BatchSearch(block, False, 0), np.arange(block.count)
     nonlinear = np.where(search.nonlinear, np.tile(borrowed, (block.count, 1)), math.nan)
     starts = search.completed(every, nonlinear)
@@ -102,7 +103,8 @@ def _likelihood(block: Block, options: Options, borrowed: Array | None) -> Fitte
         }
         trend = replace(some, definition=model, columns=columns, fixed=some.fixed | held)
         search = BatchSearch(trend, options.search or "auto", options.seed)
-        found, points = settle(trend, search.records, search.run()), starts[doubtful]
+        found, points = search.run(), starts[doubtful]
+        found = settle(trend, search.records, found)
         points[:, [plan.free.index(name) for name in trend.plan.free]] = search.records.theta
         doubtful, again = doubtful[found], engine.solve(doubtful[found], points[found])
         keeps = records.sound[doubtful] & (records.cost[doubtful] < again.cost + 0.5)
@@ -122,7 +124,8 @@ def _robust(block: Block, options: Options, borrowed: Array | None) -> Fitted:
     starts[hinted] = search.completed(every[hinted], starts[hinted])
     if not hinted.all():
         plain = BatchSearch(block.some(every[~hinted]), options.search, options.seed)
-        settle(plain.block, plain.records, plain.run() | plain.records.sound)
+        found = plain.run()
+        settle(plain.block, plain.records, found | plain.records.sound)
         starts[~hinted] = plain.records.theta
     known = options.sigma is not None or options.loss_scale is not None
     # A loss that is not convex needs Huber's estimate to start from.

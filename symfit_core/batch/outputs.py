@@ -26,7 +26,7 @@ OK, MISSING, SHORT, FLAT, INVALID, UNDETERMINED, FAILED = range(len(STATUSES))
 
 @dataclass
 class Outputs:
-    """A value is NaN until its curve is fitted. `examples` has a message for each status."""
+    """Values are set for the curves that are fitted. `examples` has a message for each status."""
 
     count: int
     status: Any
@@ -38,9 +38,7 @@ class Outputs:
     @classmethod
     def empty(cls, count: int, names: Sequence[str]) -> Outputs:
         """Those of curves that are yet to be fitted."""
-        tables = (
-            {name: np.full(count, math.nan) for name in keys} for keys in (names, names, STATISTICS)
-        )
+        tables = ({name: np.empty(count) for name in keys} for keys in (names, names, STATISTICS))
         return cls(count, np.full(count, FAILED, np.int8), *tables)  # type: ignore[arg-type]
 
     def put(
@@ -53,6 +51,13 @@ class Outputs:
                     table[name] = np.full(self.count, math.nan)
                 table[name][curves] = value[chosen] if np.ndim(value) else value
         self.status[curves] = OK
+
+    def close(self) -> None:
+        """Give NaN to every curve that has no fit."""
+        failed = np.flatnonzero(self.status)
+        for table in (self.params, self.stderr, self.statistics):
+            for values in table.values():
+                values[failed] = math.nan
 
     def fail(self, curve: int, status: int, message: str) -> None:
         """Enter a failure."""

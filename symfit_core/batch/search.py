@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,7 @@ _MOST_SWEEPS = 3
 
 
 class BatchSearch:
-    """Least squares on a block, from its starts or none. `records` has the best fits so far."""
+    """Least squares on a block, from its starts or none."""
 
     def __init__(self, block: Block, search: Any, seed: Any) -> None:
         self.block, self.plan, self.engine, self.search = block, block.plan, block.engine(), search
@@ -37,19 +38,27 @@ class BatchSearch:
             block.starts(),
             np.array([name in self.plan.nonlinear for name in self.plan.free], bool),
         )
-        self.records = Records.starting(self.starts)
         self.confirmed = np.zeros(block.count, bool)
+
+    @cached_property
+    def records(self) -> Records:
+        """The best fits so far."""
+        return Records.starting(self.starts)
 
     def run(self) -> Mask:
         """Fit what can be fitted here, and say which curves those are."""
-        records, plan, starts = self.records, self.plan, self.starts
+        plan, starts = self.plan, self.starts
         hinted = ~np.isnan(starts[:, self.nonlinear]).any(axis=1)
         given = np.flatnonzero(hinted)
         checks = self.search is not False and bool(plan.nonlinear)
         found = self.engine.solve(
             given, self.completed(given, starts[given]), check=checks, damps=checks
         )
-        records.table[given] = found.table
+        if hinted.all():
+            self.records = found
+        else:
+            self.records.table[given] = found.table
+        records = self.records
         self.confirmed[given] = found.sound
         if not plan.nonlinear or (self.search is False and hinted.all()):
             return records.sound

@@ -16,8 +16,8 @@ from symfit_core import data as tables
 from symfit_core.data import Array, Codes
 from symfit_core.errors import DataError, ModelError, listing
 
-# A block of so many values takes a few milliseconds, and stays within the cache.
-_BLOCK_VALUES, _MOST_BLOCK_CURVES = 150_000, 8_192
+# Below the first size Python's share of a block tells, and the second keeps memory flat.
+_FEWEST_VALUES, _MOST_VALUES, _MOST_CURVES = 100_000, 500_000, 16_384
 
 
 class Source(ABC):
@@ -91,8 +91,12 @@ def _numbers(values: Any, name: str) -> Any:
     )
 
 
-def _block_size(length: int) -> int:
-    return min(max(_BLOCK_VALUES // max(length, 1), 1), _MOST_BLOCK_CURVES)
+def _spans(count: int, length: int) -> Iterator[tuple[int, int]]:
+    """The ends of equal blocks. They do not depend on the threads, and so neither do results."""
+    values = count * max(length, 1)
+    shared = min(2 ** math.ceil(math.log2(max(values / _FEWEST_VALUES, 1))), 8)
+    blocks = min(max(shared, -(-values // _MOST_VALUES), -(-count // _MOST_CURVES)), count)
+    return ((count * i // blocks, count * (i + 1) // blocks) for i in range(blocks))
 
 
 def common_shape(
@@ -144,8 +148,7 @@ class Stack(Source):
 
     def blocks(self) -> Iterator[Codes]:
         """The curves in order."""
-        count, size = math.prod(self.shape), _block_size(self.length)
-        return (np.arange(first, min(first + size, count)) for first in range(0, count, size))
+        return (np.arange(*span) for span in _spans(math.prod(self.shape), self.length))
 
     def _raw(self, name: str, curves: Codes) -> Any:
         array = self.columns[name]
@@ -207,8 +210,7 @@ class Groups(Source):
         for same in (
             np.split(order, np.flatnonzero(np.diff(self.lengths[order])) + 1) if len(order) else ()
         ):
-            size = _block_size(self.lengths[same[0]])
-            yield from (same[first : first + size] for first in range(0, len(same), size))
+            yield from (same[a:b] for a, b in _spans(len(same), int(self.lengths[same[0]])))
 
     def _raw(self, name: str, curves: Codes) -> Any:
         rows = self.starts[curves, None] + np.arange(self.lengths[curves[0]])

@@ -14,6 +14,7 @@ from symfit_core.inference.delta import checked_level, critical
 from symfit_core.inference.quantities import Quantity, parameter
 from symfit_core.inference.resampling import Resampler, default_kind
 from symfit_core.inference.result import Result
+from symfit_core.likelihood.definition import LikelihoodDefinition
 from symfit_core.report.progress import Progress
 from symfit_core.report.table import Table
 from symfit_core.results.values import Values, frozen
@@ -60,6 +61,14 @@ class Bootstrap:
         values, estimate = np.sort(values[~np.isnan(values)]), quantity.values(result.point)
         if len(values) < self._points.shape[1] / 2:
             return math.nan, math.nan
+        if self._ends_support(quantity):
+            margin = 1e-3 * values.std()
+            if min(np.mean(values < estimate - margin), np.mean(values > estimate + margin)) < 0.01:
+                warn(
+                    f"{quantity.name} is set by the most extreme row, so its refits all fall on "
+                    "one side and give no interval. Use its profile interval."
+                )
+                return math.nan, math.nan
         below = (values.searchsorted(estimate, "left") + values.searchsorted(estimate, "right")) / 2
         bias = ndtri((below + 0.5) / (len(values) + 1))
         reach = critical(level, result.degrees if self.kind == "parametric" else result.freedom)
@@ -68,6 +77,14 @@ class Bootstrap:
         places = ndtr(2 * bias + np.array([-reach, reach])) * (len(values) + 1) - 1
         low, high = np.interp(places, np.arange(len(values)), values).tolist()
         return low, high
+
+    def _ends_support(self, quantity: Quantity) -> bool:
+        """Whether it holds a parameter that moves an end of a distribution's support."""
+        definition = self._result.definition
+        names = {n.split("[")[0] for n, i in quantity.places.items() if i >= 0}
+        return isinstance(definition, LikelihoodDefinition) and any(
+            edge.names & names for laws in definition.laws for law in laws for edge in law.support
+        )
 
     def __repr__(self) -> str:
         lower, upper = zip(*self.confint().values(), strict=True)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from symfit_core.errors import ConvergenceError, DataError, ModelError
-from symfit_core.fitting.dataset import SIGMA, WEIGHTS
+from symfit_core.fitting.dataset import CEILING, FLOOR, SIGMA, WEIGHTS
 from symfit_core.fitting.least_squares import set_up, solve
 from symfit_core.inference.curves import Curve, curves_of
 from symfit_core.inference.hypotheses import Test, chi_square_test, f_test
@@ -136,7 +137,8 @@ def _check_same_data(first: Result, other: Result, place: int) -> None:
                     f"{cure} For log(y), fit y ~ LogNormal(...)."
                 )
             raise DataError(
-                f"{pair} are to different data: their values of {a.name} differ. {cure}"
+                f"{pair} are to different data: their values of {a.name} differ, or how they "
+                f"are censored. {cure}"
             )
         atoms = [
             any(part.support[0] is part.support[1] for part in curve.parts) and not curve.discrete
@@ -149,11 +151,20 @@ def _check_same_data(first: Result, other: Result, place: int) -> None:
             )
 
 
+def _windows(result: Result) -> list[float]:
+    """The distinct limits of truncation."""
+    given = [float(end) for end in result.options.truncation or () if isinstance(end, Real)]
+    limits = [rows.columns.get(end, ()) for rows in result.tables() for end in (FLOOR, CEILING)]
+    return [end for end in np.unique(np.hstack([given, *limits])).tolist() if math.isfinite(end)]
+
+
 def _nested_test(small: Result, large: Result) -> Test | str:
     extra = large.estimated - small.estimated
     gain = 2 * (large.log_likelihood - small.log_likelihood)
     if not extra:
         return "There is no test: with equal numbers of parameters, the models are not nested."
+    if _windows(small) != _windows(large):
+        return "There is no test: the fits are truncated differently, so they are not nested."
     sizes = [r.layout.k if isinstance(r, MixtureSolution) else 1 for r in (small, large)]
     if sizes[0] != sizes[1]:
         return (

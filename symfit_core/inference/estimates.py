@@ -15,7 +15,7 @@ from symfit_core.errors import ModelError, listing
 from symfit_core.inference.bootstrap import bootstrap
 from symfit_core.inference.covariance import dense
 from symfit_core.inference.delta import checked_level, critical
-from symfit_core.inference.profiles import Profile, warn_of_better_optimum
+from symfit_core.inference.profiles import profile_interval, warn_of_better_optimum
 from symfit_core.inference.quantities import Quantity, quantity_of
 from symfit_core.inference.result import Result
 from symfit_core.inference.surfaces import surface_of
@@ -153,7 +153,8 @@ def intervals(
         if surface is None or exact or (surface.is_quadratic and quantity.is_linear):
             found.append((value - reach * error, value + reach * error))
         else:
-            profiles.append(profile := Profile(surface, quantity))
-            found.append((profile.end(-1, reach), profile.end(1, reach)))
+            profile, ends = profile_interval(surface, quantity, reach)
+            profiles.append(profile)
+            found.append(ends)
     warn_of_better_optimum([] if quiet else profiles)
     return found

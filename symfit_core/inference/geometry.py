@@ -165,7 +165,9 @@ def leverage(result: Result) -> list[Array]:
             curve.at([curve.variance], rows)[0],
         )
         with np.errstate(invalid="ignore", divide="ignore"):
-            found.append(rows.columns.get(COUNTS, 1.0) * errors**2 / variances)
+            share = rows.columns.get(COUNTS, 1.0) * errors**2 / variances
+        # A row whose mean rests on an estimate that does not exist has none.
+        found.append(np.where(np.isfinite(share), share, math.nan))
     return found
 
 

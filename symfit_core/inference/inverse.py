@@ -144,7 +144,11 @@ class _Inversion:
         )
         if math.isfinite(high - low):
             grid = np.append(grid, np.linspace(low, high, _GRID))
-        return np.unique(grid[(grid >= low) & (grid <= high) & np.isfinite(grid)])
+        grid = np.unique(grid[(grid >= low) & (grid <= high) & np.isfinite(grid)])
+        # Points that only rounding tells apart would each count as a root.
+        return grid[
+            np.diff(grid, prepend=-math.inf) > 1e-13 * abs(grid) + 1e-15 * np.ptp(self.seen)
+        ]
 
     def root(self, within: Any) -> float:
         """The one root: within the given range, or else that of the data, or else beyond it."""
@@ -163,12 +167,16 @@ class _Inversion:
         name, wanted = self.curve.name, self.response.at_estimates[0]
         if not roots:
             shown = gaps[np.isfinite(gaps)] + wanted if np.isfinite(gaps).any() else gaps
+            trials = self.curve.trials
+            counts = f" That is a probability; for a count, pass at={{{trials!r}: ...}}."
             place = "the data" if within is None else f"within={within!r}"
             raise DataError(
                 f"The curve never reaches {name} = {wanted:.6g}, so there is no root. Over {place} "
                 f"it goes from {shown.min():.6g} to {shown.max():.6g}."
+                + counts
+                * (trials is not None and trials not in self.at)
             )
-        if len(roots) > 1:
+        if np.ptp(roots) > 1e-9 * np.ptp(self.seen):
             raise DataError(
                 f"The curve reaches {name} = {wanted:.6g} at several values of {self.x}: "
                 f"{listing((f'{root:.6g}' for root in sorted(roots)), 6)}. Choose one with "

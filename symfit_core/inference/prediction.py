@@ -116,6 +116,12 @@ def deviation_of(curve: Curve, rows: Rows) -> Array | float:
 def band(curve: Curve, rows: Rows, interval: str | None, level: float) -> Prediction:
     """The prediction at rows that have been read."""
     value, error = curve.with_errors(curve.mean, rows)
+    if curve.result.definition.is_likelihood and len(curve.result.lost):
+        # A mean that has run off to the end of its range has a slope that underflows.
+        stuck = (error == 0) & (abs(value - np.array(curve.at(curve.ends, rows))) < 1e-100).any(
+            axis=0
+        )
+        error = np.where(stuck, math.inf, error)
     if interval is None:
         return Prediction(value, error)
     reach = critical(level, curve.result.degrees)
@@ -134,7 +140,7 @@ def band(curve: Curve, rows: Rows, interval: str | None, level: float) -> Predic
     above, below = value - low, high - value
     half = reach * error * (1 / above + 1 / below)
     ends = []
-    for factor in (np.exp(-half), np.exp(half)):
+    for factor, limit in ((np.exp(-half), low), (np.exp(half), high)):
         if curve.ends[1] is INFINITY:
             end = low + above * factor
         else:
@@ -143,7 +149,7 @@ def band(curve: Curve, rows: Rows, interval: str | None, level: float) -> Predic
                 if curve.ends[0] is -INFINITY
                 else (high - low) / (1 + above / below * factor)
             )
-        ends.append(np.where(error > 0, end, value + error))
+        ends.append(np.select([error == math.inf, error > 0], [limit, end], value + error))
     return Prediction(value, error, *ends)
 
 

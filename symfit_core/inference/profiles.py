@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from symfit_core.data import Array
 from symfit_core.errors import listing, warn
+from symfit_core.graph.node import symbol
 from symfit_core.inference.delta import errors_along
 from symfit_core.inference.quantities import Quantity
 from symfit_core.inference.surfaces import Surface
 
-# A profile that is still low so many times its first step away has no end.
+# A profile that is low and level so many times its first step away has no end.
 _FARTHEST = 1e9
 _MOST_STEPS = 150
 # The root is superlinear, so the step after one that came this close needs no fit of its own.
@@ -47,7 +48,6 @@ class Profile:
         self.floor, self.centre = centre or (0.0, result.point)
         self.unknown = i = quantity.unknown
         self.better: Array | None = None
-        self._resolution = 1e-6 if i is None else 1e-11
         if i is None:
             (self.value, gradient), self.limits = quantity.at_estimates, (-math.inf, math.inf)
         else:
@@ -70,13 +70,28 @@ class Profile:
                 (own / self.error) ** 2,
                 root @ (gradient @ root / own) / own,
             )
-        elif not 0 < self.error < math.inf:
+        self.seeds = self._seeds() if i is None and not gradient.any() else []
+        # An estimate that ran off says nothing of the scale on which its profile rises.
+        self._size = abs(self.value) + (self.error == math.inf and result.definition.is_likelihood)
+        if not 0 < self.error < math.inf:
             self.error = 1e-3 * abs(self.value) or 1e-3
+
+    def _seeds(self) -> list[tuple[float, Array]]:
+        """Values and points away from a plateau, on which a constraint would have no pull."""
+        root = self.surface.result.model_root
+        rows = [root[i] for i in self.quantity.places.values() if i >= 0 and root[i].any()]
+        points = [
+            self.centre + reach * root @ (row / np.linalg.norm(row))
+            for reach in (-3, 3, -10, 10)
+            for row in rows
+        ]
+        return [(float(self.quantity.values(point)), point) for point in points]
 
     def _stop(self, side: int, distance: float, near: Stop, heading: Array) -> Stop:
         """The fit at a distance from the estimate, reached from one nearby."""
         value = min(max(self.value + side * distance, self.limits[0]), self.limits[1])
-        for start in (near.point + heading * (distance - near.distance), near.point):
+        seeds = [point for there, point in self.seeds if side * (there - self.value) > 0][:1]
+        for start in (near.point + heading * (distance - near.distance), near.point, *seeds):
             if self.unknown is None:
                 excess, point = self.surface.constrained(
                     self.quantity, value, max(self.error, distance / 2), start
@@ -97,7 +112,7 @@ class Profile:
         """
         limit = self.limits[side > 0]
         room, distance = abs(limit - self.value), critical * self.error
-        farthest = min(room, _FARTHEST * (self.error + abs(self.value)))
+        farthest = _FARTHEST * (self.error + self._size)
         inside = last = Stop(0.0, 0.0, self.centre)
         outside, heading, stalls, leap = math.inf, side * self.heading, 0, 0.0
         for _ in range(_MOST_STEPS if room > 0 else 0):
@@ -119,7 +134,10 @@ class Profile:
                 heading, last = (stop.point - inside.point) / step, stop
             if stop.root >= critical:
                 outside, leap = stop.distance, step
-            elif stop.distance >= farthest:
+            elif stop.distance >= room or (
+                stop.distance >= max(farthest, 1.5 * inside.distance)
+                and stop.root < inside.root + 1e-3
+            ):
                 break
             else:
                 inside, outside = stop, math.inf if stop.distance >= outside else outside
@@ -128,7 +146,7 @@ class Profile:
                 longest = stop.distance * min(2.0 + stalls, 8)
                 distance = distance if stop.distance < distance < longest else longest
             elif (
-                width < self._resolution * outside + 1e-15 * abs(self.value)
+                width < self._resolution(inside, outside) + 1e-15 * abs(self.value)
                 or outside < 1e-12 * self.error
             ):
                 if leap <= width:
@@ -140,11 +158,23 @@ class Profile:
                 distance = inside.distance + width / 2
         return limit
 
+    def _resolution(self, inside: Stop, distance: float) -> float:
+        """The width below which a bracket holds a jump of the profile, and not a root."""
+        if self.unknown is not None:
+            return 1e-11 * distance
+        return 1e-6 * min(distance, self.quantity.error_at(inside.point) or distance)
+
     def _edge(self, side: int, inside: Stop, width: float) -> float:
         """An end at which the profile jumps: the edge of what the model allows."""
         edge = self.value + side * inside.distance
-        edge = float(self.quantity.values(inside.point)) if self.unknown is None else edge
-        return 0.0 if abs(edge) <= 10 * width else edge
+        if self.unknown is None:
+            edge = float(self.quantity.values(inside.point))
+            # On the way to a pole the profile levels off, until rounding stops the parameters.
+            if self.quantity.error_at(inside.point) > 1e3 * self.error:
+                nearer = self.root_at(self.value + 0.7 * (edge - self.value))
+                if abs(abs(nearer) - inside.root) < 1e-2 * inside.root:
+                    return side * math.inf
+        return 0.0 if abs(edge) <= 10 * width + 1e-9 * self.error * (self.unknown is None) else edge
 
     def trace(self, values: Array) -> tuple[Array, Array]:
         """The signed profile t at increasing values, and the fits there, one in each row."""
@@ -171,6 +201,32 @@ class Profile:
         )
         roots = self.trace(np.linspace(self.value, value, steps + 1)[::side])[0]
         return float(roots[-1 if side > 0 else 0])
+
+
+def profile_interval(surface: Surface, quantity: Quantity, critical: float) -> tuple[Profile, Any]:
+    """The profile that was followed, and the two ends."""
+    result = surface.result
+    own = {i for i in quantity.places.values() if i >= 0}
+    if quantity.unknown is None and len(own) == 1:
+        # A monotone function of one parameter has the image of that one's interval.
+        (i,) = own
+        profile = Profile(surface, Quantity(result, symbol("own"), quantity.name, {"own": i}))
+        ends = np.array([profile.end(-1, critical), profile.end(1, critical)])
+        step = np.geomspace(1e-3, _FARTHEST, 500) * (profile.error + abs(profile.value))
+        sides = [
+            np.linspace(profile.value, end, 500)
+            if math.isfinite(end)
+            else np.append(profile.value + np.sign(end) * step, end)
+            for end in ends
+        ]
+        points = np.repeat(result.point[:, None], len(grid := np.unique(np.hstack(sides))), axis=1)
+        points[i] = grid
+        with np.errstate(all="ignore"):
+            values = quantity.values(points)
+        if (values[1:] >= values[:-1]).all() or (values[1:] <= values[:-1]).all():
+            return profile, tuple(sorted(values[[0, -1]].tolist()))
+    profile = Profile(surface, quantity)
+    return profile, (profile.end(-1, critical), profile.end(1, critical))
 
 
 def warn_of_better_optimum(profiles: list[Profile]) -> None:

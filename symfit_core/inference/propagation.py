@@ -18,7 +18,7 @@ from symfit_core.fitting.layout import finite
 from symfit_core.graph.node import Node
 from symfit_core.graph.operations import evaluate, substitute
 from symfit_core.inference.covariance import root_of
-from symfit_core.inference.delta import critical
+from symfit_core.inference.delta import critical, lower_tail
 from symfit_core.inference.estimates import Estimate, Estimates, Interval, listed
 from symfit_core.inference.inputs import covariance_of
 from symfit_core.language.expressions import expression_of
@@ -117,22 +117,34 @@ def propagate(
         raise ModelError(f"values has no entry for {name!r}.{suggestion(name, names)}")
     if (cov is not None) + (sigma is not None) > 1 or (cov is sigma is systematic is fit is None):
         raise ModelError("Give the inputs' uncertainty once: as cov, or as sigma.")
+    degrees = math.inf
     if cov is sigma is None and fit is not None:
         used = np.array([any(name in node.names for node in nodes) for name in names])
-        cov = np.where(np.outer(used, used), fit.cov, 0)
+        cov, degrees = np.where(np.outer(used, used), fit.cov, 0), fit._solution.degrees
+        for i in np.flatnonzero(~np.isfinite(cov.diagonal())).tolist():
+            raise ModelError(
+                f"The fit gives {names[i]} no finite error to propagate. Use fit.derive, which "
+                "knows what the data determine."
+            )
     parts = [
         covariance_of(cov if sigma is None else sigma, names, "cov" if sigma is None else "sigma"),
         covariance_of(systematic, names, "systematic"),
     ]
-    return _Propagation(nodes, labels, centre, parts).results(
+    return _Propagation(nodes, labels, centre, parts, degrees).results(
         method, draws, seed, named is not None
     )
 
 
 class _Propagation:
     def __init__(
-        self, nodes: Sequence[Node], labels: list[str], centre: dict[str, float], parts: list[Array]
+        self,
+        nodes: Sequence[Node],
+        labels: list[str],
+        centre: dict[str, float],
+        parts: list[Array],
+        degrees: float,
     ) -> None:
+        self.degrees = degrees
         self.nodes, self.labels, self.centre, self.parts = nodes, labels, centre, parts
         self.names, self.whole = list(centre), parts[0] + parts[1]
         self.slopes = gradients(nodes, self.names)
@@ -180,8 +192,10 @@ class _Propagation:
             error, *apart = (
                 math.sqrt(max(matrix[i, i], 0)) for matrix in (cov, statistical, systematic)
             )
+            # Welch and Satterthwaite's: a systematic error is taken as known.
+            degrees = self.degrees * max(error / apart[0], 1) ** 4 if apart[0] else math.inf
             interval = partial(
-                _interval, float(value[i]), error, None if samples is None else samples[i]
+                _interval, float(value[i]), error, degrees, None if samples is None else samples[i]
             )
             sensitivity = Values(zip(self.names, self.jacobian[i].tolist(), strict=True))
             each.append(
@@ -303,6 +317,7 @@ class _Propagation:
 def _interval(
     value: float,
     error: float,
+    degrees: float,
     samples: Array | None,
     level: float,
     method: str | None,
@@ -312,7 +327,8 @@ def _interval(
         raise ModelError(
             "A propagated estimate has no data to profile or resample: give only the level."
         )
+    reach = critical(level, degrees)
     if samples is None or method:
-        return value - (half := critical(level, math.inf) * error), value + half
-    low, high = np.quantile(samples, [(1 - level) / 2, (1 + level) / 2]).tolist()
+        return value - reach * error, value + reach * error
+    low, high = np.quantile(samples, lower_tail(np.array([-reach, reach]), math.inf)).tolist()
     return low, high

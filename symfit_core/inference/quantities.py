@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -92,6 +93,12 @@ class Quantity:
         if (i := self.unknown) is not None:
             return float(self.result.point_errors[i])
         return float(errors_along(self.result, self.at_estimates[1][None])[0])
+
+    @np.errstate(all="ignore")
+    def error_at(self, point: Array) -> float:
+        """The error that its slopes at another point would give it; 0 if there is none."""
+        error = float(np.linalg.norm(self.with_gradient(point)[1] @ self.result.model_root))
+        return error if error < math.inf else 0.0
 
 
 def parameter(result: Result, name: str) -> Quantity:

@@ -35,8 +35,10 @@ class Region:
     boundary: Array
     closed: bool = True
 
-    def contains(self, first: float, second: float) -> bool:
-        """Whether a pair of values lies within the boundary."""
+    def contains(self, first: Any, second: Any) -> Any:
+        """Whether a pair of values lies within the boundary; for arrays, whether each does."""
+        if np.ndim(first) or np.ndim(second):
+            return np.vectorize(self.contains, [bool])(first, second)
         (x, y), (u, v) = self.boundary[:-1].T, self.boundary[1:].T
         crossing = (x > first) != (u > first)
         heights = y[crossing] + (first - x[crossing]) * (v - y)[crossing] / (u - x)[crossing]

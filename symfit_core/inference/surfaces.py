@@ -31,6 +31,7 @@ from symfit_core.solvers.state import CONVERGED, FACTOR
 _TOLERANCE = 1e-7
 # A quantity is held by one further row, whose residual is 1 at this share of the quantity's scale.
 _SLACK = 0.03
+_MOST_ROUNDS = 30
 _MOST_MIXTURE_UNKNOWNS = 400
 Found = tuple[float, Array]
 
@@ -181,12 +182,11 @@ class _SumSurface(Surface):
             if self.is_joint
             else self.unit
         )
-        tied = _Tied(
-            task.objective, quantity, start, order, math.sqrt(cost_unit) / (_SLACK * scale)
-        )
-        theta, tied.target, allowed = start[order], value, scale
-        task = replace(task, objective=tied)
-        for _ in range(8):
+        tied = _Tied(task.objective, quantity, start, order)
+        theta, task, before, stalls = start[order], replace(task, objective=tied), math.inf, 0
+        tied.target = value
+        for _ in range(_MOST_ROUNDS):
+            tied.weight = math.sqrt(cost_unit) / (_SLACK * scale)
             if self.is_joint and not Run(tied, theta).probe()[-1] < math.inf:
                 break
             if self.is_plain:
@@ -194,14 +194,21 @@ class _SumSurface(Surface):
             else:
                 theta = self._descend(task, theta).run.theta
             missing = value - tied.quantity_at(theta)[0]
-            if not abs(missing) < allowed:
-                break
-            if abs(missing) < 1e-5 * scale:
+            # Where the quantity has flattened, a small miss is a long way in the parameters.
+            local = min(quantity.error_at(tied.point) or scale, scale)
+            if abs(missing) < 1e-5 * local + 4e-16 * abs(value):
                 excess, point = self._found(self._dense[0], theta, order)
                 pull = 2 * (tied.target - value + missing) * tied.weight**2 / cost_unit
                 return excess + pull * missing, point
-            # The method of multipliers: aim further by what the other rows have pulled back.
-            tied.target, allowed = tied.target + missing, 0.7 * abs(missing)
+            stalls = 0 if abs(missing) < 0.7 * before else stalls + 1
+            if stalls > 1 or math.isnan(missing):
+                break
+            if abs(missing) > 0.2 * before or local < scale / 4:
+                scale, tied.target = max(min(local, scale / 4), scale / 100), value
+            else:
+                # The method of multipliers: aim further by what the other rows have pulled back.
+                tied.target += missing
+            before = abs(missing)
         return math.inf, start
 
 
@@ -210,12 +217,10 @@ class _Tied(Objective):
 
     answers_itself = True
 
-    def __init__(
-        self, base: Objective, quantity: Quantity, point: Array, order: Any, weight: float
-    ) -> None:
+    def __init__(self, base: Objective, quantity: Quantity, point: Array, order: Any) -> None:
         self.__dict__.update(base.__dict__)
         self.base, self.quantity, self.point, self.order = base, quantity, point.copy(), order
-        self.weight, self.target, self.curved, self.has_linear = weight, 0.0, False, False
+        self.weight, self.target, self.curved, self.has_linear = 1.0, 0.0, False, False
 
     def quantity_at(self, theta: Array) -> tuple[float, Array]:
         self.point[self.order] = theta
@@ -329,4 +334,10 @@ class _MixtureSurface(Surface):
             found, slopes = quantity.with_gradient(point)
             return (found - value) / scale, slopes / scale
 
-        return self._solve(condition, start)
+        for _ in range(_MOST_ROUNDS):
+            excess, start = self._solve(condition, start)
+            # Where the quantity has flattened, a small miss is a long way in the parameters.
+            if not 0 < (local := quantity.error_at(start)) < scale / 100 or excess == math.inf:
+                break
+            scale = local
+        return excess, start

@@ -74,7 +74,7 @@ def shown(count: int) -> Codes:
 
 def dots(ax: Any, x: Any, y: Any, tint: Any, count: int | None = None, **style: Any) -> Any:
     """Points that grow smaller and fainter as they grow more."""
-    count = count or len(x)
+    count = count or len(x) or 1
     size, alpha = np.clip(250 / count**0.5, 2, 22), np.clip(25 / count**0.5, 0.15, 0.9)
     settings = {
         "s": size,
