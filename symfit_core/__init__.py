@@ -27,9 +27,14 @@ from symfit_core.language.mixture import Mixture
 from symfit_core.linear_model import lm
 from symfit_core.mixture.solution import Classification
 from symfit_core.model import Model, fit
+from symfit_core.penalty.estimation import Path
+from symfit_core.penalty.kinds import ElasticNet, Lasso, Ridge
 from symfit_core.report.table import Table
 from symfit_core.results.fit import Fit
 from symfit_core.results.fits import Fits
+from symfit_core.results.penalized import PenalizedFit
+from symfit_core.smoothing.smooth import Smooth, smooth
+from symfit_core.validation import cross_validate
 
 if TYPE_CHECKING:
     from symfit_core.language.to_sympy import expit, logit, voigt
@@ -45,28 +50,36 @@ __all__ = [
     "DataError",
     "Density",
     "DerivativeComparison",
+    "ElasticNet",
     "Estimate",
     "Estimates",
     "Evaluation",
     "Fit",
     "FitWarning",
     "Fits",
+    "Lasso",
     "Linearity",
     "Mixture",
     "Model",
     "ModelError",
+    "Path",
+    "PenalizedFit",
     "Prediction",
     "Region",
+    "Ridge",
+    "Smooth",
     "Table",
     "TangentSpace",
     "Test",
     "compare",
     "compare_derivatives",
+    "cross_validate",
     "expit",
     "fit",
     "lm",
     "logit",
     "propagate",
+    "smooth",
     "voigt",
 ]
 

@@ -14,9 +14,10 @@ from symfit_core.data import Array
 from symfit_core.errors import DataError, ModelError, require
 from symfit_core.fitting.dataset import Labels, Rows
 from symfit_core.fitting.definition import Definition
+from symfit_core.fitting.layout import MOST_DENSE_UNKNOWNS
 from symfit_core.graph.node import ONE, Node, mul, symbol, total
 from symfit_core.language import wilkinson
-from symfit_core.language.statement import Level, Statement
+from symfit_core.language.statement import MOST_PARAMETERS, Level, Statement
 from symfit_core.model import Model
 from symfit_core.results.fit import Fit
 
@@ -51,13 +52,18 @@ def lm(formula: str, data: Any, **options: Any) -> Fit:
         table = {_COLUMN + name: values for name, values in raw.items()}
     else:
         design, table = _coded_design(formula, parsed, reads, raw, options.get("missing") == "drop")
+    if len(design.params) > MOST_PARAMETERS and options.get("penalty") is None:
+        raise ModelError(
+            f"The formula has {len(design.params):,} terms, past the limit of {MOST_PARAMETERS:,} "
+            "without a penalty. Pass one, such as penalty=sf.Lasso()."
+        )
     return Model._of(design).fit(tables.Overlay(table, data), **options)
 
 
 class _Design(Definition):
     """A sum of coefficients times columns, and the recipe for those columns."""
 
-    has_design = True
+    has_design, most_parameters = True, MOST_DENSE_UNKNOWNS
 
     def __init__(
         self,
@@ -80,12 +86,19 @@ class _Design(Definition):
         )
         super().__init__([statement], list(terms))
         self.responses = [formula.partition("~")[0].strip()]
-        self.plain_columns = ()
+        self.plain_columns, self._terms = (), terms
         self.variables, self.left, self.coder = tuple(variables), left, coder
 
     @property
     def predictors(self) -> tuple[str, ...]:
         return self.variables
+
+    @property
+    def response_columns(self) -> Sequence[str]:
+        return self.left
+
+    def slopes(self, names: list[str]) -> dict[str, Node]:
+        return {name: self._terms[self.statements[0].family(name)] for name in names}
 
     def source(self) -> str:
         raise ModelError(

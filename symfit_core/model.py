@@ -33,8 +33,11 @@ from symfit_core.mixture import evaluation as mixtures
 from symfit_core.mixture.definition import MixtureDefinition
 from symfit_core.mixture.estimation import fit as fit_mixture
 from symfit_core.mixture.solution import MixtureSolution
+from symfit_core.penalty.estimation import minimum_of, problem_of
+from symfit_core.penalty.kinds import ElasticNet
 from symfit_core.results.fit import Fit
 from symfit_core.results.fits import Fits
+from symfit_core.results.penalized import PenalizedFit
 from symfit_core.simulation import simulate
 
 
@@ -161,6 +164,7 @@ class Model:
         truncation: tuple[Any, Any] | None = None,
         bins: Any = None,
         covariance: Literal["observed", "expected", "sandwich"] = "observed",
+        penalty: ElasticNet | None = None,
     ) -> Fit:
         """Estimate the parameters: by least squares, or for a distribution by maximum likelihood.
 
@@ -177,6 +181,7 @@ class Model:
             correlation: `AR1()` for errors that are correlated in row order.
             loss: "huber", "tukey", "cauchy" or "soft_l1", to limit the pull of outliers.
             loss_scale: The standard deviation of the good rows, in place of an estimate.
+            penalty: A `Ridge`, a `Lasso` or an `ElasticNet`. The result is then a `PenalizedFit`.
             missing: "drop" leaves out the rows with a missing value.
             search: "auto" looks for a better optimum if the start leads to a poor one; True always
                 looks; False stays in the basin of the start.
@@ -205,7 +210,7 @@ class Model:
         options = Options(
             start, fixed, bounds, sigma, weights, counts,
             correlation, loss, loss_scale, missing, search, derivatives, seed, threads, progress,
-            event, censoring, upper, truncation, bins, covariance,
+            event, censoring, upper, truncation, bins, covariance, penalty,
         )  # fmt: skip
         return self._fitted(data, options, warn)
 
@@ -213,6 +218,11 @@ class Model:
         """`tell` gets each urgent note."""
         definition = self._definition
         options.check(definition.is_likelihood)
+        if options.penalty is not None:
+            problem = problem_of(definition, data, options)
+            if options.penalty.is_chosen or options.penalty.strength:
+                return PenalizedFit(self, problem, *minimum_of(problem))
+            options = options._replace(penalty=None)
         solution: Result | Quick
         if "dask" in sys.modules and is_lazy(data):
             from symfit_core.cluster.estimation import fit as fit_on_cluster
@@ -259,6 +269,8 @@ class Model:
         if unknown := options.keys() - set(Options._fields):
             raise TypeError(f"fit_many has no option {listing(map(repr, sorted(unknown)))}.")
         settings = Options(**options)
+        if settings.penalty is not None:
+            raise ModelError("fit_many takes no penalty. Call fit for each curve.")
         settings.check(self._definition.is_likelihood)
         fits = fit_many(self, data, by, dim, settings)
         if failures := fits._failures():

@@ -212,3 +212,48 @@ def test_no_curves_give_no_fits():
 def test_what_is_wrong_for_all_curves_is_an_error(data, options, message):
     with pytest.raises((sf.DataError, sf.ModelError), match=message):
         PEAK.fit_many(data, **options)
+
+
+def two_peaks(count):
+    random, x = np.random.default_rng(0), np.linspace(0, 100, 120)
+    a, m, s, b, n, w = random.uniform([2, 10, 1, 2, 50, 1], [10, 50, 5, 10, 90, 5], (count, 6)).T[
+        ..., None
+    ]
+    return x, bell(x, a, m, s, 0) + bell(x, b, n, w, 0) + random.normal(0, 0.4, (count, 120))
+
+
+@pytest.mark.parametrize(
+    "subject",
+    [
+        model(f"y ~ {BELL}*exp(-(x - n)**2/(2*w**2))", "a m s b n w"),
+        model("y ~ a/(1 + ((x - m)/s)**2) + b", "a m s b"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::symfit_core.FitWarning")
+def test_no_curve_keeps_a_poorer_optimum_than_its_own_fit(subject):
+    x, y = two_peaks(200)
+    fits = subject.fit_many({"x": x, "y": y})
+    for i, one in enumerate(y):
+        fit = subject.fit({"x": x, "y": one})
+        assert fits.rss[i] < fit.rss * (1 + 1e-6) if fits.ok[i] else fit.unidentifiable
+
+
+def test_a_gap_in_one_group_changes_no_other():
+    table = {"g": np.repeat(np.arange(COUNT), 32), "x": np.tile(X, COUNT), "y": Y.ravel().copy()}
+    clean, table["y"][5] = PEAK.fit_many(table, by="g").params["m"], np.nan
+    with pytest.warns(sf.FitWarning):
+        np.testing.assert_array_equal(PEAK.fit_many(table, by="g").params["m"][1:], clean[1:])
+
+
+@pytest.mark.parametrize("options", [{}, dict(correlation=sf.AR1())])
+def test_a_bad_option_of_one_curve_is_its_own_failure(options):
+    fixed = np.ma.array([10, -999, -1, 10, 10, 10], mask=[0, 1, 0, 0, 0, 0])
+    bounds = {"b": (0, None), "s": ([1, 1, 1, np.nan, 9, 1], 8)}
+    with pytest.warns(sf.FitWarning, match="4 of 6"):
+        fits = PEAK.fit_many({"x": X, "y": Y[:6]}, fixed={"b": fixed}, bounds=bounds, **options)
+    assert list(fits.status) == ["ok", *["missing values", "invalid data"] * 2, "ok"]
+
+
+def test_a_labelled_option_follows_a_frames_rows():
+    y, fixed = pd.DataFrame(Y[:3], index=list("ABC")), pd.Series({"C": 11.0, "A": 9.0, "B": 10.0})
+    assert PEAK.fit_many({"x": X, "y": y}, fixed={"b": fixed}).params["b"].tolist() == [9, 10, 11]

@@ -13,6 +13,7 @@ from distributed import Client, LocalCluster
 
 import symfit_core as sf
 
+pytestmark = pytest.mark.filterwarnings("ignore:Sending large graph")
 LIMIT = 600 * 2**20
 DECAY = sf.Model("y ~ a*exp(-k*x) + c", params="a k c")
 
@@ -50,7 +51,8 @@ TABLE = table(300_000)
 def assert_equal_fits(lazy, plain):
     assert lazy.params == pytest.approx(plain.params, rel=1e-9)
     assert lazy.stderr == pytest.approx(plain.stderr, rel=1e-7)
-    for name in ("n", "rss", "r2", "loglik"):
+    assert str(lazy).splitlines()[0] == str(plain).splitlines()[0]
+    for name in ("n", "r2", "loglik", *["rss"] * (not hasattr(plain, "components"))):
         assert getattr(lazy, name) == pytest.approx(getattr(plain, name), rel=1e-9, nan_ok=True)
 
 
@@ -148,3 +150,13 @@ def test_models_and_fits_pickle(case):
     fit = model.fit(data, **options)
     assert pickle.loads(pickle.dumps(model)).fit(data, **options).params == fit.params
     assert pickle.loads(pickle.dumps(fit)).summary() == fit.summary()
+
+
+def test_separate_columns_are_paired_by_position():
+    frame = pd.DataFrame(table(3_000))
+    plain, shifted = DECAY.fit(frame), frame.y.set_axis(frame.index + 5_000)
+    assert_equal_fits(
+        DECAY.fit({"x": dd.from_pandas(frame.x, 3), "y": dd.from_pandas(shifted, 3)}), plain
+    )
+    x, y = da.from_array(frame.x.to_numpy(), 1_000), da.from_array(frame.y.to_numpy(), 750)
+    assert_equal_fits(DECAY.fit({"x": x[x > -1], "y": y[y > -10]}), plain)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from symfit_core.fitting.dataset import COUNTS, Dataset, Rows
 from symfit_core.fitting.definition import Definition
 from symfit_core.fitting.objective import Objective
 from symfit_core.fitting.plan import Plan, Shape
+from symfit_core.graph.operations import evaluate
 from symfit_core.likelihood.summand import Sampling
 
 
@@ -35,6 +36,8 @@ class Block:
     scale: Any = 1.0
     loss: str | None = None
     derivatives: str = "analytic"
+    # Some values of the predictors, the same for every block, from which the search draws.
+    sample: dict[str, Array] = field(default_factory=dict)
 
     @property
     def length(self) -> int:
@@ -113,6 +116,19 @@ class Block:
     def rows(self) -> Rows:
         """All columns together, for what works row by row."""
         return Rows(self.columns, self.length)
+
+    def variation(self, about_mean: bool) -> Array:
+        """Each response's weighted sum of squares."""
+        response = evaluate([self.plan.summands[0].response], self.columns)[0]
+        weights = self.rows().root_weights() ** 2 * self.counts
+        is_even, weights = np.ndim(weights) == 0, np.broadcast_to(weights, response.shape)
+        if about_mean and is_even:
+            response = response - np.einsum("ij->i", response)[:, None] / self.length
+        elif about_mean:
+            response = (
+                response - (np.einsum("ij,ij->i", weights, response) / weights.sum(axis=1))[:, None]
+            )
+        return np.einsum("ij,ij->i", response if is_even else weights * response, response)
 
     def multiplicities(self) -> Any:
         """How many observations each row stands for."""

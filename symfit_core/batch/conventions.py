@@ -69,8 +69,7 @@ class _Settler:
         if self.plan.is_likelihood:
             return 0.0
         some = self.block.some(curves)
-        response = evaluate([self.plan.summands[0].response], some.columns)[0]
-        return ((response * some.rows().root_weights()) ** 2).sum(axis=-1) / some.scale**2
+        return some.variation(False) / some.scale**2
 
     def _wrong(self, curves: Any = slice(None), theta: Array | None = None) -> Mask:
         theta = self.records.theta[curves] if theta is None else theta

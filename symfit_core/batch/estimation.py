@@ -59,12 +59,18 @@ class _Batch:
 
     def compiled(self, curves: Codes) -> tuple[int, Left]:
         """Fit what the compiled loops can of a block. Gives its size, and what is left."""
-        if not self.job.is_compiled:
-            return len(curves), [(curves, None)]
+        count, faults = len(curves), self.job.faults[curves]
+        if faults.any():
+            self.outputs.status[curves[faults > 0]], curves = (
+                faults[faults > 0],
+                curves[faults == 0],
+            )
+        if not self.job.is_compiled or not len(curves):
+            return count, [(curves, None)]
         with np.errstate(all="ignore"):
             parts = self._complete(curves, self.job.block(curves))
             left = [self._attempt(*self._usable(some, block)) for some, block in parts]
-        return len(curves), [(some, block) for some, block in left if len(some)]
+        return count, [(some, block) for some, block in left if len(some)]
 
     def _complete(self, curves: Codes, block: Block) -> Iterator[tuple[Codes, Block]]:
         """The curves without their missing rows, by what is left of their length."""
@@ -114,8 +120,6 @@ class _Batch:
                     values <= 0 if name == SIGMA else (values < 0) & (name in (WEIGHTS, COUNTS))
                 )
                 status[np.broadcast_to(wrong.any(axis=-1), block.count)] = INVALID
-        for value in block.fixed.values():
-            status[np.broadcast_to(~np.isfinite(value), block.count)] = MISSING
         if not status.any():
             return curves, block
         self.outputs.status[curves[status > 0]] = status[status > 0]
@@ -133,6 +137,15 @@ class _Batch:
         for name in block.lower.keys() & block.upper.keys():
             # A parameter between equal bounds has an error of its own kind.
             accepted = accepted & (block.lower[name] < block.upper[name])
+        for i in (
+            block.plan.free.index(name)
+            for name in block.plan.structure.scales
+            if block.plan.is_likelihood
+        ):
+            # A rate or a width that has run off may have no estimate at all.
+            accepted = accepted & ~(
+                fitted.records.errors[:, i] > 100 * abs(fitted.records.theta[:, i])
+            )
         if options.loss and WEIGHTS in block.columns:
             accepted = accepted & (block.columns[WEIGHTS].min(axis=-1) > 0)
         if accepted.any():

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from symfit_core import data as tables
 from symfit_core.batch.block import Block
+from symfit_core.batch.outputs import INVALID, MISSING
 from symfit_core.batch.sources import Groups, Source, Stack
 from symfit_core.data import Codes, name_of
 from symfit_core.errors import DataError, ModelError
 from symfit_core.fitting.dataset import COUNTS, SIGMA, WEIGHTS, Dataset, Rows
 from symfit_core.fitting.definition import Definition
 from symfit_core.fitting.least_squares import set_up
-from symfit_core.fitting.options import Options
+from symfit_core.fitting.options import Options, number
 from symfit_core.language.statement import parameter_names
 from symfit_core.likelihood.definition import LikelihoodDefinition
 from symfit_core.likelihood.summand import Sampling
@@ -100,9 +102,34 @@ class Job:
             ):
                 if end is not None:
                     side[name] = source.each(end, f"A bound of {name}")
-        self.is_compiled = self._is_compiled()
+        self.faults, self.is_compiled = self._faults(), self._is_compiled()
         if self.is_compiled and self.count:
             self._check()
+
+    @cached_property
+    def _sample(self) -> dict[str, Any]:
+        return self.source.sample(self.definition.statement_predictors[0])
+
+    def _faults(self) -> Any:
+        """The status of each curve with unusable options. Wrong for all, they are an error."""
+        faults: Any = 0
+        for name in dict.fromkeys([*self.lower, *self.upper, *self.fixed]):
+            low, high = self.lower.get(name, -math.inf), self.upper.get(name, math.inf)
+            value = self.fixed.get(name, 0)
+            low, high, value = (
+                v if np.ndim(v) else number(v, f"An option of {name}") for v in (low, high, value)
+            )
+            crossed = np.greater(low, high) | (low == math.inf) | (high == -math.inf)
+            outside = (np.less(value, low) | np.greater(value, high) | np.isinf(value)) & (
+                name in self.fixed
+            )
+            if np.all(crossed) and self.count:
+                raise ModelError(f"The bounds of {name} are crossed. Give them as (low, high).")
+            if np.all(outside) and self.count:
+                raise ModelError(f"{name} is fixed outside its bounds.")
+            lacking = np.isnan(low) | np.isnan(high) | np.isnan(value)
+            faults = np.select([lacking, crossed | outside], [MISSING, INVALID], faults)
+        return np.broadcast_to(faults, self.count)
 
     def _entries(self, given: Any, option: str) -> dict[str, Any]:
         if given is not None and not hasattr(given, "items"):
@@ -169,15 +196,6 @@ class Job:
             and not 0 < options.sigma < math.inf
         ):
             raise DataError(f"sigma is {options.sigma}, but must be a positive number.")
-        for name in self.lower.keys() & self.upper.keys():
-            if np.any(np.greater(self.lower[name], self.upper[name])):
-                raise ModelError(f"The bounds of {name} are crossed. Give them as (low, high).")
-        for name, value in self.fixed.items():
-            if np.any(
-                np.less(value, self.lower.get(name, -math.inf))
-                | np.greater(value, self.upper.get(name, math.inf))
-            ):
-                raise ModelError(f"{name} is fixed outside its bounds.")
         plain: dict[str, Any] = {
             key: {n: 0.0 if np.ndim(v) else v for n, v in getattr(self, key).items()}
             for key in ("start", "fixed")
@@ -221,6 +239,7 @@ class Job:
             float(scale or 1),
             None,
             options.derivatives,
+            self._sample,
         )
 
     def options_of(self, curve: int) -> Options:

@@ -23,9 +23,11 @@ from symfit_core.search.draws import Sampler
 from symfit_core.solvers.residual_check import FAINT, PATTERNED, WAVE, WEAK
 
 _DRAWS_A_PARAMETER, _TRIES, _MORE_EFFORT = 24, 2, 5
-_SCREENED_ROWS, _SAMPLE_ROWS = 128, 256
+_SCREENED_ROWS = 128
 _JOBS_AT_ONCE = 40_000
 _MOST_SWEEPS = 3
+# With so much of the variation left, another feature in the data may be the larger one.
+_LEFT_BY_A_FEATURE = 0.1
 
 
 class BatchSearch:
@@ -66,8 +68,8 @@ class BatchSearch:
             self._try(np.flatnonzero(~hinted), starts, 1)
             again = self._suspects(self.search is True) if checks else given[:0]
             self._try(again[~np.isnan(starts[again][:, self.nonlinear]).all(axis=1)], None, 1)
-            self._sweep(again)
-            self._try(again[~self._convincing()[again]], None, _MORE_EFFORT)
+            self._sweep(np.union1d(again, np.flatnonzero(~hinted)))
+            self._try(again[~self._convincing(again)], None, _MORE_EFFORT)
         suspects, accepted = self._suspects(False), records.sound
         # A curve without a feature leaves noise, in which there is nothing more to find.
         blank = (
@@ -75,9 +77,7 @@ class BatchSearch:
             & self._can_search
             & (len(plan.structure.groups) < 2)
         )
-        accepted[suspects] &= (self._convincing() | blank)[suspects] & (
-            self.search is not True or self._can_search
-        )
+        accepted[suspects] &= self._convincing(suspects) | blank[suspects]
         return accepted & (self.search is not True or self._can_search)
 
     @property
@@ -94,9 +94,15 @@ class BatchSearch:
             | all_of_them
         )
 
-    def _convincing(self) -> Mask:
-        """A fit that explains the curve, and that two ways led to, may just be inexact."""
-        return self.records.sound & (self.records.findings & (WEAK | FAINT) == 0) & self.confirmed
+    def _convincing(self, curves: Codes) -> Mask:
+        """A fit that two ways led to may just be inexact, if no other feature could mend it."""
+        findings, some = self.records.findings[curves], self.block.some(curves)
+        alone = len(self.plan.structure.groups) < 2
+        explains = alone and self.records.cost[
+            curves
+        ] * some.scale**2 < _LEFT_BY_A_FEATURE * some.variation(True)
+        sound = self.records.sound[curves] & self.confirmed[curves]
+        return sound & (findings & (WEAK | FAINT) == 0) & ((findings & PATTERNED == 0) | explains)
 
     def completed(self, curves: Codes, points: Array) -> Array:
         """The points, with the linear unknowns solved for where one of them is NaN."""
@@ -133,22 +139,9 @@ class BatchSearch:
     def _draws(self, count: int) -> Array:
         """Values of the nonlinear unknowns, a draw to a row."""
         block, objective = self.block, self.engine.objective
-        responses = block.definition.statements[0].response.names
-        varied = any(
-            column.ndim > 1 for name, column in block.columns.items() if name not in responses
-        )
-        size = block.length * (block.count if varied else 1)
-        curves, points = np.divmod(spread(size, min(size, _SAMPLE_ROWS)), block.length)
-        columns = {
-            name: np.ones(len(points))
-            if name in responses
-            or (name.startswith("\0") and name not in block.definition.columns[0])
-            else c[curves, points]
-            if c.ndim > 1
-            else c[points]
-            for name, c in block.columns.items()
-        }
-        rows = Rows(columns, len(points))
+        count_of_rows = len(next(iter(block.sample.values()), [0]))
+        columns = {name: block.sample.get(name, np.ones(count_of_rows)) for name in block.columns}
+        rows = Rows(columns, count_of_rows)
         rows = rows.take(np.flatnonzero(np.isfinite(list(columns.values())).all(axis=0)))
         drawn = np.full((count, len(self.nonlinear)), math.nan)
         if rows.count:

@@ -15,9 +15,11 @@ import numpy as np
 from symfit_core import data as tables
 from symfit_core.data import Array, Codes
 from symfit_core.errors import DataError, ModelError, listing
+from symfit_core.fitting.objective import spread
 
 # Below the first size Python's share of a block tells, and the second keeps memory flat.
 _FEWEST_VALUES, _MOST_VALUES, _MOST_CURVES = 100_000, 500_000, 16_384
+_SAMPLE_ROWS = 256
 
 
 class Source(ABC):
@@ -38,6 +40,10 @@ class Source(ABC):
     def _raw(self, name: str, curves: Codes) -> Any:
         """A column with a curve in each row, or a single row that they share."""
 
+    @abstractmethod
+    def sample(self, names: Sequence[str]) -> dict[str, Array]:
+        """Some columns at a few points, spread over all curves."""
+
     def take(self, curves: Codes) -> dict[str, Array]:
         """The numeric columns of a block, each contiguous."""
         return {
@@ -57,7 +63,7 @@ class Source(ABC):
         if value is None or not (np.ndim(value) or isinstance(value, Mapping)):
             return value
         try:
-            values = np.asarray(self._aligned(value), float)
+            values = _floats(np.asanyarray(self._aligned(value)))
             values = values[..., 0] if values.shape == (*self.shape, 1) else values
             return np.broadcast_to(values, self.shape).reshape(-1)
         except (TypeError, ValueError, KeyError):
@@ -66,8 +72,13 @@ class Source(ABC):
                 f"{self.shape}."
             ) from None
 
+    @abstractmethod
     def _aligned(self, value: Any) -> Any:
-        return value
+        """An option's values in the order of the curves."""
+
+
+def _few(count: int) -> Codes:
+    return spread(count, min(count, _SAMPLE_ROWS))
 
 
 def _floats(values: Any) -> Array:
@@ -143,12 +154,34 @@ class Stack(Source):
         whole, by_curve = common_shape(
             {name: array.shape for name, array in arrays.items()}, responses
         )
+        frames = [v for v in columns.values() if hasattr(v, "iloc") and v.ndim == 2]
+        tables.check_alignment({n: v for n, v in columns.items() if any(v is f for f in frames)})
+        self.index = frames[0].index if frames else None
         super().__init__(arrays | {name: arrays[name][..., None] for name in by_curve}, labelled)
         self.shape, self.length, self.groups, self.responses = whole[:-1], whole[-1], {}, responses
 
     def blocks(self) -> Iterator[Codes]:
         """The curves in order."""
         return (np.arange(*span) for span in _spans(math.prod(self.shape), self.length))
+
+    def sample(self, names: Sequence[str]) -> dict[str, Array]:
+        """Those that all curves share are taken as they are."""
+        shape = np.broadcast_shapes(*(self.columns[name].shape for name in names), (self.length,))
+        places = np.unravel_index(_few(math.prod(shape)), shape)
+        found = {name: self.columns[name] for name in names}
+        return {
+            name: np.where(
+                np.broadcast_to(np.ma.getmask(c), shape)[places],
+                math.nan,
+                _floats(np.broadcast_to(c, shape)[places]),
+            )
+            for name, c in found.items()
+        }
+
+    def _aligned(self, value: Any) -> Any:
+        """A pandas column is read by the labels of a frame whose rows are the curves."""
+        labelled = hasattr(value, "iloc") and self.index is not None
+        return value.loc[self.index] if labelled and not value.index.equals(self.index) else value
 
     def _raw(self, name: str, curves: Codes) -> Any:
         array = self.columns[name]
@@ -211,6 +244,14 @@ class Groups(Source):
             np.split(order, np.flatnonzero(np.diff(self.lengths[order])) + 1) if len(order) else ()
         ):
             yield from (same[a:b] for a, b in _spans(len(same), int(self.lengths[same[0]])))
+
+    def sample(self, names: Sequence[str]) -> dict[str, Array]:
+        """In the order of the groups."""
+        places = _few(int(self.lengths.sum()))
+        return {
+            n: _floats(self.columns[n][places if self.order is None else self.order[places]])
+            for n in names
+        }
 
     def _raw(self, name: str, curves: Codes) -> Any:
         rows = self.starts[curves, None] + np.arange(self.lengths[curves[0]])

@@ -10,7 +10,6 @@ import numpy as np
 from symfit_core.batch.block import Block
 from symfit_core.batch.estimators import Fitted
 from symfit_core.data import Array
-from symfit_core.graph.operations import evaluate
 
 # The statistics that each curve keeps. "estimated" is the count in the information criteria.
 STATISTICS = "n", "df_resid", "rss", "sigma", "r2", "loglik", "estimated", "iterations"
@@ -64,17 +63,7 @@ def _of_least_squares(
     block: Block, cost: Array, squares: Array, known: bool, robust_scale: Any
 ) -> dict[str, Any]:
     roots, count = block.rows().root_weights(), block.observations()
-    response = evaluate([block.plan.summands[0].response], block.columns)[0]
-    weights = np.broadcast_to(roots**2 * block.counts, response.shape)
-    is_even = np.ndim(roots**2 * block.counts) == 0
-    if block.plan.has_intercept:
-        totals = (
-            np.einsum("ij->i", response) / block.length
-            if is_even
-            else np.einsum("ij,ij->i", weights, response) / weights.sum(axis=1)
-        )
-        response = response - totals[:, None]
-    whole = np.einsum("ij,ij->i", response if is_even else weights * response, response)
+    whole = block.variation(block.plan.has_intercept)
     left = cost * (block.scale if robust_scale is None else robust_scale) ** 2
     loglik = (
         0.0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -131,7 +131,7 @@ def _surveyed(parcel: bytes, share: int, number: int, table: Any) -> _Survey:
     return _Survey(sample, rows.count, rows.observations() if rows.count else 0, rows.dropped)
 
 
-def _partitions(columns: dict[str, Any]) -> list[Any]:
+def _partitions(columns: dict[str, Any], of_one_frame: bool) -> list[Any]:
     """Delayed tables, each a mapping of the columns."""
     series = {
         name: c
@@ -150,6 +150,17 @@ def _partitions(columns: dict[str, Any]) -> list[Any]:
                 f"{next(iter(others)).lstrip(chr(0))!r} must be a column of the Dask data "
                 "frame, so that its rows lie with the others'."
             )
+        if not of_one_frame:
+            # Dask would pair their rows by label, and a fit pairs them by position.
+            if len({c.npartitions for c in series.values()}) > 1:
+                raise DataError(
+                    "The Dask columns differ in their partitions. Put them in one frame."
+                )
+            pieces = zip(*(c.to_delayed() for c in series.values()), strict=True)
+            return [
+                dask.delayed(dict)(dict(zip(series, one, strict=True)), **constants)
+                for one in pieces
+            ]
         # One frame, so that each partition is read once for all its columns.
         frame = dd.concat(
             [c.rename(str(i)) for i, c in enumerate(series.values())],
@@ -160,22 +171,20 @@ def _partitions(columns: dict[str, Any]) -> list[Any]:
             dask.delayed(partial(_as_table, list(series), constants))(part)
             for part in frame.to_delayed()
         ]
-    if any(np.ndim(c) > 1 and np.size(c) != max(np.shape(c)) for c in others.values()):
+    if any(np.ndim(c) > 1 and math.prod(np.shape(c)) != max(np.shape(c)) for c in others.values()):
         raise DataError(
             "On dask arrays, each column must have one value a row, and sigma cannot be a "
             "full covariance. For many curves, use fit_many."
         )
+    arrays = {n: c if isinstance(c, da.Array) else np.asanyarray(c) for n, c in others.items()}
     arrays = {
-        name: c if isinstance(c, da.Array) else np.asanyarray(c) for name, c in others.items()
+        n: c.map_blocks(np.asanyarray).compute_chunk_sizes() if math.isnan(c.size) else c
+        for n, c in arrays.items()
     }
     lead = next(c for c in arrays.values() if isinstance(c, da.Array)).reshape(-1)
-    sizes = {name: c.size for name, c in arrays.items()}
-    if not math.isnan(lead.size):
-        if len(set(sizes.values())) > 1:
-            raise tables.unequal_lengths(sizes)
-        arrays = {
-            name: da.asanyarray(c).reshape(-1).rechunk(lead.chunks) for name, c in arrays.items()
-        }
+    if len(set((sizes := {name: c.size for name, c in arrays.items()}).values())) > 1:
+        raise tables.unequal_lengths(sizes)
+    arrays = {name: da.asanyarray(c).reshape(-1).rechunk(lead.chunks) for name, c in arrays.items()}
     blocks = zip(*(c.to_delayed().ravel() for c in arrays.values()), strict=True)
     return [
         dask.delayed(dict)(dict(zip(arrays, block, strict=True)), **constants) for block in blocks
@@ -190,9 +199,13 @@ def survey(
     definition: Definition, data: Any, options: Options
 ) -> tuple[Dataset, tuple[Sampling, ...], Options]:
     """One pass over all rows gives the sample, how it was observed, and the options for it."""
+    apart = isinstance(data, Mapping) or any(
+        map(tables.is_lazy, (*options, *(options.truncation or ())))
+    )
     columns, options = gathered(definition, data, options)
     partitions = _partitions(
-        {name: c.data if hasattr(type(c), "coords") else c for name, c in columns.items()}
+        {name: c.data if hasattr(type(c), "coords") else c for name, c in columns.items()},
+        not apart,
     )
     reader = Reader(definition, options._replace(start=None, fixed=None, bounds=None))
     task = partial(_surveyed, pickle.dumps(reader), -(-SAMPLE_ROWS // len(partitions)))

@@ -103,7 +103,9 @@ def _options_of(options: Options, shape: tuple[int, ...], where: tuple[slice, ..
 
     def own(value: Any, what: str) -> Any:
         try:
-            values = np.asarray(value) if np.ndim(value) else value
+            values = (
+                np.ma.filled(np.ma.asarray(value, float), math.nan) if np.ndim(value) else value
+            )
             values = values[..., 0] if np.shape(values) == (*shape, 1) else values
             return np.broadcast_to(values, shape)[where] if np.ndim(values) else value
         except ValueError:
@@ -117,7 +119,7 @@ def _options_of(options: Options, shape: tuple[int, ...], where: tuple[slice, ..
         if hasattr(given := getattr(options, key), "items"):
             changes[key] = {
                 n: tuple(own(end, f"A bound of {n}") for end in v)
-                if key == "bounds" and isinstance(v, tuple | list)
+                if key == "bounds" and hasattr(v, "__len__")
                 else own(v, f"{key}[{n!r}]")
                 for n, v in given.items()
             }

@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core.compiler.derivatives import hessian
+from symfit_core.compiler.derivatives import gradient, hessian
 from symfit_core.compiler.differences import slopes
 from symfit_core.compiler.jit import Kernel, kernel_for
 from symfit_core.compiler.linearity import Linearity, classify
 from symfit_core.compiler.program import Program
 from symfit_core.compiler.stabilize import stabilize
-from symfit_core.data import Array
+from symfit_core.data import Array, columns, numeric
 from symfit_core.errors import ModelError, listing, suggestion
 from symfit_core.fitting.dataset import Labels, Rows
 from symfit_core.fitting.plan import Plan, Shape
 from symfit_core.graph.node import Node, symbols_in, walk
-from symfit_core.graph.operations import substitute
+from symfit_core.graph.operations import evaluate, substitute
 from symfit_core.graph.printing import text
 from symfit_core.language.statement import MOST_PARAMETERS, Statement
 
@@ -30,12 +30,12 @@ class Definition:
     plan_type = Plan
     is_likelihood, needs_parameters = False, True
     # Whether the statements read columns that `prepare` makes from the user's.
-    has_design = False
+    has_design, most_parameters = False, MOST_PARAMETERS
 
     def __init__(self, statements: Sequence[Statement], params: Sequence[str]) -> None:
         self.statements, self.params = tuple(statements), tuple(params)
         if self.params or self.needs_parameters:
-            _check(self.statements, self.params)
+            _check(self.statements, self.params, self.most_parameters)
         self.families = {level.family for s in statements for level in s.levels.values()}
         self.statement_predictors = [
             tuple(name for name in s.names if name not in self.params) for s in statements
@@ -63,6 +63,17 @@ class Definition:
     def prepare(self, data: Any) -> Any:
         """The table from which the statements read their columns."""
         return data
+
+    @property
+    def response_columns(self) -> Sequence[str]:
+        """The user's columns that the first response is made of."""
+        return symbols_in([self.statements[0].response])
+
+    def observed(self, data: Any) -> Array:
+        """The first response in each row of a table."""
+        names = symbols_in([self.statements[0].response])
+        found = {n: numeric(values, n) for n, values in columns(self.prepare(data), names).items()}
+        return evaluate(self.stable_responses[:1], found)[0]
 
     def originals(self, k: int, rows: Rows, labels: Labels) -> dict[str, Any]:
         """The predictors of a statement's rows as the user gave them: numbers, or labels."""
@@ -133,6 +144,10 @@ class Definition:
         outputs.update(hessian(first, names).items() if order > 1 else ())
         return outputs
 
+    def slopes(self, names: list[str]) -> dict[str, Node]:
+        """The derivatives of the first statement's mean."""
+        return dict(zip(names, gradient(self.stable_means[0], names), strict=True))
+
     def remembered_derivatives(
         self, k: int, order: int, scheme: str
     ) -> dict[tuple[int, ...], Node]:
@@ -155,16 +170,16 @@ class Definition:
         return self._kernels.get(program) or self._kernels.setdefault(program, kernel_for(program))
 
 
-def _check(statements: Sequence[Statement], params: Sequence[str]) -> None:
+def _check(statements: Sequence[Statement], params: Sequence[str], most: int) -> None:
     shown = "; ".join(s.text for s in statements)[:200]
     if not params:
         raise ModelError(
             f"The statement '{shown}' has no parameters: write them out, as in 'y ~ a + b*x'. "
             "For R's notation, in which 'y ~ x' implies them, use sf.lm."
         )
-    if len(params) > MOST_PARAMETERS:
+    if len(params) > most:
         raise ModelError(
-            f"The model has {len(params):,} parameters, past the limit of {MOST_PARAMETERS:,}. "
+            f"The model has {len(params):,} parameters, past the limit of {most:,}. "
             "Use per-level parameters, as in a[group]."
         )
     if len(set(params)) < len(params):

@@ -112,7 +112,10 @@ def set_up(
     if options.bounds is not None or len(fixed) > len(constant) or layout.absent:
         bounds = layout.bounds(options.bounds, fixed)
         free = int(np.count_nonzero(bounds[0] != bounds[1]))
-    _check_rows(definition, dataset, free + (options.correlation is not None))
+    # A penalty makes up for rows that are lacking.
+    _check_rows(
+        definition, dataset, 1 if options.penalty else free + (options.correlation is not None)
+    )
     return Task(objective, bounds, options), layout.values(options.start, "start")
 
 

@@ -46,6 +46,7 @@ class Options(NamedTuple):
     truncation: tuple[Any, Any] | None = None
     bins: Any = None
     covariance: str = "observed"
+    penalty: Any = None
 
     def is_unweighted(self) -> bool:
         """Whether all rows count, alike and independently."""

@@ -20,7 +20,7 @@ _CONTRASTS |= {f"contr.{name}" for name in ("treatment", "sum", "helmert", "diff
 _CALLABLE = _NUMERIC | {f"np.{name}" for name in _NUMERIC} | _TRANSFORMS | _CONTRASTS
 _VALUES = _CONTRASTS | {"pi", "np.pi"}
 _OPERATORS = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Pow, ast.Mod, ast.FloorDiv)
-_MOST_TERMS = 1_000
+_MOST_TERMS = 3_000
 
 
 def context() -> dict[str, Any]:
@@ -75,7 +75,7 @@ def _may_explode(text: str, columns: tuple[str, ...]) -> bool:
             terms[node] = math.prod(sizes) + (sum(sizes) if op is ast.Mult else 0)
         else:
             terms[node] = sum(sizes) or (len(columns) if getattr(node, "id", "") == "dot" else 1)
-        if terms[node] > 2 * _MOST_TERMS:
+        if terms[node] > _MOST_TERMS + 100:
             return True
     return False
 

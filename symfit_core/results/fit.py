@@ -168,14 +168,17 @@ class Fit(Statistics):
         """
         return self._mixture("components to classify into").classify(data, observation)
 
-    def plot(self, x: Any = None, level: float = 0.95, *, ax: Any = None) -> Any:
+    def plot(
+        self, x: Any = None, level: float = 0.95, *, smooth: Any = None, ax: Any = None
+    ) -> Any:
         """The data with the fit, its bands and its residuals; without predictors, a histogram.
 
+        `smooth` overlays a `Smooth`, or one of a named method through the points that are drawn.
         Gives a matplotlib figure, or draws the main panel on `ax`. Needs the `plot` extra.
         """
         from symfit_core.report.plots.overview import overview
 
-        return overview(self._solution, x, level, ax)
+        return overview(self._solution, x, level, smooth, ax)
 
     def plot_diagnostics(self, response: Any = None) -> Any:
         """The residuals against the fit, the normal and their row; and each row's influence."""

@@ -13,7 +13,7 @@ from symfit_core.report.plots import canvas, distributions
 from symfit_core.report.plots.regression import Regression
 
 
-def overview(result: Result, x: Any, level: float, ax: Any) -> Any:
+def overview(result: Result, x: Any, level: float, smooth: Any, ax: Any) -> Any:
     """See `Fit.plot`."""
     curves, level = list(curves_of(result).values()), checked_level(level)
     predictors = [name for name in result.definition.predictors if name != curves[0].trials]
@@ -21,6 +21,8 @@ def overview(result: Result, x: Any, level: float, ax: Any) -> Any:
         raise ModelError(f"x={x!r} is not a predictor. They are {listing(predictors) or 'none'}.")
     if ax is not None and len(curves) > 1:
         raise ModelError("A fit of several responses needs a figure of its own: leave out ax.")
+    if smooth and not predictors:
+        raise ModelError("A smoother needs a predictor to follow, and this fit has none.")
     if result.definition.is_likelihood and not result.definition.predictors:
         if len(curves) > len(result.dataset.rows) == 1:
             return distributions.pairs(curves)
@@ -29,14 +31,13 @@ def overview(result: Result, x: Any, level: float, ax: Any) -> Any:
             distributions.single(panel, curve, level)
         return drawn
     if ax is not None:
-        Regression(curves[0], x, level).draw(ax, None)
+        Regression(curves[0], x, level).draw(ax, None, smooth)
         return ax.figure
     drawn = canvas.figure(
         6.4 if len(curves) == 1 else 4.8 * min(len(curves), 3), 5.2 * -(-len(curves) // 3)
     )
     grid = drawn.add_gridspec(-(-len(curves) // 3), min(len(curves), 3))
     for curve, cell in zip(curves, grid, strict=False):
-        Regression(curve, x, level).draw(
-            *cell.subgridspec(2, 1, height_ratios=[3, 1]).subplots(sharex=True)
-        )
+        main, below = cell.subgridspec(2, 1, height_ratios=[3, 1]).subplots(sharex=True)
+        Regression(curve, x, level).draw(main, below, smooth)
     return drawn

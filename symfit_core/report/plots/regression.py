@@ -15,6 +15,7 @@ from symfit_core.inference.curves import Curve
 from symfit_core.inference.prediction import band
 from symfit_core.mixture.solution import MixtureSolution
 from symfit_core.report.plots import canvas
+from symfit_core.report.plots.choices import overlay
 
 _GRID = 300
 _MOST_CURVES = 60
@@ -107,7 +108,7 @@ class Regression:
         # A positive response is scaled, so that it stays positive.
         return values * moved / fitted if np.all(low == 0) else values + moved - fitted
 
-    def draw(self, ax: Any, below: Any) -> None:
+    def draw(self, ax: Any, below: Any, smooth: Any) -> None:
         """The main panel, and the residuals below it if there are axes for them."""
         result, groups = self.curve.result, self._groups(self.by)
         many, tints = len(groups) > canvas.MOST_GROUPS, np.full(self.rows.count, canvas.INK)
@@ -133,6 +134,14 @@ class Regression:
                 entries.append((artist, name or "fit"))
         entries = [] if many else entries + bands
         entries += self._points(ax, across, self._heights(), tints)
+        if smooth:
+            drawn = [
+                overlay(ax, smooth, self.x, self.places[members], self._heights()[members])
+                for members in (
+                    [slice(None)] if many or not isinstance(smooth, str | bool) else groups.values()
+                )
+            ]
+            entries.append((drawn[0][0], drawn[0][1] if len(drawn) == 1 else "smooth"))
         canvas.legend(ax, entries, ", ".join(self.by) if len(groups) > 1 and not many else None)
         self._label(
             ax, "" if below is not None else self.x, f"a curve for each {', '.join(self.by)}" * many

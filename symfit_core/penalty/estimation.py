@@ -1,0 +1,188 @@
+"""A penalised fit from beginning to end: the path, and the choice of a strength on it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from symfit_core.data import Array, is_lazy
+from symfit_core.errors import ConvergenceError, ModelError
+from symfit_core.fitting import dataset as datasets
+from symfit_core.fitting.definition import Definition
+from symfit_core.fitting.layout import MOST_DENSE_UNKNOWNS
+from symfit_core.fitting.least_squares import set_up
+from symfit_core.fitting.options import Options
+from symfit_core.folds import folds_of, mean_and_error
+from symfit_core.likelihood.definition import LikelihoodDefinition
+from symfit_core.likelihood.observations import check_support, observe
+from symfit_core.likelihood.summand import Sampling
+from symfit_core.penalty.kinds import ElasticNet
+from symfit_core.penalty.problems import General, Linear, Problem
+from symfit_core.report.progress import Progress
+from symfit_core.results.values import Values, frozen
+
+_STRENGTHS = 100
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Path:
+    """The fits at falling `strengths`. If these were cross-validated, there is also each one's
+    held-out `error`, a mean square or a mean of -log L, with its `stderr` over the folds."""
+
+    _problem: Problem
+    strengths: Array
+    _points: Array
+    error: Array | None = None
+    stderr: Array | None = None
+
+    @cached_property
+    def params(self) -> dict[str, Array]:
+        """Each free parameter's value at each strength."""
+        index = self._problem.task.objective.layout.index
+        return Values({name: frozen(self._points[:, i]) for name, i in index.items() if i >= 0})
+
+    @cached_property
+    def df(self) -> Array:
+        """The effective degrees of freedom at each strength."""
+        return frozen(self._problem.freedom(self._points, self.strengths))
+
+    def _place(self, rule: str) -> int:
+        if self.error is None or self.stderr is None:
+            raise ModelError('This path was not cross-validated. Fit with strength="cv".')
+        error = np.where(np.isnan(self.error + self._points[:, 0]), math.inf, self.error)
+        if error[best := int(error.argmin())] == math.inf:
+            raise ConvergenceError("At every strength, some fold has no fit or an impossible row.")
+        return best if rule == "min" else int(np.argmax(error <= error[best] + self.stderr[best]))
+
+    @property
+    def best(self) -> float:
+        """The strength with the least held-out error."""
+        return float(self.strengths[self._place("min")])
+
+    @property
+    def one_se(self) -> float:
+        """The greatest strength whose error is within one standard error of the least."""
+        return float(self.strengths[self._place("1se")])
+
+    def __repr__(self) -> str:
+        return (
+            f"Path({len(self.strengths)} strengths from {self.strengths[0]:.4g} to "
+            f"{self.strengths[-1]:.4g})"
+        )
+
+
+def problem_of(definition: Definition, data: Any, options: Options) -> Problem:
+    """The objective that the options describe."""
+    penalty = options.penalty
+    _check(definition, data, options)
+    if isinstance(definition, LikelihoodDefinition):
+        dataset, sampling = observe(definition, data, options)
+        check_support(definition, dataset)
+        sampling = sampling or (Sampling(),)
+    else:
+        dataset, sampling = datasets.read(definition, data, options), ()
+    (task, start), rows, folds = (
+        set_up(definition, dataset, options, sampling),
+        dataset.rows[0],
+        None,
+    )
+    if rows.covariance is not None:
+        raise ModelError("A penalty cannot be combined with a full covariance in sigma.")
+    if (size := task.objective.layout.size) > MOST_DENSE_UNKNOWNS:
+        raise ModelError(
+            f"A penalised fit has at most {MOST_DENSE_UNKNOWNS:,} parameters, not {size:,}."
+        )
+    if penalty.is_chosen:
+        times = rows.multiplicities()
+        used = np.arange(rows.count) if times is None else np.flatnonzero(times > 0)
+        found = folds_of(
+            used if rows.numbers is None else rows.numbers[used],
+            penalty.folds,
+            options.seed,
+            data,
+            penalty.by,
+        )
+        folds = np.zeros(rows.count, found.dtype)
+        folds[used] = found
+    if task.objective.plan.nonlinear or definition.is_likelihood:
+        return General(task, penalty, folds, start)
+    return Linear(task, penalty, folds)
+
+
+def _check(definition: Definition, data: Any, options: Options) -> None:
+    if not isinstance(options.penalty, ElasticNet):
+        raise ModelError(
+            f"penalty={options.penalty!r} must be sf.Ridge(...), sf.Lasso(...) or "
+            "sf.ElasticNet(...)."
+        )
+    likelihood = definition if isinstance(definition, LikelihoodDefinition) else None
+    refused = {
+        "a mixture": definition.is_likelihood and likelihood is None,
+        "several statements": len(definition.statements) > 1,
+        "a robust loss": options.loss,
+        "AR(1) errors": options.correlation,
+        "Dask partitions": is_lazy(data),
+        "a density with a corner, such as Laplace's": likelihood and likelihood.has_kink,
+    }
+    for what in (what for what, used in refused.items() if used):
+        raise ModelError(f"A penalty cannot be combined with {what}.")
+
+
+def usual_strengths(problem: Problem) -> Array:
+    """From one that leaves next to nothing, down to one that hardly matters."""
+    (pull, curvature), (spread, l1_ratio, _, _) = problem.reach(), problem.terms
+    on, is_wide = spread > 0, len(spread) >= problem.sizes.sum()
+    # A ridge acts on the curvature, and so is free of the response's units.
+    ridge = 1e3 * (curvature[on] / spread[on] ** 2).max(initial=0) or 1.0
+    if not l1_ratio:
+        return np.geomspace(ridge, ridge * (1e-6 if is_wide else 1e-10), _STRENGTHS)
+    top = (1 + 1e-9) * (abs(pull[on]) / spread[on]).max(initial=0) / l1_ratio or 1.0
+    bottom = top * (1e-2 if is_wide else 1e-4)
+    if l1_ratio < 1:
+        bottom = min(bottom, ridge * (1e-4 if is_wide else 1e-7) / (1 - l1_ratio))
+    return np.geomspace(top, bottom, _STRENGTHS)
+
+
+def path_of(problem: Problem) -> Path:
+    """It is cross-validated if the problem has folds."""
+    given = problem.penalty.strength
+    strengths = (
+        np.unique(np.array(given, float))[::-1] if np.ndim(given) else usual_strengths(problem)
+    )
+    points = problem.path(frozen(strengths))
+    if problem.folds is None:
+        return Path(problem, strengths, points)
+    errors = []
+    with Progress("folds", problem.count, problem.task.options.progress) as progress:
+        for found in problem.held_out(strengths, points):
+            errors.append(found)
+            progress.reach(len(errors))
+    return Path(
+        problem, strengths, points, *map(frozen, mean_and_error(np.array(errors), problem.sizes))
+    )
+
+
+def minimum_of(problem: Problem) -> tuple[float, Array, Path | None]:
+    """The strength, the estimates, and the path if they came from one."""
+    if problem.penalty.is_chosen:
+        path = path_of(problem)
+        place = path._place(problem.penalty.rule)
+        return float(path.strengths[place]), path._points[place], path
+    strength = float(problem.penalty.strength)
+    # On the way down, a lasso never holds many more columns than it ends with.
+    way = (
+        usual_strengths(problem)[::8]
+        if isinstance(problem, Linear) and problem.terms.l1_ratio
+        else np.empty(0)
+    )
+    theta = problem.path(np.append(way[way > strength], strength))[-1]
+    if np.isnan(theta).any():
+        raise ConvergenceError(
+            f"The penalised fit reached no minimum at strength {strength:g}. Raise the strength, "
+            "penalise more parameters with on=, or give a start."
+        )
+    return strength, theta, None

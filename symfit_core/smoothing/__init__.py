@@ -1,0 +1,1 @@
+"""Smoothers: the baseline that tells whether a parametric form is adequate."""

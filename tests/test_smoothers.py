@@ -1,0 +1,209 @@
+"""Smoothers against R, statsmodels, scipy and scikit-learn; and cross-validation."""
+
+import pickle
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from scipy.interpolate import make_smoothing_spline
+from sklearn.linear_model import LinearRegression
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.tree import DecisionTreeRegressor
+from statsmodels.nonparametric.smoothers_lowess import lowess
+
+import symfit_core as sf
+from symfit_core.folds import folds_of
+from tests.shared import cases
+from tests.test_reference_cases import frame_of
+
+METHODS = "loess", "kernel", "knn", "spline"
+
+
+def wave(rows=200, seed=0):
+    random = np.random.default_rng(seed)
+    x = random.uniform(0, 6, rows)
+    return {"x": x, "z": random.normal(size=rows), "y": np.sin(x) + random.normal(0, 0.2, rows)}
+
+
+def reference(kind):
+    return pytest.mark.parametrize(
+        "case", cases("reference_cases.json", "id", lambda c: c["kind"] == kind)
+    )
+
+
+@reference("loess")
+def test_loess_is_rs(case):
+    inputs, expected = case["inputs"], case["expected"]
+    fit = sf.smooth("dist ~ speed", frame_of(case), span=inputs["span"], degree=inputs["degree"])
+    found = fit.predict({"speed": inputs["at"]})
+    assert found.value == pytest.approx(expected["fit"], rel=1e-8)
+    assert found.stderr == pytest.approx(expected["se_fit"], rel=1e-8)
+    for name in ("df", "sigma", "rss"):
+        assert getattr(fit, name) == pytest.approx(expected[name], rel=1e-8)
+
+
+@reference("smoothing_spline")
+def test_the_spline_is_rs(case):
+    fit = sf.smooth("value ~ time", frame_of(case), "spline", strength=case["inputs"]["lambda"])
+    assert fit.predict({"time": case["inputs"]["at"]}).value == pytest.approx(
+        case["expected"]["fit"], rel=1e-9
+    )
+    for name in ("df", "rss", "gcv"):
+        assert getattr(fit, name) == pytest.approx(case["expected"][name], rel=1e-9)
+
+
+@reference("kernel")
+def test_kernel_regression_is_rs(case):
+    for degree, name in enumerate(["nadaraya_watson", "local_linear"]):
+        fit = sf.smooth(
+            "dist ~ speed",
+            frame_of(case),
+            "kernel",
+            bandwidth=case["inputs"]["bandwidth"],
+            degree=degree,
+        )
+        assert fit.predict({"speed": case["inputs"]["at"]}).value == pytest.approx(
+            case["expected"][name], rel=1e-9
+        )
+
+
+@pytest.mark.parametrize("passes", [0, 3])
+def test_lowess(passes):
+    data = wave()
+    data["y"][::20] += 5
+    expected = lowess(data["y"], data["x"], frac=0.3, it=passes, return_sorted=False)
+    assert sf.smooth("y ~ x", data, span=0.3, degree=1, robust=passes).fitted == pytest.approx(
+        expected, abs=1e-7
+    )
+
+
+@pytest.mark.parametrize("names", ["x", "xz"])
+def test_neighbours(names):
+    data, new = wave(), wave(30, 1)
+    old, at = (np.column_stack([d[n] / data[n].std() for n in names]) for d in (data, new))
+    expected = KNeighborsRegressor(7).fit(old, data["y"]).predict(at)
+    assert sf.smooth(f"y ~ {' + '.join(names)}", data, "knn", k=7).predict(
+        new
+    ).value == pytest.approx(expected)
+
+
+def test_a_spline_through_tied_weighted_rows():
+    data, weights = wave(), 1 + np.arange(200) % 3
+    data["x"] = data["x"].round(1)
+    x, places = np.unique(data["x"], return_inverse=True)
+    totals = np.bincount(places, weights)
+    expected = make_smoothing_spline(
+        x, np.bincount(places, weights * data["y"]) / totals, totals, lam=0.5
+    )
+    assert sf.smooth(
+        "y ~ x", data, "spline", strength=0.5, weights=weights
+    ).fitted == pytest.approx(expected(data["x"]), abs=1e-9)
+
+
+def test_a_local_quadratic_keeps_a_quadratic_surface():
+    data = wave()
+    data["y"] = data["x"] * data["z"] - data["z"] ** 2 + 3
+    assert sf.smooth("y ~ x + z", data, span=0.3).fitted == pytest.approx(data["y"], abs=1e-8)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(("rows", "error"), [(200, 0.09), (60_000, 0.02)])
+def test_the_chosen_smoothing_finds_the_curve(method, rows, error):
+    data = wave(rows)
+    assert np.std(sf.smooth("y ~ x", data, method).fitted - np.sin(data["x"])) < error
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_units_order_and_ties_change_nothing(method):
+    data = wave()
+    data["x"] = data["x"].round()
+    moved = {"x": 1e-7 * data["x"][::-1] + 1e-5, "y": 1e9 * data["y"][::-1] + 1e12}
+    plain, fit = (
+        sf.smooth("y ~ x", data, method),
+        pickle.loads(pickle.dumps(sf.smooth("y ~ x", moved, method))),
+    )
+    assert (fit.fitted[::-1] - 1e12) / 1e9 == pytest.approx(plain.fitted, abs=1e-6)
+    assert np.std(plain.residuals) < 0.35
+
+
+def test_interpolation_on_many_rows_is_close():
+    data = wave(100_000)
+    fit = sf.smooth("y ~ x", data, span=0.5)
+    assert fit.fitted[:50] == pytest.approx(fit._at({"x": data["x"][:50]}, False)[0], abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "message"),
+    [
+        ("y ~ c", {}, "c is constant"),
+        ("y ~ x", dict(span=-1), "span=-1"),
+        ("y ~ x", dict(bandwidth=1), "set by span"),
+        ("y ~ x", dict(method="knn", k=500), "k=500"),
+        ("y ~ x", dict(method="spline", strength=-1), "strength=-1"),
+        ("y ~ x + z", dict(method="spline"), "one predictor"),
+        ("y ~ log(z)", {}, r"log\(z\)"),
+        ("y ~ w", {}, "no column 'w'"),
+    ],
+)
+def test_bad_smoothers_are_named(formula, options, message):
+    with pytest.raises((sf.ModelError, sf.DataError), match=message):
+        sf.smooth(formula, wave() | {"c": np.ones(200)}, **options)
+
+
+def test_all_candidates_meet_the_same_folds():
+    data = wave()
+    candidates = {
+        "line": "y ~ a + b*x",
+        "lm": sf.lm("y ~ x", data),
+        "sklearn": LinearRegression(),
+        "tree": DecisionTreeRegressor(max_depth=2),
+        "loess": sf.smooth("y ~ x", data),
+        "lasso": sf.lm("y ~ poly(x, 8)", data, penalty=sf.Lasso()),
+        "wave": sf.Model("y ~ a*sin(w*x)", params="a w"),
+    }
+    table = sf.cross_validate(candidates, data, 5, seed=3)
+    mse, fold = dict(zip(table["model"], table["mse"], strict=True)), folds_of(np.arange(200), 5, 3)
+    x, y = data["x"], data["y"]
+    errors = [
+        np.mean((np.polyval(np.polyfit(x[fold != f], y[fold != f], 1), x) - y)[fold == f] ** 2)
+        for f in range(5)
+    ]
+    assert [mse["line"], mse["lm"], mse["sklearn"]] == pytest.approx([np.mean(errors)] * 3)
+    assert table["stderr"][-1] == pytest.approx(np.std(errors, ddof=1) / 5**0.5)
+    assert table["model"][0] == "wave"
+    assert max(mse["loess"], mse["lasso"]) < mse["tree"] < mse["line"]
+
+
+def test_groups_stay_whole():
+    data = wave() | {"g": [f"g{i % 5}" for i in range(200)]}
+    with pytest.warns(sf.FitWarning, match="did not see"):
+        table = sf.cross_validate(
+            ["y ~ a[g] + b*x", "y ~ a + b*x", LinearRegression()], data, 5, by="g"
+        )
+    assert table["model"][-1] == "y ~ a[g] + b*x"
+    assert np.isnan(table["mse"]).tolist() == [False, False, True]
+
+
+def test_what_cannot_be_cross_validated():
+    data = wave(8) | {"p": np.arange(1.0, 9)}
+    with pytest.raises(sf.DataError, match="8 rows, too few for 10 folds"):
+        sf.cross_validate(["y ~ a + b*x"], data)
+    with pytest.raises(sf.ModelError, match="cannot be compared"):
+        sf.cross_validate(["p ~ a + b*x", "log(p) ~ a + b*x"], data, 4)
+    with pytest.raises(sf.ModelError, match="response="):
+        sf.cross_validate([LinearRegression()], data, 4)
+
+
+def test_pictures():
+    data = wave()
+    fit, smoother = sf.lm("y ~ poly(x, 8)", data, penalty=sf.Lasso()), sf.smooth("y ~ x", data)
+    figures = {
+        "LOESS": sf.fit("y ~ a + b*x", data).plot(smooth=smoother),
+        "Smoothing spline": fit.plot(smooth="spline"),
+        "poly": fit.plot_path(),
+        "least error": fit.plot_cv(),
+        "observed = fitted": sf.smooth("y ~ x + z", data).plot(),
+    }
+    for word, figure in figures.items():
+        assert any(word in text.get_text() for text in figure.axes[0].get_legend().get_texts())
+        plt.close(figure)
