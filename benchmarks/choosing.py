@@ -75,12 +75,12 @@ def smoothers(rows):
         "LOESS, span 2/3, 3 robust passes": (
             x,
             dict(span=2 / 3, degree=1, robust=3),
-            lambda: lowess(y, x, 2 / 3, 3, 0, True)[:, 1],
+            lambda: lowess(y, x, 2 / 3, 3, is_sorted=True)[:, 1],
         ),
         "LOESS, span 0.1": (
             x,
             dict(span=0.1, degree=1),
-            lambda: lowess(y, x, 0.1, 0, 0, True)[:, 1],
+            lambda: lowess(y, x, 0.1, 0, is_sorted=True)[:, 1],
         ),
         "kernel": (
             x,

@@ -51,7 +51,7 @@ TABLE = table(300_000)
 def assert_equal_fits(lazy, plain):
     assert lazy.params == pytest.approx(plain.params, rel=1e-9)
     assert lazy.stderr == pytest.approx(plain.stderr, rel=1e-7)
-    assert str(lazy).splitlines()[0] == str(plain).splitlines()[0]
+    assert str(plain).splitlines()[1] in str(lazy)
     for name in ("n", "r2", "loglik", *["rss"] * (not hasattr(plain, "components"))):
         assert getattr(lazy, name) == pytest.approx(getattr(plain, name), rel=1e-9, nan_ok=True)
 

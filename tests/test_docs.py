@@ -29,9 +29,10 @@ def test_page(page, capsys, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
-def test_example(example, capsys):
+def test_example(example, capsys, monkeypatch):
+    monkeypatch.setattr("sys.argv", [example.name])
     runpy.run_path(str(example))
-    assert "std. error" in capsys.readouterr().out
+    assert "estimate" in capsys.readouterr().out
 
 
 def test_the_package_docstring():

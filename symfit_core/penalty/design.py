@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -96,6 +96,16 @@ class Design:
         block -= self.shift[:, None]
         return block
 
+    def weighted(self, rows: Rows, order: Codes) -> Array:
+        """The columns themselves, one to a row, times the roots of the weights."""
+        block, roots = (
+            self._block(rows, order),
+            rows.root_weights() * np.sqrt(rows.columns.get(COUNTS, 1.0)),
+        )
+        if np.ndim(roots):
+            block *= roots[order]
+        return block
+
     def sums(
         self, rows: Rows, folds: Codes | None = None, count: int = 1, threads: int | None = None
     ) -> Array:
@@ -107,10 +117,7 @@ class Design:
         def of_chunk(work: tuple[int, Rows]) -> Array:
             (number, chunk), found = work, np.empty((count, size, size))
             own = folds[number * step :][:step]
-            block = self._block(chunk, order := np.argsort(own, kind="stable"))
-            roots: Any = chunk.root_weights() * np.sqrt(chunk.columns.get(COUNTS, 1.0))
-            if np.ndim(roots):
-                block *= roots[order]
+            block = self.weighted(chunk, np.argsort(own, kind="stable"))
             ends = np.bincount(own, minlength=count).cumsum()
             for matrix, part in zip(found, np.split(block, ends[:-1], axis=1), strict=True):
                 np.matmul(part, part.T, out=matrix)
@@ -127,7 +134,7 @@ class Design:
         return total
 
 
-def spreads(sums: Array) -> Array:
-    """The weighted standard deviation, with divisor n, of each unknown's column."""
-    squares, means = sums.diagonal()[:-2] / sums[-1, -1], sums[-1, :-2] / sums[-1, -1]
+def spreads(squares: Array, totals: Array) -> Array:
+    """The unknowns' standard deviations, with divisor n, from the sums' diagonal and last row."""
+    squares, means = squares[:-2] / totals[-1], totals[:-2] / totals[-1]
     return np.sqrt(np.where(squares - means**2 > 1e-14 * squares, squares - means**2, 0))

@@ -134,13 +134,13 @@ def _check(definition: Definition, data: Any, options: Options) -> None:
 
 def usual_strengths(problem: Problem) -> Array:
     """From one that leaves next to nothing, down to one that hardly matters."""
-    (pull, curvature), (spread, l1_ratio, _, _) = problem.reach(), problem.terms
-    on, is_wide = spread > 0, len(spread) >= problem.sizes.sum()
+    (pull, curvature), l1_ratio = problem.reach(), problem.terms.l1_ratio
+    is_wide = len(problem.penalised) >= problem.sizes.sum()
     # A ridge acts on the curvature, and so is free of the response's units.
-    ridge = 1e3 * (curvature[on] / spread[on] ** 2).max(initial=0) or 1.0
+    ridge = 1e3 * curvature / min(problem.penalised.sum(), problem.sizes.sum()) or 1.0
     if not l1_ratio:
         return np.geomspace(ridge, ridge * (1e-6 if is_wide else 1e-10), _STRENGTHS)
-    top = (1 + 1e-9) * (abs(pull[on]) / spread[on]).max(initial=0) / l1_ratio or 1.0
+    top = (1 + 1e-9) * pull / l1_ratio or 1.0
     bottom = top * (1e-2 if is_wide else 1e-4)
     if l1_ratio < 1:
         bottom = min(bottom, ridge * (1e-4 if is_wide else 1e-7) / (1 - l1_ratio))

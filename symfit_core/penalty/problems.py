@@ -29,6 +29,9 @@ from symfit_core.solvers.state import FACTOR, SUMS
 
 _MOST_FOLD_CELLS = 10_000_000
 _MOST_STEPS = 1_000
+# A fold's last step goes untried if its squared length is below this. Newton's method, which a
+# convex likelihood gets, then leaves about the square of that.
+_CLOSE_FOR_A_SCORE = {True: 1e-6, False: 1e-12}
 
 
 class Problem(ABC):
@@ -103,8 +106,8 @@ class Problem(ABC):
         )
 
     @abstractmethod
-    def reach(self) -> tuple[Array, Array]:
-        """For each unknown, the pull on it that a penalty must resist, and its curvature."""
+    def reach(self) -> tuple[float, float]:
+        """In terms of u, the greatest pull that a penalty must resist, and the total curvature."""
 
     @abstractmethod
     def path(self, strengths: Array) -> Array:
@@ -123,6 +126,11 @@ class Problem(ABC):
         """The weighted sum of squares, or -2 log L."""
 
 
+def _in_u(pull: Array, curvature: Array, spread: Array) -> tuple[float, float]:
+    on = spread > 0
+    return (abs(pull[on]) / spread[on]).max(initial=0), (curvature[on] / spread[on] ** 2).sum()
+
+
 class Linear(Problem):
     """One pass over the rows serves all strengths and all folds."""
 
@@ -137,25 +145,71 @@ class Linear(Problem):
         self.absorbs = np.flatnonzero(free & (design.shift[:-2] != 0))[:1]
         self.level = design.shift[self.absorbs]
         design.shift[self.absorbs if len(self.absorbs) else slice(None)] = 0
-        together = self.count * size**2 <= _MOST_FOLD_CELLS
-        self.parts = design.sums(self.rows, folds, self.count) if together else None
-        self.sums = design.sums(self.rows)[0] if self.parts is None else self.parts.sum(axis=0)
-        if not np.isfinite(self.sums.diagonal()).all():
+        self.parts: Array | None = None
+        self.block: Array | None = None
+        self.basis: Array | None = None
+        if self.rows.count < size:
+            self.block = design.weighted(self.rows, np.arange(self.rows.count))
+            moments = np.einsum("ij,ij->i", self.block, self.block), self.block @ self.block[-1]
+        else:
+            together = self.count * size**2 <= _MOST_FOLD_CELLS
+            self.parts = design.sums(self.rows, folds, self.count) if together else None
+            self.sums = design.sums(self.rows)[0] if self.parts is None else self.parts.sum(axis=0)
+            moments = self.sums.diagonal(), self.sums[-1]
+        if not np.isfinite(moments[0]).all():
             self.rows.check_finite()
             raise DataError(
                 "A term of the model is not finite in some row, or its square overflows."
             )
-        self._set_terms(spreads(self.sums), True)
+        self._set_terms(spreads(*moments), True)
+        self.own_terms = self.terms
+        if self.block is not None:
+            if not penalty.l1_ratio:
+                self.block = self._rotated(self.block)
+            self.sums = self.block @ self.block.T
 
-    def _quadratic(self, sums: Array, count: float, terms: Terms) -> Quadratic:
+    def _rotated(self, block: Array) -> Array:
+        """A ridge's estimates lie in the span of the rows, so as many columns as rows will do."""
+        spread, _, lower, upper = self.terms
+        turned = (spread > 0) & np.isinf(lower) & np.isinf(upper)
+        left, values, right = np.linalg.svd(block[:-2][turned] / spread[turned, None], False)
+        self.basis, self.turned = left.T / spread[turned], turned
+        ones = np.ones(len(values))
+        self.own_terms = Terms(
+            np.append(spread[~turned], ones),
+            0,
+            np.append(lower[~turned], -math.inf * ones),
+            np.append(upper[~turned], math.inf * ones),
+        )
+        return np.vstack([block[:-2][~turned], values[:, None] * right, block[-2:]])
+
+    def _quadratic(self, sums: Array, count: float) -> Quadratic:
         unit = 1 / (count * self.mean_weight * (self.rows.scale or 1) ** 2)
         return Quadratic(
-            sums[:-2, :-2] * unit, sums[-2, :-2] * unit, np.zeros(len(sums) - 2), terms
+            sums[:-2, :-2], sums[-2, :-2], np.zeros(len(sums) - 2), self.own_terms, unit
         )
 
     @cached_property
     def _all(self) -> Quadratic:
-        return self._quadratic(self.sums, self.sizes.sum(), self.terms)
+        return self._quadratic(self.sums, self.sizes.sum())
+
+    def _users(self, points: Array) -> Array:
+        """The user's unknowns, given those of the sums."""
+        if self.basis is not None:
+            own, points, kept = points, np.empty((len(points), len(self.turned))), -len(self.basis)
+            points[:, ~self.turned], points[:, self.turned] = (
+                own[:, :kept],
+                own[:, kept:] @ self.basis,
+            )
+        return self._moved(points, 1)
+
+    def _own(self, points: Array) -> Array:
+        """The way back."""
+        points = self._moved(points, -1)
+        if self.basis is None:
+            return points
+        turned = points[:, self.turned] * self.terms.spread[self.turned] ** 2 @ self.basis.T
+        return np.hstack([points[:, ~self.turned], turned])
 
     def _moved(self, points: Array, sign: int) -> Array:
         """From the unknowns of the shifted columns to the user's (1), or back (-1)."""
@@ -169,16 +223,15 @@ class Linear(Problem):
         squares = (vectors @ sums[np.ix_(used, used)] * vectors).sum(axis=1)
         return np.maximum(squares, 0) / (self.rows.scale or 1) ** 2
 
-    def reach(self) -> tuple[Array, Array]:
+    def reach(self) -> tuple[float, float]:
         """At the fit of what is not penalised."""
-        whole, found = self._all, np.zeros((2, len(self.penalised)))
+        whole = self._all
         held = np.where(whole.lower == whole.upper, whole.lower, 0)
-        found[:, whole.outer] = whole.pull - whole.matrix @ held, whole.matrix.diagonal()
-        return found[0], found[1]
+        return _in_u(whole.pull - whole.matrix @ held, whole.matrix.diagonal(), whole.spread)
 
     def path(self, strengths: Array) -> Array:
         """Each begins from the last."""
-        return self._moved(self._all.path(strengths), 1)
+        return self._users(self._all.path(strengths))
 
     def held_out(self, strengths: Array, points: Array) -> Iterator[Array]:
         """The sums without a fold are those of all rows, less its own."""
@@ -186,28 +239,28 @@ class Linear(Problem):
         def without(fold: int) -> Array:
             if self.parts is not None:
                 own = self.parts[fold]
+            elif self.block is not None:
+                own = (part := self.block[:, self.folds == fold]) @ part.T
             else:
                 own = self.design.sums(
                     self.rows.take(np.flatnonzero(self.folds == fold)), threads=1
                 )[0]
-            others = self._quadratic(
-                self.sums - own, self.sizes.sum() - self.sizes[fold], self.terms
-            )
+            others = self._quadratic(self.sums - own, self.sizes.sum() - self.sizes[fold])
             return self._squares(own, others.path(strengths)) / (
                 self.sizes[fold] * self.mean_weight
             )
 
-        return in_threads(
-            without, range(self.count), self.task.options.threads if len(self.sums) > 100 else 1
-        )
+        # A ridge's time goes to LAPACK, which has threads of its own.
+        is_long = len(self.sums) > 100 and self.terms.l1_ratio > 0
+        return in_threads(without, range(self.count), self.task.options.threads if is_long else 1)
 
     def freedom(self, points: Array, strengths: Array) -> Array:
         """From the sums of all rows."""
-        return self._all.freedom(points, strengths)
+        return self._all.freedom(self._own(points), strengths)
 
     def cost(self, theta: Array) -> float:
         """From the sums, with no pass."""
-        return float(self._squares(self.sums, self._moved(theta[None], -1))[0])
+        return float(self._squares(self.sums, self._own(theta[None]))[0])
 
 
 class General(Problem):
@@ -229,7 +282,8 @@ class General(Problem):
         )
         self.start = self._first_point(start)
         design = Design(task.objective, self.start, task.options.threads)
-        self._set_terms(spreads(design.sums(self.rows)[0]), self.is_convex)
+        sums = design.sums(self.rows)[0]
+        self._set_terms(spreads(sums.diagonal(), sums[-1]), self.is_convex)
 
     def _first_point(self, start: Array) -> Array:
         """The null fit's guess if that must lead to the minimum; otherwise the plain fit."""
@@ -266,7 +320,12 @@ class General(Problem):
 
     @np.errstate(all="ignore")
     def _minimum(
-        self, objective: Objective, strength: float, theta: Array, terms: Terms
+        self,
+        objective: Objective,
+        strength: float,
+        theta: Array,
+        terms: Terms,
+        close: float = 1e-18,
     ) -> tuple[Array, float]:
         """The minimum in the basin of theta and its value; NaN and infinity if there is none."""
         theta, damping, sizes = np.clip(theta, terms.lower, terms.upper), 0.0, np.zeros(len(theta))
@@ -283,10 +342,12 @@ class General(Problem):
             length = (1 + damping) * (step @ damped @ step) + strength * (1 - terms.l1_ratio) * (
                 (terms.spread * step) ** 2
             ).sum()
+            if length <= close * level:
+                return trial, value
             new, after = self._probe(objective, trial), strength * terms.penalty(trial)
             fall = value - new[-1] / 2 - after if np.isfinite(new).all() else -math.inf
             # This close, the fall is lost in rounding.
-            if length <= (1e-18 if fall > 0 else 1e-14) * level + 1e-30 * (sizes @ theta**2):
+            if length <= (0 if fall > 0 else 1e-14) * level + 1e-30 * (sizes @ theta**2):
                 return (trial if fall > -1e-12 * level else theta), value
             promised = pull @ step - step @ matrix @ step / 2 + penalty - after
             if fall > 0:
@@ -303,14 +364,14 @@ class General(Problem):
     def _null(self) -> Array:
         return self._minimum(self.task.objective, 0, self.start, self.null_terms)[0]
 
-    def reach(self) -> tuple[Array, Array]:
+    def reach(self) -> tuple[float, float]:
         """Going by the quadratic at the null fit, or for a curved model at the plain one."""
         objective = self.task.objective
         theta = self._null if self.is_convex else self.start
         if np.isnan(theta).any():
             raise ConvergenceError("The fit without its penalised parameters has no optimum.")
         matrix, pull = self._curvature(objective, theta, self._probe(objective, theta))
-        return pull + matrix @ (theta * self.penalised), matrix.diagonal()
+        return _in_u(pull + matrix @ (theta * self.penalised), matrix.diagonal(), self.terms.spread)
 
     def path(self, strengths: Array) -> Array:
         """A curved model is also followed up from its plain fit, and the lower minimum is kept."""
@@ -339,10 +400,15 @@ class General(Problem):
                 self.task.objective.with_rows([self.rows.take(np.flatnonzero(chosen))])
                 for chosen in (self.folds != fold, self.folds == fold)
             )
-            fits = [
-                self._minimum(others, *pair, self.terms)[0]
-                for pair in zip(strengths, points, strict=True)
-            ]
+            fits, apart = [], np.zeros(points.shape[1])
+            for strength, point in zip(strengths, points, strict=True):
+                # A fold differs from all rows much as it did at the last strength.
+                start = point + apart * self.is_convex
+                found = self._minimum(
+                    others, strength, start, self.terms, _CLOSE_FOR_A_SCORE[self.is_convex]
+                )[0]
+                fits.append(found)
+                apart = np.nan_to_num(found - point)
             share = self.sizes[fold] * (2 if own.plan.is_likelihood else self.mean_weight)
             yield np.array([self._cost(own, theta) for theta in fits]) / share
 

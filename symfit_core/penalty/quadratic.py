@@ -33,12 +33,14 @@ class Terms(NamedTuple):
 
 
 class Quadratic:
-    """d'(matrix)d/2 - pull'd, for d = theta - origin.
+    """`unit` times d'(matrix)d/2 - pull'd, for d = theta - origin.
 
     Unknowns without a penalty or a bound are eliminated, which for an intercept is centring.
     """
 
-    def __init__(self, matrix: Array, pull: Array, origin: Array, terms: Terms) -> None:
+    def __init__(
+        self, matrix: Array, pull: Array, origin: Array, terms: Terms, unit: float = 1
+    ) -> None:
         inner = (terms.spread == 0) & np.isinf(terms.lower) & np.isinf(terms.upper)
         self.origin, self.inner, self.outer = origin, np.flatnonzero(inner), np.flatnonzero(~inner)
         self.spread, self.lower, self.upper = (
@@ -55,10 +57,12 @@ class Quadratic:
         first = len(self.inner)
         is_last = bool(len(self.outer)) and self.outer[0] == first
         block = matrix[first:, first:] if is_last else matrix[np.ix_(self.outer, self.outer)]
-        self.matrix = across.T @ -self.follows
+        self.matrix = np.dot(across.T, -self.follows)
         self.matrix += block
         self.pull = pull[self.outer] - self.alone @ across
         lost = np.flatnonzero(self.matrix.diagonal() <= _DEPENDENT * block.diagonal())
+        self.matrix *= unit
+        self.pull *= unit
         self.matrix[lost] = self.matrix[:, lost] = self.pull[lost] = 0
 
     def _whole(self, outer: Array) -> Array:

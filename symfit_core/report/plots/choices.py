@@ -89,6 +89,7 @@ def path(fit: PenalizedFit, ax: Any) -> Any:
         for i, name in enumerate(named)
     ]
     canvas.legend(ax, [*entries, (ax.axvline(fit.strength, color=canvas.INK, ls=":"), "the fit")])
+    ax.get_legend().set(loc="upper left", bbox_to_anchor=(1, 1))
     _along_strengths(ax, "standardised " * problem.penalty.standardize + "coefficient")
     return ax.figure
 
