@@ -237,7 +237,7 @@ def test_no_curve_keeps_a_clearly_poorer_optimum_than_its_own_fit(subject):
     for i, one in enumerate(y):
         fit = subject.fit({"x": x, "y": one})
         assert fits.loglik[i] > fit.loglik - 1 if fits.ok[i] else fit.unidentifiable
-        others += not fits.rss[i] == pytest.approx(fit.rss, rel=1e-6)
+        others += fits.rss[i] != pytest.approx(fit.rss, rel=1e-6)
     assert others <= 4
 
 

@@ -207,3 +207,13 @@ def test_pictures():
     for word, figure in figures.items():
         assert any(word in text.get_text() for text in figure.axes[0].get_legend().get_texts())
         plt.close(figure)
+
+
+@pytest.mark.parametrize("degree", [0, 1, 2])
+def test_long_windows_are_summed_exactly(degree):
+    data = wave(5_000)
+    data["x"] = np.where(data["x"] < 1, 0.5, data["x"] ** 3)
+    fit = sf.smooth("y ~ x", data, span=0.6, degree=degree)
+    together, alone = fit.predict(), fit.predict({"x": data["x"][:20]})
+    assert together.value[:20] == pytest.approx(alone.value, abs=1e-11)
+    assert together.stderr[:20] == pytest.approx(alone.stderr, rel=1e-9)

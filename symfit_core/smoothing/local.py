@@ -14,8 +14,9 @@ from symfit_core.compiler.jit import Kernel, kernel_for
 from symfit_core.compiler.program import Program
 from symfit_core.data import Array
 from symfit_core.fitting.objective import spread
-from symfit_core.graph.node import ONE, mul, select, symbol, total
+from symfit_core.graph.node import Node, mul, select, symbol, total
 from symfit_core.graph.operations import call
+from symfit_core.smoothing.condensing import condensed
 from symfit_core.solvers.driver import in_threads
 from symfit_core.solvers.native import address
 from symfit_core.solvers.windows import sum_windows
@@ -26,6 +27,7 @@ _GAUSSIAN_REACH = 8.6
 _MOST_PAIRS, _FEWEST_KNOTS = 1e9, 1_000
 _PAIRS_AT_ONCE, _MOST_VALIDATED_ROWS, _CANDIDATES = 4e6, 5_000, 20
 _SMALLEST_PIVOT = 1e-11
+_LONG_WINDOW = 700
 
 
 def _monomials(dimensions: int, degree: int) -> list[tuple[int, ...]]:
@@ -51,21 +53,15 @@ def _kernel(method: str, dimensions: int, degree: int, squared: bool) -> Kernel:
             else select(squares <= 1, 1, 0)
         )
     weight = near * symbol("w")
-    layers = [
-        (weight, 2 * degree),
-        (weight * symbol("y"), degree),
-        *[(weight * near, 2 * degree)] * squared,
-    ]
-    summed = [
-        reduce(mul, [u[i] for i in m], first * ONE)
-        for first, most in layers
-        for m in _monomials(dimensions, most)
-    ]
+
+    def moments(first: Node, most: int) -> list[Node]:
+        return [reduce(mul, [u[i] for i in m], first) for m in _monomials(dimensions, most)]
+
+    summed = moments(weight, 2 * degree) + moments(near * symbol("wy"), degree)
+    summed += moments(weight * near, 2 * degree) if squared else []
     uniforms = (*(f"at{i}" for i in range(dimensions)), "inverse", "least")
     return kernel_for(
-        Program(
-            uniforms, (*(f"x{i}" for i in range(dimensions)), "y", "w"), tuple(summed), exact=True
-        )
+        Program(uniforms, (*(f"x{i}" for i in range(dimensions)), "w", "wy"), tuple(summed))
     )
 
 
@@ -113,8 +109,23 @@ class Local:
         return np.column_stack(ends), np.column_stack([*at, 1 / radius, least])
 
     def _sums(self, ends: Any, uniforms: Array, squared: bool) -> Array:
+        table, length = (
+            np.array([*self.x, self.weights, self.weights * self.y]),
+            np.diff(ends).mean(),
+        )
+        is_long = length > _LONG_WINDOW and length * len(ends) > 100 * len(self.y)
+        if not (is_long and self.method == "loess" and len(self.x) == 1):
+            return self._passes(table, ends, uniforms, squared)
+        # On each side of its target, a tricube weight is a polynomial of degree 9.
+        table, pieces = condensed(table, ends, uniforms[:, 0], 9 * (1 + squared) + 2 * self.degree)
+        sums = self._passes(
+            table, pieces.reshape(-1, 2), uniforms.repeat(pieces.shape[1], 0), squared
+        )
+        return np.einsum("tps->st", sums.T.reshape(*pieces.shape[:2], -1))
+
+    def _passes(self, table: Array, ends: Any, uniforms: Array, squared: bool) -> Array:
         kernel = _kernel(self.method, len(self.x), self.degree, squared)
-        columns = np.array([address(column) for column in (*self.x, self.y, self.weights)])
+        columns = np.array([address(column) for column in table])
         sums, work = (
             np.empty((len(ends), len(kernel.program.summed))),
             np.cumsum(np.diff(ends) + 50),
