@@ -97,6 +97,12 @@ class _Design(Definition):
     def response_columns(self) -> Sequence[str]:
         return self.left
 
+    def observed(self, data: Any) -> Array:
+        if self.coder is None:
+            return super().observed(data)
+        frame = _frame(tables.columns(data, self.left), self.coder.factors)
+        return np.asarray(_materialized(self.coder.left_spec, frame))[:, 0]
+
     def slopes(self, names: list[str]) -> dict[str, Node]:
         return {name: self._terms[self.statements[0].family(name)] for name in names}
 

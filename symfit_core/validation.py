@@ -68,7 +68,7 @@ def cross_validate(
     named = dict(candidates) if isinstance(candidates, Mapping) else None
     listed = (
         list(named.values())
-        if named
+        if named is not None
         else list(candidates)
         if isinstance(candidates, list | tuple)
         else [candidates]
@@ -98,6 +98,8 @@ def cross_validate(
     tables.check_alignment(raw)
     observed = _observed(list(own.values()), data, response)
     table, rows = _complete(raw, observed, missing)
+    # A categorical column keeps its order, which sets the reference level.
+    typed = table | {name: values for name, values in raw.items() if tables.is_categorical(values)}
     fold = folds_of(rows, folds, seed, data, by)
     titles = [
         own[i].title if i in own else " ".join(repr(one).split())[:50]
@@ -110,7 +112,7 @@ def cross_validate(
             for f in range(folds):
                 train, test = rows[fold != f], rows[fold == f]
                 if i in own:
-                    predicted = _refitted(own[i], table, len(observed), train, test)
+                    predicted = _refitted(own[i], typed, len(observed), train, test)
                 else:
                     from sklearn.base import clone
 
@@ -122,7 +124,7 @@ def cross_validate(
                 errors[f, i] = np.mean((np.ravel(predicted) - observed[test]) ** 2)
                 if not math.isfinite(errors[f, i]):
                     raise DataError("Its prediction is not finite in some row.")
-        except (ConvergenceError, DataError) as error:
+        except (ConvergenceError, DataError, ModelError) as error:
             warn(f"{titles[i]} has no score, since it failed in a fold: {error}")
     return _ranked(titles, errors, np.bincount(fold))
 
@@ -149,6 +151,11 @@ def _candidate(one: Any, data: Any, missing: str) -> _Candidate:
         )
     options = {
         n: v for n, v in zip(Options._fields, given, strict=True) if v is not getattr(DEFAULTS, n)
+    }
+    options |= {
+        n: next(iter(v.values()))
+        for n, v in options.items()
+        if n in ("sigma", "weights") and isinstance(v, Mapping)
     }
     title = f"{type(given.penalty).__name__}: {title}" if given.penalty else title
     return _Candidate(
@@ -215,6 +222,10 @@ def _features(table: dict[str, Any], names: tuple[str, ...], rows: Codes) -> Arr
     ).astype(float)
 
 
+def _taken(values: Any, rows: Codes) -> Any:
+    return values.take(rows) if hasattr(values, "take") else values[rows]
+
+
 def _refitted(
     candidate: _Candidate, table: dict[str, Any], count: int, train: Codes, test: Codes
 ) -> Array:
@@ -236,8 +247,8 @@ def _refitted(
     names = dict.fromkeys(_reads(candidate))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FitWarning)
-        found = candidate.refit({name: table[name][train] for name in names}, **options)
-    new = {name: table[name][test] for name in names}
+        found = candidate.refit({name: _taken(table[name], train) for name in names}, **options)
+    new = {name: _taken(table[name], test) for name in names}
     return found._at(new, False)[0] if isinstance(found, Smooth) else found.predict(new).value
 
 

@@ -249,3 +249,19 @@ def test_missing_values():
         sf.lm("y ~ .", data, penalty=sf.Lasso())
     fit = sf.lm("y ~ .", data, penalty=sf.Lasso(), missing="drop")
     assert fit.params == sf.lm("y ~ .", pd.DataFrame(data).dropna(), penalty=sf.Lasso()).params
+
+
+@pytest.mark.parametrize(
+    "text", ["n ~ Poisson(w*a*exp(p*x))", "n ~ Poisson(w*exp(a + p*x))", "n ~ w*exp(a + p*x)"]
+)
+def test_a_baseline_rate_is_an_intercept(text):
+    x, w = np.linspace(-1, 1, 50), 1 + np.arange(50) % 4
+    data = {"x": x, "w": w, "n": np.random.default_rng(0).poisson(5 * w * np.exp(0.3 * x))}
+    assert sf.fit(text, data, penalty=sf.Lasso(0.1)).penalized == ("p",)
+
+
+@pytest.mark.parametrize("kind", [sf.Ridge, sf.Lasso])
+def test_the_path_reaches_columns_of_any_size(kind):
+    data = linear()[2]
+    fit = sf.lm("y ~ x0 + x1", data | {"x0": 1e6 * data["x0"]}, penalty=kind(standardize=False))
+    assert fit.params["x1"] < -0.5

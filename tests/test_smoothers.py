@@ -4,6 +4,7 @@ import pickle
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.interpolate import make_smoothing_spline
 from sklearn.linear_model import LinearRegression
@@ -217,3 +218,55 @@ def test_long_windows_are_summed_exactly(degree):
     together, alone = fit.predict(), fit.predict({"x": data["x"][:20]})
     assert together.value[:20] == pytest.approx(alone.value, abs=1e-11)
     assert together.stderr[:20] == pytest.approx(alone.stderr, rel=1e-9)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_one_distant_row_does_not_choose_the_smoothing(method):
+    x = np.append(np.linspace(0, 1, 99), 10)
+    truth = np.sin(6 * x) * (x < 2)
+    y = truth + np.random.default_rng(0).normal(0, 0.05, 100)
+    assert np.std((sf.smooth("y ~ x", {"x": x, "y": y}, method).fitted - truth)[:99]) < 0.03
+
+
+def test_a_spline_over_eight_decades():
+    x = np.geomspace(1e-4, 1e4, 100)
+    data = {"x": x, "y": np.sin(np.log(x)) + np.random.default_rng(0).normal(0, 0.1, 100)}
+    expected = make_smoothing_spline(x, data["y"], lam=1e-6)(x)
+    assert sf.smooth("y ~ x", data, "spline", strength=1e-6).fitted == pytest.approx(
+        expected, abs=1e-4
+    )
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_loess_bridges_replicates(seed):
+    x = np.repeat(np.arange(5.0), 10)
+    fit = sf.smooth("y ~ x", {"x": x, "y": x + np.random.default_rng(seed).normal(0, 0.01, 50)})
+    assert fit.predict({"x": [0.25, 2.5]}).value == pytest.approx([0.25, 2.5], abs=0.02)
+
+
+def test_a_robust_smoother_has_the_right_sigma():
+    data = wave(4_000)
+    data["y"][::50] += 10
+    assert sf.smooth("y ~ x", data, span=0.2, robust=True).sigma == pytest.approx(0.2, rel=0.04)
+
+
+def test_a_lost_slope_gives_no_prediction():
+    x = np.linspace(0, 10, 200)
+    found = sf.smooth("y ~ x", {"x": x, "y": 2 * x}, "kernel", bandwidth=0.2).predict(
+        {"x": [12, 50]}
+    )
+    assert found.value == pytest.approx([24, np.nan], nan_ok=True)
+
+
+def test_cross_validation_keeps_a_tables_types_and_options():
+    frame = pd.DataFrame(wave()).assign(g=pd.Categorical(np.arange(200) % 3, [2, 0, 1]), e=0.2)
+    frame["y"] += frame.g.astype(int)
+    frame.loc[5, "g"] = np.nan
+    frame["h"] = frame.g.map({2: "a", 0: "b", 1: "c"}).astype(object)
+    fits = {
+        n: sf.lm(f"y ~ x + {n}", frame, penalty=sf.Lasso(0.2, on=n), missing="drop") for n in "gh"
+    }
+    fits |= {"plain": "y ~ a + b*x", "sigma": sf.fit("y ~ a + b*x", frame, sigma={"y": "e"})}
+    table = sf.cross_validate(fits, frame, missing="drop")
+    mse = dict(zip(table["model"], table["mse"], strict=True))
+    assert (mse["g"], mse["plain"]) == pytest.approx((mse["h"], mse["sigma"]))

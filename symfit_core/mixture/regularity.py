@@ -216,8 +216,8 @@ def ties(objective: MixtureObjective) -> str:
         values, places = np.unique(column, return_inverse=True)
         times = np.bincount(places, objective.counts)
         found.append((times.max(), str(law.response), values[times.argmax()], len(values)))
-    times, name, value, distinct = max(found)
+    most, name, value, distinct = max(found)
     tied = (
-        f" {name} has {distinct:,} distinct values, and is tied at {value:g} in {times:,.0f} rows."
+        f" {name} has {distinct:,} distinct values, and is tied at {value:g} in {most:,.0f} rows."
     )
-    return tied if times > 1 else ""
+    return tied if most > 1 else ""

@@ -12,7 +12,7 @@ from symfit_core.data import Array, Codes
 from symfit_core.fitting.dataset import COUNTS, Rows
 from symfit_core.fitting.objective import Objective, spread
 from symfit_core.fitting.plan import Plan
-from symfit_core.graph.node import ZERO, Node, symbol
+from symfit_core.graph.node import INFINITY, ZERO, Node, symbol, walk
 from symfit_core.graph.operations import evaluate, substitute
 from symfit_core.likelihood.definition import LikelihoodDefinition
 from symfit_core.likelihood.guesses import trend_of
@@ -41,6 +41,8 @@ def columns_of(plan: Plan) -> Columns:
         constant = {name for name in names if found[name].names.isdisjoint(data)}
         if definition.has_design:
             constant -= statement.levels.keys()
+        elif plan.nonlinear:
+            constant |= _behind_a_link(statement.mean, names, data)
         rest = ZERO
         if not plan.nonlinear and (plan.shape.fixed or not definition.has_design):
             rest = substitute(definition.stable_means, {symbol(name): ZERO for name in names})[0]
@@ -57,9 +59,35 @@ def columns_of(plan: Plan) -> Columns:
         found[name] = min(slopes, key=lambda slope: not slope.names.isdisjoint(names))
         if any(slope.names.isdisjoint(data) for slope in slopes):
             constant.add(name)
+    for law in (law for law in laws if law.trend and law.support == (ZERO, INFINITY)):
+        # A factor of a positive mean is an intercept of its logarithm.
+        assert law.trend is not None
+        factors = _factors(law.trend[0])
+        constant |= {
+            f.value
+            for f in factors
+            if f.op == "symbol" and sum(f.value in g.names for g in factors) == 1
+        }
     inside = {name for law in laws for name in trend_of(law, statement, plan.free)[1]}
     of_mean = frozenset(name for name in names if statement.family(name) in inside)
     return Columns(found, frozenset(constant), of_mean, ZERO)
+
+
+def _factors(node: Node) -> list[Node]:
+    return (
+        [f for part in node.args for f in _factors(part)] if node.op in ("mul", "div") else [node]
+    )
+
+
+def _behind_a_link(mean: Node, names: list[str], data: set[str]) -> set[str]:
+    """The parameters that only add a constant to what exp or expit is taken of."""
+    links = [node for node in walk([mean]) if node.op in ("exp", "expit") and node.names & data]
+    outside = {node.value for node in walk([mean], skip=links.__contains__) if node.op == "symbol"}
+    return {
+        name
+        for name in set(names) - outside
+        if all(gradient(link.args[0], [name])[0].op == "const" for link in links)
+    }
 
 
 class Design:

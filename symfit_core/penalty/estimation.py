@@ -20,8 +20,10 @@ from symfit_core.folds import folds_of, mean_and_error
 from symfit_core.likelihood.definition import LikelihoodDefinition
 from symfit_core.likelihood.observations import check_support, observe
 from symfit_core.likelihood.summand import Sampling
+from symfit_core.penalty.general import General
 from symfit_core.penalty.kinds import ElasticNet
-from symfit_core.penalty.problems import General, Linear, Problem
+from symfit_core.penalty.linear import Linear
+from symfit_core.penalty.problem import Problem
 from symfit_core.report.progress import Progress
 from symfit_core.results.values import Values, frozen
 
@@ -137,13 +139,15 @@ def usual_strengths(problem: Problem) -> Array:
     (pull, curvature), l1_ratio = problem.reach(), problem.terms.l1_ratio
     is_wide = len(problem.penalised) >= problem.sizes.sum()
     # A ridge acts on the curvature, and so is free of the response's units.
-    ridge = 1e3 * curvature / min(problem.penalised.sum(), problem.sizes.sum()) or 1.0
+    ridge = 1e3 * curvature.sum() / min(problem.penalised.sum(), problem.sizes.sum()) or 1.0
+    # The weakest must spare even the smallest column.
+    least = ridge if is_wide else 1e3 * curvature[curvature > 0].min(initial=ridge / 1e3)
     if not l1_ratio:
-        return np.geomspace(ridge, ridge * (1e-6 if is_wide else 1e-10), _STRENGTHS)
+        return np.geomspace(ridge, least * (1e-6 if is_wide else 1e-10), _STRENGTHS)
     top = (1 + 1e-9) * pull / l1_ratio or 1.0
-    bottom = top * (1e-2 if is_wide else 1e-4)
+    bottom = top * (1e-2 if is_wide else 1e-4) * math.sqrt(least / ridge)
     if l1_ratio < 1:
-        bottom = min(bottom, ridge * (1e-4 if is_wide else 1e-7) / (1 - l1_ratio))
+        bottom = min(bottom, least * (1e-4 if is_wide else 1e-7) / (1 - l1_ratio))
     return np.geomspace(top, bottom, _STRENGTHS)
 
 

@@ -38,6 +38,7 @@ class Quadratic:
     Unknowns without a penalty or a bound are eliminated, which for an intercept is centring.
     """
 
+    @np.errstate(all="ignore")
     def __init__(
         self, matrix: Array, pull: Array, origin: Array, terms: Terms, unit: float = 1
     ) -> None:

@@ -19,7 +19,8 @@ from symfit_core.inference.prediction import Prediction
 from symfit_core.inference.solution import Solution
 from symfit_core.likelihood.solution import LikelihoodSolution
 from symfit_core.penalty.estimation import Path, path_of
-from symfit_core.penalty.problems import Linear, Problem
+from symfit_core.penalty.linear import Linear
+from symfit_core.penalty.problem import Problem
 from symfit_core.report.summary import Report
 from symfit_core.report.table import PLAIN, Table, frame_of
 from symfit_core.results.fit import Fit

@@ -27,7 +27,7 @@ _GAUSSIAN_REACH = 8.6
 _MOST_PAIRS, _FEWEST_KNOTS = 1e9, 1_000
 _PAIRS_AT_ONCE, _MOST_VALIDATED_ROWS, _CANDIDATES = 4e6, 5_000, 20
 _SMALLEST_PIVOT = 1e-11
-_LONG_WINDOW = 700
+_LONG_WINDOW = 1_500
 
 
 def _monomials(dimensions: int, degree: int) -> list[tuple[int, ...]]:
@@ -143,7 +143,7 @@ class Local:
         return sums.T
 
     @np.errstate(all="ignore")
-    def _solved(self, sums: Array, squared: bool) -> Array:
+    def _solved(self, sums: Array, squared: bool, far: Any = False) -> Array:
         terms, products = (
             _monomials(len(self.x), self.degree),
             _monomials(len(self.x), 2 * self.degree),
@@ -155,6 +155,8 @@ class Local:
         for i in range(size):
             # Tied rows cannot support a term, which then drops out.
             inverse = np.where(matrix[i, i] > _SMALLEST_PIVOT * diagonal[i], 1 / matrix[i, i], 0)
+            # Far outside the data it is rounding that loses a term, and then there is no answer.
+            inverse[(inverse == 0) & far] = math.nan
             ratios = matrix[i, i + 1 :] * inverse
             matrix[i + 1 :, i + 1 :] -= ratios[:, None] * matrix[i, i + 1 :]
             row[i + 1 :] -= ratios * row[i]
@@ -180,31 +182,45 @@ class Local:
         ends, uniforms = self._windows(at)
         knots = max(int(_MOST_PAIRS / np.diff(ends).mean()), _FEWEST_KNOTS)
         if len(at) > 1 or 2 * knots > at.size:
-            return self._solved(self._sums(ends, uniforms, errors), errors)[:, places]
+            far = len(at) == 1 and abs(at[0] - 0.5) > 1
+            return self._solved(self._sums(ends, uniforms, errors), errors, far)[:, places]
         even = at[0].searchsorted(np.linspace(at[0, 0], at[0, -1], knots // 2))
         chosen = np.union1d(even, np.linspace(0, at.size - 1, knots // 2).astype(np.intp))
         found = self._solved(self._sums(ends[chosen], uniforms[chosen], errors), errors)
         return np.array([np.interp(at[0], at[0, chosen], values)[places] for values in found])
 
+    def _amounts(self) -> Array:
+        """Those worth trying, the smoothest first."""
+        count, terms = len(self.y), len(_monomials(len(self.x), self.degree))
+        distinct, firsts = np.unique(self.x[0], return_index=True)
+        if self.method == "kernel":
+            width = float(np.ptp(self.x, axis=1).max())
+            least = 0.25 * width / count ** (1 / len(self.x))
+            if len(self.x) == 1:
+                least = min(least, float(np.quantile(np.diff(distinct), 0.25)))
+            return np.geomspace(width, least, max(_CANDIDATES, int(2 * math.log(width / least))))
+        fewest = 2.0 if self.method == "knn" else 2 * terms + 2
+        if self.method == "loess" and len(self.x) == 1:
+            # Replicates predict one another, but say nothing of the curve between them.
+            edges, run = np.append(firsts, count), min(terms + 1, len(firsts))
+            fewest = max(fewest, float(np.median(edges[run:] - edges[:-run])))
+        return np.unique(np.geomspace(min(fewest, count), count, _CANDIDATES).round())[::-1]
+
     def chosen(self) -> Local:
         """The one with the least error in predicting each row from the others."""
-        count, terms = len(self.y), len(_monomials(len(self.x), self.degree))
-        if self.method == "kernel":
-            width = max(float(np.ptp(self.x, axis=1).max()), 1e-12)
-            amounts = np.geomspace(width, 0.25 * width / count ** (1 / len(self.x)), _CANDIDATES)
-        else:
-            fewest = min(2 if self.method == "knn" else 2 * terms + 2, count)
-            amounts = np.unique(np.geomspace(fewest, count, _CANDIDATES).round())[::-1]
-        rows = spread(count, min(count, _MOST_VALIDATED_ROWS))
+        rows = spread(len(self.y), min(len(self.y), _MOST_VALIDATED_ROWS))
+        # A row far from all others cannot be predicted, and must not decide for them.
+        gaps, worst = self._distances(self.x[:, rows], 3), np.ptp(self.y) ** 2
+        rows = rows[gaps <= (10 * np.quantile(gaps, 0.95, method="lower") or math.inf)]
 
         @np.errstate(all="ignore")
         def error(amount: float) -> float:
             value, own, _ = replace(self, amount=amount).at(self.x[:, rows])
             left = 1 - own * self.weights[rows]
-            squares = self.weights[rows] @ ((self.y[rows] - value) / left) ** 2
-            return float(squares) if left.min() > 1e-7 else math.inf
+            squares = np.where(left > 1e-7, ((self.y[rows] - value) / left) ** 2, worst)
+            return float(self.weights[rows] @ np.fmin(squares, worst))
 
-        return replace(self, amount=min(amounts.tolist(), key=error))
+        return replace(self, amount=min(self._amounts().tolist(), key=error))
 
     def resistant(self, passes: int) -> Local:
         """With Cleveland's bisquare weights, which leave outliers next to no say."""

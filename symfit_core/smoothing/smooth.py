@@ -253,17 +253,18 @@ class Smooth:
     @property
     def df_resid(self) -> float:
         """What the sum of squares is divided by: the trace of (I - S)'(I - S)."""
-        return max(self.n - 2 * self._traces[0] + self._traces[1], 0)
+        return max(len(self._counted) - 2 * self._traces[0] + self._traces[1], 0)
 
     @property
     def rss(self) -> float:
         """The weighted residual sum of squares. Outliers that were set aside do not count."""
-        weights = (
-            self._smoother.weights
-            if isinstance(self._smoother, Local)
-            else self._weights[self._used]
-        )
-        return float(weights @ self.residuals[self._used] ** 2)
+        return float(self._weights[self._counted] @ self.residuals[self._counted] ** 2)
+
+    @cached_property
+    def _counted(self) -> Any:
+        if isinstance(self._smoother, Spline):
+            return self._used
+        return self._used[self._smoother.weights > 1e-12 * self._weights[self._used]]
 
     @property
     def sigma(self) -> float:

@@ -10,7 +10,7 @@ from symfit_core.data import Array
 
 # More knots would not change a curve that is smooth enough to be of use.
 MOST_KNOTS = 400
-_NEAREST_KNOTS = 1e-6
+_NEAREST_KNOTS = 1e-10
 
 
 class Spline:
@@ -29,9 +29,10 @@ class Spline:
             knots = knots[
                 np.union1d(even, np.linspace(0, len(knots) - 1, 3 * MOST_KNOTS // 4).astype(int))
             ]
-        inner = knots[1:-1][
-            (np.diff(knots)[:-1] > _NEAREST_KNOTS) & (knots[1:-1] < 1 - _NEAREST_KNOTS)
-        ]
+        # A knot that all but coincides with the last adds nothing, and costs digits.
+        gaps = np.diff(knots)
+        apart = np.minimum(gaps[:-1], 1 - knots[1:-1]) > _NEAREST_KNOTS + 1e-6 * knots[1:-1]
+        inner = knots[1:-1][apart]
         self.knots = np.concatenate([np.zeros(4), inner, np.ones(4)])
         design, size = BSpline.design_matrix(x, self.knots, 3), len(inner) + 4
         values, vectors = np.linalg.eigh((design.T @ design.multiply(weights[:, None])).toarray())
@@ -49,7 +50,7 @@ class Spline:
         _, cosines, turn = np.linalg.svd(basis[-size:])
         self.fit, self.roughness = cosines**2, ((basis[:-size] @ turn.T) ** 2).sum(axis=0)
         self.roughness[self.roughness.argsort()[:2]] = 0
-        self.fit[self.fit < 1e-24] = 0
+        self.fit[self.fit < 1e-29] = 0
         self.basis = np.linalg.solve(factor, turn.T)
         self.scores = self.basis.T @ (design.T @ (weights * y)) * (self.fit > 0)
         self.amount = self._chosen(design, y, weights) if amount is None else amount
@@ -60,7 +61,7 @@ class Spline:
 
     def _chosen(self, design: Array, y: Array, weights: Array) -> float:
         """By generalised cross-validation."""
-        amounts = self.unit * np.geomspace(1e8, 1e-14, 441)
+        amounts = self.unit * np.geomspace(1e8, 1e-26, 681)
         gains = np.array([self._gains(amount) for amount in amounts])
         # The sum of squares at a middling amount is exact, and the others follow from it.
         middle = weights @ (y - design @ (self.basis @ (self._gains(self.unit) * self.scores))) ** 2

@@ -18,6 +18,7 @@ from symfit_core.solvers.native import (
     struct,
     vectorized,
 )
+from symfit_core.solvers.passes import dot
 
 _MOST_SWEEPS = 100_000
 # It makes a singular step finite: such a step runs on until an unknown reaches 0.
@@ -47,14 +48,6 @@ class Net(Structure):
 def _subtract(target: Doubles, row: Doubles, times: float, count: int) -> None:
     for i in range(count):
         target[i] -= times * row[i]
-
-
-@vectorized
-def _dot(first: Doubles, second: Doubles, count: int) -> float:
-    found = 0.0
-    for i in range(count):
-        found += first[i] * second[i]
-    return found
 
 
 @compiled
@@ -114,7 +107,7 @@ def _newton(net: Net, count: int) -> None:
         share, gone, stop = 1.0, -1, 0.0
         for a in range(count - 1, -1, -1):
             row, j = offset(net.factor, a * count + a), net.free[a]
-            step[a] = (step[a] - _dot(offset(row, 1), offset(step, a + 1), count - a - 1)) / row[0]
+            step[a] = (step[a] - dot(offset(row, 1), offset(step, a + 1), count - a - 1)) / row[0]
             if j >= 0 and step[a] != 0.0:
                 end = net.upper[j] if step[a] > 0.0 else net.lower[j]
                 end = 0.0 if net.first[j] > 0.0 and end * x[j] < 0.0 else end
