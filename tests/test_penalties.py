@@ -265,3 +265,10 @@ def test_the_path_reaches_columns_of_any_size(kind):
     data = linear()[2]
     fit = sf.lm("y ~ x0 + x1", data | {"x0": 1e6 * data["x0"]}, penalty=kind(standardize=False))
     assert fit.params["x1"] < -0.5
+
+
+def test_an_exempt_parameter_that_runs_off_is_named():
+    x, _, data = linear()
+    data["y"] = x[:, 0] > 0
+    with pytest.warns(sf.FitWarning, match="b ran off"):
+        sf.fit("y ~ Bernoulli(expit(b*x0 + c*x1))", data, penalty=sf.Lasso(0.1, on="c"))

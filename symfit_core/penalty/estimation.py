@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from symfit_core.data import Array, is_lazy
-from symfit_core.errors import ConvergenceError, ModelError
+from symfit_core.errors import ConvergenceError, ModelError, listing, warn
 from symfit_core.fitting import dataset as datasets
 from symfit_core.fitting.definition import Definition
 from symfit_core.fitting.layout import MOST_DENSE_UNKNOWNS
@@ -172,6 +172,17 @@ def path_of(problem: Problem) -> Path:
 
 def minimum_of(problem: Problem) -> tuple[float, Array, Path | None]:
     """The strength, the estimates, and the path if they came from one."""
+    found = _minimum(problem)
+    if isinstance(problem, General) and (lost := problem.runaways(found[1])):
+        warn(
+            f"{listing(map(problem.task.objective.layout.names.get, lost))} ran off without "
+            "limit, so the "
+            "value is only where the fit stopped. Simplify the model, or set bounds."
+        )
+    return found
+
+
+def _minimum(problem: Problem) -> tuple[float, Array, Path | None]:
     if problem.penalty.is_chosen:
         path = path_of(problem)
         place = path._place(problem.penalty.rule)

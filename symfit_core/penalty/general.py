@@ -158,7 +158,7 @@ class General(Problem):
         for theta, places in ways:
             for i in places:
                 found, value = self._minimum(self.task.objective, strengths[i], theta, self.terms)
-                if value < values[i] - 1e-12 * abs(value):
+                if value + 1e-12 * abs(value) < values[i]:
                     points[i], values[i] = found, value
                 theta = points[i] if values[i] < math.inf else theta
         return points
@@ -200,3 +200,18 @@ class General(Problem):
     def cost(self, theta: Array) -> float:
         """By a pass over the rows."""
         return self._cost(self.task.objective, theta)
+
+    def runaways(self, theta: Array) -> list[int]:
+        """The exempt unknowns that matter to the fit, but could as well be far larger."""
+        cost, exempt = (
+            self.cost(theta),
+            np.flatnonzero(~self.penalised & (self.terms.lower < self.terms.upper)),
+        )
+        level = self.task.objective.level(cost)
+
+        def rise(i: int, factor: float) -> float:
+            moved = theta.copy()
+            moved[i] = np.clip(factor * theta[i], self.terms.lower[i], self.terms.upper[i])
+            return (self.cost(moved) - cost) / (level or 1) if moved[i] != theta[i] else math.nan
+
+        return [i for i in exempt.tolist() if rise(i, 1e3) < 1e-8 and not rise(i, 1e-30) < 1e-4]

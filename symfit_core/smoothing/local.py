@@ -25,7 +25,7 @@ from symfit_core.solvers.windows import sum_windows
 _GAUSSIAN_REACH = 8.6
 # Past so many pairs of a target and a row, a smooth curve is interpolated between exact points.
 _MOST_PAIRS, _FEWEST_KNOTS = 1e9, 1_000
-_PAIRS_AT_ONCE, _MOST_VALIDATED_ROWS, _CANDIDATES = 4e6, 5_000, 20
+_PAIRS_AT_ONCE, _MOST_VALIDATED_ROWS, _CANDIDATES = 1e6, 5_000, 20
 _SMALLEST_PIVOT = 1e-11
 _LONG_WINDOW = 1_500
 
