@@ -15,6 +15,7 @@ from symfit_core.errors import DataError, listing, suggestion
 
 Array = NDArray[np.float64]
 Codes = NDArray[np.intp]
+Mask = NDArray[np.bool_]
 
 # Columns up to this length are copied, so that a fit cannot change with the user's arrays.
 MOST_COPIED_ROWS = 100_000

@@ -29,6 +29,10 @@ class ConvergenceError(RuntimeError):
         self.fit = fit
 
 
+class NoMemberError(ModelError, AttributeError):
+    """As an AttributeError, it lets `hasattr` and a prompt's completion pass over the member."""
+
+
 class FitWarning(UserWarning):
     """A fit was returned, but it needs attention."""
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from symfit_core.batch.block import Block
-from symfit_core.batch.engine import Mask, Records
+from symfit_core.batch.engine import Records
 from symfit_core.batch.search import BatchSearch
 from symfit_core.compiler.sites import Role
-from symfit_core.data import Array, Codes
+from symfit_core.data import Array, Codes, Mask
 from symfit_core.graph.operations import evaluate
 from symfit_core.search.equivalents import leading, sign_changes
 

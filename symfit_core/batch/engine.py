@@ -8,11 +8,10 @@ from ctypes import addressof
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from symfit_core.compiler.lockstep import step_program
 from symfit_core.compiler.program import PADDING
-from symfit_core.data import Array, Codes
+from symfit_core.data import Array, Codes, Mask
 from symfit_core.fitting.objective import Objective
 from symfit_core.solvers import batches
 from symfit_core.solvers.batches import LANES, RECORD_FIELDS, STATE_SCALARS, Batch
@@ -21,7 +20,6 @@ from symfit_core.solvers.native import address
 from symfit_core.solvers.residual_check import looks_poor
 from symfit_core.solvers.state import CONVERGED, RESIDUALS, RUNNING, SUMS, Problem
 
-Mask = NDArray[np.bool_]
 # What is left after the last step is this share of the residuals' length.
 TOLERANCE = 1e-8
 

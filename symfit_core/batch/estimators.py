@@ -13,9 +13,9 @@ import numpy as np
 
 from symfit_core.batch.block import Block
 from symfit_core.batch.conventions import settle
-from symfit_core.batch.engine import Mask, Records
+from symfit_core.batch.engine import Records
 from symfit_core.batch.search import BatchSearch
-from symfit_core.data import Array
+from symfit_core.data import Array, Mask
 from symfit_core.fitting.dataset import COUNTS
 from symfit_core.fitting.nuisance import NORMAL_MEDIAN
 from symfit_core.fitting.optimum import merits_search

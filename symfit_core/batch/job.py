@@ -77,10 +77,13 @@ def source_of(
             "A data frame holds its curves one below another: name the column that tells "
             "them apart, with by=."
         )
-    responses = [n for s in definition.statements for n in s.response.names if n in columns] or [
-        COUNTS
-    ]
-    return Stack(columns, labelled, responses)
+    return Stack(columns, labelled, responses_among(definition, columns))
+
+
+def responses_among(definition: Definition, columns: Mapping[str, Any]) -> list[str]:
+    """The columns that every curve has of its own. For a histogram, those are its counts."""
+    names = [n for s in definition.statements for n in s.response.names if n in columns]
+    return names or [COUNTS]
 
 
 class Job:
@@ -163,11 +166,7 @@ class Job:
             )
         if not isinstance(definition, LikelihoodDefinition) or options.covariance != "observed":
             return False
-        moving = any(
-            edge.names & set(definition.params)
-            for law in definition.laws[0]
-            for edge in law.support
-        )
+        moving = definition.support_names.intersection(definition.params)
         return not (
             moving or definition.has_kink or self._plan.switching or self._plan.summands[0].is_wide
         )

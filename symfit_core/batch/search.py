@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from symfit_core.batch.block import Block
-from symfit_core.batch.engine import Mask, Records
-from symfit_core.data import Array, Codes
+from symfit_core.batch.engine import Records
+from symfit_core.data import Array, Codes, Mask
 from symfit_core.fitting.dataset import Rows
 from symfit_core.fitting.objective import spread
 from symfit_core.fitting.optimum import CLEARLY_BETTER, merits_search

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -62,19 +62,24 @@ class Source(ABC):
         """An option's number, or its numbers as one for each curve."""
         if value is None or not (np.ndim(value) or isinstance(value, Mapping)):
             return value
-        try:
-            values = _floats(np.asanyarray(self._aligned(value)))
-            values = values[..., 0] if values.shape == (*self.shape, 1) else values
-            return np.broadcast_to(values, self.shape).reshape(-1)
-        except (TypeError, ValueError, KeyError):
-            raise ModelError(
-                f"{what} must be a number, or have one for each of the curves, whose shape is "
-                f"{self.shape}."
-            ) from None
+        return for_each_curve(value, self.shape, what, self._aligned).reshape(-1)
 
     @abstractmethod
     def _aligned(self, value: Any) -> Any:
         """An option's values in the order of the curves."""
+
+
+def for_each_curve(
+    value: Any, shape: tuple[int, ...], what: str, aligned: Callable[[Any], Any] = np.asanyarray
+) -> Array:
+    """An option's numbers in the shape of the curves, with NaN where they are masked."""
+    try:
+        values = _floats(np.asanyarray(aligned(value)))
+        return np.broadcast_to(values[..., 0] if values.shape == (*shape, 1) else values, shape)
+    except (TypeError, ValueError, KeyError):
+        raise ModelError(
+            f"{what} must be a number, or have one for each of the curves, whose shape is {shape}."
+        ) from None
 
 
 def _few(count: int) -> Codes:

@@ -12,11 +12,10 @@ import dask.array as da
 import numpy as np
 
 from symfit_core.batch.estimation import fit_all
-from symfit_core.batch.job import Job, source_of
+from symfit_core.batch.job import Job, responses_among, source_of
 from symfit_core.batch.outputs import Outputs
-from symfit_core.batch.sources import common_shape
-from symfit_core.errors import DataError, ModelError
-from symfit_core.fitting.dataset import COUNTS
+from symfit_core.batch.sources import common_shape, for_each_curve
+from symfit_core.errors import DataError
 from symfit_core.fitting.options import Options
 
 if TYPE_CHECKING:
@@ -36,9 +35,7 @@ def fit_chunks(
             "fit_many takes dask arrays of known shape. For a data frame, apply it to each "
             "partition with by=."
         )
-    responses = [
-        n for s in model._definition.statements for n in s.response.names if n in columns
-    ] or [COUNTS]
+    responses = responses_among(model._definition, columns)
     columns = {
         name: c if isinstance(c, da.Array) else np.asanyarray(c) for name, c in columns.items()
     }
@@ -102,17 +99,7 @@ def _options_of(options: Options, shape: tuple[int, ...], where: tuple[slice, ..
     """Those of some curves. Dask runs the chunks side by side, so each takes one thread."""
 
     def own(value: Any, what: str) -> Any:
-        try:
-            values = (
-                np.ma.filled(np.ma.asarray(value, float), math.nan) if np.ndim(value) else value
-            )
-            values = values[..., 0] if np.shape(values) == (*shape, 1) else values
-            return np.broadcast_to(values, shape)[where] if np.ndim(values) else value
-        except ValueError:
-            raise ModelError(
-                f"{what} must be a number, or have one for each of the curves, whose shape is "
-                f"{shape}."
-            ) from None
+        return for_each_curve(value, shape, what)[where] if np.ndim(value) else value
 
     changes: dict[str, Any] = {"progress": False, "threads": options.threads or 1}
     for key in ("start", "fixed", "bounds"):

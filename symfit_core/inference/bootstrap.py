@@ -82,8 +82,8 @@ class Bootstrap:
         """Whether it holds a parameter that moves an end of a distribution's support."""
         definition = self._result.definition
         names = {n.split("[")[0] for n, i in quantity.places.items() if i >= 0}
-        return isinstance(definition, LikelihoodDefinition) and any(
-            edge.names & names for laws in definition.laws for law in laws for edge in law.support
+        return isinstance(definition, LikelihoodDefinition) and bool(
+            definition.support_names & names
         )
 
     def __repr__(self) -> str:

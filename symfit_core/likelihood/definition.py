@@ -92,6 +92,12 @@ class LikelihoodDefinition(Definition):
         return all(law.guesses for laws in self.laws for law in laws)
 
     @cached_property
+    def support_names(self) -> frozenset[str]:
+        """The symbols that move an end of some support."""
+        laws = (law for laws in self.laws for law in laws)
+        return frozenset(name for law in laws for edge in law.support for name in edge.names)
+
+    @cached_property
     def has_edge(self) -> bool:
         """Whether the maximum may lie at the edge of what a family allows."""
         return any(law.barrier is not ZERO for laws in self.laws for law in laws)

@@ -5,9 +5,8 @@ from __future__ import annotations
 from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
-from symfit_core.data import Array
+from symfit_core.data import Array, Mask
 from symfit_core.fitting.local import Outcome, Task
 from symfit_core.fitting.objective import Objective
 from symfit_core.graph.operations import evaluate
@@ -16,7 +15,6 @@ from symfit_core.likelihood.definition import LikelihoodDefinition
 from symfit_core.solvers.driver import Run
 from symfit_core.solvers.state import NOT_FINITE
 
-Mask = NDArray[np.bool_]
 _COLLAPSE = "a scale goes to 0, since the model fits some rows exactly"
 
 

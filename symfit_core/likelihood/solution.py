@@ -14,6 +14,7 @@ from symfit_core.data import Array
 from symfit_core.errors import ModelError
 from symfit_core.fitting.dataset import COUNTS, Rows
 from symfit_core.fitting.objective import Objective
+from symfit_core.inference.result import Result
 from symfit_core.inference.solution import Solution
 from symfit_core.likelihood.definition import LikelihoodDefinition
 from symfit_core.likelihood.information import covariance_of
@@ -114,20 +115,8 @@ class LikelihoodSolution(Solution):
         """The sum of the squared differences between the responses and their means."""
         return [self._total("residuals", lambda stored, counts: counts * stored[2::3] ** 2)]
 
-    @property
-    def sigmas(self) -> list[float]:
-        """A scale, if there is one, is among the parameters."""
-        return [math.nan]
-
-    @property
-    def explained(self) -> float:
-        """A likelihood has no R²."""
-        return math.nan
-
-    @property
-    def estimated(self) -> int:
-        """How many quantities the information criteria count."""
-        return self.rank
+    # `Solution` has those of least squares.
+    sigmas, explained, estimated = Result.sigmas, Result.explained, Result.estimated
 
     @property
     def response_names(self) -> list[str]:

@@ -11,9 +11,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from symfit_core.data import Array
+from symfit_core.data import Array, Mask
 from symfit_core.fitting.dataset import COUNTS, Rows
 from symfit_core.graph.operations import evaluate
 from symfit_core.inference.covariance import irregular, root_of
@@ -21,7 +20,6 @@ from symfit_core.likelihood.information import hessian_along
 from symfit_core.mixture.evaluation import scores
 from symfit_core.mixture.objective import MixtureObjective, Setting, posterior_of
 
-Mask = NDArray[np.bool_]
 _CHUNK_CELLS = 2_000_000
 _SAMPLE_ROWS = 2_000
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from symfit_core.data import Array, changed_data
-from symfit_core.errors import ModelError, listing
+from symfit_core.errors import ModelError, NoMemberError, listing
 from symfit_core.fitting.dataset import COUNTS, Rows
 from symfit_core.fitting.local import Outcome
 from symfit_core.graph.operations import evaluate
@@ -35,10 +35,6 @@ _NO_ERRORS = (
     "A penalised fit is biased by design, so ordinary standard errors, tests, intervals and "
     "criteria do not hold for it. Judge it with sf.cross_validate."
 )
-
-
-class _NoInferenceError(ModelError, AttributeError):
-    """As an AttributeError, it lets `hasattr` and a prompt's completion pass over the member."""
 
 
 class PenalizedFit(Fit):
@@ -68,7 +64,7 @@ class PenalizedFit(Fit):
 
     @cached_property
     def _solution(self) -> NoReturn:
-        raise _NoInferenceError(_NO_ERRORS)
+        raise NoMemberError(_NO_ERRORS)
 
     @cached_property
     def _curve(self) -> Curve:

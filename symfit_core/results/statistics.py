@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from symfit_core.data import Array
-from symfit_core.errors import ModelError
+from symfit_core.errors import NoMemberError
 from symfit_core.fitting.shortcut import Quick
 from symfit_core.inference import assumptions, geometry
 from symfit_core.inference.covariance import dense
@@ -22,10 +22,6 @@ from symfit_core.results.values import Component, Values, frozen
 
 if TYPE_CHECKING:
     from symfit_core.model import Model
-
-
-class _NoMixtureError(ModelError, AttributeError):
-    """As an AttributeError, it lets `hasattr` and a prompt's completion pass over the member."""
 
 
 class Statistics:
@@ -223,7 +219,7 @@ class Statistics:
 
     def _mixture(self, member: str) -> MixtureSolution:
         if not isinstance(self._solution, MixtureSolution):
-            raise _NoMixtureError(f"Only the fit of an sf.Mixture has {member}.")
+            raise NoMemberError(f"Only the fit of an sf.Mixture has {member}.")
         return self._solution
 
     @property
