@@ -1,5 +1,6 @@
 """How long a user waits: for a new model, for a whole script, and for the very first run."""
 
+import compileall
 import os
 import subprocess
 import sys
@@ -53,6 +54,8 @@ def once(function):
 
 def script(text, **environment):
     command = [sys.executable, "-c", DATA + text]
+    # An installed package has its bytecode, as the peers do.
+    compileall.compile_dir(sf.__path__[0], quiet=1)
     return once(
         lambda: subprocess.run(
             command, env=os.environ | environment, check=True, capture_output=True
