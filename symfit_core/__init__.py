@@ -24,6 +24,7 @@ from symfit_core.inference.propagation import propagate
 from symfit_core.inference.regions import Region
 from symfit_core.language.distributions import Density
 from symfit_core.language.mixture import Mixture
+from symfit_core.language.ode import ODE
 from symfit_core.linear_model import lm
 from symfit_core.mixture.solution import Classification
 from symfit_core.model import Model, fit
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "AR1",
+    "ODE",
     "Bootstrap",
     "Classification",
     "Comparison",

@@ -46,8 +46,8 @@ class Model:
 
     `statement` is a sympy `Eq(response, mean)`, a formula such as `"y ~ a*exp(-k*x)"`, a
     distribution (`"y ~ Poisson(a*x)"`, a `sympy.stats` variable or a `Density`), a list of these
-    with shared parameters, or a `Mixture`. `params` holds symbols, names or one string of names;
-    every other name is a column of the data. Keep a model and reuse it: it compiles only once.
+    with shared parameters, a `Mixture` or an `ODE`. `params` holds symbols, names or one string of
+    names; every other name is a column. Keep a model and reuse it: it compiles only once.
     """
 
     def __init__(self, statement: Any, params: Any) -> None:
@@ -62,7 +62,10 @@ class Model:
 
     def __repr__(self) -> str:
         texts = self._definition.texts
-        return f"Model({texts[0] if len(texts) == 1 else texts!r}, params={list(self.params)})"
+        where = f" where {listing(self._definition.equations)}" * bool(self._definition.equations)
+        return (
+            f"Model({texts[0] if len(texts) == 1 else texts!r}{where}, params={list(self.params)})"
+        )
 
     @property
     def params(self) -> tuple[str, ...]:

@@ -99,6 +99,14 @@ def test_inversion_undoes_prediction_on_the_grid():
 
 
 @pytest.mark.filterwarnings("ignore::symfit_core.FitWarning")
+def test_thresholds_by_level_have_no_bootstrap_interval():
+    t = 0.3 * (1 + np.random.default_rng(0).pareto(2, 60))
+    fit = sf.fit("t ~ Pareto(a[g], k)", {"t": t, "g": ["u", "v"] * 30})
+    with pytest.warns(sf.FitWarning, match="most extreme row"):
+        assert np.isnan(fit.bootstrap(50).confint()["a[u]"]).all()
+
+
+@pytest.mark.filterwarnings("ignore::symfit_core.FitWarning")
 @pytest.mark.parametrize("kind", ["case", "parametric"])
 def test_a_threshold_has_no_bootstrap_interval(kind):
     fit = sf.fit("t ~ Pareto(a, k)", {"t": 0.3 * (1 + np.random.default_rng(0).pareto(2, 30))})

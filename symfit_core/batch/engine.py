@@ -149,10 +149,12 @@ class Engine:
 
     @property
     def has_lockstep(self) -> bool:
-        """Whether the sums come from one kernel, in the order of the unknowns."""
+        """Whether the sums come from one quick, exact kernel, in the order of the unknowns."""
         objective = self.objective
         return len(objective.plan.summands) == 1 and not (
-            objective.dataset.labels or objective.plan.summands[0].is_wide
+            objective.dataset.labels
+            or objective.plan.summands[0].is_wide
+            or objective.plan.has_states
         )
 
     def _in_lockstep(self, run: Run, batch: Batch) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import importlib
+import itertools
 from collections.abc import Mapping
 from functools import cache, lru_cache
 from typing import Any
@@ -19,7 +20,25 @@ from numpy.typing import NDArray
 from symfit_core.compiler.llvm import module_text
 from symfit_core.compiler.lowering import lower
 from symfit_core.compiler.program import PADDING, Program
-from symfit_core.graph.node import walk
+from symfit_core.compiler.systems import (
+    ELAPSED,
+    Direction,
+    System,
+    programs,
+    stay_positive,
+    switched,
+)
+from symfit_core.graph.node import Node, walk
+from symfit_core.solvers import trajectories
+from symfit_core.solvers.collocation import (
+    MOST_ROUGH_STEPS,
+    MOST_STEPS,
+    ROUGH_TOLERANCE,
+    TOLERANCE,
+    Equations,
+    tableau,
+)
+from symfit_core.solvers.native import address
 from symfit_core.solvers.quadrature import integrate, work_size
 
 _POINTER, _INTEGER = ctypes.c_void_p, ctypes.c_int64
@@ -71,11 +90,12 @@ class Kernel:
 
     def __init__(self, program: Program, lanes: int | None = None) -> None:
         self.program = program
-        self._integrands: list[Kernel] = []
+        self._linked: list[Any] = []
         lowered, columns = lower(program), frozenset(program.columns)
         body = walk([*lowered.summed, *lowered.stored], skip=lambda n: n.names.isdisjoint(columns))
-        depth = 2 if len(body) <= _LONGEST_DOUBLED_BODY else 1
-        self.ir = module_text(lowered, lanes or host_lanes(), depth, self)
+        lanes = lanes or host_lanes()
+        depth = 2 if len(body) <= _LONGEST_DOUBLED_BODY and 2 * lanes <= program.padding else 1
+        self.ir = module_text(lowered, lanes, depth, self)
         name, features = _processor()
         with global_compiler_lock:
             target = llvm.Target.from_triple(llvm.get_process_triple())
@@ -90,8 +110,20 @@ class Kernel:
 
     def quadrature(self, integrand: Program) -> tuple[int, int, int]:
         """An integrand's kernel, the routine that integrates it, and how much space that needs."""
-        self._integrands.append(kernel := kernel_for(integrand))
+        self._linked.append(kernel := kernel_for(integrand))
         return kernel.address, integrate.address, work_size(len(integrand.stored) - 1)
+
+    def states(self, family: list[Node]) -> tuple[int, ...]:
+        """The routine that gives some states of one system, and its first arguments."""
+        system = family[0].value[0]
+        linked = _linked_system(system, frozenset(node.value[2] for node in family))
+        places = [
+            linked.directions.index(n.value[2]) * len(system.states) + n.value[1] for n in family
+        ]
+        wanted, memory = np.array([len(places), *places], np.int64), trajectories.stores()
+        self._linked += [linked, wanted]
+        first = ctypes.addressof(linked.equations), address(memory), len(memory), address(wanted)
+        return trajectories.look_up.address, *first
 
     def by_name(
         self, inputs: Mapping[str, Any], rows: int
@@ -108,3 +140,30 @@ class Kernel:
                 *sources, 0, rows, sums.ctypes.data, stored.ctypes.data, stride
             )
         return sums, stored[:, :rows]
+
+
+class _LinkedSystem:
+    """The kernels of a system with some sensitivities, as the integrator takes them."""
+
+    _numbers = itertools.count(1)
+
+    def __init__(self, system: System, wanted: frozenset[Direction]) -> None:
+        self.directions, *parts, entries = programs(
+            system._replace(is_rough=False), wanted, trajectories.MOST_COMPONENTS
+        )
+        self._kernels = [kernel_for(part) if isinstance(part, Program) else None for part in parts]
+        self._tables = [np.array([*one, 0], np.int64) for one in (entries, stay_positive(system))]
+        self.equations = Equations(
+            next(self._numbers),
+            len(system.states),
+            len(system.states) * len(self.directions),
+            len(system.inputs),
+            *((ROUGH_TOLERANCE, MOST_ROUGH_STEPS) if system.is_rough else (TOLERANCE, MOST_STEPS)),
+            *(kernel.address if kernel else 0 for kernel in self._kernels),
+            any(ELAPSED.names <= rate.names for rate in switched(system)[0]),
+            len(entries),
+            *map(address, (*self._tables, tableau())),
+        )
+
+
+_linked_system = lru_cache(maxsize=64)(_LinkedSystem)

@@ -29,6 +29,9 @@ class Linker(Protocol):
     def quadrature(self, integrand: Program) -> tuple[int, int, int]:
         """An integrand's kernel, the routine that integrates it, and how much space that needs."""
 
+    def states(self, family: list[Node]) -> tuple[int, ...]:
+        """The routine that gives some states of one system, and its first arguments."""
+
 
 def module_text(program: Program, lanes: int, depth: int, linker: Linker) -> str:
     """The function `kernel`, taking `depth` vectors of `lanes` rows in each turn of its loop."""
@@ -59,7 +62,9 @@ class _Emitter:
         # Each node's register, at the narrow width of uniform values and at the loop's width.
         self.narrow: dict[Node, str] = {}
         self.wide: dict[Node, str] = {}
-        self.integrals: dict[object, list[Node]] = {}
+        # Integrals and states come from one call for all those with the same arguments.
+        self.families: dict[object, list[Node]] = {}
+        self.rows_left = "1"
         self.integrated: dict[Node, str] = {}
 
     def emit(self, instruction: str) -> str:
@@ -83,8 +88,8 @@ class _Emitter:
         varying = [node for node in nodes if not node.names.isdisjoint(columns)]
 
         for node in nodes:
-            if node.op == "integral":
-                self.integrals.setdefault((node.value[0], node.args), []).append(node)
+            if node.op in ("integral", "state"):
+                self.families.setdefault((node.value[0], node.args), []).append(node)
 
         self.begin("entry")
         self._uniform_part([node for node in nodes if node.names.isdisjoint(columns)])
@@ -156,7 +161,7 @@ class _Emitter:
             self.lines.append(
                 f"  %sum{k} = phi {native} [zeroinitializer, %{entry}], [%new{k}, %add]"
             )
-        left = self.emit("sub i64 %stop, %row")
+        left = self.rows_left = self.emit("sub i64 %stop, %row")
         partial = self.emit(f"icmp slt i64 {left}, {width}")
         pointers = [self.emit(f"getelementptr double, ptr {base}, i64 %row") for base in bases]
         self.lines.append(f"  br i1 {partial}, label %load_some, label %load_all, !prof !0")
@@ -276,6 +281,8 @@ class _Emitter:
             return self.emit(f"bitcast {whole} {result} to {kind}")
         if op == "integral":
             return self._integral(node, args, width, live)
+        if op == "state":
+            return self._state(node, args, width)
         return self._by_lane(str(OPERATIONS[op].numeric), args, width, live)
 
     def _rarely(self, name: str, args: list[str], width: int) -> str:
@@ -296,13 +303,11 @@ class _Emitter:
     def _integral(self, node: Node, args: list[str], width: int, live: int) -> str:
         """One call for each lane gives all the integrals of one density between the same limits."""
         integrand, kind = node.value[0], _vector(width)
-        family = self.integrals[integrand, node.args]
+        family = self.families[integrand, node.args]
         if node not in self.integrated:
             factors = [member.value[1] for member in family if member.value[1] is not None]
             kernel, routine, space = self.linker.quadrature(integrand.program(factors))
-            inputs, out, work = (f"%space{self.count}_{i}" for i in range(3))
-            sizes = zip((inputs, out, work), (len(args), len(factors) + 1, space), strict=True)
-            self.lines[1:1] = [f"  {name} = alloca double, i64 {size}" for name, size in sizes]
+            inputs, out, work = self._spaces(len(args), len(factors) + 1, space)
             results = dict.fromkeys(family, "zeroinitializer")
             counts = ", ".join(
                 f"i64 {n}" for n in (kernel, integrand.knots, len(factors), int(integrand.discrete))
@@ -325,6 +330,31 @@ class _Emitter:
                     )
             self.integrated |= results
         return self.integrated[node]
+
+    def _state(self, node: Node, args: list[str], width: int) -> str:
+        """One call gives all the states and sensitivities of one system, in every lane."""
+        family, kind = self.families[node.value[0], node.args], _vector(width)
+        if node not in self.integrated:
+            inputs, out = self._spaces(width * len(args), width * len(family))
+            for i, arg in enumerate(args):
+                pointer = self.emit(f"getelementptr double, ptr {inputs}, i64 {i * width}")
+                self.lines.append(f"  store {kind} {arg}, ptr {pointer}, align 8")
+            routine, *first = self.linker.states(family)
+            counts = ", ".join(f"i64 {n}" for n in (*first, self.rows_left, width))
+            self.lines.append(
+                f"  call void inttoptr (i64 {routine} to ptr)({counts}, ptr {inputs}, ptr {out})"
+            )
+            for i, member in enumerate(family):
+                pointer = self.emit(f"getelementptr double, ptr {out}, i64 {i * width}")
+                self.integrated[member] = self.emit(f"load {kind}, ptr {pointer}, align 8")
+        return self.integrated[node]
+
+    def _spaces(self, *sizes: int) -> list[str]:
+        """Room on the stack for so many doubles."""
+        names = [f"%space{self.count}_{i}" for i in range(len(sizes))]
+        pairs = zip(names, sizes, strict=True)
+        self.lines[1:1] = [f"  {name} = alloca double, i64 {size}" for name, size in pairs]
+        return names
 
     def _store(self, scalar: str, base: str, index: int) -> None:
         pointer = self.emit(f"getelementptr double, ptr {base}, i64 {index}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from symfit_core.graph.node import ONE, Node, const, factors_of, total, walk, whole_number
-from symfit_core.graph.operations import call
+from symfit_core.graph.operations import rebuild
 
 # (atom, power) pairs in the order of the atoms.
 Monomial = tuple[tuple[int, int], ...]
@@ -93,7 +93,7 @@ class Algebra:
             elif node.op == "pow" and whole_number(node.args[1]) is not None:
                 result = self._power(node, 1)
             else:
-                result = self.atom(call(node.op, *map(self.node, args)))
+                result = self.atom(rebuild(node, list(map(self.node, args))))
             self._known[node] = result
         return self._known[root]
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from symfit_core.graph.node import Node
 
+PADDING = 16
+
 
 @dataclass(frozen=True)
 class Program:
@@ -21,7 +23,7 @@ class Program:
                     double *sums, double *stored, int64 stride)
 
     which writes output j of row i to `stored[j*stride + i - start]`, in whole vectors: `stride`
-    must leave room up to the next multiple of `PADDING`.
+    must leave room up to the next multiple of `padding`.
     """
 
     uniforms: tuple[str, ...]
@@ -29,6 +31,4 @@ class Program:
     summed: tuple[Node, ...] = ()
     stored: tuple[Node, ...] = ()
     exact: bool = False
-
-
-PADDING = 16
+    padding: int = PADDING

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from symfit_core.compiler.derivatives import gradient
 from symfit_core.compiler.sites import TARGET, Role, Site, find_sites
+from symfit_core.compiler.systems import states_in
 from symfit_core.graph.node import ZERO, Node, const, symbol, terms_of, walk
 from symfit_core.graph.operations import evaluate, solve, substitute
 
@@ -29,9 +30,15 @@ class Structure:
     @cached_property
     def sites(self) -> dict[str, list[tuple[int, Site]]]:
         """The sites of each nonlinear parameter, in the order of drawing."""
-        return find_sites(
-            self.means, self.nonlinear, {*self.nonlinear, *self.linear}, self.columns, self.sized
-        )
+        outer = [name for name in self.nonlinear if name not in self.inputs]
+        found = find_sites(self.means, outer, {*outer, *self.linear}, self.columns, self.sized)
+        return {name: [] for name in self.nonlinear if name in self.inputs} | found
+
+    @cached_property
+    def inputs(self) -> frozenset[str]:
+        """The names within differential equations. They have no sites."""
+        args = [arg for node in states_in(self.means) for arg in node.args[1:]]
+        return frozenset(name for arg in args for name in arg.names)
 
     def roles(self, name: str) -> set[Role]:
         """The parts that a parameter plays."""
@@ -163,20 +170,23 @@ class Structure:
     @cached_property
     def jumps(self) -> tuple[str, ...]:
         """The parameters that move a step in the model. The cost has no derivative in them."""
-        found: set[str] = set()
-        for mean in self.means:
-            gaps = defaultdict(list)
-            for node in walk([mean]):
-                if node.names.isdisjoint(self.nonlinear) or node.names.isdisjoint(self.columns):
-                    continue
-                if node.op == "floor":
-                    found |= node.names
-                elif node.op in ("lt", "le"):
-                    gaps[frozenset(node.args)].append(node)
-            for conditions in gaps.values():
-                if not _is_continuous(mean, conditions, self.nonlinear):
-                    found |= conditions[0].names
-        return tuple(name for name in self.nonlinear if name in found)
+        found = [n for mean in self.means for n in jumping(mean, self.nonlinear, self.columns)]
+        return tuple(name for name in self.nonlinear if any(name in n.names for n in found))
+
+
+def jumping(root: Node, moving: Sequence[str], columns: Collection[str]) -> Iterator[Node]:
+    """The conditions and roundings, of some names and of the data, at which an expression jumps."""
+    gaps = defaultdict(list)
+    for node in walk([root]):
+        if node.names.isdisjoint(moving) or node.names.isdisjoint(columns):
+            continue
+        if node.op == "floor":
+            yield node
+        elif node.op in ("lt", "le"):
+            gaps[frozenset(node.args)].append(node)
+    for conditions in gaps.values():
+        if not _is_continuous(root, conditions, moving):
+            yield conditions[0]
 
 
 @np.errstate(invalid="ignore")

@@ -50,6 +50,7 @@ class Definition:
         ]
         self.evaluated_columns = self.statement_predictors
         self.texts = [s.text for s in statements]
+        self.equations = list(dict.fromkeys(line for s in statements for line in s.equations))
         simple = len(statements) == 1 and not self.families
         self.plain_columns = self.columns[0] if simple else ()
         self.shortcuts: dict[Hashable, Any] = {}
@@ -124,6 +125,10 @@ class Definition:
         """The statements as a Python module."""
         from symfit_core.compiler.python import module_source
 
+        if self.equations:
+            raise ModelError(
+                "Differential equations cannot be exported. Use Model.evaluate for their solution."
+            )
         return module_source(self)
 
     def plan(self, shape: Shape) -> Plan:
@@ -194,6 +199,10 @@ def _check(statements: Sequence[Statement], params: Sequence[str], most: int) ->
                 "Solve the statement for a column, so that all parameters are on the right."
             )
         for node in walk([s.mean]):
+            if node.op == "state" and (time := node.value[0].time) in params:
+                raise ModelError(
+                    f"The time {time!r} would be a parameter, but must be a column of the data."
+                )
             if node.op.startswith("bessel") and set(map(s.family, node.args[0].names)) & set(
                 params
             ):

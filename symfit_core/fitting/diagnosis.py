@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from symfit_core.compiler.systems import states_in
 from symfit_core.data import Array
-from symfit_core.errors import DataError, ModelError, listing
+from symfit_core.errors import ConvergenceError, DataError, ModelError, listing
 from symfit_core.fitting.dataset import Rows
 from symfit_core.fitting.objective import Objective
 from symfit_core.graph.node import Node, symbols_in, walk
-from symfit_core.graph.operations import interpret, substitute
+from symfit_core.graph.operations import evaluate, interpret, substitute
+from symfit_core.solvers.collocation import MOST_STEPS
+from symfit_core.solvers.trajectories import REACHED, TAKEN
 
 
 def check_finite(objective: Objective, theta: Array, where: str, cure: str) -> None:
@@ -53,14 +57,47 @@ def _explain(
             where, cure = "", "No branch covers this row: end the Piecewise with (value, True)."
             break
         culprit = bad[0]
+    assert row.numbers is not None
+    check_states(root, values, int(row.numbers[0]), where, cure)
     if culprit.names <= row.columns.keys() and "Piecewise" not in cure:
         where, cure = (
             "",
             "No parameter can change that: correct or remove the row, or change the model.",
         )
     inputs = listing(f"{name} = {values[name]:.6g}" for name in symbols_in([culprit]))
-    assert row.numbers is not None
     return DataError(
         f"The model is not finite{where}: in row {row.numbers[0]} (from 0), "
         f"{culprit} is {known[culprit]}, with {inputs}. {cure}"
     )
+
+
+def check_states(root: Node, values: Mapping[str, Any], row: int, where: str, cure: str) -> None:
+    """Raise if differential equations have no solution at a row, and say how far they got."""
+    for node in states_in([root]):
+        system, args = node.value[0], evaluate(node.args, values)
+        now = values[system.time]
+        if args[0] < 0:
+            raise DataError(
+                f"Row {row} (from 0) has {system.time} = {now:g}, before the initial time "
+                f"{now - args[0]:g}. Remove the row, or give the ODE an earlier initial_time."
+            )
+        if np.isfinite(system.evaluate(node, args)):
+            continue
+        reached, taken = (
+            system.evaluate(system.node(c, node.args), args) for c in (REACHED, TAKEN)
+        )
+        states = listing(
+            f"{name} = {system.evaluate(system.node(i, node.args), [reached, *args[1:]]):.6g}"
+            for i, name in enumerate(system.states)
+        )
+        inputs = listing(f"{name} = {values[name]:.6g}" for name in symbols_in(node.args[1:]))
+        cause = (
+            f"it took the limit of {MOST_STEPS:,} steps to get there"
+            if taken > MOST_STEPS
+            else "the solution blows up or is undefined there"
+        )
+        raise ConvergenceError(
+            f"The differential equations cannot be solved{where}. With {inputs or 'no inputs'}, "
+            f"the integration towards {system.time} = {now:.6g} (row {row}, from 0) stops at "
+            f"{system.time} = {now - args[0] + reached:.6g}, where {states}: {cause}. {cure}"
+        )

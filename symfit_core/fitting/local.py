@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from symfit_core.data import Array
-from symfit_core.fitting.head_start import ROWS_FOR_HEAD_START, HeadStart
+from symfit_core.fitting.head_start import ROWS_FOR_HEAD_START, HeadStart, gains_by_head_start
 from symfit_core.fitting.objective import Objective
 from symfit_core.fitting.options import Options
 from symfit_core.inference.covariance import Covariance
@@ -55,8 +55,10 @@ class Task:
         run = Run(self.objective, start, **settings)
         return run.solve(self.options.threads, self.options.progress)
 
-    def local(self, start: Sequence[float] | Array, project: bool = False) -> Outcome:
-        """The optimum in the basin of the start."""
+    def local(
+        self, start: Sequence[float] | Array, project: bool = False, near: bool = False
+    ) -> Outcome:
+        """The optimum in the basin of the start. `near` says that it is about there already."""
         objective, problem = self.objective, self.objective.problem
         if not objective.plan.nonlinear and objective.has_linear:
             # On many rows the normal equations get a first try, being four times as fast. The
@@ -66,9 +68,7 @@ class Task:
             # On a kink the solver zigzags without end, so there it is stopped sooner.
             patience = _PATIENCE if objective.plan.switching else MOST_ITERATIONS
             run = Run(objective, start, self.bounds, project=project, iterations=patience)
-            if problem.rows >= ROWS_FOR_HEAD_START and not (
-                objective.dataset.labels or objective.answers_itself
-            ):
+            if gains_by_head_start(objective) and not (near and objective.plan.has_states):
                 HeadStart(objective, self.bounds, project).solve(run, start, self.options)
             else:
                 run.solve(self.options.threads, self.options.progress)

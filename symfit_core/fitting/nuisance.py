@@ -25,7 +25,10 @@ def estimate_jointly(
 ) -> Outcome:
     """Alternate between the parameters and the constants until both are at rest. `phi` holds it."""
     objective, iterations = task.objective, 0
-    floors = [1e-15 * spread_of_response(objective, k, centred=False) for k in unknown_scales]
+    blur = objective.problem.inexactness
+    floors = [
+        max(1e-15, blur) * spread_of_response(objective, k, centred=False) for k in unknown_scales
+    ]
     point = _update(objective, theta, unknown_scales, floors, phi)
     previous: tuple[Array, Array] | None = None
     for _ in range(_MOST_ROUNDS):
@@ -42,7 +45,9 @@ def estimate_jointly(
         target = _update(objective, theta, unknown_scales, floors, phi)
         change = target - point
         size = abs(change).max()
-        if size < 1e-10 or (previous is not None and abs(previous[1]).max() <= size < 1e-6):
+        if size < max(1e-10, 100 * blur) or (
+            previous is not None and abs(previous[1]).max() <= size < 1e-6
+        ):
             return outcome
         # The secant through the last two rounds turns linear convergence into superlinear.
         point = target

@@ -13,6 +13,7 @@ from symfit_core.data import Array, Codes
 from symfit_core.fitting.dataset import Dataset, Rows
 from symfit_core.fitting.layout import Layout
 from symfit_core.fitting.plan import INVERSE_SCALE, PHI, Plan
+from symfit_core.solvers.collocation import ROUGH_TOLERANCE, TOLERANCE
 from symfit_core.solvers.driver import Run
 from symfit_core.solvers.native import address
 from symfit_core.solvers.passes import scratch_size
@@ -21,6 +22,7 @@ from symfit_core.solvers.state import END, SEGMENT_FIELDS, Problem
 # Rows stored at a time, for a factorisation or for tiles: a block stays in the first-level cache.
 # Its rows must not be a power of 2 apart, or they would compete for the same lines.
 _STRIDE = 272
+_STATE_WORK, _TRAJECTORY_WORK = 60, 50_000
 
 
 class Objective:
@@ -34,12 +36,18 @@ class Objective:
         self.constants = array("d", constants)
         self.has_linear = bool(plan.linear) and plan.shape.loss is None
         self.linear_flags = layout.linear_flags.buffer_info()[0]
-        self.curved = plan.shape.derivatives == "analytic" and not plan.is_likelihood
+        # The second derivatives of states cost more than the steps that they would save.
+        self.curved = plan.shape.derivatives == "analytic" and not (
+            plan.is_likelihood or plan.has_states
+        )
         self.scratch_size = scratch_size(plan.widest, plan.layers, _STRIDE, layout.width)
         cells = (layout.size + 1) * layout.width + 2
         shape = layout.size, layout.blocked, layout.block, layout.width, cells, plan.widest, _STRIDE
         self.problem = Problem(
             *shape, plan.is_likelihood, plan.parts_address, self.constants.buffer_info()[0]
+        )
+        self.problem.inexactness = plan.has_states * (
+            ROUGH_TOLERANCE if plan.shape.rough else TOLERANCE
         )
         self.point_to(dataset)
 
@@ -61,6 +69,18 @@ class Objective:
             segments.buffer_info()[0],
         )
         problem.sources, problem.addresses = sources.buffer_info()[0], addresses.buffer_info()[0]
+        if self.plan.has_states:
+            problem.extra_work = _STATE_WORK * problem.rows + _TRAJECTORY_WORK * self._experiments()
+
+    def _experiments(self) -> int:
+        """About how many trajectories a pass integrates."""
+        most = self.problem.segment_count // len(self.dataset.rows)
+        for nodes, rows in zip(self.plan.states, self.dataset.rows, strict=True):
+            for name in (n for node in nodes for arg in node.args[1:] for n in arg.names):
+                if (values := rows.columns.get(name)) is not None:
+                    changes = int(np.count_nonzero(values[1:] != values[:-1]))
+                    most = max(most, min(changes, rows.count // 8))
+        return most
 
     @property
     def ordered(self) -> list[Rows]:

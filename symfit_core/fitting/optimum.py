@@ -193,7 +193,7 @@ def refit(task: Task, theta: Array) -> Outcome:
     plan = task.objective.plan
     if plan.switching and plan.structure.jumps:
         return _scanned(task, theta)
-    return task.local(theta)
+    return task.local(theta, near=True)
 
 
 def _finish(task: Task, theta: Array) -> Outcome:

@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from symfit_core.compiler.derivatives import gradients
 from symfit_core.compiler.jit import Kernel
 from symfit_core.compiler.linearity import couplings, largest_linear_set, switching
+from symfit_core.compiler.program import Program
 from symfit_core.compiler.sites import Role
 from symfit_core.compiler.structure import Structure
 from symfit_core.compiler.summand import Summand
+from symfit_core.compiler.systems import roughened, states_in
 from symfit_core.fitting.dataset import COUNTS, GAP, PREVIOUS, SIGMA, WEIGHTS
 from symfit_core.fitting.layout import Layout
 from symfit_core.graph.node import ONE, Node, renamed, select, symbol
@@ -48,6 +50,8 @@ class Shape(NamedTuple):
     lag: int = 0
     # For each statement of a likelihood, how its responses were observed.
     sampling: tuple[Any, ...] = ()
+    # Whether differential equations are solved only well enough for a search.
+    rough: bool = False
 
 
 class Plan:
@@ -67,6 +71,8 @@ class Plan:
         self.linear = () if self.is_likelihood else tuple(largest_linear_set(coupled))
         self.shaped_by = {name: coupled[name] for name in self.linear}
         self.nonlinear = tuple(name for name in self.free if name not in self.linear)
+        self.states = [states_in([mean]) for mean in definition.means]
+        self.has_states = any(self.states)
         self.widest = max(max(len(s.free + s.constants), len(s.columns)) for s in self.summands)
         self.layers = max(summand.layers for summand in self.summands)
 
@@ -196,7 +202,7 @@ class Plan:
                     table := array("q", [len(pairs), *(i for p in pairs for i in p)])
                 )
                 self.parts[at + state.PAIRS] = table.buffer_info()[0]
-            self.parts[at + request] = self.definition.kernel(getattr(summand, program)()).address
+            self.parts[at + request] = self._kernel(getattr(summand, program)()).address
 
     def by_row(self, k: int, name: str) -> Kernel:
         """The kernel of one of a summand's programs, with per-level parameters read as columns."""
@@ -205,8 +211,11 @@ class Plan:
             levels = tuple(n for n in self.summands[k].free if self.family(k, n) != n)
             uniforms = tuple(n for n in program.uniforms if n not in levels)
             program = replace(program, uniforms=uniforms, columns=program.columns + levels)
-            self._gathered[k, name] = self.definition.kernel(program)
+            self._gathered[k, name] = self._kernel(program)
         return self._gathered[k, name]
+
+    def _kernel(self, program: Program) -> Kernel:
+        return self.definition.kernel(roughened(program) if self.shape.rough else program)
 
 
 def _innovation(residual: Node, previous: Node, gaps: bool) -> Node:

@@ -103,7 +103,7 @@ class Shortcut:
     def _solve(self, start: Sequence[float] | Array, options: Options) -> bool:
         """Run the solver, and say whether it found a regular optimum inside the bounds."""
         run, state = self.run, self.run.state
-        if self.objective.problem.rows < ROWS_FOR_HEAD_START:
+        if self.objective.problem.rows < ROWS_FOR_HEAD_START and not self.plan.has_states:
             run.restart(start).solve()
         elif self.is_linear:
             return False

@@ -86,6 +86,8 @@ def interpret(node: Node, args: Sequence[Any], values: Mapping[str, Any]) -> Any
     """The value of one node, given those of its arguments."""
     if not args:
         return node.value if node.op == "const" else values[node.value]
+    if node.op == "state":
+        return node.value[0].evaluate(node, args)
     operation = OPERATIONS[node.op]
     if operation.numeric is not None:
         return _resolve(operation.numeric)(*args)
@@ -252,6 +254,8 @@ OPERATIONS: dict[str, Operation] = {
     ),
     # Its value holds the integrand, which knows its own derivatives: see `compiler.integrals`.
     "integral": Operation(0, None, lambda f, *args: f.value[0].partials(f)),
+    # Likewise a state of differential equations: see `compiler.systems`.
+    "state": Operation(0, None, lambda f, *args: f.value[0].partials(f)),
     "voigt_wave": Operation(5, None, _voigt_partials, definition=special.voigt_wave),
 }
 

@@ -74,6 +74,10 @@ def _piece(node: Node, args: list[Piece], spell: Callable[[str], str]) -> Piece:
             return spell(node.value), ATOM
         case "pi":
             return "pi", ATOM
+        case "state":
+            system, state, direction = node.value
+            by = "".join(f"/d{words[1 + j]}" for j in direction)
+            return "d" * len(direction) + spell(system.states[state]) + by, 5 if by else ATOM
         case "tuple":
             return f"({', '.join(words)})", ATOM
         case "distribution":

@@ -82,9 +82,9 @@ class Bootstrap:
         """Whether it holds a parameter that moves an end of a distribution's support."""
         definition = self._result.definition
         names = {n.split("[")[0] for n, i in quantity.places.items() if i >= 0}
-        return isinstance(definition, LikelihoodDefinition) and bool(
-            definition.support_names & names
-        )
+        if not isinstance(definition, LikelihoodDefinition):
+            return False
+        return any(name.split("[")[0] in names for name in definition.support_names)
 
     def __repr__(self) -> str:
         lower, upper = zip(*self.confint().values(), strict=True)

@@ -13,6 +13,7 @@ import numpy as np
 from symfit_core import data as tables
 from symfit_core.compiler.derivatives import gradient
 from symfit_core.compiler.integrals import Y, integral
+from symfit_core.compiler.systems import states_in
 from symfit_core.data import Array, Codes
 from symfit_core.errors import ModelError, listing, suggestion
 from symfit_core.fitting.dataset import HIGH, LOW, Rows, read_new
@@ -60,6 +61,7 @@ class Curve:
     places: dict[str, tuple[str, Codes]]
     # The column of a binomial's trials. Without it, the mean is that of one trial.
     trials: str | None = None
+    is_observed: bool = True
 
     @cached_property
     def mean(self) -> Node:
@@ -192,6 +194,8 @@ def curve_of(result: Result, response: Any, hint: str = "response=") -> Curve:
     curves = curves_of(result)
     if response is None and len(curves) == 1:
         return next(iter(curves.values()))
+    if response is not None:
+        curves = _state_curves(result) | curves
     if (name := tables.name_of(response)) not in curves:
         problem = (
             "The fit has several responses."
@@ -200,6 +204,17 @@ def curve_of(result: Result, response: Any, hint: str = "response=") -> Curve:
         )
         raise ModelError(f"{problem} Name one of {listing(map(repr, curves))} with {hint}.")
     return curves[name]
+
+
+def _state_curves(result: Result) -> dict[str, Curve]:
+    """The states of differential equations, whether they were observed or not."""
+    found = {}
+    for curve in reversed(curves_of(result).values()) if result.definition.equations else ():
+        for node in states_in([curve.mean]):
+            for i, name in enumerate(node.value[0].states):
+                parts = [Part(ONE, node.value[0].node(i, node.args))]
+                found[name] = replace(curve, name=name, parts=parts, is_observed=False)
+    return found
 
 
 def _single(result: Result) -> Iterator[Curve]:

@@ -58,6 +58,8 @@ def predict(
     if interval not in (None, "confidence", "prediction"):
         raise ModelError(f"interval={interval!r} is not one of None, 'confidence', 'prediction'.")
     result, level = curve.result, checked_level(level)
+    if interval == "prediction" and not curve.is_observed:
+        raise ModelError(f'{curve.name} is a state, and has no noise. Use interval="confidence".')
     if (sigma is not None or weights is not None) and (
         interval != "prediction" or result.definition.is_likelihood or data is None
     ):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Collection
 from functools import reduce
 from typing import Any
 
@@ -51,6 +52,34 @@ def read_statement(equation: Any) -> Statement:
     reader = Reader()
     response, mean = reader.number(equation.lhs), reader.number(equation.rhs)
     return statement_of(response, mean, reader.levels, f"{text(response)} ~ {text(mean)}", equation)
+
+
+def without_calls(expression: Any, states: Collection[str], time: str) -> Any:
+    """The expression with each `A(t)` as the symbol `A`."""
+    for derivative in expression.atoms(sp.Derivative):
+        raise ModelError(f"{derivative} cannot stand in a rate or an observation. Write it out.")
+    calls = {
+        call: sp.Symbol(call.name, **call._explicit_class_assumptions)
+        for node in [expression, *(one.pspace for one in expression.atoms() if _is_random(one))]
+        for call in node.atoms(sp.core.function.AppliedUndef)
+        if call.name in states and list(map(str, call.args)) == [time]
+    }
+    if _is_random(expression) or not expression.is_Equality:
+        return expression.xreplace(calls)
+    return sp.Eq(*(side.xreplace(calls) for side in expression.args), evaluate=False)
+
+
+def solved_for_rate(equation: Any) -> tuple[Any, Any]:
+    """The one derivative in an equation, and what it equals."""
+    derivatives = equation.atoms(sp.Derivative)
+    if len(derivatives) == 1 and equation.lhs in derivatives:
+        return equation.lhs, equation.rhs
+    if len(derivatives) > 1 and len({one.expr for one in derivatives}) == 1:
+        return max(derivatives, key=lambda one: one.derivative_count), sp.nan
+    found = sp.solve(equation, *derivatives, rational=False) if len(derivatives) == 1 else []
+    if len(found) != 1:
+        raise ModelError(f"{equation} must give one derivative, as Eq(A(t).diff(t), -k*A(t)) does.")
+    return derivatives.pop(), found[0]
 
 
 def _is_random(expression: Any) -> bool:

@@ -15,7 +15,7 @@ TRUE = make("le", ZERO, ZERO)
 FALSE = make("lt", ZERO, ZERO)
 
 _INTERNAL = {"add", "sub", "mul", "div", "neg", "mul0", "select", "pi", "indicator"}
-_INTERNAL |= {"voigt_wave", "besseli_scaled", "integral"}
+_INTERNAL |= {"voigt_wave", "besseli_scaled", "integral", "state"}
 _ARITY = {name: entry.arity for name, entry in (OPERATIONS | SHORTHANDS).items()}
 _ARITY |= {"select": 3}
 _NAMES = {

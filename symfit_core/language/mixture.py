@@ -113,6 +113,7 @@ def mixture_of(mixture: Mixture, written: Sequence[Statement]) -> MixtureStateme
         text,
         mixture,
         entries,
+        tuple(line for one in written for line in one.equations),
         tuple(components),
         tuple(shared),
         (NOISE,) * any(one.mean.names and not one.is_distribution for one in written),

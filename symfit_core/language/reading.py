@@ -12,19 +12,26 @@ from symfit_core.language.distributions import Density
 from symfit_core.language.formula import Parser, parse_statement
 from symfit_core.language.functions import as_number
 from symfit_core.language.mixture import Mixture, mixture_of
+from symfit_core.language.ode import ODE, Observed, with_states
 from symfit_core.language.statement import Level, Statement, statement_of
 
 
 def several(statement: Any) -> tuple[Any, ...]:
     """One statement or a list of them, as a tuple."""
-    statements = tuple(statement) if isinstance(statement, list | tuple) else (statement,)
-    for one in statements or [None]:
-        if not isinstance(one, str | Density | Mixture) and not hasattr(type(one), "is_Relational"):
+    statements: list[Any] = []
+    for one in statement if isinstance(statement, list | tuple) and statement else [statement]:
+        if isinstance(one, ODE):
+            statements += [Observed(one, inner) for inner in several(one.observe)]
+        elif isinstance(one, str | Density | Mixture | Observed) or hasattr(
+            type(one), "is_Relational"
+        ):
+            statements.append(one)
+        else:
             raise ModelError(
                 "A statement is a formula such as 'y ~ a*x', a sympy Eq(y, a*x), a distribution "
                 f"or a list of these, not {type(one).__name__}."
             )
-    return statements
+    return tuple(statements)
 
 
 def read(statement: Any, pi_is_a_name: bool) -> Statement:
@@ -32,6 +39,8 @@ def read(statement: Any, pi_is_a_name: bool) -> Statement:
     user_names = ["pi"] * pi_is_a_name
     if isinstance(statement, str):
         return parse_statement(statement, user_names)
+    if isinstance(statement, Observed):
+        return _observed(statement.ode, statement.statement, user_names)
     if isinstance(statement, Mixture):
         return mixture_of(
             statement, [read(one, pi_is_a_name) for one in several(statement.components)]
@@ -59,6 +68,16 @@ def read(statement: Any, pi_is_a_name: bool) -> Statement:
             f"support is {statement.support}, but must be (low, high) with low < high."
         )
     return statement_of(variable, density, levels, f"{variable} ~ {text(density)}")
+
+
+def _observed(ode: ODE, statement: Any, user_names: list[str]) -> Statement:
+    if isinstance(statement, Mixture):
+        inner = [_observed(ode, one, user_names) for one in several(statement.components)]
+        return mixture_of(statement, inner)
+    levels: dict[str, Level] = {}
+    written = [*(part for _, part in (*ode.rates, *ode.initial)), ode.initial_time]
+    parts = [_expression(ode.plain(part), user_names, levels) for part in written]
+    return with_states(ode, read(ode.plain(statement), bool(user_names)), parts, levels)
 
 
 def _expression(part: Any, user_names: list[str], levels: dict[str, Level]) -> Node:

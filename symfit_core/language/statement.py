@@ -43,6 +43,8 @@ class Statement:
 
     # Parameters that stand for a vector or a matrix, and the names of their entries.
     entries: Mapping[str, list[str]] = field(default_factory=dict)
+    # The differential equations behind its states, as text.
+    equations: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         size = len(walk([self.response, self.mean]))

@@ -9,6 +9,7 @@ import numpy as np
 from symfit_core.data import Array
 from symfit_core.errors import ConvergenceError, DataError, listing
 from symfit_core.fitting.dataset import HIGH, LOW
+from symfit_core.fitting.diagnosis import check_states
 from symfit_core.fitting.least_squares import set_up
 from symfit_core.fitting.local import Outcome, Task
 from symfit_core.fitting.optimum import explore, preferred, refit
@@ -223,13 +224,17 @@ def _not_finite(
             row = rows.take(bad[:1])
             values: dict[str, Any] = {name: column[0] for name, column in row.columns.items()}
             values |= {name: theta[i[0]] for name, i in objective.unknowns_by_row(k, row).items()}
+            assert row.numbers is not None
+            values |= objective.fixed_values()
+            check_states(
+                definition.means[k], values, int(row.numbers[0]), f" {where}", "Give another start."
+            )
             roles = [(role, node) for role, node in definition.roles[k] if node.op != "tuple"]
-            numbers = evaluate([node for _, node in roles], values | objective.fixed_values())
+            numbers = evaluate([node for _, node in roles], values)
             shown = listing(
                 f"{node} is {x:.6g}" if role == str(node) else f"the {role} {node} is {x:.6g}"
                 for (role, node), x in zip(roles, numbers, strict=True)
             )
-            assert row.numbers is not None
             return DataError(
                 f"The log-likelihood is not finite {where}: in row {row.numbers[0]} (from 0), "
                 f"{shown or 'the covariance is not positive definite'}. Check that the "

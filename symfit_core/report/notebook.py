@@ -123,6 +123,8 @@ def _name(name: str) -> str:
 def _piece(node: Node, args: list[Piece]) -> Piece:
     listed = "<mo>,</mo>".join(markup for markup, _ in args)
     match node.op:
+        case "state":
+            return _name(node.value[0].states[node.value[1]]), _ATOM
         case "const":
             digits = number(abs(node.value))[0].replace("inf", "&infin;")
             return (

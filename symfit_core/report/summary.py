@@ -42,7 +42,7 @@ class Report(str):
 def summary(fit: Fit, solution: Result) -> Report:
     """The model, the estimates, the statistics and the notes."""
     definition, method = solution.definition, _method(solution)
-    details = []
+    details = [textwrap.shorten(line, 400) for line in definition.equations[:_MOST_ROWS]]
     if isinstance(solution, LikelihoodSolution):
         roles = [
             pair for roles in solution.definition.roles for pair in roles if pair[0] != "density"

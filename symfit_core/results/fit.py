@@ -100,7 +100,8 @@ class Fit(Statistics):
 
         A "confidence" band is for the mean, and a "prediction" band for one new observation; both
         hold row by row. If the fit's rows differed in their noise, the second needs `sigma` or
-        `weights` for the new rows, or the column that the fit read them from.
+        `weights` for the new rows, or the column that the fit read them from. `response` names one
+        response, or any state of an `ODE`.
         """
         result = self._solution
         curves = curves_of(result).values() if response is None else [curve_of(result, response)]

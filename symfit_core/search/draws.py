@@ -14,6 +14,7 @@ from symfit_core.fitting.dataset import COUNTS, Rows
 from symfit_core.fitting.objective import Objective, spread
 from symfit_core.graph.node import renamed
 from symfit_core.graph.operations import evaluate
+from symfit_core.search.magnitudes import draw_inputs
 from symfit_core.search.periodogram import likely_turns
 
 _MOST_PERIODOGRAM_ROWS = 2**17
@@ -50,12 +51,15 @@ class Sampler:
         values: dict[str, Any] = {**self.sample.fixed_values(), **others}
         anchors: dict[Any, Codes] = {}
         with np.errstate(all="ignore"):
+            inputs = {}
+            if not self.structure.inputs.isdisjoint(names):
+                inputs = draw_inputs(self.sample, self.responses, count, values, self.random)
             for name, sites in self.structure.sites.items():
                 if name not in names:
                     continue
                 drawn = self._signs(count, 0.75) * self._sizes(count, 1e-2, 1e2)
                 if not sites:
-                    drawn *= self._units(count)
+                    drawn = inputs[name] if inputs else drawn * self._units(count)
                 # The parameters of one feature look at the same rows.
                 feature = min(
                     (g for g in self.structure.groups if name in g), key=len, default=name

@@ -17,6 +17,7 @@ from symfit_core.data import Array, Codes
 from symfit_core.fitting.dataset import CHUNK_ROWS, Rows
 from symfit_core.fitting.objective import Objective, spread
 from symfit_core.search.draws import Sampler, response_of
+from symfit_core.search.magnitudes import exchanged_rates
 from symfit_core.solvers.driver import Bounds, Run
 
 SAMPLE_ROWS = 256
@@ -24,6 +25,7 @@ LARGE_SAMPLE_ROWS = 4096
 _DRAWS_A_PARAMETER = 48
 _MOST_DRAWS = 400
 _MOST_SWEEPS = 4
+_ROUGH_TIE = 1e-3
 
 
 def sample_of(objective: Objective, most: int) -> Objective:
@@ -67,6 +69,8 @@ class Explorer:
         self, whole: Objective, bounds: Bounds | None, generator: np.random.Generator, rows: int
     ) -> None:
         self.objective, self.bounds, self.random = sample_of(whole, rows), bounds, generator
+        if whole.plan.has_states:
+            self.objective = self.objective.reshaped(rough=True)
         self.sampler = Sampler(self.objective, whole, bounds, generator)
         self.groups = whole.plan.structure.groups
         # With many features every step is dear, and many quick sweeps do more than a careful one.
@@ -75,6 +79,25 @@ class Explorer:
 
     def search(self, names: Collection[str], base: Array, effort: float = 1.0) -> None:
         """Look for the best values of `names`. The others begin as in `base`."""
+        self._search(names, base, effort)
+        if self.objective.plan.has_states and len(self.points):
+            self._put_faster_first(names)
+
+    def _put_faster_first(self, names: Collection[str]) -> None:
+        """Where one state feeds another their rates may trade places, as absorption's and
+        elimination's can. If that fits equally well, the first is to be the faster."""
+        best, cost, bounds = self.points[:1], self.costs[:1], self.bounds
+        for name, value in exchanged_rates(self.objective, best[0], names):
+            places, base = self.objective.layout.places[name], best[0].copy()
+            lower, upper = (np.full(len(base), end) for end in bounds or (-math.inf, math.inf))
+            base[places] = lower[places] = upper[places] = np.clip(value, lower, upper)[places]
+            other = Explorer(self.objective, (lower, upper), self.random, SAMPLE_ROWS)
+            other._try([n for n in names if n != name], base, 0.3)
+            points, costs = self.improve(other.points[:1], 30)
+            if len(costs) and costs[0] <= cost[0] + _ROUGH_TIE * self.objective.level(cost[0]):
+                self.points, self.costs = best, cost = points, costs
+
+    def _search(self, names: Collection[str], base: Array, effort: float) -> None:
         groups = [g for group in self.groups if (g := [name for name in group if name in names])]
         if self.is_large:
             self._build_up(groups, base, effort)
@@ -83,6 +106,8 @@ class Explorer:
         blind = self.objective.plan.is_likelihood and len(groups) > 1
         if settled and effort == 1 and not (blind or self._looks_poor()):
             return
+        if self.objective.plan.has_states:
+            self._advance_in_time(names, base, effort)
         if len(groups) < 2:
             groups = [list(names)] * (len(names) > 2)
         for _ in range(_MOST_SWEEPS * (1 + 2 * self.is_large) if groups else 0):
@@ -98,6 +123,24 @@ class Explorer:
                 self.is_large and not self._looks_poor()
             ):
                 break
+
+    def _advance_in_time(self, names: Collection[str], base: Array, effort: float) -> None:
+        """Fit ever more of the time: a wrong cycle, or a blow-up, does little harm at first."""
+        objective, points = self.objective, self.points[:0]
+        pairs = list(zip(objective.plan.states, objective.dataset.rows, strict=True))
+        for share in (0.1, 0.2, 0.35, 0.6):
+            tables = []
+            for nodes, rows in pairs:
+                if nodes and rows.count:
+                    times = rows.columns[nodes[0].value[0].time]
+                    rows = rows.take(np.flatnonzero(times <= np.quantile(times, share)))
+                tables.append(rows)
+            if sum(rows.count for rows in tables) > 1.5 * objective.layout.size:
+                early = Explorer(objective.with_rows(tables), self.bounds, self.random, SAMPLE_ROWS)
+                early.offer(points)
+                early._try(names, base, effort / 2)
+                points = early.points
+        self.offer(points)
 
     def _build_up(self, groups: list[list[str]], base: Array, effort: float) -> None:
         """Add the features one at a time, each where the others leave most unexplained."""

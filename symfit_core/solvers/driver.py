@@ -266,7 +266,7 @@ _VECTOR_PLACES = {name: i for i, name in enumerate(VECTORS)}
 
 
 def _work(problem: Problem) -> int:
-    return problem.rows * (min(problem.widest, problem.size) + 5)
+    return problem.rows * (min(problem.widest, problem.size) + 5) + problem.extra_work
 
 
 class _Crew:

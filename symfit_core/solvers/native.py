@@ -164,11 +164,12 @@ class Entry:
         return prototype(self.address)
 
 
-def _intrinsic(typer: Callable[..., Any]) -> Any:
+def typed_intrinsic(typer: Callable[..., Any]) -> Any:
+    """A function for compiled code, from one that gives its signature and writes its LLVM IR."""
     return intrinsic(typer)
 
 
-@_intrinsic
+@typed_intrinsic
 def invoke(typing_context: Any, target: Any, *args: Any) -> Any:
     """Call a C function by its address, with integers, pointers and structures."""
 
@@ -183,7 +184,7 @@ def invoke(typing_context: Any, target: Any, *args: Any) -> Any:
     ), generate
 
 
-@_intrinsic
+@typed_intrinsic
 def offset(typing_context: Any, pointer: Any, count: Any) -> Any:
     """The pointer, moved on by so many elements."""
 
@@ -203,19 +204,19 @@ def _cast(source: Any, target: Any) -> Any:
     return target(source), generate
 
 
-@_intrinsic
+@typed_intrinsic
 def as_doubles(typing_context: Any, source: Any) -> Any:
     """An address or a pointer, as a pointer to doubles."""
     return _cast(source, _numba_type(Doubles))
 
 
-@_intrinsic
+@typed_intrinsic
 def as_integers(typing_context: Any, source: Any) -> Any:
     """An address or a pointer, as a pointer to integers."""
     return _cast(source, _numba_type(Integers))
 
 
-@_intrinsic
+@typed_intrinsic
 def as_address(typing_context: Any, source: Any) -> Any:
     """A pointer as an address."""
     return _cast(source, types.int64)
@@ -227,10 +228,10 @@ def viewer(cls: type[ctypes.Structure]) -> Any:
     def view(typing_context: Any, source: Any) -> Any:
         return _cast(source, _numba_type(cls))
 
-    return _intrinsic(view)
+    return typed_intrinsic(view)
 
 
-@_intrinsic
+@typed_intrinsic
 def take_ticket(typing_context: Any, counter: Any) -> Any:
     """Add 1 to a counter that threads share, and give its former value."""
 
@@ -238,3 +239,13 @@ def take_ticket(typing_context: Any, counter: Any) -> Any:
         return builder.atomic_rmw("add", values[0], ir.IntType(64)(1), "monotonic")
 
     return types.int64(counter), generate
+
+
+@typed_intrinsic
+def exchange(typing_context: Any, lock: Any, value: Any) -> Any:
+    """Set a flag that threads share, and give its former value."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.atomic_rmw("xchg", values[0], values[1], "acq_rel")
+
+    return types.int64(lock, types.int64), generate

@@ -63,6 +63,10 @@ class Problem(Structure):
     segment_count: int
     segments: Integers
     addresses: Integers
+    # The relative error of the model's values, if it is more than rounding.
+    inexactness: float
+    # What a pass costs beyond its kernels' arithmetic, in the units of `driver`.
+    extra_work: int
 
 
 @struct

@@ -111,12 +111,13 @@ def _project(p: Problem, s: Solver, cost: float, predicted: float) -> int:
 
 
 @compiled
-def _is_acceptable(s: Solver, cost: float) -> bool:
+def _is_acceptable(p: Problem, s: Solver, cost: float) -> bool:
     if s.cost - cost > 1e-4 * s.predicted:
         return True
     # This close, the fall in cost is lost in rounding, and the length of the next step judges.
-    close = s.gain <= 1e-3 * math.sqrt(s.level) and s.damping == 0.0 and s.strikes < 3
-    noise = 1e-6 * s.level + 1e-13 * abs(s.cost)
+    blur = 2.0 * math.sqrt(s.level) * s.rounding if p.inexactness else 0.0
+    close = s.gain**2 <= 1e-6 * s.level + blur and s.damping == 0.0 and s.strikes < 3
+    noise = 1e-6 * s.level + 1e-13 * abs(s.cost) + blur
     return (close or s.predicted == 0.0) and cost <= s.cost + noise
 
 
@@ -145,6 +146,7 @@ def _accept(p: Problem, s: Solver, cost: float) -> None:
         s.rounding += s.norms[i] * abs(s.theta[i])
     # Beside a pole, rounding a parameter changes everything, and that is no sign of an optimum.
     s.rounding = _EPSILON * (s.rounding if _EPSILON * s.rounding < 1e-2 * response else response)
+    s.rounding += 0.3 * p.inexactness * response
     for i in range(p.cells):
         s.factor[i] = s.probe[i]
 
@@ -172,7 +174,7 @@ def _start_projecting(p: Problem, s: Solver) -> bool:
 def _receive(p: Problem, s: Solver) -> int:
     """Take in the sums at a trial point."""
     cost = s.answer[p.cells - 1]
-    if not abs(cost) < math.inf or (s.stage == _TRIAL and not _is_acceptable(s, cost)):
+    if not abs(cost) < math.inf or (s.stage == _TRIAL and not _is_acceptable(p, s, cost)):
         return _REJECT
     if not factorize(p, s, s.probe, s.probe_norms, _SMALLEST_PIVOT):
         if s.request == FACTOR:
@@ -302,7 +304,7 @@ def advance(p: Problem, s: Solver) -> None:
             predicted, gain = bounded_step(p, s, factor, norms, base, damping, action == _PROJECT)
         if action == _PROJECT:
             action = _project(p, s, cost, predicted)
-        elif action == _JUDGE and _is_acceptable(s, cost):
+        elif action == _JUDGE and _is_acceptable(p, s, cost):
             _accept(p, s, cost)
             action = _ASSESS
         elif action == _JUDGE or action == _REJECT:

@@ -1,0 +1,218 @@
+"""Models given as rates of change."""
+
+from __future__ import annotations
+
+import numbers
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from symfit_core.compiler.structure import jumping
+from symfit_core.compiler.systems import ELAPSED, System, switched
+from symfit_core.data import name_of
+from symfit_core.errors import ModelError, listing, suggestion
+from symfit_core.graph.node import Node, make, rewrite, symbol, symbols_in, walk
+from symfit_core.graph.operations import call, substitute
+from symfit_core.graph.printing import text
+from symfit_core.language.statement import Level, Statement
+from symfit_core.solvers.trajectories import MOST_STATES
+
+
+@dataclass(frozen=True, init=False)
+class ODE:
+    """A statement about the solution of differential equations.
+
+    Args:
+        rates: For each state its rate of change, as in `{"A": "-k*A"}`; or a list of equations,
+            each `"dA/dt = -k*A"` or `Eq(A(t).diff(t), -k*A(t))`.
+        initial: For each state its value at the initial time.
+        time: The column that holds the times. They may be in any order, and repeat.
+        observe: A statement, or a list of them, whose right-hand sides use the states.
+        initial_time: 0 by default. It may be a column, or a parameter such as a lag: before a lag
+            has passed, the states keep their initial values.
+
+    Rates and initial values may hold parameters and columns, such as a dose. Rows that differ in
+    those columns, or in the level of a parameter, belong to different experiments.
+    """
+
+    rates: tuple[tuple[str, Any], ...]
+    initial: tuple[tuple[str, Any], ...]
+    time: str
+    observe: tuple[Any, ...]
+    initial_time: Any
+
+    def __init__(
+        self, rates: Any, initial: Any, time: Any, observe: Any, initial_time: Any = None
+    ) -> None:
+        time = name_of(time).strip("`")
+        if not isinstance(rates, Mapping | list | tuple):
+            rates = [rates]
+        pairs = rates.items() if isinstance(rates, Mapping) else map(_sides, rates)
+        named = [(_state_name(key, time), rate) for key, rate in pairs]
+        if not isinstance(initial, Mapping):
+            raise ModelError("initial must map each state to its value, as in {'A': 'A0'}.")
+        given = {_state_name(key, time): value for key, value in initial.items()}
+        _check_states([name for name, _ in named], given, time)
+        self.__dict__.update(
+            rates=tuple(named),
+            initial=tuple((name, given[name]) for name, _ in named),
+            time=time,
+            observe=tuple(observe) if isinstance(observe, list | tuple) else (observe,),
+            initial_time=_initial_time(initial, time, initial_time),
+        )
+        for part in (*given.values(), *(rate for _, rate in named), self.initial_time):
+            if not isinstance(part, str | numbers.Real) and not hasattr(part, "is_Relational"):
+                raise ModelError(
+                    "A rate or an initial value is a formula, a sympy expression or a number, not "
+                    f"a {type(part).__name__}. Put a value for each experiment in a column."
+                )
+
+    def plain(self, part: Any) -> Any:
+        """A formula or a sympy object with each `A(t)` written as `A`."""
+        states = [name for name, _ in self.rates]
+        if isinstance(part, str):
+            calls = (
+                rf"(?<![\w.`])({'|'.join(map(re.escape, states))})\(\s*{re.escape(self.time)}\s*\)"
+            )
+            return re.sub(calls, r"\1", part)
+        if not hasattr(part, "is_Relational"):
+            return part
+        from symfit_core.language.from_sympy import without_calls
+
+        return without_calls(part, states, self.time)
+
+
+@dataclass(frozen=True)
+class Observed:
+    """One of the statements of an `ODE`."""
+
+    ode: ODE
+    statement: Any
+
+
+def _sides(equation: Any) -> tuple[Any, Any]:
+    if isinstance(equation, str) and "=" in equation:
+        left, _, right = equation.partition("=")
+        if re.fullmatch(r"\s*(d.+/\s*d.+|.+'(\(.*\))?)\s*", left):
+            return left, right
+    elif getattr(equation, "is_Equality", False):
+        from symfit_core.language.from_sympy import solved_for_rate
+
+        return solved_for_rate(equation)
+    raise ModelError(
+        f"{equation!r} is not an equation for a rate. Write 'dA/dt = -k*A' or "
+        "Eq(A(t).diff(t), -k*A(t)), or pass a mapping such as {'A': '-k*A'}."
+    )
+
+
+def _state_name(key: Any, time: str) -> str:
+    """A, from A, A(t), A(0), dA/dt, A' or sympy's derivative."""
+    if getattr(key, "is_Derivative", False):
+        if list(map(str, key.variables)) != [time]:
+            raise ModelError(
+                f"{key} is not a first derivative by {time}. For a higher order, make each lower "
+                "derivative a state: {'x': 'v', 'v': '-k*x'}."
+            )
+        key = key.expr
+    name = str(key).strip()
+    if found := re.fullmatch(r"d\s*(.+?)\s*/\s*d\s*(.+)", name):
+        if found[2] != time:
+            raise ModelError(f"{name} is a derivative by {found[2]!r}, but the time is {time!r}.")
+        name = found[1]
+    if not name.startswith("`"):
+        name = re.sub(r"'?(\(.*\))?$", "", name)
+    if name.endswith("'"):
+        raise ModelError(f"{key} is of a higher order. Make each lower derivative a state.")
+    return name.strip("`")
+
+
+def _check_states(states: list[str], initial: Mapping[str, Any], time: str) -> None:
+    if not 0 < len(states) <= MOST_STATES:
+        raise ModelError(f"rates has {len(states):,} states, but must have 1 to {MOST_STATES}.")
+    for name in states:
+        if name == time or states.count(name) > 1:
+            raise ModelError(f"{name!r} is used twice among the states and the time.")
+    for name in initial.keys() - set(states):
+        raise ModelError(
+            f"initial names {name!r}, which has no rate.{suggestion(name, states)} "
+            f"The states are {listing(states)}."
+        )
+    if lacking := [name for name in states if name not in initial]:
+        raise ModelError(
+            f"initial has no value for {listing(lacking)}. Give a number, such as 0, or the name "
+            "of a parameter or a column."
+        )
+
+
+def _initial_time(initial: Mapping[Any, Any], time: str, given: Any) -> Any:
+    """The stated one, or that in keys such as A(1900)."""
+    inside = (re.fullmatch(r"[^`(]+\((.+)\)", str(key).strip()) for key in initial)
+    stated = {found[1].strip() for found in inside if found} - {time}
+    if (given is not None and stated - {str(given)}) or len(stated) > 1:
+        times = sorted(stated | ({str(given)} if given is not None else set()))
+        raise ModelError(f"The initial values must hold at one time, not at {listing(times)}.")
+    return given if given is not None else stated.pop() if stated else 0
+
+
+def with_states(
+    ode: ODE,
+    statement: Statement,
+    parts: Sequence[Node],
+    levels: Mapping[str, Level],
+) -> Statement:
+    """A statement with the states in place of their names.
+
+    `parts` are the rates, the initial values and the initial time, as they have been read.
+    """
+    states, time = tuple(name for name, _ in ode.rates), symbol(ode.time)
+    *expanded, origin = substitute(parts, {})
+    for node in (*expanded[len(states) :], origin):
+        for name in node.names & {*states, ode.time}:
+            raise ModelError(f"An initial value or time cannot hold {name!r}, as {node} does.")
+    if any(node.op in ("distribution", "tuple") for node in walk(expanded)):
+        raise ModelError("A distribution belongs in observe, not in a rate or an initial value.")
+    if statement.mean.names.isdisjoint(states):
+        raise ModelError(
+            f"'{statement.text}' uses none of the states, {listing(states)}, on its right-hand "
+            "side. Write the column on the left and the state on the right, as in "
+            f"'y ~ {states[0]}'."
+        )
+    rates = substitute(expanded[: len(states)], {time: ELAPSED + origin})
+    inputs = [n for n in symbols_in([*rates, *expanded[len(states) :]]) if n not in states]
+    system = System(
+        states,
+        tuple(name for name in inputs if name != ELAPSED.value),
+        tuple(rates),
+        tuple(expanded[len(states) :]),
+        ode.time,
+        origin.value if origin.op == "const" else 0.0,
+    )
+    _check_switches(system)
+    elapsed = call("max", time - origin, 0) if origin.names else time - origin
+    args = elapsed, *map(symbol, system.inputs)
+    nodes = {symbol(name): system.node(i, args) for i, name in enumerate(states)}
+    mean = rewrite([statement.mean], lambda n, a: nodes.get(n) or make(n.op, *a, value=n.value))[0]
+    equations = [f"d{n}/d{ode.time} = {text(rate)}" for n, rate in zip(states, parts, strict=False)]
+    starts = zip(states, parts[len(states) :], strict=False)
+    equations += [f"{name}({text(parts[-1])}) = {text(value)}" for name, value in starts]
+    return replace(
+        statement,
+        mean=mean,
+        levels={**levels, **statement.levels},
+        original=None,
+        equations=tuple(equations),
+    )
+
+
+def _check_switches(system: System) -> None:
+    """A jump that is not at a known time could be missed, and its derivatives would be wrong."""
+    moving = [*system.states, ELAPSED.value]
+    for name, rate in zip(system.states, switched(system)[0], strict=True):
+        for node in jumping(rate, moving, rate.names):
+            shown = substitute([node], {ELAPSED: symbol(system.time) - system.origin})[0]
+            raise ModelError(
+                f"The rate of {name} jumps with {shown}. A rate may jump only where {system.time} "
+                f"or Mod({system.time}, period) is compared with a number, a column or a "
+                "parameter. Write any other switch smoothly, with expit, or with Min and Max."
+            )
