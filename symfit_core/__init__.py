@@ -22,10 +22,11 @@ from symfit_core.inference.hypotheses import Test
 from symfit_core.inference.prediction import Prediction
 from symfit_core.inference.propagation import propagate
 from symfit_core.inference.regions import Region
+from symfit_core.interop.curve_fit import curve_fit
 from symfit_core.language.distributions import Density
 from symfit_core.language.mixture import Mixture
 from symfit_core.language.ode import ODE
-from symfit_core.linear_model import lm
+from symfit_core.linear.lm import lm
 from symfit_core.mixture.solution import Classification
 from symfit_core.model import Model, fit
 from symfit_core.penalty.estimation import Path
@@ -34,10 +35,12 @@ from symfit_core.report.table import Table
 from symfit_core.results.fit import Fit
 from symfit_core.results.fits import Fits
 from symfit_core.results.penalized import PenalizedFit
+from symfit_core.saving.files import load
 from symfit_core.smoothing.smooth import Smooth, smooth
 from symfit_core.validation import cross_validate
 
 if TYPE_CHECKING:
+    from symfit_core.interop.regressor import Regressor as Regressor
     from symfit_core.language.to_sympy import expit, logit, voigt
 
 __version__ = "0.1.0"
@@ -76,9 +79,11 @@ __all__ = [
     "compare",
     "compare_derivatives",
     "cross_validate",
+    "curve_fit",
     "expit",
     "fit",
     "lm",
+    "load",
     "logit",
     "propagate",
     "smooth",
@@ -90,4 +95,7 @@ def __getattr__(name: str) -> Any:
     # These need sympy, which a script that uses only formulas should not wait for.
     if name in ("expit", "logit", "voigt"):
         return getattr(importlib.import_module("symfit_core.language.to_sympy"), name)
+    # This needs an extra, and so is not among the names that `import *` takes.
+    if name == "Regressor":
+        return importlib.import_module("symfit_core.interop.regressor").Regressor
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -25,6 +25,7 @@ from symfit_core.inference import health
 from symfit_core.inference.result import Result
 from symfit_core.inference.solution import Solution
 from symfit_core.language.mixture import MixtureStatement
+from symfit_core.language.ode import with_lags
 from symfit_core.language.reading import read, several
 from symfit_core.language.statement import Statement, parameter_names
 from symfit_core.likelihood import estimation
@@ -52,7 +53,7 @@ class Model:
 
     def __init__(self, statement: Any, params: Any) -> None:
         names = parameter_names(params)
-        self._definition = _define([read(one, "pi" in names) for one in several(statement)], names)
+        self._definition = define([read(one, "pi" in names) for one in several(statement)], names)
 
     @classmethod
     def _of(cls, definition: Definition) -> Model:
@@ -301,9 +302,11 @@ def fit(statement: Any, data: Any, *, params: Any = None, **options: Any) -> Fit
     return _inferred_model(statements, columns, named).fit(data, **options)
 
 
-def _define(statements: Sequence[Statement], params: Sequence[str]) -> Definition:
+def define(statements: Sequence[Statement], params: Sequence[str]) -> Definition:
+    """The kind of definition that some statements need."""
     entries = {name: names for statement in statements for name, names in statement.entries.items()}
     params = [entry for name in params for entry in entries.get(name, [name])]
+    statements = [with_lags(one, params) if one.equations else one for one in statements]
     if any(isinstance(statement, MixtureStatement) for statement in statements):
         return MixtureDefinition(statements, params)
     kinds = {statement.is_distribution for statement in statements}
@@ -320,7 +323,7 @@ def _model(
     statements: tuple[Any, ...], params: tuple[str, ...], pi_is_a_column: bool = False
 ) -> Model:
     found = [read(one, pi_is_a_column or "pi" in params) for one in statements]
-    return Model._of(_define(found, params))
+    return Model._of(define(found, params))
 
 
 @lru_cache(maxsize=128)
@@ -341,6 +344,12 @@ def _inferred_model(
                 f"{squeezed[_squeezed(name)]!r}. Use the column's name (in back-ticks if it has "
                 f"spaces), or confirm the parameters with params='{listing(params)}'."
             )
+    if "t" in params and "t" not in named and any(s.equations for s in found):
+        raise ModelError(
+            "'t' would be a parameter of the ODE, since the data have no such column. Call "
+            "the time "
+            f"by its column's name, or confirm the parameters with params='{listing(params)}'."
+        )
     return _model(statements, params, "pi" in columns)
 
 

@@ -18,12 +18,11 @@ from symfit_core.fitting.definition import Definition
 from symfit_core.fitting.options import DEFAULTS, Options
 from symfit_core.folds import folds_of, mean_and_error
 from symfit_core.language.statement import parameter_names
-from symfit_core.linear_model import lm
+from symfit_core.linear.lm import lm
 from symfit_core.model import fit
 from symfit_core.report.progress import counted
 from symfit_core.report.table import Table
 from symfit_core.results.fit import Fit
-from symfit_core.results.penalized import PenalizedFit
 from symfit_core.smoothing.smooth import Smooth, smooth
 
 
@@ -139,10 +138,8 @@ def _candidate(one: Any, data: Any, missing: str) -> _Candidate:
             options,
         )
     found = one if isinstance(one, Fit) else fit(one, data, missing=missing)
-    definition, title = found.model._definition, found.model._definition.texts[0][:50]
-    given = (
-        found._problem.task.options if isinstance(found, PenalizedFit) else found._solution.options
-    )
+    definition, title = found.model._definition, "; ".join(found.model._definition.texts)[:50]
+    given = found._options
     if len(definition.responses) > 1 or any(
         getattr(given, n) is not None for n in ("event", "upper", "truncation", "bins", "counts")
     ):
@@ -199,6 +196,10 @@ def _observed(candidates: list[_Candidate], data: Any, response: Any) -> Array:
 def _complete(raw: dict[str, Any], observed: Array, missing: str) -> tuple[dict[str, Any], Codes]:
     """Columns that can be indexed by row, and the rows that lack nothing."""
     table, gaps = {}, np.zeros(len(observed), bool)
+    raw = {
+        n: values if np.ndim(values) else np.full(len(observed), values)
+        for n, values in raw.items()
+    }
     if len({*(sizes := {name: len(values) for name, values in raw.items()}).values()}) > 1:
         raise tables.unequal_lengths(sizes)
     for name, values in raw.items():

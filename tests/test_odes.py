@@ -340,8 +340,75 @@ def test_a_blow_up_everywhere_gives_the_time_and_the_state(observe):
 
 
 def test_times_before_the_initial_time_are_refused():
-    with pytest.raises(sf.DataError, match="t = -1, before the initial time 0"):
+    with pytest.raises(sf.DataError, match="t = -1, the states are needed 1 before the initial"):
         sf.fit(DECAY, {"t": [-1, 0, 1, 2], "y": [4, 3, 2, 1]})
+    ode = sf.ODE({"A": "-k*A"}, {"A": "A0"}, "t", "y ~ A", initial_time="t0")
+    with pytest.raises(sf.DataError, match="3 before the initial"):
+        sf.fit(ode, decay_data() | {"t0": 3})
+
+
+@pytest.mark.parametrize("first", [0, 1e-6])
+@pytest.mark.parametrize("clock", ["t", "C"])
+def test_a_state_can_leave_zero_at_a_kink(clock, first):
+    t = np.array([0.25, 0.5, 1, 2, 3, 4, 6, 8, 12, 24])
+    data = {
+        "t": t,
+        "y": np.maximum(0, t - 2.5) ** 2 / 2 + np.random.default_rng(0).normal(0, 0.1, 10),
+    }
+    ode = sf.ODE({"C": 1, "E": f"k*Max(0, {clock} - c)"}, {"C": 0, "E": first}, "t", "y ~ E")
+    assert_same(sf.fit(ode, data), sf.fit(f"y ~ {first} + k*Max(0, t - c)^2/2", data), 6)
+    tent = sf.ODE({"A": "k*Max(0, 1 - Abs(t - 40))"}, {"A": first}, "t", "y ~ A")
+    assert sf.Model(tent, "k").evaluate({"t": [30, 50]}, [1], 1).value == pytest.approx(
+        [first, 1 + first]
+    )
+
+
+@pytest.mark.parametrize(
+    "rate, closed, truth",
+    [
+        ("a*V*log(K/V)", "K*exp(log(V0/K)*exp(-a*t))", dict(a=0.1, K=1e9, V0=1e6)),
+        ("a*V*(log(K) - log(V))", "K*exp(log(V0/K)*exp(-a*t))", dict(a=0.1, K=1e-9, V0=1e-12)),
+        ("-b/a*(t/a)^(b - 1)*V", "V0*exp(-(t/a)^b)", dict(a=15, b=0.6, V0=100)),
+    ],
+)
+def test_logarithms_and_rates_that_begin_infinite(rate, closed, truth):
+    data, model = {"t": np.arange(1, 60, 4.0)}, sf.Model(f"y ~ {closed}", list(truth))
+    data["y"] = model.simulate(
+        data, truth, seed=0, sigma=0.01 * model.evaluate(data, truth).value.max()
+    )
+    assert_same(
+        sf.fit(sf.ODE({"V": rate}, {"V": "V0"}, "t", "y ~ V"), data),
+        model.fit(data, start=truth),
+        6,
+    )
+
+
+def test_states_can_be_read_at_other_times():
+    t = np.arange(1, 20.0)
+    data = {"t": t, "y": np.random.default_rng(0).poisson(900 * np.exp(-0.2 * t) * np.expm1(0.2))}
+    fit = sf.fit(sf.ODE({"S": "-k*S(t)"}, {"S": "N"}, "t", "y ~ Poisson(S(t - 1) - S(t))"), data)
+    assert_same(fit, sf.fit("y ~ Poisson(N*exp(-k*(t - 1)) - N*exp(-k*t))", data), 6)
+    assert "y ~ Poisson(S(t - 1) - S(t))" in str(fit)
+    assert fit.derive("S(5)").value == pytest.approx(fit.predict({"t": [5]}, response="S").value[0])
+    assert fit.derive("S(5)").stderr == pytest.approx(fit.derive("N*exp(-5*k)").stderr)
+
+
+def test_likely_misreadings_are_pointed_out():
+    data = decay_data()
+    for _ in range(2):
+        with pytest.warns(sf.FitWarning, match="T differs from row to row"):
+            ode = sf.ODE({"A": "-k*T*A"}, {"A": 5}, "t", "y ~ A")
+            sf.fit(ode, data | {"T": 1 + data["t"] / 99}, start={"k": 0.4})
+    with pytest.warns(sf.FitWarning, match="initial_time=100"):
+        sf.fit(DECAY, data | {"t": data["t"] + 100})
+    with pytest.raises(sf.ModelError, match="'t' would be a parameter"):
+        sf.fit(sf.ODE({"A": "(t < 4) - k*A"}, {"A": 0}, "Time", "y ~ A"), {"Time": [1], "y": [1]})
+
+
+def test_cross_validation_with_a_constant_column():
+    ode, data = sf.ODE({"A": "-k*A"}, {"A": "D"}, "t", "y ~ A"), decay_data() | {"D": 5}
+    first, second = sf.cross_validate([ode, "y ~ D*exp(-k*t)"], data, 3)["mse"]
+    assert first == pytest.approx(second)
 
 
 @pytest.mark.parametrize(
@@ -355,6 +422,7 @@ def test_times_before_the_initial_time_are_refused():
         ({"A": "-k*A"}, {"A": 1}, "t", "y ~ B", "none of the states"),
         ({"A": "-k*(A > 0.5)"}, {"A": 1}, "t", "y ~ A", "jumps with 0.5 < A"),
         ({"A": "-k*(sin(t) > 0)"}, {"A": 1}, "t", "y ~ A", r"jumps with 0 < sin\(t\)"),
+        ({"A": "-k*A(t - 1)"}, {"A": 1}, "t", "y ~ A", "delays are not supported"),
         (["A = -k*A"], {"A": 1}, "t", "y ~ A", "not an equation for a rate"),
         (["A'' = -k*A"], {"A": 1}, "t", "y ~ A", "higher order"),
         ({"A": "-k*A", "B": 0}, {"A(0)": 1, "B(1)": 0}, "t", "y ~ A", "at one time"),

@@ -84,7 +84,8 @@ class System(NamedTuple):
 def states_in(roots: Sequence[Node]) -> list[Node]:
     """One state node for each system and set of arguments in some expressions."""
     found = {(n.value[0], n.args): n for n in walk(roots) if n.op == "state"}
-    return list(found.values())
+    # Those at the row's own time, which is the simplest, come first.
+    return sorted(found.values(), key=lambda node: len(walk(node.args[:1])))
 
 
 def roughened(program: Program) -> Program:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -78,8 +78,9 @@ def check_states(root: Node, values: Mapping[str, Any], row: int, where: str, cu
         now = values[system.time]
         if args[0] < 0:
             raise DataError(
-                f"Row {row} (from 0) has {system.time} = {now:g}, before the initial time "
-                f"{now - args[0]:g}. Remove the row, or give the ODE an earlier initial_time."
+                f"In row {row} (from 0), where {system.time} = {now:g}, the states are needed "
+                f"{-args[0]:g} before the initial time. Remove the row, or give the ODE an earlier "
+                "initial_time."
             )
         if np.isfinite(system.evaluate(node, args)):
             continue
@@ -101,3 +102,33 @@ def check_states(root: Node, values: Mapping[str, Any], row: int, where: str, cu
             f"the integration towards {system.time} = {now:.6g} (row {row}, from 0) stops at "
             f"{system.time} = {now - args[0] + reached:.6g}, where {states}: {cause}. {cure}"
         )
+
+
+def doubts_about_states(objective: Objective) -> Iterator[str]:
+    """What in the data suggests that differential equations were meant otherwise."""
+    for nodes, rows in zip(objective.plan.states, objective.dataset.rows, strict=True):
+        for node in nodes[:1] if rows.count >= 5 else ():
+            name = node.value[0].time
+            if (times := rows.columns.get(name)) is None:
+                continue
+            first, last = times.min(), times.max()
+            if node.args[0].op == "symbol" and first > 5 * (last - first) > 0:
+                yield (
+                    f"The data run from {name} = {first:g} to {last:g}, but the initial "
+                    "values hold "
+                    f"at 0. If they are to hold at the first row, pass initial_time={first:g}."
+                )
+            for column in sorted(
+                {n for arg in node.args[1:] for n in arg.names} & rows.columns.keys()
+            ):
+                values, half = rows.columns[column], rows.count / 2
+                if (
+                    np.count_nonzero(values[1:] != values[:-1]) > half
+                    and min(len(np.unique(values)), len(np.unique(times))) > half
+                ):
+                    yield (
+                        f"{column} differs from row to row, so each row is taken as an "
+                        "experiment of "
+                        f"its own, with {column} constant from the start. If {column} changes "
+                        f"during one experiment, write it as a function of {name}."
+                    )

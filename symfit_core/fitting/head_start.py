@@ -28,7 +28,7 @@ def _is_long(objective: Objective) -> bool:
 class HeadStart:
     """A solver for the rough version of an objective."""
 
-    def __init__(self, objective: Objective, bounds: Bounds | None, project: bool = False) -> None:
+    def __init__(self, objective: Objective, bounds: Bounds | None, **settings: bool) -> None:
         self.objective, self.sample = objective, objective.with_rows(objective.dataset.rows)
         if objective.plan.has_states:
             self.sample = objective.reshaped(rough=True)
@@ -37,10 +37,10 @@ class HeadStart:
             self.sample,
             start,
             bounds,
-            project=project,
             tolerance=1e-4 if _is_long(objective) else 1e-6,
             iterations=50,
             thorough=False,
+            **settings,
         )
         self.norms = self.rough.vector("norms")
 

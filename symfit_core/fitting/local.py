@@ -69,7 +69,7 @@ class Task:
             patience = _PATIENCE if objective.plan.switching else MOST_ITERATIONS
             run = Run(objective, start, self.bounds, project=project, iterations=patience)
             if gains_by_head_start(objective) and not (near and objective.plan.has_states):
-                HeadStart(objective, self.bounds, project).solve(run, start, self.options)
+                HeadStart(objective, self.bounds, project=project).solve(run, start, self.options)
             else:
                 run.solve(self.options.threads, self.options.progress)
         outcome = Outcome(run, True) if run.state.status == CONVERGED else self._settle(run)

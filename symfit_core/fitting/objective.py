@@ -72,6 +72,10 @@ class Objective:
         if self.plan.has_states:
             problem.extra_work = _STATE_WORK * problem.rows + _TRAJECTORY_WORK * self._experiments()
 
+    def release(self) -> None:
+        """Let go of the rows, until it is pointed to others."""
+        self.__dict__.update(dataset=None, _tables=())
+
     def _experiments(self) -> int:
         """About how many trajectories a pass integrates."""
         most = self.problem.segment_count // len(self.dataset.rows)

@@ -15,6 +15,7 @@ from typing import Any
 from symfit_core.data import MOST_COPIED_ROWS, Array
 from symfit_core.fitting.dataset import COUNTS, WEIGHTS, Dataset
 from symfit_core.fitting.definition import Definition
+from symfit_core.fitting.diagnosis import doubts_about_states
 from symfit_core.fitting.head_start import ROWS_FOR_HEAD_START, HeadStart
 from symfit_core.fitting.local import Outcome, Task
 from symfit_core.fitting.optimum import looks_poor
@@ -103,6 +104,8 @@ class Shortcut:
     def _solve(self, start: Sequence[float] | Array, options: Options) -> bool:
         """Run the solver, and say whether it found a regular optimum inside the bounds."""
         run, state = self.run, self.run.state
+        if self.plan.has_states and any(doubts_about_states(self.objective)):
+            return False
         if self.objective.problem.rows < ROWS_FOR_HEAD_START and not self.plan.has_states:
             run.restart(start).solve()
         elif self.is_linear:

@@ -30,21 +30,24 @@ class WhitenedObjective(Objective):
         """Half the logarithm of the determinant of the correlations."""
         return sum(float(np.log(np.diag(root)).sum()) for root in self.roots if root is not None)
 
+    def whitened(self, k: int, values: Array) -> Array:
+        """Values for a statement's rows, along the first axis, without their correlations."""
+        from scipy.linalg.lapack import dtrtrs
+
+        root = self.roots[k]
+        return values if root is None else dtrtrs(root.T, values, trans=1)[0]
+
     def answer(self, run: Run) -> None:
         """Form [J r] whole, whiten it, and give its triangular factor."""
-        from scipy.linalg import solve_triangular
-
         size, blocks, response = self.layout.size, [], 0.0
-        for k, (rows, root) in enumerate(zip(self.dataset.rows, self.roots, strict=True)):
+        for k, rows in enumerate(self.dataset.rows):
             sums, (*slopes, residuals) = self.by_row(k, "rows", run.vector("trial"))
             response += sums[1]
             block = np.zeros((rows.count, size + 1))
             block[:, size] = residuals
             for unknowns, slope in zip(self.unknowns_by_row(k, rows).values(), slopes, strict=True):
                 block[np.arange(rows.count), unknowns] += slope
-            if root is not None:
-                block = solve_triangular(root, block, lower=True, check_finite=False)
-            blocks.append(block)
+            blocks.append(self.whitened(k, block))
         whitened = np.concatenate([*blocks, np.zeros((size + 1, size + 1))])
         answer, run.state.request = run.matrix("answer"), FACTOR
         with np.errstate(all="ignore"):

@@ -76,8 +76,10 @@ def _piece(node: Node, args: list[Piece], spell: Callable[[str], str]) -> Piece:
             return "pi", ATOM
         case "state":
             system, state, direction = node.value
-            by = "".join(f"/d{words[1 + j]}" for j in direction)
-            return "d" * len(direction) + spell(system.states[state]) + by, 5 if by else ATOM
+            own_time = node.args[0].op == "symbol" or system.origin or direction
+            by = "" if own_time else f"({words[0]})"
+            by += "".join(f"/d{words[1 + j]}" for j in direction)
+            return "d" * len(direction) + spell(system.states[state]) + by, 5 if direction else ATOM
         case "tuple":
             return f"({', '.join(words)})", ATOM
         case "distribution":

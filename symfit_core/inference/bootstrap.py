@@ -103,6 +103,7 @@ def bootstrap(
     result: Result, draws: int = DRAWS, kind: str | None = None, seed: Any = 0
 ) -> Bootstrap:
     """See `Fit.bootstrap`."""
+    result = result.with_rows
     most = _MOST_VALUES // len(result.point)
     if not isinstance(draws, int | np.integer) or not _FEWEST_DRAWS <= draws <= most:
         raise ModelError(

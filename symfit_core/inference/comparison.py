@@ -62,7 +62,7 @@ def compare(*fits: Fit, names: Any = None) -> Comparison:
     )
     if not found or not all(hasattr(type(fit), "_solution") for fit in found):
         raise ModelError("compare takes fits, as in sf.compare(first, second).")
-    results: list[Result] = [fit._solution for fit in found]
+    results: list[Result] = [fit._solution.with_rows for fit in found]
     labels = (
         [_shortened("; ".join(r.definition.texts)) for r in results]
         if names is None

@@ -22,7 +22,6 @@ from symfit_core.graph.node import INFINITY, ONE, ZERO, Node, renamed, select, s
 from symfit_core.graph.operations import call, evaluate, substitute
 from symfit_core.inference.delta import errors_of
 from symfit_core.inference.result import Result
-from symfit_core.inference.solution import Solution
 from symfit_core.language.statement import Statement
 from symfit_core.likelihood.definition import LikelihoodDefinition
 from symfit_core.likelihood.families import FAMILIES, ROUNDING
@@ -154,13 +153,7 @@ class Curve:
 
     def window(self, rows: Rows) -> tuple[Any, Any]:
         """The limits of truncation of the rows that were fitted."""
-        result = self.result
-        if isinstance(result, MixtureSolution):
-            sampling = result.setting.sampling
-        else:
-            assert isinstance(result, Solution)
-            sampling = result.objective.plan.summands[self.k].sampling
-        low, high = evaluate(sampling.window, rows.columns)
+        low, high = evaluate(self.result.sampling[self.k].window, rows.columns)
         return low, high
 
     def with_errors(self, node: Node, rows: Rows, root: Any = None) -> tuple[Array, Array]:
@@ -195,7 +188,7 @@ def curve_of(result: Result, response: Any, hint: str = "response=") -> Curve:
     if response is None and len(curves) == 1:
         return next(iter(curves.values()))
     if response is not None:
-        curves = _state_curves(result) | curves
+        curves = named_curves(result)
     if (name := tables.name_of(response)) not in curves:
         problem = (
             "The fit has several responses."
@@ -206,15 +199,15 @@ def curve_of(result: Result, response: Any, hint: str = "response=") -> Curve:
     return curves[name]
 
 
-def _state_curves(result: Result) -> dict[str, Curve]:
-    """The states of differential equations, whether they were observed or not."""
+def named_curves(result: Result) -> dict[str, Curve]:
+    """The responses, and the states of differential equations that share no name with one."""
     found = {}
     for curve in reversed(curves_of(result).values()) if result.definition.equations else ():
-        for node in states_in([curve.mean]):
+        for node in reversed(states_in([curve.mean])):
             for i, name in enumerate(node.value[0].states):
                 parts = [Part(ONE, node.value[0].node(i, node.args))]
                 found[name] = replace(curve, name=name, parts=parts, is_observed=False)
-    return found
+    return found | curves_of(result)
 
 
 def _single(result: Result) -> Iterator[Curve]:

@@ -141,7 +141,8 @@ def intervals(
     if resampling:
         raise ModelError(f'{listing(resampling)} applies only to method="bootstrap".')
     reach = critical(level, result.degrees)
-    surface = surface_of(result) if method == "profile" and reach > 0 else None
+    is_wald = result.is_quadratic and all(quantity.is_linear for quantity in quantities)
+    surface = surface_of(result) if method == "profile" and reach > 0 and not is_wald else None
     found, profiles = [], []
     for quantity in counted(quantities, "profiles", result.options.progress):
         i, error = quantity.unknown, quantity.stderr
@@ -150,7 +151,7 @@ def intervals(
         exact = error <= 1e-13 * abs(value) and (
             i is not None or quantity.at_estimates[1].any() or not quantity.moves
         )
-        if surface is None or exact or (surface.is_quadratic and quantity.is_linear):
+        if surface is None or exact or (result.is_quadratic and quantity.is_linear):
             found.append((value - reach * error, value + reach * error))
         else:
             profile, ends = profile_interval(surface, quantity, reach)

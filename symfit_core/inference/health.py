@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from symfit_core.errors import listing
+from symfit_core.fitting.diagnosis import doubts_about_states
 from symfit_core.inference.covariance import combinations
 from symfit_core.inference.result import Note, left_basin, no_maximum, not_determined, on_bounds
 from symfit_core.solvers.state import DEPENDENT, EXHAUSTED
@@ -24,6 +25,8 @@ def is_unremarkable(solution: Solution) -> bool:
     outcome = solution.outcome
     regular = outcome.is_sound and outcome.run.state.inflation < 1e20
     regular = regular and not (solution.objective.plan.switching or outcome.on_edge)
+    if solution.objective.plan.has_states and any(doubts_about_states(solution.objective)):
+        return False
     return regular and solution.abandoned_cost is None and solution.freedom > 0
 
 
@@ -83,6 +86,7 @@ def notes(solution: Solution) -> Iterator[Note]:
 
     if not solution.outcome.converged:
         yield Note("The fit did not converge: these values are only its last iterate.")
+    yield from (Note(text, urgent=True) for text in doubts_about_states(solution.objective))
     if solution.abandoned_cost is not None:
         yield left_basin(_worse_optimum(solution))
     if solution.nonexistence and len(solution.undetermined):

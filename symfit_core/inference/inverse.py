@@ -22,7 +22,6 @@ from symfit_core.inference.delta import critical
 from symfit_core.inference.estimates import Estimate, Interval, interval_of
 from symfit_core.inference.prediction import band, deviation_of, noise_options
 from symfit_core.inference.quantities import Quantity, curve_at, quantity_of, slope_at
-from symfit_core.inference.solution import Solution
 
 _X = "\0x"
 _GRID = 1_001
@@ -83,7 +82,7 @@ class _Inversion:
         if not math.isfinite(self.response.at_estimates[0]):
             raise ModelError(f"The response to invert, {self.response.name}, is not finite.")
         self.options = DEFAULTS
-        if new and isinstance(result, Solution) and not result.definition.is_likelihood:
+        if new and not result.definition.is_likelihood:
             self.options = noise_options(result, curve.k, self.at, sigma, weights)
         places = {
             f"\0given {name}": (name, np.array([i])) for name, i in self.response.places.items()

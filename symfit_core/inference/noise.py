@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from functools import cached_property
 
 import numpy as np
@@ -12,20 +11,12 @@ from symfit_core.fitting.dataset import GAP, Rows
 from symfit_core.inference.solution import Solution
 
 
-def scale_of(solution: Solution, k: int) -> float:
-    """The standard deviation of a residual of weight 1, as the errors take it."""
-    known, scale = solution.dataset.rows[k].scale, solution.objective.scales[k]
-    if solution.loss or known is not None:
-        return scale if solution.loss else known or 1.0
-    return scale * math.sqrt(solution.multiplier)
-
-
 class Noise:
     """That of one statement. Arrays have the rows along their last axis."""
 
     def __init__(self, solution: Solution, k: int) -> None:
         rows: Rows = solution.tables()[k]
-        self.roots = np.full(rows.count, rows.root_weights() / scale_of(solution, k))
+        self.roots = np.full(rows.count, rows.root_weights() / solution.noise_scales[k])
         self.factor = None if rows.covariance is None else np.linalg.cholesky(rows.covariance)
         self.carried = None
         if solution.phi is not None:

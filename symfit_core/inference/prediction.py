@@ -16,8 +16,7 @@ from symfit_core.fitting.options import Options
 from symfit_core.graph.node import INFINITY
 from symfit_core.inference.curves import AT, Curve
 from symfit_core.inference.delta import checked_level, critical
-from symfit_core.inference.noise import scale_of
-from symfit_core.inference.solution import Solution
+from symfit_core.inference.result import Result
 from symfit_core.report.table import Table, frame_of
 
 
@@ -68,11 +67,7 @@ def predict(
         )
     if data is None:
         rows = result.tables()[curve.k]
-    elif (
-        interval == "prediction"
-        and isinstance(result, Solution)
-        and not result.definition.is_likelihood
-    ):
+    elif interval == "prediction" and not result.definition.is_likelihood:
         rows = curve.rows(data, noise_options(result, curve.k, data, sigma, weights))
     else:
         rows = curve.rows(data)
@@ -85,10 +80,10 @@ def predict(
     return found
 
 
-def noise_options(result: Solution, k: int, data: Any, sigma: Any, weights: Any) -> Options:
+def noise_options(result: Result, k: int, data: Any, sigma: Any, weights: Any) -> Options:
     """How noisy new rows are: as given, or by the column that the fit itself read."""
     fitted = result.dataset.rows[k]
-    if weights is not None and fitted.scale is not None and not result.loss:
+    if weights is not None and fitted.scale is not None and not result.options.loss:
         raise ModelError("The fit had known sigmas, so give sigma for the new rows, not weights.")
     if sigma is not None or weights is not None:
         return Options(sigma=sigma, weights=weights)
@@ -108,10 +103,10 @@ def noise_options(result: Solution, k: int, data: Any, sigma: Any, weights: Any)
 def deviation_of(curve: Curve, rows: Rows) -> Array | float:
     """The standard deviation of a new observation at each row."""
     result = curve.result
-    if not isinstance(result, Solution) or result.definition.is_likelihood:
+    if result.definition.is_likelihood:
         return np.sqrt(curve.at([curve.variance], rows)[0])
     with np.errstate(divide="ignore"):
-        return (rows.scale or scale_of(result, curve.k)) / rows.root_weights()
+        return (rows.scale or result.noise_scales[curve.k]) / rows.root_weights()
 
 
 @np.errstate(all="ignore")

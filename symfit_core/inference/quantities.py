@@ -16,7 +16,7 @@ from symfit_core.errors import ModelError, listing, suggestion
 from symfit_core.graph.node import Node, const, symbol, walk
 from symfit_core.graph.operations import evaluate, substitute
 from symfit_core.graph.printing import text
-from symfit_core.inference.curves import Curve, curve_of, curves_of
+from symfit_core.inference.curves import Curve, curve_of, named_curves
 from symfit_core.inference.delta import errors_along
 from symfit_core.inference.result import Result
 from symfit_core.language.expressions import ExpressionParser, expression_of
@@ -237,7 +237,7 @@ class _QuantityParser(ExpressionParser):
         self.result, self.places = result, dict(result.index)
 
     def _call(self, name: str) -> Node:
-        curves = curves_of(self.result)
+        curves = named_curves(self.result)
         if name not in ("curve", "slope") and (name not in curves or is_function(name)):
             return super()._call(name)
         response = name if name in curves else None

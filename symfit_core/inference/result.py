@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from symfit_core.fitting.definition import Definition
     from symfit_core.fitting.layout import Layout
     from symfit_core.fitting.options import Options
+    from symfit_core.likelihood.summand import Sampling
     from symfit_core.solvers.driver import Bounds
 
 PHI_NAME = "ar1.phi"
@@ -153,6 +154,26 @@ class Result(ABC):
         """The remarks on it, the most serious first."""
 
     @property
+    @abstractmethod
+    def sampling(self) -> tuple[Sampling, ...]:
+        """For each statement of a likelihood, how its responses were observed."""
+
+    @property
+    def with_rows(self) -> Result:
+        """The result that has the rows and a solver. Only a saved one is not that itself."""
+        return self
+
+    @property
+    def is_quadratic(self) -> bool:
+        """Whether its profiles are those that Wald's intervals assume."""
+        return False
+
+    @property
+    def noise_scales(self) -> list[float]:
+        """For each mean function, the errors' own deviation of a residual of weight 1."""
+        return []
+
+    @property
     def constants(self) -> Sequence[float]:
         """The fixed parameters that are no unknowns."""
         return ()
@@ -173,7 +194,7 @@ class Result(ABC):
         return (
             self.layout.index
             if self.phi is None
-            else self.layout.index | {PHI_NAME: len(self.theta)}
+            else self.layout.index | {PHI_NAME: self.layout.size}
         )
 
     def extended(self, points: Array) -> Array:

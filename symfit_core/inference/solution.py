@@ -93,6 +93,31 @@ class Solution(Result):
         return self.objective.constants[-1] if self.objective.plan.shape.lag else None
 
     @property
+    def sampling(self) -> tuple[Any, ...]:
+        """For each statement of a likelihood, how its responses were observed."""
+        return self.objective.plan.shape.sampling
+
+    @cached_property
+    def is_quadratic(self) -> bool:
+        """Whether it is plain linear least squares."""
+        plan, tables, (lower, upper) = self.objective.plan, self.dataset.rows, self.limits
+        joint = plan.shape.lag or (len(tables) > 1 and any(rows.scale is None for rows in tables))
+        bounded = np.isfinite([lower, upper])[:, lower < upper].any()
+        curved = plan.is_likelihood or plan.nonlinear or self.loss
+        return not (joint or bounded or curved or len(self.undetermined))
+
+    @property
+    def noise_scales(self) -> list[float]:
+        """For each statement, the deviation of a residual of weight 1, as the errors take it."""
+        if self.definition.is_likelihood:
+            return []
+        pairs = zip(self.dataset.rows, self.objective.scales, strict=True)
+        return [
+            scale if self.loss else rows.scale or scale * math.sqrt(self.multiplier)
+            for rows, scale in pairs
+        ]
+
+    @property
     def iterations(self) -> int:
         """How many steps the solver took on the whole data."""
         return self.outcome.run.state.iterations

@@ -40,7 +40,6 @@ class Surface(ABC):
     """The excess is on the scale of t squared: infinite where the condition cannot be met."""
 
     # Whether it is exactly quadratic, so that profile intervals are Wald's.
-    is_quadratic = False
 
     def __init__(self, result: Result) -> None:
         self.result = result
@@ -59,6 +58,7 @@ class Surface(ABC):
 
 def surface_of(result: Result) -> Surface:
     """A surface with a solver of its own."""
+    result = result.with_rows
     result.summable()
     if isinstance(result, MixtureSolution):
         return _MixtureSurface(result)
@@ -84,17 +84,6 @@ class _SumSurface(Surface):
         objective = objective.copied() if self.is_joint or self.has_kink else objective
         self.task = Task(objective, result.limits, result.options._replace(progress=False))
         self.is_plain = not (self.is_joint or self.has_kink or plan.switching)
-        unbounded = (
-            result.task.bounds is None
-            or not np.isfinite(
-                np.where(self.lower < self.upper, [self.lower, self.upper], np.inf)
-            ).any()
-        )
-        self.is_quadratic = (
-            self.is_plain
-            and unbounded
-            and not (plan.nonlinear or result.loss or len(result.undetermined))
-        )
         self.unit = 1.0 if plan.is_likelihood else result.multiplier * result.bend
 
     @cached_property

@@ -14,7 +14,15 @@ from symfit_core.data import name_of
 from symfit_core.errors import ModelError
 from symfit_core.graph.node import ONE, ZERO, Node, const, make, symbol
 from symfit_core.graph.printing import text
-from symfit_core.language.functions import FALSE, TRUE, apply, as_condition, as_number, piecewise
+from symfit_core.language.functions import (
+    FALSE,
+    STATE_AT,
+    TRUE,
+    apply,
+    as_condition,
+    as_number,
+    piecewise,
+)
 from symfit_core.language.statement import (
     MOST_DEPTH,
     MOST_NODES,
@@ -54,15 +62,15 @@ def read_statement(equation: Any) -> Statement:
     return statement_of(response, mean, reader.levels, f"{text(response)} ~ {text(mean)}", equation)
 
 
-def without_calls(expression: Any, states: Collection[str], time: str) -> Any:
-    """The expression with each `A(t)` as the symbol `A`."""
+def with_marked_states(expression: Any, states: Collection[str]) -> Any:
+    """The expression with each `A(t)` as a call that `Reader` knows."""
     for derivative in expression.atoms(sp.Derivative):
         raise ModelError(f"{derivative} cannot stand in a rate or an observation. Write it out.")
     calls = {
-        call: sp.Symbol(call.name, **call._explicit_class_assumptions)
+        call: sp.Function(STATE_AT)(sp.Symbol(call.name), *call.args)
         for node in [expression, *(one.pspace for one in expression.atoms() if _is_random(one))]
         for call in node.atoms(sp.core.function.AppliedUndef)
-        if call.name in states and list(map(str, call.args)) == [time]
+        if call.name in states
     }
     if _is_random(expression) or not expression.is_Equality:
         return expression.xreplace(calls)

@@ -11,6 +11,8 @@ from symfit_core.graph.operations import OPERATIONS, SHORTHANDS, substitute
 from symfit_core.language.distributions import ARGUMENTS
 
 MOST_POLYGAMMA_ORDER = 20
+# Marks a state that is called with a time, until its `ODE` has been read.
+STATE_AT = "state at"
 TRUE = make("le", ZERO, ZERO)
 FALSE = make("lt", ZERO, ZERO)
 
@@ -64,6 +66,10 @@ def is_function(name: str) -> bool:
 
 def apply(name: str, args: Sequence[Node]) -> Node:
     """The call of a function by a user's name for it, checked."""
+    if name == STATE_AT:
+        if len(args) != 2:
+            raise ModelError(f"The state {args[0]} takes one argument, the time.")
+        return make(STATE_AT, args[0], as_number(args[1]))
     if name in ("Gt", "Ge") and len(args) == 2:
         return apply("L" + name[1], args[::-1])
     if name == "Ne":

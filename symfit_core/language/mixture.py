@@ -69,12 +69,14 @@ def _counts(k: Any) -> tuple[int, ...]:
 
 @dataclass(frozen=True, eq=False)
 class MixtureStatement(Statement):
-    """Its right-hand side merely lists those of its `components`. `original` is the `Mixture`."""
+    """Its right-hand side merely lists those of its `components`."""
 
     components: tuple[Statement, ...] = ()
     shared: tuple[str, ...] = ()
     # Parameters that the user did not write.
     implied: tuple[str, ...] = ()
+    # The numbers of components to choose among.
+    counts: tuple[int, ...] = ()
 
     @property
     def names(self) -> list[str]:
@@ -111,12 +113,13 @@ def mixture_of(mixture: Mixture, written: Sequence[Statement]) -> MixtureStateme
         make("tuple", *(one.mean for one in components)),
         {name: level for one in components for name, level in one.levels.items()},
         text,
-        mixture,
+        None,
         entries,
         tuple(line for one in written for line in one.equations),
         tuple(components),
         tuple(shared),
         (NOISE,) * any(one.mean.names and not one.is_distribution for one in written),
+        mixture.k,
     )
 
 

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import numbers
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from symfit_core.compiler.structure import jumping
-from symfit_core.compiler.systems import ELAPSED, System, switched
-from symfit_core.data import name_of
+from symfit_core.compiler.systems import ELAPSED, System, states_in, switched
+from symfit_core.data import name_of, reads_as_number
 from symfit_core.errors import ModelError, listing, suggestion
-from symfit_core.graph.node import Node, make, rewrite, symbol, symbols_in, walk
+from symfit_core.graph.node import ZERO, Node, make, rewrite, symbol, symbols_in, walk
 from symfit_core.graph.operations import call, substitute
 from symfit_core.graph.printing import text
+from symfit_core.language.functions import STATE_AT
+from symfit_core.language.mixture import MixtureStatement
 from symfit_core.language.statement import Level, Statement
 from symfit_core.solvers.trajectories import MOST_STATES
 
@@ -28,7 +30,8 @@ class ODE:
             each `"dA/dt = -k*A"` or `Eq(A(t).diff(t), -k*A(t))`.
         initial: For each state its value at the initial time.
         time: The column that holds the times. They may be in any order, and repeat.
-        observe: A statement, or a list of them, whose right-hand sides use the states.
+        observe: A statement, or a list of them, whose right-hand sides use the states: `A` at the
+            row's own time, or `A(t - 1)` at another.
         initial_time: 0 by default. It may be a column, or a parameter such as a lag: before a lag
             has passed, the states keep their initial values.
 
@@ -68,19 +71,17 @@ class ODE:
                     f"a {type(part).__name__}. Put a value for each experiment in a column."
                 )
 
-    def plain(self, part: Any) -> Any:
-        """A formula or a sympy object with each `A(t)` written as `A`."""
+    def marked(self, part: Any) -> Any:
+        """A formula or a sympy object, with each call of a state as one that can be read."""
         states = [name for name, _ in self.rates]
         if isinstance(part, str):
-            calls = (
-                rf"(?<![\w.`])({'|'.join(map(re.escape, states))})\(\s*{re.escape(self.time)}\s*\)"
-            )
-            return re.sub(calls, r"\1", part)
+            calls = rf"(?<![\w.`])({'|'.join(map(re.escape, states))})\("
+            return re.sub(calls, lambda found: f"`{STATE_AT}`({found[1]}, ", part)
         if not hasattr(part, "is_Relational"):
             return part
-        from symfit_core.language.from_sympy import without_calls
+        from symfit_core.language.from_sympy import with_marked_states
 
-        return without_calls(part, states, self.time)
+        return with_marked_states(part, states)
 
 
 @dataclass(frozen=True)
@@ -148,11 +149,14 @@ def _check_states(states: list[str], initial: Mapping[str, Any], time: str) -> N
 def _initial_time(initial: Mapping[Any, Any], time: str, given: Any) -> Any:
     """The stated one, or that in keys such as A(1900)."""
     inside = (re.fullmatch(r"[^`(]+\((.+)\)", str(key).strip()) for key in initial)
-    stated = {found[1].strip() for found in inside if found} - {time}
-    if (given is not None and stated - {str(given)}) or len(stated) > 1:
-        times = sorted(stated | ({str(given)} if given is not None else set()))
-        raise ModelError(f"The initial values must hold at one time, not at {listing(times)}.")
-    return given if given is not None else stated.pop() if stated else 0
+    stated = [found[1].strip() for found in inside if found and found[1].strip() != time]
+    stated = [*[given] * (given is not None), *stated]
+    times = {float(str(one)) if reads_as_number(str(one)) else str(one): one for one in stated}
+    if len(times) > 1:
+        raise ModelError(
+            f"The initial values must hold at one time, not at {listing(times.values())}."
+        )
+    return stated[0] if stated else 0
 
 
 def with_states(
@@ -166,6 +170,13 @@ def with_states(
     `parts` are the rates, the initial values and the initial time, as they have been read.
     """
     states, time = tuple(name for name, _ in ode.rates), symbol(ode.time)
+
+    def at_own_time(node: Node, args: list[Node]) -> Node:
+        if node.op == STATE_AT and args[1] is not time:
+            raise ModelError(f"A rate cannot hold {args[0]}({args[1]}): delays are not supported.")
+        return args[0] if node.op == STATE_AT else make(node.op, *args, value=node.value)
+
+    parts = rewrite(parts, at_own_time)
     *expanded, origin = substitute(parts, {})
     for node in (*expanded[len(states) :], origin):
         for name in node.names & {*states, ode.time}:
@@ -189,20 +200,50 @@ def with_states(
         origin.value if origin.op == "const" else 0.0,
     )
     _check_switches(system)
-    elapsed = call("max", time - origin, 0) if origin.names else time - origin
-    args = elapsed, *map(symbol, system.inputs)
-    nodes = {symbol(name): system.node(i, args) for i, name in enumerate(states)}
-    mean = rewrite([statement.mean], lambda n, a: nodes.get(n) or make(n.op, *a, value=n.value))[0]
+
+    def state(name: str, when: Node) -> Node:
+        if states_in([when]):
+            raise ModelError(f"The time at which {name} is read cannot hold a state.")
+        elapsed = substitute([when], {})[0] - origin
+        return system.node(states.index(name), [elapsed, *map(symbol, system.inputs)])
+
+    def solved(node: Node, args: list[Node]) -> Node:
+        if node.op == STATE_AT:
+            return state(node.args[0].value, args[1])
+        is_state = node.op == "symbol" and node.value in states
+        return state(node.value, time) if is_state else make(node.op, *args, value=node.value)
+
+    mean = rewrite([statement.mean], solved)[0]
     equations = [f"d{n}/d{ode.time} = {text(rate)}" for n, rate in zip(states, parts, strict=False)]
     starts = zip(states, parts[len(states) :], strict=False)
     equations += [f"{name}({text(parts[-1])}) = {text(value)}" for name, value in starts]
     return replace(
         statement,
         mean=mean,
+        text=re.sub(rf"`{STATE_AT}`\((.+?), ", r"\1(", statement.text)
+        if statement.original is None
+        else f"{text(statement.response)} ~ {text(mean)}",
         levels={**levels, **statement.levels},
         original=None,
         equations=tuple(equations),
     )
+
+
+def with_lags(statement: Statement, params: Collection[str]) -> Statement:
+    """Where a parameter says when the states start, they keep their initial values until then."""
+
+    def rule(node: Node, args: list[Node]) -> Node:
+        is_lagged = node.op == "state" and not set(map(statement.family, args[0].names)).isdisjoint(
+            params
+        )
+        if is_lagged and not (args[0].op == "max" and args[0].args[1] is ZERO):
+            args[0] = call("max", args[0], 0)
+        return make(node.op, *args, value=node.value)
+
+    changes: dict[str, Any] = {"mean": rewrite([statement.mean], rule)[0]}
+    if isinstance(statement, MixtureStatement):
+        changes["components"] = tuple(with_lags(one, params) for one in statement.components)
+    return replace(statement, **changes)
 
 
 def _check_switches(system: System) -> None:

@@ -76,8 +76,8 @@ def _observed(ode: ODE, statement: Any, user_names: list[str]) -> Statement:
         return mixture_of(statement, inner)
     levels: dict[str, Level] = {}
     written = [*(part for _, part in (*ode.rates, *ode.initial)), ode.initial_time]
-    parts = [_expression(ode.plain(part), user_names, levels) for part in written]
-    return with_states(ode, read(ode.plain(statement), bool(user_names)), parts, levels)
+    parts = [_expression(ode.marked(part), user_names, levels) for part in written]
+    return with_states(ode, read(ode.marked(statement), bool(user_names)), parts, levels)
 
 
 def _expression(part: Any, user_names: list[str], levels: dict[str, Level]) -> Node:

@@ -70,7 +70,7 @@ class MixtureDefinition(Definition):
         if WEIGHT in params:
             raise ModelError(f"In a Mixture, {WEIGHT!r} names the weights. Rename the parameter.")
         super().__init__(statements, params)
-        self.statement, self.counts = statement, statement.original.k
+        self.statement, self.counts = statement, statement.counts
         self.evaluated_columns = self.columns
         self.has_copies = len(statement.components) == 1
         for name in statement.shared:

@@ -56,7 +56,7 @@ def fit_dataset(
     for k in counted(definition.counts, "mixtures", options.progress):
         try:
             layout = MixtureLayout(definition, k, dataset.labels)
-            solution = solve(*_set_up(layout, sampling, options), dataset, options)
+            solution = solve(*set_up(layout, sampling, options), dataset, options)
         except (NoMaximumError, ConvergenceError) as error:
             tried.append(Candidate(k, failure=getattr(error, "brief", "did not converge")))
             errors.append(error)
@@ -75,7 +75,7 @@ def fit_dataset(
     return best
 
 
-def _set_up(layout: MixtureLayout, sampling: Sampling, options: Options) -> tuple[Setting, Array]:
+def set_up(layout: MixtureLayout, sampling: Sampling, options: Options) -> tuple[Setting, Array]:
     """The setting that the options describe, and the start with NaN for its gaps."""
     fixed = np.array(layout.values(options.fixed, "fixed"))
     lower, upper = layout.bounds(options.bounds, {})

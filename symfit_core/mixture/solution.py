@@ -120,6 +120,11 @@ class MixtureSolution(Result):
         return self.estimates
 
     @property
+    def sampling(self) -> tuple[Any, ...]:
+        """How the responses were observed."""
+        return (self.setting.sampling,)
+
+    @property
     def iterations(self) -> int:
         """How many steps EM took on the whole data."""
         return self.steps

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from symfit_core.data import Array, is_lazy
+from symfit_core.data import Array, Codes, is_lazy
 from symfit_core.errors import ConvergenceError, ModelError, listing, warn
 from symfit_core.fitting import dataset as datasets
 from symfit_core.fitting.definition import Definition
 from symfit_core.fitting.layout import MOST_DENSE_UNKNOWNS
 from symfit_core.fitting.least_squares import set_up
+from symfit_core.fitting.local import Task
 from symfit_core.fitting.options import Options
 from symfit_core.folds import folds_of, mean_and_error
 from symfit_core.likelihood.definition import LikelihoodDefinition
@@ -32,30 +34,26 @@ _STRENGTHS = 100
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Path:
-    """The fits at falling `strengths`. If these were cross-validated, there is also each one's
+    """The `params` at falling `strengths`. If these were cross-validated, there is also each one's
     held-out `error`, a mean square or a mean of -log L, with its `stderr` over the folds."""
 
-    _problem: Problem
     strengths: Array
-    _points: Array
+    params: dict[str, Array]
+    _freedom: Callable[[], Array]
     error: Array | None = None
     stderr: Array | None = None
 
     @cached_property
-    def params(self) -> dict[str, Array]:
-        """Each free parameter's value at each strength."""
-        index = self._problem.task.objective.layout.index
-        return Values({name: frozen(self._points[:, i]) for name, i in index.items() if i >= 0})
-
-    @cached_property
     def df(self) -> Array:
         """The effective degrees of freedom at each strength."""
-        return frozen(self._problem.freedom(self._points, self.strengths))
+        return frozen(self._freedom())
 
     def _place(self, rule: str) -> int:
         if self.error is None or self.stderr is None:
             raise ModelError('This path was not cross-validated. Fit with strength="cv".')
-        error = np.where(np.isnan(self.error + self._points[:, 0]), math.inf, self.error)
+        error = np.where(
+            np.isnan(self.error + next(iter(self.params.values()))), math.inf, self.error
+        )
         if error[best := int(error.argmin())] == math.inf:
             raise ConvergenceError("At every strength, some fold has no fit or an impossible row.")
         return best if rule == "min" else int(np.argmax(error <= error[best] + self.stderr[best]))
@@ -110,7 +108,13 @@ def problem_of(definition: Definition, data: Any, options: Options) -> Problem:
         )
         folds = np.zeros(rows.count, found.dtype)
         folds[used] = found
-    if task.objective.plan.nonlinear or definition.is_likelihood:
+    return problem_on(task, start, folds)
+
+
+def problem_on(task: Task, start: list[float], folds: Codes | None) -> Problem:
+    """The same, for a task that has been set up."""
+    plan, penalty = task.objective.plan, task.options.penalty
+    if plan.nonlinear or plan.is_likelihood:
         return General(task, penalty, folds, start)
     return Linear(task, penalty, folds)
 
@@ -158,16 +162,18 @@ def path_of(problem: Problem) -> Path:
         np.unique(np.array(given, float))[::-1] if np.ndim(given) else usual_strengths(problem)
     )
     points = problem.path(frozen(strengths))
+    index = problem.task.objective.layout.index
+    params = Values({name: frozen(points[:, i]) for name, i in index.items() if i >= 0})
+    path = Path(strengths, params, partial(problem.freedom, points, strengths))
     if problem.folds is None:
-        return Path(problem, strengths, points)
+        return path
     errors = []
     with Progress("folds", problem.count, problem.task.options.progress) as progress:
         for found in problem.held_out(strengths, points):
             errors.append(found)
             progress.reach(len(errors))
-    return Path(
-        problem, strengths, points, *map(frozen, mean_and_error(np.array(errors), problem.sizes))
-    )
+    error, stderr = map(frozen, mean_and_error(np.array(errors), problem.sizes))
+    return replace(path, error=error, stderr=stderr)
 
 
 def minimum_of(problem: Problem) -> tuple[float, Array, Path | None]:
@@ -186,7 +192,12 @@ def _minimum(problem: Problem) -> tuple[float, Array, Path | None]:
     if problem.penalty.is_chosen:
         path = path_of(problem)
         place = path._place(problem.penalty.rule)
-        return float(path.strengths[place]), path._points[place], path
+        layout = problem.task.objective.layout
+        theta = np.zeros(layout.size)
+        theta[[layout.index[name] for name in path.params]] = [
+            v[place] for v in path.params.values()
+        ]
+        return float(path.strengths[place]), theta, path
     strength = float(problem.penalty.strength)
     # On the way down, a lasso never holds many more columns than it ends with.
     way = (

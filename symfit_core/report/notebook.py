@@ -124,7 +124,9 @@ def _piece(node: Node, args: list[Piece]) -> Piece:
     listed = "<mo>,</mo>".join(markup for markup, _ in args)
     match node.op:
         case "state":
-            return _name(node.value[0].states[node.value[1]]), _ATOM
+            name = _name(node.value[0].states[node.value[1]])
+            is_plain = node.args[0].op == "symbol" or node.value[0].origin
+            return name if is_plain else f"<mrow>{name}{_bracketed(args[0][0])}</mrow>", _ATOM
         case "const":
             digits = number(abs(node.value))[0].replace("inf", "&infin;")
             return (

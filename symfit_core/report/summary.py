@@ -13,6 +13,7 @@ from symfit_core.fitting.dataset import COUNTS, WEIGHTS, Rows
 from symfit_core.graph.printing import text
 from symfit_core.inference.solution import Solution
 from symfit_core.inference.trust import verdict
+from symfit_core.likelihood.definition import LikelihoodDefinition
 from symfit_core.likelihood.solution import LikelihoodSolution
 from symfit_core.mixture.solution import MixtureSolution
 from symfit_core.report.notebook import page
@@ -41,12 +42,10 @@ class Report(str):
 
 def summary(fit: Fit, solution: Result) -> Report:
     """The model, the estimates, the statistics and the notes."""
-    definition, method = solution.definition, _method(solution)
+    definition, method = solution.definition, method_of(solution)
     details = [textwrap.shorten(line, 400) for line in definition.equations[:_MOST_ROWS]]
-    if isinstance(solution, LikelihoodSolution):
-        roles = [
-            pair for roles in solution.definition.roles for pair in roles if pair[0] != "density"
-        ]
+    if isinstance(definition, LikelihoodDefinition):
+        roles = [pair for roles in definition.roles for pair in roles if pair[0] != "density"]
         details += [f"  {role}: {text(node, 70)}" for role, node in roles]
     details.append(
         f"parameters: {listing(fit.model.params)}; columns: "
@@ -58,7 +57,7 @@ def summary(fit: Fit, solution: Result) -> Report:
         if isinstance(solution, MixtureSolution) and len(solution.selection) > 1
         else []
     )
-    notes = [f"Note: {note}" for note in (*fit.notes, verdict(solution)) if note]
+    notes = [f"Note: {note}" for note in (*fit.notes, verdict_of(solution)) if note]
 
     lines = [method, *(f"  {textwrap.shorten(line, 400)}" for line in definition.texts)]
     lines += [*(f"  {line}" for line in details), "", *aligned(estimates), "", *statistics]
@@ -69,7 +68,15 @@ def summary(fit: Fit, solution: Result) -> Report:
     return report
 
 
-def _method(solution: Result) -> str:
+def verdict_of(solution: Result) -> str | None:
+    """Why the errors mislead, if they do."""
+    return solution.memory["verdict"] if "verdict" in solution.memory else verdict(solution)
+
+
+def method_of(solution: Result) -> str:
+    """The estimator, in words."""
+    if "method" in solution.memory:
+        return str(solution.memory["method"])
     tables = solution.dataset.rows
     if isinstance(solution, MixtureSolution):
         kind = "sandwich" if solution.options.covariance == "sandwich" else solution.information
@@ -132,9 +139,9 @@ def _statistics(fit: Fit, solution: Result) -> list[str]:
     sigmas = fit.sigma if isinstance(fit.sigma, dict) else {"": fit.sigma}
     scale = listing(f"{value:.4g}" + f" for {name}" * bool(name) for name, value in sigmas.items())
     lines = [f"observations {fit.n:,}   residual df {fit.df_resid:,}   iterations {fit.iterations}"]
-    if isinstance(solution, Solution) and solution.loss:
+    if solution.options.loss:
         return [*lines, f"robust scale {scale}"]
-    if isinstance(solution, LikelihoodSolution | MixtureSolution):
+    if solution.definition.is_likelihood:
         lines += [] if math.isnan(fit.deviance) else [f"deviance {fit.deviance:.6g}"]
     elif solution.scale_is_known:
         reduced = fit.rss / fit.df_resid if fit.df_resid > 0 else math.nan

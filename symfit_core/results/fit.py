@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from typing import Any, Literal
 
+from symfit_core.data import Array
 from symfit_core.inference import (
     assumptions,
     estimates,
@@ -16,7 +18,7 @@ from symfit_core.inference import (
 )
 from symfit_core.inference.assumptions import Diagnostics
 from symfit_core.inference.bootstrap import DRAWS, Bootstrap, bootstrap
-from symfit_core.inference.curves import curve_of, curves_of
+from symfit_core.inference.curves import Curve, curve_of, curves_of
 from symfit_core.inference.estimates import Estimate
 from symfit_core.inference.geometry import Curvature, TangentSpace
 from symfit_core.inference.hypotheses import Test
@@ -110,6 +112,11 @@ class Fit(Statistics):
         }
         return Values(found) if len(found) > 1 else next(iter(found.values()))
 
+    def _means(self, data: Any) -> list[tuple[Curve, Array]]:
+        """Each response's mean at new rows, without the work of its errors."""
+        curves = curves_of(self._solution).values()
+        return [(curve, curve.at([curve.mean], curve.rows(data))[0]) for curve in curves]
+
     def invert(
         self,
         y: Any,
@@ -141,26 +148,26 @@ class Fit(Statistics):
 
     def lack_of_fit(self) -> Test:
         """The F test of the residuals against the scatter among replicates."""
-        return hypotheses.lack_of_fit(self._solution)
+        return hypotheses.lack_of_fit(self._solution.with_rows)
 
     def goodness_of_fit(self) -> Test:
         """The chi-square test: for a known `sigma`, for counts, or for a histogram."""
-        return hypotheses.goodness_of_fit(self._solution)
+        return hypotheses.goodness_of_fit(self._solution.with_rows)
 
     def diagnostics(self, response: Any = None) -> Diagnostics:
         """Tests of equal variance, of independence in row order, and of normality.
 
         A distribution's residuals are first put on the normal scale, so the last tests its family.
         """
-        return assumptions.diagnostics(curve_of(self._solution, response))
+        return assumptions.diagnostics(curve_of(self._solution.with_rows, response))
 
     def curvature(self, level: float = 0.95) -> Curvature:
         """How nonlinear a least-squares fit is, with the bias and skewness of its estimates."""
-        return geometry.curvature(self._solution, level)
+        return geometry.curvature(self._solution.with_rows, level)
 
     def tangent_space(self) -> TangentSpace:
         """The span of a least-squares fit's Jacobian, with the projection on it."""
-        return geometry.tangent_space(self._solution)
+        return geometry.tangent_space(self._solution.with_rows)
 
     def classify(self, data: Any, **observation: Any) -> Classification:
         """A mixture's responsibilities, labels and density at new rows.
@@ -179,25 +186,35 @@ class Fit(Statistics):
         """
         from symfit_core.report.plots.overview import overview
 
-        return overview(self._solution, x, level, smooth, ax)
+        return overview(self._solution.with_rows, x, level, smooth, ax)
 
     def plot_diagnostics(self, response: Any = None) -> Any:
         """The residuals against the fit, the normal and their row; and each row's influence."""
         from symfit_core.report.plots.checks import diagnostics
 
-        return diagnostics(curve_of(self._solution, response))
+        return diagnostics(curve_of(self._solution.with_rows, response))
 
     def plot_profiles(self, params: Any = None, level: float = 0.95) -> Any:
         """Each parameter's profile, beside the straight lines that Wald's interval assumes."""
         from symfit_core.report.plots.checks import profiles
 
-        return profiles(self._solution, params, level)
+        return profiles(self._solution.with_rows, params, level)
 
     def plot_region(self, first: Any, second: Any, level: float = 0.95, *, ax: Any = None) -> Any:
         """The exact joint region of two parameters, and Wald's ellipse."""
         from symfit_core.report.plots.checks import region
 
-        return region(self._solution, first, second, level, ax)
+        return region(self._solution.with_rows, first, second, level, ax)
+
+    def save(self, path: str | os.PathLike[str], data: bool = False) -> None:
+        """Write a JSON file for `sf.load`, replacing any earlier one in a single step.
+
+        Estimates, errors, predictions and Wald's intervals need no more. `data=True` adds the rows,
+        which residuals, profiles, the bootstrap and pictures need.
+        """
+        from symfit_core.saving.files import save
+
+        save(self, path, data)
 
     def to_frame(self) -> Any:
         """The estimates as a pandas data frame, with a row for each parameter."""

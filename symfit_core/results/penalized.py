@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from symfit_core.compiler.summand import MOST_FUSED_UNKNOWNS
 from symfit_core.data import Array, changed_data
 from symfit_core.errors import ModelError, NoMemberError, listing
 from symfit_core.fitting.dataset import COUNTS, Rows
 from symfit_core.fitting.local import Outcome
+from symfit_core.fitting.options import Options
 from symfit_core.graph.operations import evaluate
 from symfit_core.inference.curves import Curve, curve_of
 from symfit_core.inference.prediction import Prediction
@@ -67,6 +69,10 @@ class PenalizedFit(Fit):
         raise NoMemberError(_NO_ERRORS)
 
     @cached_property
+    def _options(self) -> Options:
+        return self._problem.task.options
+
+    @cached_property
     def _curve(self) -> Curve:
         task = self._problem.task
         kind = LikelihoodSolution if task.objective.plan.is_likelihood else Solution
@@ -95,7 +101,7 @@ class PenalizedFit(Fit):
         """The effective degrees of freedom."""
         return float(self._problem.freedom(self._theta[None], np.array([self.strength]))[0])
 
-    @property
+    @cached_property
     def objective(self) -> float:
         """What was minimised: rss/(2n), or the mean of -log L, plus the penalty."""
         problem = self._problem
@@ -103,12 +109,12 @@ class PenalizedFit(Fit):
             2 * self.n * problem.mean_weight
         ) + self.strength * problem.terms.penalty(self._theta)
 
-    @property
+    @cached_property
     def n(self) -> float:
         """The number of observations."""
         return self._problem.rows.observations()
 
-    @property
+    @cached_property
     def n_dropped(self) -> int:
         """How many rows `missing="drop"` left out."""
         return self._problem.rows.dropped
@@ -118,12 +124,12 @@ class PenalizedFit(Fit):
         """The observations, less the effective degrees of freedom."""
         return self.n - self.df
 
-    @property
+    @cached_property
     def rss(self) -> float:
         """The weighted residual sum of squares; NaN for a likelihood."""
         return math.nan if self.model._definition.is_likelihood else self._cost
 
-    @property
+    @cached_property
     def loglik(self) -> float:
         """The log-likelihood, without the penalty; NaN for least squares."""
         return -self._cost / 2 if self.model._definition.is_likelihood else math.nan
@@ -144,7 +150,10 @@ class PenalizedFit(Fit):
 
     def _mean(self, rows: Rows) -> Array:
         curve = self._curve
-        if not isinstance(self._problem, Linear):
+        definition = self.model._definition
+        if definition.is_likelihood or not (
+            definition.has_design or len(curve.places) > MOST_FUSED_UNKNOWNS
+        ):
             return curve.at([curve.mean], rows)[0]
         # A wide model is not worth compiling.
         point, parts = curve.result.extended(self._theta), [np.empty(0)]
@@ -175,7 +184,7 @@ class PenalizedFit(Fit):
         """The responses less the fitted values."""
         return frozen(self._observed - self.fitted)
 
-    @property
+    @cached_property
     def notes(self) -> tuple[str, ...]:
         """The remarks in the summary."""
         problem, path = self._problem, self.__dict__["_path"]
@@ -188,6 +197,9 @@ class PenalizedFit(Fit):
             "No standard errors are given: a penalty biases the estimates.": True,
         }
         return tuple(text for text, holds in remarks.items() if holds)
+
+    def _means(self, data: Any) -> list[tuple[Curve, Array]]:
+        return [(self._curve, self._mean(self._curve.rows(data)))]
 
     def predict(self, data: Any = None, interval: Any = None, *unused: Any, **others: Any) -> Any:
         """The mean at new rows, or at the fit's own. Its `stderr` is NaN."""
@@ -222,7 +234,7 @@ class PenalizedFit(Fit):
 
     def summary(self) -> Report:
         """The penalty, the estimates that are not 0, and the effective degrees of freedom."""
-        penalty, is_likelihood = self._problem.penalty, self.model._definition.is_likelihood
+        penalty, is_likelihood = self._options.penalty, self.model._definition.is_likelihood
         kind = {0.0: "Ridge", 1.0: "Lasso"}.get(
             penalty.l1_ratio, f"Elastic net, l1_ratio {penalty.l1_ratio:g}"
         )

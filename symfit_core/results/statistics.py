@@ -11,6 +11,7 @@ import numpy as np
 
 from symfit_core.data import Array
 from symfit_core.errors import NoMemberError
+from symfit_core.fitting.options import Options
 from symfit_core.fitting.shortcut import Quick
 from symfit_core.inference import assumptions, geometry
 from symfit_core.inference.covariance import dense
@@ -42,6 +43,10 @@ class Statistics:
     @cached_property
     def _solution(self) -> Result:
         return self.__dict__["_make_solution"]()
+
+    @cached_property
+    def _options(self) -> Options:
+        return self._solution.options
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.model, self._solution)
@@ -183,19 +188,21 @@ class Statistics:
     @cached_property
     def leverage(self) -> Any:
         """How far each fitted value follows its own response: the diagonal of the hat matrix."""
-        return self._by_response(list(map(frozen, geometry.leverage(self._solution))))
+        return self._by_response(list(map(frozen, geometry.leverage(self._solution.with_rows))))
 
     @cached_property
     def standardized_residuals(self) -> Any:
         """Each residual over its own standard deviation, its leverage allowed for."""
         return self._by_response(
-            list(map(frozen, assumptions.standardized_residuals(self._solution)))
+            list(map(frozen, assumptions.standardized_residuals(self._solution.with_rows)))
         )
 
     @cached_property
     def cooks_distance(self) -> Any:
         """How far leaving out each row would move the fit. Above about 1, it decides the fit."""
-        return self._by_response(list(map(frozen, assumptions.cooks_distance(self._solution))))
+        return self._by_response(
+            list(map(frozen, assumptions.cooks_distance(self._solution.with_rows)))
+        )
 
     @property
     def iterations(self) -> int:

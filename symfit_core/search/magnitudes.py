@@ -178,6 +178,8 @@ class _Sizes:
             return args[0] - args[1] if op == "div" else args[0] + args[1]
         if op in ("neg", "abs", "sqrt"):
             return args[0] / 2 if op == "sqrt" else args[0]
+        if op == "sub" and node.args[0].op == node.args[1].op == "log":
+            self.equate(self.forms[node.args[0].args[0]], self.forms[node.args[1].args[0]], 2)
         if op in ("add", "sub", "min", "max", "lt", "le"):
             # A difference is often small only because its terms are alike; a rate's are not.
             self.equate(args[0], args[1], 1.2, 0.1 if op in ("add", "sub") else 1)
@@ -186,7 +188,10 @@ class _Sizes:
             return self._exponential(exponent)
         if op == "pow" and node.args[1].names <= self.known.keys():
             return args[0] * np.reshape(evaluate(node.args[1:], self.known)[0], (-1, 1))
-        if op != "log" and op not in CONDITIONS:
+        if op == "log":
+            # The logarithm of a ratio, as in Gompertz growth, is a few; any other is not to matter.
+            self.equate(args[0], self.number(1.0), 2, 0.01)
+        elif op not in CONDITIONS:
             self.equate(args[-1], self.number(3.0 if op in ("sin", "cos") else 1.0), 1.2, 3)
         return self.number(1.0)
 

@@ -261,6 +261,8 @@ def _weigh(e: Equations, path: Trajectory, w: Stages) -> bool:
     # A state that reaches 0 in a finite time cannot be followed all the way down, and its
     # sensitivities are singular there.
     deep = path.length > 1e-6 * path.time
+    # The time itself is rounded, which matters to a component that has just left 0 at a kink.
+    blur = 1e-13 * path.time / path.length
     for i in range(n):
         depth, scale = _SHALLOW, 0.0
         for direction in range(e.size // n):
@@ -274,7 +276,8 @@ def _weigh(e: Equations, path: Trajectory, w: Stages) -> bool:
                 depth = 1e4 if spent else depth
             else:
                 size = max(max(size, depth * path.peaks[c]), scale * path.naturals[direction])
-            w.weights[c] = 1.0 / (e.tolerance * size + 1e-290)
+            moved = abs(w.increments[POINTS * (c + 1) - 1])
+            w.weights[c] = 1.0 / (e.tolerance * size + blur * moved + 1e-290)
             if path.peaks[c] == 0.0 and size > 0.0:
                 born = True
                 if path.doubts >= _MOST_DOUBTS:
@@ -360,12 +363,17 @@ def restart(e: Equations, path: Trajectory, w: Stages) -> None:
                 path.values[c] = w.rates[POINTS * (c + 2)]
     _call(e.rates, path, w, w.rates)
     pace = _stiffness(e, path, w, 1.0)
+    is_singular = False
     for c in range(e.size):
         path.slopes[c] = w.rates[POINTS * c]
+        is_singular |= not abs(path.slopes[c]) < math.inf
         if c < e.states and path.peaks[c] > 0.0:
             pace = max(pace, abs(path.slopes[c]) / path.peaks[c])
     # Nothing else says what a short time is, and steps soon grow.
     path.length = 0.3 / pace if 0.0 < pace < math.inf else max(1e-20, 1e-3 * path.time)
+    if is_singular:
+        # No collocation point lies on the start, so a rate such as 1/sqrt(t) can be integrated.
+        path.length = max(1e-60, 1e-13 * path.time)
     path.smooth = path.doubts = 0
     path.allowed = min(path.taken + e.most_steps, 10 * e.most_steps)
 
@@ -395,7 +403,7 @@ def take_step(e: Equations, path: Trajectory, w: Stages) -> None:
         if path.time >= path.knot:
             restart(e, path, w)
         path.taken += 1
-        if path.taken > path.allowed or not path.length > 1e-15 * path.time:
+        if path.taken > path.allowed or not path.length > 1e-14 * path.time:
             break
         # A longer step could pass over a pulse.
         wanted = min(path.length, path.time) if e.forced and path.time > 0.0 else path.length
@@ -410,7 +418,7 @@ def take_step(e: Equations, path: Trajectory, w: Stages) -> None:
         error = 0.0
         for c in range(e.size):
             kink = length * path.slopes[c] - total(times(first_slope, load(w.increments, c)))
-            error += (kink * w.weights[c]) ** 2
+            error += (kink * w.weights[c]) ** 2 if abs(path.slopes[c]) < math.inf else 0.0
         error = _KINK * math.sqrt(error) / max(1.0, 3.0 * w.noise)
         factor = 0.85 / math.sqrt(math.sqrt(math.sqrt(error)))
         if error <= 1.0:

@@ -110,6 +110,7 @@ class Run:
         iterations: int = MOST_ITERATIONS,
         tolerance: float = TOLERANCE,
         thorough: bool = True,
+        classic: bool = False,
     ) -> None:
         self.objective = objective
         self._last_pass: tuple[int, Array, int] | None = None
@@ -125,12 +126,13 @@ class Run:
             objective.linear_flags,
             iterations,
             bounds is not None,
-            objective.has_linear,
+            objective.has_linear and not classic,
             project and objective.has_linear,
             orthogonal,
             thorough and objective.curved,
             thorough,
             tolerance,
+            classic,
         )
         self._settings = bytes(self.state)
 

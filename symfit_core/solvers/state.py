@@ -85,6 +85,8 @@ class Solver(Structure):
     thorough: int
     # The relative length of the step at which to stop.
     tolerance: float
+    # Whether to step as MINPACK does, and so to end in the same basin.
+    classic: int
 
     status: int
     stage: int

@@ -122,16 +122,29 @@ def _is_acceptable(p: Problem, s: Solver, cost: float) -> bool:
 
 
 @compiled
+def _classic_radius(s: Solver, cost: float) -> float:
+    """The next radius by the rules of Moré (1978), whose steps scipy's users are used to."""
+    fall, radius = s.cost - cost, min(s.radius, s.length) if s.iterations == 0 else s.radius
+    if fall > 0.25 * s.predicted:
+        return 2.0 * s.length if s.damping == 0.0 or fall >= 0.75 * s.predicted else radius
+    slope = s.predicted - s.damping * s.length**2
+    share = 0.5 if fall >= 0.0 else slope / (2.0 * slope - fall)
+    return (share if share > 0.1 and cost < 100.0 * s.cost else 0.1) * min(radius, 10.0 * s.length)
+
+
+@compiled
 def _accept(p: Problem, s: Solver, cost: float) -> None:
     fresh = s.predicted == 0.0
     s.level = s.answer[p.cells - 2] if p.likelihood else cost
     if not fresh:
-        s.iterations += 1
         ratio = (s.cost - cost) / s.predicted
-        if ratio > 0.75 or s.predicted < 1e-9 * s.level:
+        if s.classic and s.predicted > 1e-6 * s.level:
+            s.radius = _classic_radius(s, cost)
+        elif ratio > 0.75 or s.predicted < 1e-9 * s.level:
             s.radius = max(s.radius, 3.0 * s.length)
         elif ratio < 0.25:
             s.radius = 0.5 * s.length
+        s.iterations += 1
     elif s.radius == math.inf:
         s.radius = _FIRST_RADIUS * math.sqrt(s.level)
     s.cost, s.has_hessian = cost, 0
@@ -142,7 +155,9 @@ def _accept(p: Problem, s: Solver, cost: float) -> None:
     for i in range(p.size):
         s.theta[i], s.norms[i] = s.trial[i], s.probe_norms[i]
         # Remembering a column's past length keeps its parameter from running off as it fades.
-        s.scale[i] = s.norms[i] if fresh else max(s.norms[i], 0.5 * s.scale[i])
+        s.scale[i] = (
+            s.norms[i] if fresh else max(s.norms[i], (1.0 if s.classic else 0.5) * s.scale[i])
+        )
         s.rounding += s.norms[i] * abs(s.theta[i])
     # Beside a pole, rounding a parameter changes everything, and that is no sign of an optimum.
     s.rounding = _EPSILON * (s.rounding if _EPSILON * s.rounding < 1e-2 * response else response)
@@ -202,7 +217,15 @@ def _reject(p: Problem, s: Solver) -> int:
         # Projection failed even at the current point, so go on without it.
         s.projecting, s.may_project = 0, 0
         return _STEP
-    s.radius = 0.3 * min(s.radius, s.length)
+    # A point whose derivatives are not finite is rejected, however low its cost.
+    is_classic = (
+        s.classic
+        and s.predicted > 1e-6 * s.level
+        and not _is_acceptable(p, s, s.answer[p.cells - 1])
+    )
+    s.radius = (
+        _classic_radius(s, s.answer[p.cells - 1]) if is_classic else 0.3 * min(s.radius, s.length)
+    )
     if s.predicted <= _EPSILON * s.level or not s.radius > 0.0:
         s.status = CONVERGED if s.gain <= 1e-6 * residual else STALLED
         return _FINISH
@@ -325,7 +348,7 @@ def advance(p: Problem, s: Solver) -> None:
             action = _conclude(p, s)
         else:
             s.damping, s.length = damping, restrained_length(p, s, s.step)
-            extra = more_damping(p, s) if s.length > 1.2 * s.radius else 0.0
+            extra = more_damping(p, s) if s.length > (1.1 if s.classic else 1.2) * s.radius else 0.0
             if 1e-3 * damping < extra < math.inf:
                 damping, action = damping + extra, _STEP
             else:

@@ -1,0 +1,256 @@
+"""A numpy function as an expression, by calling it with stand-ins for its parameters.
+
+Only the parameters are stand-ins. The function computes whatever else it likes, and each array that
+meets a parameter becomes a column. A trace is a plain list, cheap enough to take at every call.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from symfit_core.graph.node import CONDITIONS, ZERO, Node, make
+from symfit_core.language.functions import apply, as_number, is_function
+from symfit_core.language.statement import MOST_NODES
+
+NUMBER, COLUMN = "number", "column"
+_NUMBERS = {float, int, np.float64, bool}
+
+
+class UntraceableError(Exception):
+    """The function does something to a parameter that an expression cannot."""
+
+
+class Tape:
+    """`steps` follow the parameters. Each is NUMBER, COLUMN, or a name and its operands' places."""
+
+    __slots__ = ("columns", "first", "is_open", "numbers", "places", "steps")
+
+    def __init__(self, parameters: int) -> None:
+        self.first, self.is_open = parameters, True
+        self.steps: list[Any] = []
+        self.numbers: list[float] = []
+        self.columns: list[Any] = []
+        # Each array's place, and the array, so that its id is not used again.
+        self.places: dict[int, tuple[int, Any]] = {}
+
+    def record(self, name: str, *operands: Any) -> Any:
+        """The result of a function of some operands."""
+        if not self.is_open:
+            # The function has kept a stand-in, as a cache of its last call does. It equals nothing.
+            return name == "not_equal" if name in _TRUTHS else math.nan
+        step = name, *[one.place if type(one) is Traced else self._input(one) for one in operands]
+        if len(self.steps) > MOST_NODES:
+            raise UntraceableError(f"it takes more than {MOST_NODES:,} operations")
+        self.steps.append(step)
+        return Traced(self, self.first + len(self.steps) - 1)
+
+    def _input(self, value: Any) -> int:
+        if type(value) not in _NUMBERS:
+            if known := self.places.get(id(value)):
+                return known[0]
+            array = np.asarray(value)
+            if array.dtype.kind not in "fiub" or (
+                hasattr(value, "mask") and np.ma.is_masked(value)
+            ):
+                raise UntraceableError(
+                    f"a parameter meets a {type(value).__name__} of {array.dtype}"
+                )
+            if array.ndim:
+                self.places[id(value)] = self.first + len(self.steps), value
+                self.columns.append(array)
+                self.steps.append(COLUMN)
+                return self.first + len(self.steps) - 1
+        self.numbers.append(float(value))
+        self.steps.append(NUMBER)
+        return self.first + len(self.steps) - 1
+
+
+def _operator(name: str) -> tuple[Callable[..., Traced], Callable[..., Traced]]:
+    return (lambda a, b: a.tape.record(name, a, b)), (lambda a, b: a.tape.record(name, b, a))
+
+
+class Traced:
+    """A value that depends on the parameters."""
+
+    __slots__ = ("place", "tape")
+    __pandas_priority__ = 10_000
+
+    def __init__(self, tape: Tape, place: int) -> None:
+        self.tape, self.place = tape, place
+
+    __add__, __radd__ = _operator("add")
+    __sub__, __rsub__ = _operator("subtract")
+    __mul__, __rmul__ = _operator("multiply")
+    __truediv__, __rtruediv__ = _operator("divide")
+    __pow__, __rpow__ = _operator("power")
+    __mod__, __rmod__ = _operator("remainder")
+    __and__, __rand__ = _operator("bitwise_and")
+    __or__, __ror__ = _operator("bitwise_or")
+    __lt__, __gt__ = _operator("less")
+    __le__, __ge__ = _operator("less_equal")
+    __eq__, __ne__ = _operator("equal")[0], _operator("not_equal")[0]  # type: ignore[assignment]
+
+    def __neg__(self) -> Traced:
+        return self.tape.record("negative", self)
+
+    def __pos__(self) -> Traced:
+        return self
+
+    def __abs__(self) -> Traced:
+        return self.tape.record("absolute", self)
+
+    def __invert__(self) -> Traced:
+        return self.tape.record("invert", self)
+
+    def __bool__(self) -> NoReturn:
+        raise UntraceableError("it branches on a parameter; numpy.where or numpy.maximum would do")
+
+    def __float__(self) -> NoReturn:
+        raise UntraceableError(
+            "it makes a plain number of a parameter, as the math module and assignment to an "
+            "array do"
+        )
+
+    def __getattr__(self, name: str) -> Any:
+        # numpy looks for its protocols, and calls a function of an array of objects as a method.
+        if name.startswith("_") or name in ("dtype", "shape", "ndim", "size"):
+            raise AttributeError(name)
+        if name in _FUNCTIONS:
+            return lambda *args, **named: _FUNCTIONS[name](self, *args, **named)
+        return lambda *others: self.tape.record(name, self, *others)
+
+    def ravel(self) -> Traced:
+        """The same, with every column so far as a vector over the grid that they span."""
+        self.tape.columns = [column.ravel() for column in np.broadcast_arrays(*self.tape.columns)]
+        self.tape.places = {}
+        return self
+
+    flatten = ravel
+
+    def astype(self, kind: Any) -> Traced:
+        """A condition as a number."""
+        return self * 1 if np.dtype(kind) == float else _refuse("astype")
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **named: Any) -> Traced:
+        # `total += term` names the total as its output, and takes what is returned.
+        if method != "__call__" or (named and named.keys() != {"out"}):
+            _refuse(
+                f"{ufunc.__name__}.{method}"
+                if method != "__call__"
+                else f"{ufunc.__name__} with options"
+            )
+        return self.tape.record(ufunc.__name__, *inputs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, named: Any) -> Any:
+        if function is np.where:
+            return self.tape.record("where", *args)
+        if function.__name__ not in _FUNCTIONS:
+            _refuse(f"numpy.{function.__name__}")
+        return _FUNCTIONS[function.__name__](*args, **named)
+
+
+def _refuse(name: str) -> NoReturn:
+    raise UntraceableError(f"it applies {name} to a parameter")
+
+
+def _piecewise(x: Any, conditions: Any, pieces: Sequence[Any]) -> Any:
+    conditions = conditions if isinstance(conditions, list | tuple) else [conditions]
+    values = [piece(x) if callable(piece) else piece for piece in pieces]
+    result = values[-1] if len(values) > len(conditions) else 0.0
+    for condition, value in zip(conditions, values, strict=False):
+        result = np.where(condition, value, result)
+    return result
+
+
+def _clip(x: Any, low: Any = None, high: Any = None) -> Any:
+    x = x if low is None else np.maximum(x, low)
+    return x if high is None else np.minimum(x, high)
+
+
+def _polynomial(coefficients: Sequence[Any], x: Any) -> Any:
+    result = 0.0
+    for coefficient in coefficients:
+        result = result * x + coefficient
+    return result
+
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "piecewise": _piecewise,
+    "clip": _clip,
+    "polyval": _polynomial,
+    "select": lambda tests, values, default=0.0: _piecewise(
+        0, tests[::-1], [*values[::-1], default]
+    ),
+    "sinc": lambda x: x.tape.record("sinc", math.pi * x),
+    "ravel": lambda x: x.ravel(),
+    "copy": lambda x: x,
+    "zeros_like": lambda x: 0 * x,
+}
+_ARITHMETIC = {"add": "add", "subtract": "sub", "multiply": "mul", "divide": "div"}
+_TRUTHS = {"less": "Lt", "less_equal": "Le", "greater": "Gt", "greater_equal": "Ge"}
+_TRUTHS |= {"equal": "Eq", "not_equal": "Ne", "invert": "Not", "logical_not": "Not"}
+_TRUTHS |= {f"{kind}_{op}": op.title() for kind in ("bitwise", "logical") for op in ("and", "or")}
+_RENAMED = _TRUTHS | {"absolute": "abs", "fabs": "abs", "float_power": "pow", "remainder": "mod"}
+_RENAMED |= {"psi": "digamma", **{f"{letter}v": f"bessel{letter}" for letter in "jyik"}}
+_DEFINED: dict[str, Callable[..., Node]] = {
+    "negative": lambda x: make("neg", x),
+    "positive": lambda x: x,
+    "square": lambda x: x**2,
+    "reciprocal": lambda x: 1 / x,
+    "exp10": lambda x: (ZERO + 10) ** x,
+    "ndtr": lambda x: 0.5 * make("erfc", -x / math.sqrt(2)),
+    "logaddexp": lambda a, b: make("log", make("exp", a) + make("exp", b)),
+    **dict.fromkeys(("radians", "deg2rad"), lambda x: x * (math.pi / 180)),
+    **dict.fromkeys(("degrees", "rad2deg"), lambda x: x * (180 / math.pi)),
+    **{
+        f"{letter}{n}": lambda x, letter=letter, n=n: make(f"bessel{letter}", ZERO + n, x)
+        for letter in "jyik"
+        for n in (0, 1)
+    },
+}
+
+
+def trace(function: Callable[..., Any], x: Any, count: int) -> tuple[Tape, int]:
+    """The steps of `function(x, *parameters)`, and the place of its result."""
+    tape = Tape(count)
+    try:
+        result = function(x, *[Traced(tape, i) for i in range(count)])
+    finally:
+        tape.is_open = False
+    if type(result) is not Traced:
+        raise UntraceableError(
+            f"it returns a {type(result).__name__}, which was built piece by piece"
+        )
+    return tape, result.place
+
+
+def expression_of(
+    steps: Sequence[Any],
+    parameters: Sequence[Node],
+    numbers: Sequence[Node],
+    columns: Sequence[Node],
+) -> list[Node]:
+    """The node at each place, given those of the inputs."""
+    nodes, inputs = list(parameters), {NUMBER: iter(numbers), COLUMN: iter(columns)}
+    for step in steps:
+        if isinstance(step, str):
+            nodes.append(next(inputs[step]))
+            continue
+        name, args = step[0], [nodes[place] for place in step[1:]]
+        if name == "add" and all(arg.op in CONDITIONS for arg in args):
+            nodes.append(args[0] | args[1])
+        elif name in _ARITHMETIC:
+            nodes.append(make(_ARITHMETIC[name], *map(as_number, args)))
+        elif name in _DEFINED:
+            nodes.append(_DEFINED[name](*map(as_number, args)))
+        elif is_function(_RENAMED.get(name, name)) and (
+            len(args) > 1 or name not in ("min", "max")
+        ):
+            nodes.append(apply(_RENAMED.get(name, name), args))
+        else:
+            _refuse(name)
+    return nodes

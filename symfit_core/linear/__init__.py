@@ -1,0 +1,1 @@
+"""Linear models in R's notation: the terms become an ordinary statement."""

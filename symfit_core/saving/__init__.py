@@ -1,0 +1,1 @@
+"""Fits as JSON files. The format is described in docs/saving.md."""
