@@ -46,7 +46,7 @@ def with_lmfit(problem):
     code = compile(f"{right.strip()} - {left}", problem["name"], "eval")
     names = {"atan": np.arctan, **vars(np), **data}
     parameters = lmfit.create_params(**problem["start1"])
-    residual = lambda p: eval(code, names, p.valuesdict())  # noqa: E731
+    residual = lambda p: eval(code, names, p.valuesdict())
     return lambda: lmfit.minimize(residual, parameters, nan_policy="propagate")
 
 

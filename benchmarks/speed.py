@@ -123,7 +123,7 @@ def problem(case, rows):
 
 def with_scipy(case, x, y, start, **options):
     def call():
-        function = lambda x, *p: case.function(np, x, *p)  # noqa: E731
+        function = lambda x, *p: case.function(np, x, *p)
         estimates, covariance = curve_fit(function, x, y, list(start.values()), **options)
         return estimates, np.sqrt(np.diag(covariance))
 
@@ -136,7 +136,7 @@ def with_lmfit(case, x, y, start):
     parameters = lmfit.create_params(**start)
 
     def call():
-        residual = lambda p: case.function(np, x, **p.valuesdict()) - y  # noqa: E731
+        residual = lambda p: case.function(np, x, **p.valuesdict()) - y
         found = lmfit.minimize(residual, parameters).params.values()
         return [p.value for p in found], [p.stderr for p in found]
 
