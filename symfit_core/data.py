@@ -72,6 +72,10 @@ def columns(data: Any, names: Collection[str]) -> dict[str, Any]:
     """Some columns, in whatever form the table holds them."""
     if type(data) is dict or type(data) in _FRAME_TYPES:
         try:
+            if len(names) > 8 and _is_one_matrix(data):
+                # pandas takes a hundred times as long to give a column as numpy does.
+                whole = dict(zip(data.columns.tolist(), data.to_numpy().T, strict=True))
+                return {name: whole[name] for name in names}
             return {name: data[name] for name in names}
         except Exception:  # Each library has an error of its own; the right one is raised below.
             pass
@@ -85,13 +89,21 @@ def columns(data: Any, names: Collection[str]) -> dict[str, Any]:
     return {name: data[keys[name]] for name in names}
 
 
-def plain_columns(
-    data: dict[Any, Any], names: Collection[str]
-) -> tuple[dict[str, Array], int] | None:
-    """The columns and their length, if all are numpy vectors of one length."""
+def _is_one_matrix(data: Any) -> bool:
+    """Whether a pandas frame holds only doubles, and few enough of them to copy."""
+    is_small = hasattr(type(data), "iloc") and len(data) <= 5_000 and data.columns.is_unique
+    return is_small and all(kind is _FLOAT for kind in data.dtypes)
+
+
+def plain_columns(data: Any, names: Collection[str]) -> tuple[dict[str, Array], int] | None:
+    """The columns and their length, if all are plainly vectors of numbers, and of one length."""
     found, count = {}, -1
-    for name in names:
-        values = data.get(name)
+    is_frame = type(data) in _FRAME_TYPES and hasattr(type(data), "to_numpy")
+    if not (is_frame or type(data) is dict):
+        return None
+    for name, values in columns(data, names).items():
+        if is_frame and (values := values.to_numpy()).dtype.kind not in "fi":
+            return None
         if type(values) is not np.ndarray or values.ndim != 1 or -1 != count != len(values):
             return None
         found[name], count = numeric(values, name), len(values)

@@ -14,7 +14,6 @@ from symfit_core.fitting.dataset import Rows
 from symfit_core.fitting.definition import Definition
 from symfit_core.fitting.layout import Layout
 from symfit_core.fitting.options import DEFAULTS, Options
-from symfit_core.fitting.plan import Shape
 
 
 @dataclass(frozen=True)
@@ -67,8 +66,8 @@ def inputs_at(
 ) -> tuple[Layout, list[tuple[Rows, dict[str, Any], list[Any]]]]:
     """For each statement: its rows, the value of each symbol, and its parameters' unknowns."""
     dataset = datasets.read(definition, data, options, columns or definition.statement_predictors)
-    plan = definition.plan(Shape(tuple(definition.columns)))
-    layout = Layout(plan, dataset.labels) if dataset.labels else plan.layout
+    plan = definition.plan(definition.shape)
+    layout = plan.layout_for(dataset.labels)
     theta, statements = layout.point(values), []
     for statement, rows in zip(definition.statements, dataset.rows, strict=True):
         places = {

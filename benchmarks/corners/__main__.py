@@ -61,10 +61,11 @@ def rows_of(name, build, sizes, tolerance):
         for way, call in ways.items():
             first = once(call)[0]
             rows.setdefault(way, [f"{name}: {way}" if way else name, duration(first)])
-        best, answers = repeated(ways | peers)
+        shared = {(way,): call.shared for way, call in ways.items() if hasattr(call, "shared")}
+        best, answers = repeated(ways | peers | shared)
         peer = min(peers, key=best.get)
         for way in ways:
-            ratio = best[peer] / best[way]
+            ratio = (best[peer] + best.get((way,), 0)) / best[way]
             rows[way] += [duration(best[way]), f"{ratio:.1f}x" if ratio < 20 else f"{ratio:.0f}x"]
             differs = bool(tolerance) and not np.allclose(
                 answers[way], answers[peer], tolerance, 1e-9

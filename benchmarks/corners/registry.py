@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import sympy as sp
+from sklearn.linear_model import LinearRegression
+from sklearn.utils.validation import validate_data
 
 import symfit_core as sf
 
@@ -40,7 +42,8 @@ def _models(formula, params, symbolic):
 def ways_in(formula, params, data, function=None, **options):
     """The same fit, errors included, through each interface that can make it.
 
-    A plain mean function comes with its numpy `function`.
+    A plain mean function comes with its numpy `function`. A call's `shared` is the work that a
+    peer has too on that way in: reading a frame, or scikit-learn's checks.
     """
     params = tuple(params.split())
     model, symbolic, module = _models(formula, params, function and True)
@@ -55,6 +58,9 @@ def ways_in(formula, params, data, function=None, **options):
         "sf.fit": lambda: answer(sf.fit(formula, data, **options)),
         **{name: lambda f=frame: answer(model.fit(f, **options)) for name, frame in frames.items()},
     }
+    for name, frame in frames.items():
+        used = [column for column in model._definition.columns[0] if column in data]
+        calls[name].shared = lambda f=frame, used=used: [f[column].to_numpy() for column in used]
     if (
         options.keys() <= _OF_REGRESSOR
         and model.predictors
@@ -63,6 +69,8 @@ def ways_in(formula, params, data, function=None, **options):
     ):
         regressor, table = sf.Regressor(formula, **options), frames["pandas"].drop(columns="y")
         calls["Regressor"] = lambda: answer(regressor.fit(table, data["y"]).fit_)
+        numeric = table.select_dtypes("number")
+        calls["Regressor"].shared = lambda: validate_data(LinearRegression(), numeric, data["y"])
     if function is None:
         return calls
     calls["sympy"] = lambda: answer(symbolic.fit(data, **options))

@@ -8,6 +8,7 @@ which that can happen are guarded, and only those.
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
+from functools import lru_cache
 from typing import TypeVar
 
 from symfit_core.graph.node import (
@@ -98,6 +99,11 @@ def _chain_rule(
 
 def gradients(roots: Sequence[Node], names: Sequence[str]) -> list[list[Node]]:
     """For each root, its derivative by each name."""
+    return [list(row) for row in _gradients(tuple(roots), tuple(names))]
+
+
+@lru_cache(maxsize=256)
+def _gradients(roots: tuple[Node, ...], names: tuple[str, ...]) -> list[list[Node]]:
     found = tangents(roots, {name: {name: ONE} for name in names})
     return [[entries.get(name, ZERO) for name in names] for entries in found]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import importlib
 import itertools
+from array import array
 from collections.abc import Mapping
 from functools import cache, lru_cache
 from typing import Any
@@ -103,6 +104,7 @@ class Kernel:
             self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(self.ir), machine)
             self._engine.finalize_object()
             self.address: int = self._engine.get_function_address("kernel")
+        self._call = _SIGNATURE(self.address)
 
     def function(self, path: str) -> int:
         """The C function for an operation that has no vector form."""
@@ -130,16 +132,14 @@ class Kernel:
     ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """Run over contiguous columns: the sums, and the stored outputs, one to a row."""
         stride = -(-rows // PADDING) * PADDING
-        values = np.array([inputs[name] for name in self.program.uniforms], dtype=np.float64)
-        pointers = np.array([inputs[name].ctypes.data for name in self.program.columns], np.uintp)
-        sums = np.zeros(len(self.program.summed))
-        stored = np.empty((len(self.program.stored), stride))
+        program = self.program
+        values = array("d", [inputs[name] for name in program.uniforms])
+        pointers = array("q", [address(inputs[name]) for name in program.columns])
+        sums, stored = np.zeros(len(program.summed) + 1), np.empty((len(program.stored), stride))
         if rows:
-            sources = values.ctypes.data, pointers.ctypes.data
-            _SIGNATURE(self.address)(
-                *sources, 0, rows, sums.ctypes.data, stored.ctypes.data, stride
-            )
-        return sums, stored[:, :rows]
+            sources = values.buffer_info()[0], pointers.buffer_info()[0]
+            self._call(*sources, 0, rows, address(sums), address(stored), stride)
+        return sums[:-1], stored[:, :rows]
 
 
 class _LinkedSystem:

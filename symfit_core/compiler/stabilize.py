@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 
 from symfit_core.compiler.overflow import prevent_overflow
 from symfit_core.compiler.singularities import remove_singularities
@@ -20,6 +21,7 @@ from symfit_core.graph.node import (
 from symfit_core.graph.operations import call, rebuild
 
 
+@lru_cache(maxsize=256)
 def stabilize(root: Node) -> Node:
     """The numerically safe form of an expression whose shorthands are expanded."""
     root = rewrite([root], _switch_off)[0]

@@ -76,6 +76,10 @@ class Rows:
             return 1 / self.columns[SIGMA]
         return np.sqrt(self.columns[WEIGHTS]) if WEIGHTS in self.columns else 1.0
 
+    def weights(self) -> Array | float:
+        """What each squared residual is multiplied by, apart from the scale."""
+        return self.root_weights() ** 2 * self.columns.get(COUNTS, 1.0)
+
     def multiplicities(self) -> Array | None:
         """How many observations each row stands for; None if it is one for all."""
         counts, weights = self.columns.get(COUNTS), self.columns.get(WEIGHTS)
@@ -111,10 +115,10 @@ def read(
     names: Sequence[Sequence[str]] | None = None,
 ) -> Dataset:
     """Take from the data what the statements need, or for each statement the named columns."""
-    if type(data) is dict and definition.plain_columns and not names and options.is_unweighted():
+    if definition.plain_columns and options.is_unweighted():
         # The usual case, without the steps that would find nothing to do.
-        columns = tables.plain_columns(data, definition.plain_columns)
-        if columns is not None:
+        columns = tables.plain_columns(data, names[0] if names else definition.plain_columns)
+        if columns is not None and columns[0]:
             return Dataset([Rows(*columns, {})], {})
     count = len(definition.statements)
     sources = (
@@ -159,11 +163,10 @@ def _read_rows(
         raw |= grouping
     if options.sigma is not None or options.weights is not None or options.counts is not None:
         raw |= _read_weighting(definition, k, source, options, rows)
-    for key, values in zip(
-        (EVENT, UPPER, FLOOR, CEILING),
-        (options.event, options.upper, *(options.truncation or (None, None))),
-        strict=True,
-    ):
+    limits = options.event, options.upper, *(options.truncation or (None, None))
+    for key, values in zip((EVENT, UPPER, FLOOR, CEILING), limits, strict=True):
+        if values is None:
+            continue
         values = _for_response(values, key[1:], definition.responses, k)
         values = tables.named_or_given(source, values)
         if values is not None and np.ndim(values):
@@ -319,6 +322,8 @@ def recode(statement: Statement, rows: Rows, seen: Labels, known: Labels) -> Non
 def read_new(definition: Definition, k: int, data: Any, options: Options, known: Labels) -> Rows:
     """The predictors of one statement in new data, with the levels of a fit."""
     statement = definition.statements[k]
+    if definition.plain_columns:
+        return read(definition, data, options, definition.statement_predictors).rows[0]
     rows, labels = _read_rows(definition, k, data, options, definition.statement_predictors[k])
     by_column, rows.codes = rows.codes, {}
     for name, level in statement.levels.items():

@@ -53,6 +53,7 @@ class Definition:
         self.equations = list(dict.fromkeys(line for s in statements for line in s.equations))
         simple = len(statements) == 1 and not self.families
         self.plain_columns = self.columns[0] if simple else ()
+        self.shape = Shape(tuple(self.columns))
         self.shortcuts: dict[Hashable, Any] = {}
         self._derivatives: dict[tuple[int, int, str], dict[tuple[int, ...], Node]] = {}
         self._plans: dict[Shape, Plan] = {}

@@ -74,7 +74,7 @@ def solve(task: Task, start: list[float]) -> Solution:
     elif options.sigma is not None and any(rows.covariance is not None for rows in tables):
         plan = definition.plan(objective.plan.shape._replace(dense=True))
         task, theta = task.moved_to(WhitenedObjective(plan, dataset, objective.constants), theta)
-    elif not several:
+    elif not unknown_scales:
         if not objective.plan.nonlinear and objective.curved:
             refine(outcome.run, objective, task.bounds)
         return solution

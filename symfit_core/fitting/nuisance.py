@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import cmath
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from symfit_core.data import Array
-from symfit_core.fitting.dataset import GAP, Rows
+from symfit_core.fitting.dataset import COUNTS, GAP, Rows
 from symfit_core.fitting.local import Outcome, Task
 from symfit_core.fitting.objective import Objective
 from symfit_core.fitting.optimum import refit
@@ -21,10 +22,16 @@ _LARGEST_PHI = 1 - 1e-12
 
 
 def estimate_jointly(
-    task: Task, theta: Array, unknown_scales: Sequence[int], phi: float | None = None
+    task: Task,
+    theta: Array,
+    unknown_scales: Sequence[int],
+    phi: float | None = None,
+    tolerance: float = 1e-10,
 ) -> Outcome:
     """Alternate between the parameters and the constants until both are at rest. `phi` holds it."""
     objective, iterations = task.objective, 0
+    if not (unknown_scales or objective.plan.shape.lag):
+        return refit(task, theta)
     blur = objective.problem.inexactness
     floors = [
         max(1e-15, blur) * spread_of_response(objective, k, centred=False) for k in unknown_scales
@@ -45,7 +52,7 @@ def estimate_jointly(
         target = _update(objective, theta, unknown_scales, floors, phi)
         change = target - point
         size = abs(change).max()
-        if size < max(1e-10, 100 * blur) or (
+        if size < max(tolerance, 100 * blur) or (
             previous is not None and abs(previous[1]).max() <= size < 1e-6
         ):
             return outcome
@@ -81,7 +88,9 @@ def robust_scale(residuals: Array, rows: Rows) -> float:
     """The median absolute residual, as an estimate of a normal standard deviation."""
     sizes, times = abs(residuals), rows.multiplicities()
     if times is None:
-        return float(np.median(sizes, overwrite_input=True)) / NORMAL_MEDIAN
+        sizes.partition(half := len(sizes) // 2)
+        below = sizes[half] if len(sizes) % 2 else sizes[:half].max()
+        return float(below + sizes[half]) / 2 / NORMAL_MEDIAN
     order = np.argsort(sizes)
     reached = np.cumsum(times[order])
     middle = [np.searchsorted(reached, reached[-1] / 2, side) for side in ("left", "right")]
@@ -106,7 +115,10 @@ def _update(
         scales = [robust_scale(residuals[k], tables[k]) for k in unknown]
     else:
         scales = [
-            math.sqrt(np.average(residuals[k] ** 2, weights=tables[k].multiplicities()))
+            math.sqrt(
+                (residuals[k] ** 2 * tables[k].columns.get(COUNTS, 1)).sum()
+                / tables[k].observations()
+            )
             for k in unknown
         ]
     return np.append(np.log(np.maximum(scales, floors)), math.atanh(phi or 0))
@@ -119,20 +131,31 @@ class _Series:
         gaps = rows.columns[GAP][1:].astype(np.intp)
         now, before = residuals[1:], residuals[:-1]
         counts = np.bincount(gaps)
-        self.gaps = np.flatnonzero(counts)
-        self.counts, self.rows, self.first = counts[self.gaps], rows.count, residuals[0] ** 2
-        self.sums = [
-            np.bincount(gaps, v)[self.gaps] for v in (now * now, now * before, before * before)
-        ]
+        kinds = np.flatnonzero(counts)
+        sums = [np.bincount(gaps, v) for v in (now * now, now * before, before * before)]
+        # Plain numbers, since there is seldom more than one kind of gap.
+        self.kinds = list(
+            zip(kinds.tolist(), *(v[kinds].tolist() for v in (counts, *sums)), strict=True)
+        )
+        self.rows, self.first = rows.count, float(residuals[0]) ** 2
 
     def squares(self, phi: complex) -> complex:
-        carried = phi**self.gaps
-        fresh = self.sums[0] - carried * (2 * self.sums[1] - carried * self.sums[2])
-        return complex(self.first + np.sum(fresh / (1 - carried * carried)))
+        total: complex = self.first
+        for gap, _, now, across, before in self.kinds:
+            carried = _power(phi, gap)
+            total += (now - carried * (2 * across - carried * before)) / (1 - carried * carried)
+        return total
 
     def deviance(self, phi: complex) -> complex:
-        determinant = self.counts @ np.log(1 - phi ** (2 * self.gaps))
-        return complex(self.rows * np.log(self.squares(phi)) + determinant)
+        total = self.rows * cmath.log(self.squares(phi))
+        for gap, count, *_ in self.kinds:
+            total += count * cmath.log(1 - _power(phi, 2 * gap))
+        return total
+
+
+def _power(phi: complex, n: int) -> complex:
+    # Python's own takes a high power through the angle, which loses the complex step.
+    return complex(phi.real**n, n * phi.real ** (n - 1) * phi.imag)
 
 
 def _best_phi(series: list[_Series]) -> float:

@@ -11,13 +11,12 @@ import numpy as np
 
 from symfit_core.data import Array, Codes
 from symfit_core.fitting.dataset import Dataset, Rows
-from symfit_core.fitting.layout import Layout
 from symfit_core.fitting.plan import INVERSE_SCALE, PHI, Plan
 from symfit_core.solvers.collocation import ROUGH_TOLERANCE, TOLERANCE
 from symfit_core.solvers.driver import Run
 from symfit_core.solvers.native import address
 from symfit_core.solvers.passes import scratch_size
-from symfit_core.solvers.state import END, SEGMENT_FIELDS, Problem
+from symfit_core.solvers.state import ADDRESSES, END, PART, SEGMENT_FIELDS, SOURCES, START, Problem
 
 # Rows stored at a time, for a factorisation or for tiles: a block stays in the first-level cache.
 # Its rows must not be a power of 2 apart, or they would compete for the same lines.
@@ -32,7 +31,7 @@ class Objective:
 
     def __init__(self, plan: Plan, dataset: Dataset, constants: Sequence[float]) -> None:
         self.plan, self.prepare = plan, plan.prepare
-        self.layout = layout = Layout(plan, dataset.labels) if dataset.labels else plan.layout
+        self.layout = layout = plan.layout_for(dataset.labels)
         self.constants = array("d", constants)
         self.has_linear = bool(plan.linear) and plan.shape.loss is None
         self.linear_flags = layout.linear_flags.buffer_info()[0]
@@ -108,10 +107,11 @@ class Objective:
             for j, name in enumerate(summand.free):
                 places = self.layout.places[self.plan.family(k, name)]
                 slots[:, j] = places[rows.codes[name][starts]] if name in rows.codes else places
-            ends = done + np.append(starts[1:], rows.count)
-            first_sources = len(sources) + slots.shape[1] * np.arange(len(starts))
-            fields = np.broadcast_arrays(ends, k, starts, first_sources, len(addresses))
-            segments.frombytes(np.column_stack(fields).astype(np.int64).tobytes())
+            fields = np.empty((SEGMENT_FIELDS, len(starts)), np.int64)
+            fields[END, :-1], fields[END, -1] = done + starts[1:], done + rows.count
+            fields[PART], fields[START], fields[ADDRESSES] = k, starts, len(addresses)
+            fields[SOURCES] = np.arange(len(sources), len(sources) + slots.size, slots.shape[1])
+            segments.frombytes(fields.T.tobytes())
             sources.frombytes(slots.tobytes())
             addresses.extend(map(address, rows.columns.values()))
             done += rows.count
@@ -205,15 +205,21 @@ def spread(count: int, most: int) -> Codes:
 
 def sorted_by_cell(rows: Rows) -> tuple[Rows, Codes]:
     """The rows with equal levels together, and where each such run begins."""
-    cells = np.zeros(rows.count, np.intp)
-    for i, codes in enumerate({id(codes): codes for codes in rows.codes.values()}.values()):
-        if i > 1:
-            cells = np.unique(cells, return_inverse=True)[1]
-        cells = cells * (codes.max() + 1) + codes if i else codes
-    starts = np.flatnonzero(cells[1:] != cells[:-1]) + 1
-    if np.count_nonzero(np.diff(np.sort(cells[np.append(0, starts)])) == 0):
+    cells, *others = list({id(codes): codes for codes in rows.codes.values()}.values()) or [
+        np.zeros(rows.count, np.intp)
+    ]
+    for i, codes in enumerate(others):
+        cells = (np.unique(cells, return_inverse=True)[1] if i else cells) * (
+            codes.max() + 1
+        ) + codes
+    starts = _run_starts(cells)
+    ranked = np.sort(cells[starts])
+    if (ranked[1:] == ranked[:-1]).any():
         # Narrow keys get numpy's radix sort.
-        order = np.argsort(cells.astype(np.min_scalar_type(cells.max())), kind="stable")
-        rows, cells = rows.take(order), cells[order]
-        starts = np.flatnonzero(cells[1:] != cells[:-1]) + 1
-    return rows, np.append(0, starts)
+        order = cells.astype(np.min_scalar_type(ranked[-1])).argsort(kind="stable")
+        rows, starts = rows.take(order), _run_starts(cells[order])
+    return rows, starts
+
+
+def _run_starts(cells: Codes) -> Codes:
+    return np.concatenate([[True], cells[1:] != cells[:-1]]).nonzero()[0]

@@ -238,6 +238,12 @@ def preferred(task: Task, outcome: Outcome, start: Sequence[float]) -> Outcome:
             if objective.problem.rows > 4 * SAMPLE_ROWS
             else objective
         )
+    elif (
+        not objective.plan.structure.like_terms
+        and not objective.plan.structure.phases
+        and (theta * np.nan_to_num(start, nan=1) > 0).all()
+    ):
+        return outcome
     moved = Equivalents(objective, theta, np.array(start), task.bounds).preferred()
     if moved is None:
         return outcome

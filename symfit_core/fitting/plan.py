@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from array import array
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate
@@ -77,6 +78,7 @@ class Plan:
         self.layers = max(summand.layers for summand in self.summands)
 
         self.parts = array("q", bytes(8 * state.PART_FIELDS * len(self.summands)))
+        self._last_layout: Layout | None = None
         self._pairs: list[array[int]] = []
         self._gathered: dict[tuple[int, str], Kernel] = {}
         for k, summand in enumerate(self.summands):
@@ -127,6 +129,15 @@ class Plan:
     def layout(self) -> Layout:
         """The unknowns of a model without levels, which are the same for any data."""
         return Layout(self, {})
+
+    def layout_for(self, labels: Mapping[str, Sequence[str]]) -> Layout:
+        """The unknowns for some levels. A loop of fits has the same ones each time."""
+        if not labels:
+            return self.layout
+        last = self._last_layout
+        if last is None or last.labels != labels:
+            last = self._last_layout = Layout(self, labels)
+        return last
 
     def constant_sources(self, k: int) -> list[int]:
         """Where a summand's constants come from, as `Problem.sources` counts."""

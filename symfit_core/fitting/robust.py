@@ -25,6 +25,9 @@ from symfit_core.search.draws import response_of
 from symfit_core.search.explore import LARGE_SAMPLE_ROWS
 from symfit_core.solvers.driver import Run
 
+# How closely a scale must settle in a fit that only leads to the next.
+_ROUGH = 0.02
+
 
 def fit_robustly(
     plain: Task, start: list[float], ordinary: Array, unknown_scales: Sequence[int]
@@ -50,12 +53,18 @@ def fit_robustly(
 
 
 def _descend(
-    plain: Task, theta: Array, loss: str | None, unknown_scales: Sequence[int]
+    plain: Task,
+    theta: Array,
+    loss: str | None,
+    unknown_scales: Sequence[int],
+    tolerance: float = 1e-10,
 ) -> tuple[Task, Outcome]:
     # A loss that is not convex needs Huber's estimate to start from.
     for name in ("huber", loss) if loss in ("tukey", "cauchy") else (loss,):
         task = replace(plain, objective=plain.objective.reshaped(loss=name))
-        outcome = estimate_jointly(task, theta, unknown_scales)
+        outcome = estimate_jointly(
+            task, theta, unknown_scales, tolerance=tolerance if name == loss else _ROUGH
+        )
         theta = outcome.run.theta
     return task, outcome
 
@@ -68,7 +77,7 @@ def _best_start(
     Each solves the estimating equations. A bounded loss judges among them, since under Huber's a
     peak may gain more by moving onto one wild row than by fitting all the others.
     """
-    ends = [_descend(plain, theta, loss, unknown_scales) for theta in starts]
+    ends = [_descend(plain, theta, loss, unknown_scales, _ROUGH) for theta in starts]
     task = replace(plain, objective=plain.objective.reshaped(loss="tukey"))
     task.objective.set_scales(np.array([end.objective.scales for end, _ in ends]).min(axis=0))
     costs = np.array([Run(task.objective, outcome.run.theta).probe()[-1] for _, outcome in ends])

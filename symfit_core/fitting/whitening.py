@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from symfit_core.data import Array
 from symfit_core.errors import DataError
 from symfit_core.fitting.objective import Objective
+from symfit_core.inference.covariance import irregular
 from symfit_core.solvers.driver import Run
 from symfit_core.solvers.state import FACTOR
 
@@ -20,7 +22,7 @@ class WhitenedObjective(Objective):
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        self.curved = False
+        self.curved, self._triangle = False, np.tri(self.layout.size + 1, dtype=bool).T
         self.roots = [
             None if rows.covariance is None else _correlation_root(rows.covariance)
             for rows in self.dataset.rows
@@ -35,39 +37,48 @@ class WhitenedObjective(Objective):
         from scipy.linalg.lapack import dtrtrs
 
         root = self.roots[k]
-        return values if root is None else dtrtrs(root.T, values, trans=1)[0]
+        return values if root is None else dtrtrs(root, values, lower=1)[0]
 
     def answer(self, run: Run) -> None:
         """Form [J r] whole, whiten it, and give its triangular factor."""
+        # numpy has a LAPACK of its own, whose threads would compete with those of scipy's.
+        from scipy.linalg.lapack import dgeqrf
+
         size, blocks, response = self.layout.size, [], 0.0
         for k, rows in enumerate(self.dataset.rows):
-            sums, (*slopes, residuals) = self.by_row(k, "rows", run.vector("trial"))
+            sums, stored = self.by_row(k, "rows", run.vector("trial"))
             response += sums[1]
-            block = np.zeros((rows.count, size + 1))
-            block[:, size] = residuals
-            for unknowns, slope in zip(self.unknowns_by_row(k, rows).values(), slopes, strict=True):
-                block[np.arange(rows.count), unknowns] += slope
-            blocks.append(self.whitened(k, block))
-        whitened = np.concatenate([*blocks, np.zeros((size + 1, size + 1))])
+            if self.dataset.labels or len(stored) <= size:
+                *slopes, residuals = stored
+                stored = np.zeros((size + 1, rows.count))
+                stored[size] = residuals
+                for unknowns, slope in zip(
+                    self.unknowns_by_row(k, rows).values(), slopes, strict=True
+                ):
+                    stored[unknowns, np.arange(rows.count)] += slope
+            blocks.append(self.whitened(k, stored.T))
+        factor = dgeqrf(np.concatenate([*blocks, np.zeros((size + 1, size + 1))]))[0][: size + 1]
         answer, run.state.request = run.matrix("answer"), FACTOR
-        with np.errstate(all="ignore"):
-            answer[-1] = whitened[:, size] @ whitened[:, size]
-        answer[-2] = response
-        answer[:-2] = (
-            np.ravel(np.linalg.qr(whitened, "r")) if np.isfinite(whitened).all() else np.nan
-        )
+        answer[:-2] = np.where(self._triangle, factor, 0).ravel()
+        length = math.hypot(*factor[:, size].tolist())
+        answer[-2:] = response, length * length
 
 
 def _correlation_root(covariance: Array) -> Array:
+    from scipy.linalg.lapack import dpotrf
+
+    # One product from each side shows any asymmetry, with no second matrix.
     deviations = np.sqrt(np.diag(covariance))
-    correlation = covariance / deviations / deviations[:, None]
-    if not np.all(abs(correlation - correlation.T) <= 1e-6):
+    probe = irregular(np.ones(len(deviations))) / deviations
+    left, right = (np.einsum(sides, covariance, probe) for sides in ("ij,i", "ij,j"))
+    if not np.all(abs(left - right) <= 1e-6 * math.sqrt(len(probe)) * deviations):
         raise DataError("sigma is not a covariance matrix: it must be finite and symmetric.")
-    try:
-        return np.asarray(np.linalg.cholesky((correlation + correlation.T) / 2), np.float64)
-    except np.linalg.LinAlgError:
-        smallest = np.linalg.eigvalsh(correlation)[0]
+    root, failure = dpotrf(covariance.T, lower=1, clean=0)
+    if failure:
+        smallest = np.linalg.eigvalsh(covariance / deviations / deviations[:, None])[0]
         raise DataError(
             "sigma is not a covariance matrix: it must be positive definite, but its correlations "
             f"have the eigenvalue {smallest:.3g}. Add each row's own variance to the diagonal."
-        ) from None
+        )
+    root /= deviations[:, None]
+    return root

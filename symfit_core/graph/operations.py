@@ -6,7 +6,7 @@ import math
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -77,9 +77,12 @@ def evaluate(roots: Sequence[Node], values: Mapping[str, Any]) -> list[Any]:
     """Interpret the graph with numpy: slow beside a kernel, but with nothing to compile."""
     known: dict[Node, Any] = {}
     with np.errstate(all="ignore"):
-        for node in walk(roots):
+        for node in _ordered(tuple(roots)):
             known[node] = interpret(node, [known[arg] for arg in node.args], values)
     return [known[root] for root in roots]
+
+
+_ordered = lru_cache(maxsize=512)(walk)
 
 
 def interpret(node: Node, args: Sequence[Any], values: Mapping[str, Any]) -> Any:
@@ -95,6 +98,7 @@ def interpret(node: Node, args: Sequence[Any], values: Mapping[str, Any]) -> Any
     return evaluate([body], {name: args[i] for i, name in inputs.items()})[0]
 
 
+@lru_cache(maxsize=512)
 def definition_of(node: Node) -> tuple[Node, dict[int, str]]:
     """A defined operation as an expression, and the symbol for each argument that varies."""
     inputs = {i: "abcdef"[i] for i, arg in enumerate(node.args) if arg.op != "const"}

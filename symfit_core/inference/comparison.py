@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symfit_core.errors import ConvergenceError, DataError, ModelError
-from symfit_core.fitting.dataset import CEILING, FLOOR, SIGMA, WEIGHTS
+from symfit_core.fitting.dataset import CEILING, COUNTS, FLOOR, HIGH, LOW, SIGMA, WEIGHTS
 from symfit_core.fitting.least_squares import set_up, solve
 from symfit_core.inference.curves import Curve, curves_of
 from symfit_core.inference.hypotheses import Test, chi_square_test, f_test
@@ -112,6 +112,15 @@ def _observed(curve: Curve) -> np.ndarray:
     return np.array([keys.real, keys.imag, totals])[:, totals > 0]
 
 
+def _has_same_rows(a: Curve, b: Curve) -> bool:
+    """Whether the responses are plainly the same, so that no sorting is needed to tell."""
+    first, second = (curve.result.tables()[curve.k].columns for curve in (a, b))
+    names = {*a.response.names, LOW, HIGH, COUNTS, WEIGHTS}
+    return (a.response, a.discrete) == (b.response, b.discrete) and all(
+        np.array_equal(first.get(name, []), second.get(name, [])) for name in names
+    )
+
+
 def _check_same_data(first: Result, other: Result, place: int) -> None:
     mine, theirs = curves_of(first), curves_of(other)
     pair, cure = f"Fits 0 and {place}", "Likelihoods can be compared only on the same values."
@@ -125,7 +134,7 @@ def _check_same_data(first: Result, other: Result, place: int) -> None:
         )
     order = list(mine) if mine.keys() == theirs.keys() else list(theirs)
     for a, b in zip(mine.values(), map(theirs.__getitem__, order), strict=False):
-        u, v = _observed(a), _observed(b)
+        u, v = (np.empty(0),) * 2 if _has_same_rows(a, b) else (_observed(a), _observed(b))
         if (
             len(mine) != len(theirs)
             or u.shape != v.shape
@@ -205,10 +214,8 @@ def _nested_test(small: Result, large: Result) -> Test | str:
 
 def _same_weights(first: Solution, second: Solution) -> bool:
     for a, b in zip(first.dataset.rows, second.dataset.rows, strict=False):
-        u, v = (
-            np.sort(np.full(r.count, r.root_weights() / (r.scale or 1)))[-1::-1] for r in (a, b)
-        )
         weighted = not {SIGMA, WEIGHTS}.isdisjoint([*a.columns, *b.columns]) and a.count == b.count
+        u, v = (np.sort(np.atleast_1d(r.root_weights() / (r.scale or 1)))[::-1] for r in (a, b))
         unit = 1 if a.scale else u[0] / v[0]
         if (a.scale is None) != (b.scale is None) or not np.allclose(
             u if weighted else u[0], unit * (v if weighted else v[0])

@@ -32,7 +32,7 @@ class Covariance:
         p = self.problem
         stored = self._stored(name)[:, :-1] * np.reshape(rows, (-1, 1))
         if not p.blocked:
-            return np.triu(stored)
+            return stored
         from scipy.sparse import csr_array
 
         row, place = np.meshgrid(*map(np.arange, stored.shape), indexing="ij")
@@ -43,9 +43,9 @@ class Covariance:
     def _stored(self, name: str) -> Array:
         p = self.problem
         stored = self.run.matrix(name)[: p.size * p.width].reshape(p.size, p.width)
-        own = np.where(
-            (i := np.arange(p.size)) < p.blocked, i % max(p.block, 1), i - p.blocked + p.block
-        )
+        if not p.blocked:
+            return np.where(np.arange(p.width) >= np.arange(p.size)[:, None], stored, 0)
+        own = np.where((i := np.arange(p.size)) < p.blocked, i % p.block, i - p.blocked + p.block)
         return np.where(np.arange(p.width) >= own[:, None], stored, 0)
 
     @cached_property

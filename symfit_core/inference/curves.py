@@ -158,7 +158,7 @@ class Curve:
 
     def with_errors(self, node: Node, rows: Rows, root: Any = None) -> tuple[Array, Array]:
         """An expression at each row, and its standard error."""
-        nodes, found = _with_slopes(node, tuple(self.places)), np.empty((2, rows.count))
+        nodes, found = [node, *gradient(node, list(self.places))], np.empty((2, rows.count))
         first = 0
         for chunk in rows.chunks():
             value, *slopes = self.at(nodes, chunk)
@@ -167,11 +167,6 @@ class Curve:
             )
             found[:, first : first + chunk.count], first = (value, errors), first + chunk.count
         return found[0], found[1]
-
-
-@lru_cache(maxsize=256)
-def _with_slopes(node: Node, names: tuple[str, ...]) -> list[Node]:
-    return [node, *gradient(node, names)]
 
 
 def curves_of(result: Result) -> dict[str, Curve]:

@@ -172,7 +172,8 @@ def leverage(result: Result) -> list[Array]:
 
 
 def curvature(result: Result, level: float = 0.95, most_rows: int | None = None) -> Curvature:
-    """See `Fit.curvature`. With `most_rows`, a sample stands for the rows."""
+    """See `Fit.curvature`. With `most_rows` it is quick: a sample stands for the rows, and the
+    maxima are NaN."""
     solution = least_squares(result, "Curvature", "Compare its profile and Wald intervals.")
     loose = np.flatnonzero(solution.covariance.held == LOOSE)
     size, deviation = len(loose), math.sqrt(solution.multiplier)
@@ -196,7 +197,10 @@ def curvature(result: Result, level: float = 0.95, most_rows: int | None = None)
         bias[loose] = -0.5 * deviation**2 * inverse @ np.trace(along, axis1=1, axis2=2)
         unit = inverse / np.linalg.norm(inverse, axis=1)[:, None]
         skewness[loose] = -3 * deviation * np.einsum("aib,ib,ia->i", unit @ along, unit, unit)
-        sizes = [_sizes(part * deviation * math.sqrt(size)) for part in (across, along)]
+        sizes = [
+            _sizes(part * deviation * math.sqrt(size), most_rows is None)
+            for part in (across, along)
+        ]
     each = [
         Values({name: float(values[i]) for name, i in solution.layout.index.items() if i in loose})
         for values in (bias, skewness)
@@ -257,7 +261,7 @@ def _faces(solution: Solution, loose: Codes, most_rows: int | None) -> tuple[Arr
     return inverse, inverse.T @ faces @ inverse
 
 
-def _sizes(faces: Array) -> tuple[float, float]:
+def _sizes(faces: Array, with_greatest: bool) -> tuple[float, float]:
     """The root mean square and the greatest length of the acceleration, over unit directions."""
     size = faces.shape[1]
     mean = (2 * (faces**2).sum() + (np.trace(faces, axis1=1, axis2=2) ** 2).sum()) / (
@@ -265,6 +269,8 @@ def _sizes(faces: Array) -> tuple[float, float]:
     )
     if not mean > 0:
         return 0.0, 0.0
+    if not with_greatest:
+        return math.sqrt(mean), math.nan
     # The iteration of Bates and Watts, from the faces' main axes and from random directions.
     axes = np.linalg.eigh(np.einsum("fab,fbc->ac", faces, faces, optimize=True))[1].T[-8:]
     directions = np.vstack([axes, np.random.default_rng(0).normal(size=(8, size))])

@@ -67,7 +67,7 @@ def _from_entries(given: Mapping[Any, Any], names: list[str], option: str) -> Ar
 
 def _check(matrix: Array, names: list[str], option: str) -> None:
     def refuse(bad: Any, reason: str) -> None:
-        for a, b in np.argwhere(bad)[:1].tolist():
+        for a, b in np.argwhere(bad)[:1].tolist() if bad.any() else ():
             place = names[a] if a == b else f"{names[a]} and {names[b]}"
             kind = "is not valid" if option == "sigma" else "is not a covariance matrix"
             raise DataError(

@@ -27,6 +27,9 @@ _X = "\0x"
 _GRID = 1_001
 # Beyond the data, a root is looked for at distances that grow up to so many times their range.
 _BEYOND = np.geomspace(1e-3, 1e6, 400)
+# Shares of the way from a guess to the end of its bracket: even ones, then ever closer ones.
+_CLOSING = np.append(np.linspace(1, 1 / 32, 32), np.geomspace(1 / 64, 1e-12, 32))
+_EVEN = np.linspace(0, 1, _GRID)
 
 
 def invert(
@@ -117,6 +120,10 @@ class _Inversion:
         }
 
     def slope(self, x: float) -> float:
+        if not self.curve.result.definition.has_design:
+            return float(
+                self.curve.at(gradient(self.curve.mean, [self.x]), self._rows(np.array([x])))[0, 0]
+            )
         places: dict[str, int] = {}
         node = slope_at(self.curve, self.x, {**self._point, self.x: const(x)}, places)
         return float(Quantity(self.curve.result, node, "", places).values(self.curve.result.point))
@@ -127,21 +134,11 @@ class _Inversion:
 
     def _spanning(self, low: float, high: float) -> Array:
         """A grid that is fine where the data are, however they are spaced."""
-        inside = np.interp(
-            np.linspace(0, 1, _GRID),
-            np.linspace(0, 1, _GRID // 10),
-            np.quantile(self.seen, np.linspace(0, 1, _GRID // 10)),
-        )
-        grid = np.concatenate(
-            [
-                inside,
-                np.linspace(self.seen.min(), self.seen.max(), _GRID),
-                self._beyond(-1),
-                self._beyond(1),
-                [low, high],
-            ]
-        )
-        if math.isfinite(high - low):
+        ranked = np.sort(self.seen)
+        inside = np.interp(_EVEN * (len(ranked) - 1), np.arange(len(ranked)), ranked)
+        even = ranked[0] + _EVEN * (ranked[-1] - ranked[0])
+        grid = np.concatenate([inside, even, self._beyond(-1), self._beyond(1), [low, high]])
+        if math.isfinite(high - low) and (low, high) != (ranked[0], ranked[-1]):
             grid = np.append(grid, np.linspace(low, high, _GRID))
         grid = np.unique(grid[(grid >= low) & (grid <= high) & np.isfinite(grid)])
         # Points that only rounding tells apart would each count as a root.
@@ -201,10 +198,12 @@ class _Inversion:
         # Far from the data, a curve that only tends to the response meets it by rounding.
         touches = (signs == 0) & near
         places = np.flatnonzero((abs(signs) == 1) | touches)
-        for i, j in zip(places.tolist(), [*places[1:].tolist(), -1], strict=False):
+        following = np.append(places[1:], places[-1:])
+        met = touches[places] | (signs[places] * signs[following] < 0)
+        for i, j in zip(places[met], following[met], strict=True):
             if touches[i]:
                 yield float(grid[i])
-            elif j >= 0 and signs[i] * signs[j] < 0:
+            else:
                 root = _crossing(self.gap, grid[i], grid[j])
                 small = abs(self.gap(np.array([root]))[0]) <= max(abs(gaps[i]), abs(gaps[j]))
                 yield root if small else math.nan
@@ -265,13 +264,20 @@ class _Inversion:
 
 def _crossing(function: Callable[[Array], Array], near: float, far: float) -> float:
     """Where a function first takes the other sign, or stops being defined."""
+    guess = 0.5
     for _ in range(10):
-        grid = np.linspace(near, far, 33)
+        grid = near + (far - near) * np.concatenate(
+            [guess * (1 - _CLOSING), guess + (1 - guess) * _CLOSING[::-1]]
+        )
+        grid[0], grid[-1] = near, far
         values = function(grid)
-        changed = np.flatnonzero(((values > 0) != (values[0] > 0)) | np.isnan(values))
-        if not len(changed) or not changed[0]:
+        changed = (((values > 0) != (values[0] > 0)) | np.isnan(values)).nonzero()[0]
+        if not len(changed) or not (i := changed[0]):
             break
-        near, far = grid[changed[0] - 1], grid[changed[0]]
+        (near, far), (a, b) = grid[i - 1 : i + 1].tolist(), values[i - 1 : i + 1].tolist()
+        if abs(far - near) <= 1e-15 * abs(far):
+            break
+        guess = a / (a - b) if math.isfinite(a - b) else 0.5
     return float(near + far) / 2
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -106,9 +106,10 @@ def propagate(
     }
     named = listed(expressions)
     read = [
-        expression_of(one, centre) for one in ([expressions] if named is None else named.values())
+        _read(one, tuple(centre)) if isinstance(one, str) else _read.__wrapped__(one, tuple(centre))
+        for one in ([expressions] if named is None else named.values())
     ]
-    nodes, names = substitute([node for node, _ in read], {}), list(centre)
+    nodes, names = [node for node, _ in read], list(centre)
     labels = [
         key if isinstance(key, str) else text
         for key, (_, text) in zip(named or [0], read, strict=False)
@@ -133,6 +134,17 @@ def propagate(
     return _Propagation(nodes, labels, centre, parts, degrees).results(
         method, draws, seed, named is not None
     )
+
+
+@lru_cache(maxsize=128)
+def _read(expression: Any, names: tuple[str, ...]) -> tuple[Node, str]:
+    node, text = expression_of(expression, names)
+    return substitute([node], {})[0], text
+
+
+@lru_cache(maxsize=128)
+def _is_linear(nodes: tuple[Node, ...], names: tuple[str, ...]) -> bool:
+    return not any(couplings(nodes, names).values())
 
 
 class _Propagation:
@@ -267,7 +279,7 @@ class _Propagation:
             for row, values in zip(found, evaluate(self.nodes, inputs), strict=True):
                 row[first : first + chunk] = values
             linear[:, first : first + chunk] = (
-                self.value[:, None] + np.nan_to_num(self.active, posinf=0, neginf=0) @ steps
+                self.value[:, None] + np.where(np.isfinite(self.active), self.active, 0) @ steps
             )
         return found, linear
 
@@ -297,7 +309,7 @@ class _Propagation:
 
     @np.errstate(all="ignore")
     def _check_linearity(self, cov: Array) -> None:
-        if not any(couplings(self.nodes, self.names).values()):
+        if _is_linear(tuple(self.nodes), tuple(self.names)):
             return
         found, linear = self._draws(self.whole, 500, 0)
         for label, missed, value, variance in zip(

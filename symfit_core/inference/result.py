@@ -199,8 +199,10 @@ class Result(ABC):
 
     def extended(self, points: Array) -> Array:
         """A point, or one in each column, followed by the constants: the first of them last."""
+        if not len(self.constants):
+            return points
         constants = np.multiply.outer(np.flip(self.constants), np.ones(points.shape[1:]))
-        return np.concatenate([points, constants]) if len(constants) else points
+        return np.concatenate([points, constants])
 
     @cached_property
     def point_errors(self) -> Array:

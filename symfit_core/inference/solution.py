@@ -369,7 +369,7 @@ def _moments(objective: Objective, k: int, theta: Array, table: Rows) -> Array:
         _, fitted, residuals = objective.stored(k, "residuals", theta, rows)
         weights = np.full(
             rows.count,
-            (rows.root_weights() / objective.scales[k]) ** 2 * rows.columns.get(COUNTS, 1),
+            rows.weights() / objective.scales[k] ** 2,
         )
         response, weight = fitted + residuals, weights.sum()
         mean = (

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+
 import numpy as np
 
 from symfit_core.errors import DataError, ModelError, listing
@@ -34,7 +36,7 @@ def verdict(result: Result) -> str | None:
 
 
 def _by_curvature(result: Result) -> str | None:
-    found = curvature(result, most_rows=None if result.dataset.labels else _SAMPLE_ROWS)
+    found = curvature(result, most_rows=sys.maxsize if result.dataset.labels else _SAMPLE_ROWS)
     effects, intrinsic = found.parameter_effects / found.critical, found.intrinsic / found.critical
     skewed = [name for name, value in found.skewness.items() if abs(value) > _SKEWED]
     # A mild bend in the joint region need not show in any one parameter's interval.

@@ -16,8 +16,8 @@ from weakref import WeakSet
 import numpy as np
 
 from symfit_core.data import Array
-from symfit_core.errors import warn
-from symfit_core.interop.traced_fit import Found, fit_traced
+from symfit_core.errors import DataError, ModelError, warn
+from symfit_core.interop.traced_fit import Fitter, form_of
 from symfit_core.interop.tracing import UntraceableError, trace
 from symfit_core.solvers.driver import Bounds
 
@@ -65,12 +65,24 @@ def curve_fit(
         is_ordinary = False
     if is_ordinary:
         try:
-            found = fit_traced(*trace(f, x, len(start)), y, deviations, start, limits)
-            if found is not None and _is_within_budget(found, kind, jac, kwargs):
-                return _answer(
-                    found, f(x, *found.estimates), y, absolute_sigma, full_output and kind
-                )
-        except UntraceableError as error:
+            tape, result = trace(f, x, len(start))
+            if len(y) == 1 and tape.columns and deviations is None:
+                y = np.full(tape.columns[0].shape[-1], y[0])
+            form = form_of(tuple(tape.steps), result)
+            key, fitter = form.take(tape.numbers, deviations is not None, limits is not None)
+            try:
+                if (
+                    len(y) > len(start)
+                    and fitter.fit(tape, y, deviations, start, limits)
+                    and (not kwargs or _is_within_budget(fitter, kind, jac, kwargs))
+                ):
+                    return _answer(fitter, f, x, y, absolute_sigma, full_output and kind)
+            finally:
+                fitter.release()
+                form.fitters[key] = fitter
+        except DataError:
+            pass
+        except (UntraceableError, ModelError) as error:
             reason = str(error)
         except Exception as error:  # If the fault is the function's own, scipy meets it again.
             reason = f"with stand-ins for its parameters it raises {type(error).__name__}: {error}"
@@ -117,7 +129,7 @@ def _start(f: Callable[..., Any], p0: Any, bounds: Any) -> tuple[list[float], Bo
     else:
         kinds = [one.kind for one in inspect.signature(f).parameters.values()]
         start = np.ones(sum(kind < inspect.Parameter.VAR_POSITIONAL for kind in kinds) - 1)
-    if start.ndim > 1:
+    if start.ndim > 1 or not math.isfinite(sum(start.tolist())):
         raise ValueError
     if bounds is _UNBOUNDED:
         return start.tolist(), None
@@ -152,7 +164,7 @@ def _suits(kind: str, limits: Bounds | None, jac: Any, settings: Mapping[str, An
     return True
 
 
-def _is_within_budget(found: Found, kind: str, jac: Any, settings: Mapping[str, Any]) -> bool:
+def _is_within_budget(found: Fitter, kind: str, jac: Any, settings: Mapping[str, Any]) -> bool:
     """Whether scipy, making as many steps, would have stayed within the user's limit on calls."""
     most = settings.get("max_nfev") or settings.get("maxfev") or math.inf
     return bool(
@@ -161,18 +173,18 @@ def _is_within_budget(found: Found, kind: str, jac: Any, settings: Mapping[str, 
 
 
 def _answer(
-    found: Found, fitted: Any, y: Array, absolute_sigma: bool, details: Any
+    found: Fitter, f: Any, x: Any, y: Array, absolute_sigma: bool, details: Any
 ) -> tuple[Any, ...]:
-    """The results, once the function itself has confirmed the expression at the estimates."""
-    residuals = found.whitened(np.asarray(fitted) - y)
-    cost = float(
-        np.einsum("i,i", residuals, residuals) if len(residuals) > 5_000 else residuals @ residuals
-    )
-    if not abs(math.sqrt(cost) - math.sqrt(found.cost)) <= 1e-7 * math.sqrt(cost) + found.noise:
-        raise UntraceableError("its values differ from those of the expression that it gave")
-    covariance = found.covariance
+    """The results. At its first fit, the function itself must confirm the expression."""
+    code, covariance = getattr(f, "__code__", None), found.covariance
+    if details or code is None or code not in found.confirmed:
+        residuals = found.whitened(np.asarray(f(x, *found.estimates)) - y)
+        length = math.sqrt(np.einsum("i,i", residuals, residuals))
+        if not abs(length - math.sqrt(found.cost)) <= 1e-7 * length + found.noise:
+            raise UntraceableError("its values differ from those of the expression that it gave")
+        found.confirmed.add(code)
     if not absolute_sigma:
-        covariance *= cost / (len(residuals) - len(found.estimates))
+        covariance *= found.cost / (len(y) - len(covariance))
     if not details:
         return found.estimates, covariance
     info: dict[str, Any] = {"nfev": found.passes, "fvec": residuals}

@@ -79,7 +79,13 @@ class Regressor(_base.RegressorMixin, _base.BaseEstimator):  # type: ignore[name
             X = _validation.check_array(X, dtype=np.float64, ensure_min_samples=2, estimator=self)
             self.features_ = self._features(names, X.shape[1])
         y = _validation.check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
-        y = _validation.column_or_1d(y, warn=True)[:, None] if len(responses) == 1 else y
+        y = (
+            y[:, None]
+            if y.ndim == 1
+            else _validation.column_or_1d(y, warn=True)[:, None]
+            if len(responses) == 1
+            else y
+        )
         _validation.check_consistent_length(X, y)
         if y.shape[1:] != (len(responses),):
             raise DataError(

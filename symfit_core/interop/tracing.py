@@ -16,7 +16,8 @@ from symfit_core.graph.node import CONDITIONS, ZERO, Node, make
 from symfit_core.language.functions import apply, as_number, is_function
 from symfit_core.language.statement import MOST_NODES
 
-NUMBER, COLUMN = "number", "column"
+PARAMETER, NUMBER, COLUMN = "parameter", "number", "column"
+_new = object.__new__
 _NUMBERS = {float, int, np.float64, bool}
 
 
@@ -25,15 +26,16 @@ class UntraceableError(Exception):
 
 
 class Tape:
-    """`steps` follow the parameters. Each is NUMBER, COLUMN, or a name and its operands' places."""
+    """Each step is PARAMETER, NUMBER, COLUMN, or a name and the places of its operands."""
 
-    __slots__ = ("columns", "first", "is_open", "numbers", "places", "steps")
+    __slots__ = ("columns", "glances", "is_open", "numbers", "places", "steps")
 
     def __init__(self, parameters: int) -> None:
-        self.first, self.is_open = parameters, True
-        self.steps: list[Any] = []
+        self.is_open = True
+        self.steps: list[Any] = [PARAMETER] * parameters
         self.numbers: list[float] = []
         self.columns: list[Any] = []
+        self.glances: list[tuple[Any, bytes]] = []
         # Each array's place, and the array, so that its id is not used again.
         self.places: dict[int, tuple[int, Any]] = {}
 
@@ -43,30 +45,36 @@ class Tape:
             # The function has kept a stand-in, as a cache of its last call does. It equals nothing.
             return name == "not_equal" if name in _TRUTHS else math.nan
         step = name, *[one.place if type(one) is Traced else self._input(one) for one in operands]
-        if len(self.steps) > MOST_NODES:
+        steps, result = self.steps, _new(Traced)
+        result.tape, result.place = self, len(steps)
+        if result.place > MOST_NODES:
             raise UntraceableError(f"it takes more than {MOST_NODES:,} operations")
-        self.steps.append(step)
-        return Traced(self, self.first + len(self.steps) - 1)
+        steps.append(step)
+        return result
 
     def _input(self, value: Any) -> int:
         if type(value) not in _NUMBERS:
             if known := self.places.get(id(value)):
                 return known[0]
             array = np.asarray(value)
-            if array.dtype.kind not in "fiub" or (
-                hasattr(value, "mask") and np.ma.is_masked(value)
-            ):
+            if array.dtype.kind not in "fiub" or (array is not value and np.ma.is_masked(value)):
                 raise UntraceableError(
                     f"a parameter meets a {type(value).__name__} of {array.dtype}"
                 )
             if array.ndim:
-                self.places[id(value)] = self.first + len(self.steps), value
+                self.places[id(value)] = len(self.steps), value
                 self.columns.append(array)
+                self.glances.append((array, _glance(array)))
                 self.steps.append(COLUMN)
-                return self.first + len(self.steps) - 1
+                return len(self.steps) - 1
         self.numbers.append(float(value))
         self.steps.append(NUMBER)
-        return self.first + len(self.steps) - 1
+        return len(self.steps) - 1
+
+
+def _glance(array: Any) -> bytes:
+    """Enough of an array to tell whether arithmetic in place has changed it."""
+    return (array if array.size < 5_000 else array.flat[:: array.size // 500]).tobytes()
 
 
 def _operator(name: str) -> tuple[Callable[..., Traced], Callable[..., Traced]]:
@@ -225,6 +233,9 @@ def trace(function: Callable[..., Any], x: Any, count: int) -> tuple[Tape, int]:
         raise UntraceableError(
             f"it returns a {type(result).__name__}, which was built piece by piece"
         )
+    for array, glance in tape.glances:
+        if _glance(array) != glance:
+            raise UntraceableError("it overwrites an array that a parameter has met")
     return tape, result.place
 
 
@@ -235,7 +246,8 @@ def expression_of(
     columns: Sequence[Node],
 ) -> list[Node]:
     """The node at each place, given those of the inputs."""
-    nodes, inputs = list(parameters), {NUMBER: iter(numbers), COLUMN: iter(columns)}
+    nodes: list[Node] = []
+    inputs = {PARAMETER: iter(parameters), NUMBER: iter(numbers), COLUMN: iter(columns)}
     for step in steps:
         if isinstance(step, str):
             nodes.append(next(inputs[step]))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 from typing import Any
 
 from symfit_core.errors import ModelError
@@ -34,6 +35,7 @@ def several(statement: Any) -> tuple[Any, ...]:
     return tuple(statements)
 
 
+@lru_cache(maxsize=256)
 def read(statement: Any, pi_is_a_name: bool) -> Statement:
     """One statement. sympy is imported only if it is one of sympy's."""
     user_names = ["pi"] * pi_is_a_name

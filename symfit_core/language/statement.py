@@ -64,16 +64,20 @@ class Statement:
         """The name by which users know a symbol."""
         return self.levels[name].family if name in self.levels else name
 
+    @cached_property
+    def _symbols(self) -> list[str]:
+        return symbols_in([self.mean])
+
     @property
     def names(self) -> list[str]:
         """The names on the right-hand side, in order of appearance."""
         own = self.response.names if self.mean.op == "density" else ()
-        return list(dict.fromkeys(self.family(n) for n in symbols_in([self.mean]) if n not in own))
+        return list(dict.fromkeys(self.family(n) for n in self._symbols if n not in own))
 
     def symbols(self, params: Collection[str]) -> list[str]:
         """The symbols on the right-hand side that stand for these parameters, in their order."""
         place = {name: i for i, name in enumerate(params)}
-        used = [name for name in symbols_in([self.mean]) if self.family(name) in place]
+        used = [name for name in self._symbols if self.family(name) in place]
         return sorted(used, key=lambda name: place[self.family(name)])
 
 

@@ -90,6 +90,7 @@ def _constant(law: Law, side: int) -> float:
 def _set_intervals(law: Law, rows: Rows, options: Options) -> Sampling:
     """Replace the options' columns by limits (low, high], infinite at the ends of the support."""
     columns, step = rows.columns, float(law.discrete)
+    response = law.response.value or law.response
     least, most = _constant(law, 0) - step, _constant(law, 1)
     floor, ceiling = _window(law, rows, options)
     values = evaluate([law.response], columns)[0]
@@ -98,11 +99,11 @@ def _set_intervals(law: Law, rows: Rows, options: Options) -> Sampling:
     low = np.where(exact, low, np.maximum(low, floor))
     high = np.where(exact, high, np.minimum(high, ceiling))
     inside = np.where(exact, (low >= floor + step) & (high <= ceiling), low < high)
-    refuse(rows, ~inside, f"{law.response} is {{}}, outside the limits of truncation", values)
+    refuse(rows, ~inside, f"{response} is {{}}, outside the limits of truncation", values)
 
     kinds: frozenset[str] = frozenset()
     if not exact.all():
-        message = f"the interval at {law.response} = {{}} lies outside the distribution's support"
+        message = f"the interval at {response} = {{}} lies outside the distribution's support"
         refuse(rows, ~exact & ((high <= least) | (low >= most)), message, values)
         columns[LOW] = low = np.where(~exact & (low <= least), -np.inf, low)
         columns[HIGH] = high = np.where(~exact & (high >= most), np.inf, high)

@@ -18,7 +18,7 @@ from symfit_core.likelihood.definition import LikelihoodDefinition
 from symfit_core.likelihood.guesses import trend_of
 from symfit_core.solvers.driver import in_threads
 
-_BLOCK_VALUES, _FEWEST_BLOCK_ROWS = 400_000, 1_000
+_BLOCK_VALUES, _FEWEST_BLOCK_ROWS = 200_000, 1_000
 
 
 class Columns(NamedTuple):
@@ -104,7 +104,7 @@ class Design:
         typical = np.sort(self._block(sample, np.arange(sample.count))[:-1])[:, sample.count // 2]
         self.shift[:-1] = typical
 
-    def _block(self, rows: Rows, order: Codes) -> Array:
+    def _block(self, rows: Rows, order: Codes | slice) -> Array:
         unknowns = self.objective.unknowns_by_row(0, rows)
         values = {name: self.theta[i] for name, i in unknowns.items()} | rows.columns
         nodes = [*self.columns.slopes.values(), self.columns.response]
@@ -116,7 +116,7 @@ class Design:
                 block[place[order], np.arange(rows.count)] += np.broadcast_to(column, rows.count)[
                     order
                 ]
-            elif np.size(column) == rows.count > 1:
+            elif np.size(column) == rows.count > 1 and not isinstance(order, slice):
                 column.take(order, out=block[place[0]], mode="clip")
             else:
                 block[place[0]] = column
@@ -124,7 +124,7 @@ class Design:
         block -= self.shift[:, None]
         return block
 
-    def weighted(self, rows: Rows, order: Codes) -> Array:
+    def weighted(self, rows: Rows, order: Codes | slice = slice(None)) -> Array:
         """The columns themselves, one to a row, times the roots of the weights."""
         block, roots = (
             self._block(rows, order),
@@ -145,17 +145,13 @@ class Design:
         def of_chunk(work: tuple[int, Rows]) -> Array:
             (number, chunk), found = work, np.empty((count, size, size))
             own = folds[number * step :][:step]
-            block = self.weighted(chunk, np.argsort(own, kind="stable"))
-            ends = np.bincount(own, minlength=count).cumsum()
+            block = self.weighted(chunk, own.argsort(kind="stable") if count > 1 else slice(None))
+            ends = np.bincount(own, minlength=count).cumsum() if count > 1 else [0]
             for matrix, part in zip(found, np.split(block, ends[:-1], axis=1), strict=True):
                 np.matmul(part, part.T, out=matrix)
             return found
 
-        parts = in_threads(
-            of_chunk,
-            enumerate(rows.chunks(step)),
-            (threads or self.threads) if rows.count > step else 1,
-        )
+        parts = in_threads(of_chunk, enumerate(rows.chunks(step)), threads or self.threads)
         total = next(parts)
         for part in parts:
             total += part

@@ -39,7 +39,7 @@ class Linear(Problem):
         self.block: Array | None = None
         self.basis: Array | None = None
         if self.rows.count < size:
-            self.block = design.weighted(self.rows, np.arange(self.rows.count))
+            self.block = design.weighted(self.rows)
             moments = np.einsum("ij,ij->i", self.block, self.block), self.block @ self.block[-1]
         else:
             together = self.count * size**2 <= _MOST_FOLD_CELLS

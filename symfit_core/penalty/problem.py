@@ -19,7 +19,7 @@ from symfit_core.penalty.quadratic import Terms
 
 
 class Problem(ABC):
-    """`sizes` has the observations of each fold `constant` lists the columns held at 0."""
+    """`sizes` has the observations of each fold, and `constant` lists the columns held at 0."""
 
     terms: Terms
 
@@ -32,8 +32,8 @@ class Problem(ABC):
         )
         self.count = 1 if folds is None else int(folds.max()) + 1
         times = self.rows.multiplicities()
-        self.sizes = np.bincount(
-            np.zeros(self.rows.count, np.intp) if folds is None else folds, times
+        self.sizes = (
+            np.array([self.rows.observations()]) if folds is None else np.bincount(folds, times)
         )
         # Relative weights are scaled to a mean of 1, so that their units do not matter.
         weights, self.mean_weight = self.rows.columns.get(WEIGHTS), 1.0

@@ -12,7 +12,7 @@ import numpy as np
 from symfit_core.compiler.summand import MOST_FUSED_UNKNOWNS
 from symfit_core.data import Array, changed_data
 from symfit_core.errors import ModelError, NoMemberError, listing
-from symfit_core.fitting.dataset import COUNTS, Rows
+from symfit_core.fitting.dataset import Rows
 from symfit_core.fitting.local import Outcome
 from symfit_core.fitting.options import Options
 from symfit_core.graph.operations import evaluate
@@ -138,9 +138,7 @@ class PenalizedFit(Fit):
     def r2(self) -> float:
         """The share of the variance about the mean that is explained; NaN for a likelihood."""
         rows, observed = self._problem.rows, self._observed
-        weights = np.broadcast_to(
-            rows.root_weights() ** 2 * rows.columns.get(COUNTS, 1.0), rows.count
-        )
+        weights = np.broadcast_to(rows.weights(), rows.count)
         whole = float(weights @ (observed - np.average(observed, weights=weights)) ** 2)
         return 1 - self.rss * (rows.scale or 1) ** 2 / whole if whole else math.nan
 
@@ -168,7 +166,7 @@ class PenalizedFit(Fit):
         problem, rows = self._problem, self._problem.rows
         fitted, cost, slack = self._mean(rows), self._cost, 1e-9 * abs(self._cost)
         if isinstance(problem, Linear):
-            weights = (rows.root_weights() / (rows.scale or 1)) ** 2 * rows.columns.get(COUNTS, 1.0)
+            weights = rows.weights() / (rows.scale or 1) ** 2
             cost = float((weights * (self._observed - fitted) ** 2).sum())
             slack = 1e-6 * (
                 cost + float((weights * (fitted - fitted.mean()) ** 2).sum())

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from ctypes import addressof
 from functools import cache
+from itertools import chain, islice
 from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
@@ -72,7 +73,10 @@ def in_threads(
 ) -> Iterator[Done]:
     """The results in order. Only a few items are under way at once, so Ctrl-C is soon obeyed."""
     count, pending = min(threads or usable_cores(), usable_cores()), deque[Future[Done]]()
-    if count == 1:
+    items = iter(items)
+    first = list(islice(items, 2))
+    items = chain(first, items)
+    if count == 1 or len(first) < 2:
         yield from map(function, items)
         return
     try:

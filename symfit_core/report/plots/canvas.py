@@ -83,4 +83,12 @@ def dots(ax: Any, x: Any, y: Any, tint: Any, count: int | None = None, **style: 
         "rasterized": count > 2_000,
         "zorder": 2,
     }
+    if isinstance(tint, np.ndarray) and tint.dtype.kind == "U":
+        # matplotlib reads names one at a time, and draws one colour far faster than many.
+        names, codes = np.unique(tint, return_inverse=True)
+        tint = (
+            names[0]
+            if len(names) == 1
+            else require("matplotlib.colors", "plot").to_rgba_array(names)[codes]
+        )
     return ax.scatter(x, y, color=tint, **settings | style)

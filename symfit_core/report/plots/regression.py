@@ -83,11 +83,9 @@ class Regression:
 
     def _groups(self, names: list[str]) -> dict[tuple[Any, ...], list[int]]:
         groups: dict[tuple[Any, ...], list[int]] = {}
-        keys = (
-            zip(*(self.columns[name].tolist() for name in names), strict=True)
-            if names
-            else [()] * self.rows.count
-        )
+        if not names:
+            return {(): list(range(self.rows.count))}
+        keys = zip(*(self.columns[name].tolist() for name in names), strict=True)
         for i, key in enumerate(keys):
             groups.setdefault(key, []).append(i)
         return dict(sorted(groups.items(), key=lambda item: [*map(self._rank, names, item[0])]))
