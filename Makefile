@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test installations lint benchmark
 
 demo: .venv/has-core
 	$(BIN)/python examples/enzyme.py
 
 test: .venv/has-test
 	$(BIN)/python -m pytest -q -n auto
+
+installations:
+	$(PYTHON) -m tests.installations
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .

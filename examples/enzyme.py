@@ -1,7 +1,10 @@
 """Michaelis-Menten kinetics of an enzyme, with and without the antibiotic puromycin.
 
 The data are from Treloar (1974), as given by Bates and Watts (1988) and R's `Puromycin`.
+Give a file name to save a picture, which needs matplotlib.
 """
+
+import sys
 
 import sympy as sp
 
@@ -14,7 +17,10 @@ untreated = [67, 51, 84, 86, 98, 115, 131, 124, 144, 158, 160]
 rate, conc, Vm, K = sp.symbols("rate conc Vm K")
 model = sf.Model(sp.Eq(rate, Vm * conc / (K + conc)), params=[Vm, K])
 print(f"Jacobian: {model.jacobian}\n\n{model.linearity}\n")
-print(model.fit({"conc": concentrations, "rate": treated}), end="\n\n")
+fit = model.fit({"conc": concentrations, "rate": treated})
+print(fit, end="\n\n")
+if len(sys.argv) > 1:
+    fit.plot().savefig(sys.argv[1], dpi=80)
 
 # Does the treatment change the top rate? One Vm for each state, and a shared K.
 both = {

@@ -37,3 +37,26 @@ def test_example(example, capsys, monkeypatch):
 
 def test_the_package_docstring():
     assert doctest.testmod(sf) == (0, 3)
+
+
+def test_the_api_page_has_every_public_name():
+    page = (ROOT / "docs" / "api.md").read_text()
+    members = [name for kind in (sf.Model, sf.Fit) for name in dir(kind) if name[0] != "_"]
+    assert [
+        n for n in (*sf.__all__, "Regressor", *members) if not re.search(rf"`{n}\b", page)
+    ] == []
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
+)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(
+        r"\]\(([\w./-]+\.(?:md|png))(?:#([\w-]+))?\)", page.read_text()
+    ):
+        text = (page.parent / target).read_bytes().decode(errors="ignore").lower()
+        headings = [
+            re.sub(r"[^\w -]", "", one).replace(" ", "-")
+            for one in re.findall("^#+ (.*)", text, re.M)
+        ]
+        assert not anchor or anchor in headings

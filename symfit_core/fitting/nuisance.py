@@ -159,11 +159,20 @@ def _power(phi: complex, n: int) -> complex:
 
 
 def _best_phi(series: list[_Series]) -> float:
-    """Bisect on the slope of the deviance, which a complex step gives exactly."""
+    """The root of the slope of the deviance, which a complex step gives exactly."""
     series = [one for one in series if one.squares(0).real > 0]
-    low, high = -_LARGEST_PHI, _LARGEST_PHI
-    for _ in range(44 if series else 0):
-        middle = (low + high) / 2
-        rising = sum(one.deviance(complex(middle, 1e-30)) for one in series).imag > 0
-        low, high = (low, middle) if rising else (middle, high)
-    return (low + high) / 2
+    ends, slopes = [-_LARGEST_PHI, _LARGEST_PHI], [-math.inf, math.inf]
+    phi, last = 0.0, None
+    for turn in range(60 if series else 0):
+        slope = sum([one.deviance(complex(phi, 1e-30)) for one in series]).imag
+        side = int(slope > 0)
+        # Halving the end that has stayed twice keeps false position from stalling.
+        slopes[1 - side] /= 2 if side == last else 1
+        ends[side], slopes[side], last = phi, slope, side
+        rise = slopes[1] - slopes[0]
+        phi = ends[0] + (ends[1] - ends[0]) * (
+            -slopes[0] / rise if turn > 2 and 0 < rise < math.inf else 0.5
+        )
+        if abs(phi - ends[side]) < 1e-14:
+            break
+    return phi

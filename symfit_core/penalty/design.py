@@ -111,8 +111,11 @@ class Design:
         found = evaluate(nodes, values | self.objective.fixed_values())
         places = [*map(unknowns.__getitem__, self.columns.slopes), np.array([-2])]
         block = (np.zeros if rows.codes else np.empty)((len(self.shift), rows.count))
+        is_plain = isinstance(order, slice) and not rows.codes
         for name, column, place in zip([*self.columns.slopes, ""], found, places, strict=True):
-            if name in rows.codes:
+            if is_plain:
+                np.subtract(column, self.shift[place[0]], out=block[place[0]])
+            elif name in rows.codes:
                 block[place[order], np.arange(rows.count)] += np.broadcast_to(column, rows.count)[
                     order
                 ]
@@ -121,7 +124,8 @@ class Design:
             else:
                 block[place[0]] = column
         block[-1] = 1
-        block -= self.shift[:, None]
+        if not is_plain:
+            block -= self.shift[:, None]
         return block
 
     def weighted(self, rows: Rows, order: Codes | slice = slice(None)) -> Array:

@@ -24,11 +24,9 @@ def colour(i: int) -> str:
     return _COLOURS[i % len(_COLOURS)]
 
 
-def figure(width: float, height: float) -> Any:
+def figure(width: float, height: float, layout: str | None = "constrained") -> Any:
     """An empty figure, known to pyplot so that `show` shows it."""
-    return require("matplotlib.pyplot", "plot").figure(
-        figsize=(width, height), layout="constrained"
-    )
+    return require("matplotlib.pyplot", "plot").figure(figsize=(width, height), layout=layout)
 
 
 def panels(

@@ -33,9 +33,12 @@ def overview(result: Result, x: Any, level: float, smooth: Any, ax: Any) -> Any:
     if ax is not None:
         Regression(curves[0], x, level).draw(ax, None, smooth)
         return ax.figure
-    drawn = canvas.figure(
-        6.4 if len(curves) == 1 else 4.8 * min(len(curves), 3), 5.2 * -(-len(curves) // 3)
-    )
+    if len(curves) == 1:
+        # Finding the margins would take as long as all the rest.
+        drawn = canvas.figure(6.4, 5.2, layout=None)
+        drawn.subplots_adjust(0.15, 0.1, 0.97, 0.94, hspace=0.08)
+    else:
+        drawn = canvas.figure(4.8 * min(len(curves), 3), 5.2 * -(-len(curves) // 3))
     grid = drawn.add_gridspec(-(-len(curves) // 3), min(len(curves), 3))
     for curve, cell in zip(curves, grid, strict=False):
         main, below = cell.subgridspec(2, 1, height_ratios=[3, 1]).subplots(sharex=True)
