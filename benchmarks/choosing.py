@@ -13,7 +13,7 @@ from statsmodels.nonparametric.smoothers_lowess import lowess
 
 import symfit_core as sf
 from benchmarks.common import duration, race, show, show_machine
-from symfit_core.folds import folds_of
+from symfit_core.estimators.folds import folds_of
 
 FOLDS = 5
 

@@ -11,7 +11,7 @@ import symfit_core as sf
 from benchmarks.common import race, show
 from benchmarks.speed import CASES, problem
 from symfit_core.compiler.jit import Kernel
-from symfit_core.fitting.plan import INVERSE_SCALE, Shape
+from symfit_core.estimators.fitting.plan import INVERSE_SCALE, Shape
 
 ROWS = 30_000
 # For each model, C that sets the row j of [J r].

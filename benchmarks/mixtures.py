@@ -8,7 +8,7 @@ from sklearn.mixture import GaussianMixture
 
 import symfit_core as sf
 from benchmarks.common import duration, race, show, show_machine
-from symfit_core.mixture.objective import EMRun
+from symfit_core.estimators.mixture.objective import EMRun
 
 ITERATIONS = 10
 

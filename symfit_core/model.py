@@ -12,15 +12,24 @@ from typing import Any, Literal
 
 import numpy as np
 
-from symfit_core.batch.interface import fit_many
 from symfit_core.compiler.linearity import Linearity
 from symfit_core.data import column_keys, is_lazy, name_of
 from symfit_core.errors import ConvergenceError, ModelError, listing, warn
-from symfit_core.evaluation import Evaluation, evaluate
-from symfit_core.fitting import least_squares
-from symfit_core.fitting.definition import Definition
-from symfit_core.fitting.options import AR1, Options
-from symfit_core.fitting.shortcut import Quick
+from symfit_core.estimators.batch.interface import fit_many
+from symfit_core.estimators.fitting import least_squares
+from symfit_core.estimators.fitting.definition import Definition
+from symfit_core.estimators.fitting.options import AR1, Options
+from symfit_core.estimators.fitting.shortcut import Quick
+from symfit_core.estimators.likelihood import estimation
+from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
+from symfit_core.estimators.mixture import evaluation as mixtures
+from symfit_core.estimators.mixture.definition import MixtureDefinition
+from symfit_core.estimators.mixture.estimation import fit as fit_mixture
+from symfit_core.estimators.mixture.solution import MixtureSolution
+from symfit_core.estimators.penalty.estimation import minimum_of, problem_of
+from symfit_core.estimators.penalty.kinds import ElasticNet
+from symfit_core.evaluation.simulation import simulate
+from symfit_core.evaluation.values import Evaluation, evaluate
 from symfit_core.inference import health
 from symfit_core.inference.result import Result
 from symfit_core.inference.solution import Solution
@@ -28,18 +37,9 @@ from symfit_core.language.mixture import MixtureStatement
 from symfit_core.language.ode import with_lags
 from symfit_core.language.reading import read, several
 from symfit_core.language.statement import Statement, parameter_names
-from symfit_core.likelihood import estimation
-from symfit_core.likelihood.definition import LikelihoodDefinition
-from symfit_core.mixture import evaluation as mixtures
-from symfit_core.mixture.definition import MixtureDefinition
-from symfit_core.mixture.estimation import fit as fit_mixture
-from symfit_core.mixture.solution import MixtureSolution
-from symfit_core.penalty.estimation import minimum_of, problem_of
-from symfit_core.penalty.kinds import ElasticNet
 from symfit_core.results.fit import Fit
 from symfit_core.results.fits import Fits
 from symfit_core.results.penalized import PenalizedFit
-from symfit_core.simulation import simulate
 
 
 class Model:
@@ -79,8 +79,8 @@ class Model:
         return self._definition.predictors
 
     def _derivatives(self, order: int) -> list[Any]:
+        from symfit_core.estimators.mixture.symbolic import mixture_matrix
         from symfit_core.language.to_sympy import derivative_matrix
-        from symfit_core.mixture.symbolic import mixture_matrix
 
         if isinstance(self._definition, MixtureDefinition):
             return [mixture_matrix(self._definition, order)]
@@ -229,7 +229,7 @@ class Model:
             options = options._replace(penalty=None)
         solution: Result | Quick
         if "dask" in sys.modules and is_lazy(data):
-            from symfit_core.cluster.estimation import fit as fit_on_cluster
+            from symfit_core.estimators.cluster.estimation import fit as fit_on_cluster
 
             solution = fit_on_cluster(definition, data, options)
         elif not definition.is_likelihood:

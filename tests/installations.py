@@ -28,7 +28,8 @@ data = {"x": [1, 2, 3, 4, 5], "y": [5.1, 3.0, 1.9, 1.1, 0.7]}
 fit = sf.fit(sf.ODE({"A": "-k*A"}, {"A": "a"}, "x", "y ~ A"), data)
 fit.save("fit.json")
 assert sf.load("fit.json").params == fit.params
-assert abs(sf.curve_fit(lambda x, a, b: a * b**x, data["x"], data["y"])[0][0] - fit.params["a"]) < 1e-6
+found = sf.curve_fit(lambda x, a, b: a * b**x, data["x"], data["y"])[0]
+assert abs(found[0] - fit.params["a"]) < 1e-6
 assert "njit" in sf.Model("y ~ a*x", "a").source() and sf.Model("y ~ a*x", "a").jacobian
 needs = {"plot": fit.plot, "frames": fit.to_frame, "lm": lambda: sf.lm("y ~ x", data)}
 for extra, call in (needs | {"sklearn": lambda: sf.Regressor}).items():

@@ -1,5 +1,6 @@
 """`sf.curve_fit` against scipy's, and `sf.Regressor` within scikit-learn."""
 
+import contextlib
 import gc
 import inspect
 import math
@@ -91,6 +92,18 @@ FUNCTIONS = {
         [1, 2],
     ),
     "voigt": (lambda x, s, g: special.voigt_profile(x - 3, s, g), X, [0.3, 0.2]),
+    "several curves": (
+        lambda x, a, b, k: np.concatenate(
+            [a * np.exp(-k * x[:25]), b * np.cos(k * x[25:59]), x[59:]]
+        ),
+        X,
+        [2, 1, 0.7],
+    ),
+    "wrapped": (
+        lambda x, a, k: np.asarray(np.clip(a * x, a_min=None, a_max=9).real.reshape(-1) + k),
+        X,
+        [1, 2],
+    ),
     "sinc": (lambda x, a, w: a * np.sinc(w * x) + np.log10(a) * np.square(x / 6), X, [2, 0.4]),
 }
 
@@ -226,6 +239,40 @@ def test_nothing_goes_stale_and_a_changing_value_compiles_twice(monkeypatch, wit
         assert step < 2 or kernel_for.cache_info().misses == compiled
 
 
+@pytest.mark.parametrize("count", [60, 30_000])
+def test_an_earlier_fit_vouches_for_no_later_one(count):
+    x, size = np.linspace(0.1, 6, count), [0.0]
+    y = decay(x, 3, 0.8, 1) + np.resize(NOISE, count)
+
+    def aliased(x, a, k, c):
+        total = first = a * np.exp(-k * x)
+        total += c
+        return total + size[0] * first
+
+    for size[0] in (1e-300, 2e-300):
+        assert_agree(sf.curve_fit(aliased, x, y), BY_SCIPY(aliased, x, y, **TIGHT))
+    size[0] = 0.5
+    with pytest.warns(sf.FitWarning, match="values differ"):
+        assert_agree(sf.curve_fit(aliased, x, y), BY_SCIPY(aliased, x, y))
+
+
+@pytest.mark.parametrize("centre", [8.5, 9, 10, 12])
+@pytest.mark.filterwarnings("ignore")
+def test_no_fit_ends_above_its_start(centre):
+    def peak(x, a, m, s):
+        return a * np.exp(-((x - m) ** 2) / 2 / s**2)
+
+    x, start = X / 1.2, dict(a=1.8, m=centre, s=0.4)
+    y, model = peak(x, 2, 3, 0.4) + NOISE, sf.Model("y ~ a*exp(-(x - m)^2/2/s^2)", "a m s")
+    options = dict(start=start, bounds=dict.fromkeys(start, (0, 20)), search=False)
+    found = [sf.curve_fit(peak, x, y, list(start.values()), bounds=(0, 20))[0]]
+    with contextlib.suppress(sf.ConvergenceError):
+        found.append(model.fit({"x": x, "y": y}, **options).params.values())
+    many = model.fit_many({"x": x, "y": np.array([y, y])}, **options)
+    found += [[values[0] for values in many.params.values()]] * int(many.ok[0])
+    assert all(((peak(x, *point) - y) ** 2).sum() <= (y @ y) * (1 + 1e-9) for point in found)
+
+
 def overwriting(x, a, k):
     t = x.copy()
     first = a * t
@@ -323,7 +370,8 @@ def test_regressor_takes_every_kind_of_statement():
     u, y, a, k = sp.symbols("u y a k")
     logged = sf.Regressor(sp.Eq(sp.log(y), a - k * u), features="u v").fit(both, Y)
     assert logged.predict(both) == pytest.approx(np.exp(np.polyval(np.polyfit(X, np.log(Y), 1), X)))
-    declared = clone(sf.Regressor(sf.Model("y ~ a*u + b*v", "a b"))).fit(both, Y)
+    with pytest.warns(sf.FitWarning, match="taken to be u, v"):
+        declared = clone(sf.Regressor(sf.Model("y ~ a*u + b*v", "a b"))).fit(both, Y)
     assert list(declared.params_.values()) == pytest.approx(np.linalg.lstsq(both, Y)[0])
     poisson = sf.Regressor("n ~ Poisson(exp(a + b*x0))").fit(both, counts)
     assert poisson.predict(both).sum() == pytest.approx(counts.sum())
@@ -331,6 +379,21 @@ def test_regressor_takes_every_kind_of_statement():
     assert two.predict(both) == pytest.approx(both * [2, 3], abs=0.02)
     lasso = sf.Regressor("y ~ a + b*x0 + c*x1", penalty=sf.Lasso(10)).fit(both, Y)
     assert lasso.predict(both) == pytest.approx(np.full(60, Y.mean()))
+
+
+def test_regressor_with_features_and_responses_that_could_mislead():
+    frame = pd.DataFrame({"u": np.cos(X) + 2, "t": X, "g": ["a", "b"] * 30})
+    statement = "y ~ a[g]*exp(-k*t) + b*u"
+    expected = sf.Regressor(statement).fit(frame, Y).params_
+    assert sf.Regressor(statement, features="t u g").fit(frame, Y).params_ == expected
+    renamed = frame.add_prefix("scaled ")
+    assert sf.Regressor(statement, features="u t g").fit(renamed, Y).params_ == expected
+    ratio = sf.Regressor("y/u ~ a + b*t").fit(frame, frame.u * (1 + 2 * X) + NOISE)
+    assert ratio.predict(frame) == pytest.approx(frame.u * (1 + 2 * X), rel=0.01)
+    with pytest.raises(sf.DataError, match="'t' is missing"):
+        ratio.predict(frame.assign(t=np.nan))
+    with pytest.raises(sf.ModelError, match="cannot be solved"):
+        sf.Regressor("y^2 ~ a + b*t").fit(frame, -Y)
 
 
 @pytest.mark.parametrize("statement", ["y ~ a*conc + b", "y ~ a*x1 + b*x2"])

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from scipy import optimize, stats
 
 import symfit_core as sf
-from symfit_core.fitting.dataset import COUNTS
+from symfit_core.estimators.fitting.dataset import COUNTS
 from symfit_core.inference.resampling import Resampler
 from tests.samples import BOD, DEMAND, ENZYME, PUROMYCIN, decay
 

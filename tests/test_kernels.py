@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import symfit_core as sf
 from symfit_core.compiler.jit import Kernel
 from symfit_core.compiler.lowering import lower
-from symfit_core.fitting.plan import Shape
+from symfit_core.estimators.fitting.plan import Shape
 from symfit_core.graph.node import walk
 from tests import truth
 

@@ -16,7 +16,7 @@ from scipy import stats
 from scipy.special import logsumexp
 
 import symfit_core as sf
-from symfit_core.mixture.objective import EMRun
+from symfit_core.estimators.mixture.objective import EMRun
 from tests.shared import cases, digits
 from tests.test_reference_cases import frame_of
 

@@ -11,7 +11,7 @@ from scipy.special import expit
 from sklearn.linear_model import ElasticNetCV, Ridge
 
 import symfit_core as sf
-from symfit_core.folds import folds_of
+from symfit_core.estimators.folds import folds_of
 from tests.shared import cases
 from tests.test_reference_cases import frame_of
 

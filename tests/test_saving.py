@@ -14,7 +14,7 @@ import pytest
 import sympy as sp
 
 import symfit_core as sf
-from symfit_core.saving import encoding
+from symfit_core.interop.saving import encoding
 
 pytestmark = pytest.mark.filterwarnings("ignore::symfit_core.FitWarning")
 SAVED = Path(__file__).with_name("saved")

@@ -13,7 +13,7 @@ from sklearn.tree import DecisionTreeRegressor
 from statsmodels.nonparametric.smoothers_lowess import lowess
 
 import symfit_core as sf
-from symfit_core.folds import folds_of
+from symfit_core.estimators.folds import folds_of
 from tests.shared import cases
 from tests.test_reference_cases import frame_of
 

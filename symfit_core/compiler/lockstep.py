@@ -74,6 +74,11 @@ def step_program(size: int, likelihood: bool, bounded: bool) -> Program:
         (gain <= 1e6 * limit) & (left <= limit) & (gain < 0.1 * last_gain) & (last_gain < INFINITY)
     )
     near = near if likelihood else near | (gain <= _ROUNDING**2 * response)
+    # The last step goes untried, so it must be no leap, as it may be where the model is flat.
+    short = reduce(
+        operator.and_, [abs(b - a) <= 0.01 * abs(a) for a, b in zip(theta, trial, strict=True)]
+    )
+    near &= short if likelihood else short | (cost <= 1e-20 * response)
     verdict = select(sound, select(near & better & damping.equals(0), ARRIVED, 0), AGAIN)
     stored = *theta, *trial, *kept, cost, damping, gain, verdict, *variances, *diagonal
     return Program(("tolerance",), tuple(names), stored=stored)

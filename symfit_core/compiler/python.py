@@ -20,7 +20,7 @@ from symfit_core.graph.operations import OPERATIONS, definition_of
 from symfit_core.graph.printing import ATOM, Piece, enclosed, infix
 
 if TYPE_CHECKING:
-    from symfit_core.fitting.definition import Definition
+    from symfit_core.estimators.fitting.definition import Definition
 
 _DECORATOR = '@njit(error_model="numpy")'
 _LONGEST_EXPRESSION = 56

@@ -135,6 +135,7 @@ _INVERSES: dict[str, Callable[[Node, Node, int], Node]] = {
     **dict.fromkeys(("abs", "min", "max"), lambda t, other, i: t),
     "exp": lambda t, other, i: call("log", abs(t)),
     "log": lambda t, other, i: call("exp", t),
+    "log1p": lambda t, other, i: call("expm1", t),
 }
 _resolve = cache(pkgutil.resolve_name)
 _ARITHMETIC: dict[str, Callable[..., Node]] = {

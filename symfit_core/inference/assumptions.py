@@ -8,7 +8,7 @@ import numpy as np
 
 from symfit_core.data import Array, Codes
 from symfit_core.errors import DataError
-from symfit_core.fitting.dataset import COUNTS
+from symfit_core.estimators.fitting.dataset import COUNTS
 from symfit_core.inference.curves import Curve, curves_of
 from symfit_core.inference.delta import lower_tail
 from symfit_core.inference.geometry import leverage, tangent_space

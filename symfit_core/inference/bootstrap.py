@@ -10,11 +10,11 @@ import numpy as np
 
 from symfit_core.data import Array
 from symfit_core.errors import ModelError, warn
+from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
 from symfit_core.inference.delta import checked_level, critical
 from symfit_core.inference.quantities import Quantity, parameter
 from symfit_core.inference.resampling import Resampler, default_kind
 from symfit_core.inference.result import Result
-from symfit_core.likelihood.definition import LikelihoodDefinition
 from symfit_core.report.progress import Progress
 from symfit_core.report.table import Table
 from symfit_core.results.values import Values, frozen

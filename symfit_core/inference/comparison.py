@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symfit_core.errors import ConvergenceError, DataError, ModelError
-from symfit_core.fitting.dataset import CEILING, COUNTS, FLOOR, HIGH, LOW, SIGMA, WEIGHTS
-from symfit_core.fitting.least_squares import set_up, solve
+from symfit_core.estimators.fitting.dataset import CEILING, COUNTS, FLOOR, HIGH, LOW, SIGMA, WEIGHTS
+from symfit_core.estimators.fitting.least_squares import set_up, solve
+from symfit_core.estimators.mixture.solution import MixtureSolution
 from symfit_core.inference.curves import Curve, curves_of
 from symfit_core.inference.hypotheses import Test, chi_square_test, f_test
 from symfit_core.inference.resampling import Resampler
 from symfit_core.inference.result import Result
 from symfit_core.inference.solution import Solution
-from symfit_core.mixture.solution import MixtureSolution
 from symfit_core.report.table import Table
 
 if TYPE_CHECKING:

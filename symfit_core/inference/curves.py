@@ -16,19 +16,19 @@ from symfit_core.compiler.integrals import Y, integral
 from symfit_core.compiler.systems import states_in
 from symfit_core.data import Array, Codes
 from symfit_core.errors import ModelError, listing, suggestion
-from symfit_core.fitting.dataset import HIGH, LOW, Rows, read_new
-from symfit_core.fitting.options import DEFAULTS, Options
+from symfit_core.estimators.fitting.dataset import HIGH, LOW, Rows, read_new
+from symfit_core.estimators.fitting.options import DEFAULTS, Options
+from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
+from symfit_core.estimators.likelihood.families import FAMILIES, ROUNDING
+from symfit_core.estimators.likelihood.law import Law, is_infinite
+from symfit_core.estimators.likelihood.summand import LikelihoodSummand, Sampling
+from symfit_core.estimators.mixture.definition import WEIGHT
+from symfit_core.estimators.mixture.solution import MixtureSolution
 from symfit_core.graph.node import INFINITY, ONE, ZERO, Node, renamed, select, symbol, total
 from symfit_core.graph.operations import call, evaluate, substitute
 from symfit_core.inference.delta import errors_of
 from symfit_core.inference.result import Result
 from symfit_core.language.statement import Statement
-from symfit_core.likelihood.definition import LikelihoodDefinition
-from symfit_core.likelihood.families import FAMILIES, ROUNDING
-from symfit_core.likelihood.law import Law, is_infinite
-from symfit_core.likelihood.summand import LikelihoodSummand, Sampling
-from symfit_core.mixture.definition import WEIGHT
-from symfit_core.mixture.solution import MixtureSolution
 
 # The column of values at which a distribution function is taken.
 AT = "\0at"

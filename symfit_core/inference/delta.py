@@ -10,7 +10,7 @@ import numpy as np
 
 from symfit_core.data import Array
 from symfit_core.errors import ModelError
-from symfit_core.fitting.options import number
+from symfit_core.estimators.fitting.options import number
 from symfit_core.inference.result import Result
 
 

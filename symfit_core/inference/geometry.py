@@ -14,9 +14,9 @@ import numpy as np
 
 from symfit_core.data import Array, Codes
 from symfit_core.errors import DataError, ModelError
-from symfit_core.fitting.dataset import COUNTS, Rows
-from symfit_core.fitting.objective import thinned
-from symfit_core.fitting.whitening import WhitenedObjective
+from symfit_core.estimators.fitting.dataset import COUNTS, Rows
+from symfit_core.estimators.fitting.objective import thinned
+from symfit_core.estimators.fitting.whitening import WhitenedObjective
 from symfit_core.inference.covariance import dense
 from symfit_core.inference.curves import curves_of
 from symfit_core.inference.delta import gradient_rows, joint_critical

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from symfit_core.errors import listing
-from symfit_core.fitting.diagnosis import doubts_about_states
+from symfit_core.estimators.fitting.diagnosis import doubts_about_states
 from symfit_core.inference.covariance import combinations
 from symfit_core.inference.result import Note, left_basin, no_maximum, not_determined, on_bounds
 from symfit_core.solvers.state import DEPENDENT, EXHAUSTED

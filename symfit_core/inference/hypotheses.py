@@ -10,7 +10,7 @@ import numpy as np
 
 from symfit_core.data import Array
 from symfit_core.errors import DataError, ModelError
-from symfit_core.fitting.dataset import COUNTS, LOW, Rows
+from symfit_core.estimators.fitting.dataset import COUNTS, LOW, Rows
 from symfit_core.graph.operations import evaluate
 from symfit_core.inference.curves import Curve, curve_of, curves_of
 from symfit_core.inference.delta import lower_tail

@@ -14,8 +14,8 @@ import numpy as np
 from symfit_core.compiler.derivatives import gradient
 from symfit_core.data import Array, label_of, name_of
 from symfit_core.errors import DataError, ModelError, listing
-from symfit_core.fitting.layout import interval_of as pair_of
-from symfit_core.fitting.options import DEFAULTS
+from symfit_core.estimators.fitting.layout import interval_of as pair_of
+from symfit_core.estimators.fitting.options import DEFAULTS
 from symfit_core.graph.node import Node, const, renamed, symbol
 from symfit_core.inference.curves import Curve
 from symfit_core.inference.delta import critical

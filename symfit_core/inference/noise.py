@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from symfit_core.data import Array
-from symfit_core.fitting.dataset import GAP, Rows
+from symfit_core.estimators.fitting.dataset import GAP, Rows
 from symfit_core.inference.solution import Solution
 
 

@@ -11,8 +11,8 @@ import numpy as np
 from symfit_core import data as tables
 from symfit_core.data import Array
 from symfit_core.errors import DataError, ModelError
-from symfit_core.fitting.dataset import SIGMA, WEIGHTS, Rows
-from symfit_core.fitting.options import Options
+from symfit_core.estimators.fitting.dataset import SIGMA, WEIGHTS, Rows
+from symfit_core.estimators.fitting.options import Options
 from symfit_core.graph.node import INFINITY
 from symfit_core.inference.curves import AT, Curve
 from symfit_core.inference.delta import checked_level, critical

@@ -14,7 +14,7 @@ from symfit_core.compiler.derivatives import gradients, hessian
 from symfit_core.compiler.linearity import couplings
 from symfit_core.data import Array, name_of
 from symfit_core.errors import ModelError, listing, suggestion, warn
-from symfit_core.fitting.layout import finite
+from symfit_core.estimators.fitting.layout import finite
 from symfit_core.graph.node import Node
 from symfit_core.graph.operations import evaluate, substitute
 from symfit_core.inference.covariance import root_of

@@ -10,30 +10,30 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core.batch.engine import Engine
 from symfit_core.data import Array
 from symfit_core.errors import ConvergenceError, DataError, ModelError, listing
-from symfit_core.fitting import least_squares
-from symfit_core.fitting.dataset import COUNTS, PREVIOUS, Dataset, Rows
-from symfit_core.fitting.definition import Definition
-from symfit_core.fitting.local import Task
-from symfit_core.fitting.objective import Objective
+from symfit_core.estimators.batch.engine import Engine
+from symfit_core.estimators.fitting import least_squares
+from symfit_core.estimators.fitting.dataset import COUNTS, PREVIOUS, Dataset, Rows
+from symfit_core.estimators.fitting.definition import Definition
+from symfit_core.estimators.fitting.local import Task
+from symfit_core.estimators.fitting.objective import Objective
+from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
+from symfit_core.estimators.likelihood.estimation import climb
+from symfit_core.estimators.likelihood.solution import LikelihoodSolution
+from symfit_core.estimators.mixture.definition import MixtureDefinition
+from symfit_core.estimators.mixture.evaluation import draw
+from symfit_core.estimators.mixture.layout import MixtureLayout
+from symfit_core.estimators.mixture.objective import EMRun, MixtureObjective, distinct_rows
+from symfit_core.estimators.mixture.regularity import flaw_of
+from symfit_core.estimators.mixture.solution import MixtureSolution
+from symfit_core.evaluation.simulation import draws
 from symfit_core.graph.node import symbol
 from symfit_core.graph.operations import evaluate
 from symfit_core.inference.curves import curves_of
 from symfit_core.inference.noise import Noise
 from symfit_core.inference.result import Result
 from symfit_core.inference.solution import Solution
-from symfit_core.likelihood.definition import LikelihoodDefinition
-from symfit_core.likelihood.estimation import climb
-from symfit_core.likelihood.solution import LikelihoodSolution
-from symfit_core.mixture.definition import MixtureDefinition
-from symfit_core.mixture.evaluation import draw
-from symfit_core.mixture.layout import MixtureLayout
-from symfit_core.mixture.objective import EMRun, MixtureObjective, distinct_rows
-from symfit_core.mixture.regularity import flaw_of
-from symfit_core.mixture.solution import MixtureSolution
-from symfit_core.simulation import draws
 from symfit_core.solvers.batches import DOUBTFUL
 
 KINDS = "residual", "case", "parametric"

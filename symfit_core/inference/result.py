@@ -14,11 +14,11 @@ from symfit_core.data import Array, Codes
 from symfit_core.errors import ModelError
 
 if TYPE_CHECKING:
-    from symfit_core.fitting.dataset import Dataset, Rows
-    from symfit_core.fitting.definition import Definition
-    from symfit_core.fitting.layout import Layout
-    from symfit_core.fitting.options import Options
-    from symfit_core.likelihood.summand import Sampling
+    from symfit_core.estimators.fitting.dataset import Dataset, Rows
+    from symfit_core.estimators.fitting.definition import Definition
+    from symfit_core.estimators.fitting.layout import Layout
+    from symfit_core.estimators.fitting.options import Options
+    from symfit_core.estimators.likelihood.summand import Sampling
     from symfit_core.solvers.driver import Bounds
 
 PHI_NAME = "ar1.phi"

@@ -11,20 +11,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symfit_core.data import Array, Codes, changed_data
-from symfit_core.fitting.dataset import COUNTS, GAP, SIGMA, WEIGHTS, Dataset, Rows
-from symfit_core.fitting.whitening import WhitenedObjective
+from symfit_core.estimators.fitting.dataset import COUNTS, GAP, SIGMA, WEIGHTS, Dataset, Rows
+from symfit_core.estimators.fitting.whitening import WhitenedObjective
+from symfit_core.estimators.search.breaks import neighbours
 from symfit_core.inference import health
 from symfit_core.inference.covariance import Covariance, irregular
 from symfit_core.inference.result import Note, Result
-from symfit_core.search.breaks import neighbours
 from symfit_core.solvers.state import AT_LOWER, AT_UPPER, DEPENDENT, HELD, LOOSE
 
 if TYPE_CHECKING:
-    from symfit_core.fitting.definition import Definition
-    from symfit_core.fitting.layout import Layout
-    from symfit_core.fitting.local import Outcome, Task
-    from symfit_core.fitting.objective import Objective
-    from symfit_core.fitting.options import Options
+    from symfit_core.estimators.fitting.definition import Definition
+    from symfit_core.estimators.fitting.layout import Layout
+    from symfit_core.estimators.fitting.local import Outcome, Task
+    from symfit_core.estimators.fitting.objective import Objective
+    from symfit_core.estimators.fitting.options import Options
     from symfit_core.solvers.driver import Bounds
 
 _NONE = np.empty(0, np.intp)

@@ -13,17 +13,17 @@ import numpy as np
 
 from symfit_core.data import Array
 from symfit_core.errors import ModelError
-from symfit_core.fitting.local import Outcome, Task
-from symfit_core.fitting.nuisance import estimate_jointly
-from symfit_core.fitting.objective import Objective
-from symfit_core.fitting.optimum import refit
+from symfit_core.estimators.fitting.local import Outcome, Task
+from symfit_core.estimators.fitting.nuisance import estimate_jointly
+from symfit_core.estimators.fitting.objective import Objective
+from symfit_core.estimators.fitting.optimum import refit
+from symfit_core.estimators.likelihood.estimation import climb
+from symfit_core.estimators.likelihood.solution import LikelihoodSolution
+from symfit_core.estimators.mixture.information import free_directions
+from symfit_core.estimators.mixture.solution import MixtureSolution
 from symfit_core.inference.quantities import Quantity
 from symfit_core.inference.result import Result
 from symfit_core.inference.solution import Solution
-from symfit_core.likelihood.estimation import climb
-from symfit_core.likelihood.solution import LikelihoodSolution
-from symfit_core.mixture.information import free_directions
-from symfit_core.mixture.solution import MixtureSolution
 from symfit_core.solvers.driver import Run
 from symfit_core.solvers.state import CONVERGED, FACTOR
 

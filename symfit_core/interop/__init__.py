@@ -1,1 +1,1 @@
-"""Other libraries' interfaces: scipy's curve_fit and scikit-learn's estimators."""
+"""The ways in and out: scipy's curve_fit, scikit-learn's estimators, and saved files."""

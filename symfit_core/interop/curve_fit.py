@@ -17,6 +17,7 @@ import numpy as np
 
 from symfit_core.data import Array
 from symfit_core.errors import DataError, ModelError, warn
+from symfit_core.estimators.fitting.objective import spread
 from symfit_core.interop.traced_fit import Fitter, form_of
 from symfit_core.interop.tracing import UntraceableError, trace
 from symfit_core.solvers.driver import Bounds
@@ -27,6 +28,7 @@ _COMMON = {"ftol", "xtol", "gtol", "maxfev"}
 _OF_LM = _COMMON | {"epsfcn", "factor", "diag", "col_deriv"}
 _OF_OTHERS = _COMMON | {"max_nfev", "x_scale", "diff_step", "tr_solver", "tr_options", "f_scale"}
 _SETTINGS = {"lm": _OF_LM, "trf": _OF_OTHERS, "dogbox": _OF_OTHERS}
+_MOST_ROWS_CHECKED = 20_000
 _NOTED: WeakSet[Any] = WeakSet()
 
 
@@ -175,14 +177,15 @@ def _is_within_budget(found: Fitter, kind: str, jac: Any, settings: Mapping[str,
 def _answer(
     found: Fitter, f: Any, x: Any, y: Array, absolute_sigma: bool, details: Any
 ) -> tuple[Any, ...]:
-    """The results. At its first fit, the function itself must confirm the expression."""
-    code, covariance = getattr(f, "__code__", None), found.covariance
-    if details or code is None or code not in found.confirmed:
+    """The results, once the function's own values have confirmed the expression."""
+    covariance = found.covariance
+    if details or not (len(y) > _MOST_ROWS_CHECKED and _agrees_on_a_sample(found, f, x, len(y))):
         residuals = found.whitened(np.asarray(f(x, *found.estimates)) - y)
-        length = math.sqrt(np.einsum("i,i", residuals, residuals))
+        length = math.sqrt(
+            residuals.dot(residuals) if len(y) < 9_000 else np.einsum("i,i", residuals, residuals)
+        )
         if not abs(length - math.sqrt(found.cost)) <= 1e-7 * length + found.noise:
             raise UntraceableError("its values differ from those of the expression that it gave")
-        found.confirmed.add(code)
     if not absolute_sigma:
         covariance *= found.cost / (len(y) - len(covariance))
     if not details:
@@ -202,6 +205,19 @@ def _answer(
         "The last step was negligible beside the residuals.",
         2,
     )
+
+
+def _agrees_on_a_sample(found: Fitter, f: Any, x: Any, count: int) -> bool:
+    """Whether the function gives some rows their fitted values from those rows alone."""
+    if type(x) is not np.ndarray or x.shape[-1:] != (count,):
+        return False
+    places = spread(count, 2_000)
+    expected = found.fitted(places)
+    try:
+        gaps = f(x[..., places], *found.estimates) - expected
+    except Exception:  # It may hold arrays for all the rows.
+        return False
+    return bool(abs(gaps).max() <= 1e-10 * abs(expected).max())
 
 
 def _note(f: Any, reason: str) -> None:

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from symfit_core import data as tables
+from symfit_core.compiler.sites import TARGET
 from symfit_core.data import Array
-from symfit_core.errors import DataError, ModelError, listing, require
-from symfit_core.graph.node import symbol
-from symfit_core.graph.operations import evaluate, solve
+from symfit_core.errors import DataError, ModelError, listing, require, warn
+from symfit_core.graph.node import Node, symbol
+from symfit_core.graph.operations import evaluate, solve, substitute
 from symfit_core.language.reading import read, several
-from symfit_core.language.statement import parameter_names
+from symfit_core.language.statement import Statement, parameter_names
 from symfit_core.model import Model, fit
 
 _base = require("sklearn.base", "sklearn")
@@ -26,8 +27,8 @@ class Regressor(_base.RegressorMixin, _base.BaseEstimator):  # type: ignore[name
 
     A data frame's columns go by their names. Those of an array are `x0`, `x1`, ..., or just `x` if
     there is one; or as `features` lists them; or, if the parameters are declared, the model's
-    predictors in their order. `y` is the response, with a column for each if there are several.
-    The other arguments are those of `sf.fit`.
+    predictors in their order, with a warning if there are several. `y` is the response, with a
+    column for each if there are several. The other arguments are those of `sf.fit`.
 
     After `fit`, `fit_` is the `Fit`, and `params_` its estimates. Predictions are on the scale of
     `y`, even for a statement such as `log(y) ~ ...`.
@@ -64,100 +65,113 @@ class Regressor(_base.RegressorMixin, _base.BaseEstimator):  # type: ignore[name
         statements = self._statements()
         names = list(dict.fromkeys(name for s in statements for name in s.names))
         names += [level.column for s in statements for level in s.levels.values()]
-        responses = [
-            node.value if node.op == "symbol" else min(node.names)
-            for s in statements
-            for node in (s.response.args if s.response.op == "tuple" else [s.response])
-        ]
         _validation.validate_data(self, X, y, skip_check_array=True)
-        is_named = self.features is None and not set(names).isdisjoint(
-            getattr(self, "feature_names_in_", ())
-        )
-        if is_named:
-            self.features_ = None
-        else:
+        if not hasattr(self, "feature_names_in_"):
             X = _validation.check_array(X, dtype=np.float64, ensure_min_samples=2, estimator=self)
-            self.features_ = self._features(names, X.shape[1])
+        self.features_ = self._features(names, X.shape[1])
+        sides = [
+            n
+            for s in statements
+            for n in (s.response.args if s.response.op == "tuple" else [s.response])
+        ]
+        self.responses_ = [min(side.names - set(self.features_) or side.names) for side in sides]
         y = _validation.check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
-        y = (
-            y[:, None]
-            if y.ndim == 1
-            else _validation.column_or_1d(y, warn=True)[:, None]
-            if len(responses) == 1
-            else y
-        )
+        y = _validation.column_or_1d(y, warn=True) if y.ndim > len(sides) == 1 else y
         _validation.check_consistent_length(X, y)
-        if y.shape[1:] != (len(responses),):
+        if len(columns := y.reshape(len(y), -1).T) != len(sides):
             raise DataError(
-                f"y has shape {y.shape}, but needs a column for each of {listing(responses)}."
+                f"y has shape {y.shape}, but needs a column for each of {listing(sides)}."
             )
         options = {name: getattr(self, name) for name in _OPTIONS}
         if sample_weight is not None:
             weights = _validation._check_sample_weight(sample_weight, X, ensure_non_negative=True)
             options["counts" if statements[0].is_distribution else "weights"] = weights
-        data = tables.Overlay(dict(zip(responses, y.T, strict=True)), self._table(X))
-        self.fit_ = fit(
-            self.statement,
-            dict(data) if not is_named else data,
-            params=self.params,
-            progress=False,
-            **options,
-        )
+        data = self._table(X, {*names, *(name for side in sides for name in side.names)})
+        data |= dict(zip(self.responses_, columns, strict=True))
+        for side, name in zip(sides, self.responses_, strict=True):
+            if side.op != "symbol":
+                inputs = {n: tables.numeric(data[n], n) for n in side.names & data.keys()}
+                again = _solved(side, name, evaluate(substitute([side], {}), inputs)[0], inputs)
+                if np.any(abs(again - inputs[name]) > 1e-6 * abs(inputs[name]).max()):
+                    raise _unsolvable(side)
+        self.fit_ = fit(self.statement, data, params=self.params, progress=False, **options)
         self.params_ = dict(self.fit_.params)
         return self
 
     def predict(self, X: Any) -> Array:
         """The fitted mean at each row."""
         _validation.check_is_fitted(self)
-        if self.features_ is None:
-            _validation.validate_data(self, X, reset=False, skip_check_array=True)
-            if not hasattr(X, "columns"):
-                X = dict(zip(self.feature_names_in_, np.transpose(X), strict=True))
-        else:
-            X = _validation.validate_data(self, X, reset=False, dtype=np.float64)
-        table, found = self._table(X), []
-        for curve, mean in self.fit_._means(table):
-            name, *others = curve.response.names
-            if others or (inverse := solve(curve.response, symbol("\0mean"), name)) is None:
-                raise ModelError(
-                    f"The response {curve.name} cannot be solved for y. Transform y first."
-                )
-            found.append(evaluate([inverse], {"\0mean": mean})[0])
+        is_frame = hasattr(self, "feature_names_in_") and not isinstance(X, np.ndarray | list)
+        X = _validation.validate_data(self, X, reset=False, skip_check_array=is_frame)
+        definition = self.fit_.model._definition
+        table = self._table(
+            X, {*definition.predictors, *(n for c in definition.columns for n in c)}
+        )
+        found = []
+        for name, (curve, mean) in zip(self.responses_, self.fit_._means(table), strict=True):
+            inputs = {n: tables.numeric(table[n], n) for n in curve.response.names - {name}}
+            found.append(_solved(curve.response, name, mean, inputs))
         return found[0] if len(found) == 1 else np.column_stack(found)
 
-    def _statements(self) -> Sequence[Any]:
-        if isinstance(self.statement, Model):
-            return self.statement._definition.statements
-        return [read(one, False) for one in several(self.statement)]
+    def _statements(self) -> Sequence[Statement]:
+        if not isinstance(self.statement, Model):
+            return [read(one, False) for one in several(self.statement)]
+        if self.statement._definition.has_design:
+            raise ModelError("A model made by sf.lm is tied to its data. Write its terms out.")
+        return self.statement._definition.statements
 
-    def _table(self, X: Any) -> Any:
-        return X if self.features_ is None else dict(zip(self.features_, X.T, strict=True))
+    def _table(self, X: Any, wanted: set[str]) -> dict[str, Any]:
+        places = {name: i for i, name in enumerate(self.features_) if name in wanted}
+        if isinstance(X, np.ndarray):
+            return {name: X[:, i] for name, i in places.items()}
+        return {name: X[self.feature_names_in_[i]] for name, i in places.items()}
 
     def _features(self, names: list[str], count: int) -> tuple[str, ...]:
-        """The names of an array's columns. A guess could turn one into a parameter unnoticed."""
+        """The statement's names for the columns. A wrong guess would go unnoticed."""
+        own = tuple(getattr(self, "feature_names_in_", ()))
         if self.features is not None:
-            if len(given := parameter_names(self.features)) != count:
-                raise DataError(f"features has {len(given)} names, but X has {count} feature(s).")
+            if set(given := parameter_names(self.features)) <= set(own):
+                return own
+            if len(given) != count or set(given) & set(own):
+                raise DataError(
+                    f"features must be a new name for each of the {count} feature(s) of X, "
+                    f"not {listing(given)}."
+                )
             return given
+        if not set(own).isdisjoint(names):
+            return own
         numbered = tuple(f"x{i}" for i in range(count))
-        declared = (
-            self.statement.params
-            if isinstance(self.statement, Model)
-            else parameter_names(self.params)
-        )
+        is_model = isinstance(self.statement, Model)
+        declared = self.statement.params if is_model else parameter_names(self.params)
         free = tuple(dict.fromkeys(name for name in names if name not in declared))
         if count == 1 and "x" in free:
             return ("x",)
-        used = {name for name in free if declared or re.fullmatch(r"x\d+", name)}
-        if used and used <= set(numbered):
+        used = {name for name in free if re.fullmatch(r"x\d+", name)}
+        if used and used <= set(numbered) and not (declared and used != set(free)):
             return numbered
-        if declared and len(free) == count:
+        if declared and len(free) == count and (count == 1 or not used):
+            if count > 1:
+                warn(
+                    f"The columns of X are taken to be {listing(free)}, in that order. Say so "
+                    "with features=."
+                )
             return free
         raise DataError(
-            f"X has {count} feature(s) without the statement's names, so they are called "
-            f"{listing(numbered, 4)}, but the statement has {listing(sorted(used) or free)}. "
-            "Pass a data frame, or name the columns with features=."
+            f"X has {count} feature(s), called {listing(own or numbered, 6)}, but "
+            f"the statement has {listing(sorted(used) or free)}. Use those names in a data frame, "
+            "or give them with features=."
         )
+
+
+def _solved(response: Node, name: str, values: Array, inputs: Mapping[str, Array]) -> Array:
+    """The values of y at which a transformed response has these."""
+    if (inverse := solve(substitute([response], {})[0], symbol(TARGET), name)) is None:
+        raise _unsolvable(response)
+    return evaluate([inverse], {**inputs, TARGET: values})[0]
+
+
+def _unsolvable(response: Node) -> ModelError:
+    return ModelError(f"The response {response} cannot be solved for y. Transform y beforehand.")
 
 
 _OPTIONS = "start", "fixed", "bounds", "loss", "penalty", "search", "seed", "threads"

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core.data import Array
+from symfit_core.data import Array, Codes
 from symfit_core.errors import DataError
-from symfit_core.fitting.dataset import SIGMA, Dataset, Rows
-from symfit_core.fitting.definition import Definition
-from symfit_core.fitting.head_start import ROWS_FOR_HEAD_START, HeadStart
-from symfit_core.fitting.objective import Objective
-from symfit_core.fitting.options import Options
-from symfit_core.fitting.plan import Shape
-from symfit_core.fitting.whitening import WhitenedObjective
+from symfit_core.estimators.fitting.dataset import SIGMA, Dataset, Rows
+from symfit_core.estimators.fitting.definition import Definition
+from symfit_core.estimators.fitting.head_start import ROWS_FOR_HEAD_START, HeadStart
+from symfit_core.estimators.fitting.objective import Objective
+from symfit_core.estimators.fitting.options import Options
+from symfit_core.estimators.fitting.plan import Shape
+from symfit_core.estimators.fitting.whitening import WhitenedObjective
 from symfit_core.graph.node import const, symbol
 from symfit_core.interop.tracing import COLUMN, PARAMETER, Tape, expression_of
 from symfit_core.language.functions import as_number
@@ -87,8 +87,6 @@ class Fitter:
         self.plain = Objective(self.plan, nothing, [0.0] * len(fixed) + [1.0, 0.0])
         limits = (np.zeros(count), np.zeros(count)) if bounded else None
         self.usual = _Solver(Run(self.plain, np.zeros(count), limits, classic=True))
-        # The functions whose own values have agreed with these kernels'.
-        self.confirmed: set[Any] = set()
 
     def fit(
         self, tape: Tape, y: Array, sigma: Array | None, start: list[float], bounds: Bounds | None
@@ -131,9 +129,13 @@ class Fitter:
 
     def whitened(self, residuals: Array) -> Array:
         """Residuals as the fit weighs them."""
-        return self._uncorrelated(
-            residuals / self.objective.dataset.rows[0].columns.get(SIGMA, 1.0)
-        )
+        sigma = self.objective.dataset.rows[0].columns.get(SIGMA)
+        return residuals if sigma is None else self._uncorrelated(residuals / sigma)
+
+    def fitted(self, places: Codes) -> Array:
+        """The expression at the estimates, in some rows."""
+        rows = self.objective.dataset.rows[0].take(places)
+        return self.objective.stored(0, "residuals", self.estimates, rows)[1]
 
     def jacobian(self) -> Array:
         """That of the whitened values, at the estimates."""

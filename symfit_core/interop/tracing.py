@@ -6,8 +6,10 @@ meets a parameter becomes a column. A trace is a plain list, cheap enough to tak
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -123,13 +125,28 @@ class Traced:
             "array do"
         )
 
+    def __repr__(self) -> str:
+        return "<symfit_core's stand-in for a value>"
+
+    def __format__(self, spec: str) -> str:
+        return repr(self)
+
     def __getattr__(self, name: str) -> Any:
-        # numpy looks for its protocols, and calls a function of an array of objects as a method.
-        if name.startswith("_") or name in ("dtype", "shape", "ndim", "size"):
-            raise AttributeError(name)
+        # numpy calls a function of an array of objects as a method of each.
+        if isinstance(getattr(np, name, None), np.ufunc):
+            return lambda *others: self.tape.record(name, self, *others)
         if name in _FUNCTIONS:
-            return lambda *args, **named: _FUNCTIONS[name](self, *args, **named)
-        return lambda *others: self.tape.record(name, self, *others)
+            return partial(_FUNCTIONS[name], self)
+        raise AttributeError(f"a value that holds a parameter has no .{name}")
+
+    @property
+    def real(self) -> Traced:
+        """It is real already."""
+        return self
+
+    def reshape(self, shape: Any) -> Traced:
+        """Only to a vector."""
+        return self.ravel() if shape in (-1, (-1,)) else _refuse("reshape")
 
     def ravel(self) -> Traced:
         """The same, with every column so far as a vector over the grid that they span."""
@@ -174,9 +191,42 @@ def _piecewise(x: Any, conditions: Any, pieces: Sequence[Any]) -> Any:
     return result
 
 
-def _clip(x: Any, low: Any = None, high: Any = None) -> Any:
-    x = x if low is None else np.maximum(x, low)
-    return x if high is None else np.minimum(x, high)
+def _clip(x: Any, a_min: Any = None, a_max: Any = None) -> Any:
+    x = x if a_min is None else np.maximum(x, a_min)
+    return x if a_max is None else np.minimum(x, a_max)
+
+
+def _joined(pieces: Sequence[Any]) -> Any:
+    """Vectors end to end, as in a fit of several curves: each column is laid under all of them."""
+    tape = next(piece.tape for piece in pieces if type(piece) is Traced)
+    pieces = [tape.record("positive", piece) for piece in pieces]
+    reads: list[frozenset[int]] = []
+    numbers = itertools.count()
+    for step in tape.steps:
+        own = [next(numbers)] if step == COLUMN else []
+        reads.append(frozenset(own).union(*(reads[i] for i in step[1:] if type(step) is tuple)))
+    shapes = [
+        np.broadcast_shapes((1,), *(tape.columns[i].shape for i in reads[p.place])) for p in pieces
+    ]
+    if any(len(shape) > 1 for shape in shapes):
+        _refuse("concatenate, on matrices,")
+    tape.columns, tape.places = (
+        [
+            np.concatenate(
+                [
+                    np.broadcast_to(column if i in reads[p.place] else column.flat[0], shape)
+                    for p, shape in zip(pieces, shapes, strict=True)
+                ]
+            )
+            for i, column in enumerate(tape.columns)
+        ],
+        {},
+    )
+    number = np.repeat(np.arange(len(pieces), dtype=float), [shape[0] for shape in shapes])
+    result = pieces[0]
+    for k, piece in enumerate(pieces[1:], 1):
+        result = np.where(tape.record("equal", number, k), piece, result)
+    return result
 
 
 def _polynomial(coefficients: Sequence[Any], x: Any) -> Any:
@@ -196,14 +246,24 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "sinc": lambda x: x.tape.record("sinc", math.pi * x),
     "ravel": lambda x: x.ravel(),
     "copy": lambda x: x,
+    "real": lambda x: x,
     "zeros_like": lambda x: 0 * x,
+    "ones_like": lambda x: 0 * x + 1,
+    "concatenate": _joined,
+    "hstack": _joined,
+    "append": lambda *pieces: _joined(pieces),
 }
 _ARITHMETIC = {"add": "add", "subtract": "sub", "multiply": "mul", "divide": "div"}
 _TRUTHS = {"less": "Lt", "less_equal": "Le", "greater": "Gt", "greater_equal": "Ge"}
 _TRUTHS |= {"equal": "Eq", "not_equal": "Ne", "invert": "Not", "logical_not": "Not"}
 _TRUTHS |= {f"{kind}_{op}": op.title() for kind in ("bitwise", "logical") for op in ("and", "or")}
 _RENAMED = _TRUTHS | {"absolute": "abs", "fabs": "abs", "float_power": "pow", "remainder": "mod"}
-_RENAMED |= {"psi": "digamma", **{f"{letter}v": f"bessel{letter}" for letter in "jyik"}}
+_RENAMED |= {
+    "fmax": "max",
+    "fmin": "min",
+    "psi": "digamma",
+    **{f"{letter}v": f"bessel{letter}" for letter in "jyik"},
+}
 _DEFINED: dict[str, Callable[..., Node]] = {
     "negative": lambda x: make("neg", x),
     "positive": lambda x: x,
@@ -229,6 +289,8 @@ def trace(function: Callable[..., Any], x: Any, count: int) -> tuple[Tape, int]:
         result = function(x, *[Traced(tape, i) for i in range(count)])
     finally:
         tape.is_open = False
+    if type(result) is np.ndarray and not result.ndim:
+        result = result.item()
     if type(result) is not Traced:
         raise UntraceableError(
             f"it returns a {type(result).__name__}, which was built piece by piece"
@@ -259,9 +321,7 @@ def expression_of(
             nodes.append(make(_ARITHMETIC[name], *map(as_number, args)))
         elif name in _DEFINED:
             nodes.append(_DEFINED[name](*map(as_number, args)))
-        elif is_function(_RENAMED.get(name, name)) and (
-            len(args) > 1 or name not in ("min", "max")
-        ):
+        elif is_function(_RENAMED.get(name, name)):
             nodes.append(apply(_RENAMED.get(name, name), args))
         else:
             _refuse(name)

@@ -6,7 +6,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from html import escape
 
-from symfit_core.fitting.definition import Definition
+from symfit_core.estimators.fitting.definition import Definition
 from symfit_core.graph.node import Node, walk
 from symfit_core.graph.printing import number
 from symfit_core.language.mixture import MixtureStatement

@@ -9,19 +9,19 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from symfit_core.errors import listing
-from symfit_core.fitting.dataset import COUNTS, WEIGHTS, Rows
+from symfit_core.estimators.fitting.dataset import COUNTS, WEIGHTS, Rows
+from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
+from symfit_core.estimators.likelihood.solution import LikelihoodSolution
+from symfit_core.estimators.mixture.solution import MixtureSolution
 from symfit_core.graph.printing import text
 from symfit_core.inference.solution import Solution
 from symfit_core.inference.trust import verdict
-from symfit_core.likelihood.definition import LikelihoodDefinition
-from symfit_core.likelihood.solution import LikelihoodSolution
-from symfit_core.mixture.solution import MixtureSolution
 from symfit_core.report.notebook import page
 from symfit_core.report.table import aligned, significant
 
 if TYPE_CHECKING:
+    from symfit_core.estimators.likelihood.summand import Sampling
     from symfit_core.inference.result import Result
-    from symfit_core.likelihood.summand import Sampling
     from symfit_core.results.fit import Fit
 
 _MOST_ROWS = 60

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from symfit_core.data import Array
+from symfit_core.estimators.mixture.solution import Classification
 from symfit_core.inference import (
     assumptions,
     estimates,
@@ -24,7 +25,6 @@ from symfit_core.inference.geometry import Curvature, TangentSpace
 from symfit_core.inference.hypotheses import Test
 from symfit_core.inference.quantities import parameters
 from symfit_core.inference.regions import Region
-from symfit_core.mixture.solution import Classification
 from symfit_core.report.summary import Report, summary
 from symfit_core.report.table import frame_of
 from symfit_core.results.statistics import Statistics
@@ -114,8 +114,11 @@ class Fit(Statistics):
 
     def _means(self, data: Any) -> list[tuple[Curve, Array]]:
         """Each response's mean at new rows, without the work of its errors."""
-        curves = curves_of(self._solution).values()
-        return [(curve, curve.at([curve.mean], curve.rows(data))[0]) for curve in curves]
+        found = []
+        for curve in curves_of(self._solution).values():
+            (rows := curve.rows(data)).check_finite()
+            found.append((curve, curve.at([curve.mean], rows)[0]))
+        return found
 
     def invert(
         self,
@@ -212,7 +215,7 @@ class Fit(Statistics):
         Estimates, errors, predictions and Wald's intervals need no more. `data=True` adds the rows,
         which residuals, profiles, the bootstrap and pictures need.
         """
-        from symfit_core.saving.files import save
+        from symfit_core.interop.saving.files import save
 
         save(self, path, data)
 

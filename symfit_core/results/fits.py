@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from symfit_core.batch.outputs import OK, STATUSES, Outputs
-from symfit_core.batch.sources import keys_of
 from symfit_core.errors import DataError, listing
-from symfit_core.fitting.options import Options
+from symfit_core.estimators.batch.outputs import OK, STATUSES, Outputs
+from symfit_core.estimators.batch.sources import keys_of
+from symfit_core.estimators.fitting.options import Options
 from symfit_core.report.table import Table, frame_of
 from symfit_core.results.values import Values, frozen
 

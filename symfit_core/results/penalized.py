@@ -12,17 +12,17 @@ import numpy as np
 from symfit_core.compiler.summand import MOST_FUSED_UNKNOWNS
 from symfit_core.data import Array, changed_data
 from symfit_core.errors import ModelError, NoMemberError, listing
-from symfit_core.fitting.dataset import Rows
-from symfit_core.fitting.local import Outcome
-from symfit_core.fitting.options import Options
+from symfit_core.estimators.fitting.dataset import Rows
+from symfit_core.estimators.fitting.local import Outcome
+from symfit_core.estimators.fitting.options import Options
+from symfit_core.estimators.likelihood.solution import LikelihoodSolution
+from symfit_core.estimators.penalty.estimation import Path, path_of
+from symfit_core.estimators.penalty.linear import Linear
+from symfit_core.estimators.penalty.problem import Problem
 from symfit_core.graph.operations import evaluate
 from symfit_core.inference.curves import Curve, curve_of
 from symfit_core.inference.prediction import Prediction
 from symfit_core.inference.solution import Solution
-from symfit_core.likelihood.solution import LikelihoodSolution
-from symfit_core.penalty.estimation import Path, path_of
-from symfit_core.penalty.linear import Linear
-from symfit_core.penalty.problem import Problem
 from symfit_core.report.summary import Report
 from symfit_core.report.table import PLAIN, Table, frame_of
 from symfit_core.results.fit import Fit
@@ -197,7 +197,8 @@ class PenalizedFit(Fit):
         return tuple(text for text, holds in remarks.items() if holds)
 
     def _means(self, data: Any) -> list[tuple[Curve, Array]]:
-        return [(self._curve, self._mean(self._curve.rows(data)))]
+        (rows := self._curve.rows(data)).check_finite()
+        return [(self._curve, self._mean(rows))]
 
     def predict(self, data: Any = None, interval: Any = None, *unused: Any, **others: Any) -> Any:
         """The mean at new rows, or at the fit's own. Its `stderr` is NaN."""

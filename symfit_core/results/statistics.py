@@ -11,13 +11,13 @@ import numpy as np
 
 from symfit_core.data import Array
 from symfit_core.errors import NoMemberError
-from symfit_core.fitting.options import Options
-from symfit_core.fitting.shortcut import Quick
+from symfit_core.estimators.fitting.options import Options
+from symfit_core.estimators.fitting.shortcut import Quick
+from symfit_core.estimators.mixture.solution import MixtureSolution
 from symfit_core.inference import assumptions, geometry
 from symfit_core.inference.covariance import dense
 from symfit_core.inference.delta import lower_tail
 from symfit_core.inference.result import Result
-from symfit_core.mixture.solution import MixtureSolution
 from symfit_core.report.table import Table
 from symfit_core.results.values import Component, Values, frozen
 

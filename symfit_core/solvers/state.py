@@ -96,6 +96,7 @@ class Solver(Structure):
     newton: int
     strikes: int
     repeats: int
+    leapt: int
     has_hessian: int
     from_rows: int
     # How many unknowns ended at a bound, and how many the data do not determine.

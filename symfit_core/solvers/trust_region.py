@@ -66,7 +66,7 @@ def begin(p: Problem, s: Solver) -> None:
     s.reduced, s.model = offset(s.factor, cells), offset(s.factor, 2 * cells)
     s.probe, s.answer = offset(s.factor, 3 * cells), offset(s.factor, 4 * cells)
     s.scratch = offset(s.factor, 5 * cells)
-    s.status, s.iterations, s.newton, s.strikes = RUNNING, 0, 0, 0
+    s.status, s.iterations, s.newton, s.strikes, s.leapt = RUNNING, 0, 0, 0, 0
     s.cost = s.level = s.gain = s.radius = math.inf
     s.damping = s.predicted = s.length = s.contraction = 0.0
     for i in range(p.size):
@@ -269,8 +269,15 @@ def _assess(p: Problem, s: Solver, predicted: float, gain: float) -> int:
 @compiled
 def _finish_with_step(p: Problem, s: Solver, predicted: float) -> int:
     move(p, s, s.theta, s.norms)
+    # Where the model is flat, a step that promises next to nothing may still be a leap.
+    leaps = False
+    for i in range(p.size):
+        leaps |= not s.linear[i] and abs(s.trial[i] - s.theta[i]) > 0.01 * abs(s.theta[i])
+    if leaps and not s.leapt and s.iterations < s.most_iterations:
+        s.leapt = 1
+        return _DAMP
     s.status, s.predicted = CONVERGED, predicted
-    return _CONCLUDE
+    return _FINISH if leaps else _CONCLUDE
 
 
 @compiled

@@ -8,8 +8,8 @@ import numpy as np
 
 from symfit_core.data import Array, name_of
 from symfit_core.errors import ModelError, listing
+from symfit_core.estimators.smoothing.smooth import Smooth, smooth
 from symfit_core.report.plots import canvas
-from symfit_core.smoothing.smooth import Smooth, smooth
 
 if TYPE_CHECKING:
     from symfit_core.results.penalized import PenalizedFit

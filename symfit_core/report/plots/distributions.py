@@ -10,10 +10,10 @@ import numpy as np
 
 from symfit_core.data import Array
 from symfit_core.errors import ModelError
-from symfit_core.fitting.dataset import COUNTS, LOW, Rows
+from symfit_core.estimators.fitting.dataset import COUNTS, LOW, Rows
+from symfit_core.estimators.mixture.solution import MixtureSolution
 from symfit_core.graph.operations import evaluate, substitute
 from symfit_core.inference.curves import Curve
-from symfit_core.mixture.solution import MixtureSolution
 from symfit_core.report.plots import canvas
 
 _GRID, _MOST_BINS, _MOST_DIMENSIONS = 600, 200, 5

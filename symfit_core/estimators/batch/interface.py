@@ -1,0 +1,49 @@
+"""`fit_many` for each way in which curves are held."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from symfit_core.data import is_lazy
+from symfit_core.errors import ModelError
+from symfit_core.estimators.batch.estimation import fit_all
+from symfit_core.estimators.batch.job import Job, gathered, source_of
+from symfit_core.estimators.batch.labelled import unlabelled
+from symfit_core.estimators.fitting.options import Options
+from symfit_core.results.fits import Fits
+
+if TYPE_CHECKING:
+    from symfit_core.model import Model
+
+
+def fit_many(model: Model, data: Any, by: Any, dim: str | None, options: Options) -> Fits:
+    """See `Model.fit_many`."""
+    definition = model._definition
+    columns, options = gathered(definition, data, options)
+    columns, options, wrap = (
+        unlabelled(definition, columns, options, dim) if by is None else (columns, options, None)
+    )
+    if is_lazy(columns):
+        if by is not None:
+            raise ModelError(
+                "by= needs a table in memory. With Dask, apply fit_many to each partition, "
+                "after set_index on that column."
+            )
+        from symfit_core.estimators.cluster.stacks import fit_chunks
+
+        return Fits(model, *fit_chunks(model, columns, options), wrap)
+    job = Job(definition, source_of(definition, data, columns, by, options), options)
+    return Fits(
+        model,
+        fit_all(model, job),
+        job.source.shape,
+        job.source.groups,
+        partial(curve_of, job),
+        wrap,
+    )
+
+
+def curve_of(job: Job, curve: int) -> tuple[Any, Options]:
+    """One curve's data and options."""
+    return job.source.table(curve), job.options_of(curve)

@@ -1,0 +1,353 @@
+"""The rows that a fit uses: its statements' columns, weights and levels, checked and aligned."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from symfit_core import data as tables
+from symfit_core.data import Array, Codes
+from symfit_core.errors import DataError, ModelError, listing
+from symfit_core.estimators.fitting.options import Options
+
+if TYPE_CHECKING:
+    from symfit_core.estimators.fitting.definition import Definition
+    from symfit_core.language.statement import Statement
+
+# Columns that come from options. No name in a statement begins like these.
+SIGMA, WEIGHTS, COUNTS, GAP, PREVIOUS = "\0sigma", "\0weights", "\0counts", "\0gap", "\0previous "
+EVENT, UPPER = "\0event", "\0upper"
+# The interval in which a response lies, and the one outside which it is never seen.
+LIMITS = LOW, HIGH, FLOOR, CEILING = "\0low", "\0high", "\0lower truncation", "\0upper truncation"
+CHUNK_ROWS = 16_384
+Done = TypeVar("Done")
+Labels = Mapping[str, Sequence[str]]
+
+
+@dataclass(slots=True)
+class Rows:
+    """One statement's data. `codes` gives, for each per-level symbol, the level of each row."""
+
+    columns: dict[str, Array]
+    count: int
+    codes: dict[str, Codes] = field(default_factory=dict)
+    # The standard deviation of a weighted residual, if it is known.
+    scale: float | None = None
+    covariance: Array | None = None
+    # The user's numbers for the rows, if some were dropped.
+    numbers: Codes | None = None
+    dropped: int = 0
+    # Whether they only stand for rows that are elsewhere.
+    is_sample = False
+
+    def take(self, places: Codes) -> Rows:
+        """Some of the rows."""
+        return Rows(
+            {name: values.take(places) for name, values in self.columns.items()},
+            len(places),
+            {name: codes.take(places) for name, codes in self.codes.items()},
+            self.scale,
+            numbers=places if self.numbers is None else self.numbers.take(places),
+        )
+
+    def chunks(self, size: int = CHUNK_ROWS) -> Iterator[Rows]:
+        """The rows a few at a time, so that what is computed for each takes little memory."""
+        for first in range(0, self.count, size):
+            part = slice(first, min(first + size, self.count))
+            yield Rows(
+                {name: values[part] for name, values in self.columns.items()},
+                part.stop - first,
+                {name: codes[part] for name, codes in self.codes.items()},
+                self.scale,
+                numbers=np.arange(first, part.stop) if self.numbers is None else self.numbers[part],
+            )
+
+    def mapped(self, function: Callable[[Rows], Done]) -> list[Done]:
+        """A function of each part of the rows. In memory there is one part; on a cluster, many."""
+        return [function(self)]
+
+    def root_weights(self) -> Array | float:
+        """What each residual is multiplied by, apart from counts and the scale."""
+        if SIGMA in self.columns:
+            return 1 / self.columns[SIGMA]
+        return np.sqrt(self.columns[WEIGHTS]) if WEIGHTS in self.columns else 1.0
+
+    def weights(self) -> Array | float:
+        """What each squared residual is multiplied by, apart from the scale."""
+        return self.root_weights() ** 2 * self.columns.get(COUNTS, 1.0)
+
+    def multiplicities(self) -> Array | None:
+        """How many observations each row stands for; None if it is one for all."""
+        counts, weights = self.columns.get(COUNTS), self.columns.get(WEIGHTS)
+        if weights is None or weights.min() > 0:
+            return counts
+        return np.where(weights > 0, 1.0 if counts is None else counts, 0.0)
+
+    def observations(self) -> float:
+        """The number of observations."""
+        times = self.multiplicities()
+        return self.count if times is None else float(times.sum())
+
+    def check_finite(self) -> None:
+        """Raise for a value that is missing or infinite."""
+        named = {
+            name.lstrip("\0"): values for name, values in self.columns.items() if name not in LIMITS
+        }
+        tables.check_finite(named, self.numbers)
+
+
+@dataclass(slots=True)
+class Dataset:
+    """The rows of every statement, and the levels of every per-level parameter."""
+
+    rows: list[Rows]
+    labels: Mapping[str, Sequence[str]]
+
+
+def read(
+    definition: Definition,
+    data: Any,
+    options: Options,
+    names: Sequence[Sequence[str]] | None = None,
+) -> Dataset:
+    """Take from the data what the statements need, or for each statement the named columns."""
+    if definition.plain_columns and options.is_unweighted():
+        # The usual case, without the steps that would find nothing to do.
+        columns = tables.plain_columns(data, names[0] if names else definition.plain_columns)
+        if columns is not None and columns[0]:
+            return Dataset([Rows(*columns, {})], {})
+    count = len(definition.statements)
+    sources = (
+        list(data)
+        if isinstance(data, list | tuple) and data and _is_table(data[0])
+        else [data] * count
+    )
+    if len(sources) != count or (isinstance(data, list) and len(data) != count):
+        raise DataError(
+            f"The data are a list of {len(data)}, for {count} statement(s). "
+            "Pass one table of named columns (pandas.DataFrame makes one from records), "
+            "or one for each statement."
+        )
+    dataset, labels = Dataset([], {}), []
+    for k, source in enumerate(sources):
+        rows, found = _read_rows(definition, k, source, options, (names or definition.columns)[k])
+        dataset.rows.append(rows)
+        labels.append(found)
+    if definition.families:
+        _unite_levels(definition, dataset, labels)
+    if options.correlation is not None:
+        for rows in dataset.rows:
+            _add_previous_rows(rows)
+    return dataset
+
+
+def _is_table(item: Any) -> bool:
+    return not isinstance(item, float | int | str | list | tuple)
+
+
+def _read_rows(
+    definition: Definition, k: int, source: Any, options: Options, names: Sequence[str]
+) -> tuple[Rows, dict[str, list[str]]]:
+    source = definition.prepare(source)
+    raw = tables.columns(source, names)
+    rows = Rows({name: tables.numeric(values, name) for name, values in raw.items()}, 0)
+    labels: dict[str, list[str]] = {}
+    if levels := definition.statements[k].levels:
+        grouping = tables.columns(source, [level.column for level in levels.values()])
+        for name, values in grouping.items():
+            labels[name], rows.codes[name] = tables.labelled(values, name)
+        raw |= grouping
+    if options.sigma is not None or options.weights is not None or options.counts is not None:
+        raw |= _read_weighting(definition, k, source, options, rows)
+    limits = options.event, options.upper, *(options.truncation or (None, None))
+    for key, values in zip((EVENT, UPPER, FLOOR, CEILING), limits, strict=True):
+        if values is None:
+            continue
+        values = _for_response(values, key[1:], definition.responses, k)
+        values = tables.named_or_given(source, values)
+        if values is not None and np.ndim(values):
+            rows.columns[key], raw[key[1:]] = tables.numeric(values, key), values
+    if type(source) is dict or len(raw) > len(names):
+        tables.check_alignment(raw)
+    _match_lengths(rows, raw, source)
+    if options.missing == "drop":
+        rows = _drop_incomplete(rows)
+    for name, codes in rows.codes.items():
+        if len(bad := np.flatnonzero(codes < 0)):
+            raise tables.missing_value(name, math.nan, bad)
+    if len(raw) > len(names):
+        _check_weighting(rows)
+    return rows, labels
+
+
+def _read_weighting(
+    definition: Definition, k: int, source: Any, options: Options, rows: Rows
+) -> dict[str, Any]:
+    raw: dict[str, Any] = {}
+    for key in (SIGMA, WEIGHTS, COUNTS):
+        option = key[1:]
+        values = _for_response(getattr(options, option), option, definition.responses, k)
+        if values is None:
+            continue
+        if key is WEIGHTS and (raw or rows.scale is not None):
+            raise ModelError(
+                "Give sigma (known standard deviations) or weights (relative ones), not both."
+            )
+        values = tables.named_or_given(source, values)
+        if isinstance(values, list | tuple) and len({np.shape(entry) for entry in values[:9]}) > 1:
+            raise DataError(
+                f"{option} is ragged: give one value a row, or for sigma a square matrix."
+            )
+        if key is SIGMA and np.ndim(values) == 2 and min(np.shape(values)) > 1:
+            rows.covariance = np.array(values, dtype=np.float64)
+            with np.errstate(invalid="ignore"):
+                values = np.sqrt(np.diag(rows.covariance))
+        if key is SIGMA:
+            rows.scale = float(tables.numeric(values, option)[0]) if np.ndim(values) == 0 else 1.0
+            if not 0 < rows.scale < math.inf:
+                raise DataError(f"sigma is {rows.scale}, but must be a positive number.")
+        if key is not SIGMA or np.ndim(values):
+            rows.columns[key], raw[option] = tables.numeric(values, option), values
+    return raw
+
+
+def _for_response(value: Any, option: str, responses: Sequence[str], k: int) -> Any:
+    if not isinstance(value, Mapping):
+        return value
+    given = {tables.name_of(key): entry for key, entry in value.items()}
+    plain = [response.partition(" #")[0] for response in responses]
+    if unknown := given.keys() - {*responses, *plain}:
+        raise ModelError(
+            f"{option} names {listing(map(repr, sorted(unknown)))}, "
+            f"but the responses are {listing(map(repr, responses))}."
+        )
+    return given.get(responses[k], given.get(plain[k]))
+
+
+def _match_lengths(rows: Rows, raw: Mapping[str, Any], source: Any) -> None:
+    """Set the row count. A single number stands for a constant column."""
+    lengths = {len(values) for values in (*rows.columns.values(), *rows.codes.values())}
+    if not lengths:
+        keys = list(tables.column_keys(source).values())
+        lengths = {np.size(source[keys[0]]) if keys else 1}
+    rows.count = max(lengths)
+    if len(lengths) > 1:
+        sizes = {name: np.size(values) for name, values in raw.items() if np.ndim(values)}
+        if len(set(sizes.values())) > 1:
+            raise tables.unequal_lengths(sizes)
+        rows.count = max(sizes.values())
+        for arrays in (rows.columns, rows.codes):
+            arrays.update({n: np.repeat(v, rows.count) for n, v in arrays.items() if len(v) == 1})
+    if rows.covariance is not None and rows.covariance.shape != (rows.count, rows.count):
+        raise DataError(
+            f"sigma has shape {rows.covariance.shape}, "
+            f"but the covariance of {rows.count} rows is {rows.count} x {rows.count}."
+        )
+
+
+def _drop_incomplete(rows: Rows) -> Rows:
+    gaps = np.zeros(rows.count, bool)
+    for values in rows.columns.values():
+        gaps |= np.isnan(values)
+    for codes in rows.codes.values():
+        gaps |= codes < 0
+    if not gaps.any():
+        return rows
+    kept = np.flatnonzero(~gaps)
+    result = rows.take(kept)
+    result.dropped = rows.count - len(kept)
+    if rows.covariance is not None:
+        result.covariance = rows.covariance[np.ix_(kept, kept)]
+    return result
+
+
+def _check_weighting(rows: Rows) -> None:
+    for key in (SIGMA, WEIGHTS, COUNTS):
+        if key not in rows.columns or not rows.count:
+            continue
+        values = rows.columns[key]
+        if key is SIGMA and rows.covariance is not None and not values.min() > 0:
+            raise DataError("sigma is not a covariance matrix: its diagonal must be positive.")
+        tables.check_finite({key[1:]: values}, rows.numbers)
+        if values.min() < 0 or (key is SIGMA and values.min() == 0):
+            row = int(values.argmin())
+            need = "be positive" if key is SIGMA else "not be negative"
+            raise DataError(
+                f"{key[1:]} is {values[row]:g} in row "
+                f"{row if rows.numbers is None else rows.numbers[row]} (from 0), but must {need}. "
+                "Correct the value or remove the row."
+            )
+
+
+def _unite_levels(
+    definition: Definition, dataset: Dataset, labels: list[dict[str, list[str]]]
+) -> None:
+    """Recode from the levels of columns to those of parameters, keeping the ones that occur."""
+    uses = list(zip(definition.statements, dataset.rows, labels, strict=True))
+    places: dict[str, dict[str, int]] = {family: {} for family in definition.families}
+    for statement, rows, known in uses:
+        by_column, rows.codes = rows.codes, {}
+        for name, (family, column) in statement.levels.items():
+            codes, mine = by_column[column], places[family]
+            occurs = np.bincount(codes, minlength=len(known[column])) > 0
+            recode = [
+                mine.setdefault(label, len(mine)) if present else -1
+                for label, present in zip(known[column], occurs, strict=True)
+            ]
+            same = recode == list(range(len(recode)))
+            rows.codes[name] = codes if same else np.array(recode, np.intp)[codes]
+    dataset.labels = {family: list(mine) for family, mine in places.items()}
+
+
+def recode(statement: Statement, rows: Rows, seen: Labels, known: Labels) -> None:
+    """Number the levels of new rows as those of a fit are. Both lists of labels are by family."""
+    for name, (family, column) in statement.levels.items():
+        places = {label: i for i, label in enumerate(known[family])}
+        recoded = np.array([places.get(label, -1) for label in seen[family]], np.intp)[
+            rows.codes[name]
+        ]
+        if len(unseen := np.flatnonzero(recoded < 0)):
+            label = seen[family][rows.codes[name][unseen[0]]]
+            raise DataError(
+                f"Column {column.lstrip(chr(0))!r} has the level {label!r}, which the fit "
+                f"did not see. Its levels are {listing(map(repr, known[family]))}."
+            )
+        rows.codes[name] = recoded
+
+
+def read_new(definition: Definition, k: int, data: Any, options: Options, known: Labels) -> Rows:
+    """The predictors of one statement in new data, with the levels of a fit."""
+    statement = definition.statements[k]
+    if definition.plain_columns:
+        return read(definition, data, options, definition.statement_predictors).rows[0]
+    rows, labels = _read_rows(definition, k, data, options, definition.statement_predictors[k])
+    by_column, rows.codes = rows.codes, {}
+    for name, level in statement.levels.items():
+        rows.codes[name] = by_column[level.column]
+        recode(
+            replace(statement, levels={name: level}),
+            rows,
+            {level.family: labels[level.column]},
+            known,
+        )
+    return rows
+
+
+def _add_previous_rows(rows: Rows) -> None:
+    """Give each row its predecessor's values, and its distance from it: 0 for the first."""
+    rows.check_finite()
+    if WEIGHTS in rows.columns and rows.count and rows.columns[WEIGHTS].min() == 0:
+        raise DataError(
+            "With AR(1) errors no weight may be 0. "
+            'Set the response to NaN in such rows, and pass missing="drop".'
+        )
+    before = np.maximum(np.arange(rows.count) - 1, 0)
+    numbers = np.arange(rows.count) if rows.numbers is None else rows.numbers
+    previous = rows.take(before)
+    rows.columns |= {PREVIOUS + name: values for name, values in previous.columns.items()}
+    rows.codes |= {PREVIOUS + name: values for name, values in previous.codes.items()}
+    rows.columns[GAP] = (numbers - numbers[before]).astype(np.float64)

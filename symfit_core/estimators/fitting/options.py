@@ -1,0 +1,138 @@
+"""The options of a fit, and their checks."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from symfit_core.compiler.differences import SCHEMES
+from symfit_core.compiler.losses import LOSSES
+from symfit_core.errors import ModelError, listing
+
+
+@dataclass(frozen=True)
+class AR1:
+    """Errors that follow a first-order autoregression in row order: `correlation=sf.AR1()`.
+
+    The coefficient is estimated by exact maximum likelihood and reported as "ar1.phi". Sort the
+    rows by time first; they are taken to be equally spaced, and a dropped row counts as a gap.
+    """
+
+
+class Options(NamedTuple):
+    """See `Model.fit`."""
+
+    start: Mapping[Any, Any] | None = None
+    fixed: Mapping[Any, Any] | None = None
+    bounds: Mapping[Any, Any] | None = None
+    sigma: Any = None
+    weights: Any = None
+    counts: Any = None
+    correlation: AR1 | None = None
+    loss: str | None = None
+    loss_scale: float | None = None
+    missing: Literal["raise", "drop"] = "raise"
+    search: Literal["auto"] | bool = "auto"
+    derivatives: str = "analytic"
+    seed: int = 0
+    threads: int | None = None
+    progress: bool = True
+    event: Any = None
+    censoring: str = "right"
+    upper: Any = None
+    truncation: tuple[Any, Any] | None = None
+    bins: Any = None
+    covariance: str = "observed"
+    penalty: Any = None
+
+    def is_unweighted(self) -> bool:
+        """Whether all rows count, alike and independently."""
+        unweighted = self.sigma is self.weights is self.counts is self.correlation is None
+        exact = self.event is self.upper is self.truncation is None
+        return unweighted and exact and self.missing == "raise"
+
+    def with_each_value(self, change: Callable[[Any, str], Any]) -> Options:
+        """The same with every start, fixed value and bound changed. Each comes with its name."""
+        changes: dict[str, Any] = {}
+        for key in ("start", "fixed", "bounds"):
+            if hasattr(given := getattr(self, key), "items"):
+                changes[key] = {
+                    name: tuple(change(end, f"A bound of {name}") for end in value)
+                    if key == "bounds" and hasattr(value, "__len__")
+                    else change(value, f"{key}[{name!r}]")
+                    for name, value in given.items()
+                }
+        return self._replace(**changes)
+
+    def check(self, is_likelihood: bool) -> None:
+        """Raise for a value, or a combination, that has no meaning."""
+        plain = not is_likelihood or self.sigma is self.weights is None
+        if plain and all(map(operator.is_, self[6:], _DEFAULT_CHOICES)):
+            return
+        for name in _FOR_LEAST_SQUARES if is_likelihood else _FOR_DISTRIBUTIONS:
+            value, default = getattr(self, name), getattr(DEFAULTS, name)
+            if value is not default and not (isinstance(value, str) and value == default):
+                raise ModelError(
+                    f"{name} applies only to least squares. In a distribution, write the "
+                    "spread as an argument, and repeated rows as counts."
+                    if is_likelihood
+                    else f"{name} needs a distribution, as in 'y ~ Normal(a + b*x, s)'."
+                )
+        if sum(option is not None for option in (self.event, self.upper, self.bins)) > 1:
+            raise ModelError("Give only one of event, upper and bins.")
+        if self.truncation is not None and not (
+            isinstance(self.truncation, tuple | list) and len(self.truncation) == 2
+        ):
+            raise ModelError(f"truncation is {self.truncation!r}, but must be (low, high).")
+        for name in ("event", "upper"):
+            if isinstance(getattr(self, name), int | float):
+                raise ModelError(f"{name} must be a column's name, or have one value a row.")
+        for name, allowed in _CHOICES.items():
+            if (value := getattr(self, name)) not in allowed:
+                raise ModelError(f"{name}={value!r} is not one of {listing(map(repr, allowed))}.")
+        if self.correlation is not None:
+            if not isinstance(self.correlation, AR1):
+                raise ModelError(f"correlation={self.correlation!r} must be sf.AR1() or None.")
+            for name in ("sigma", "counts", "loss"):
+                if getattr(self, name) is not None:
+                    cure = " Pass weights=1/sigma**2 instead." if name == "sigma" else ""
+                    raise ModelError(f"AR(1) errors cannot be combined with {name}.{cure}")
+        if self.loss_scale is not None:
+            if self.loss is None or self.sigma is not None:
+                raise ModelError(
+                    "loss_scale needs a loss, and no sigma, which is the scale itself."
+                )
+            if not 0 < number(self.loss_scale, "loss_scale") < math.inf:
+                raise ModelError(f"loss_scale={self.loss_scale!r} must be a positive number.")
+        for name, least in (("threads", 1), ("seed", 0)):
+            value = getattr(self, name)
+            if value is not None and not (hasattr(value, "__index__") and value >= least):
+                raise ModelError(f"{name}={value!r} must be a whole number, {least} or more.")
+
+
+_CHOICES: dict[str, Sequence[object]] = {
+    "loss": (None, *LOSSES),
+    "missing": ("raise", "drop"),
+    "search": ("auto", True, False),
+    "derivatives": SCHEMES,
+    "censoring": ("right", "left"),
+    "covariance": ("observed", "expected", "sandwich"),
+}
+_FOR_LEAST_SQUARES = "sigma", "weights", "correlation", "loss", "loss_scale", "derivatives"
+_FOR_DISTRIBUTIONS = "event", "censoring", "upper", "truncation", "bins", "covariance"
+DEFAULTS = Options()
+_DEFAULT_CHOICES = DEFAULTS[6:]
+
+
+def number(value: Any, what: str) -> float:
+    """A real number that is not NaN, or an error that says what it was meant to be."""
+    try:
+        result = math.nan if isinstance(value, str | bytes) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        result = math.nan
+    if math.isnan(result):
+        raise ModelError(f"{what} is {value!r}, but must be a number.")
+    return result

@@ -1,0 +1,173 @@
+"""A model whose statements are distributions, and its plans."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from symfit_core.compiler.linearity import Linearity, classify, couplings
+from symfit_core.compiler.stabilize import stabilize
+from symfit_core.errors import ModelError
+from symfit_core.estimators.fitting.dataset import COUNTS
+from symfit_core.estimators.fitting.definition import Definition
+from symfit_core.estimators.fitting.plan import INVERSE_SCALE, PHI, Plan, Shape
+from symfit_core.estimators.likelihood.families import ROUNDING
+from symfit_core.estimators.likelihood.law import Law
+from symfit_core.estimators.likelihood.laws import laws_of
+from symfit_core.estimators.likelihood.summand import LikelihoodSummand, Sampling
+from symfit_core.graph.node import ONE, ZERO, Node, symbol, total, walk
+from symfit_core.graph.operations import call, substitute
+from symfit_core.language.statement import Statement
+
+
+class LikelihoodPlan(Plan):
+    """No parameter of a likelihood can be projected out."""
+
+    is_likelihood = True
+    definition: LikelihoodDefinition
+
+    def _summand(self, k: int) -> LikelihoodSummand:
+        columns, free = self.shape.columns[k], self.definition.statements[k].symbols(self.free)
+        constants = (*self.shape.fixed, INVERSE_SCALE, PHI)
+        counts = symbol(COUNTS) if COUNTS in columns else ONE
+        sampling = self.shape.sampling[k] if self.shape.sampling else Sampling()
+        laws = self.definition.stable_laws[k]
+        return LikelihoodSummand(laws, sampling, tuple(free), constants, columns, counts)
+
+
+class LikelihoodDefinition(Definition):
+    """Its "means" are what the search looks at: the arguments, or an unfamiliar density."""
+
+    plan_type, is_likelihood = LikelihoodPlan, True
+
+    def __init__(self, statements: Sequence[Statement], params: Sequence[str]) -> None:
+        super().__init__(statements, params)
+        self.evaluated_columns = self.columns
+        for statement, laws, roles in zip(statements, self.laws, self.roles, strict=True):
+            for role, node in roles:
+                if role == "trials" and {statement.family(name) for name in node.names} & set(
+                    params
+                ):
+                    raise ModelError(
+                        f"The number of trials, {node}, holds a parameter. "
+                        "It must be a number or a column."
+                    )
+            if laws[0].response.op != "symbol" and roles[0][0] == "density":
+                raise ModelError(
+                    f"The variable of a Density must be a column, not {laws[0].response}."
+                )
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.statements, self.params)
+
+    @cached_property
+    def _read(self) -> list[tuple[list[Law], list[tuple[str, Node]]]]:
+        return [laws_of(statement) for statement in self.statements]
+
+    @property
+    def laws(self) -> list[list[Law]]:
+        """For each statement, the laws whose log-densities add up to its own."""
+        return [laws for laws, _ in self._read]
+
+    @property
+    def roles(self) -> list[list[tuple[str, Node]]]:
+        """For each statement, its distribution's arguments and what they are."""
+        return [roles for _, roles in self._read]
+
+    @cached_property
+    def stable_laws(self) -> list[list[Law]]:
+        """The laws with the user's expressions as the kernels compute them."""
+        return [
+            [
+                replace(law, coordinates={n: stabilize(c) for n, c in law.coordinates.items()})
+                for law in laws
+            ]
+            for laws in self.laws
+        ]
+
+    @cached_property
+    def is_familiar(self) -> bool:
+        """Whether every law has first guesses of its own."""
+        return all(law.guesses for laws in self.laws for law in laws)
+
+    @cached_property
+    def support_names(self) -> frozenset[str]:
+        """The symbols that move an end of some support."""
+        laws = (law for laws in self.laws for law in laws)
+        return frozenset(name for law in laws for edge in law.support for name in edge.names)
+
+    @cached_property
+    def has_edge(self) -> bool:
+        """Whether the maximum may lie at the edge of what a family allows."""
+        return any(law.barrier is not ZERO for laws in self.laws for law in laws)
+
+    @cached_property
+    def has_kink(self) -> bool:
+        """Whether a log-density has a corner at its mode, as Laplace's does."""
+        return any(ROUNDING.names <= law.log_density.names for laws in self.laws for law in laws)
+
+    @cached_property
+    def means(self) -> list[Node]:
+        """For each statement, an expression that shows how its parameters meet the data."""
+        result = []
+        for laws, roles in self._read:
+            if roles[0][0] == "density":
+                result.append(roles[0][1])
+            elif laws[0].guesses:
+                result.append(total(_entries([node for _, node in roles])))
+            else:
+                result += laws[0].filled([laws[0].log_density])
+        return result
+
+    def linearity(self) -> Linearity:
+        """The linearity of all arguments together, and of each."""
+        whole: list[Node] = []
+        each = {}
+        for k, (statement, roles) in enumerate(zip(self.statements, self.roles, strict=True)):
+            for role, node in roles:
+                nodes = [statement.pooled(entry) for entry in _entries([node])]
+                names = [
+                    name for name in self.params if any(name in entry.names for entry in nodes)
+                ]
+                label = role if len(self.statements) == 1 else f"{role} of {self.responses[k]}"
+                each[label], whole = classify(nodes, names), whole + nodes
+        return replace(classify(whole, self.params), arguments=each)
+
+    def derivatives(
+        self, k: int, names: list[str], order: int, scheme: str
+    ) -> dict[tuple[int, ...], Node]:
+        """A statement's log-density and its derivatives."""
+        summand = LikelihoodSummand(self.stable_laws[k], Sampling(), tuple(names), (), ())
+        if scheme != "analytic":
+            raise ModelError("Finite differences are offered only for least squares.")
+        value = summand.value
+        for law in self.laws[k]:
+            if (outside := law.is_outside()) is not None:
+                value = call("select", outside, float("-inf"), value)
+        outputs: dict[tuple[int, ...], Node] = {(): value}
+        outputs.update({(i,): slope for i, slope in enumerate(summand.score if order else ())})
+        outputs.update(summand.hessian().items() if order > 1 else ())
+        return dict(zip(outputs, substitute(list(outputs.values()), {ROUNDING: ZERO}), strict=True))
+
+    def source(self) -> str:
+        """Only a mean function can be exported."""
+        raise ModelError(
+            "A distribution cannot be exported. Use Model.evaluate for its log-density."
+        )
+
+    def is_canonical(self, shape: Shape) -> bool:
+        """Whether the observed information is the expected one, as in logistic regression."""
+        if any(sampling != Sampling() for sampling in shape.sampling):
+            return False
+        for statement, (law, *_) in zip(self.statements, self.laws, strict=True):
+            free = [name for name in statement.symbols(self.params) if name not in shape.fixed]
+            if not law.canonical or any(couplings(list(law.coordinates.values()), free).values()):
+                return False
+        return True
+
+
+def _entries(nodes: Sequence[Node]) -> list[Node]:
+    """The numbers in some arguments, which may be vectors or matrices."""
+    inside = [arg for node in walk(nodes) if node.op == "tuple" for arg in node.args]
+    return [node for node in dict.fromkeys([*nodes, *inside]) if node.op != "tuple"]

@@ -1,0 +1,246 @@
+"""A maximum-likelihood fit from beginning to end."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from symfit_core.data import Array
+from symfit_core.errors import ConvergenceError, DataError, listing
+from symfit_core.estimators.fitting.dataset import HIGH, LOW
+from symfit_core.estimators.fitting.diagnosis import check_states
+from symfit_core.estimators.fitting.least_squares import set_up
+from symfit_core.estimators.fitting.local import Outcome, Task
+from symfit_core.estimators.fitting.optimum import explore, preferred, refit
+from symfit_core.estimators.fitting.options import Options
+from symfit_core.estimators.fitting.shortcut import Quick, key_of, leave_shortcut, try_shortcut
+from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
+from symfit_core.estimators.likelihood.existence import examine, is_vague
+from symfit_core.estimators.likelihood.guesses import guess, is_curved
+from symfit_core.estimators.likelihood.observations import check_support, observe
+from symfit_core.estimators.likelihood.shortcut import LikelihoodShortcut
+from symfit_core.estimators.likelihood.solution import LikelihoodSolution
+from symfit_core.estimators.likelihood.summand import Sampling
+from symfit_core.graph.operations import evaluate
+from symfit_core.solvers.state import NOT_FINITE
+
+_SEARCH_ROWS = 1_024
+_WIDEST_CORNER = 0.1
+# A maximum is clearly better if -2 log L is lower by this much.
+_CLEARLY_BETTER = 0.5
+
+
+def fit(
+    definition: LikelihoodDefinition, data: Any, options: Options
+) -> LikelihoodSolution | Quick:
+    """Estimate the parameters. The solution says whether that succeeded."""
+    dataset, sampling = observe(definition, data, options)
+    key = None if sampling or options.covariance != "observed" else key_of(dataset, options)
+    if (quick := try_shortcut(definition, key, dataset, options)) is not None:
+        return quick
+    check_support(definition, dataset)
+    task, given = set_up(
+        definition, dataset, options, sampling or (Sampling(),) * len(dataset.rows)
+    )
+    leave_shortcut(LikelihoodShortcut, key, task)
+    return solve(task, definition, given)
+
+
+def solve(task: Task, definition: LikelihoodDefinition, given: list[float]) -> LikelihoodSolution:
+    """The fit of a task that `set_up` has made."""
+    _bound_moving_supports(task, definition)
+    start = np.array(given)
+    if task.bounds is not None:
+        start = np.where(task.bounds[0] == task.bounds[1], task.bounds[0], start)
+    best, abandoned = _maximise(task, definition, start)
+    if best.run.state.status == NOT_FINITE:
+        raise _not_finite(task, definition, best.run.theta, "at any values tried")
+    if not definition.has_kink and (not definition.is_familiar or is_curved(task)):
+        best = preferred(task, best, given)
+    best, cause = examine(task, definition, best)
+    return LikelihoodSolution(task, best, given, abandoned, nonexistence=cause)
+
+
+def _bound_moving_supports(task: Task, definition: LikelihoodDefinition) -> None:
+    """A parameter that is an end of the support cannot pass the nearest response."""
+    for k, (laws, rows) in enumerate(
+        zip(definition.laws, task.objective.dataset.rows, strict=True)
+    ):
+        for side, edge in enumerate(laws[0].support):
+            if edge.op == "symbol" and edge.value in task.objective.plan.summands[k].free:
+                values = rows.columns.get(
+                    (HIGH, LOW)[side], evaluate([laws[0].response], rows.columns)[0]
+                )
+                unknowns = np.broadcast_to(
+                    task.objective.unknowns_by_row(k, rows)[edge.value], values.shape
+                )
+                lower, upper = task.bounds = task.limits[0].copy(), task.limits[1].copy()
+                (np.maximum if side else np.minimum).at(lower if side else upper, unknowns, values)
+                if np.any(lower > upper):
+                    raise DataError(
+                        f"The given value or bounds of {edge} leave some responses "
+                        "outside the support."
+                    )
+
+
+def climb(task: Task, definition: LikelihoodDefinition, theta: Array) -> Outcome:
+    """The maximum in the basin of theta."""
+    if definition.has_kink:
+        return _close_in(task, definition, theta)
+    outcome = refit(task, theta)
+    if not definition.has_edge or outcome.is_sound or outcome.run.state.status == NOT_FINITE:
+        return outcome
+    inside = _close_in(task, definition, theta)
+    better = not outcome.converged or inside.run.state.cost < outcome.run.state.cost - 1e-6
+    return inside if inside.converged and better else outcome
+
+
+def _close_in(task: Task, definition: LikelihoodDefinition, theta: Array) -> Outcome:
+    """Newton's method cannot land on a corner or an edge, so those are sharpened by degrees."""
+    iterations, settled = 0, False
+    for width in np.geomspace(_WIDEST_CORNER, 1e-9, 9):
+        task.objective.constants[-1] = width
+        run = task.run(theta, iterations=200)
+        # The maximum at one width is within about that width of the true log-likelihood.
+        settled |= bool(width < 2e-5) and run.state.gain < 1e-3
+        earlier, theta, iterations = theta, run.theta, iterations + run.state.iterations
+    task.objective.constants[-1] = 0
+    run = task.run(theta, iterations=0, orthogonal=True, tolerance=0)
+    run.state.iterations = iterations
+    # A parameter that shrinks in step with the barrier is on its way to an edge at 0.
+    vanishing = (abs(10 * theta - earlier) < 0.01 * abs(earlier)) & definition.has_edge
+    runaway = vanishing.astype(float) if vanishing.any() else None
+    return Outcome(run, settled and run.state.status != NOT_FINITE, runaway)
+
+
+def _explored(
+    task: Task, definition: LikelihoodDefinition, names: list[str], base: Array, effort: int = 1
+) -> Outcome | None:
+    """The best maximum that a search over some parameters finds."""
+    generator = np.random.default_rng(
+        seed if (seed := task.options.seed) is None else [seed, effort]
+    )
+    task.objective.constants[-1] = _WIDEST_CORNER * definition.has_kink
+    base = np.nan_to_num(base, nan=1)
+    found = explore(task, names, base, None, generator, _SEARCH_ROWS * effort, effort)
+    if found and (definition.has_kink or (definition.has_edge and not found.is_sound)):
+        return climb(task, definition, found.run.theta)
+    return found
+
+
+def from_guess(task: Task, definition: LikelihoodDefinition, start: Array) -> Outcome | None:
+    """The maximum from a start whose gaps are guessed, or searched for where they cannot be."""
+    filled = guess(task, start) if np.isnan(start).any() else start
+    places = task.objective.layout.places
+    if missing := [
+        name for name in task.objective.plan.free if np.isnan(filled[places[name]]).any()
+    ]:
+        return _explored(task, definition, missing, filled)
+    outcome = climb(task, definition, filled)
+    for trend in ("positive", "flat"):
+        if outcome.run.state.status == NOT_FINITE and filled is not start:
+            outcome = climb(task, definition, np.nan_to_num(guess(task, start, trend), nan=1))
+    return outcome
+
+
+def _maximise(
+    task: Task, definition: LikelihoodDefinition, start: Array
+) -> tuple[Outcome, float | None]:
+    """The maximum, and the cost of the one that it replaced if the start led elsewhere."""
+    search, gaps = task.options.search, np.isnan(start)
+    local = from_guess(task, definition, start)
+    if local is None or local.run.state.status == NOT_FINITE:
+        for rows in task.objective.dataset.rows:
+            rows.check_finite()
+        if local is not None and search is not True and not gaps.any():
+            error = _not_finite(task, definition, local.run.theta, "at the start")
+            if isinstance(error, DataError):
+                raise error
+    if search is False and local is not None:
+        return local, None
+    best = _with_rivals(task, definition, start, local)
+    if local is None or gaps.all() or best is local:
+        return best, None
+    gain = local.run.state.cost - best.run.state.cost
+    if local.is_sound and gain < (1e-6 if search is True else _CLEARLY_BETTER):
+        return local, None
+    return best, local.run.state.cost if gain > 1e-6 else None
+
+
+def _with_rivals(
+    task: Task, definition: LikelihoodDefinition, start: Array, local: Outcome | None
+) -> Outcome:
+    """The best of the first maximum and of those that are worth looking for beside it."""
+    insists, familiar = task.options.search is True, definition.is_familiar
+    best, hinted = local, not np.isnan(start).all()
+    doubtful = (
+        insists
+        or local is None
+        or not local.is_sound
+        or (not familiar and is_vague(task.objective, local.run))
+    )
+    if hinted and doubtful:
+        best = _best([local, from_guess(task, definition, np.full(len(start), np.nan))])
+    elif hinted and local is not None and is_curved(task):
+        # Least squares on the trend knows a poor fit when it sees one.
+        again = guess(task, local.run.theta, "again")
+        if not np.all(abs(again - local.run.theta) < 10 * local.run.vector("errors")):
+            best = _best([local, climb(task, definition, again)])
+    # A start and a search that end at one proper maximum confirm each other.
+    confirmed = hinted and best is local and local is not None and local.is_sound and not insists
+    if (
+        best is None
+        or best.run.state.status == NOT_FINITE
+        or (doubtful and not familiar and not confirmed)
+        or ((insists or not best.is_sound) and is_curved(task))
+    ):
+        best = _best([best, _explored(task, definition, list(task.objective.plan.free), start, 3)])
+    return best or climb(task, definition, np.nan_to_num(guess(task, start), nan=1))
+
+
+def _best(outcomes: list[Outcome | None]) -> Outcome | None:
+    """A proper maximum beats any spike on which the likelihood is unbounded."""
+    found = [outcome for outcome in outcomes if outcome is not None]
+    return min(
+        found,
+        key=lambda o: (not o.converged or o.runaway is not None, round(o.run.state.cost, 6)),
+        default=None,
+    )
+
+
+def _not_finite(
+    task: Task, definition: LikelihoodDefinition, theta: Array, where: str
+) -> Exception:
+    objective = task.objective
+    for k, table in enumerate(objective.dataset.rows):
+        table.check_finite()
+        for rows in table.chunks():
+            bad = np.flatnonzero(
+                ~np.isfinite(objective.stored(k, "log_likelihoods", theta, rows)[0])
+            )
+            if not len(bad):
+                continue
+            row = rows.take(bad[:1])
+            values: dict[str, Any] = {name: column[0] for name, column in row.columns.items()}
+            values |= {name: theta[i[0]] for name, i in objective.unknowns_by_row(k, row).items()}
+            assert row.numbers is not None
+            values |= objective.fixed_values()
+            check_states(
+                definition.means[k], values, int(row.numbers[0]), f" {where}", "Give another start."
+            )
+            roles = [(role, node) for role, node in definition.roles[k] if node.op != "tuple"]
+            numbers = evaluate([node for _, node in roles], values)
+            shown = listing(
+                f"{node} is {x:.6g}" if role == str(node) else f"the {role} {node} is {x:.6g}"
+                for (role, node), x in zip(roles, numbers, strict=True)
+            )
+            return DataError(
+                f"The log-likelihood is not finite {where}: in row {row.numbers[0]} (from 0), "
+                f"{shown or 'the covariance is not positive definite'}. Check that the "
+                "distribution allows such values, and that a density has a finite area; "
+                "then give another start, or none."
+            )
+    return ConvergenceError(
+        f"The derivatives of the log-likelihood are not finite {where}. Give another start."
+    )

@@ -1,0 +1,481 @@
+"""The named distributions, with the arguments of sympy.stats in its order."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from symfit_core.compiler.integrals import Y
+from symfit_core.estimators.likelihood.law import Law, Moments
+from symfit_core.estimators.likelihood.logarithms import (
+    HALF_LOG_TWO_PI,
+    cancelled,
+    complement,
+    log_odds,
+    log_of,
+    log_one_minus_exp,
+    log_rising,
+    softplus,
+    softplus_excess,
+    stirling_error,
+)
+from symfit_core.graph.node import INFINITY, NAN, ONE, ZERO, Node, select, symbol, terms_of
+from symfit_core.graph.operations import call, substitute
+
+A, B, C = symbol("\0a"), symbol("\0b"), symbol("\0c")
+# While a fit closes in on a kink or an edge: how far Laplace's |z| is rounded off, and the weight
+# of a law's barrier.
+ROUNDING = symbol("\0phi")
+_HUGE_SHAPE, _CERTAIN = 1e6, 1 - 1e-12
+_POSITIVE = ZERO, INFINITY
+_GUMBEL_CROSS = np.euler_gamma - 1
+_GUMBEL_SCALE = _GUMBEL_CROSS**2 + math.pi**2 / 6
+_NO_SPREAD = "the spread goes to 0, since the model fits some rows exactly"
+_NO_COUNTS = "a mean goes to 0, where all counts are 0"
+_SEPARATION = "some fitted probabilities are 0 or 1 (separation)"
+
+
+def _exp(x: Node) -> Node:
+    return call("exp", x)
+
+
+def _log(x: Node) -> Node:
+    return call("log", x)
+
+
+def _trigamma(x: Node) -> Node:
+    return call("polygamma", 1, x)
+
+
+def _named(*coordinates: Node) -> dict[str, Node]:
+    return {name.value: node for name, node in zip((A, B, C), coordinates, strict=False)}
+
+
+def _relative_entropy(count: Node, expected: Node) -> Node:
+    return call("mul0", count, _log(count / expected))
+
+
+def _barrier(coordinate: Node, log_distance: Node) -> Node:
+    """A link function keeps the edge out of reach. A row that is always on it is left there."""
+    if not any(term.op == "log" for _, term in terms_of(coordinate)):
+        return ZERO
+    return select(log_distance.equals(-math.inf), 0, log_distance)
+
+
+_SCALE = _exp(B)
+_Z = (Y - A) * (1 / _SCALE)
+
+
+def _located(location: Node, scale: Node, shape: Node, constant: Node | float, **parts: Any) -> Law:
+    """A law of Z = (Y - location)/scale, whose log-density `shape` is 0 at its mode Z = 0."""
+    return replace(
+        Law(shape - B + constant, _named(location, log_of(scale)), hints=(A, 4 * _SCALE)),
+        **{
+            "mean": A,
+            "deviance": -2 * shape,
+            "trend": (location, Y),
+            "guesses": [(location, lambda m: m.median), (scale, lambda m: m.quartile)],
+            "scale": scale,
+            **parts,
+        },
+    )
+
+
+def _symmetric(log_below: Callable[[Node], Node]) -> tuple[Node, Node]:
+    return log_below(_Z), log_below(-_Z)
+
+
+def _log_normal_tail(z: Node) -> Node:
+    u = -math.sqrt(0.5) * z
+    return select(
+        u > 0, _log(0.5 * call("erfcx", u)) - u * u, call("log1p", -0.5 * call("erfc", -u))
+    )
+
+
+def _normal(mean: Node, std: Node) -> Law:
+    return _located(
+        mean,
+        std,
+        -0.5 * (_Z * _Z),
+        -HALF_LOG_TWO_PI,
+        tails=_symmetric(_log_normal_tail),
+        information=[[1 / _SCALE**2], [0, 2]],
+        variance=_SCALE**2,
+        deviance=(Y - A) ** 2,
+        guesses=[(mean, lambda m: m.mean), (std, lambda m: m.deviation)],
+        draw=lambda g, a, b: g.normal(a, np.exp(b)),
+        powers=[(std, 2)],
+    )
+
+
+def _log_normal(mean: Node, std: Node) -> Law:
+    normal = _normal(mean, std)
+    assert normal.tails and normal.deviance
+    density, deviance, *tails = substitute(
+        [normal.log_density, normal.deviance, *normal.tails], {Y: _log(Y)}
+    )
+    average = _exp(A + 0.5 * _SCALE**2)
+    return replace(
+        normal,
+        log_density=density - _log(Y),
+        support=_POSITIVE,
+        tails=(tails[0], tails[1]),
+        hints=(_exp(A), _exp(A) * _SCALE),
+        mean=average,
+        variance=call("expm1", _SCALE**2) * average**2,
+        deviance=deviance,
+        trend=(mean, _log(Y)),
+        draw=lambda g, a, b: g.lognormal(a, np.exp(b)),
+    )
+
+
+def _student_t(nu: Node, location: Node = ZERO, scale: Node = ONE) -> Law:
+    exact = 0.25 * (_trigamma(C / 2) - _trigamma((C + 1) / 2)) - (C + 5) / (
+        2 * C * (C + 1) * (C + 3)
+    )
+    series = (3.5 + (-13 + (39.5 - 119 / C) / C) / C) / C**4
+    law = _located(
+        location,
+        scale,
+        -0.5 * (C + 1) * call("log1p", _Z * _Z / C),
+        log_rising(C / 2, 0.5) - HALF_LOG_TWO_PI,
+        coordinates=_named(location, log_of(scale), nu),
+        information=[
+            [(C + 1) / ((C + 3) * _SCALE**2)],
+            [0, 2 * C / (C + 3)],
+            [0, -2 / ((C + 1) * (C + 3)), select(C > 300, series, exact)],
+        ],
+        variance=select(C > 2, _SCALE**2 * C / (C - 2), NAN),
+        limits=[(C > 1e5, "the degrees of freedom grow without limit, towards a Normal", nu)],
+        draw=lambda g, a, b, c: a + np.exp(b) * g.standard_t(c),
+        powers=[(nu, -1)],
+        ceilings=[(nu, _HUGE_SHAPE)],
+    )
+    return replace(law, guesses=[*law.guesses, (nu, lambda m: 4.0)])
+
+
+def _cauchy(x0: Node, gamma: Node) -> Law:
+    return _located(
+        x0,
+        gamma,
+        -call("log1p", _Z * _Z),
+        -math.log(math.pi),
+        tails=_symmetric(lambda z: _log(call("atan2", 1, -z) / math.pi)),
+        information=[[0.5 / _SCALE**2], [0, 0.5]],
+        variance=NAN,
+        draw=lambda g, a, b: a + np.exp(b) * g.standard_cauchy(len(a)),
+    )
+
+
+def _laplace(mu: Node, b: Node) -> Law:
+    size = select(ROUNDING > 0, call("sqrt", _Z * _Z + ROUNDING * ROUNDING), abs(_Z))
+    return _located(
+        mu,
+        b,
+        -size,
+        -math.log(2),
+        tails=_symmetric(lambda z: select(z < 0, z - math.log(2), call("log1p", -0.5 * _exp(-z)))),
+        # While the corner is round, its own curvature makes scoring as quick as Newton's method.
+        information=[[select(ROUNDING > 0, ROUNDING**2 / size**3, 1) / _SCALE**2], [0, 1]],
+        variance=2 * _SCALE**2,
+        draw=lambda g, a, b: g.laplace(a, np.exp(b)),
+    )
+
+
+def _logistic(mu: Node, s: Node) -> Law:
+    return _located(
+        mu,
+        s,
+        select(_Z > 0, -_Z, _Z) - 2 * softplus_excess(_Z) + math.log(4),
+        -math.log(4),
+        tails=_symmetric(lambda z: -softplus(-z)),
+        information=[[1 / (3 * _SCALE**2)], [0, (math.pi**2 + 3) / 9]],
+        variance=math.pi**2 / 3 * _SCALE**2,
+        draw=lambda g, a, b: g.logistic(a, np.exp(b)),
+    )
+
+
+def _hazard_tails(log_hazard: Node) -> tuple[Node, Node]:
+    """log(1 - exp(-H)) and -H, for a cumulative hazard H that may underflow."""
+    hazard = _exp(log_hazard)
+    return select(log_hazard < -40, log_hazard, log_one_minus_exp(-hazard)), -hazard
+
+
+def _gumbel(beta: Node, mu: Node) -> Law:
+    return _located(
+        mu,
+        beta,
+        1 - _Z - _exp(-_Z),
+        -1,
+        tails=_hazard_tails(-_Z)[::-1],
+        information=[[1 / _SCALE**2], [_GUMBEL_CROSS / _SCALE, _GUMBEL_SCALE]],
+        mean=A + np.euler_gamma * _SCALE,
+        variance=math.pi**2 / 6 * _SCALE**2,
+        guesses=[(mu, lambda m: m.mean - 0.45 * m.deviation), (beta, lambda m: m.deviation)],
+        draw=lambda g, a, b: g.gumbel(a, np.exp(b)),
+    )
+
+
+def _exponential(rate: Node) -> Law:
+    # The coordinate is the logarithm only if that undoes an exponential: otherwise it would cancel.
+    linked = log_of(rate).op != "log"
+    log_rate, plain = (A, _exp(A)) if linked else (_log(A), A)
+    events = plain * Y
+    return Law(
+        log_rate - events,
+        _named(log_of(rate) if linked else rate),
+        support=_POSITIVE,
+        closed=True,
+        tails=(log_one_minus_exp(-events), select(plain > 0, -events, NAN)),
+        hints=(ZERO, 1 / plain),
+        information=[[1 if linked else 1 / (A * A)]],
+        mean=1 / plain,
+        variance=1 / (plain * plain),
+        deviance=2 * (events - 1 - _log(events)),
+        trend=(1 / rate, Y),
+        guesses=[(rate, lambda m: 1 / (m.mean or 1))],
+        limits=[(events < 1e-7, "a rate goes to 0, where every row is censored", None)],
+        barrier=ZERO if linked else log_rate,
+        draw=lambda g, a: g.exponential(np.exp(-a) if linked else 1 / a),
+        powers=[(rate, -1)],
+    )
+
+
+def _gamma(k: Node, theta: Node) -> Law:
+    # In the shape and the logarithm of the mean, which are orthogonal.
+    log_ratio = _log(Y) - B
+    excess, mean = call("expm1", log_ratio) - log_ratio, cancelled(k * theta)
+    return Law(
+        0.5 * _log(A) - stirling_error(A) - A * excess - _log(Y) - HALF_LOG_TWO_PI,
+        _named(k, log_of(mean)),
+        support=_POSITIVE,
+        hints=(_exp(B), 4 * _exp(B) / call("sqrt", A)),
+        information=[[select(A > 1e4, (0.5 + 1 / (6 * A)) / A**2, _trigamma(A) - 1 / A)], [0, A]],
+        mean=_exp(B),
+        variance=_exp(2 * B) / A,
+        deviance=2 * excess,
+        trend=(mean, Y),
+        guesses=[(k, lambda m: (m.mean / m.deviation) ** 2), (mean, lambda m: m.mean)],
+        limits=[(A > 1e20, _NO_SPREAD, k)],
+        draw=lambda g, a, b: g.gamma(a, np.exp(b) / a),
+    )
+
+
+def _weibull(scale: Node, shape: Node) -> Law:
+    log_hazard = B * (_log(Y) - A)
+    first, second = (call("gamma", 1 + power / B) for power in (1, 2))
+    return Law(
+        _log(B) + log_hazard - _exp(log_hazard) - _log(Y),
+        _named(log_of(scale), shape),
+        support=_POSITIVE,
+        tails=_hazard_tails(log_hazard),
+        hints=(_exp(A), _exp(A) / B),
+        information=[[B * B], [_GUMBEL_CROSS, _GUMBEL_SCALE / (B * B)]],
+        mean=_exp(A) * first,
+        variance=_exp(2 * A) * (second - first * first),
+        deviance=2 * (call("expm1", log_hazard) - log_hazard),
+        trend=(scale, Y),
+        guesses=[(shape, lambda m: m.mean / m.deviation), (scale, lambda m: m.mean)],
+        limits=[
+            (B > 1e11, _NO_SPREAD, shape),
+            (log_hazard < -20, "a scale grows without limit, where every row is censored", None),
+        ],
+        draw=lambda g, a, b: np.exp(a) * g.weibull(b),
+    )
+
+
+def _beta(alpha: Node, beta: Node) -> Law:
+    both = A + B
+    share = A / both
+
+    def size(m: Moments) -> float:
+        return max(m.mean * (1 - m.mean) / m.deviation**2 - 1, 0.1)
+
+    body = A * (_log(Y) - _log(share)) + B * (call("log1p", -Y) - _log(B / both))
+    errors = stirling_error(both) - stirling_error(A) - stirling_error(B)
+    variance = share * B / (both * (both + 1))
+    return Law(
+        body + 0.5 * _log(share * B) + errors - _log(Y) - call("log1p", -Y) - HALF_LOG_TWO_PI,
+        _named(alpha, beta),
+        support=(ZERO, ONE),
+        hints=(share, 4 * call("sqrt", variance)),
+        information=[
+            [_trigamma(A) - _trigamma(both)],
+            [-_trigamma(both), _trigamma(B) - _trigamma(both)],
+        ],
+        mean=share,
+        variance=variance,
+        guesses=[(alpha, lambda m: m.mean * size(m)), (beta, lambda m: (1 - m.mean) * size(m))],
+        limits=[(both > 1e20, _NO_SPREAD, alpha + beta)],
+        draw=lambda g, a, b: g.beta(a, b),
+    )
+
+
+def _pareto(xm: Node, alpha: Node) -> Law:
+    above = -B * call("max", _log(Y / A), 0)
+    return Law(
+        _log(B) - B * (_log(Y) - _log(A)) - _log(Y),
+        _named(xm, alpha),
+        support=(xm, INFINITY),
+        closed=True,
+        tails=(log_one_minus_exp(above), above),
+        hints=(A, A / B),
+        information=[[(B / A) ** 2], [0, 1 / (B * B)]],
+        mean=select(B > 1, A * B / (B - 1), NAN),
+        variance=select(B > 2, A * A * B / ((B - 1) ** 2 * (B - 2)), NAN),
+        guesses=[(xm, lambda m: 0.99 * m.least), (alpha, lambda m: 1.0)],
+        draw=lambda g, a, b: a * (1 + g.pareto(b)),
+    )
+
+
+def _counts(
+    log_density: Node, coordinates: dict[str, Node], mean: Node, variance: Node, **parts: Any
+) -> Law:
+    settings = {"support": _POSITIVE, "hints": (mean, ONE), **parts}
+    return Law(
+        log_density,
+        coordinates,
+        closed=True,
+        discrete=True,
+        mean=mean,
+        variance=variance,
+        **settings,
+    )
+
+
+def _logistic_share(x: Node) -> Node:
+    return 1 / (1 + _exp(-x))
+
+
+def _binomial(n: Node, p: Node) -> Law:
+    small = _exp(select(A > 0, -A, A))
+    variance, mean = n * small / (1 + small) ** 2, n * _logistic_share(A)
+    ways = call("loggamma", n + 1) - call("loggamma", Y + 1) - call("loggamma", n - Y + 1)
+    return _counts(
+        call("mul0", select(A > 0, Y - n, Y), A)
+        - n * softplus_excess(A)
+        + (ZERO if n is ONE else ways),
+        _named(log_odds(p)),
+        mean,
+        variance,
+        support=(ZERO, n),
+        information=[[variance]],
+        canonical=True,
+        deviance=2
+        * (_relative_entropy(Y, mean) + _relative_entropy(n - Y, n * _logistic_share(-A))),
+        trend=(p, Y / call("max", n, 1)),
+        guesses=[(p, lambda m: min(max(m.mean, 1e-3), 1 - 1e-3))],
+        limits=[(abs(A) > 15, _SEPARATION, None)],
+        barrier=_barrier(log_odds(p), -softplus(A) - softplus(-A)),
+        draw=lambda g, a, n: g.binomial(n.astype(np.int64), np.exp(-np.logaddexp(0, -a))),
+        extra=[n],
+        ceilings=[(p, _CERTAIN)],
+    )
+
+
+def _poisson(rate: Node) -> Law:
+    mean = _exp(A)
+    return _counts(
+        select(A.equals(-math.inf) & Y.equals(0), 0, Y * A) - mean - call("loggamma", Y + 1),
+        _named(log_of(rate)),
+        mean,
+        mean,
+        information=[[mean]],
+        canonical=True,
+        deviance=2 * (_relative_entropy(Y, mean) - (Y - mean)),
+        trend=(rate, Y),
+        guesses=[(rate, lambda m: m.mean or 0.1)],
+        limits=[(A < -15, _NO_COUNTS, None)],
+        barrier=_barrier(log_of(rate), A),
+        draw=lambda g, a: g.poisson(np.exp(a)),
+    )
+
+
+def _negative_binomial(r: Node, p: Node) -> Law:
+    # In r and the logarithm of the mean, which are orthogonal and have a limit as r grows.
+    mean = _exp(B)
+    spread = call("log1p", mean / A)
+    expected = cancelled(r * complement(p) / p)
+    return _counts(
+        log_rising(A, Y) + call("mul0", Y, B) - (A + Y) * spread - call("loggamma", Y + 1),
+        _named(r, log_of(expected)),
+        mean,
+        mean + mean * mean / A,
+        information=[[0.5 * (mean / (A * (A + mean))) ** 2], [0, mean * A / (A + mean)]],
+        information_is_exact=False,
+        deviance=2 * (_relative_entropy(Y, mean) - (Y + A) * (call("log1p", Y / A) - spread)),
+        trend=(expected, Y),
+        guesses=[
+            (r, lambda m: (m.mean**2 + 0.01) / max(m.deviation**2 - m.mean, 0.1 * m.mean + 0.01)),
+            (expected, lambda m: m.mean or 0.1),
+        ],
+        limits=[
+            (1e5 * mean < A, "the distribution tends to a Poisson, for want of overdispersion", r),
+            (B < -15, _NO_COUNTS, None),
+        ],
+        barrier=_barrier(log_of(expected), B),
+        draw=lambda g, a, b: g.negative_binomial(a, a / (a + np.exp(b))),
+        powers=[(r, -1)],
+        ceilings=[(r, _HUGE_SHAPE)],
+    )
+
+
+def _geometric(p: Node) -> Law:
+    above, mean = -Y * softplus(A), 1 + _exp(-A)
+    return _counts(
+        -softplus(-A) - call("mul0", Y - 1, softplus(A)),
+        _named(log_odds(p)),
+        mean,
+        mean * _exp(-A),
+        support=(ONE, INFINITY),
+        tails=(log_one_minus_exp(above), above),
+        information=[[_logistic_share(-A)]],
+        deviance=2 * (_relative_entropy(Y - 1, _exp(-A)) - _relative_entropy(Y, mean)),
+        trend=(1 / p, Y),
+        guesses=[(p, lambda m: min(1 / m.mean, 1 - 1e-3))],
+        limits=[(A > 15, "a probability goes to 1, where all counts are 1", None)],
+        barrier=_barrier(log_odds(p), -softplus(A)),
+        draw=lambda g, a: g.geometric(np.exp(-np.logaddexp(0, -a))),
+        powers=[(p, -1)],
+        ceilings=[(p, _CERTAIN)],
+    )
+
+
+def _point_mass(value: Node) -> Law:
+    return Law(
+        ZERO,
+        support=(value, value),
+        closed=True,
+        tails=(select(value <= Y, 0, -math.inf), select(value > Y, 0, -math.inf)),
+        mean=value,
+        variance=ZERO,
+        draw=lambda g, place: place,
+        extra=[value],
+    )
+
+
+FAMILIES: dict[str, Callable[..., Law]] = {
+    "Normal": _normal,
+    "LogNormal": _log_normal,
+    "StudentT": _student_t,
+    "Cauchy": _cauchy,
+    "Laplace": _laplace,
+    "Logistic": _logistic,
+    "Gumbel": _gumbel,
+    "Exponential": _exponential,
+    "Gamma": _gamma,
+    "Weibull": _weibull,
+    "Beta": _beta,
+    "Pareto": _pareto,
+    "Bernoulli": lambda p: _binomial(ONE, p),
+    "Binomial": _binomial,
+    "Poisson": _poisson,
+    "NegativeBinomial": _negative_binomial,
+    "Geometric": _geometric,
+    # Only a mixture has one, where a component is written as a number.
+    "PointMass": _point_mass,
+}

@@ -1,0 +1,110 @@
+"""The covariance of maximum-likelihood estimates: observed, expected or sandwich."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from symfit_core.data import Array, Codes
+from symfit_core.errors import ModelError
+from symfit_core.estimators.fitting.layout import MOST_DENSE_UNKNOWNS
+from symfit_core.estimators.fitting.local import Task
+from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
+from symfit_core.inference.covariance import Covariance, dense, root_of
+from symfit_core.solvers.driver import Run
+from symfit_core.solvers.state import LOOSE
+
+# The step, in standard errors, of the differences of the score.
+_STEP = 2e-3
+
+
+def covariance_of(
+    task: Task, run: Run, lost: Codes, kind: str, sharp: bool
+) -> tuple[Array, Callable[[], Any]]:
+    """The errors, and what makes a root of the matrix, given the held and `lost` unknowns."""
+    plan, theta = task.objective.plan, run.theta
+    definition = plan.definition
+    assert isinstance(definition, LikelihoodDefinition)
+    wide = any(summand.is_wide for summand in plan.summands)
+    if kind == "observed" and not (run.state.from_rows or wide or len(lost) or sharp):
+        return run.vector("errors").copy(), Covariance(run).root
+
+    held = run.vector("held") != LOOSE
+    held[lost] = True
+    lower, upper = task.limits
+    bounds = np.where(held, theta, lower), np.where(held, theta, upper)
+
+    def factored(information: str | None) -> Run:
+        sampling = tuple(
+            s._replace(information=information or s.information) for s in plan.shape.sampling
+        )
+        other = replace(task, objective=task.objective.reshaped(sampling=sampling), bounds=bounds)
+        return other.run(theta, iterations=0, tolerance=0, orthogonal=information is not None)
+
+    censored = any(sampling.censoring for sampling in plan.shape.sampling)
+    if kind == "expected" and censored:
+        raise ModelError(
+            "Censored or binned data have no expected information without a model of the "
+            'censoring. Use covariance="observed" or "sandwich".'
+        )
+    expected = kind == "expected" or sharp
+    base = factored(("scoring" if censored else "expected") if expected else None)
+    exact = (
+        expected
+        or len(lost) > 0
+        or definition.is_canonical(plan.shape)
+        or not (base.state.from_rows or wide)
+    )
+    if exact and kind != "sandwich":
+        return base.vector("errors").copy(), Covariance(base).root
+    if len(theta) > MOST_DENSE_UNKNOWNS:
+        raise ModelError(
+            f"The {kind} covariance of these {len(theta):,} parameters needs a dense matrix, past "
+            f'the limit of {MOST_DENSE_UNKNOWNS:,}. Use covariance="expected".'
+        )
+
+    # In the directions of the root, the matrix is near the identity however ill-conditioned it is.
+    root = dense(Covariance(base).root())[:, base.vector("held") == LOOSE]
+
+    def score(point: Array) -> Array:
+        problem = task.objective.problem
+        answer = Run(task.objective, point).probe(threads=task.options.threads)
+        return answer[problem.width - 1 : problem.size * problem.width : problem.width].copy()
+
+    inner = np.eye(root.shape[1]) if exact else _inverse(hessian_along(score, theta, root))
+    if kind == "sandwich":
+        meat = Covariance(factored("outer")).factor() @ root
+        inner = inner @ (meat.T @ meat) @ inner
+    with np.errstate(invalid="ignore"):
+        errors = np.sqrt(np.einsum("ij,ij->i", root @ inner, root))
+    return errors, lambda: root @ root_of(inner)
+
+
+def _inverse(hessian: Array) -> Array:
+    if not (np.isfinite(hessian).all() and np.all(np.linalg.eigvalsh(hessian) > 0)):
+        raise ModelError(
+            "The log-likelihood is not curved in every direction at its maximum, so the observed "
+            'information gives no errors. Simplify the model, or use covariance="expected".'
+        )
+    return np.linalg.inv(hessian).astype(float)
+
+
+def hessian_along(score: Callable[[Array], Array], theta: Array, directions: Array) -> Array:
+    """Minus the Hessian in some directions, by central differences of the exact score."""
+    centre = score(theta) @ directions
+
+    def difference(direction: Array, step: float) -> tuple[Array, float]:
+        below, above = (score(theta + side * step * direction) @ directions for side in (-1, 1))
+        return (below - above) / (2 * step), float(abs(below + above - 2 * centre).max() / step)
+
+    hessian = np.empty((len(centre), len(centre)))
+    for row, direction in zip(hessian, directions.T, strict=True):
+        row[:], bend = difference(direction, _STEP)
+        # In a curved valley the error is about the square of the bend, and the step must shrink.
+        if bend > 3e-3:
+            closer, less = difference(direction, _STEP * 1e-3 / bend)
+            row[:] = closer if less < bend else row
+    return (hessian + hessian.T) / 2

@@ -1,0 +1,55 @@
+"""Likelihood fits in a loop, where the start or the first guess needs no search."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+
+import numpy as np
+
+from symfit_core.estimators.fitting.dataset import Dataset
+from symfit_core.estimators.fitting.local import Task
+from symfit_core.estimators.fitting.options import Options
+from symfit_core.estimators.fitting.shortcut import Quick, Shortcut
+from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
+from symfit_core.estimators.likelihood.existence import ended_fast, is_vague
+from symfit_core.estimators.likelihood.guesses import guess, is_curved
+from symfit_core.estimators.likelihood.solution import LikelihoodSolution
+from symfit_core.estimators.search.equivalents import may_have_strayed
+
+
+class LikelihoodShortcut(Shortcut):
+    """The kernels refuse a response outside the support, so it needs no check of its own."""
+
+    solution_type = LikelihoodSolution
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        definition = self.plan.definition
+        assert isinstance(definition, LikelihoodDefinition)
+        moving = any(edge.names for law in definition.laws[0] for edge in law.support)
+        special = moving or definition.has_kink or self.plan.summands[0].is_wide
+        self.is_familiar = definition.is_familiar
+        self.applies &= not (special or (self.is_familiar and is_curved(task)))
+
+    def attempt(self, dataset: Dataset, options: Options) -> Quick | None:
+        """The fit, if it turns out to be an ordinary one."""
+        given = self.layout.values(options.start, "start")
+        if not self.applies or dataset.rows[0].count <= len(given):
+            return None
+        self.objective.point_to(dataset)
+        task, start = Task(self.objective, self.bounds, options), np.array(given)
+        if math.isnan(sum(given)):
+            if not self.is_familiar:
+                return None
+            start = guess(task, start)
+        if not (self._solve(start, options) and ended_fast(self.run)):
+            return None
+        if not self.is_familiar and (
+            is_vague(self.objective, self.run)
+            or may_have_strayed(self.plan, given, self.theta.tolist(), self.layout.index)
+        ):
+            return None
+        return self._answer(
+            1.0, partial(self._solution, dataset, options, self.run.snapshot(), given)
+        )

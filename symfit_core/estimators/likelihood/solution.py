@@ -1,0 +1,185 @@
+"""A finished maximum-likelihood fit, and the statistics that follow from it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from symfit_core.data import Array
+from symfit_core.errors import ModelError
+from symfit_core.estimators.fitting.dataset import COUNTS, Rows
+from symfit_core.estimators.fitting.objective import Objective
+from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
+from symfit_core.estimators.likelihood.information import covariance_of
+from symfit_core.inference.result import Result
+from symfit_core.inference.solution import Solution
+from symfit_core.solvers.state import HELD, LOOSE
+
+
+@dataclass
+class LikelihoodSolution(Solution):
+    """The errors need no estimated scale, and the tests are z tests."""
+
+    def __post_init__(self) -> None:
+        # The errors may take passes over the data, which must not wait until those have changed.
+        if self.outcome.converged:
+            _ = self.errors
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            name: value for name, value in super().__getstate__().items() if name != "_information"
+        }
+
+    @property
+    def definition(self) -> LikelihoodDefinition:
+        """The model."""
+        definition = self.objective.plan.definition
+        assert isinstance(definition, LikelihoodDefinition)
+        return definition
+
+    @property
+    def scale_is_known(self) -> bool:
+        """Any scale is one of the parameters."""
+        return True
+
+    @property
+    def is_sharp(self) -> bool:
+        """Whether the maximum is a corner or an edge, and so has no observed information."""
+        return self.definition.has_kink or self.outcome.on_edge
+
+    @property
+    def information(self) -> str:
+        """Where the errors come from."""
+        kind, run = self.task.options.covariance, self.outcome.run
+        scoring = self.outcome.runaway is not None and run.state.from_rows
+        canonical = scoring and self.definition.is_canonical(self.objective.plan.shape)
+        return (
+            "expected"
+            if kind == "observed" and (self.is_sharp or (scoring and not canonical))
+            else kind
+        )
+
+    @cached_property
+    def _information(self) -> tuple[Array, Callable[[], Any]]:
+        run = self.outcome.run
+        if not self.outcome.converged:
+            return run.vector("errors").copy(), self.covariance.root
+        return self._covariance_by(self.options.covariance)
+
+    def _covariance_by(self, kind: str) -> tuple[Array, Callable[[], Any]]:
+        runaway = self.outcome.runaway
+        lost = np.empty(0, np.intp) if runaway is None else np.flatnonzero(runaway)
+        return covariance_of(self.task, self.outcome.run, lost, kind, self.is_sharp)
+
+    def unknowns_root(self) -> Any:
+        """A root of the covariance of the unknowns."""
+        return self._information[1]()
+
+    @cached_property
+    def model_root(self) -> Any:
+        """The root that the likelihood itself gives, even if the errors are the sandwich's."""
+        return (
+            self._covariance_by("observed")[1]()
+            if self.options.covariance == "sandwich"
+            else self.root
+        )
+
+    def plain_errors(self) -> Array:
+        """The errors, before the undetermined unknowns are marked."""
+        errors, state = self._information[0].copy(), self.outcome.run.state
+        if state.bounded or state.dependent:
+            held = self.outcome.run.vector("held")
+            errors[(held != LOOSE) & (held != HELD)] = math.nan
+        return errors
+
+    def _total(self, program: str, term: Callable[[Array, Any], Any]) -> float:
+        light = self.objective.without_rows()
+        return sum(
+            part
+            for k, table in enumerate(self.summable())
+            for part in table.mapped(partial(_total, light, k, self.theta, program, term))
+        )
+
+    @cached_property
+    def log_likelihood(self) -> float:
+        """The log-likelihood, with all its constants."""
+        return self._total("log_likelihoods", lambda stored, counts: stored[0])
+
+    @cached_property
+    def sums_of_squares(self) -> list[float]:
+        """The sum of the squared differences between the responses and their means."""
+        return [self._total("residuals", lambda stored, counts: counts * stored[2::3] ** 2)]
+
+    # `Solution` has those of least squares.
+    sigmas, explained, estimated = Result.sigmas, Result.explained, Result.estimated
+
+    @property
+    def response_names(self) -> list[str]:
+        """One name for each law: a multivariate statement has several."""
+        pairs = zip(self.definition.responses, self.definition.laws, strict=True)
+        return [
+            name if len(laws) == 1 else str(law.response) for name, laws in pairs for law in laws
+        ]
+
+    @cached_property
+    def by_row(self) -> list[Array]:
+        """For each law: its Pearson residuals, its means and its plain residuals."""
+        return [
+            part for stored in self._stored_rows() for part in np.split(stored, len(stored) // 3)
+        ]
+
+    @property
+    def has_deviance(self) -> bool:
+        """Whether every law has a saturated model to compare with."""
+        plain = all(
+            not s.censoring and not s.is_truncated for s in self.objective.plan.shape.sampling
+        )
+        return plain and all(
+            law.deviance is not None for laws in self.definition.laws for law in laws
+        )
+
+    @cached_property
+    def deviance(self) -> float:
+        """As R's glm gives it; NaN where there is no saturated model."""
+        return (
+            self._total("deviances", lambda stored, counts: counts * stored[0])
+            if self.has_deviance
+            else math.nan
+        )
+
+    def pearson_residuals(self) -> list[Array]:
+        """The residuals over their standard deviations."""
+        return [rows[0] for rows in self.by_row]
+
+    def deviance_residuals(self) -> list[Array]:
+        """The signed roots of the rows' deviances."""
+        if not self.has_deviance:
+            raise ModelError(
+                "There are no deviance residuals for this distribution, or with censoring or "
+                "truncation. Use pearson_residuals."
+            )
+        stored = [
+            self.objective.stored(k, "deviances", self.outcome.run.theta)
+            for k in range(len(self.tables()))
+        ]
+        return [np.copysign(np.sqrt(np.maximum(squares, 0)), side) for squares, side in stored]
+
+
+def _total(
+    objective: Objective,
+    k: int,
+    theta: Array,
+    program: str,
+    term: Callable[[Array, Any], Any],
+    table: Rows,
+) -> float:
+    parts = (
+        term(objective.stored(k, program, theta, rows), rows.columns.get(COUNTS, 1.0))
+        for rows in table.chunks()
+    )
+    return sum(float(np.sum(part)) for part in parts)

@@ -1,0 +1,333 @@
+"""One row's share of -2 log L, and the program for each kind of pass over it.
+
+The sums hold the exact Hessian, for Newton's method. Where that is not positive definite the
+solver asks for rows instead, whose Gram matrix is the Fisher information: a scoring step.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from symfit_core.compiler.derivatives import gradient, hessian
+from symfit_core.compiler.integrals import Y, integral
+from symfit_core.compiler.program import Program
+from symfit_core.compiler.summand import MOST_FUSED_UNKNOWNS
+from symfit_core.estimators.fitting.dataset import CEILING, FLOOR, HIGH, LIMITS, LOW
+from symfit_core.estimators.likelihood.families import ROUNDING
+from symfit_core.estimators.likelihood.law import CLOSED, EXACT, OPEN_ABOVE, OPEN_BELOW, Law
+from symfit_core.graph.node import (
+    INFINITY,
+    NAN,
+    ONE,
+    ZERO,
+    Node,
+    node_of,
+    select,
+    symbol,
+    terms_of,
+    total,
+    walk,
+)
+from symfit_core.graph.operations import call
+
+
+class Sampling(NamedTuple):
+    """How the responses were observed."""
+
+    # Which sorts of interval occur; none if all responses are exact.
+    censoring: frozenset[str] = frozenset()
+    # The limits of truncation: None for a column.
+    floor: float | None = -math.inf
+    ceiling: float | None = math.inf
+    information: str = "scoring"
+
+    @property
+    def window(self) -> tuple[Node, Node]:
+        """The limits of truncation."""
+        floor = symbol(FLOOR) if self.floor is None else node_of(self.floor)
+        return floor, symbol(CEILING) if self.ceiling is None else node_of(self.ceiling)
+
+    @property
+    def is_truncated(self) -> bool:
+        """Whether some values could not have been seen."""
+        return (self.floor, self.ceiling) != (-math.inf, math.inf)
+
+
+class _Term:
+    """One law's log-likelihood and its derivatives, by the chain rule through the coordinates."""
+
+    def __init__(self, law: Law, sampling: Sampling, free: Sequence[str]) -> None:
+        self.law, self.sampling, self.free = law, sampling, free
+        self.inner = self._observed() - self._seen()
+        if law.barrier is not ZERO:
+            self.inner += select(ROUNDING > 0, ROUNDING * law.barrier, 0)
+        direct = {name: symbol(name) for name in free if name in self.inner.names}
+        moving = {
+            name: node for name, node in law.coordinates.items() if not node.names.isdisjoint(free)
+        }
+        self.names, self.outer = list(moving | direct), list((moving | direct).values())
+        self.slopes = [gradient(node, free) for node in self.outer]
+        # A coordinate such as log(a*x) is infinite in some rows, where its score is 0.
+        self.risky = [
+            any(n.op == "log" and not n.names <= set(free) for n in walk([c])) for c in self.outer
+        ]
+
+    def _observed(self) -> Node:
+        law, kinds = self.law, self.sampling.censoring
+        density = law.log_density - law.log_total
+        low, high = symbol(LOW), symbol(HIGH)
+        if not kinds - {EXACT}:
+            return density
+        mass = law.log_mass(low, high, kinds)
+        return select(low.equals(high), density, mass) if EXACT in kinds else mass
+
+    def _seen(self) -> Node:
+        if not self.sampling.is_truncated:
+            return ZERO
+        floor, ceiling = self.sampling[1:3]
+        kinds = {CLOSED} if floor != -math.inf and ceiling != math.inf else set()
+        kinds |= {OPEN_BELOW} if floor in (None, -math.inf) and ceiling != math.inf else set()
+        kinds |= {OPEN_ABOVE} if ceiling in (None, math.inf) else set()
+        return self.law.log_mass(*self.sampling.window, kinds)
+
+    def _times(self, a: int, weight: Node, slope: Node) -> Node:
+        return (
+            call("mul0", weight, slope) if self.risky[a] and slope.op != "const" else weight * slope
+        )
+
+    @cached_property
+    def value(self) -> Node:
+        """The log-likelihood. It is NaN where a support that moves has left the response behind."""
+        value, response = self.law.filled([self.inner, Y])
+        low, high = self.law.support
+        for edge, inside in ((low, response >= low), (high, response <= high)):
+            if not edge.names.isdisjoint(self.free) and not self.sampling.censoring - {EXACT}:
+                value = value + select(inside, 0, NAN)
+        return value
+
+    @cached_property
+    def scores(self) -> list[Node]:
+        return self.law.filled(gradient(self.inner, self.names))
+
+    @cached_property
+    def gradient(self) -> list[Node]:
+        return self._carried(self.scores)
+
+    def _carried(self, weights: Sequence[Node]) -> list[Node]:
+        """A row in the coordinates, as a row in the parameters."""
+        return [
+            total(self._times(a, weight, self.slopes[a][i]) for a, weight in enumerate(weights))
+            for i in range(len(self.free))
+        ]
+
+    def hessian(self, times: Node) -> dict[tuple[int, int], Node]:
+        """The second derivatives, times a weight that is put where it costs least."""
+        entries = hessian(gradient(self.inner, self.names), self.names)
+        inner = dict(zip(entries, self.law.filled(list(entries.values())), strict=True))
+        size, result = len(self.names), {}
+        halfway = [
+            self._carried([times * inner.get((min(a, b), max(a, b)), ZERO) for a in range(size)])
+            for b in range(size)
+        ]
+        bends = [hessian(slopes, self.free) for slopes in self.slopes]
+        for i in range(len(self.free)):
+            for j in range(i, len(self.free)):
+                result[i, j] = total(
+                    self._times(a, halfway[a][i], self.slopes[a][j])
+                    + self._times(a, times * self.scores[a], bends[a].get((i, j), ZERO))
+                    for a in range(size)
+                )
+        return result
+
+    def _information(self) -> list[list[Node]] | None:
+        law, known = self.law, self.law.information
+        plain = law.information_is_exact and not self.sampling.is_truncated
+        if self.sampling.information == "expected" and not (known and plain):
+            limits, scores = (
+                law.clipped(*self.sampling.window),
+                gradient(law.log_density, self.names),
+            )
+
+            def mean(factor: Node) -> Node:
+                return integral(law.log_density, limits, law.hints, law.discrete, factor)
+
+            return [
+                law.filled([mean(s * t) - mean(s) * mean(t) for t in scores[: a + 1]])
+                for a, s in enumerate(scores)
+            ]
+        if known is None or not set(self.names) <= set(law.coordinates):
+            return None
+        places = [list(law.coordinates).index(name) for name in self.names]
+        weight = ONE
+        if self.sampling.censoring - {EXACT}:
+            # An interval that is almost certain to hold the response says almost nothing.
+            doubt = call("min", call("max", -self._observed(), 1e-300), 1)
+            weight = select(symbol(LOW).equals(symbol(HIGH)), 1, doubt)
+        return [law.filled([weight * known[a][b] for b in places if b <= a]) for a in places]
+
+    def rows(self) -> list[list[Node]]:
+        """Rows of [J r] with J'J the information and J'r the score. Without one: [score 1]."""
+        information = self._information()
+        if information is None:
+            return [[*self.gradient, ONE]]
+        root: list[list[Node]] = []
+        residuals: list[Node] = []
+        for a, entries in enumerate(information):
+            row: list[Node] = []
+            for b in range(a):
+                row.append(
+                    _ratio(
+                        entries[b] - total(u * v for u, v in zip(row, root[b], strict=False)),
+                        root[b][b],
+                    )
+                )
+            explained = total(u * r for u, r in zip(row, residuals, strict=True))
+            row.append(call("sqrt", call("max", entries[a] - total(u * u for u in row), 0)))
+            root.append(row)
+            residuals.append(_ratio(self.scores[a] - explained, row[a]))
+        return [
+            [*self._carried([row[b] if b < len(row) else ZERO for row in root]), residual]
+            for b, residual in enumerate(residuals)
+        ]
+
+
+def _ratio(a: Node, b: Node) -> Node:
+    return a if a is ZERO else call("select", b.equals(0), 0, a / b)
+
+
+@dataclass(frozen=True, eq=False)
+class LikelihoodSummand:
+    """`-2 * counts * log L`, less the terms that hold no parameter."""
+
+    laws: Sequence[Law]
+    sampling: Sampling
+    free: tuple[str, ...]
+    constants: tuple[str, ...]
+    columns: tuple[str, ...]
+    counts: Node = ONE
+
+    @property
+    def response(self) -> Node:
+        """The left-hand side; the first, if there are several."""
+        return self.laws[0].response
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether its sums are formed from stored rows, and so hold no exact Hessian."""
+        return len(self.free) > MOST_FUSED_UNKNOWNS
+
+    @property
+    def layers(self) -> int:
+        """How many rows of [J r] an observation makes."""
+        return len(self.layer_rows)
+
+    @cached_property
+    def _terms(self) -> list[_Term]:
+        return [_Term(law, self.sampling, self.free) for law in self.laws]
+
+    @cached_property
+    def value(self) -> Node:
+        """The log-likelihood of one observation."""
+        return total(term.value for term in self._terms)
+
+    @cached_property
+    def score(self) -> list[Node]:
+        """Its gradient."""
+        return [
+            total(entries) for entries in zip(*(term.gradient for term in self._terms), strict=True)
+        ]
+
+    def hessian(self, times: Node = ONE) -> dict[tuple[int, int], Node]:
+        """Its second derivatives (i <= j)."""
+        parts = [term.hessian(times) for term in self._terms]
+        return {pair: total(part[pair] for part in parts) for pair in parts[0]}
+
+    @cached_property
+    def layer_rows(self) -> list[list[Node]]:
+        """An observation's rows of [J r]."""
+        if self.sampling.information == "outer":
+            return [[*self.score, ONE]]
+        return [row for term in self._terms for row in term.rows()] or [[*self.score, ONE]]
+
+    def _counted(self, node: Node, power: float = 1) -> Node:
+        """A row that never occurred has no effect, however unlikely it is."""
+        return (
+            node
+            if self.counts is ONE
+            else call("mul0", self.counts if power == 1 else call("sqrt", self.counts), node)
+        )
+
+    def _program(self, summed: Sequence[Node], stored: Sequence[Node]) -> Program:
+        varying = total(
+            s * term for s, term in terms_of(self.value) if not term.names.isdisjoint(self.free)
+        )
+        checked = total(symbol(name) for name in self.columns if name not in LIMITS)
+        for law in self.laws if self.counts is ONE and not self.sampling.censoring else ():
+            if (outside := law.is_outside(self.free + self.constants)) is not None:
+                checked = checked + select(outside, NAN, 0)
+        leading = -2 * self._counted(varying), self.counts, checked
+        return Program(self.free + self.constants, self.columns, (*leading, *summed), tuple(stored))
+
+    def sums(self) -> Program:
+        """The cost, and the upper triangle of [-Hessian score]."""
+        second, size, entries = self.hessian(-ONE), len(self.free), []
+        for i in range(size):
+            entries += [*(second[i, j] for j in range(i, size)), self.score[i]]
+        return self._program([*map(self._counted, entries), ZERO], [])
+
+    def rows(self) -> Program:
+        """The cost, and each layer of [J r] stored."""
+        return self._program(
+            [], [self._counted(entry, 0.5) for row in self.layer_rows for entry in row]
+        )
+
+    def _stored(self, nodes: Sequence[Node]) -> Program:
+        return Program(self.free + self.constants, self.columns, stored=tuple(nodes))
+
+    def log_likelihoods(self) -> Program:
+        """For each row, all of its log-likelihood."""
+        return self._stored([self._counted(self.value)])
+
+    @cached_property
+    def moments(self) -> list[tuple[Node, Node]]:
+        """For each law, the mean and the variance of what can be seen of it."""
+        found = []
+        for law in self.laws:
+            mean, variance = law.mean, law.variance
+            if mean is None or variance is None or self.sampling.is_truncated:
+                limits = law.clipped(*self.sampling.window)
+                mean, square = (
+                    integral(law.log_density, limits, law.hints, law.discrete, h)
+                    for h in (Y, Y * Y)
+                )
+                variance = square - mean * mean
+            mean, variance = law.filled([mean, variance])
+            found.append((mean, variance))
+        return found
+
+    def residuals(self) -> Program:
+        """For each law and row: the Pearson residual, the mean and the plain residual."""
+        stored = []
+        for law, (mean, variance) in zip(self.laws, self.moments, strict=True):
+            residual = law.response - mean
+            stored += [_ratio(residual, call("sqrt", variance)), mean, residual]
+        return self._stored(stored)
+
+    def deviances(self) -> Program:
+        """For each row, its squared deviance residual, and a number with the sign of its root."""
+        law = self.laws[0]
+        return self._stored(
+            law.filled([law.deviance or NAN, (law.trend or (Y, Y))[1] - (law.trend or (Y, Y))[0]])
+        )
+
+    def warning_signs(self) -> Program:
+        """For each law and row: its scale, then each limit as 0 or 1."""
+        stored = []
+        for law in self.laws:
+            scale = INFINITY if law.scale is None else law.scale
+            stored += law.filled([scale, *(select(sign, 1, 0) for sign, *_ in law.limits)])
+        return self._stored(stored)

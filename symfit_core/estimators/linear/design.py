@@ -1,0 +1,102 @@
+"""The definition behind `sf.lm`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from symfit_core import data as tables
+from symfit_core.data import Array
+from symfit_core.errors import ModelError
+from symfit_core.estimators.fitting.dataset import Labels, Rows
+from symfit_core.estimators.fitting.definition import Definition
+from symfit_core.estimators.fitting.layout import MOST_DENSE_UNKNOWNS
+from symfit_core.estimators.linear.coding import COLUMN, Coder, frame_for, materialized
+from symfit_core.graph.node import Node, symbol, total
+from symfit_core.language.statement import Level, Statement
+
+
+class Design(Definition):
+    """A sum of coefficients times columns, and the recipe for those columns."""
+
+    has_design, most_parameters = True, MOST_DENSE_UNKNOWNS
+
+    def __init__(
+        self,
+        formula: str,
+        response: Node,
+        terms: Mapping[str, Node],
+        variables: Sequence[str],
+        left: Sequence[str],
+        coder: Coder | None = None,
+    ) -> None:
+        if not terms:
+            raise ModelError(f"The formula {formula!r} has no terms.")
+        keys = {name: coder.key(name) for name in terms} if coder else {}
+        levels = {name: Level(name, COLUMN + repr(key)) for name, key in keys.items() if key}
+        mean = total(
+            symbol(levels[n].name if n in levels else n) * column for n, column in terms.items()
+        )
+        statement = Statement(
+            response, mean, {level.name: level for level in levels.values()}, formula
+        )
+        super().__init__([statement], list(terms))
+        self.responses = [formula.partition("~")[0].strip()]
+        self.plain_columns, self.terms = (), terms
+        self.variables, self.left, self.coder = tuple(variables), left, coder
+
+    @property
+    def predictors(self) -> tuple[str, ...]:
+        """The user's columns on the right."""
+        return self.variables
+
+    @property
+    def response_columns(self) -> Sequence[str]:
+        """The user's columns on the left."""
+        return self.left
+
+    def observed(self, data: Any) -> Array:
+        """The response in each row of a table."""
+        if self.coder is None:
+            return super().observed(data)
+        frame = frame_for(tables.columns(data, self.left), self.coder.factors)
+        return np.asarray(materialized(self.coder.left_spec, frame))[:, 0]
+
+    def slopes(self, names: list[str]) -> dict[str, Node]:
+        """Each coefficient's column."""
+        return {name: self.terms[self.statements[0].family(name)] for name in names}
+
+    def source(self) -> str:
+        """A design cannot be exported."""
+        raise ModelError(
+            "A model made by sf.lm cannot be exported. Write its terms out for sf.Model."
+        )
+
+    def originals(self, k: int, rows: Rows, labels: Labels) -> dict[str, Any]:
+        """The predictors of some rows as the user gave them."""
+        if self.coder is None:
+            return {name: rows.columns[COLUMN + name] for name in self.variables}
+        kept = slice(None) if rows.numbers is None else rows.numbers
+        return {name: self.coder.originals[name][kept] for name in self.variables}
+
+    def level_orders(self, k: int, labels: Labels) -> Labels:
+        """The levels of each factor, in order."""
+        return self.coder.orders if self.coder else {}
+
+    def level_name(self, family: str, label: str) -> str | None:
+        """formulaic's name for a coefficient at one level."""
+        assert self.coder is not None
+        return self.coder.name(family, label)
+
+    def prepare(self, data: Any) -> Any:
+        """The design's columns, in front of the user's."""
+        if isinstance(data, tables.Overlay):
+            return data
+        raw, keys = tables.columns(data, self.variables), tables.column_keys(data)
+        # The response is there for a fit, and may be absent for an evaluation.
+        raw |= tables.columns(data, self.left) if keys.keys() >= set(self.left) else {}
+        if self.coder is not None:
+            return tables.Overlay(self.coder.table(raw, raw.keys() >= set(self.left)), data)
+        return tables.Overlay({COLUMN + name: values for name, values in raw.items()}, data)

@@ -1,0 +1,182 @@
+"""A mixture's fit from beginning to end."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from symfit_core.data import Array
+from symfit_core.errors import ConvergenceError, DataError, ModelError
+from symfit_core.estimators.fitting.dataset import Dataset, Rows
+from symfit_core.estimators.fitting.options import Options
+from symfit_core.estimators.likelihood.observations import observe, refuse
+from symfit_core.estimators.likelihood.summand import Sampling
+from symfit_core.estimators.mixture.definition import MixtureDefinition
+from symfit_core.estimators.mixture.information import standing
+from symfit_core.estimators.mixture.layout import MixtureLayout
+from symfit_core.estimators.mixture.objective import (
+    EMRun,
+    MixtureObjective,
+    Setting,
+    distinct_rows,
+    objective_of,
+)
+from symfit_core.estimators.mixture.regularity import NoMaximumError, failure, overlooked, ties
+from symfit_core.estimators.mixture.search import Search
+from symfit_core.estimators.mixture.solution import Candidate, MixtureSolution, fingerprint
+from symfit_core.graph.operations import evaluate
+from symfit_core.report.progress import counted
+
+# A maximum is clearly better if -2 log L is lower by this much.
+_CLEARLY_BETTER, _FAR_BETTER = 0.5, 10
+
+
+def fit(definition: MixtureDefinition, data: Any, options: Options) -> MixtureSolution:
+    """The best regular maximum; among several numbers of components, that with the lowest BIC."""
+    return fit_dataset(definition, *observe(definition, data, options), options)
+
+
+def fit_dataset(
+    definition: MixtureDefinition, dataset: Dataset, observed: Sequence[Sampling], options: Options
+) -> MixtureSolution:
+    """The same, for rows that have been read."""
+    if options.covariance == "expected":
+        raise ModelError('A mixture has no expected information: use "observed" or "sandwich".')
+    sampling, rows = observed[0] if observed else Sampling(), dataset.rows[0]
+    if sampling.is_truncated and (definition.predictors or None in sampling[1:3]):
+        raise ModelError(
+            "A mixture can be truncated or binned only if it has no predictors, "
+            "and the limits are the same for all rows."
+        )
+    rows.check_finite()
+    best, tried, errors, discarded = None, [], [], []
+    for k in counted(definition.counts, "mixtures", options.progress):
+        try:
+            layout = MixtureLayout(definition, k, dataset.labels)
+            solution = solve(*set_up(layout, sampling, options), dataset, options)
+        except (NoMaximumError, ConvergenceError) as error:
+            tried.append(Candidate(k, failure=getattr(error, "brief", "did not converge")))
+            errors.append(error)
+            discarded.append(getattr(error, "overlooked", None))
+            continue
+        bic = solution.cost + solution.rank * math.log(solution.observations)
+        if best is None or bic < min(one.bic for one in tried if not one.failure):
+            best = solution
+        tried.append(Candidate(k, solution.log_likelihood, solution.rank, bic))
+        discarded.append(solution.overlooked)
+    if best is None:
+        raise DataError(*errors[0].args) if isinstance(errors[0], DataError) else errors[0]
+    bar = min(one.bic for one in tried if not one.failure) - _FAR_BETTER
+    best.overlooked = min((one for one in discarded if one and one.bic < bar), default=None)
+    best.selection, best.digest = tried, fingerprint(rows)
+    return best
+
+
+def set_up(layout: MixtureLayout, sampling: Sampling, options: Options) -> tuple[Setting, Array]:
+    """The setting that the options describe, and the start with NaN for its gaps."""
+    fixed = np.array(layout.values(options.fixed, "fixed"))
+    lower, upper = layout.bounds(options.bounds, {})
+    for i in np.flatnonzero((fixed < lower) | (fixed > upper)).tolist():
+        raise ModelError(f"{layout.names[i]} is fixed at {fixed[i]}, outside its bounds.")
+    lower, upper = np.fmax(lower, fixed), np.fmin(upper, fixed)
+    definition = layout.definition
+    ceiling = np.zeros(layout.size, bool)
+    for one in definition.distinct_components if definition.gaussian is None else ():
+        family = one.statements[0].family
+        for name in (n for edge in one.laws[0][0].support for n in edge.names & set(one.slots)):
+            if (lower < upper)[layout.grid[family(name)]].any():
+                raise ModelError(
+                    f"{family(name)} moves an end of the support of '{one.texts[0]}', where a "
+                    "mixture's likelihood jumps. Fix it, or write a number in its place."
+                )
+        for node, value in one.laws[0][0].ceilings:
+            if node.op == "symbol" and node.value in one.slots:
+                places = layout.places[family(node.value)]
+                places = places[(lower[places] < value) & (upper[places] > value)]
+                ceiling[places], upper[places] = True, value
+    start = np.array(layout.values(options.start, "start"))
+    return Setting(layout, sampling, lower, upper, ceiling), np.where(lower == upper, lower, start)
+
+
+def solve(setting: Setting, given: Array, dataset: Dataset, options: Options) -> MixtureSolution:
+    """The best regular maximum for one number of components."""
+    layout, rows = setting.layout, dataset.rows[0]
+    if (count := rows.observations()) < max(setting.fewest.sum(), 1):
+        raise NoMaximumError(
+            "too few rows",
+            f"There are {count:g} rows, but a mixture of k={layout.k} has {setting.fewest.sum():g} "
+            f"parameters{_too_few_values(setting, rows)}. Add data, or use fewer components.",
+        )
+    if (
+        len(setting.definition.counts) > 1
+        and not setting.lower[layout.weights].clip(0).sum()
+        <= 1
+        <= setting.upper[layout.weights].sum()
+    ):
+        raise NoMaximumError(
+            "no weights within the bounds", "No weights within their bounds add up to 1."
+        )
+    occurred = distinct_rows(setting, rows)
+    if not setting.is_closed and not all(
+        setting.possible(part, setting.lower).any(axis=0).all() for part in occurred.chunks()
+    ):
+        _refuse_impossible(setting, rows)
+    whole = MixtureObjective(setting, occurred)
+    search = Search(whole, given, options)
+    hinted = not np.isnan(given[setting.lower < setting.upper]).all()
+    local = search.from_start() if hinted else None
+    best, abandoned = local, None
+    if not (options.search is False and (local or not np.isnan(given[: -layout.k]).any())):
+        found = search.best(local)
+        gain = math.inf if local is None or found is None else local.state.cost - found.state.cost
+        if found is not None and gain > (1e-6 if options.search is True else _CLEARLY_BETTER):
+            # Values that all components share say nothing of which maximum is meant.
+            telling = hinted and not np.isnan(given[: -layout.k]).any()
+            best, abandoned = found, gain / 2 if telling else None
+    if best is None:
+        raise failure(whole, search.flaws)
+    if rows.is_sample:
+        # The search has seen only a sample, and the rest is done where the rows are.
+        whole = search.whole = objective_of(setting, rows)
+        best = search.finished(EMRun(whole, best.theta, search.bounds, iterations=0).solve())
+        if best is None:
+            raise failure(whole, search.flaws)
+    theta = layout.in_order(
+        search.with_positive_signs(best.theta.copy()), setting.lower, setting.upper
+    )
+    cost = search.final_cost(best)
+    found_standing = standing(whole, theta, options.threads)
+    return MixtureSolution(
+        setting,
+        dataset,
+        options,
+        theta,
+        cost,
+        best.state.iterations,
+        found_standing,
+        abandoned,
+        ties(whole) if 2 * search.collapses >= search.tries > 0 else "",
+        overlooked(whole, search.flaws),
+    )
+
+
+def _too_few_values(setting: Setting, rows: Rows) -> str:
+    distinct = np.unique(np.array(list(rows.columns.values())), axis=1).shape[1]
+    return f", and k is above the {distinct} distinct values" * (0 < distinct < setting.layout.k)
+
+
+def _refuse_impossible(setting: Setting, rows: Rows) -> None:
+    response = setting.definition.laws[0][0].response
+    allowed = dict.fromkeys(
+        one.laws[0][0].describe_support() for one in setting.definition.distinct_components
+    )
+    refuse(
+        rows,
+        ~setting.possible(rows, setting.lower).any(axis=0),
+        f"{response} is {{}}, but the components allow only {' or '.join(allowed)}. "
+        "Correct the value, or choose other components",
+        evaluate([response], rows.columns)[0],
+    )

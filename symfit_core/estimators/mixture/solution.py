@@ -1,0 +1,361 @@
+"""A fitted mixture, and the statistics that follow from it."""
+
+from __future__ import annotations
+
+import math
+import zlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symfit_core.data import MOST_COPIED_ROWS, Array, Codes, changed_data
+from symfit_core.errors import ModelError, listing
+from symfit_core.estimators.fitting.dataset import COUNTS, Dataset, Rows, recode
+from symfit_core.estimators.fitting.options import Options
+from symfit_core.estimators.likelihood.observations import observe
+from symfit_core.estimators.mixture.definition import WEIGHT, MixtureDefinition
+from symfit_core.estimators.mixture.evaluation import moments
+from symfit_core.estimators.mixture.information import Standing, covariance_root
+from symfit_core.estimators.mixture.layout import MixtureLayout
+from symfit_core.estimators.mixture.objective import (
+    MixtureObjective,
+    Setting,
+    objective_of,
+    posterior_of,
+)
+from symfit_core.estimators.mixture.regularity import Overlooked
+from symfit_core.graph.operations import evaluate
+from symfit_core.inference.result import (
+    Note,
+    Result,
+    left_basin,
+    no_maximum,
+    not_determined,
+    on_bounds,
+)
+from symfit_core.report.table import Table
+from symfit_core.solvers.driver import Bounds
+
+# The information is a dense matrix: its memory grows as the square of this, and its time faster.
+MOST_UNKNOWNS_FOR_ERRORS = 5_000
+
+
+@dataclass(frozen=True)
+class Classification:
+    """For each row: `responsibilities` (n x k), `labels`, `log_density` and `density`.
+
+    A row that is incomplete, or that no component can produce, has the label -1.
+    """
+
+    responsibilities: Array
+    log_density: Array
+
+    @cached_property
+    def labels(self) -> Codes:
+        """The number of each row's most probable component."""
+        return np.where(self.log_density > -math.inf, self.responsibilities.argmax(axis=1), -1)
+
+    @property
+    def density(self) -> Array:
+        """The mixture's density; for counts and censored rows, a probability."""
+        return np.exp(self.log_density)
+
+
+class Candidate(NamedTuple):
+    """One number of components that was tried."""
+
+    k: int
+    log_likelihood: float = math.nan
+    parameters: float = math.nan
+    bic: float = math.nan
+    failure: str = ""
+
+
+def fingerprint(rows: Rows) -> list[int]:
+    """What tells whether columns that were not copied have changed."""
+    large = rows.count > MOST_COPIED_ROWS
+    return [zlib.crc32(values.data) for values in rows.columns.values() if large]
+
+
+@dataclass
+class MixtureSolution(Result):
+    """The errors take passes over the data, and so wait until they are asked for."""
+
+    setting: Setting
+    table: Dataset
+    given_options: Options
+    estimates: Array
+    cost: float
+    steps: int
+    standing: Standing
+    # How far the log-likelihood at the maximum that the start led to lay below this one.
+    abandoned: float | None = None
+    # A sentence on the tied values onto which most runs collapsed, if they did.
+    attraction: str = ""
+    overlooked: Overlooked | None = None
+    digest: list[int] = field(default_factory=list)
+    selection: list[Candidate] = field(default_factory=list)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            name: value for name, value in super().__getstate__().items() if name != "_objective"
+        }
+
+    @property
+    def definition(self) -> MixtureDefinition:
+        """The model."""
+        return self.setting.definition
+
+    @property
+    def layout(self) -> MixtureLayout:
+        """The names of the unknowns."""
+        return self.setting.layout
+
+    @property
+    def dataset(self) -> Dataset:
+        """The rows, which may since have changed."""
+        return self.table
+
+    @property
+    def theta(self) -> Array:
+        """The estimates of the unknowns."""
+        return self.estimates
+
+    @property
+    def sampling(self) -> tuple[Any, ...]:
+        """How the responses were observed."""
+        return (self.setting.sampling,)
+
+    @property
+    def iterations(self) -> int:
+        """How many steps EM took on the whole data."""
+        return self.steps
+
+    @property
+    def log_likelihood(self) -> float:
+        """The log-likelihood, with all its constants."""
+        return -self.cost / 2
+
+    @cached_property
+    def observations(self) -> float:
+        """The rows, times their counts."""
+        return self.table.rows[0].observations()
+
+    @property
+    def options(self) -> Options:
+        """The options of the fit."""
+        return self.given_options
+
+    @property
+    def limits(self) -> Bounds:
+        """The bounds of the unknowns."""
+        return self.setting.lower, np.where(self.setting.ceiling, math.inf, self.setting.upper)
+
+    def summable(self) -> list[Rows]:
+        """The rows, once it is certain that they are still those that were fitted."""
+        if fingerprint(self.table.rows[0]) != self.digest:
+            raise changed_data()
+        return self.table.rows
+
+    @cached_property
+    def _objective(self) -> MixtureObjective:
+        return objective_of(self.setting, self.table.rows[0])
+
+    def objective(self) -> MixtureObjective:
+        """What was maximised."""
+        self.summable()
+        return self._objective
+
+    @cached_property
+    def fixed(self) -> np.ndarray:
+        """The unknowns that cannot move. A lone loose weight is one: it is what the rest leave."""
+        fixed = self.setting.lower == self.setting.upper
+        if np.count_nonzero(~(fixed | self.standing.at_bound)[self.layout.weights]) == 1:
+            fixed[self.layout.weights] |= ~self.standing.at_bound[self.layout.weights]
+        return fixed
+
+    @property
+    def fixed_names(self) -> list[str]:
+        """The parameters that the user held, or that follow from those."""
+        return list(self.names_of(np.flatnonzero(self.fixed)))
+
+    @property
+    def at_bound(self) -> Codes:
+        """The unknowns that ended at a bound."""
+        return np.flatnonzero(self.standing.at_bound)
+
+    @property
+    def undetermined(self) -> Codes:
+        """The unknowns that the data do not determine."""
+        return np.flatnonzero(self.standing.undetermined | self.standing.running)
+
+    @cached_property
+    def rank(self) -> int:
+        """How many parameters the data were used to estimate. The weights count one less."""
+        if (directions := self.standing.directions) is not None:
+            return directions.shape[1] + int(self.standing.running.sum())
+        loose = ~(self.fixed | self.standing.at_bound)
+        return int(loose.sum() - loose[self.layout.weights].any())
+
+    @property
+    def information(self) -> str:
+        """Where the errors come from."""
+        components = [] if self.setting.is_closed else self.definition.distinct_components
+        return "empirical" if any(one.has_kink for one in components) else "observed"
+
+    def _root(self, sandwich: bool) -> Array:
+        root = None
+        if self.layout.size <= MOST_UNKNOWNS_FOR_ERRORS:
+            root = covariance_root(
+                self.objective(), self.theta, self.standing, sandwich, self.options.threads
+            )
+        return np.full((self.layout.size, 1), math.nan) if root is None else root
+
+    def unknowns_root(self) -> Array:
+        """A root of the covariance of the unknowns."""
+        return self._root(self.options.covariance == "sandwich")
+
+    @cached_property
+    def model_root(self) -> Array:
+        """The root that the likelihood itself gives, even if the errors are the sandwich's."""
+        return self._root(False) if self.options.covariance == "sandwich" else self.root
+
+    @property
+    def flat(self) -> Array | None:
+        """A change in the unknowns that leaves the fit as it is."""
+        return self.standing.flat
+
+    @property
+    def lost(self) -> Codes:
+        """The unknowns whose estimates do not exist."""
+        return np.flatnonzero(self.standing.running)
+
+    @cached_property
+    def errors(self) -> Array:
+        """The standard errors of the unknowns."""
+        errors: Array = np.linalg.norm(self.root, axis=1)
+        errors[self.fixed], errors[self.at_bound], errors[self.undetermined] = 0, math.nan, math.inf
+        return errors
+
+    @property
+    def response_names(self) -> list[str]:
+        """One name for each response."""
+        laws = self.definition.laws[0]
+        return self.definition.responses if len(laws) == 1 else [str(law.response) for law in laws]
+
+    @cached_property
+    def by_row(self) -> list[Array]:
+        """For each response: its Pearson residuals, the mixture's means and its plain residuals."""
+        rows, result = self.tables()[0], []
+        values = evaluate([law.response for law in self.definition.laws[0]], rows.columns)
+        for value, (mean, variance) in zip(
+            values, moments(self.setting, rows, self.theta), strict=True
+        ):
+            result.append(np.array([(value - mean) / np.sqrt(variance), mean, value - mean]))
+        return result
+
+    @property
+    def sums_of_squares(self) -> list[float]:
+        """The sum of the squared differences between the responses and the mixture's means."""
+        counts = self.table.rows[0].columns.get(COUNTS, 1.0)
+        return [sum(float(np.sum(counts * rows[2] ** 2)) for rows in self.by_row)]
+
+    def deviance_residuals(self) -> list[Array]:
+        """A mixture has no saturated model."""
+        raise ModelError("A mixture has no deviance residuals. Use pearson_residuals.")
+
+    def components(self) -> Iterator[tuple[dict[str, float], dict[str, Array]]]:
+        """Each component's values, and its vectors and matrices."""
+        layout, padded = self.layout, np.append(self.theta, 0.0)
+        for j in range(layout.k):
+            own = set(
+                np.concatenate([[], *(layout.grid[name][:, j] for name in layout.families_of(j))])
+            )
+            values = {n: float(padded[i[j]]) for n, i in layout.by_component.items() if i[j] in own}
+            yield (
+                values,
+                {n: padded[layout.groups[n][j]] for n in self.definition.statement.entries},
+            )
+
+    @cached_property
+    def own_classification(self) -> Classification:
+        """That of the rows which were fitted."""
+        return self._classified(self.setting, self.tables()[0])
+
+    def classify(self, data: Any, observation: Mapping[str, Any]) -> Classification:
+        """That of new rows."""
+        if unknown := observation.keys() - {"event", "censoring", "upper"}:
+            raise ModelError(f"classify takes event, censoring and upper, not {listing(unknown)}.")
+        options, window = Options(**observation), self.setting.sampling
+        options.check(is_likelihood=True)
+        if window.is_truncated:
+            floor, ceiling = (limit.value for limit in window.window)
+            options = options._replace(
+                truncation=(floor + self.definition.laws[0][0].discrete, ceiling)
+            )
+        dataset, sampling = observe(self.definition, data, options)
+        rows = dataset.rows[0]
+        recode(self.definition.statement, rows, dataset.labels, self.table.labels)
+        return self._classified(
+            replace(self.setting, sampling=(*sampling, type(window)())[0]), rows
+        )
+
+    def _classified(self, setting: Setting, rows: Rows) -> Classification:
+        kept = posterior_of(setting, rows, self.theta, self.options.threads)
+        return Classification(kept[:-1].T, kept[-1])
+
+    def selection_table(self) -> Table:
+        """Each number of components that was tried."""
+        k, loglik, parameters, bic, failures = zip(*self.selection, strict=True)
+        remarks = [
+            "chosen" if one == self.layout.k else why for one, why in zip(k, failures, strict=True)
+        ]
+        return Table(
+            {"k": k, "loglik": loglik, "parameters": parameters, "bic": bic, "remark": remarks}
+        )
+
+    def warnings(self) -> Iterator[Note]:
+        """The urgent notes, which need no further pass over the data."""
+        if self.abandoned is not None:
+            lower = f"a log-likelihood {self.abandoned:.4g} below the one that a search found"
+            yield left_basin(lower if self.abandoned < math.inf else "no regular maximum")
+        if self.overlooked:
+            yield Note(self.overlooked.text, urgent=True)
+        if self.attraction:
+            yield Note(
+                f"Most runs collapsed onto tied values.{self.attraction} This is the best regular "
+                "maximum, but it may describe the data poorly. Add a point mass, as in "
+                "Mixture(['y ~ 0', ...]), or give rounded values as intervals (upper= or bins=).",
+                urgent=True,
+            )
+        if names := self.names_of(np.flatnonzero(self.standing.running)):
+            yield no_maximum(listing(names), "an argument nears infinity or the edge of its range")
+        if names := self.names_of(np.flatnonzero(self.standing.undetermined)):
+            yield not_determined(listing(names))
+
+    def notes(self) -> Iterator[Note]:
+        """The remarks on it, the most serious first."""
+        yield from self.warnings()
+        if self.layout.size > MOST_UNKNOWNS_FOR_ERRORS:
+            yield Note(
+                f"With more than {MOST_UNKNOWNS_FOR_ERRORS:,} parameters, no errors are computed."
+            )
+        elif np.isnan(self.root).any():
+            yield Note(
+                "The likelihood is flat in some direction at its maximum, so there are no errors. "
+                "Use fewer components."
+            )
+        if len(self.at_bound):
+            yield on_bounds(listing(self.names_of(self.at_bound)))
+        if len(self.selection) > 1 and self.layout.k == self.selection[-1].k:
+            yield Note(
+                f"BIC is lowest at the largest k tried, {self.layout.k}: try more components."
+            )
+        if self.setting.sampling.is_truncated:
+            yield Note(
+                f"Each {WEIGHT} is a share of the values within the truncation, or the bins."
+            )
+        yield from self.dropped_notes()

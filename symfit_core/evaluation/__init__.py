@@ -1,0 +1,1 @@
+"""A model at given parameters, with no fit: values, derivatives and new responses."""

@@ -1,0 +1,62 @@
+"""`Fit.save` and `sf.load`."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from symfit_core.errors import DataError
+from symfit_core.interop.saving import encoding
+from symfit_core.interop.saving.inputs import options_from, options_record, rows_from, rows_record
+from symfit_core.interop.saving.models import definition_from, model_record
+from symfit_core.interop.saving.penalized import SavedPenalizedFit, penalized_record
+from symfit_core.interop.saving.results import Saved, SavedMixture, result_record
+from symfit_core.model import Model
+from symfit_core.results.fit import Fit
+from symfit_core.results.penalized import PenalizedFit
+
+
+def save(fit: Fit, path: str | os.PathLike[str], data: bool) -> None:
+    """See `Fit.save`."""
+    result = fit._curve.result if isinstance(fit, PenalizedFit) else fit._solution
+    if data:
+        result.tables()
+    if isinstance(result, Saved):
+        record = result.record
+    else:
+        record = penalized_record(fit) if isinstance(fit, PenalizedFit) else result_record(result)
+    content = {
+        "result": record,
+        "model": model_record(result.definition, data),
+        "options": options_record(result.options),
+        "rows": rows_record(result.definition, result.dataset, result.sampling, data),
+    }
+    encoding.write(path, content)
+
+
+def load(path: str | os.PathLike[str]) -> Fit:
+    """A fit that `Fit.save` wrote, with the same estimates, covariance and predictions.
+
+    No code in the file is ever run. A file that is damaged, or that comes from a newer version of
+    the format, is a `DataError`.
+    """
+    try:
+        return _fit_from(encoding.read(path))
+    except (LookupError, TypeError, AttributeError, ValueError, RecursionError) as error:
+        if isinstance(error, DataError) and repr(os.fspath(path)) in str(error):
+            raise
+        raise encoding.damaged(path, f"{type(error).__name__}: {error}") from None
+
+
+def _fit_from(content: dict[str, Any]) -> Fit:
+    definition, record, rows = definition_from(content["model"]), content["result"], content["rows"]
+    kind = SavedMixture if "k" in record else Saved
+    result = kind(
+        definition, record, options_from(content["options"]), *rows_from(rows), rows["complete"]
+    )
+    if "penalized" in record:
+        return SavedPenalizedFit(Model._of(definition), result)
+    fit = Fit(Model._of(definition), result)
+    # Whatever is amiss shows now, and not at some later use.
+    _ = fit.params, fit.stderr, result.root, fit.notes, fit.aic
+    return fit
