@@ -18,7 +18,7 @@ lint: .venv/has-lint
 	$(BIN)/mypy
 
 benchmark: .venv/has-benchmark
-	for name in corners speed scipy_tests odes likelihood mixtures inference batch lanes choosing kernel linear levels nist textbook waiting memory; do \
+	for name in corners speed drop_in scipy_tests odes likelihood mixtures inference batch lanes choosing kernel linear levels nist textbook waiting memory; do \
 		$(BIN)/python -m benchmarks.$$name || exit; \
 	done
 

@@ -98,15 +98,19 @@ def _is_one_matrix(data: Any) -> bool:
 def plain_columns(data: Any, names: Collection[str]) -> tuple[dict[str, Array], int] | None:
     """The columns and their length, if all are plainly vectors of numbers, and of one length."""
     found, count = {}, -1
-    is_frame = type(data) in _FRAME_TYPES and hasattr(type(data), "to_numpy")
-    if not (is_frame or type(data) is dict):
+    is_frame = type(data) is not dict
+    if is_frame and not (type(data) in _FRAME_TYPES and hasattr(type(data), "to_numpy")):
         return None
-    for name, values in columns(data, names).items():
+    table: Any = columns(data, names) if is_frame else data
+    for name in names:
+        values = table.get(name)
         if is_frame and (values := values.to_numpy()).dtype.kind not in "fi":
             return None
         if type(values) is not np.ndarray or values.ndim != 1 or -1 != count != len(values):
             return None
-        found[name], count = numeric(values, name), len(values)
+        count = len(values)
+        is_usual = values.dtype is _FLOAT and count <= MOST_COPIED_ROWS
+        found[name] = values.copy() if is_usual else numeric(values, name)
     return found, count
 
 

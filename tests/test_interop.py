@@ -292,7 +292,7 @@ def overwriting(x, a, k):
         (lambda x, a, k: np.abs(a * x + 1j * k), "complex"),
         (lambda x, a, k: (a * x + k).max() + a * x, "max"),
         (lambda x, a, k: a * x + k + isinstance(a, float), "values differ"),
-        (overwriting, "overwrites"),
+        (overwriting, "values differ"),
     ],
 )
 def test_what_cannot_be_traced_goes_to_scipy_with_one_note(f, reason):

@@ -73,6 +73,21 @@ def test_at_arbitrary_points(name, x):
     assert worst_ulp(name, vector(name, np.array([x])), [x]) <= MOST_ULP
 
 
+@pytest.mark.parametrize("name", ["erf", "erfc", "erfcx"])
+def test_error_functions_over_the_whole_range(name):
+    random = np.random.default_rng(0)
+    x = np.concatenate(
+        [random.uniform(-7, 27.3, 400), random.normal(size=400), np.geomspace(1e-300, 1e3, 50)]
+    )
+    with mp.workdps(40):
+        exact = {"erfcx": lambda t: mp.erfc(t) * mp.exp(t * t)}.get(name) or getattr(mp, name)
+        expected = np.array([float(exact(mp.mpf(t))) for t in x])
+    # The long polynomial of erfc and erfcx costs a little more than the others do.
+    assert (abs(vector(name, x) - expected) / np.spacing(abs(expected))).max() <= 6
+    ends = np.array([0, np.inf, -np.inf, np.nan])
+    np.testing.assert_allclose(vector(name, ends), evaluate([node_of(name)], {"x": ends})[0], 1e-15)
+
+
 def test_power_and_angle():
     generator = np.random.default_rng(1)
     x = np.concatenate([10 ** generator.uniform(-300, 300, 300), generator.uniform(0.5, 2, 700)])
@@ -83,7 +98,7 @@ def test_power_and_angle():
 
 
 @pytest.mark.parametrize("lanes", [2, 4, 8])
-@pytest.mark.parametrize("name", [*NAMES, "pow", "atan2", "max", "min"])
+@pytest.mark.parametrize("name", [*NAMES, "erf", "erfcx", "pow", "atan2", "max", "min"])
 def test_special_values_at_every_width(name, lanes):
     x, y = (grid.ravel() for grid in np.meshgrid(EDGES, EDGES))
     expected = evaluate([node_of(name)], {"x": x, "y": y})[0]

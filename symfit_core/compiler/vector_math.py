@@ -21,6 +21,7 @@ _LOG_2 = (0.6931471803691238, 1.9082149292705877e-10)
 _HALF_PI = (1.5707963267948966, 6.123233995736766e-17, -1.4973849048591698e-33)
 _SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
 _SIGN_BIT = 1 << 63
+_ERFCX_CENTRE = 3.75
 
 
 def mad(a: Operand, b: Operand, c: Operand) -> Node:
@@ -51,6 +52,8 @@ def _economized(taylor: Sequence[float], low: float, high: float, terms: int) ->
 
 @cache
 def _coefficients(name: str) -> list[float]:
+    if name == "erfcx":
+        return _erfcx_coefficients()
     quarter_turn = (math.pi / 4 + 1e-3) ** 2
     coefficient, low, high, terms = {
         "exp": (lambda k: 1 / math.factorial(k + 2), -0.3466, 0.3466, 10),
@@ -59,8 +62,21 @@ def _coefficients(name: str) -> list[float]:
         "sin": (lambda k: (-1) ** (k + 1) / math.factorial(2 * k + 3), 0, quarter_turn, 6),
         "cos": (lambda k: (-1) ** (k + 1) / math.factorial(2 * k + 2), 0, quarter_turn, 7),
         "atan": (lambda k: (-1) ** (k + 1) / (2 * k + 3), 0, 0.1716, 11),
+        "erf": (lambda k: (-1) ** (k + 1) / (math.factorial(k + 1) * (2 * k + 3)), 0, 1, 12),
     }[name]
     return _economized([coefficient(k) for k in range(30)], low, high, terms)
+
+
+def _erfcx_coefficients() -> list[float]:
+    """Those of (1 + 2x)*erfcx(x) in (x - 3.75)/(x + 3.75), as Shepherd and Laframboise map it."""
+    from scipy.special import erfcx
+
+    # Many points average out the rounding in scipy's values.
+    angles = np.pi * (np.arange(2000) + 0.5) / 2000
+    x = _ERFCX_CENTRE / np.tan(angles / 2) ** 2
+    values = (1 + 2 * x) * erfcx(x) - 1.2
+    series = [math.fsum(values * np.cos(k * angles)) / (1000 if k else 2000) for k in range(24)]
+    return np.polynomial.chebyshev.cheb2poly([series[0] + 1.2, *series[1:]]).tolist()
 
 
 def _polynomial(name: str, x: Node) -> Node:
@@ -279,6 +295,35 @@ def acosh(x: Node) -> Node:
     return select(x < 1, NAN, _area((x - 1) + make("sqrt", (x - 1) * (x + 1)), x))
 
 
+def _erfcx_of_size(x: Node) -> Node:
+    size = abs(x)
+    place = select(size < INFINITY, (size - _ERFCX_CENTRE) / (size + _ERFCX_CENTRE), 1)
+    return 0.5 * _polynomial("erfcx", place) / (0.5 + size)
+
+
+def _exp_of_square(x: Node, sign: int) -> Node:
+    size = select(abs(x) > 28, 28, abs(x))
+    return exp(sign * (size * size), sign * fma(size, size, -(size * size)))
+
+
+def erfcx(x: Node) -> Node:
+    """exp(x**2)*erfc(x)."""
+    return select(x < 0, 2 * _exp_of_square(x, 1) - _erfcx_of_size(x), _erfcx_of_size(x))
+
+
+def erfc(x: Node) -> Node:
+    """1 - erf(x)."""
+    tail = _exp_of_square(x, -1) * _erfcx_of_size(x)
+    return select(x < 0, 2 - tail, tail)
+
+
+def erf(x: Node) -> Node:
+    """The error function."""
+    near = 2 / math.sqrt(math.pi) * mad(x * (x * x), _polynomial("erf", x * x), x)
+    far = 1 - _exp_of_square(x, -1) * _erfcx_of_size(x)
+    return _with_sign(select(abs(x) < 1, abs(near), far), x)
+
+
 FUNCTIONS: dict[str, Callable[..., Node]] = {
     "exp": exp,
     "expm1": expm1,
@@ -298,6 +343,9 @@ FUNCTIONS: dict[str, Callable[..., Node]] = {
     "asinh": asinh,
     "acosh": acosh,
     "atanh": lambda x: _with_sign(0.5 * log1p(2 * abs(x) / (1 - abs(x))), x),
+    "erf": erf,
+    "erfc": erfc,
+    "erfcx": erfcx,
     "max": lambda a, b: select(a < b, b, select(b.equals(b), a, b)),
     "min": lambda a, b: select(a > b, b, select(b.equals(b), a, b)),
 }

@@ -21,7 +21,7 @@ from symfit_core.graph.node import const, symbol
 from symfit_core.interop.tracing import COLUMN, PARAMETER, Tape, expression_of
 from symfit_core.language.functions import as_number
 from symfit_core.language.statement import Statement
-from symfit_core.solvers.driver import Bounds, Run
+from symfit_core.solvers.driver import Bounds, Repeater, Run
 from symfit_core.solvers.state import CONVERGED
 
 _OPTIONS = Options(search=False, progress=False)
@@ -83,10 +83,11 @@ class Fitter:
         self.places = [int(name[1:]) for name in names[:-1]]
         self.names = (*names, *[SIGMA] * weighted)
         self.plan = definition.plan(Shape((self.names,), fixed))
-        nothing = Dataset([Rows({name: np.empty(0) for name in self.names}, 0)], {})
-        self.plain = Objective(self.plan, nothing, [0.0] * len(fixed) + [1.0, 0.0])
+        self.nothing = Dataset([Rows({name: np.empty(0) for name in self.names}, 0)], {})
+        self.plain = Objective(self.plan, self.nothing, [0.0] * len(fixed) + [1.0, 0.0])
         limits = (np.zeros(count), np.zeros(count)) if bounded else None
         self.usual = _Solver(Run(self.plain, np.zeros(count), limits, classic=True))
+        self.repeater = Repeater(self.usual.run)
 
     def fit(
         self, tape: Tape, y: Array, sigma: Array | None, start: list[float], bounds: Bounds | None
@@ -96,13 +97,14 @@ class Fitter:
         columns = [*map(tape.columns.__getitem__, self.places), y]
         if sigma is not None:
             columns.append(sigma if sigma.ndim == 1 else np.sqrt(abs(sigma.diagonal())))
-        for i, column in enumerate(columns):
-            shaped = column if column.shape == y.shape else np.broadcast_to(column, y.shape)
-            columns[i] = np.ascontiguousarray(shaped, float)
-        rows = Rows(dict(zip(self.names, columns, strict=False)), len(y))
+        named, shape = {}, y.shape
+        for name, column in zip(self.names, columns):  # noqa: B905
+            shaped = column if column.shape == shape else np.broadcast_to(column, shape)
+            named[name] = np.ascontiguousarray(shaped, float)
+        rows = Rows(named, len(y), {})
         for place, i in enumerate(self.numbers):
             objective.constants[place] = tape.numbers[i]
-        objective.point_to(dataset := Dataset([rows], {}))
+        objective.repoint(dataset := Dataset([rows], {}))
         if bounds is not None:
             solver.lower[:], solver.upper[:] = bounds
         if sigma is not None and sigma.ndim == 2:
@@ -112,7 +114,7 @@ class Fitter:
         elif len(y) >= ROWS_FOR_HEAD_START:
             HeadStart(objective, bounds, classic=True).solve(solver.run, start, _OPTIONS)
         else:
-            solver.run.restart(start).solve()
+            self.repeater.solve(start, len(y))
         state = solver.run.state
         if state.status != CONVERGED:
             return False
@@ -147,8 +149,7 @@ class Fitter:
 
     def release(self) -> None:
         """Let go of the user's arrays."""
-        self.objective = self.plain
-        self.plain.release()
+        self.objective, self.plain.dataset = self.plain, self.nothing
 
 
 class _Solver:

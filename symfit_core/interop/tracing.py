@@ -30,14 +30,13 @@ class UntraceableError(Exception):
 class Tape:
     """Each step is PARAMETER, NUMBER, COLUMN, or a name and the places of its operands."""
 
-    __slots__ = ("columns", "glances", "is_open", "numbers", "places", "steps")
+    __slots__ = ("columns", "is_open", "numbers", "places", "steps")
 
     def __init__(self, parameters: int) -> None:
         self.is_open = True
         self.steps: list[Any] = [PARAMETER] * parameters
         self.numbers: list[float] = []
         self.columns: list[Any] = []
-        self.glances: list[tuple[Any, bytes]] = []
         # Each array's place, and the array, so that its id is not used again.
         self.places: dict[int, tuple[int, Any]] = {}
 
@@ -46,7 +45,9 @@ class Tape:
         if not self.is_open:
             # The function has kept a stand-in, as a cache of its last call does. It equals nothing.
             return name == "not_equal" if name in _TRUTHS else math.nan
-        step = name, *[one.place if type(one) is Traced else self._input(one) for one in operands]
+        step: tuple[Any, ...] = (name,)
+        for one in operands:
+            step += (one.place if type(one) is Traced else self._input(one),)
         steps, result = self.steps, _new(Traced)
         result.tape, result.place = self, len(steps)
         if result.place > MOST_NODES:
@@ -66,17 +67,11 @@ class Tape:
             if array.ndim:
                 self.places[id(value)] = len(self.steps), value
                 self.columns.append(array)
-                self.glances.append((array, _glance(array)))
                 self.steps.append(COLUMN)
                 return len(self.steps) - 1
         self.numbers.append(float(value))
         self.steps.append(NUMBER)
         return len(self.steps) - 1
-
-
-def _glance(array: Any) -> bytes:
-    """Enough of an array to tell whether arithmetic in place has changed it."""
-    return (array if array.size < 5_000 else array.flat[:: array.size // 500]).tobytes()
 
 
 def _operator(name: str) -> tuple[Callable[..., Traced], Callable[..., Traced]]:
@@ -295,9 +290,6 @@ def trace(function: Callable[..., Any], x: Any, count: int) -> tuple[Tape, int]:
         raise UntraceableError(
             f"it returns a {type(result).__name__}, which was built piece by piece"
         )
-    for array, glance in tape.glances:
-        if _glance(array) != glance:
-            raise UntraceableError("it overwrites an array that a parameter has met")
     return tape, result.place
 
 

@@ -35,8 +35,9 @@ class Statistics:
         known["model"] = model
         if isinstance(solution, tuple):
             names, estimates, errors, known["_make_solution"] = solution
-            known["params"] = Values(zip(names, estimates, strict=False))
-            known["stderr"] = Values(zip(names, errors, strict=False))
+            # zip's keyword would cost a hundredth of a small fit.
+            known["params"] = Values(zip(names, estimates))  # noqa: B905
+            known["stderr"] = Values(zip(names, errors))  # noqa: B905
         else:
             known["_solution"] = solution
 

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from ctypes import addressof
-from functools import cache
+from functools import cache, partial
 from itertools import chain, islice
 from typing import Any, Protocol, Self, TypeVar
 
@@ -37,7 +37,7 @@ _CHUNK_WORK = 100_000
 _MOST_CHUNKS = 256
 _MOST_CHUNK_CELLS = 2_000_000
 # Compiled loops come back this often, so that Ctrl-C is heard.
-_WORK_BETWEEN_RETURNS = 30_000_000
+_WORK_BETWEEN_RETURNS, _FEW_PASSES = 30_000_000, 30
 
 
 class Objective(Protocol):
@@ -273,6 +273,28 @@ _VECTOR_PLACES = {name: i for i, name in enumerate(VECTORS)}
 
 def _work(problem: Problem) -> int:
     return problem.rows * (min(problem.widest, problem.size) + 5) + problem.extra_work
+
+
+class Repeater:
+    """A run for one small problem after another, with all that Python can work out beforehand."""
+
+    def __init__(self, run: Run) -> None:
+        self.run, self.state, self.theta = run, run.state, run.theta
+        self._bytes, self._settings = memoryview(run.state).cast("B"), bytes(run.state)
+        # Past this, passes are cut into chunks, and must be so for the same bits.
+        self._most_rows = (_THREADED_WORK - 1) // (run.objective.problem.size + 5)
+        addresses = addressof(run.objective.problem), addressof(run.state)
+        self._iterate = partial(
+            iterate.call, *addresses, run.advance.address, run.sweep.address, _FEW_PASSES
+        )
+
+    def solve(self, start: Sequence[float] | Array, rows: int) -> None:
+        """Begin again, and iterate to the end."""
+        self._bytes[:], self.theta[:] = self._settings, start
+        if rows <= self._most_rows:
+            self._iterate()
+        if self.state.status == RUNNING:
+            self.run.solve()
 
 
 class _Crew:

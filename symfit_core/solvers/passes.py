@@ -263,3 +263,11 @@ def merge(p: Problem, s: Solver, shift: Shift) -> None:
         for i in range(p.size + 1 if s.request == FACTOR else 0):
             own = place(p, i)
             fold(p, s.answer, offset(answer, i * p.width), i - own, own)
+
+
+@Entry
+def add_gram(block: Doubles, stride: int, count: int, size: int, space: Doubles) -> None:
+    """Add the Gram matrix of a long block to the packed triangle that follows a tile's space."""
+    for first in range(0, count, 256):
+        some = min(count - first, 256)
+        tile_block(offset(block, first), stride, some, size, space, offset(space, TILE_SPACE))

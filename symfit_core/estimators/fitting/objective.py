@@ -61,7 +61,7 @@ class Objective:
                 rows += table.count
                 segments.fromlist([rows, k, 0, self.plan.source_starts[k], len(addresses)])
                 addresses.extend(map(address, table.columns.values()))
-            self._tables = segments, sources, addresses, dataset.rows
+            self._tables = segments, sources, addresses, []
         problem.rows = segments[END - SEGMENT_FIELDS] if segments else 0
         problem.segment_count, problem.segments = (
             len(segments) // SEGMENT_FIELDS,
@@ -71,9 +71,13 @@ class Objective:
         if self.plan.has_states:
             problem.extra_work = _STATE_WORK * problem.rows + _TRAJECTORY_WORK * self._experiments()
 
-    def release(self) -> None:
-        """Let go of the rows, until it is pointed to others."""
-        self.__dict__.update(dataset=None, _tables=())
+    def repoint(self, dataset: Dataset) -> None:
+        """`point_to` for a loop of fits of one statement without levels, in a third of the time."""
+        segments, _, addresses, _ = self._tables
+        self.dataset, rows = dataset, dataset.rows[0]
+        self.problem.rows = segments[END] = rows.count
+        for i, column in enumerate(rows.columns.values()):
+            addresses[i] = address(column)
 
     def _experiments(self) -> int:
         """About how many trajectories a pass integrates."""
@@ -88,7 +92,7 @@ class Objective:
     @property
     def ordered(self) -> list[Rows]:
         """The rows as the kernels read them."""
-        return self._tables[3]
+        return self._tables[3] if self.dataset.labels else self.dataset.rows
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.plan, self.dataset, list(self.constants))

@@ -23,7 +23,7 @@ from symfit_core.estimators.fitting.options import Options
 from symfit_core.estimators.fitting.refinement import LEAST_INFLATION
 from symfit_core.estimators.search.equivalents import may_have_strayed
 from symfit_core.inference.solution import Solution
-from symfit_core.solvers.driver import Run
+from symfit_core.solvers.driver import Repeater, Run
 from symfit_core.solvers.state import CONVERGED
 
 _MOST_SHORTCUTS = 16
@@ -77,7 +77,8 @@ class Shortcut:
         self.zeros = [0.0] * self.layout.size
         direct = {"project": self.is_linear, "orthogonal": self.is_linear}
         self.run = Run(self.objective, self.zeros, task.bounds, **direct)
-        self.head_start = HeadStart(self.objective, task.bounds)
+        self.repeater, self.head_start = Repeater(self.run), HeadStart(self.objective, task.bounds)
+        self._point_to = self.objective.point_to if self.plan.has_states else self.objective.repoint
         self.theta, self.errors = self.run.theta, self.run.vector("errors")
         # A parameter between equal bounds has an error of its own kind, and a jump needs a scan.
         pinned = task.bounds is not None and bool((task.bounds[0] == task.bounds[1]).any())
@@ -89,7 +90,7 @@ class Shortcut:
         freedom = rows.count - len(start)
         if not self.applies or freedom <= 0 or (math.isnan(sum(start)) and not self.is_linear):
             return None
-        self.objective.point_to(dataset)
+        self._point_to(dataset)
         if not self._solve(self.zeros if self.is_linear else start, options):
             return None
         if not self.is_linear and (
@@ -104,11 +105,10 @@ class Shortcut:
     def _solve(self, start: Sequence[float] | Array, options: Options) -> bool:
         """Run the solver, and say whether it found a regular optimum inside the bounds."""
         run, state = self.run, self.run.state
-        if self.plan.has_states and any(doubts_about_states(self.objective)):
-            return False
-        if self.objective.problem.rows < ROWS_FOR_HEAD_START and not self.plan.has_states:
-            run.restart(start).solve()
-        elif self.is_linear:
+        rows, has_states = self.objective.problem.rows, self.plan.has_states
+        if rows < ROWS_FOR_HEAD_START and not has_states:
+            self.repeater.solve(start, rows)
+        elif self.is_linear or (has_states and any(doubts_about_states(self.objective))):
             return False
         else:
             self.head_start.solve(run, start, options)
@@ -126,7 +126,7 @@ class Shortcut:
         return self.solution_type(Task(objective, self.bounds, options), outcome, start)
 
     def _answer(self, deviation: float, whole: Callable[[], Solution]) -> Quick:
-        theta, errors = self.theta.tolist(), [error * deviation for error in self.errors.tolist()]
+        theta, errors = self.theta.tolist(), [*map(deviation.__mul__, self.errors.tolist())]
         for place, value in self.fixed:
             theta.insert(place, value)
             errors.insert(place, 0.0)

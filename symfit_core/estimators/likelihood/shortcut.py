@@ -37,7 +37,7 @@ class LikelihoodShortcut(Shortcut):
         given = self.layout.values(options.start, "start")
         if not self.applies or dataset.rows[0].count <= len(given):
             return None
-        self.objective.point_to(dataset)
+        self._point_to(dataset)
         task, start = Task(self.objective, self.bounds, options), np.array(given)
         if math.isnan(sum(given)):
             if not self.is_familiar:

@@ -17,8 +17,12 @@ from symfit_core.estimators.likelihood.guesses import trend_of
 from symfit_core.graph.node import INFINITY, ZERO, Node, symbol, walk
 from symfit_core.graph.operations import evaluate, substitute
 from symfit_core.solvers.driver import in_threads
+from symfit_core.solvers.native import address
+from symfit_core.solvers.passes import TILE_SPACE, add_gram
 
 _BLOCK_VALUES, _FEWEST_BLOCK_ROWS = 200_000, 1_000
+# BLAS is slow on few columns, and slower still when threads call it at once.
+_MOST_TILED_COLUMNS = 32
 
 
 class Columns(NamedTuple):
@@ -145,14 +149,28 @@ class Design:
         size, step = len(self.shift), max(_BLOCK_VALUES // len(self.shift), _FEWEST_BLOCK_ROWS)
         folds = np.zeros(rows.count, np.uint8) if folds is None else folds
 
+        upper = np.triu_indices(min(size, _MOST_TILED_COLUMNS))
+
         @np.errstate(all="ignore")
         def of_chunk(work: tuple[int, Rows]) -> Array:
             (number, chunk), found = work, np.empty((count, size, size))
             own = folds[number * step :][:step]
             block = self.weighted(chunk, own.argsort(kind="stable") if count > 1 else slice(None))
-            ends = np.bincount(own, minlength=count).cumsum() if count > 1 else [0]
-            for matrix, part in zip(found, np.split(block, ends[:-1], axis=1), strict=True):
-                np.matmul(part, part.T, out=matrix)
+            ends = np.bincount(own, minlength=count).cumsum() if count > 1 else [chunk.count]
+            if size > _MOST_TILED_COLUMNS:
+                for matrix, part in zip(found, np.split(block, ends[:-1], axis=1), strict=True):
+                    np.matmul(part, part.T, out=matrix)
+                return found
+            sums = np.zeros((count, TILE_SPACE + len(upper[0])))
+            for space, first, last in zip(sums, [0, *ends], ends, strict=False):
+                add_gram.call(
+                    address(block) + 8 * int(first),
+                    chunk.count,
+                    int(last - first),
+                    size,
+                    address(space),
+                )
+            found[:, *upper] = found[:, *upper[::-1]] = sums[:, TILE_SPACE:]
             return found
 
         parts = in_threads(of_chunk, enumerate(rows.chunks(step)), threads or self.threads)
