@@ -66,7 +66,9 @@ class Regressor(_base.RegressorMixin, _base.BaseEstimator):  # type: ignore[name
         names = list(dict.fromkeys(name for s in statements for name in s.names))
         names += [level.column for s in statements for level in s.levels.values()]
         _validation.validate_data(self, X, y, skip_check_array=True)
-        if not hasattr(self, "feature_names_in_"):
+        keys = tables.column_keys(X) if hasattr(X, "columns") else {}
+        self._columns = tuple(keys) if all(isinstance(key, str) for key in keys.values()) else ()
+        if not self._columns:
             X = _validation.check_array(X, dtype=np.float64, ensure_min_samples=2, estimator=self)
         self.features_ = self._features(names, X.shape[1])
         sides = [
@@ -101,7 +103,7 @@ class Regressor(_base.RegressorMixin, _base.BaseEstimator):  # type: ignore[name
     def predict(self, X: Any) -> Array:
         """The fitted mean at each row."""
         _validation.check_is_fitted(self)
-        is_frame = hasattr(self, "feature_names_in_") and not isinstance(X, np.ndarray | list)
+        is_frame = bool(self._columns) and hasattr(X, "columns")
         X = _validation.validate_data(self, X, reset=False, skip_check_array=is_frame)
         definition = self.fit_.model._definition
         table = self._table(
@@ -124,11 +126,11 @@ class Regressor(_base.RegressorMixin, _base.BaseEstimator):  # type: ignore[name
         places = {name: i for i, name in enumerate(self.features_) if name in wanted}
         if isinstance(X, np.ndarray):
             return {name: X[:, i] for name, i in places.items()}
-        return {name: X[self.feature_names_in_[i]] for name, i in places.items()}
+        return {name: X[self._columns[i]] for name, i in places.items()}
 
     def _features(self, names: list[str], count: int) -> tuple[str, ...]:
         """The statement's names for the columns. A wrong guess would go unnoticed."""
-        own = tuple(getattr(self, "feature_names_in_", ()))
+        own = self._columns
         if self.features is not None:
             if set(given := parameter_names(self.features)) <= set(own):
                 return own
