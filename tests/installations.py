@@ -3,11 +3,12 @@
 Usage: python -m tests.installations [python ...]
 
 Each interpreter gets two new environments without any extra: a wheel with the newest dependencies,
-in a place that cannot be written; and the last commit from a git URL, with the oldest ones.
+in a place that cannot be written; and a git URL, with the oldest ones.
 """
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -63,14 +64,19 @@ def make_read_only(package):
 
 
 def check(python, folder):
-    run("git", "clone", "-q", ROOT, folder / "source")
-    url = f"git+{(folder / 'source').as_uri()}"
+    source, caches = folder / "source", shutil.ignore_patterns("__pycache__")
+    shutil.copytree(ROOT / "symfit_core", source / "symfit_core", ignore=caches)
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, source)
+    for command in ("init", "add .", "-c user.name=test -c user.email= commit -m test"):
+        run("git", *command.split(), cwd=source)
+    url = f"git+{source.as_uri()}"
     for name in ("wheel", "git"):
         run(python, "-m", "venv", folder / name)
         own = folder / name / "bin" / "python"
         environment = {"PATH": os.environ["PATH"], "HOME": str(folder)}
         if name == "wheel":
-            run(own, "-m", "pip", "wheel", "--no-deps", "-w", folder, folder / "source")
+            run(own, "-m", "pip", "wheel", "--no-deps", "-w", folder, source)
             run(own, "-m", "pip", "install", *folder.glob("*.whl"))
             make_read_only(next((folder / name).glob("lib/*/site-packages/symfit_core")))
             environment["HOME"] = os.devnull

@@ -156,7 +156,9 @@ class Design:
             (number, chunk), found = work, np.empty((count, size, size))
             own = folds[number * step :][:step]
             block = self.weighted(chunk, own.argsort(kind="stable") if count > 1 else slice(None))
-            ends = np.bincount(own, minlength=count).cumsum() if count > 1 else [chunk.count]
+            ends = (
+                np.bincount(own, minlength=count).cumsum().tolist() if count > 1 else [chunk.count]
+            )
             if size > _MOST_TILED_COLUMNS:
                 for matrix, part in zip(found, np.split(block, ends[:-1], axis=1), strict=True):
                     np.matmul(part, part.T, out=matrix)
@@ -164,9 +166,9 @@ class Design:
             sums = np.zeros((count, TILE_SPACE + len(upper[0])))
             for space, first, last in zip(sums, [0, *ends], ends, strict=False):
                 add_gram.call(
-                    address(block) + 8 * int(first),
+                    address(block) + 8 * first,
                     chunk.count,
-                    int(last - first),
+                    last - first,
                     size,
                     address(space),
                 )
