@@ -71,7 +71,7 @@ _HEAD = ctypes.sizeof(Trajectory) // 8
 @cache
 def stores() -> NDArray[np.float64]:
     """A row for each thread, and to spare. Pages that are never used take no memory."""
-    return np.zeros((2 * usable_cores() + 1, _STORE_SIZE))
+    return np.zeros(((usable_cores() + 2) | 1, _STORE_SIZE))
 
 
 @compiled
