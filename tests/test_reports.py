@@ -146,6 +146,13 @@ def test_every_kind_of_fit_has_its_pictures(make):
     assert "normality" in fit.diagnostics(response) and not Markup(fit._repr_html_()).open
 
 
+def test_a_sandwich_has_only_its_ellipse_drawn():
+    fit = sf.fit("rate ~ Normal(Vm*conc/(K + conc), s)", PUROMYCIN, covariance="sandwich")
+    (ax,) = fit.plot_region("Vm", "K").axes
+    assert not ax.patches
+    assert ax.lines[0].get_xydata() == pytest.approx(fit.region("Vm", "K", 0.95, "wald").boundary)
+
+
 def test_profiles_and_regions_are_drawn_where_they_are():
     fit = sf.fit(DEMAND, BOD)
     for ax, ends in zip(fit.plot_profiles().axes, fit.confint().values(), strict=True):

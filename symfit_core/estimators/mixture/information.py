@@ -76,7 +76,7 @@ def standing(objective: MixtureObjective, theta: Array, threads: int | None) -> 
         factor *= np.sqrt(objective.observations() / seen)
         running = ~(fixed | at_bound) & (abs(score) > 0.03 * np.linalg.norm(factor, axis=0))
         running[setting.layout.weights] = False
-        running &= not any(one.has_kink for one in setting.definition.distinct_components)
+        running &= not setting.has_kink
         running |= at_ceiling
         basis = free_directions(setting, fixed | at_bound | running)
         lengths = np.linalg.norm(factor @ basis, axis=0)
@@ -109,7 +109,7 @@ def covariance_root(
         information, outer = (directions.T @ matrix @ directions for matrix in (information, outer))
     else:
         # At a kink there is no second derivative, and the scores' own spread must serve.
-        sharp = any(one.has_kink for one in setting.definition.distinct_components)
+        sharp = setting.has_kink
         outer = np.zeros((directions.shape[1],) * 2)
         if sharp or sandwich:
             outer = sum(

@@ -76,6 +76,11 @@ class Setting:
         return plain and self.definition.gaussian is not None
 
     @cached_property
+    def has_kink(self) -> bool:
+        """Whether some component's log-likelihood has a corner."""
+        return not self.is_closed and any(c.has_kink for c in self.definition.distinct_components)
+
+    @cached_property
     def fewest(self) -> Array:
         """For each component, the free parameters that are its alone, its weight among them."""
         unknowns = self.layout.unknowns_by_component

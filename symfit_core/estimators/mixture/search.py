@@ -59,7 +59,7 @@ class Search:
             for mine in own
         )
         components = [] if setting.is_closed else definition.distinct_components
-        self.has_kink = any(one.has_kink for one in components)
+        self.has_kink = setting.has_kink
         self.is_curved = any(
             not one.is_familiar or trend_of(one.laws[0][0], one.statements[0], one.params)[3]
             for one in components

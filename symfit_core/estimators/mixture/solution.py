@@ -203,8 +203,7 @@ class MixtureSolution(Result):
     @property
     def information(self) -> str:
         """Where the errors come from."""
-        components = [] if self.setting.is_closed else self.definition.distinct_components
-        return "empirical" if any(one.has_kink for one in components) else "observed"
+        return "empirical" if self.setting.has_kink else "observed"
 
     def _root(self, sandwich: bool) -> Array:
         root = None

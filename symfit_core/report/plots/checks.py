@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from symfit_core.data import Array
 from symfit_core.errors import ModelError
 from symfit_core.inference import regions
 from symfit_core.inference.assumptions import cooks_distance, normal_residuals
@@ -150,19 +151,8 @@ def region(result: Result, first: Any, second: Any, level: float, ax: Any) -> An
             *exact.boundary.T, facecolor=canvas.colour(0) + "38", edgecolor=canvas.colour(0), lw=1.5
         )
         entries.append((area, f"{level:.0%} region" + ", which is open" * (not exact.closed)))
-    for axis, limits, ends in zip(
-        (0, 1), (ax.set_xlim, ax.set_ylim), (ax.get_xlim(), ax.get_ylim()), strict=True
-    ):
-        # An open region runs out of the picture before it is cut off.
-        middle, reach = ellipse.boundary[:, axis].mean(), 3 * np.ptp(ellipse.boundary[:, axis])
         if not exact.closed:
-            limits(
-                *np.clip(
-                    [min(ends[0], middle - reach / 5), max(ends[1], middle + reach / 5)],
-                    middle - reach,
-                    middle + reach,
-                )
-            )
+            _frame(ax, ellipse.boundary)
     entries.append(
         (ax.plot(*ellipse.boundary.T, color=canvas.colour(1), ls="--", lw=1.2)[0], "Wald ellipse")
     )
@@ -171,3 +161,12 @@ def region(result: Result, first: Any, second: Any, level: float, ax: Any) -> An
     canvas.legend(ax, entries)
     canvas.finish(ax, *ellipse.names)
     return ax.figure
+
+
+def _frame(ax: Any, ellipse: Array) -> None:
+    """Limits near the ellipse, so that an open region leaves the picture before it is cut off."""
+    sides = (ax.get_xlim(), ax.set_xlim), (ax.get_ylim(), ax.set_ylim)
+    for places, ((low, high), limits) in zip(ellipse.T, sides, strict=True):
+        middle, reach = places.mean(), 3 * np.ptp(places)
+        wanted = min(low, middle - reach / 5), max(high, middle + reach / 5)
+        limits(*np.clip(wanted, middle - reach, middle + reach))
