@@ -19,7 +19,7 @@ from symfit_core.report.plots import canvas
 _GRID, _MOST_BINS, _MOST_DIMENSIONS = 600, 200, 5
 
 
-def single(ax: Any, curve: Curve, level: float) -> None:
+def single(ax: Any, curve: Curve) -> None:
     """The density over the histogram; for censored data, the survival curve."""
     result = curve.result
     rows = result.tables()[curve.k]

@@ -28,7 +28,7 @@ def overview(result: Result, x: Any, level: float, smooth: Any, ax: Any) -> Any:
             return distributions.pairs(curves)
         drawn, axes = (ax.figure, [ax]) if ax is not None else canvas.panels(len(curves), 3, (6, 4))
         for curve, panel in zip(curves, axes, strict=True):
-            distributions.single(panel, curve, level)
+            distributions.single(panel, curve)
         return drawn
     if ax is not None:
         Regression(curves[0], x, level).draw(ax, None, smooth)
