@@ -262,6 +262,19 @@ def test_delayed_entry_and_zero_truncation():
     assert m / -np.expm1(-m) == pytest.approx(1.6)
 
 
+@pytest.mark.parametrize("limits", [np.array([1, 9]), np.array([1.0, 9.0], np.float32)])
+def test_limits_of_truncation_in_an_array(limits, tmp_path):
+    y, model = np.array([1.2, 1.5, 2, 2.5, 3, 4.5, 7]), sf.Model("y ~ Exponential(r)", "r")
+    fit = model.fit({"y": y}, truncation=limits)
+    r = fit.params["r"]
+    assert 1 + 1 / r - 8 / np.expm1(8 * r) == pytest.approx(y.mean())
+    fit.save(tmp_path / "fit.json")
+    assert sf.load(tmp_path / "fit.json").params == fit.params
+    assert sf.compare(fit, sf.fit("y ~ Gamma(k, s)", {"y": y}, truncation=(1, 9))).test is not None
+    many = model.fit_many({"y": np.array([y, y])}, truncation=limits)
+    assert many.params["r"] == pytest.approx([r, r])
+
+
 STEPS = np.arange(8.0)
 
 

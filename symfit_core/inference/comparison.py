@@ -162,7 +162,7 @@ def _check_same_data(first: Result, other: Result, place: int) -> None:
 
 def _windows(result: Result) -> list[float]:
     """The distinct limits of truncation."""
-    given = [float(end) for end in result.options.truncation or () if isinstance(end, Real)]
+    given = [float(end) for end in result.options.window if isinstance(end, Real)]
     limits = [rows.columns.get(end, ()) for rows in result.tables() for end in (FLOOR, CEILING)]
     return [end for end in np.unique(np.hstack([given, *limits])).tolist() if math.isfinite(end)]
 

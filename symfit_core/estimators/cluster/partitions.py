@@ -199,9 +199,7 @@ def survey(
     definition: Definition, data: Any, options: Options
 ) -> tuple[Dataset, tuple[Sampling, ...], Options]:
     """One pass over all rows gives the sample, how it was observed, and the options for it."""
-    apart = isinstance(data, Mapping) or any(
-        map(tables.is_lazy, (*options, *(options.truncation or ())))
-    )
+    apart = isinstance(data, Mapping) or any(map(tables.is_lazy, (*options, *options.window)))
     columns, options = gathered(definition, data, options)
     partitions = _partitions(
         {name: c.data if hasattr(type(c), "coords") else c for name, c in columns.items()},

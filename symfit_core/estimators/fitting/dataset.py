@@ -163,7 +163,7 @@ def _read_rows(
         raw |= grouping
     if options.sigma is not None or options.weights is not None or options.counts is not None:
         raw |= _read_weighting(definition, k, source, options, rows)
-    limits = options.event, options.upper, *(options.truncation or (None, None))
+    limits = options.event, options.upper, *options.window
     for key, values in zip((EVENT, UPPER, FLOOR, CEILING), limits, strict=True):
         if values is None:
             continue

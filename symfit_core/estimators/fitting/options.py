@@ -54,6 +54,11 @@ class Options(NamedTuple):
         exact = self.event is self.upper is self.truncation is None
         return unweighted and exact and self.missing == "raise"
 
+    @property
+    def window(self) -> tuple[Any, ...]:
+        """The two limits of truncation, each None if there is none."""
+        return (None, None) if self.truncation is None else tuple(self.truncation)
+
     def with_each_value(self, change: Callable[[Any, str], Any]) -> Options:
         """The same with every start, fixed value and bound changed. Each comes with its name."""
         changes: dict[str, Any] = {}
@@ -83,9 +88,9 @@ class Options(NamedTuple):
                 )
         if sum(option is not None for option in (self.event, self.upper, self.bins)) > 1:
             raise ModelError("Give only one of event, upper and bins.")
-        if self.truncation is not None and not (
-            isinstance(self.truncation, tuple | list) and len(self.truncation) == 2
-        ):
+        limits = self.truncation
+        is_pair = isinstance(limits, tuple | list) and len(limits) == 2
+        if not (limits is None or is_pair or getattr(limits, "shape", ()) == (2,)):
             raise ModelError(f"truncation is {self.truncation!r}, but must be (low, high).")
         for name in ("event", "upper"):
             if isinstance(getattr(self, name), int | float):

@@ -127,7 +127,7 @@ def _set_intervals(law: Law, rows: Rows, options: Options) -> Sampling:
 
 def _window(law: Law, rows: Rows, options: Options) -> tuple[Array, Array]:
     """The limits of truncation, each one number or one for each row."""
-    low, high = (None, None) if options.truncation is None else options.truncation
+    low, high = options.window
     floor = np.asarray(rows.columns.pop(FLOOR, -math.inf if low is None else low), float)
     ceiling = np.asarray(rows.columns.pop(CEILING, math.inf if high is None else high), float)
     return np.ceil(floor) - 1 if law.discrete else floor, ceiling
