@@ -39,8 +39,6 @@ Found = tuple[float, Array]
 class Surface(ABC):
     """The excess is on the scale of t squared: infinite where the condition cannot be met."""
 
-    # Whether it is exactly quadratic, so that profile intervals are Wald's.
-
     def __init__(self, result: Result) -> None:
         self.result = result
         lower, upper = result.limits

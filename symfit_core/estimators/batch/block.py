@@ -120,7 +120,7 @@ class Block:
     def variation(self, about_mean: bool) -> Array:
         """Each response's weighted sum of squares."""
         response = evaluate([self.plan.summands[0].response], self.columns)[0]
-        weights = self.rows().root_weights() ** 2 * self.counts
+        weights = self.rows().weights()
         is_even, weights = np.ndim(weights) == 0, np.broadcast_to(weights, response.shape)
         if about_mean and is_even:
             response = response - np.einsum("ij->i", response)[:, None] / self.length

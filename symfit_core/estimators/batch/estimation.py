@@ -193,7 +193,7 @@ class _Batch:
             yield 1
 
     def _alone(self, curve: int) -> dict[str, float] | None:
-        data, options = self.job.source.table(curve), self.job.options_of(curve)
+        data, options = self.job.single(curve)
         try:
             fit = self.model._fitted(data, options, lambda text: None)
             if fit.unidentifiable or not (fit.df_resid > 0 or fit._solution.scale_is_known):

@@ -20,7 +20,7 @@ from symfit_core.estimators.fitting.dataset import COUNTS
 from symfit_core.estimators.fitting.nuisance import NORMAL_MEDIAN
 from symfit_core.estimators.fitting.optimum import merits_search
 from symfit_core.estimators.fitting.options import Options
-from symfit_core.estimators.fitting.robust import huber_variance, loss_moments
+from symfit_core.estimators.fitting.robust import huber_variance, loss_moments, stages_of
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
 from symfit_core.estimators.likelihood.guesses import trend_model, trend_of
 from symfit_core.solvers.residual_check import FAINT, PATTERNED, WEAK
@@ -128,8 +128,7 @@ def _robust(block: Block, options: Options, borrowed: Array | None) -> Fitted:
         settle(plain.block, plain.records, found | plain.records.sound)
         starts[~hinted] = plain.records.theta
     known = options.sigma is not None or options.loss_scale is not None
-    # A loss that is not convex needs Huber's estimate to start from.
-    for loss in ("huber", options.loss) if options.loss in ("tukey", "cauchy") else (options.loss,):
+    for loss in stages_of(options.loss):
         robust = replace(block, loss=loss)
         records, scale = _at_rest(robust, starts, known)
         starts = records.theta

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from symfit_core.data import is_lazy
@@ -39,11 +38,6 @@ def fit_many(model: Model, data: Any, by: Any, dim: str | None, options: Options
         fit_all(model, job),
         job.source.shape,
         job.source.groups,
-        partial(curve_of, job),
+        job.single,
         wrap,
     )
-
-
-def curve_of(job: Job, curve: int) -> tuple[Any, Options]:
-    """One curve's data and options."""
-    return job.source.table(curve), job.options_of(curve)

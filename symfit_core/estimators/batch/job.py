@@ -18,13 +18,10 @@ from symfit_core.estimators.batch.sources import Groups, Source, Stack
 from symfit_core.estimators.fitting.dataset import COUNTS, SIGMA, WEIGHTS, read
 from symfit_core.estimators.fitting.definition import Definition
 from symfit_core.estimators.fitting.least_squares import set_up
-from symfit_core.estimators.fitting.options import Options, number
+from symfit_core.estimators.fitting.options import BY_ROW, Options, number
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
 from symfit_core.estimators.likelihood.summand import Sampling
 from symfit_core.language.statement import parameter_names
-
-# The options that have a value for each row.
-_BY_ROW = "sigma", "weights", "counts", "event", "upper"
 
 
 def gathered(definition: Definition, data: Any, options: Options) -> tuple[dict[str, Any], Options]:
@@ -53,7 +50,7 @@ def gathered(definition: Definition, data: Any, options: Options) -> tuple[dict[
         columns[key] = value
         return key
 
-    changes = {name: named(getattr(options, name), f"\0{name}") for name in _BY_ROW}
+    changes = {name: named(getattr(options, name), f"\0{name}") for name in BY_ROW}
     if options.truncation is not None:
         changes["truncation"] = tuple(
             named(end, f"\0limit {i}") for i, end in enumerate(options.truncation)
@@ -157,13 +154,11 @@ class Job:
             options.truncation,
             options.bins,
         )
-        mapped = any(isinstance(getattr(options, name), Mapping) for name in _BY_ROW)
+        mapped = any(isinstance(getattr(options, name), Mapping) for name in BY_ROW)
         if not definition.plain_columns or mapped or any(option is not None for option in special):
             return False
         if not definition.is_likelihood:
-            return not (options.loss and options.counts is not None) and not (
-                self._plan.switching and self._plan.structure.jumps
-            )
+            return not (options.loss and options.counts is not None) and not self._plan.has_jumps
         if not isinstance(definition, LikelihoodDefinition) or options.covariance != "observed":
             return False
         moving = definition.support_names.intersection(definition.params)
@@ -230,8 +225,8 @@ class Job:
             self._sample,
         )
 
-    def options_of(self, curve: int) -> Options:
-        """Those of a single fit to one curve."""
+    def single(self, curve: int) -> tuple[dict[str, Any], Options]:
+        """The data and the options of a single fit to one curve."""
 
         def own(values: dict[str, Any]) -> dict[str, Any]:
             return {
@@ -248,7 +243,7 @@ class Job:
             name: (lower.get(name), upper.get(name))
             for name in self._entries(self.options.bounds, "bounds")
         }
-        return self.options._replace(
+        return self.source.table(curve), self.options._replace(
             start=start or None,
             fixed=own(self.fixed) or None,
             bounds=bounds or None,

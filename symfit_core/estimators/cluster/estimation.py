@@ -38,7 +38,7 @@ def fit(definition: Definition, data: Any, options: Options) -> Result:
     sampling = sampling or (Sampling(),) * definition.is_likelihood
     plain = Dataset([sample.take(np.arange(sample.count))], dataset.labels)
     task, start = least_squares.set_up(definition, plain, options, sampling)
-    if task.objective.plan.switching and task.objective.plan.structure.jumps:
+    if task.objective.plan.has_jumps:
         raise _refusal("The place of a jump", "Fix it, or fit in memory.")
     first = (
         estimation.solve(task, definition, start)

@@ -119,5 +119,4 @@ def _one_curve(
 ) -> tuple[Any, Options]:
     where = tuple(slice(i, i + 1) for i in np.unravel_index(curve, shape))
     (own,) = dask.compute({name: _part(column, where) for name, column in columns.items()})
-    job = _job(model, _options_of(options, shape, where), own)
-    return job.source.table(0), job.options_of(0)
+    return _job(model, _options_of(options, shape, where), own).single(0)

@@ -58,7 +58,7 @@ def find_optimum(task: Task, start: list[float]) -> tuple[Outcome, Outcome | Non
         if local.run.state.status == NOT_FINITE and search is not True:
             cure = "Choose another start, or leave it out and one will be found."
             check_finite(objective, local.run.theta, " at the start", cure)
-        if plan.switching and plan.structure.jumps and local.run.state.status != NOT_FINITE:
+        if plan.has_jumps and local.run.state.status != NOT_FINITE:
             local = _scanned(task, local.run.theta)
 
     sound = local.is_sound
@@ -196,7 +196,7 @@ def explore(
 def refit(task: Task, theta: Array) -> Outcome:
     """A local fit from near the optimum, with a scan if the model has a jump."""
     plan = task.objective.plan
-    if plan.switching and plan.structure.jumps:
+    if plan.has_jumps:
         return _scanned(task, theta)
     return task.local(theta, near=True)
 

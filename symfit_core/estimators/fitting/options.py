@@ -128,6 +128,8 @@ _CHOICES: dict[str, Sequence[object]] = {
 }
 _FOR_LEAST_SQUARES = "sigma", "weights", "correlation", "loss", "loss_scale", "derivatives"
 _FOR_DISTRIBUTIONS = "event", "censoring", "upper", "truncation", "bins", "covariance"
+# The options that have a value for each row.
+BY_ROW = "sigma", "weights", "counts", "event", "upper"
 DEFAULTS = Options()
 _DEFAULT_CHOICES = DEFAULTS[6:]
 

@@ -191,6 +191,11 @@ class Plan:
         constant = any(slope.op == "const" and slope.value for row in slopes for slope in row)
         return constant or bool(self.nonlinear or self.shape.fixed)
 
+    @property
+    def has_jumps(self) -> bool:
+        """Whether a parameter moves a step in the model. Without a switch, no analysis is made."""
+        return bool(self.switching and self.structure.jumps)
+
     @cached_property
     def has_many_optima(self) -> bool:
         """Whether even a close fit may be the wrong one: a slight pattern then merits a search."""

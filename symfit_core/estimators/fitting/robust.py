@@ -52,6 +52,11 @@ def fit_robustly(
     return _descend(plain, starts[0], loss, unknown_scales)
 
 
+def stages_of(loss: str | None) -> tuple[str | None, ...]:
+    """The losses to fit in turn: one that is not convex needs Huber's estimate to start from."""
+    return ("huber", loss) if loss in ("tukey", "cauchy") else (loss,)
+
+
 def _descend(
     plain: Task,
     theta: Array,
@@ -59,8 +64,7 @@ def _descend(
     unknown_scales: Sequence[int],
     tolerance: float = 1e-10,
 ) -> tuple[Task, Outcome]:
-    # A loss that is not convex needs Huber's estimate to start from.
-    for name in ("huber", loss) if loss in ("tukey", "cauchy") else (loss,):
+    for name in stages_of(loss):
         task = replace(plain, objective=plain.objective.reshaped(loss=name))
         outcome = estimate_jointly(
             task, theta, unknown_scales, tolerance=tolerance if name == loss else _ROUGH

@@ -82,7 +82,7 @@ class Shortcut:
         self.theta, self.errors = self.run.theta, self.run.vector("errors")
         # A parameter between equal bounds has an error of its own kind, and a jump needs a scan.
         pinned = task.bounds is not None and bool((task.bounds[0] == task.bounds[1]).any())
-        self.applies = not pinned and not (self.plan.switching and self.plan.structure.jumps)
+        self.applies = not pinned and not self.plan.has_jumps
 
     def attempt(self, dataset: Dataset, options: Options) -> Quick | None:
         """The fit, if it turns out to be an ordinary one."""

@@ -59,7 +59,6 @@ class Search:
             for mine in own
         )
         components = [] if setting.is_closed else definition.distinct_components
-        self.has_kink = setting.has_kink
         self.is_curved = any(
             not one.is_familiar or trend_of(one.laws[0][0], one.statements[0], one.params)[3]
             for one in components
@@ -98,7 +97,7 @@ class Search:
             result = MixtureObjective(
                 self.setting, replace(rows, columns=rows.columns | {COUNTS: counts})
             )
-        result.constants[-1] = _ROUNDINGS[0] * self.has_kink
+        result.constants[-1] = _ROUNDINGS[0] * self.setting.has_kink
         return result
 
     def _drawn(self, size: int) -> Codes:
@@ -296,7 +295,7 @@ class Search:
     def finished(self, run: EMRun) -> EMRun | None:
         """The maximum itself on all rows, if it is regular."""
         settled = False
-        for width in _ROUNDINGS if self.has_kink else [0.0]:
+        for width in _ROUNDINGS if self.setting.has_kink else [0.0]:
             if not self._goes_on(run):
                 return None
             self.whole.constants[-1] = width
@@ -306,7 +305,7 @@ class Search:
             settled |= 0 < width < 2e-4 and run.state.gain < 1e-2
             if settled and run.state.cost < math.inf:
                 run.state.status = CONVERGED
-        self.whole.constants[-1] = _ROUNDINGS[0] * self.has_kink
+        self.whole.constants[-1] = _ROUNDINGS[0] * self.setting.has_kink
         if flaw := flaw_of(run) or twins(self.sample, run):
             self.flaws.append(flaw)
             return None
@@ -332,7 +331,11 @@ class Search:
     def final_cost(self, run: EMRun) -> float:
         """-2 log L at the end of a run, with no kink rounded off."""
         self.whole.constants[-1] = 0
-        return float(EMRun(self.whole, run.theta).probe()[-1]) if self.has_kink else run.state.cost
+        return (
+            float(EMRun(self.whole, run.theta).probe()[-1])
+            if self.setting.has_kink
+            else run.state.cost
+        )
 
 
 def _margin(run: EMRun, share: float) -> float:

@@ -11,12 +11,11 @@ import numpy as np
 from symfit_core.data import name_of
 from symfit_core.estimators.fitting.dataset import Dataset, Rows
 from symfit_core.estimators.fitting.definition import Definition
-from symfit_core.estimators.fitting.options import AR1, DEFAULTS, Options
+from symfit_core.estimators.fitting.options import AR1, BY_ROW, DEFAULTS, Options
 from symfit_core.estimators.likelihood.summand import Sampling
 from symfit_core.estimators.penalty.kinds import ElasticNet
 from symfit_core.language.statement import parameter_names
 
-_BY_ROW = "sigma", "weights", "counts", "event", "upper"
 # The machine that loads a fit chooses these for itself.
 _LOCAL = "threads", "progress"
 
@@ -27,7 +26,7 @@ def options_record(options: Options) -> dict[str, Any]:
     for name, value in options._asdict().items():
         if name in _LOCAL or value is getattr(DEFAULTS, name):
             continue
-        if name in _BY_ROW:
+        if name in BY_ROW:
             record[name] = _without_rows(value)
         elif name == "truncation":
             record[name] = [_without_rows(end) for end in value]
