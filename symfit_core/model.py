@@ -17,6 +17,7 @@ from symfit_core.data import column_keys, is_lazy, name_of
 from symfit_core.errors import ConvergenceError, ModelError, listing, warn
 from symfit_core.estimators.batch.interface import fit_many
 from symfit_core.estimators.fitting import least_squares
+from symfit_core.estimators.fitting.dataset import mistyped_levels
 from symfit_core.estimators.fitting.definition import Definition
 from symfit_core.estimators.fitting.options import AR1, Options
 from symfit_core.estimators.fitting.shortcut import Quick
@@ -242,6 +243,9 @@ class Model:
         result = Fit(self, solution)
         if isinstance(solution, tuple):
             return result
+        if definition.families and not definition.has_design:
+            for text in mistyped_levels(definition, solution.dataset):
+                tell(text)
         if isinstance(solution, Solution):
             solution.outcome.run.shrink()
             if health.is_unremarkable(solution):

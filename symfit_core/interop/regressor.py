@@ -66,7 +66,7 @@ class Regressor(_base.RegressorMixin, _base.BaseEstimator):  # type: ignore[name
         names = list(dict.fromkeys(name for s in statements for name in s.names))
         names += [level.column for s in statements for level in s.levels.values()]
         _validation.validate_data(self, X, y, skip_check_array=True)
-        keys = tables.column_keys(X) if hasattr(X, "columns") else {}
+        keys = tables.column_keys(X, axes=False) if hasattr(X, "columns") else {}
         self._columns = tuple(keys) if all(isinstance(key, str) for key in keys.values()) else ()
         if not self._columns:
             X = _validation.check_array(X, dtype=np.float64, ensure_min_samples=2, estimator=self)

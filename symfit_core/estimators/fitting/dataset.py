@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from symfit_core import data as tables
-from symfit_core.data import Array, Codes
+from symfit_core.data import Array, Codes, Mask
 from symfit_core.errors import DataError, ModelError, listing
 from symfit_core.estimators.fitting.options import Options
 
@@ -92,6 +92,13 @@ class Rows:
         times = self.multiplicities()
         return self.count if times is None else float(times.sum())
 
+    def lacking(self, names: Iterable[str]) -> Mask:
+        """The rows in which any of some columns is missing, which a comparison would hide."""
+        gaps = np.zeros(self.count, bool)
+        for name in names:
+            gaps |= np.isnan(self.columns[name])
+        return gaps
+
     def check_finite(self) -> None:
         """Raise for a value that is missing or infinite."""
         named = {
@@ -150,8 +157,17 @@ def _is_table(item: Any) -> bool:
 
 
 def _read_rows(
-    definition: Definition, k: int, source: Any, options: Options, names: Sequence[str]
+    definition: Definition,
+    k: int,
+    source: Any,
+    options: Options,
+    names: Sequence[str],
+    known: Labels | None = None,
 ) -> tuple[Rows, dict[str, list[str]]]:
+    """A statement's rows, and each column's levels: spelt as the `known` ones of that column."""
+    source, given = tables.in_memory(
+        source, _users_columns(definition, k, names), _by_row(definition, k, options)
+    )
     source = definition.prepare(source)
     raw = tables.columns(source, names)
     rows = Rows({name: tables.numeric(values, name) for name, values in raw.items()}, 0)
@@ -159,19 +175,16 @@ def _read_rows(
     if levels := definition.statements[k].levels:
         grouping = tables.columns(source, [level.column for level in levels.values()])
         for name, values in grouping.items():
-            labels[name], rows.codes[name] = tables.labelled(values, name)
+            labels[name], rows.codes[name] = tables.labelled(
+                values, name, known[name] if known else ()
+            )
         raw |= grouping
-    if options.sigma is not None or options.weights is not None or options.counts is not None:
-        raw |= _read_weighting(definition, k, source, options, rows)
-    limits = options.event, options.upper, *options.window
-    for key, values in zip((EVENT, UPPER, FLOOR, CEILING), limits, strict=True):
-        if values is None:
-            continue
-        values = _for_response(values, key[1:], definition.responses, k)
-        values = tables.named_or_given(source, values)
+    raw |= _read_weighting(source, given, rows)
+    for key in (EVENT, UPPER, FLOOR, CEILING):
+        values = tables.named_or_given(source, given.get(key[1:]))
         if values is not None and np.ndim(values):
             rows.columns[key], raw[key[1:]] = tables.numeric(values, key), values
-    if type(source) is dict or len(raw) > len(names):
+    if isinstance(source, Mapping) or len(raw) > len(names):
         tables.check_alignment(raw)
     _match_lengths(rows, raw, source)
     if options.missing == "drop":
@@ -184,14 +197,31 @@ def _read_rows(
     return rows, labels
 
 
-def _read_weighting(
-    definition: Definition, k: int, source: Any, options: Options, rows: Rows
-) -> dict[str, Any]:
+def _users_columns(definition: Definition, k: int, names: Sequence[str]) -> Sequence[str]:
+    """The columns of the user's table that lie behind some of a statement's."""
+    if not definition.has_design:
+        return [*names, *(level.column for level in definition.statements[k].levels.values())]
+    if set(names) <= set(definition.statement_predictors[k]):
+        return definition.predictors
+    return [*definition.predictors, *definition.response_columns]
+
+
+def _by_row(definition: Definition, k: int, options: Options) -> dict[str, Any]:
+    """What a statement is given of the options that may have a value for each row."""
+    given = options.sigma, options.weights, options.counts, options.event, options.upper
+    keys = SIGMA, WEIGHTS, COUNTS, EVENT, UPPER, FLOOR, CEILING
+    return {
+        key[1:]: for_response(value, key[1:], definition.responses, k)
+        for key, value in zip(keys, (*given, *options.window), strict=True)
+        if value is not None
+    }
+
+
+def _read_weighting(source: Any, given: Mapping[str, Any], rows: Rows) -> dict[str, Any]:
     raw: dict[str, Any] = {}
     for key in (SIGMA, WEIGHTS, COUNTS):
         option = key[1:]
-        values = _for_response(getattr(options, option), option, definition.responses, k)
-        if values is None:
+        if (values := given.get(option)) is None:
             continue
         if key is WEIGHTS and (raw or rows.scale is not None):
             raise ModelError(
@@ -215,7 +245,8 @@ def _read_weighting(
     return raw
 
 
-def _for_response(value: Any, option: str, responses: Sequence[str], k: int) -> Any:
+def for_response(value: Any, option: str, responses: Sequence[str], k: int) -> Any:
+    """The value of an option for statement k, if it maps each response to its own."""
     if not isinstance(value, Mapping):
         return value
     given = {tables.name_of(key): entry for key, entry in value.items()}
@@ -232,8 +263,8 @@ def _match_lengths(rows: Rows, raw: Mapping[str, Any], source: Any) -> None:
     """Set the row count. A single number stands for a constant column."""
     lengths = {len(values) for values in (*rows.columns.values(), *rows.codes.values())}
     if not lengths:
-        keys = list(tables.column_keys(source).values())
-        lengths = {np.size(source[keys[0]]) if keys else 1}
+        first = tables.columns(source, list(tables.column_keys(source))[:1])
+        lengths = {np.size(values) for values in first.values()} or {1}
     rows.count = max(lengths)
     if len(lengths) > 1:
         sizes = {name: np.size(values) for name, values in raw.items() if np.ndim(values)}
@@ -250,9 +281,7 @@ def _match_lengths(rows: Rows, raw: Mapping[str, Any], source: Any) -> None:
 
 
 def _drop_incomplete(rows: Rows) -> Rows:
-    gaps = np.zeros(rows.count, bool)
-    for values in rows.columns.values():
-        gaps |= np.isnan(values)
+    gaps = rows.lacking(rows.columns)
     for codes in rows.codes.values():
         gaps |= codes < 0
     if not gaps.any():
@@ -288,28 +317,26 @@ def _unite_levels(
 ) -> None:
     """Recode from the levels of columns to those of parameters, keeping the ones that occur."""
     uses = list(zip(definition.statements, dataset.rows, labels, strict=True))
-    places: dict[str, dict[str, int]] = {family: {} for family in definition.families}
+    united: dict[str, list[str]] = {family: [] for family in definition.families}
     for statement, rows, known in uses:
         by_column, rows.codes = rows.codes, {}
         for name, (family, column) in statement.levels.items():
-            codes, mine = by_column[column], places[family]
-            occurs = np.bincount(codes, minlength=len(known[column])) > 0
-            recode = [
-                mine.setdefault(label, len(mine)) if present else -1
-                for label, present in zip(known[column], occurs, strict=True)
-            ]
+            codes, mine = by_column[column], united[family]
+            recode = tables.places_among(known[column], mine)
+            for i in np.flatnonzero(np.bincount(codes)).tolist():
+                if recode[i] < 0:
+                    recode[i] = len(mine)
+                    mine.append(known[column][i])
             same = recode == list(range(len(recode)))
             rows.codes[name] = codes if same else np.array(recode, np.intp)[codes]
-    dataset.labels = {family: list(mine) for family, mine in places.items()}
+    dataset.labels = united
 
 
 def recode(statement: Statement, rows: Rows, seen: Labels, known: Labels) -> None:
     """Number the levels of new rows as those of a fit are. Both lists of labels are by family."""
     for name, (family, column) in statement.levels.items():
-        places = {label: i for i, label in enumerate(known[family])}
-        recoded = np.array([places.get(label, -1) for label in seen[family]], np.intp)[
-            rows.codes[name]
-        ]
+        places = tables.places_among(seen[family], known[family])
+        recoded = np.array(places, np.intp)[rows.codes[name]]
         if len(unseen := np.flatnonzero(recoded < 0)):
             label = seen[family][rows.codes[name][unseen[0]]]
             raise DataError(
@@ -324,7 +351,9 @@ def read_new(definition: Definition, k: int, data: Any, options: Options, known:
     statement = definition.statements[k]
     if definition.plain_columns:
         return read(definition, data, options, definition.statement_predictors).rows[0]
-    rows, labels = _read_rows(definition, k, data, options, definition.statement_predictors[k])
+    spellings = {level.column: known[level.family] for level in statement.levels.values()}
+    names = definition.statement_predictors[k]
+    rows, labels = _read_rows(definition, k, data, options, names, spellings)
     by_column, rows.codes = rows.codes, {}
     for name, level in statement.levels.items():
         rows.codes[name] = by_column[level.column]
@@ -335,6 +364,20 @@ def read_new(definition: Definition, k: int, data: Any, options: Options, known:
             known,
         )
     return rows
+
+
+def mistyped_levels(definition: Definition, dataset: Dataset) -> list[str]:
+    """The remarks on rare levels that are spelt almost as common ones."""
+    uses: dict[tuple[str, str], list[Codes]] = {}
+    for statement, rows in zip(definition.statements, dataset.rows, strict=True):
+        for name, level in statement.levels.items():
+            uses.setdefault(level, []).append(rows.codes[name])
+    notes = (
+        note
+        for (family, column), codes in uses.items()
+        for note in tables.twin_notes(column, dataset.labels[family], codes)
+    )
+    return list(dict.fromkeys(notes))
 
 
 def _add_previous_rows(rows: Rows) -> None:

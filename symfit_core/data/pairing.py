@@ -1,0 +1,134 @@
+"""Which rows of different columns belong together: lazy columns, and those with row labels."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Mapping
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from symfit_core.data.tables import Overlay, column_keys, columns, is_dask, is_name, is_xarray
+from symfit_core.errors import DataError
+
+
+def is_lazy(data: Any) -> bool:
+    """Whether a table, or a column of it, is one of Dask's."""
+    if type(data) is dict:
+        return any(type(column) is not np.ndarray and is_dask(column) for column in data.values())
+    return is_dask(data)
+
+
+def in_memory(
+    data: Any, names: Iterable[str], options: Mapping[str, Any]
+) -> tuple[Any, Mapping[str, Any]]:
+    """A table and some options, with Dask's columns computed and xarray's grids flattened.
+
+    Both must be done to all columns at once, or their rows would come apart. Such a table comes
+    back with only the columns that `names` lists or an option names.
+    """
+    if "dask" not in sys.modules and "xarray" not in sys.modules:
+        return data, options
+    if isinstance(data, Overlay):
+        behind, options = in_memory(data.data, [n for n in names if n not in data.own], options)
+        return data if behind is data.data else Overlay(data.own, behind), options
+    given = {f"\0{key}": value for key, value in options.items() if _is_foreign(value)}
+    parts = data.values() if isinstance(data, Mapping) and not is_xarray(data) else [data]
+    if not (given or any(map(_is_foreign, parts))):
+        return data, options
+    wanted = [*names, *(str(value) for value in options.values() if is_name(value))]
+    # Without any of them, the first column still gives the number of rows.
+    found = columns(data, wanted or list(column_keys(data))[:1])
+    found = flattened(_computed(found | given))
+    options = {key: found.pop(f"\0{key}", value) for key, value in options.items()}
+    return found, options
+
+
+def _is_foreign(thing: Any) -> bool:
+    return type(thing) is not np.ndarray and (is_dask(thing) or is_xarray(thing))
+
+
+def _computed(found: dict[str, Any]) -> dict[str, Any]:
+    lazy = {name: values for name, values in found.items() if is_dask(values)}
+    if not lazy:
+        return found
+    import dask
+
+    # The columns of frames are optimised together, so that they share their shuffles.
+    check_shuffles({name: values for name, values in lazy.items() if not hasattr(values, "expr")})
+    return found | dict(zip(lazy, dask.compute(*lazy.values()), strict=True))
+
+
+def shuffles_in(values: Any) -> frozenset[str]:
+    """The steps behind a Dask column that leave its rows in another order each time."""
+    from dask.utils import key_split
+
+    names = {key if isinstance(key, str) else key[0] for key in values.__dask_graph__()}
+    return frozenset(name for name in names if key_split(name).endswith("barrier"))
+
+
+def check_shuffles(lazy: Mapping[str, Any]) -> None:
+    """Refuse Dask columns that come from different shuffles, which nothing can pair again."""
+    shuffled = [(name, steps) for name, values in lazy.items() if (steps := shuffles_in(values))]
+    for (first, steps), (second, others) in combinations(shuffled, 2):
+        if steps.isdisjoint(others):
+            raise DataError(
+                f"{_shown(first)} and {_shown(second)} are shuffled separately by Dask, as after a "
+                "merge or set_index, so their rows would not match. Pass the data frame that "
+                "holds both, or persist() it before you take them."
+            )
+
+
+def flattened(found: dict[str, Any]) -> dict[str, Any]:
+    """The columns, with xarray's arrays on a grid made long: a row for each point of it."""
+    arrays = {name: values for name, values in found.items() if is_xarray(values)}
+    check_alignment(arrays)
+    grid = max(arrays.values(), key=lambda values: values.ndim, default=None)
+    if grid is None or grid.ndim < 2:
+        return found
+    if not all(set(values.dims) <= set(grid.dims) for values in arrays.values()):
+        # They may be a covariance and its rows. Anything else is refused when it is read.
+        return found
+    return found | {
+        name: values.variable.set_dims(dict(grid.sizes)).data.reshape(-1)
+        for name, values in arrays.items()
+    }
+
+
+def check_alignment(sources: Mapping[str, Any]) -> None:
+    """Refuse columns whose row labels contradict their positions: their pairing is unclear."""
+    indexes: list[tuple[str, Any, Any]] = []
+    for name, values in sources.items():
+        for dim, index in _row_labels(values):
+            if not any(dim == seen and index.equals(other) for _, seen, other in indexes):
+                indexes.append((name, dim, index))
+    for (first, dim, index), (second, other_dim, other) in combinations(indexes, 2):
+        if dim is not None and dim == other_dim:
+            raise DataError(
+                f"{_shown(second)} and {_shown(first)} have different coordinates along {dim!r}. "
+                "Pair them by label with xarray.align(...), or by position with .to_numpy()."
+            )
+        if (dim is None or other_dim is None) and _are_reordered(index, other):
+            raise DataError(
+                f"{_shown(second)} and {_shown(first)} have the same row labels in different "
+                "orders. Pair them by label with .reindex(...), or by position with .to_numpy()."
+            )
+
+
+def _row_labels(values: Any) -> list[tuple[Any, Any]]:
+    """Each index of a column, with the name of its dimension if it is xarray's."""
+    if type(values) is np.ndarray:
+        return []
+    if is_xarray(values):
+        return [(dim, values.indexes[dim]) for dim in values.dims if dim in values.indexes]
+    return [(None, values.index)] if hasattr(type(values), "iloc") else []
+
+
+def _are_reordered(index: Any, other: Any) -> bool:
+    same_shape = len(index) == len(other) and index.nlevels == other.nlevels
+    return bool(same_shape and not index.equals(other) and other.isin(index).all())
+
+
+def _shown(name: str) -> str:
+    return repr(name.lstrip("\0"))
