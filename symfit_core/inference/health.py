@@ -25,6 +25,7 @@ def is_unremarkable(solution: Solution) -> bool:
     outcome = solution.outcome
     regular = outcome.is_sound and outcome.run.state.inflation < 1e20
     regular = regular and not (solution.objective.plan.switching or outcome.on_edge)
+    regular = regular and not solution.cautions
     if solution.objective.plan.has_states and any(doubts_about_states(solution.objective)):
         return False
     return regular and solution.abandoned_cost is None and solution.freedom > 0
@@ -98,6 +99,7 @@ def notes(solution: Solution) -> Iterator[Note]:
         known = _determined(solution)
         only = f", only {listing(known, 4)}" if known else ""
         yield not_determined(named(solution.undetermined), f"{only}.{limit}")
+    yield from (Note(text, urgent=True) for text in solution.cautions)
     if solution.outcome.on_edge:
         yield Note(
             "The maximum lies on the edge of what the distribution allows: in some row a mean is "

@@ -46,6 +46,8 @@ class Solution(Result):
     bend: float = 1.0
     # Why a likelihood has no maximum, if it has none.
     nonexistence: str | None = None
+    # What the estimator found amiss in the fit, each as the text of a warning.
+    cautions: Sequence[str] = ()
 
     @property
     def objective(self) -> Objective:
