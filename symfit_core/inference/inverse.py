@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import islice, takewhile
@@ -284,6 +284,8 @@ def _crossing(function: Callable[[Array], Array], near: float, far: float) -> fl
 class _Root(Quantity):
     """The root of an expression in _X, as a function of the parameters."""
 
+    is_explicit = False
+
     def __init__(
         self, result: Any, gap: Node, name: str, places: Mapping[str, int], root: float
     ) -> None:
@@ -295,9 +297,17 @@ class _Root(Quantity):
     def is_linear(self) -> bool:
         return False
 
+    def condition(self, value: float, scale: float, point: Array) -> tuple[Quantity, float, float]:
+        """The gap there is 0. That is smooth in the parameters even where the root runs off."""
+        gap = _Gap(self, value)
+        return gap, 0.0, gap.error_at(point) or gap.error_at(self.result.point) or 1.0
+
     @np.errstate(all="ignore")
     def values(self, points: Array) -> Any:
+        """Where there is no root it has run off, and is infinite on the side that is downhill."""
         x = np.full(points.shape[1:], self.root)
+        gap, slope = self.evaluate([self.node, self.slopes[0]], points, **{_X: x})
+        lost = -gap / slope * math.inf
         for _ in range(60):
             gap, slope = self.evaluate([self.node, self.slopes[0]], points, **{_X: x})
             step = gap / slope
@@ -309,10 +319,21 @@ class _Root(Quantity):
             x = x - step
             if not np.any(abs(gap / slope) > 1e-12 * (abs(x) + abs(self.root))):
                 break
-        return np.where(abs(gap / slope) <= 1e-7 * (abs(x) + abs(self.root)), x, math.nan)[()]
+        return np.where(abs(gap / slope) <= 1e-7 * (abs(x) + abs(self.root)), x, lost)[()]
 
     @np.errstate(all="ignore")
     def with_gradient(self, point: Array) -> tuple[float, Array]:
         x = self.values(point)
         by_x, *slopes = self.evaluate(self.slopes, point, **{_X: x})
         return float(x), self._spread(slopes) / -by_x
+
+
+class _Gap(Quantity):
+    """The expression of a root, at a given value of _X."""
+
+    def __init__(self, root: _Root, x: float) -> None:
+        super().__init__(root.result, root.node, root.name, root.places)
+        self.x, self._slopes = np.float64(x), root.slopes[1:]
+
+    def evaluate(self, nodes: Sequence[Node], points: Array, **others: Any) -> list[Any]:
+        return super().evaluate(nodes, points, **{_X: self.x})

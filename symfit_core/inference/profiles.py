@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from bisect import bisect, insort
 from collections.abc import Mapping
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,17 +14,27 @@ from symfit_core.data import Array
 from symfit_core.errors import listing, warn
 from symfit_core.graph.node import symbol
 from symfit_core.inference.delta import errors_along
+from symfit_core.inference.poles import approach_to_pole
 from symfit_core.inference.quantities import Quantity
 from symfit_core.inference.surfaces import Surface
 
-# A profile that is low and level so many times its first step away has no end.
-_FARTHEST = 1e9
-_MOST_STEPS = 150
+# A profile that is low and level so many times its scale away has no end. Much further out, the
+# parameters of a limiting model cancel, and rounding would raise the profile.
+_FARTHEST = 1e4
+# Without a standard error the scale is only a guess.
+_FARTHEST_WITHOUT_ERROR = 1e9
+_MOST_STEPS, _MOST_BARRIERS = 150, 4
 # The root is superlinear, so the step after one that came this close needs no fit of its own.
 _CLOSE = 1e-6
 _BETTER = -1e-3
 # A fit up to so many times the critical value is taken to be in the valley.
 _NEAR = 1.3
+# A profile within this share of the critical value from Wald's line hides nothing between its fits.
+_STRAIGHT = 0.25
+# Any other is also fitted at these multiples of Wald's half-width.
+_SURVEY = np.arange(1, 8) / 5
+# A hump must stand out by so much from the error of the fits. It is then closed in on by halves.
+_HUMP, _HUMP_HALVINGS = 1e-4, 10
 
 
 class Stop(NamedTuple):
@@ -31,6 +43,9 @@ class Stop(NamedTuple):
     distance: float
     root: float
     point: Array
+
+
+_DISTANCE = attrgetter("distance")
 
 
 class Profile:
@@ -73,8 +88,9 @@ class Profile:
         self.seeds = self._seeds() if i is None and not gradient.any() else []
         # An estimate that ran off says nothing of the scale on which its profile rises.
         self._size = abs(self.value) + (self.error == math.inf and result.definition.is_likelihood)
+        self._farthest = _FARTHEST
         if not 0 < self.error < math.inf:
-            self.error = 1e-3 * abs(self.value) or 1e-3
+            self.error, self._farthest = 1e-3 * abs(self.value) or 1e-3, _FARTHEST_WITHOUT_ERROR
 
     def _seeds(self) -> list[tuple[float, Array]]:
         """Values and points away from a plateau, on which a constraint would have no pull."""
@@ -93,28 +109,52 @@ class Profile:
         seeds = [point for there, point in self.seeds if side * (there - self.value) > 0][:1]
         for start in (near.point + heading * (distance - near.distance), near.point, *seeds):
             if self.unknown is None:
-                excess, point = self.surface.constrained(
-                    self.quantity, value, max(self.error, distance / 2), start
-                )
+                condition = self.quantity.condition(value, max(self.error, distance / 2), start)
+                excess, point = self.surface.constrained(*condition, start)
             else:
                 excess, point = self.surface.pinned({**self.pins, self.unknown: value}, start)
             if excess < math.inf:
                 break
         if excess < _BETTER:
             self.better = point
-        return Stop(distance, math.sqrt(max(excess - self.floor, 0) * self.calibration), point)
+        return Stop(distance, self._root(excess), point)
+
+    def _root(self, excess: float) -> float:
+        return math.sqrt(max(excess - self.floor, 0) * self.calibration)
 
     def end(self, side: int, critical: float) -> float:
         """Where the profile t first reaches a critical value, below (-1) or above (1).
 
-        An end that it never reaches is the bound, or infinite. A fit far outside may have left the
-        valley, so it steers nothing, and counts as outside only until one from nearer disagrees.
+        An end that it never reaches is the bound, or infinite. A step may leap over values that are
+        rejected, into another piece of the confidence set, so the way is then searched for those.
+        """
+        path, barrier = [Stop(0.0, 0.0, self.centre)], None
+        for _ in range(_MOST_BARRIERS):
+            end = self._follow(side, critical, path, barrier)
+            barrier = self._barrier(side, critical, path, barrier or 0.0)
+            if barrier is None:
+                break
+            del path[bisect(path, barrier, key=_DISTANCE) :]
+        return end
+
+    def _follow(self, side: int, critical: float, path: list[Stop], barrier: float | None) -> float:
+        """An end, by secants from the last fit of `path`, to which accepted fits are added.
+
+        A fit far outside may have left the valley, so it steers nothing, and counts as outside only
+        until one from nearer disagrees. `barrier` is the distance of such a fit, if one is known.
         """
         limit = self.limits[side > 0]
-        room, distance = abs(limit - self.value), critical * self.error
-        farthest = _FARTHEST * (self.error + self._size)
-        inside = last = Stop(0.0, 0.0, self.centre)
-        outside, heading, stalls, leap = math.inf, side * self.heading, 0, 0.0
+        room, farthest = abs(limit - self.value), self._farthest * (self.error + self._size)
+        inside = last = path[-1]
+        stalls = 0
+        if barrier is None:
+            distance, outside, leap = critical * self.error, math.inf, 0.0
+            heading = side * self.heading
+        else:
+            distance, outside, leap = (inside.distance + barrier) / 2, barrier, math.inf
+            heading = 0 * self.heading
+        if self._meets_pole(side, critical, inside):
+            return limit
         for _ in range(_MOST_STEPS if room > 0 else 0):
             stop = self._stop(side, min(distance, room), inside, heading)
             step, miss, distance = (
@@ -128,18 +168,21 @@ class Profile:
                 if rise * run > 0:
                     distance = stop.distance + (critical - stop.root) * run / rise
                 if miss < _CLOSE:
+                    path.append(stop)
                     return self.value + side * (
                         distance if abs(distance - stop.distance) < abs(run) else stop.distance
                     )
                 heading, last = (stop.point - inside.point) / step, stop
             if stop.root >= critical:
                 outside, leap = stop.distance, step
-            elif stop.distance >= room or (
-                stop.distance >= max(farthest, 1.5 * inside.distance)
-                and stop.root < inside.root + 1e-3
-            ):
-                break
             else:
+                path.append(stop)
+                is_far = stop.distance >= max(farthest, 1.5 * inside.distance)
+                is_level = stop.root < inside.root + 1e-3
+                if stop.distance >= room or (is_far and is_level):
+                    break
+                if self._meets_pole(side, critical, stop):
+                    break
                 inside, outside = stop, math.inf if stop.distance >= outside else outside
             width = outside - inside.distance
             if outside == math.inf:
@@ -158,22 +201,79 @@ class Profile:
                 distance = inside.distance + width / 2
         return limit
 
+    def _barrier(self, side: int, critical: float, path: list[Stop], clear: float) -> float | None:
+        """The distance of a rejected value among the accepted fits of `path`, if one is found.
+
+        Up to the distance `clear`, the way has been searched before.
+        """
+
+        def is_rejected(distance: float) -> bool:
+            i = bisect(path, distance, key=_DISTANCE)
+            if not clear < distance < path[-1].distance or distance == path[i - 1].distance:
+                return False
+            near, far = path[i - 1], path[i]
+            heading = (far.point - near.point) / (far.distance - near.distance)
+            stop = self._stop(side, distance, near, heading)
+            if stop.root < critical:
+                insort(path, stop, key=_DISTANCE)
+            return stop.root > critical + _CLOSE
+
+        # A rate, a width or a scale has its mirror image or a pole beyond 0. At 0 itself a model
+        # may lose a parameter, and so fit worse than on either side.
+        distances = [-side * self.value * (1 - 1e-3)]
+        if any(abs(s.root - s.distance / self.error) > _STRAIGHT * critical for s in path):
+            distances += (_SURVEY * critical * self.error).tolist()
+        for distance in filter(is_rejected, sorted(distances)):
+            return distance
+        humps = [
+            (before.distance, after.distance)
+            for before, top, after in zip(path, path[1:], path[2:], strict=False)
+            if top.root >= before.root and top.root > after.root + _HUMP
+        ]
+        for low, high in humps[:_MOST_BARRIERS]:
+            for _ in range(_HUMP_HALVINGS):
+                between = [stop for stop in path if low <= stop.distance <= high]
+                i = max(range(1, len(between) - 1), key=[stop.root for stop in between].__getitem__)
+                low, top, high = map(_DISTANCE, between[i - 1 : i + 2])
+                for distance in filter(is_rejected, ((low + top) / 2, (top + high) / 2)):
+                    return distance
+        return None
+
+    def _meets_pole(self, side: int, critical: float, stop: Stop) -> bool:
+        """Whether accepted fits lead from a stop to where the quantity is infinite."""
+        quantity, surface = self.quantity, self.surface
+        if self.unknown is not None or not quantity.is_explicit:
+            return False
+        # Near a pole the slopes grow.
+        error = quantity.error_at(stop.point)
+        if not error or (stop.distance and error < 2 * self.error):
+            return False
+        root = surface.result.model_root
+        step = side * critical * root @ (quantity.with_gradient(stop.point)[1] @ root / error)
+
+        def points(shares: Array) -> Array:
+            return np.clip(stop.point + shares[:, None] * step, surface.lower, surface.upper)
+
+        share = approach_to_pole(lambda shares: side * quantity.values(points(shares).T))
+        own = [i for i in quantity.places.values() if i >= 0]
+        return share is not None and all(
+            self._root(surface.pinned({i: point[i] for i in own}, point)[0]) < critical
+            for point in points(share * np.array([1, 0.75, 0.5, 0.25]))
+        )
+
     def _resolution(self, inside: Stop, distance: float) -> float:
         """The width below which a bracket holds a jump of the profile, and not a root."""
         if self.unknown is not None:
             return 1e-11 * distance
+        if not self.quantity.is_explicit:
+            return 1e-8 * distance
         return 1e-6 * min(distance, self.quantity.error_at(inside.point) or distance)
 
     def _edge(self, side: int, inside: Stop, width: float) -> float:
         """An end at which the profile jumps: the edge of what the model allows."""
         edge = self.value + side * inside.distance
-        if self.unknown is None:
+        if self.unknown is None and self.quantity.is_explicit:
             edge = float(self.quantity.values(inside.point))
-            # On the way to a pole the profile levels off, until rounding stops the parameters.
-            if self.quantity.error_at(inside.point) > 1e3 * self.error:
-                nearer = self.root_at(self.value + 0.7 * (edge - self.value))
-                if abs(abs(nearer) - inside.root) < 1e-2 * inside.root:
-                    return side * math.inf
         return 0.0 if abs(edge) <= 10 * width + 1e-9 * self.error * (self.unknown is None) else edge
 
     def trace(self, values: Array) -> tuple[Array, Array]:
@@ -207,12 +307,14 @@ def profile_interval(surface: Surface, quantity: Quantity, critical: float) -> t
     """The profile that was followed, and the two ends."""
     result = surface.result
     own = {i for i in quantity.places.values() if i >= 0}
-    if quantity.unknown is None and len(own) == 1:
+    if quantity.unknown is None and quantity.is_explicit and len(own) == 1:
         # A monotone function of one parameter has the image of that one's interval.
         (i,) = own
         profile = Profile(surface, Quantity(result, symbol("own"), quantity.name, {"own": i}))
         ends = np.array([profile.end(-1, critical), profile.end(1, critical)])
-        step = np.geomspace(1e-3, _FARTHEST, 500) * (profile.error + abs(profile.value))
+        step = np.geomspace(1e-3, _FARTHEST_WITHOUT_ERROR, 500) * (
+            profile.error + abs(profile.value)
+        )
         sides = [
             np.linspace(profile.value, end, 500)
             if math.isfinite(end)

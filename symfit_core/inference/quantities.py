@@ -13,7 +13,7 @@ from symfit_core.compiler.derivatives import gradient
 from symfit_core.compiler.linearity import couplings
 from symfit_core.data import Array
 from symfit_core.errors import ModelError, listing, suggestion
-from symfit_core.graph.node import Node, const, symbol, walk
+from symfit_core.graph.node import Node, const, make, symbol, walk
 from symfit_core.graph.operations import evaluate, substitute
 from symfit_core.graph.printing import text
 from symfit_core.inference.curves import Curve, curve_of, named_curves
@@ -28,6 +28,9 @@ _RELATIONS = "<", "<=", ">", ">=", "=", "==", "!="
 
 class Quantity:
     """A function of the parameters. `places` has each symbol's place in the extended point."""
+
+    # Whether `node` is the quantity itself, and not an equation that it solves.
+    is_explicit = True
 
     def __init__(self, result: Result, node: Node, name: str, places: Mapping[str, int]) -> None:
         self.result, self.node, self.name = result, node, name
@@ -55,18 +58,33 @@ class Quantity:
     def _slopes(self) -> list[Node]:
         return gradient(self.node, list(self.places))
 
-    @cached_property
-    def _has_integral(self) -> bool:
-        return any(node.op == "integral" for node in walk([self.node]))
-
     def evaluate(self, nodes: Sequence[Node], points: Array, **others: Any) -> list[Any]:
         """Some expressions in its symbols, at a point or at one in each column."""
         extended = self.result.extended(points)
         inputs = {name: extended[i] for name, i in self.places.items()} | others
         if not self._has_integral:
             return evaluate(nodes, inputs)
-        found = self.result.definition.stored(nodes, inputs, max(map(np.size, inputs.values())))
-        return list(found if points.ndim > 1 else found[:, 0])
+        # Only the quadrature is compiled, and its arguments are inputs, so it serves any numbers.
+        integrals = [node for node in walk(nodes) if node.op == "integral"]
+        names = {node: symbol(f"\0integral {i}") for i, node in enumerate(integrals)}
+        for node, name in names.items():
+            args = np.broadcast_arrays(*evaluate(substitute(node.args, names), inputs))
+            columns = {f"\0{i}": np.array(arg, float).ravel() for i, arg in enumerate(args)}
+            plain = make("integral", *map(symbol, columns), value=node.value)
+            found = self.result.definition.stored([plain], columns, args[0].size)[0]
+            inputs[name.value] = found.reshape(args[0].shape)[()]
+        return evaluate(substitute(nodes, names), inputs)
+
+    @cached_property
+    def _has_integral(self) -> bool:
+        return any(node.op == "integral" for node in walk([self.node]))
+
+    def condition(self, value: float, scale: float, point: Array) -> tuple[Quantity, float, float]:
+        """What holds it at a value: a quantity, its target, and its scale near a point.
+
+        `scale` is about the value's distance from the estimate.
+        """
+        return self, value, scale
 
     def values(self, points: Array) -> Any:
         """Its value at a point, or at one in each column."""

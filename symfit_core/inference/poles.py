@@ -1,0 +1,40 @@
+"""The poles of a derived quantity, found from its values alone.
+
+A fit cannot follow a quantity far towards a pole, since the parameters run out of digits:
+log(d - 1) gets no further than -37. Rounding decides where the fits begin to fail, which is no end.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from symfit_core.data import Array
+
+_COARSE = np.append(0, np.geomspace(1e-9, 1, 128))
+_FINE = np.linspace(0, 1, 65)
+_REFINEMENTS = 8
+# Shares of the way to a pole that are left. A logarithm gains as much in each of the two steps, and
+# a root, which has a finite limit, far less in the second.
+_APPROACH = np.array([1e-2, 1e-4, 1e-6])
+
+
+@np.errstate(all="ignore")
+def approach_to_pole(function: Callable[[Array], Array]) -> float | None:
+    """A place in (0, 1) just before a function has risen without limit, if it does so."""
+    grid = _COARSE
+    for refinement in range(_REFINEMENTS):
+        values = function(grid)
+        slack = 1e-12 * abs(values[0])
+        rising = np.isfinite(values[1:]) & (values[1:] >= values[:-1] - slack)
+        if rising.all():
+            if not refinement:
+                return None
+            break
+        last = int(rising.argmin())
+        low, high = grid[max(last - 1, 0)], grid[last + 1]
+        grid = low + (high - low) * _FINE
+    places = grid[0] * (1 - _APPROACH)
+    first, second = np.diff(function(places))
+    return float(places[-1]) if second > 0.5 * first > 0 else None
