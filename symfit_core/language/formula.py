@@ -12,10 +12,17 @@ from collections.abc import Collection
 from typing import NamedTuple, NoReturn
 
 from symfit_core.errors import ModelError
-from symfit_core.graph.node import Node, const, make, symbol
+from symfit_core.graph.node import CONDITIONS, Node, const, make, symbol
 from symfit_core.language.distributions import ARGUMENTS, distribution
 from symfit_core.language.functions import FALSE, TRUE, apply, as_number, is_function, piecewise
-from symfit_core.language.statement import MOST_DEPTH, Level, Statement, statement_of, too_deep
+from symfit_core.language.statement import (
+    CONDITION,
+    MOST_DEPTH,
+    Findings,
+    Statement,
+    statement_of,
+    too_deep,
+)
 
 MOST_CHARACTERS = 100_000
 
@@ -43,6 +50,10 @@ _TIGHTNESS = {
 _PREFIX = 6
 _LIBRARY = re.compile(r"^(np|numpy|sp|sympy|math)\.")
 _CONSTANTS = {"pi": make("pi"), "e": make("exp", const(1)), "inf": const(math.inf)}
+_RANDOM_EFFECTS = (
+    "Random effects such as (1|group) are not supported: give each group its own parameter, "
+    "as in a[group] + b[group]*x"
+)
 
 
 class _Token(NamedTuple):
@@ -54,18 +65,27 @@ class _Token(NamedTuple):
 def parse_statement(formula: str, user_names: Collection[str] = ()) -> Statement:
     """Read `response ~ mean`. `pi` is the constant unless it is among `user_names`."""
     parser = Parser(formula, user_names)
-    response = as_number(parser.expression())
+    response = parser.term(parser.expression())
     if not parser.accept("~"):
         parser.fail("a formula reads 'response ~ expression'; expected '~' or an operator")
-    mean = as_number(parser.expression())
+    mean = parser.term(parser.expression())
     parser.finish()
-    return statement_of(response, mean, parser.levels, " ".join(formula.split()))
+    return statement_of(response, mean, parser.findings, " ".join(formula.split()))
+
+
+def _not_conditions(sign: str, operand: Node) -> ModelError:
+    return ModelError(
+        f"{sign!r} takes conditions, such as (x > 0) or (treated == 1), but {operand} is a number."
+        + f" {_RANDOM_EFFECTS}." * (sign == "|")
+    )
 
 
 class Parser:
     """Precedence climbing over the tokens of one formula."""
 
-    def __init__(self, formula: str, user_names: Collection[str]) -> None:
+    def __init__(
+        self, formula: str, user_names: Collection[str], findings: Findings | None = None
+    ) -> None:
         if len(formula) > MOST_CHARACTERS:
             raise ModelError(
                 f"The formula has {len(formula):,} characters, past the limit of "
@@ -73,7 +93,8 @@ class Parser:
             )
         self.formula = formula
         self.user_names = user_names
-        self.levels: dict[str, Level] = {}
+        self.findings = findings or Findings()
+        self.bare_bars: set[Node] = set()
         self.depth = 0
         self.place = 0
         self.tokens = []
@@ -124,19 +145,37 @@ class Parser:
             self.place += 1
             op = _ARITHMETIC.get(sign)
             right = self.expression(_PREFIX if op == "pow" else _TIGHTNESS[sign] + 1)
-            if op is not None:
+            if op in ("add", "sub"):
+                left = make(op, self.term(left), self.term(right))
+            elif op is not None:
                 left = make(op, as_number(left), as_number(right))
             elif sign not in _COMPARISONS:
-                left, compared = (
-                    apply("Or" if _TIGHTNESS[sign] == 1 else "And", [left, right]),
-                    None,
-                )
+                name = "Or" if _TIGHTNESS[sign] == 1 else "And"
+                left, compared = self._logical(name, sign, [left, right]), None
             elif compared is None:
                 left, compared = apply(_COMPARISONS[sign], [left, right]), right
             else:
                 left, compared = left & apply(_COMPARISONS[sign], [compared, right]), right
         self.depth -= 1
         return left
+
+    def term(self, node: Node) -> Node:
+        """A term of a sum, as a number. There `(x|g)` is a random effect, whatever x and g hold."""
+        if node in self.bare_bars:
+            raise _not_conditions("|", node.args[0].args[0].args[0])
+        return as_number(node)
+
+    def _logical(self, name: str, sign: str, operands: list[Node]) -> Node:
+        """Conditions joined. A bare name may be one, if its column turns out true or false."""
+        bare = [operand for operand in operands if operand.op not in CONDITIONS]
+        for operand in bare:
+            if operand.op != "symbol" or operand.value in self.findings.levels:
+                raise _not_conditions(sign, operand)
+            self.findings.premises.add((operand.value, CONDITION))
+        node = apply(name, operands)
+        if sign == "|" and len(bare) == 2:
+            self.bare_bars.add(node)
+        return node
 
     def _operand(self) -> Node:
         kind, word, _ = self.token
@@ -153,10 +192,11 @@ class Parser:
         if self.accept("+"):
             return as_number(self.expression(_PREFIX))
         if self.accept("~"):
-            return apply("Not", [self.expression(_TIGHTNESS["<"])])
+            return self._logical("Not", "~", [self.expression(_TIGHTNESS["<"])])
         closing = "]" if self.accept("[") else ")"
         if closing == ")" and not self.accept("("):
-            self.fail("expected a number, a name or '('")
+            hint = f". {_RANDOM_EFFECTS}" * (word == "|")
+            self.fail(f"expected a number, a name or '('{hint}")
         inner = [self.expression()]
         while self.accept(","):
             inner.append(self.expression())
@@ -169,11 +209,10 @@ class Parser:
         if self.accept("["):
             if self.token.kind not in ("name", "quoted"):
                 self.fail(f"{name}[...] takes the name of the column that holds the levels")
-            level = Level(name, self.token.text)
+            column = self.token.text
             self.place += 1
             self.expect("]")
-            self.levels[level.name] = level
-            return symbol(level.name)
+            return self.findings.level(name, column)
         if not quoted and name in ("True", "False"):
             return TRUE if name == "True" else FALSE
         if not quoted and name == "pi" and name not in self.user_names:
@@ -204,7 +243,7 @@ class Parser:
             if not self.accept(","):
                 self.expect(")")
                 break
-        return distribution(name, args, keywords, known)
+        return self.findings.variable(distribution(name, args, keywords, known))
 
     def _call(self, name: str) -> Node:
         # numpy's sinc, unlike sympy's, is that of pi times its argument.

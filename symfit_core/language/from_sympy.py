@@ -12,10 +12,11 @@ import sympy as sp
 
 from symfit_core.data import name_of
 from symfit_core.errors import ModelError
-from symfit_core.graph.node import ONE, ZERO, Node, const, make, symbol
+from symfit_core.graph.node import ONE, Node, const, make, symbol
 from symfit_core.graph.printing import text
 from symfit_core.language.functions import (
     FALSE,
+    REAL_ONLY,
     STATE_AT,
     TRUE,
     apply,
@@ -24,9 +25,13 @@ from symfit_core.language.functions import (
     piecewise,
 )
 from symfit_core.language.statement import (
+    CONDITION,
+    INTEGER,
     MOST_DEPTH,
     MOST_NODES,
-    Level,
+    NONNEGATIVE,
+    NONPOSITIVE,
+    Findings,
     Statement,
     statement_of,
     too_deep,
@@ -48,7 +53,7 @@ def read_statement(equation: Any) -> Statement:
             names[0] if len(names) == 1 else make("tuple", *names),
             reader.number(equation),
         )
-        return statement_of(left, right, reader.levels, f"{text(left)} ~ {text(right)}", equation)
+        return statement_of(left, right, reader.findings, f"{text(left)} ~ {text(right)}", equation)
     if not isinstance(equation, sp.Equality):
         hint = ""
         if equation is sp.true or equation is sp.false:
@@ -59,7 +64,9 @@ def read_statement(equation: Any) -> Statement:
         )
     reader = Reader()
     response, mean = reader.number(equation.lhs), reader.number(equation.rhs)
-    return statement_of(response, mean, reader.levels, f"{text(response)} ~ {text(mean)}", equation)
+    return statement_of(
+        response, mean, reader.findings, f"{text(response)} ~ {text(mean)}", equation
+    )
 
 
 def with_marked_states(expression: Any, states: Collection[str]) -> Any:
@@ -95,10 +102,10 @@ def _is_random(expression: Any) -> bool:
 
 
 class Reader:
-    """Turns sympy expressions into nodes. Symbols count by name alone."""
+    """Turns sympy expressions into nodes. Symbols of one name pool their assumptions."""
 
-    def __init__(self) -> None:
-        self.levels: dict[str, Level] = {}
+    def __init__(self, findings: Findings | None = None) -> None:
+        self.findings = findings or Findings()
         self._known: dict[Any, Node] = {}
         self._dummies: dict[str, Any] = {}
         self._depth = 0
@@ -122,22 +129,31 @@ class Reader:
         if _is_random(e):
             from symfit_core.language.sympy_stats import read_variable
 
-            return read_variable(e, self)
+            return self.findings.variable(read_variable(e, self))
         if isinstance(e, sp.Indexed):
             if len(e.indices) != 1 or not isinstance(e.indices[0], sp.Symbol | sp.Idx):
                 raise ModelError(f"The index of {e} must be one symbol: the column of levels.")
-            level = Level(str(e.base), str(e.indices[0]))
-            self.levels[level.name] = level
-            return symbol(level.name)
+            self._note_assumptions(str(e.base), e)
+            return self.findings.level(str(e.base), str(e.indices[0]))
         if isinstance(e, sp.Dummy) and self._dummies.setdefault(str(e), e) != e:
             raise ModelError(
                 f"Two different dummies are called {e.name!r}. Give each its own name."
             )
         if isinstance(e, sp.Symbol):
+            self._note_assumptions(name_of(e), e)
             return symbol(name_of(e))
-        if isinstance(e, sp.re | sp.im | sp.conjugate):
-            # sympy writes these for symbols that it does not know to be real.
-            return ZERO if isinstance(e, sp.im) else self._node(e.args[0])
+        asks_if_real = isinstance(e, sp.Eq | sp.Ne) and isinstance(e.lhs, sp.im) and e.rhs == 0
+        if asks_if_real and _is_real(e.lhs.args[0]):
+            # `real_root` asks this of symbols that sympy does not know to be real.
+            return TRUE if isinstance(e, sp.Eq) else FALSE
+        if isinstance(e, sp.re | sp.conjugate) and _is_real(e.args[0]):
+            # sympy writes these itself: the absolute value of exp(u) is exp(re(u)).
+            return self._node(e.args[0])
+        if isinstance(e, sp.re | sp.im | sp.conjugate | sp.arg):
+            raise ModelError(f"{e} is a part of a complex number. {REAL_ONLY}")
+        if isinstance(e, sp.And | sp.Or | sp.Not):
+            bare = [name_of(arg) for arg in e.args if isinstance(arg, sp.Symbol)]
+            self.findings.premises.update((name, CONDITION) for name in bare)
         if e is sp.true or e is sp.false:
             return TRUE if e else FALSE
         if e is sp.pi:
@@ -162,6 +178,16 @@ class Reader:
             return apply(e.name, args)
         known = isinstance(e, sp.core.function.Application)
         return apply(type(e).__name__, [self._node(arg) for arg in e.args] if known else [])
+
+    def _note_assumptions(self, name: str, e: Any) -> None:
+        if e.is_extended_real is False:
+            raise ModelError(f"The symbol {name} is not real, by its assumptions. {REAL_ONLY}")
+        holds = {
+            NONNEGATIVE: e.is_negative is False,
+            NONPOSITIVE: e.is_positive is False,
+            INTEGER: e.is_integer,
+        }
+        self.findings.premises.update((name, premise) for premise in holds if holds[premise])
 
     def _sum(self, e: Any) -> Node:
         """Gather the terms over which sympy distributed a number: `t/60 - 28333333.3`."""
@@ -222,6 +248,28 @@ class Reader:
         return make("pow", self.number(base), self.number(exponent))
 
 
+def _is_real(expression: Any) -> bool:
+    """Whether an expression is real wherever it is defined, given that its symbols are."""
+    names = expression.atoms(sp.Indexed, sp.Symbol)
+    real = {name: sp.Dummy(real=True) for name in names if not name.is_extended_real}
+    for part in sp.preorder_traversal(expression.xreplace(real)):
+        if isinstance(part, sp.Pow):
+            is_real = part.exp.is_integer or part.base.is_extended_nonnegative
+        elif isinstance(part, sp.Function):
+            # sympy doubts any quotient, whose denominator may be 0, and so any function of one.
+            plain = (
+                part.func(*(sp.Dummy(real=True) for _ in part.args))
+                if len(part.args) == 1 and isinstance(part.args[0], sp.Expr)
+                else part
+            )
+            is_real = part.is_extended_real or plain.is_extended_real
+        else:
+            is_real = part is not sp.I
+        if not is_real:
+            return False
+    return True
+
+
 def _exponent_of(factor: Any) -> Any:
     """u, if the factor is exp(u) or a power of it."""
     if isinstance(factor, sp.exp):
@@ -243,8 +291,13 @@ def _shortest(value: float) -> float:
 
 
 def _constant(number: Any) -> Node:
+    if not number.is_number:
+        raise ModelError(
+            f"The statement holds {number}, a {type(number).__name__}, which is neither a symbol "
+            "nor a number. Write units and physical constants as plain numbers."
+        )
     if number is not sp.nan and not number.is_extended_real:
-        raise ModelError(f"The statement holds {number}, which is not a real number.")
+        raise ModelError(f"The statement holds {number}, which is not a real number. {REAL_ONLY}")
     if number.is_Rational and number.q != 1 and max(abs(number.p), number.q) < 2**53:
         return make("div", const(number.p), const(number.q))
     value = float(number)

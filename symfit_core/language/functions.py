@@ -15,6 +15,11 @@ MOST_POLYGAMMA_ORDER = 20
 STATE_AT = "state at"
 TRUE = make("le", ZERO, ZERO)
 FALSE = make("lt", ZERO, ZERO)
+REAL_ONLY = (
+    "Models are computed in real numbers: write the real and the imaginary part out, as "
+    "sympy.expand_complex does for symbols with real=True or positive=True."
+)
+_COMPLEX = {"re", "real", "im", "imag", "arg", "angle", "phase", "conj", "conjugate", "complex"}
 
 _INTERNAL = {"add", "sub", "mul", "div", "neg", "mul0", "select", "pi", "indicator"}
 _INTERNAL |= {"voigt_wave", "besseli_scaled", "integral", "state"}
@@ -74,6 +79,8 @@ def apply(name: str, args: Sequence[Node]) -> Node:
         return apply("L" + name[1], args[::-1])
     if name == "Ne":
         return make("not", apply("Eq", args))
+    if name.lower() in _COMPLEX:
+        raise ModelError(f"{name}(...) is a function of complex numbers. {REAL_ONLY}")
     if name not in _NAMES:
         raise ModelError(
             f"The function {name!r} is not one that a model can use."

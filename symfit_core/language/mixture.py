@@ -120,6 +120,7 @@ def mixture_of(mixture: Mixture, written: Sequence[Statement]) -> MixtureStateme
         tuple(shared),
         (NOISE,) * any(one.mean.names and not one.is_distribution for one in written),
         mixture.k,
+        premises=frozenset().union(*(one.premises for one in written)),
     )
 
 

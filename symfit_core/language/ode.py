@@ -17,7 +17,7 @@ from symfit_core.graph.operations import call, substitute
 from symfit_core.graph.printing import text
 from symfit_core.language.functions import STATE_AT
 from symfit_core.language.mixture import MixtureStatement
-from symfit_core.language.statement import Level, Statement
+from symfit_core.language.statement import Findings, Statement
 from symfit_core.solvers.trajectories import MOST_STATES
 
 
@@ -163,7 +163,7 @@ def with_states(
     ode: ODE,
     statement: Statement,
     parts: Sequence[Node],
-    levels: Mapping[str, Level],
+    findings: Findings,
 ) -> Statement:
     """A statement with the states in place of their names.
 
@@ -223,7 +223,8 @@ def with_states(
         text=re.sub(rf"`{STATE_AT}`\((.+?), ", r"\1(", statement.text)
         if statement.original is None
         else f"{text(statement.response)} ~ {text(mean)}",
-        levels={**levels, **statement.levels},
+        levels={**findings.levels, **statement.levels},
+        premises=frozenset(p for p in findings.premises | statement.premises if p[0] not in states),
         original=None,
         equations=tuple(equations),
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -11,10 +12,10 @@ from symfit_core.graph.node import Node, const, make, symbol
 from symfit_core.graph.printing import text
 from symfit_core.language.distributions import Density
 from symfit_core.language.formula import Parser, parse_statement
-from symfit_core.language.functions import as_number
+from symfit_core.language.misreadings import check_responses
 from symfit_core.language.mixture import Mixture, mixture_of
 from symfit_core.language.ode import ODE, Observed, with_states
-from symfit_core.language.statement import Level, Statement, statement_of
+from symfit_core.language.statement import Findings, Statement, statement_of
 
 
 def several(statement: Any) -> tuple[Any, ...]:
@@ -35,6 +36,13 @@ def several(statement: Any) -> tuple[Any, ...]:
     return tuple(statements)
 
 
+def read_all(statements: Sequence[Any], pi_is_a_name: bool) -> list[Statement]:
+    """The statements of one model, each checked against the responses of all."""
+    found = [read(one, pi_is_a_name) for one in statements]
+    check_responses(found)
+    return found
+
+
 @lru_cache(maxsize=256)
 def read(statement: Any, pi_is_a_name: bool) -> Statement:
     """One statement. sympy is imported only if it is one of sympy's."""
@@ -51,7 +59,7 @@ def read(statement: Any, pi_is_a_name: bool) -> Statement:
         from symfit_core.language.from_sympy import read_statement
 
         return read_statement(statement)
-    levels: dict[str, Level] = {}
+    findings = Findings()
     low, high = statement.support
     parts = (
         statement.expression,
@@ -59,7 +67,7 @@ def read(statement: Any, pi_is_a_name: bool) -> Statement:
         math.inf if high is None else high,
     )
     variable = symbol(str(statement.variable))
-    density = make("density", *(_expression(part, user_names, levels) for part in parts))
+    density = make("density", *(_expression(part, user_names, findings) for part in parts))
     if not variable.names <= density.args[0].names and low is high is None:
         raise ModelError(f"The density {density.args[0]} does not hold its variable, {variable}.")
     if (
@@ -69,31 +77,27 @@ def read(statement: Any, pi_is_a_name: bool) -> Statement:
         raise ModelError(
             f"support is {statement.support}, but must be (low, high) with low < high."
         )
-    return statement_of(variable, density, levels, f"{variable} ~ {text(density)}")
+    return statement_of(variable, density, findings, f"{variable} ~ {text(density)}")
 
 
 def _observed(ode: ODE, statement: Any, user_names: list[str]) -> Statement:
     if isinstance(statement, Mixture):
         inner = [_observed(ode, one, user_names) for one in several(statement.components)]
         return mixture_of(statement, inner)
-    levels: dict[str, Level] = {}
+    findings = Findings()
     written = [*(part for _, part in (*ode.rates, *ode.initial)), ode.initial_time]
-    parts = [_expression(ode.marked(part), user_names, levels) for part in written]
-    return with_states(ode, read(ode.marked(statement), bool(user_names)), parts, levels)
+    parts = [_expression(ode.marked(part), user_names, findings) for part in written]
+    return with_states(ode, read(ode.marked(statement), bool(user_names)), parts, findings)
 
 
-def _expression(part: Any, user_names: list[str], levels: dict[str, Level]) -> Node:
+def _expression(part: Any, user_names: list[str], findings: Findings) -> Node:
     if isinstance(part, str):
-        parser = Parser(part, user_names)
-        node = as_number(parser.expression())
+        parser = Parser(part, user_names, findings)
+        node = parser.term(parser.expression())
         parser.finish()
-        levels |= parser.levels
         return node
     if not hasattr(type(part), "is_Relational"):
         return const(part)
     from symfit_core.language.from_sympy import Reader
 
-    reader = Reader()
-    node = reader.number(part)
-    levels |= reader.levels
-    return node
+    return Reader(findings).number(part)

@@ -10,12 +10,17 @@ from typing import Any, NamedTuple
 
 from symfit_core.data import name_of
 from symfit_core.errors import ModelError
-from symfit_core.graph.node import Node, renamed, symbols_in, walk
+from symfit_core.graph.node import Node, renamed, symbol, symbols_in, walk
 from symfit_core.language.distributions import with_entries
 
 MOST_NODES = 20_000
 MOST_DEPTH = 100
 MOST_PARAMETERS = 1_000
+# What a statement may take for granted about a name. The first three are sympy's assumptions; the
+# last is that a column which stands bare beside `&`, `|` or `~` is true or false.
+PREMISES = NONNEGATIVE, NONPOSITIVE, INTEGER, CONDITION = (
+    "nonnegative", "nonpositive", "integer", "condition",
+)  # fmt: skip
 
 
 class Level(NamedTuple):
@@ -45,6 +50,8 @@ class Statement:
     entries: Mapping[str, list[str]] = field(default_factory=dict)
     # The differential equations behind its states, as text.
     equations: tuple[str, ...] = ()
+    # Pairs of a name and one of PREMISES.
+    premises: frozenset[tuple[str, str]] = field(default=frozenset(), kw_only=True)
 
     def __post_init__(self) -> None:
         size = len(walk([self.response, self.mean]))
@@ -81,8 +88,30 @@ class Statement:
         return sorted(used, key=lambda name: place[self.family(name)])
 
 
+@dataclass
+class Findings:
+    """What reading a statement's expressions brings to light, apart from their nodes."""
+
+    levels: dict[str, Level] = field(default_factory=dict)
+    premises: set[tuple[str, str]] = field(default_factory=set)
+    distributions: set[Node] = field(default_factory=set)
+
+    def level(self, family: str, column: str) -> Node:
+        """The symbol of a per-level parameter."""
+        level = Level(family, column)
+        self.levels[level.name] = level
+        return symbol(level.name)
+
+    def variable(self, node: Node) -> Node:
+        """The node of a new random variable. Equal nodes are one, but two variables are not."""
+        if node in self.distributions:
+            raise ModelError(f"{node} appears twice, but a statement holds one distribution.")
+        self.distributions.add(node)
+        return node
+
+
 def statement_of(
-    response: Node, right: Node, levels: Mapping[str, Level], text: str, original: Any = None
+    response: Node, right: Node, findings: Findings, text: str, original: Any = None
 ) -> Statement:
     """A statement, with the entries of a multivariate normal spelt out."""
     entries: dict[str, list[str]] = {}
@@ -99,7 +128,8 @@ def statement_of(
             "Values in brackets, with commas, belong only in "
             "'(u, v) ~ MultivariateNormal(mu, Sigma)'."
         )
-    return Statement(response, right, levels, text, original, entries)
+    premises = frozenset(findings.premises)
+    return Statement(response, right, findings.levels, text, original, entries, premises=premises)
 
 
 def parameter_names(params: Any) -> tuple[str, ...]:

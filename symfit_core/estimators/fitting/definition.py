@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -21,7 +22,7 @@ from symfit_core.estimators.fitting.plan import Plan, Shape
 from symfit_core.graph.node import Node, symbols_in, walk
 from symfit_core.graph.operations import evaluate, substitute
 from symfit_core.graph.printing import text
-from symfit_core.language.statement import MOST_PARAMETERS, Statement
+from symfit_core.language.statement import MOST_PARAMETERS, NONNEGATIVE, NONPOSITIVE, Statement
 
 
 class Definition:
@@ -31,6 +32,8 @@ class Definition:
     is_likelihood, needs_parameters = False, True
     # Whether the statements read columns that `prepare` makes from the user's.
     has_design, most_parameters = False, MOST_PARAMETERS
+    # What the summary of every fit must say about the model.
+    remarks: Sequence[str] = ()
 
     def __init__(self, statements: Sequence[Statement], params: Sequence[str]) -> None:
         self.statements, self.params = tuple(statements), tuple(params)
@@ -51,6 +54,15 @@ class Definition:
         self.evaluated_columns = self.statement_predictors
         self.texts = [s.text for s in statements]
         self.equations = list(dict.fromkeys(line for s in statements for line in s.equations))
+        # A response may break its symbol's assumptions by its noise alone.
+        self.premises = sorted(
+            {
+                pair
+                for s in statements
+                for pair in s.premises
+                if pair[0] in map(s.family, s.mean.names)
+            }
+        )
         simple = len(statements) == 1 and not self.families
         self.plain_columns = self.columns[0] if simple else ()
         self.shape = Shape(tuple(self.columns))
@@ -101,6 +113,19 @@ class Definition:
         numeric = [name for names in self.statement_predictors for name in names]
         grouping = [level.column for s in self.statements for level in s.levels.values()]
         return tuple(dict.fromkeys(numeric + grouping))
+
+    @cached_property
+    def assumed_bounds(self) -> dict[str, tuple[float, float]]:
+        """The (low, high) of each parameter whose sign is among its sympy assumptions."""
+        premises = set(self.premises)
+        return {
+            name: (
+                0.0 if (name, NONNEGATIVE) in premises else -math.inf,
+                0.0 if (name, NONPOSITIVE) in premises else math.inf,
+            )
+            for name in self.params
+            if premises & {(name, NONNEGATIVE), (name, NONPOSITIVE)}
+        }
 
     @cached_property
     def means(self) -> list[Node]:

@@ -31,6 +31,7 @@ class Design(Definition):
         variables: Sequence[str],
         left: Sequence[str],
         coder: Coder | None = None,
+        aliased: Sequence[str] = (),
     ) -> None:
         if not terms:
             raise ModelError(f"The formula {formula!r} has no terms.")
@@ -44,7 +45,7 @@ class Design(Definition):
         )
         super().__init__([statement], list(terms))
         self.responses = [formula.partition("~")[0].strip()]
-        self.plain_columns, self.terms = (), terms
+        self.plain_columns, self.terms, self.aliased = (), terms, tuple(aliased)
         self.variables, self.left, self.coder = tuple(variables), left, coder
 
     @property

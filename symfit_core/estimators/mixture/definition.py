@@ -95,6 +95,16 @@ class MixtureDefinition(Definition):
         return type(self), (self.statements, self.params)
 
     @cached_property
+    def assumed_bounds(self) -> dict[str, tuple[float, float]]:
+        """A Gaussian's variances are positive anyway, and bounds would cost its closed M-step."""
+        bounds = super().assumed_bounds
+        if (gaussian := self.gaussian) is None:
+            return bounds
+        pairs = zip(gaussian.spreads, gaussian.pairs, strict=True)
+        variances = {name for name, (row, column) in pairs if row == column}
+        return {n: pair for n, pair in bounds.items() if n not in variances or pair[1] == 0}
+
+    @cached_property
     def distinct_components(self) -> list[Component]:
         """The components as they were written: just one, if the others are its copies."""
         return [
