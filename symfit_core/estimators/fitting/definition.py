@@ -15,6 +15,7 @@ from symfit_core.compiler.jit import Kernel, kernel_for
 from symfit_core.compiler.linearity import Linearity, classify
 from symfit_core.compiler.program import Program
 from symfit_core.compiler.stabilize import stabilize
+from symfit_core.compiler.systems import states_in
 from symfit_core.data import Array, columns, numeric
 from symfit_core.errors import ModelError, listing, suggestion
 from symfit_core.estimators.fitting.dataset import Labels, Rows
@@ -126,6 +127,11 @@ class Definition:
             for name in self.params
             if premises & {(name, NONNEGATIVE), (name, NONPOSITIVE)}
         }
+
+    @cached_property
+    def states(self) -> list[list[Node]]:
+        """For each statement, one state of an ODE for each time at which it reads some."""
+        return [states_in([s.mean]) for s in self.statements]
 
     @cached_property
     def means(self) -> list[Node]:

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from symfit_core.data import Array, Codes
-from symfit_core.estimators.fitting.dataset import Rows
+from symfit_core.estimators.fitting.dataset import Dataset, Rows
+from symfit_core.estimators.fitting.definition import Definition
 from symfit_core.graph.node import Node
 from symfit_core.graph.operations import evaluate
 from symfit_core.language.statement import Statement
@@ -22,8 +23,17 @@ _DEVIATIONS = 3
 _LEAST_SHARE = 0.15
 
 
-def doubts_about_experiments(statement: Statement, state: Node, rows: Rows) -> Iterator[str]:
-    """What in a statement's rows suggests that the equations of a state were meant otherwise."""
+def doubts_about_experiments(definition: Definition, dataset: Dataset) -> list[str]:
+    """What in the data suggests that differential equations were meant otherwise."""
+    doubts: list[str] = []
+    parts = zip(definition.statements, definition.states, dataset.rows, strict=True)
+    for statement, states, rows in parts:
+        if states:
+            doubts += _doubts(statement, states[0], rows)
+    return list(dict.fromkeys(doubts))
+
+
+def _doubts(statement: Statement, state: Node, rows: Rows) -> Iterator[str]:
     time, elapsed = state.value[0].time, state.args[0]
     if rows.count < _FEWEST_ROWS or (times := rows.columns.get(time)) is None:
         return

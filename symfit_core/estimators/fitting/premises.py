@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from symfit_core.data import column_keys, is_lazy, name_of
+from symfit_core.data import column_keys, columns, is_lazy, name_of
 from symfit_core.errors import ModelError
 from symfit_core.estimators.fitting.options import Options
 from symfit_core.language.statement import CONDITION, INTEGER, NONNEGATIVE, NONPOSITIVE
@@ -124,10 +124,7 @@ def _intersection(name: str, pair: Any, assumed: tuple[float, float]) -> Any:
 def _columns_called(name: str, data: Any) -> Iterator[Any]:
     """A column from each table that holds it in memory."""
     for table in data if isinstance(data, list | tuple) else [data]:
-        if hasattr(type(table), "data_vars"):
-            table = table.variables
-        keys = column_keys(table)
-        if name in keys and not is_lazy(column := table[keys[name]]):
+        if name in column_keys(table) and not is_lazy(column := columns(table, [name])[name]):
             yield column
 
 
