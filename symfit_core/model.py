@@ -20,6 +20,7 @@ from symfit_core.estimators.fitting import least_squares
 from symfit_core.estimators.fitting.dataset import mistyped_levels
 from symfit_core.estimators.fitting.definition import Definition
 from symfit_core.estimators.fitting.options import AR1, Options
+from symfit_core.estimators.fitting.physical import without_units
 from symfit_core.estimators.fitting.shortcut import Quick
 from symfit_core.estimators.likelihood import estimation
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
@@ -112,6 +113,8 @@ class Model:
         """
         if order not in (0, 1, 2):
             raise ModelError(f"order={order!r} must be 0, 1 or 2.")
+        data, given = without_units(self._definition, data, Options(start=values))
+        values = given.start
         if isinstance(self._definition, MixtureDefinition):
             return mixtures.evaluate(self._definition, data, values, order)
         return evaluate(self._definition, data, values, order)
@@ -129,6 +132,8 @@ class Model:
             )
         if isinstance(data, int | np.integer):
             data = {"\0row": np.zeros(data)}
+        data, given = without_units(definition, data, Options(start=values, sigma=sigma))
+        values, sigma = given.start, given.sigma
         if isinstance(definition, MixtureDefinition):
             return mixtures.simulate(definition, data, values, generator)
         return simulate(definition, data, values, generator, sigma)
@@ -217,11 +222,12 @@ class Model:
             correlation, loss, loss_scale, missing, search, derivatives, seed, threads, progress,
             event, censoring, upper, truncation, bins, covariance, penalty,
         )  # fmt: skip
-        return self._fitted(data, options, warn)
+        return self._fitted(data, options.copied(), warn)
 
     def _fitted(self, data: Any, options: Options, tell: Callable[[str], None]) -> Fit:
         """`tell` gets each urgent note."""
         definition = self._definition
+        data, options = without_units(definition, data, options)
         options.check(definition.is_likelihood)
         if options.penalty is not None:
             problem = problem_of(definition, data, options)
@@ -274,9 +280,9 @@ class Model:
 
         A curve that cannot be fitted gets NaN and a status, and one warning sums those up.
         """
-        if unknown := options.keys() - set(Options._fields):
+        if unknown := options.keys() - set(Options._fields[:-1]):
             raise TypeError(f"fit_many has no option {listing(map(repr, sorted(unknown)))}.")
-        settings = Options(**options)
+        data, settings = without_units(self._definition, data, Options(**options).copied())
         if settings.penalty is not None:
             raise ModelError("fit_many takes no penalty. Call fit for each curve.")
         settings.check(self._definition.is_likelihood)

@@ -20,6 +20,7 @@ from symfit_core.data.tables import (
     named_or_given,
     plain_columns,
 )
+from symfit_core.data.units import holds_units, units_in_use
 from symfit_core.data.vectors import (
     MOST_COPIED_ROWS,
     Array,
@@ -33,8 +34,9 @@ from symfit_core.data.vectors import (
 
 __all__ = [
     "MOST_COPIED_ROWS", "Array", "Codes", "Mask", "Overlay", "changed_data", "check_alignment",
-    "check_finite", "column_keys", "columns", "factor", "holds_labels", "in_memory",
+    "check_finite", "column_keys", "columns", "factor", "holds_labels", "holds_units",
+    "in_memory",
     "is_categorical", "is_lazy", "is_name", "label_of", "labelled", "level_key", "missing_value",
     "name_of", "named_or_given", "numeric", "places_among", "plain_columns", "reads_as_number",
-    "twin_notes", "unequal_lengths", "unwrapped",
+    "twin_notes", "unequal_lengths", "units_in_use", "unwrapped",
 ]  # fmt: skip

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from symfit_core.data.units import magnitude, units_in_use
 from symfit_core.errors import DataError
 
 Array = NDArray[np.float64]
@@ -32,7 +33,9 @@ def numeric(values: Any, name: str) -> Array:
 
 
 def unwrapped(values: Any) -> Any:
-    """The array inside a pandas column, which numpy would take ten times as long to get."""
+    """The numbers of a quantity, or the array in a pandas column, which numpy is slow to get."""
+    if units_in_use():
+        values = magnitude(values)
     return (
         values.values
         if hasattr(type(values), "iloc")
@@ -45,6 +48,8 @@ def as_vector(values: Any, name: str) -> NDArray[Any]:
     """A column as a flat array of its own type."""
     try:
         array = np.asarray(unwrapped(values))
+    except TypeError:
+        raise DataError(f"Column {name!r} has units in some rows only. Give it one.") from None
     except ValueError:
         raise DataError(f"Column {name!r} is ragged: each row must hold one value.") from None
     if array.ndim > 1 and array.size != max(array.shape):

@@ -11,8 +11,10 @@ import numpy as np
 
 from symfit_core import data as tables
 from symfit_core.data import Array, Codes, Mask
+from symfit_core.data.units import NO_UNITS, Units
 from symfit_core.errors import DataError, ModelError, listing
-from symfit_core.estimators.fitting.options import Options
+from symfit_core.estimators.fitting.options import Options, for_response
+from symfit_core.estimators.fitting.physical import without_units
 
 if TYPE_CHECKING:
     from symfit_core.estimators.fitting.definition import Definition
@@ -245,20 +247,6 @@ def _read_weighting(source: Any, given: Mapping[str, Any], rows: Rows) -> dict[s
     return raw
 
 
-def for_response(value: Any, option: str, responses: Sequence[str], k: int) -> Any:
-    """The value of an option for statement k, if it maps each response to its own."""
-    if not isinstance(value, Mapping):
-        return value
-    given = {tables.name_of(key): entry for key, entry in value.items()}
-    plain = [response.partition(" #")[0] for response in responses]
-    if unknown := given.keys() - {*responses, *plain}:
-        raise ModelError(
-            f"{option} names {listing(map(repr, sorted(unknown)))}, "
-            f"but the responses are {listing(map(repr, responses))}."
-        )
-    return given.get(responses[k], given.get(plain[k]))
-
-
 def _match_lengths(rows: Rows, raw: Mapping[str, Any], source: Any) -> None:
     """Set the row count. A single number stands for a constant column."""
     lengths = {len(values) for values in (*rows.columns.values(), *rows.codes.values())}
@@ -346,9 +334,17 @@ def recode(statement: Statement, rows: Rows, seen: Labels, known: Labels) -> Non
         rows.codes[name] = recoded
 
 
-def read_new(definition: Definition, k: int, data: Any, options: Options, known: Labels) -> Rows:
-    """The predictors of one statement in new data, with the levels of a fit."""
+def read_new(
+    definition: Definition,
+    k: int,
+    data: Any,
+    options: Options,
+    known: Labels,
+    units: Units = NO_UNITS,
+) -> Rows:
+    """The predictors of one statement in new data, with the levels and in the units of a fit."""
     statement = definition.statements[k]
+    data, options = without_units(definition, data, options, units, [k])
     if definition.plain_columns:
         return read(definition, data, options, definition.statement_predictors).rows[0]
     spellings = {level.column: known[level.family] for level in statement.levels.values()}

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass, replace
+from types import NoneType
 from typing import Any, Literal, NamedTuple
+
+import numpy as np
 
 from symfit_core.compiler.differences import SCHEMES
 from symfit_core.compiler.losses import LOSSES
+from symfit_core.data import MOST_COPIED_ROWS, is_lazy, is_name, name_of
+from symfit_core.data.units import NO_UNITS, Units
 from symfit_core.errors import ModelError, listing
 
 
@@ -47,6 +53,16 @@ class Options(NamedTuple):
     bins: Any = None
     covariance: str = "observed"
     penalty: Any = None
+    # Users do not give these: they are the units in which the columns came.
+    units: Units = NO_UNITS
+
+    def copied(self) -> Options:
+        """The same, safe from any later change to the caller's dicts, lists and arrays."""
+        rest = self[1:]
+        if type(self.start) in (dict, NoneType) and all(map(operator.is_, rest, _DEFAULT_REST)):
+            # The usual call, which must stay quick.
+            return self if self.start is None else Options(_copied(self.start))
+        return Options._make([*map(_copied, self[:-1]), self.units])
 
     def is_unweighted(self) -> bool:
         """Whether all rows count, alike and independently."""
@@ -131,7 +147,48 @@ _FOR_DISTRIBUTIONS = "event", "censoring", "upper", "truncation", "bins", "covar
 # The options that have a value for each row.
 BY_ROW = "sigma", "weights", "counts", "event", "upper"
 DEFAULTS = Options()
-_DEFAULT_CHOICES = DEFAULTS[6:]
+_DEFAULT_CHOICES, _DEFAULT_REST = DEFAULTS[6:], DEFAULTS[1:]
+_UNCHANGING = {NoneType, bool, int, float, str, np.float64}
+
+
+def for_response(value: Any, option: str, responses: Sequence[str], k: int) -> Any:
+    """The value of an option for statement k, if it maps each response to its own."""
+    if not isinstance(value, Mapping):
+        return value
+    given = {name_of(key): entry for key, entry in value.items()}
+    plain = [response.partition(" #")[0] for response in responses]
+    if unknown := given.keys() - {*responses, *plain}:
+        raise ModelError(
+            f"{option} names {listing(map(repr, sorted(unknown)))}, "
+            f"but the responses are {listing(map(repr, responses))}."
+        )
+    return given.get(responses[k], given.get(plain[k]))
+
+
+def _copied(value: Any) -> Any:
+    """A copy of whatever the caller could change later, unless it is long or lazy."""
+    if type(value) in _UNCHANGING:
+        return value
+    if isinstance(value, Mapping):
+        return {name: _copied(entry) for name, entry in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_copied, value))
+    if is_dataclass(value) and not isinstance(value, type):
+        return replace(
+            value, **{f.name: _copied(getattr(value, f.name)) for f in fields(value) if f.init}
+        )
+    if (
+        is_lazy(value)
+        or is_name(value)
+        or math.prod(getattr(value, "shape", ())) > MOST_COPIED_ROWS
+    ):
+        return value
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    try:
+        return copy.deepcopy(value)
+    except TypeError:  # It is no value that an option takes, and is refused where it is read.
+        return value
 
 
 def number(value: Any, what: str) -> float:

@@ -15,6 +15,7 @@ from symfit_core.data import MOST_COPIED_ROWS, Array, Codes, changed_data
 from symfit_core.errors import ModelError, listing
 from symfit_core.estimators.fitting.dataset import COUNTS, Dataset, Rows, recode
 from symfit_core.estimators.fitting.options import Options
+from symfit_core.estimators.fitting.physical import without_units
 from symfit_core.estimators.likelihood.observations import observe
 from symfit_core.estimators.mixture.definition import WEIGHT, MixtureDefinition
 from symfit_core.estimators.mixture.evaluation import moments
@@ -289,6 +290,7 @@ class MixtureSolution(Result):
         if unknown := observation.keys() - {"event", "censoring", "upper"}:
             raise ModelError(f"classify takes event, censoring and upper, not {listing(unknown)}.")
         options, window = Options(**observation), self.setting.sampling
+        data, options = without_units(self.definition, data, options, self.options.units)
         options.check(is_likelihood=True)
         if window.is_truncated:
             floor, ceiling = (limit.value for limit in window.window)

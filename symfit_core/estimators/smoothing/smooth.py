@@ -15,6 +15,7 @@ from symfit_core.estimators.fitting import dataset as datasets
 from symfit_core.estimators.fitting.dataset import WEIGHTS
 from symfit_core.estimators.fitting.definition import Definition
 from symfit_core.estimators.fitting.options import Options, number
+from symfit_core.estimators.fitting.physical import without_units
 from symfit_core.estimators.smoothing.local import Local
 from symfit_core.estimators.smoothing.spline import Spline
 from symfit_core.graph.node import Node
@@ -137,6 +138,7 @@ class Smooth:
             "robust": passes,
             "method": method,
         }
+        data, options = without_units(self._definition, data, options.copied())
         self._options, rows = options, datasets.read(self._definition, data, options).rows[0]
         rows.check_finite()
         self._columns = {name: np.array(rows.columns[name]) for name in self._definition.predictors}
@@ -281,8 +283,9 @@ class Smooth:
     def _at(self, data: Any, errors: bool) -> tuple[Array, Array]:
         x = self._x
         if data is not None:
-            columns = datasets.read_new(self._definition, 0, data, Options(), {}).columns
-            x = (self._terms(columns) - self._origin) / self._unit
+            rows = datasets.read_new(self._definition, 0, data, Options(), {}, self._options.units)
+            x = (self._terms(rows.columns) - self._origin) / self._unit
+            x[:, rows.lacking(rows.columns)] = math.nan
         known, found = np.isfinite(x).all(axis=0), np.full((3, x.shape[1]), math.nan)
         found[:, known] = self._smoother.at(x[:, known], errors)
         return found[0] + self._level, found[2]

@@ -7,7 +7,13 @@ from typing import Any
 
 from symfit_core.errors import DataError
 from symfit_core.interop.saving import encoding
-from symfit_core.interop.saving.inputs import options_from, options_record, rows_from, rows_record
+from symfit_core.interop.saving.inputs import (
+    options_from,
+    options_record,
+    rows_from,
+    rows_record,
+    units_record,
+)
 from symfit_core.interop.saving.models import definition_from, model_record
 from symfit_core.interop.saving.penalized import SavedPenalizedFit, penalized_record
 from symfit_core.interop.saving.results import Saved, SavedMixture, result_record
@@ -31,7 +37,7 @@ def save(fit: Fit, path: str | os.PathLike[str], data: bool) -> None:
         "options": options_record(result.options),
         "rows": rows_record(result.definition, result.dataset, result.sampling, data),
     }
-    encoding.write(path, content)
+    encoding.write(path, content | units_record(result.options.units))
 
 
 def load(path: str | os.PathLike[str]) -> Fit:
@@ -51,9 +57,8 @@ def load(path: str | os.PathLike[str]) -> Fit:
 def _fit_from(content: dict[str, Any]) -> Fit:
     definition, record, rows = definition_from(content["model"]), content["result"], content["rows"]
     kind = SavedMixture if "k" in record else Saved
-    result = kind(
-        definition, record, options_from(content["options"]), *rows_from(rows), rows["complete"]
-    )
+    options = options_from(content["options"], content.get("units", {}))
+    result = kind(definition, record, options, *rows_from(rows), rows["complete"])
     if "penalized" in record:
         return SavedPenalizedFit(Model._of(definition), result)
     fit = Fit(Model._of(definition), result)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from symfit_core.data import name_of
+from symfit_core.data.units import NO_UNITS, Unit, Units
 from symfit_core.estimators.fitting.dataset import Dataset, Rows
 from symfit_core.estimators.fitting.definition import Definition
 from symfit_core.estimators.fitting.options import AR1, BY_ROW, DEFAULTS, Options
@@ -24,7 +25,7 @@ def options_record(options: Options) -> dict[str, Any]:
     """Those that are not defaults. Values for each row are among the rows, and here leave `[]`."""
     record = {}
     for name, value in options._asdict().items():
-        if name in _LOCAL or value is getattr(DEFAULTS, name):
+        if name in (*_LOCAL, "units") or value is getattr(DEFAULTS, name):
             continue
         if name in BY_ROW:
             record[name] = _without_rows(value)
@@ -71,12 +72,19 @@ def _without_rows(value: Any) -> Any:
     return [] if np.ndim(value) else _plain(value)
 
 
-def options_from(record: Mapping[str, Any]) -> Options:
-    """The reverse of `options_record`."""
+def units_record(units: Units) -> dict[str, Any]:
+    """The library and the text of each unit, under a key that a fit without units lacks."""
+    found = {name: [unit.library, unit.text] for name, unit in units.items()}
+    return {"units": found} if found else {}
+
+
+def options_from(record: Mapping[str, Any], units: Mapping[str, Any]) -> Options:
+    """The reverse of `options_record` and `units_record`."""
     changes = {
         "correlation": AR1() if "correlation" in record else None,
         "penalty": record.get("penalty") and ElasticNet(**record["penalty"]),
         "truncation": record.get("truncation") and tuple(record["truncation"]),
+        "units": Units({name: Unit(*unit) for name, unit in units.items()}) or NO_UNITS,
     }
     return Options(**{**record, **changes})
 

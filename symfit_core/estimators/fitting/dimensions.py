@@ -1,0 +1,141 @@
+"""Dimensional analysis: the unit of each parameter, as powers of the units of the columns.
+
+A sum, a comparison or a function such as exp says that two units are equal. In the exponents
+that is a linear equation, and elimination solves all of them for the parameters.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from fractions import Fraction
+
+from symfit_core.graph.node import Node, symbol, walk
+from symfit_core.language.statement import Statement
+
+# A unit, as the power of each column's unit and of each unknown one.
+Powers = dict[Hashable, Fraction]
+
+_ALIKE = {"add", "sub", "max", "min", "hypot", "mod", "neg", "abs", "floor", "ceiling"}
+_COMPARING = {"lt", "le", "eq", "atan2"}
+_ROOTS = {"sqrt": Fraction(1, 2), "cbrt": Fraction(1, 3)}
+_LOGARITHMS = {"log", "log10", "log2"}
+_OF_ANY_UNIT = {"sign", "heaviside"}
+# The power of the response's unit that an argument of a distribution has.
+_ROLES = dict.fromkeys(("mean", "location", "standard deviation", "scale", "minimum"), 1)
+_ROLES |= {"rate": -1}
+
+
+def _times(first: Powers, second: Powers, power: Fraction | int = 1) -> Powers:
+    total = {key: first.get(key, 0) + power * second.get(key, 0) for key in first | second}
+    return {key: Fraction(value) for key, value in total.items() if value}
+
+
+class Dimensions:
+    """What some statements imply, given the columns that have units and those that are plain.
+
+    `conditions` are the products of columns' units that must equal 1 for the statements to hold.
+    """
+
+    def __init__(
+        self, statements: Sequence[Statement], measured: Collection[str], plain: Collection[str]
+    ) -> None:
+        self.measured, self.plain = measured, plain
+        self.conditions: list[Powers] = []
+        self._solved: dict[Hashable, Powers] = {}
+        self._units: dict[Node, Powers] = {}
+        # People add plain numbers to quantities, and take their logarithms. Those count last.
+        self._usually_plain: list[Powers] = []
+        for whole in statements:
+            for statement in getattr(whole, "components", [whole]):
+                response = self._unit(statement.response)
+                mean = statement.pooled(statement.mean)
+                if mean.op != "const":
+                    self._equate(self._unit(mean), response)
+        for powers in self._usually_plain:
+            self._equate(powers, {})
+
+    def of(self, node: Node) -> Mapping[str, Fraction] | None:
+        """The unit of a parameter or a response; None if the statements leave it open."""
+        powers = self._reduced(self._unit(node))
+        known = {key: power for key, power in powers.items() if key in self.measured}
+        return {str(key): power for key, power in known.items()} if known == powers else None
+
+    def _reduced(self, powers: Powers) -> Powers:
+        powers = dict(powers)
+        while (key := next((key for key in powers if key in self._solved), None)) is not None:
+            power = powers.pop(key)
+            powers = _times(powers, self._solved[key], power)
+        return powers
+
+    def _equate(self, first: Powers, second: Powers) -> None:
+        ratio = self._reduced(_times(first, second, -1))
+        unknown = next((key for key in ratio if key not in self.measured), None)
+        if unknown is not None:
+            power = ratio.pop(unknown)
+            self._solved[unknown] = _times({}, ratio, -1 / power)
+        elif ratio:
+            self.conditions.append(ratio)
+
+    def _alike(self, nodes: Sequence[Node]) -> Powers:
+        first, *others = [self._units[node] for node in nodes if node.op != "const"] or [{}]
+        for other in others:
+            self._equate(other, first)
+        if any(node.op == "const" and node.value for node in nodes):
+            self._usually_plain.append(first)
+        return first
+
+    def _unit(self, root: Node) -> Powers:
+        for node in walk([root], skip=self._units.__contains__):
+            if node not in self._units:
+                self._units[node] = self._rule(node, [self._units[arg] for arg in node.args])
+        return self._units[root]
+
+    def _rule(self, node: Node, args: list[Powers]) -> Powers:
+        """A node's unit, given those of its arguments."""
+        op = node.op
+        open_unit: Powers = {node: Fraction(1)}
+        if op == "symbol":
+            return {} if node.value in self.plain else {node.value: Fraction(1)}
+        if op in ("mul", "mul0", "div"):
+            return _times(args[0], args[1], -1 if op == "div" else 1)
+        if op in _ROOTS:
+            return _times({}, args[0], _ROOTS[op])
+        if op in _ALIKE or op == "select":
+            return self._alike(node.args[op == "select" :])
+        if op == "pow":
+            return self._power(node, *args)
+        if op == "state":
+            return self._state(node)
+        if op == "distribution":
+            for role, unit in zip(node.value.roles, args, strict=True):
+                if role in _ROLES and unit:
+                    self._equate(unit, _times({}, open_unit, _ROLES[role]))
+            return open_unit
+        if op in ("density", "tuple", "voigt"):
+            return open_unit
+        if op in _COMPARING:
+            self._alike(node.args)
+        elif op in _LOGARITHMS:
+            self._usually_plain += args
+        elif op not in _OF_ANY_UNIT:
+            for unit in args:
+                self._equate(unit, {})
+        return {}
+
+    def _power(self, node: Node, base: Powers, exponent: Powers) -> Powers:
+        if node.args[1].op == "const" and abs(node.args[1].value) < 1e6:
+            return _times({}, base, Fraction(node.args[1].value).limit_denominator(1000))
+        self._equate(exponent, {})
+        if len(base) > 1:
+            self._usually_plain.append(base)
+        return {node: Fraction(1)} if base else {}
+
+    def _state(self, node: Node) -> Powers:
+        system, place, _ = node.value
+        states = [self._unit(symbol(name)) for name in system.states]
+        time = self._units[node.args[0]]
+        for nodes, power in ((system.rates, -1), (system.initial, 0)):
+            for state, one in zip(states, system.given(nodes, node.args), strict=True):
+                if one.op != "const":
+                    self._equate(self._unit(one), _times(state, time, power))
+        return states[place]
