@@ -20,10 +20,10 @@ from symfit_core.inference.surfaces import Surface
 
 # A profile that is low and level so many times its scale away has no end. Much further out, the
 # parameters of a limiting model cancel, and rounding would raise the profile.
-_FARTHEST = 1e4
+_FARTHEST = 1e3
 # Without a standard error the scale is only a guess.
 _FARTHEST_WITHOUT_ERROR = 1e9
-_MOST_STEPS, _MOST_BARRIERS = 150, 4
+_MOST_STEPS, _MOST_RESTARTS, _MOST_HUMPS = 150, 6, 3
 # The root is superlinear, so the step after one that came this close needs no fit of its own.
 _CLOSE = 1e-6
 _BETTER = -1e-3
@@ -33,6 +33,10 @@ _NEAR = 1.3
 _STRAIGHT = 0.25
 # Any other is also fitted at these multiples of Wald's half-width.
 _SURVEY = np.arange(1, 8) / 5
+# Other valleys are looked for from up to so many of those half-widths away.
+_OUTPOST_REACH = 10
+# A derived quantity may fork without bending first, if an unknown has such a relative error.
+_LOOSE = 0.1
 # A hump must stand out by so much from the error of the fits. It is then closed in on by halves.
 _HUMP, _HUMP_HALVINGS = 1e-4, 10
 
@@ -127,14 +131,16 @@ class Profile:
 
         An end that it never reaches is the bound, or infinite. A step may leap over values that are
         rejected, into another piece of the confidence set, so the way is then searched for those.
+        A profile that bends may also go on in another valley.
         """
         path, barrier = [Stop(0.0, 0.0, self.centre)], None
-        for _ in range(_MOST_BARRIERS):
+        for _ in range(_MOST_RESTARTS):
             end = self._follow(side, critical, path, barrier)
             barrier = self._barrier(side, critical, path, barrier or 0.0)
-            if barrier is None:
+            if barrier is not None:
+                del path[bisect(path, barrier, key=_DISTANCE) :]
+            elif end == self.limits[side > 0] or not self._changes_valley(side, critical, path):
                 break
-            del path[bisect(path, barrier, key=_DISTANCE) :]
         return end
 
     def _follow(self, side: int, critical: float, path: list[Stop], barrier: float | None) -> float:
@@ -146,13 +152,11 @@ class Profile:
         limit = self.limits[side > 0]
         room, farthest = abs(limit - self.value), self._farthest * (self.error + self._size)
         inside = last = path[-1]
-        stalls = 0
-        if barrier is None:
-            distance, outside, leap = critical * self.error, math.inf, 0.0
-            heading = side * self.heading
-        else:
+        stalls, outside, leap = 0, math.inf, 0.0
+        heading = side * self.heading * (not inside.distance)
+        distance = 1.2 * inside.distance or critical * self.error
+        if barrier is not None:
             distance, outside, leap = (inside.distance + barrier) / 2, barrier, math.inf
-            heading = 0 * self.heading
         if self._meets_pole(side, critical, inside):
             return limit
         for _ in range(_MOST_STEPS if room > 0 else 0):
@@ -221,7 +225,7 @@ class Profile:
         # A rate, a width or a scale has its mirror image or a pole beyond 0. At 0 itself a model
         # may lose a parameter, and so fit worse than on either side.
         distances = [-side * self.value * (1 - 1e-3)]
-        if any(abs(s.root - s.distance / self.error) > _STRAIGHT * critical for s in path):
+        if self._bends(critical, path):
             distances += (_SURVEY * critical * self.error).tolist()
         for distance in filter(is_rejected, sorted(distances)):
             return distance
@@ -230,7 +234,7 @@ class Profile:
             for before, top, after in zip(path, path[1:], path[2:], strict=False)
             if top.root >= before.root and top.root > after.root + _HUMP
         ]
-        for low, high in humps[:_MOST_BARRIERS]:
+        for low, high in humps[:_MOST_HUMPS]:
             for _ in range(_HUMP_HALVINGS):
                 between = [stop for stop in path if low <= stop.distance <= high]
                 i = max(range(1, len(between) - 1), key=[stop.root for stop in between].__getitem__)
@@ -238,6 +242,26 @@ class Profile:
                 for distance in filter(is_rejected, ((low + top) / 2, (top + high) / 2)):
                     return distance
         return None
+
+    def _bends(self, critical: float, path: list[Stop]) -> bool:
+        return any(abs(s.root - s.distance / self.error) > _STRAIGHT * critical for s in path)
+
+    def _changes_valley(self, side: int, critical: float, path: list[Stop]) -> bool:
+        """Whether a start from elsewhere fits better at the end of `path`. That fit replaces it."""
+        last = path[-1]
+        is_covered = self.pins or list(self.surface.forking) == [self.unknown]
+        if is_covered or not last.distance:
+            return False
+        result, forking = self.surface.result, list(self.surface.forking)
+        is_loose = (result.errors[forking] > _LOOSE * abs(result.theta[forking])).any()
+        if not (self._bends(critical, path) or (is_loose and self.unknown is None)):
+            return False
+        for point in _outposts(self.surface, critical):
+            stop = self._stop(side, last.distance, last._replace(point=point), 0 * point)
+            if stop.root < last.root + _BETTER:
+                path[-1] = stop
+                return True
+        return False
 
     def _meets_pole(self, side: int, critical: float, stop: Stop) -> bool:
         """Whether accepted fits lead from a stop to where the quantity is infinite."""
@@ -303,6 +327,25 @@ class Profile:
         return float(roots[-1 if side > 0 else 0])
 
 
+def _outposts(surface: Surface, critical: float) -> list[Array]:
+    """Accepted fits that are far out along each unknown by which a profile may fork."""
+    if critical not in surface.outposts:
+        found = surface.outposts[critical] = []
+        for i in surface.forking:
+            profile = Profile(surface, _unknown(surface, i, ""))
+            for side in (-1, 1):
+                path = [Stop(0.0, 0.0, profile.centre)]
+                profile._follow(side, critical, path, None)
+                # An open end is a degenerate fit, and a poor start.
+                reach = _OUTPOST_REACH * critical * profile.error
+                found += [stop.point for stop in path[1:] if stop.distance < reach][-1:]
+    return surface.outposts[critical]
+
+
+def _unknown(surface: Surface, i: int, name: str) -> Quantity:
+    return Quantity(surface.result, symbol("own"), name, {"own": i})
+
+
 def profile_interval(surface: Surface, quantity: Quantity, critical: float) -> tuple[Profile, Any]:
     """The profile that was followed, and the two ends."""
     result = surface.result
@@ -310,7 +353,7 @@ def profile_interval(surface: Surface, quantity: Quantity, critical: float) -> t
     if quantity.unknown is None and quantity.is_explicit and len(own) == 1:
         # A monotone function of one parameter has the image of that one's interval.
         (i,) = own
-        profile = Profile(surface, Quantity(result, symbol("own"), quantity.name, {"own": i}))
+        profile = Profile(surface, _unknown(surface, i, quantity.name))
         ends = np.array([profile.end(-1, critical), profile.end(1, critical)])
         step = np.geomspace(1e-3, _FARTHEST_WITHOUT_ERROR, 500) * (
             profile.error + abs(profile.value)

@@ -50,9 +50,12 @@ class Quantity:
     @property
     def is_linear(self) -> bool:
         """Whether it is linear in the parameters."""
-        return self.node.op == "symbol" or not any(
-            couplings([self.node], list(self.places)).values()
-        )
+        return self.is_linear_in(list(self.places.values()))
+
+    def is_linear_in(self, unknowns: Any) -> bool:
+        """Whether `node` is linear in some of the unknowns together."""
+        names = [name for name, i in self.places.items() if i in unknowns]
+        return self.node.op == "symbol" or not any(couplings([self.node], names).values())
 
     @cached_property
     def _slopes(self) -> list[Node]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -32,18 +32,23 @@ _TOLERANCE = 1e-7
 # A quantity is held by one further row, whose residual is 1 at this share of the quantity's scale.
 _SLACK = 0.03
 _MOST_ROUNDS = 30
-_MOST_MIXTURE_UNKNOWNS = 400
+_MOST_MIXTURE_UNKNOWNS, _MOST_FORKING_UNKNOWNS = 400, 6
 Found = tuple[float, Array]
 
 
 class Surface(ABC):
     """The excess is on the scale of t squared: infinite where the condition cannot be met."""
 
+    # The unknowns along which a profile may have several valleys, if it is quick to look.
+    forking: Sequence[int] = ()
+
     def __init__(self, result: Result) -> None:
         self.result = result
         lower, upper = result.limits
         edge = [1 - 1e-9] * (result.phi is not None)
         self.lower, self.upper = np.append(lower, np.negative(edge)), np.append(upper, edge)
+        # For each critical value, points at the far ends of the region that is accepted.
+        self.outposts: dict[float, list[Array]] = {}
 
     @abstractmethod
     def pinned(self, pins: Mapping[int, float], start: Array) -> Found:
@@ -83,6 +88,9 @@ class _SumSurface(Surface):
         self.task = Task(objective, result.limits, result.options._replace(progress=False))
         self.is_plain = not (self.is_joint or self.has_kink or plan.switching)
         self.unit = 1.0 if plan.is_likelihood else result.multiplier * result.bend
+        nonlinear = np.flatnonzero(~objective.layout.is_linear & np.less(*result.limits))
+        if self.is_plain and len(nonlinear) <= _MOST_FORKING_UNKNOWNS:
+            self.forking = nonlinear.tolist()
 
     @cached_property
     def _least(self) -> float:
@@ -177,7 +185,9 @@ class _SumSurface(Surface):
             if self.is_joint and not Run(tied, theta).probe()[-1] < math.inf:
                 break
             if self.is_plain:
-                theta = task.run(theta, iterations=60, tolerance=_TOLERANCE, thorough=False).theta
+                theta = task.run(
+                    theta, project=True, iterations=60, tolerance=_TOLERANCE, thorough=False
+                ).theta
             else:
                 theta = self._descend(task, theta).run.theta
             missing = value - tied.quantity_at(theta)[0]
@@ -207,7 +217,9 @@ class _Tied(Objective):
     def __init__(self, base: Objective, quantity: Quantity, point: Array, order: Any) -> None:
         self.__dict__.update(base.__dict__)
         self.base, self.quantity, self.point, self.order = base, quantity, point.copy(), order
-        self.weight, self.target, self.curved, self.has_linear = 1.0, 0.0, False, False
+        self.weight, self.target, self.curved = 1.0, 0.0, False
+        # Projection follows a valley along which the linear unknowns run off and cancel.
+        self.has_linear = base.has_linear and quantity.is_linear_in(order[base.layout.is_linear])
 
     def quantity_at(self, theta: Array) -> tuple[float, Array]:
         self.point[self.order] = theta
