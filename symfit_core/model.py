@@ -17,10 +17,12 @@ from symfit_core.data import column_keys, is_lazy, name_of
 from symfit_core.errors import ConvergenceError, ModelError, listing, warn
 from symfit_core.estimators.batch.interface import fit_many
 from symfit_core.estimators.fitting import least_squares
-from symfit_core.estimators.fitting.dataset import mistyped_levels
+from symfit_core.estimators.fitting.dataset import Dataset, mistyped_levels
 from symfit_core.estimators.fitting.definition import Definition
+from symfit_core.estimators.fitting.experiments import doubts_about_experiments
 from symfit_core.estimators.fitting.options import AR1, Options
 from symfit_core.estimators.fitting.physical import without_units
+from symfit_core.estimators.fitting.premises import upheld
 from symfit_core.estimators.fitting.shortcut import Quick
 from symfit_core.estimators.likelihood import estimation
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
@@ -35,9 +37,10 @@ from symfit_core.evaluation.values import Evaluation, evaluate
 from symfit_core.inference import health
 from symfit_core.inference.result import Result
 from symfit_core.inference.solution import Solution
+from symfit_core.language.misreadings import check_inferred
 from symfit_core.language.mixture import MixtureStatement
 from symfit_core.language.ode import with_lags
-from symfit_core.language.reading import read, several
+from symfit_core.language.reading import read, read_all, several
 from symfit_core.language.statement import Statement, parameter_names
 from symfit_core.results.fit import Fit
 from symfit_core.results.fits import Fits
@@ -55,7 +58,7 @@ class Model:
 
     def __init__(self, statement: Any, params: Any) -> None:
         names = parameter_names(params)
-        self._definition = define([read(one, "pi" in names) for one in several(statement)], names)
+        self._definition = define(read_all(several(statement), "pi" in names), names)
 
     @classmethod
     def _of(cls, definition: Definition) -> Model:
@@ -229,9 +232,12 @@ class Model:
         definition = self._definition
         data, options = without_units(definition, data, options)
         options.check(definition.is_likelihood)
+        if definition.premises:
+            options = upheld(definition, data, options, tell)
         if options.penalty is not None:
             problem = problem_of(definition, data, options)
             if options.penalty.is_chosen or options.penalty.strength:
+                self._doubt(problem.task.objective.dataset, tell, experiments=True)
                 return PenalizedFit(self, problem, *minimum_of(problem))
             options = options._replace(penalty=None)
         solution: Result | Quick
@@ -249,9 +255,7 @@ class Model:
         result = Fit(self, solution)
         if isinstance(solution, tuple):
             return result
-        if definition.families and not definition.has_design:
-            for text in mistyped_levels(definition, solution.dataset):
-                tell(text)
+        self._doubt(solution.dataset, tell, experiments=isinstance(solution, MixtureSolution))
         if isinstance(solution, Solution):
             solution.outcome.run.shrink()
             if health.is_unremarkable(solution):
@@ -264,6 +268,16 @@ class Model:
             if note.urgent:
                 tell(note.text)
         return result
+
+    def _doubt(self, dataset: Dataset, tell: Callable[[str], None], experiments: bool) -> None:
+        """Tell of rows that may be meant otherwise. Most fits have notes on their `experiments`."""
+        definition = self._definition
+        if definition.families and not definition.has_design:
+            for text in mistyped_levels(definition, dataset):
+                tell(text)
+        if experiments and definition.equations:
+            for text in doubts_about_experiments(definition, dataset):
+                tell(text)
 
     def fit_many(
         self, data: Any, by: Any = None, *, dim: str | None = None, **options: Any
@@ -286,6 +300,8 @@ class Model:
         if settings.penalty is not None:
             raise ModelError("fit_many takes no penalty. Call fit for each curve.")
         settings.check(self._definition.is_likelihood)
+        if self._definition.premises:
+            settings = upheld(self._definition, data, settings, warn)
         fits = fit_many(self, data, by, dim, settings)
         if failures := fits._failures():
             warn(failures)
@@ -332,7 +348,7 @@ def define(statements: Sequence[Statement], params: Sequence[str]) -> Definition
 def _model(
     statements: tuple[Any, ...], params: tuple[str, ...], pi_is_a_column: bool = False
 ) -> Model:
-    found = [read(one, pi_is_a_column or "pi" in params) for one in statements]
+    found = read_all(statements, pi_is_a_column or "pi" in params)
     return Model._of(define(found, params))
 
 
@@ -360,6 +376,7 @@ def _inferred_model(
             "the time "
             f"by its column's name, or confirm the parameters with params='{listing(params)}'."
         )
+    check_inferred(found, params, named)
     return _model(statements, params, "pi" in columns)
 
 

@@ -16,6 +16,7 @@ from symfit_core.data.tables import (
     column_keys,
     columns,
     is_name,
+    is_xarray,
     name_of,
     named_or_given,
     plain_columns,
@@ -36,7 +37,8 @@ __all__ = [
     "MOST_COPIED_ROWS", "Array", "Codes", "Mask", "Overlay", "changed_data", "check_alignment",
     "check_finite", "column_keys", "columns", "factor", "holds_labels", "holds_units",
     "in_memory",
-    "is_categorical", "is_lazy", "is_name", "label_of", "labelled", "level_key", "missing_value",
+    "is_categorical", "is_lazy", "is_name", "is_xarray",
+    "label_of", "labelled", "level_key", "missing_value",
     "name_of", "named_or_given", "numeric", "places_among", "plain_columns", "reads_as_number",
     "twin_notes", "unequal_lengths", "units_in_use", "unwrapped",
 ]  # fmt: skip

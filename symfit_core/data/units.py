@@ -144,6 +144,9 @@ def holds_units(thing: Any) -> bool:
 
 def magnitude(value: Any) -> Any:
     """The numbers of a quantity in its own unit, in the same kind of container."""
+    if isinstance(value, list | tuple) and holds_units(value) and np.ndim(value[0]):
+        # These are several columns, each with a unit of its own.
+        return type(value)(map(magnitude, value))
     unit = unit_of(value)
     return value if unit is None else converted(value, unit, "A value")
 

@@ -32,6 +32,7 @@ def simulate(
         inputs_at(definition, data, values, Options(sigma=sigma))[1]
     ):
         if isinstance(definition, LikelihoodDefinition):
+            rows.check_finite()
             drawn |= draws(definition, k, inputs, rows.count, generator)
             continue
         if rows.scale is None:
@@ -43,6 +44,7 @@ def simulate(
             else np.linalg.cholesky(rows.covariance) @ noise
         )
         mean = definition.stored([definition.stable_means[k]], inputs, rows.count)[0]
+        mean[rows.lacking(definition.statement_predictors[k])] = math.nan
         drawn[definition.responses[k]] = mean + noise
     return drawn if len(drawn) > 1 else next(iter(drawn.values()))
 

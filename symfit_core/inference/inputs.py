@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core.data import Array, name_of
+from symfit_core.data import Array, holds_units, name_of
 from symfit_core.errors import DataError, listing, suggestion
 
 
@@ -16,6 +16,8 @@ def covariance_of(given: Any, names: list[str], option: str) -> Array:
     size = len(names)
     if given is None:
         return np.zeros((size, size))
+    if holds_units(given):
+        raise DataError(f"{option} has units, but must be plain numbers in those of the values.")
     if hasattr(type(given), "loc") and set(map(name_of, given.index)) == set(names):
         # A pandas table is read by its labels.
         order = [{name_of(label): label for label in given.index}[name] for name in names]

@@ -11,6 +11,7 @@ import numpy as np
 from symfit_core import data as tables
 from symfit_core.compiler.sites import TARGET
 from symfit_core.data import Array
+from symfit_core.data.units import Units, magnitude, unit_of
 from symfit_core.errors import DataError, ModelError, listing, require, warn
 from symfit_core.graph.node import Node, symbol
 from symfit_core.graph.operations import evaluate, solve, substitute
@@ -65,9 +66,14 @@ class Regressor(_base.RegressorMixin, _base.BaseEstimator):  # type: ignore[name
         statements = self._statements()
         names = list(dict.fromkeys(name for s in statements for name in s.names))
         names += [level.column for s in statements for level in s.levels.values()]
+        self._units = Units({} if (unit := unit_of(X)) is None else {"X": unit})
+        X, y = self._units.plain("X", X), magnitude(y)
         _validation.validate_data(self, X, y, skip_check_array=True)
         keys = tables.column_keys(X, axes=False) if hasattr(X, "columns") else {}
         self._columns = tuple(keys) if all(isinstance(key, str) for key in keys.values()) else ()
+        # A named index is no feature to scikit-learn, but a statement may name it.
+        every = tables.column_keys(X) if self._columns else {}
+        self._axes = [name for name in every if name in names and name not in keys]
         if not self._columns:
             X = _validation.check_array(X, dtype=np.float64, ensure_min_samples=2, estimator=self)
         self.features_ = self._features(names, X.shape[1])
@@ -103,6 +109,7 @@ class Regressor(_base.RegressorMixin, _base.BaseEstimator):  # type: ignore[name
     def predict(self, X: Any) -> Array:
         """The fitted mean at each row."""
         _validation.check_is_fitted(self)
+        X = self._units.plain("X", X)
         is_frame = bool(self._columns) and hasattr(X, "columns")
         X = _validation.validate_data(self, X, reset=False, skip_check_array=is_frame)
         definition = self.fit_.model._definition
@@ -126,7 +133,8 @@ class Regressor(_base.RegressorMixin, _base.BaseEstimator):  # type: ignore[name
         places = {name: i for i, name in enumerate(self.features_) if name in wanted}
         if isinstance(X, np.ndarray):
             return {name: X[:, i] for name, i in places.items()}
-        return {name: X[self._columns[i]] for name, i in places.items()}
+        own = {name: X[self._columns[i]] for name, i in places.items()}
+        return tables.columns(X, self._axes) | own
 
     def _features(self, names: list[str], count: int) -> tuple[str, ...]:
         """The statement's names for the columns. A wrong guess would go unnoticed."""
@@ -140,7 +148,7 @@ class Regressor(_base.RegressorMixin, _base.BaseEstimator):  # type: ignore[name
                     f"not {listing(given)}."
                 )
             return given
-        if not set(own).isdisjoint(names):
+        if self._axes or not set(own).isdisjoint(names):
             return own
         numbered = tuple(f"x{i}" for i in range(count))
         is_model = isinstance(self.statement, Model)

@@ -11,7 +11,7 @@ import numpy as np
 
 from symfit_core.errors import DataError, listing
 from symfit_core.estimators.batch.outputs import OK, STATUSES, Outputs
-from symfit_core.estimators.batch.sources import keys_of
+from symfit_core.estimators.batch.sources import group_key, keys_of
 from symfit_core.estimators.fitting.options import Options
 from symfit_core.report.table import Table, frame_of
 from symfit_core.results.values import Values, frozen
@@ -137,16 +137,16 @@ class Fits:
 
     def group(self, label: Any) -> Fit:
         """The fit of a table's group, by its value: a tuple, if `by` had several columns."""
-        if label not in self._places:
+        if (place := self._places.get(group_key(label))) is None:
             raise KeyError(
                 f"There is no group {label!r}. The groups are "
-                f"{listing(map(repr, self._places)) or 'none'}."
+                f"{listing(map(repr, keys_of(self.groups))) or 'none'}."
             )
-        return self[self._places[label]]
+        return self[place]
 
     @cached_property
     def _places(self) -> dict[Any, int]:
-        return {key: i for i, key in enumerate(keys_of(self.groups))}
+        return {group_key(key): i for i, key in enumerate(keys_of(self.groups))}
 
     def _name(self, curve: int) -> str:
         if self.groups:

@@ -6,20 +6,17 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from symfit_core.data import is_xarray
 from symfit_core.errors import DataError, ModelError, listing
 from symfit_core.estimators.fitting.definition import Definition
 from symfit_core.estimators.fitting.options import Options
-
-
-def _is_labelled(value: Any) -> bool:
-    return hasattr(type(value), "dims") and hasattr(type(value), "coords")
 
 
 def unlabelled(
     definition: Definition, columns: dict[str, Any], options: Options, dim: str | None
 ) -> tuple[dict[str, Any], Options, Callable[[Any], Any] | None]:
     """Arrays that broadcast by position, and what gives a result the curves' coordinates."""
-    arrays = {name: values for name, values in columns.items() if _is_labelled(values)}
+    arrays = {name: values for name, values in columns.items() if is_xarray(values)}
     if not arrays:
         if dim is not None:
             raise ModelError(
@@ -47,7 +44,7 @@ def unlabelled(
     leading = [d for d in dims if d != dim]
 
     def plain(value: Any, order: list[str] = leading) -> Any:
-        if not _is_labelled(value):
+        if not is_xarray(value):
             return value
         try:
             xr.align(value, *arrays.values(), join="exact", copy=False)

@@ -162,6 +162,8 @@ class Stack(Source):
         frames = [v for v in columns.values() if hasattr(v, "iloc") and v.ndim == 2]
         tables.check_alignment({n: v for n, v in columns.items() if any(v is f for f in frames)})
         self.index = frames[0].index if frames else None
+        for name in labelled:
+            tables.factor(arrays[name].reshape(-1), name)
         super().__init__(arrays | {name: arrays[name][..., None] for name in by_curve}, labelled)
         self.shape, self.length, self.groups, self.responses = whole[:-1], whole[-1], {}, responses
 
@@ -221,6 +223,8 @@ class Groups(Source):
         if len(set(sizes.values())) > 1:
             raise tables.unequal_lengths(sizes)
         rows = len(keys[0][0])
+        for name in set(labelled) - by.keys():
+            tables.factor(columns[name], name)
         super().__init__(
             {n: a.reshape(-1) if a.ndim else np.broadcast_to(a, rows) for n, a in arrays.items()},
             labelled,
@@ -240,7 +244,7 @@ class Groups(Source):
         self.starts = np.append(0, changes)[: len(ranked[0]) and None]
         self.lengths, self.shape = np.diff(self.starts, append=len(ranked[0])), self.starts.shape
         firsts = self.starts if self.order is None else self.order[self.starts]
-        self.groups = {name: np.asarray(values).reshape(-1)[firsts] for name, values in by.items()}
+        self.groups = {name: _group_names(values, firsts) for name, values in by.items()}
 
     def blocks(self) -> Iterator[Codes]:
         """The curves of each length."""
@@ -264,7 +268,23 @@ class Groups(Source):
 
     def _aligned(self, value: Any) -> Any:
         """A mapping or a pandas column is read by its groups."""
-        return [value[key] for key in keys_of(self.groups)] if hasattr(value, "keys") else value
+        if not hasattr(value, "keys"):
+            return value
+        spelt = {group_key(key): entry for key, entry in value.items()}
+        return [spelt[group_key(key)] for key in keys_of(self.groups)]
+
+
+def _group_names(values: Any, rows: Codes) -> Any:
+    """A grouping column in some rows. Text is spelt as its level is."""
+    found = np.asarray(tables.unwrapped(values)).reshape(-1)[rows]
+    if found.dtype.kind in "OU":
+        found[:] = [tables.label_of(one) if isinstance(one, str) else one for one in found]
+    return found
+
+
+def group_key(group: Any) -> Any:
+    """What all spellings of a group share. With several columns, a group is a tuple."""
+    return tuple(map(group_key, group)) if isinstance(group, tuple) else tables.level_key(group)
 
 
 def keys_of(groups: Mapping[str, Any]) -> list[Any]:
@@ -281,7 +301,7 @@ def _keys(values: Any, name: str, drop: bool) -> tuple[Any, Any]:
     if type(array) is np.ndarray and array.ndim == 1 and array.dtype.kind in "iu":
         codes, known = array, np.ones(len(array), bool)
     else:
-        codes = tables.labelled(values, name)[1]
+        codes = tables.factor(values, name)[1]
         known = codes >= 0
     if not (drop or known.all()):
         raise tables.missing_value(name, math.nan, np.flatnonzero(~known))

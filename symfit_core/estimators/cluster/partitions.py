@@ -14,6 +14,7 @@ import dask.array as da
 import numpy as np
 
 from symfit_core import data as tables
+from symfit_core.data.pairing import check_shuffles, flattened, shuffles_in
 from symfit_core.errors import DataError
 from symfit_core.estimators.batch.job import gathered
 from symfit_core.estimators.fitting import dataset as datasets
@@ -156,7 +157,11 @@ def _partitions(columns: dict[str, Any], of_one_frame: bool) -> list[Any]:
                 raise DataError(
                     "The Dask columns differ in their partitions. Put them in one frame."
                 )
-            pieces = zip(*(c.to_delayed() for c in series.values()), strict=True)
+            # Optimised one by one, columns of one frame would each get a shuffle of their own.
+            optimize = not any(map(shuffles_in, series.values()))
+            delayed = {name: c.to_delayed(optimize_graph=optimize) for name, c in series.items()}
+            check_shuffles({name: parts[0] for name, parts in delayed.items()})
+            pieces = zip(*delayed.values(), strict=True)
             return [
                 dask.delayed(dict)(dict(zip(series, one, strict=True)), **constants)
                 for one in pieces
@@ -176,6 +181,7 @@ def _partitions(columns: dict[str, Any], of_one_frame: bool) -> list[Any]:
             "On dask arrays, each column must have one value a row, and sigma cannot be a "
             "full covariance. For many curves, use fit_many."
         )
+    check_shuffles({name: c for name, c in others.items() if isinstance(c, da.Array)})
     arrays = {n: c if isinstance(c, da.Array) else np.asanyarray(c) for n, c in others.items()}
     arrays = {
         n: c.map_blocks(np.asanyarray).compute_chunk_sizes() if math.isnan(c.size) else c
@@ -201,8 +207,9 @@ def survey(
     """One pass over all rows gives the sample, how it was observed, and the options for it."""
     apart = isinstance(data, Mapping) or any(map(tables.is_lazy, (*options, *options.window)))
     columns, options = gathered(definition, data, options)
+    tables.check_alignment({n: c for n, c in columns.items() if not hasattr(c, "npartitions")})
     partitions = _partitions(
-        {name: c.data if hasattr(type(c), "coords") else c for name, c in columns.items()},
+        {name: c.data if tables.is_xarray(c) else c for name, c in flattened(columns).items()},
         not apart,
     )
     reader = Reader(definition, options._replace(start=None, fixed=None, bounds=None))

@@ -11,6 +11,7 @@ import dask
 import dask.array as da
 import numpy as np
 
+from symfit_core.data.pairing import check_shuffles
 from symfit_core.errors import DataError
 from symfit_core.estimators.batch.estimation import fit_all
 from symfit_core.estimators.batch.job import Job, responses_among, source_of
@@ -35,6 +36,7 @@ def fit_chunks(
             "fit_many takes dask arrays of known shape. For a data frame, apply it to each "
             "partition with by=."
         )
+    check_shuffles({name: c for name, c in columns.items() if isinstance(c, da.Array)})
     responses = responses_among(model._definition, columns)
     columns = {
         name: c if isinstance(c, da.Array) else np.asanyarray(c) for name, c in columns.items()

@@ -6,11 +6,12 @@ import math
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from symfit_core.data import Array, Codes, name_of
+from symfit_core.data import Array, Codes, level_key, name_of
 from symfit_core.errors import ModelError, listing, suggestion
 from symfit_core.estimators.fitting.options import number
 
@@ -89,7 +90,7 @@ class Layout:
                 f"{option} is a {type(given).__name__}, but must map names to values, "
                 f"as in {option}={{{next(iter(self.index))!r}: ...}}."
             )
-        named = [(name_of(key), value) for key, value in given.items()]
+        named = [(self._spelt(name_of(key)), value) for key, value in given.items()]
         for name, value in sorted(named, key=lambda item: item[0] not in self.labels):
             if name in self.index:
                 yield name, [self.index[name]] * (self.index[name] >= 0), value
@@ -100,6 +101,16 @@ class Layout:
                     f"{option} names {name!r}, which is not a parameter."
                     f"{suggestion(name, self.index)} The parameters are {listing(self.index)}."
                 )
+
+    def _spelt(self, name: str) -> str:
+        """A parameter's name, with its level spelt as here, whatever its spaces or Unicode form."""
+        if name in self.index or not self.has_levels:
+            return name
+        return self._by_key.get(_key_of(name), name)
+
+    @cached_property
+    def _by_key(self) -> dict[tuple[str, str], str]:
+        return {_key_of(name): name for name in self.index if name.endswith("]")}
 
     def values(self, given: Any, option: str) -> list[float]:
         """A value for each unknown, NaN where none is given."""
@@ -132,7 +143,9 @@ class Layout:
             # A fit's values may cover levels that these data lack.
             values = {
                 name: value
-                for name, value in ((name_of(key), value) for key, value in values.items())
+                for name, value in (
+                    (self._spelt(name_of(key)), value) for key, value in values.items()
+                )
                 if name in self.index or name in self.places or "[" not in name
             }
         theta = np.array(self.values(values, "values"))
@@ -153,6 +166,11 @@ class Layout:
             lower[unknowns] = upper[unknowns] = value
         lower[self.absent] = upper[self.absent] = 0
         return lower, upper
+
+
+def _key_of(name: str) -> tuple[str, str]:
+    family, _, level = name.partition("[")
+    return family, level_key(level.removesuffix("]"))
 
 
 def finite(value: Any, what: str) -> float:

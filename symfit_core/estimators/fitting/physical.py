@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symfit_core import data as tables
-from symfit_core.data.units import Unit, Units, converted, holds_units, product, unit_of
+from symfit_core.data.units import Unit, Units, converted, holds_units, magnitude, product, unit_of
 from symfit_core.errors import DataError, ModelError, listing
 from symfit_core.estimators.fitting.dimensions import Dimensions
 from symfit_core.estimators.fitting.options import BY_ROW, Options, for_response
@@ -235,6 +235,11 @@ def plain_sigma(sigma: Any, unit: Unit | None) -> Any:
         if _converts(given, squared):
             return converted(sigma, squared, "sigma")
     return converted(sigma, unit, "sigma", is_difference=True)
+
+
+def plain_curve(x: Any, y: Any, sigma: Any) -> tuple[Any, Any, Any]:
+    """The data of `curve_fit` as numbers in their own units, and sigma in that of y."""
+    return magnitude(x), magnitude(y), plain_sigma(sigma, unit_of(y))
 
 
 def _power_of_differences(unit: Unit | None, power: int, like: Unit) -> Unit | None:

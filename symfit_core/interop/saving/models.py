@@ -37,6 +37,7 @@ def model_record(definition: Definition, with_data: bool) -> dict[str, Any]:
             "terms": {name: writer.place(node) for name, node in definition.terms.items()},
             "variables": definition.variables,
             "left": definition.left,
+            "aliased": definition.aliased,
             "coding": definition.coder and definition.coder.record(definition.variables, with_data),
         }
     else:
@@ -75,6 +76,7 @@ class _Writer:
             "levels": list(one.levels.values()),
             "entries": one.entries,
             "equations": one.equations,
+            "premises": sorted(one.premises),
         }
         if isinstance(one, MixtureStatement):
             components = [self.statement(component) for component in one.components]
@@ -97,9 +99,9 @@ def definition_from(record: Mapping[str, Any]) -> Definition:
     formula, coding = linear["formula"], linear["coding"]
     terms = {name: nodes[i] for name, i in linear["terms"].items()}
     coder = coding and Coder.from_record(formula, coding, list(terms))
-    return Design(
-        formula, nodes[linear["response"]], terms, linear["variables"], linear["left"], coder
-    )
+    columns = linear["variables"], linear["left"]
+    response, aliased = nodes[linear["response"]], linear.get("aliased", ())
+    return Design(formula, response, terms, *columns, coder, aliased)
 
 
 def _node(op: str, args: list[Node], value: Any, nodes: list[Node]) -> Node:
@@ -126,8 +128,9 @@ def _statement(record: Mapping[str, Any], nodes: list[Node]) -> Statement:
     levels = {level.name: level for level in (Level(*pair) for pair in record["levels"])}
     sides = nodes[record["response"]], nodes[record["right"]]
     parts = *sides, levels, record["text"], None, record["entries"], tuple(record["equations"])
+    premises = frozenset(map(tuple, record.get("premises", ())))
     if (mixture := record.get("mixture")) is None:
-        return Statement(*parts)
+        return Statement(*parts, premises=premises)
     components = tuple(_statement(one, nodes) for one in mixture["components"])
     shared, implied, counts = (tuple(mixture[name]) for name in ("shared", "implied", "k"))
-    return MixtureStatement(*parts, components, shared, implied, counts)
+    return MixtureStatement(*parts, components, shared, implied, counts, premises=premises)
