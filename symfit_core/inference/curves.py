@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -30,6 +30,11 @@ from symfit_core.inference.delta import errors_of
 from symfit_core.inference.result import Result
 from symfit_core.language.statement import Statement
 
+if TYPE_CHECKING:
+    from symfit_core.inference.quantities import Quantity
+
+# The column of a quantity that a curve is compared with.
+GIVEN = "\0given"
 # The column of values at which a distribution function is taken.
 AT = "\0at"
 
@@ -117,7 +122,10 @@ class Curve:
         """The predictors in new data."""
         if self.trials is not None and self.trials not in tables.column_keys(data):
             data = tables.Overlay({self.trials: 1.0}, data)
-        return read_new(self.result.definition, self.k, data, options, self.result.dataset.labels)
+        result = self.result
+        return read_new(
+            result.definition, self.k, data, options, result.dataset.labels, result.options.units
+        )
 
     def originals(self) -> dict[str, Any]:
         """The predictors of the rows that were fitted, as the user gave them."""
@@ -140,8 +148,7 @@ class Curve:
 
     def distribution(self, rows: Rows, values: Any, node: Node | None = None) -> Array:
         """The distribution function, or that of a part, of each row at a value."""
-        columns = rows.columns | {AT: np.full(rows.count, values, float)}
-        return self.at([node or self.below], replace(rows, columns=columns))[0]
+        return self.at([node or self.below], with_column(rows, AT, values))[0]
 
     def intervals(self, rows: Rows) -> tuple[Array, Array]:
         """For each row that was fitted, the interval (low, high] that its response lay in."""
@@ -156,17 +163,33 @@ class Curve:
         low, high = evaluate(self.result.sampling[self.k].window, rows.columns)
         return low, high
 
-    def with_errors(self, node: Node, rows: Rows, root: Any = None) -> tuple[Array, Array]:
-        """An expression at each row, and its standard error."""
-        nodes, found = [node, *gradient(node, list(self.places))], np.empty((2, rows.count))
-        first = 0
+    def with_errors(
+        self, node: Node, rows: Rows, root: Any = None, given: Quantity | None = None
+    ) -> tuple[Array, Array]:
+        """An expression at each row, and its standard error.
+
+        The symbol GIVEN stands for the quantity `given`. That is an input of the kernel, so a new
+        one compiles nothing.
+        """
+        names = [*self.places, *[GIVEN] * (given is not None)]
+        nodes, found, first = [node, *gradient(node, names)], np.empty((2, rows.count)), 0
         for chunk in rows.chunks():
-            value, *slopes = self.at(nodes, chunk)
-            errors = errors_of(
-                self.result, slopes, list(self.unknowns(chunk).values()), chunk.count, root
-            )
+            unknowns = list(self.unknowns(chunk).values())
+            if given is None:
+                value, *slopes = self.at(nodes, chunk)
+            else:
+                level, pulls = given.at_estimates
+                value, *slopes, by_given = self.at(nodes, with_column(chunk, GIVEN, level))
+                unknowns += (moving := np.flatnonzero(pulls).tolist())
+                slopes += [by_given * pulls[i] for i in moving]
+            errors = errors_of(self.result, slopes, unknowns, chunk.count, root)
             found[:, first : first + chunk.count], first = (value, errors), first + chunk.count
         return found[0], found[1]
+
+
+def with_column(rows: Rows, name: str, values: Any) -> Rows:
+    """The same rows with one more column, which may be given as a single number."""
+    return replace(rows, columns=rows.columns | {name: np.full(rows.count, values, float)})
 
 
 def curves_of(result: Result) -> dict[str, Curve]:

@@ -88,6 +88,7 @@ def notes(solution: Solution) -> Iterator[Note]:
     if not solution.outcome.converged:
         yield Note("The fit did not converge: these values are only its last iterate.")
     yield from (Note(text, urgent=True) for text in doubts_about_states(solution.objective))
+    yield from map(Note, solution.definition.remarks)
     if solution.abandoned_cost is not None:
         yield left_basin(_worse_optimum(solution))
     if solution.nonexistence and len(solution.undetermined):

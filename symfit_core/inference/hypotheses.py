@@ -23,6 +23,8 @@ from symfit_core.inference.surfaces import surface_of
 
 # Pearson's statistic follows chi-square only if the cells expect about so many.
 _LEAST_EXPECTED = 5
+# A profile t below this is the error of the fits.
+_FLAT = 1e-3
 
 
 @dataclass(frozen=True, repr=False)
@@ -70,6 +72,9 @@ def test(result: Result, hypothesis: Any, method: str) -> Test:
         profile = Profile(surface_of(result), quantity)
         statistic = -profile.root_at(value)
         warn_of_better_optimum([profile])
+        if quantity.stderr == math.inf and abs(statistic) < _FLAT:
+            # Any value would fit as well, so the data say nothing of this one.
+            statistic = math.nan
     elif 0 < quantity.stderr < math.inf:
         statistic = (quantity.at_estimates[0] - value) / quantity.stderr
     else:

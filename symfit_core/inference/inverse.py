@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property, partial
 from itertools import islice, takewhile
 from typing import Any
@@ -13,11 +12,11 @@ import numpy as np
 
 from symfit_core.compiler.derivatives import gradient
 from symfit_core.data import Array, label_of, name_of
-from symfit_core.errors import DataError, ModelError, listing
+from symfit_core.errors import DataError, ModelError, listing, warn
 from symfit_core.estimators.fitting.layout import interval_of as pair_of
 from symfit_core.estimators.fitting.options import DEFAULTS
-from symfit_core.graph.node import Node, const, renamed, symbol
-from symfit_core.inference.curves import Curve
+from symfit_core.graph.node import Node, const, symbol
+from symfit_core.inference.curves import GIVEN, Curve
 from symfit_core.inference.delta import critical
 from symfit_core.inference.estimates import Estimate, Interval, interval_of
 from symfit_core.inference.prediction import band, deviation_of, noise_options
@@ -27,6 +26,8 @@ _X = "\0x"
 _GRID = 1_001
 # Beyond the data, a root is looked for at distances that grow up to so many times their range.
 _BEYOND = np.geomspace(1e-3, 1e6, 400)
+# A curve in log(x) goes on changing on the way to 0, so it is also followed by these ratios.
+_TOWARDS_ZERO = np.geomspace(0.9, 1e-14, 60)
 # Shares of the way from a guess to the end of its bracket: even ones, then ever closer ones.
 _CLOSING = np.append(np.linspace(1, 1 / 32, 32), np.geomspace(1 / 64, 1e-12, 32))
 _EVEN = np.linspace(0, 1, _GRID)
@@ -43,11 +44,27 @@ def invert(
     weights: Any,
 ) -> Estimate:
     """See `Fit.invert`."""
-    problem = _Inversion(curve, y, x, new, at or {}, sigma, weights)
-    root = problem.root(within)
+    units = curve.result.options.units
+    problem = _Inversion(curve, units.plain(curve.name, y), x, new, at or {}, sigma, weights)
+    root = problem.root(units.plain(problem.x, within))
+    if _is_far_outside(root, problem.seen):
+        warn(
+            f"The root {problem.x} = {root:.6g} lies far outside the data, in which {problem.x} "
+            f"goes from {problem.seen.min():.6g} to {problem.seen.max():.6g}. It holds only if the "
+            "model does that far out, which its error does not allow for. Check the value to "
+            "invert and its units, or add data there."
+        )
     slope = problem.slope(root)
     error = float(problem.gap_and_error(np.array([root]))[1][0]) / abs(slope) if slope else math.inf
     return Estimate(problem.x, root, error, partial(problem.interval, root, error))
+
+
+def _is_far_outside(root: float, seen: Array) -> bool:
+    """Whether it is further from the data than they are wide; for a dilution series, by ratios."""
+    low, middle, high = float(seen.min()), float(np.median(seen)), float(seen.max())
+    if 0 < root < low and middle - low < (high - low) / 10:
+        return low / root > high / low
+    return max(low - root, root - high) > high - low
 
 
 class _Inversion:
@@ -87,25 +104,17 @@ class _Inversion:
         self.options = DEFAULTS
         if new and not result.definition.is_likelihood:
             self.options = noise_options(result, curve.k, self.at, sigma, weights)
-        places = {
-            f"\0given {name}": (name, np.array([i])) for name, i in self.response.places.items()
-        }
-        self.target = renamed(
-            self.response.node, {name: f"\0given {name}" for name in self.response.places}
-        )
-        self.both = replace(
-            curve, places=curve.places | {name: ("", i) for name, (_, i) in places.items()}
-        )
 
     def _rows(self, xs: Array) -> Any:
         return self.curve.rows({**self.at, self.x: xs}, self.options)
 
     def gap(self, xs: Array) -> Array:
-        return self.both.at([self.curve.mean - self.target], self._rows(xs))[0]
+        return self.curve.at([self.curve.mean], self._rows(xs))[0] - self.response.at_estimates[0]
 
     def gap_and_error(self, xs: Array, linked: bool = False) -> tuple[Array, Array]:
         rows, link = self._rows(xs), self.curve.link if linked else lambda node: node
-        gap, error = self.both.with_errors(link(self.curve.mean) - link(self.target), rows)
+        node = link(self.curve.mean) - link(symbol(GIVEN))
+        gap, error = self.curve.with_errors(node, rows, given=self.response)
         return gap, np.hypot(error, deviation_of(self.curve, rows)) if self.new else error
 
     @cached_property
@@ -114,7 +123,7 @@ class _Inversion:
         return {
             name: label_of(value)
             if name not in originals or isinstance(originals[name][0], str)
-            else const(value)
+            else const(self.curve.result.options.units.plain(name, value))
             for name, value in self.at.items()
             if name in originals
         }
@@ -130,7 +139,11 @@ class _Inversion:
 
     def _beyond(self, side: int) -> Array:
         low, high = self.seen.min(), self.seen.max()
-        return (high if side > 0 else low) + side * ((high - low) or 1) * _BEYOND
+        end = high if side > 0 else low
+        distances = ((high - low) or 1) * _BEYOND
+        if side * end < 0:
+            distances = np.union1d(distances, abs(end) * (1 - _TOWARDS_ZERO))
+        return end + side * distances
 
     def _spanning(self, low: float, high: float) -> Array:
         """A grid that is fine where the data are, however they are spaced."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from symfit_core.errors import DataError, ModelError
 from symfit_core.estimators.fitting.dataset import SIGMA, WEIGHTS, Rows
 from symfit_core.estimators.fitting.options import Options
 from symfit_core.graph.node import INFINITY
-from symfit_core.inference.curves import AT, Curve
+from symfit_core.inference.curves import AT, Curve, with_column
 from symfit_core.inference.delta import checked_level, critical
 from symfit_core.inference.result import Result
 from symfit_core.report.table import Table, frame_of
@@ -72,11 +72,11 @@ def predict(
     else:
         rows = curve.rows(data)
     found = band(curve, rows, interval, level)
-    for name in result.definition.statement_predictors[curve.k] if data is not None else ():
+    if data is not None:
         # A comparison in the model would hide that a predictor is missing.
-        if (gaps := np.isnan(rows.columns[name])).any():
-            for column in found._columns().values():
-                column[gaps] = math.nan
+        gaps = rows.lacking(result.definition.statement_predictors[curve.k])
+        for column in found._columns().values():
+            column[gaps] = math.nan
     return found
 
 
@@ -160,7 +160,7 @@ def _quantile(curve: Curve, rows: Rows, z: float, mean: Array) -> Array:
     plain = quantile(curve, rows, np.full(rows.count, ndtr(z)), mean)
     # A count's distribution function is taken where it is not yet 1.
     at = plain - (curve.discrete and z > 0) * (plain > curve.at(curve.ends[:1], rows)[0])
-    below, error = curve.with_errors(curve.below, replace(rows, columns=rows.columns | {AT: at}))
+    below, error = curve.with_errors(curve.below, with_column(rows, AT, at))
     spread = np.nan_to_num(error * math.sqrt(2 * math.pi) * np.exp(ndtri(below) ** 2 / 2), posinf=0)
     found = quantile(curve, rows, ndtr(np.clip(z * np.hypot(1, spread), -7, 7)), plain)
     return np.where(error == math.inf, curve.at(curve.ends, rows)[int(z > 0)], found)

@@ -87,7 +87,11 @@ class _SumSurface(Surface):
         objective = objective.copied() if self.is_joint or self.has_kink else objective
         self.task = Task(objective, result.limits, result.options._replace(progress=False))
         self.is_plain = not (self.is_joint or self.has_kink or plan.switching)
-        self.unit = 1.0 if plan.is_likelihood else result.multiplier * result.bend
+        # A perfect fit still has the noise of its rounding.
+        self.least_variance = max((8 * result.outcome.run.state.rounding) ** 2, 1e-300)
+        self.unit = 1.0
+        if not plan.is_likelihood:
+            self.unit = max(result.multiplier * result.bend, self.least_variance)
         nonlinear = np.flatnonzero(~objective.layout.is_linear & np.less(*result.limits))
         if self.is_plain and len(nonlinear) <= _MOST_FORKING_UNKNOWNS:
             self.forking = nonlinear.tolist()
@@ -173,7 +177,7 @@ class _SumSurface(Surface):
         if size in quantity.places.values():
             raise ModelError('An expression of ar1.phi has no profile interval: use method="wald".')
         cost_unit = (
-            (self.result.outcome.run.state.cost / self.result.freedom)
+            max(self.result.outcome.run.state.cost / self.result.freedom, self.least_variance)
             if self.is_joint
             else self.unit
         )

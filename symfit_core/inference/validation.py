@@ -93,12 +93,18 @@ def cross_validate(
     needed = [*inputs, *(n for c in own.values() for n in _reads(c))] + [
         tables.name_of(response)
     ] * (response is not None)
+    data, given = tables.in_memory(data, needed, {"by": by})
+    by = given["by"]
     raw = tables.columns(data, list(dict.fromkeys(needed)))
     tables.check_alignment(raw)
     observed = _observed(list(own.values()), data, response)
     table, rows = _complete(raw, observed, missing)
     # A categorical column keeps its order, which sets the reference level.
-    typed = table | {name: values for name, values in raw.items() if tables.is_categorical(values)}
+    typed = table | {
+        name: values
+        for name, values in raw.items()
+        if tables.is_categorical(values) or tables.holds_units(values)
+    }
     fold = folds_of(rows, folds, seed, data, by)
     titles = [
         own[i].title if i in own else " ".join(repr(one).split())[:50]
@@ -147,7 +153,9 @@ def _candidate(one: Any, data: Any, missing: str) -> _Candidate:
             f"{title} must have one response, seen exactly, in rows that each count once."
         )
     options = {
-        n: v for n, v in zip(Options._fields, given, strict=True) if v is not getattr(DEFAULTS, n)
+        n: v
+        for n, v in zip(Options._fields, given, strict=True)
+        if v is not getattr(DEFAULTS, n) and n != "units"
     }
     options |= {
         n: next(iter(v.values()))

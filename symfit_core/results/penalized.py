@@ -76,7 +76,9 @@ class PenalizedFit(Fit):
     def _curve(self) -> Curve:
         task = self._problem.task
         kind = LikelihoodSolution if task.objective.plan.is_likelihood else Solution
-        return curve_of(kind(task, Outcome(Run(task.objective, self._theta), True), []), None)
+        run = Run(task.objective, self._theta)
+        run.state.cost = self._cost
+        return curve_of(kind(task, Outcome(run, True), []), None)
 
     @cached_property
     def params(self) -> dict[str, float]:
@@ -126,20 +128,28 @@ class PenalizedFit(Fit):
 
     @cached_property
     def rss(self) -> float:
-        """The weighted residual sum of squares; NaN for a likelihood."""
-        return math.nan if self.model._definition.is_likelihood else self._cost
+        """The weighted residual sum of squares."""
+        if self.model._definition.is_likelihood:
+            return sum(self._curve.result.sums_of_squares)
+        return self._cost
 
     @cached_property
     def loglik(self) -> float:
-        """The log-likelihood, without the penalty; NaN for least squares."""
-        return -self._cost / 2 if self.model._definition.is_likelihood else math.nan
+        """The log-likelihood, without the penalty; for least squares, that of normal errors."""
+        if self.model._definition.is_likelihood:
+            return -self._cost / 2
+        return self._curve.result.log_likelihood
 
     @cached_property
     def r2(self) -> float:
-        """The share of the variance about the mean that is explained; NaN for a likelihood."""
+        """The share of variance explained, as for a plain fit; NaN for a likelihood."""
+        if self.model._definition.is_likelihood:
+            return math.nan
         rows, observed = self._problem.rows, self._observed
         weights = np.broadcast_to(rows.weights(), rows.count)
-        whole = float(weights @ (observed - np.average(observed, weights=weights)) ** 2)
+        has_intercept = self._problem.task.objective.plan.has_intercept
+        centre = np.average(observed, weights=weights) if has_intercept else 0.0
+        whole = float(weights @ (observed - centre) ** 2)
         return 1 - self.rss * (rows.scale or 1) ** 2 / whole if whole else math.nan
 
     @property
@@ -204,7 +214,12 @@ class PenalizedFit(Fit):
         """The mean at new rows, or at the fit's own. Its `stderr` is NaN."""
         if interval is not None or unused or others:
             raise ModelError(_NO_ERRORS)
-        value = self.fitted if data is None else self._mean(self._curve.rows(data))
+        if data is None:
+            value = self.fitted
+        else:
+            rows = self._curve.rows(data)
+            gaps = rows.lacking(self.model._definition.statement_predictors[0])
+            value = np.where(gaps, math.nan, self._mean(rows))
         return Prediction(value, np.full(len(value), math.nan))
 
     def plot(self, x: Any = None, *, smooth: Any = None, ax: Any = None) -> Any:  # type: ignore[override]

@@ -89,8 +89,9 @@ class Statistics:
     def p_values(self) -> dict[str, float]:
         """Two-sided Wald tests that each parameter is 0: by t, or by z if `sigma` was given."""
         errors = np.array(list(self.stderr.values()))
+        usable = (errors > 0) & (errors < math.inf)
         with np.errstate(all="ignore"):
-            size = -abs(np.array(list(self.params.values())) / np.where(errors > 0, errors, np.nan))
+            size = -abs(np.array(list(self.params.values())) / np.where(usable, errors, np.nan))
         tails = lower_tail(size, self._solution.degrees)
         return Values(zip(self.params, (2 * tails).tolist(), strict=True))
 
