@@ -56,7 +56,8 @@ def _computed(found: dict[str, Any]) -> dict[str, Any]:
     import dask
 
     # The columns of frames are optimised together, so that they share their shuffles.
-    check_shuffles({name: values for name, values in lazy.items() if not hasattr(values, "expr")})
+    if not all(hasattr(values, "divisions") for values in lazy.values()):
+        check_shuffles(lazy)
     return found | dict(zip(lazy, dask.compute(*lazy.values()), strict=True))
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from symfit_core.data import is_xarray
 from symfit_core.errors import ModelError
 from symfit_core.estimators.cluster.objectives import ClusterObjective
 from symfit_core.estimators.cluster.partitions import SampleRows, survey
@@ -86,7 +87,8 @@ def _refusal(what: str, cure: str) -> ModelError:
 def _refuse_what_is_no_sum(definition: Definition, options: Options) -> None:
     if options.correlation is not None:
         raise _refusal("correlation=AR1()", "Fit in memory.")
-    if np.ndim(options.sigma) > 1 and min(np.shape(options.sigma)) > 1:
+    is_matrix = np.ndim(options.sigma) > 1 and min(np.shape(options.sigma)) > 1
+    if is_matrix and not is_xarray(options.sigma):
         raise _refusal("A full covariance in sigma", "Give a standard deviation for each row.")
     if options.loss and options.sigma is None and options.loss_scale is None:
         raise _refusal(

@@ -151,15 +151,13 @@ def _partitions(columns: dict[str, Any], of_one_frame: bool) -> list[Any]:
                 f"{next(iter(others)).lstrip(chr(0))!r} must be a column of the Dask data "
                 "frame, so that its rows lie with the others'."
             )
-        if not of_one_frame:
+        if not (of_one_frame or _share_a_shuffle(list(series.values()))):
             # Dask would pair their rows by label, and a fit pairs them by position.
             if len({c.npartitions for c in series.values()}) > 1:
                 raise DataError(
                     "The Dask columns differ in their partitions. Put them in one frame."
                 )
-            # Optimised one by one, columns of one frame would each get a shuffle of their own.
-            optimize = not any(map(shuffles_in, series.values()))
-            delayed = {name: c.to_delayed(optimize_graph=optimize) for name, c in series.items()}
+            delayed = {name: c.to_delayed() for name, c in series.items()}
             check_shuffles({name: parts[0] for name, parts in delayed.items()})
             pieces = zip(*delayed.values(), strict=True)
             return [
@@ -195,6 +193,13 @@ def _partitions(columns: dict[str, Any], of_one_frame: bool) -> list[Any]:
     return [
         dask.delayed(dict)(dict(zip(arrays, block, strict=True)), **constants) for block in blocks
     ]
+
+
+def _share_a_shuffle(series: list[Any]) -> bool:
+    """Whether columns come from one shuffled frame. Taken apart, each would be shuffled anew."""
+    from dask.dataframe.dask_expr._expr import are_co_aligned
+
+    return bool(are_co_aligned(*(c.expr for c in series)) and shuffles_in(series[0]))
 
 
 def _as_table(names: list[str], constants: dict[str, Any], frame: Any) -> dict[str, Any]:
