@@ -82,10 +82,13 @@ def test_a_rare_twin_is_named_and_kept_apart():
 
 
 @pytest.mark.parametrize(
-    "counts", [{"BB": 40, "Bb": 9, "bb": 1}, {"RrYy": 30, "rryy": 2}, {"mM": 12, "MM": 4}, {"R": 9, "r": 3}]
+    "counts",
+    [{"BB": 40, "Bb": 9, "bb": 1}, {"RrYy": 30, "rryy": 2}, {"mM": 12, "MM": 4}, {"R": 9, "r": 3}],
 )
 def test_case_that_is_meant_gets_no_warning(counts):
-    assert len(sf.fit(MEANS, rows(np.repeat(list(counts), list(counts.values())))).params) == len(counts)
+    assert len(sf.fit(MEANS, rows(np.repeat(list(counts), list(counts.values())))).params) == len(
+        counts
+    )
 
 
 def test_an_ordered_arrow_dictionary_keeps_its_order():

@@ -66,7 +66,9 @@ def test_noise_is_converted(q):
 def test_sigma_is_on_the_scale_of_the_left_side(q):
     for left, sigma in (("v/t", q(20, "mV/s")), ("log(v)", q(2, "%"))):
         statement = f"{left} ~ p + r*t"
-        assert_same(sf.fit(statement, measured(q), sigma=sigma), sf.fit(statement, PLAIN, sigma=0.02))
+        assert_same(
+            sf.fit(statement, measured(q), sigma=sigma), sf.fit(statement, PLAIN, sigma=0.02)
+        )
         with pytest.raises(sf.DataError, match="sigma is in (mV|millivolt), which cannot"):
             sf.fit(statement, measured(q), sigma=q(20, "mV"))
 
@@ -118,7 +120,10 @@ def test_columns_that_are_combined_get_one_unit(q):
     assert_same(fit := sf.fit(statement, data), sf.fit(statement, plain))
     assert_allclose(fit.predict(data).value, fit.fitted)
     other = {"t": q(1e3 * T, "ms"), "v": q(1e3 * V[::-1], "mV")}
-    both = [sf.fit(["v ~ p + r*t", "v ~ p - r*t"], d) for d in ([measured(q), other], [PLAIN, {"t": T, "v": V[::-1]}])]
+    both = [
+        sf.fit(["v ~ p + r*t", "v ~ p - r*t"], d)
+        for d in ([measured(q), other], [PLAIN, {"t": T, "v": V[::-1]}])
+    ]
     assert_same(*both)
 
 

@@ -56,10 +56,12 @@ def _axes(owners: Iterable[Any]) -> dict[str, _Axis]:
     for owner in owners:
         if type(owner) is np.ndarray:
             continue
-        if hasattr(type(owner), "loc") and not is_xarray(owner):
+        if is_xarray(owner):
+            names = list(owner.coords)
+        elif hasattr(type(owner), "reset_index"):
             names = [owner.index.name] if is_dask(owner) else owner.index.names
         else:
-            names = list(owner.coords) if is_xarray(owner) else []
+            continue
         for name in names:
             if name is not None:
                 found.setdefault(name_of(name), _Axis(owner, name))

@@ -71,6 +71,8 @@ class Unit:
         """The unit of a difference of two values: kelvin for degrees Celsius."""
         if self.library == "astropy" and self.text in _ABSOLUTE:
             return Unit(self.library, _ABSOLUTE[self.text]).beside(self)
+        if hasattr(type(self.own), "function_unit"):  # A magnitude, or another logarithm.
+            return Unit.of(self.own.function_unit)
         return unit_of(self.quantity(1.0) - self.quantity(0.0)) or self
 
     @property
