@@ -9,7 +9,7 @@ from scipy.optimize import curve_fit
 
 import symfit_core as sf
 from benchmarks.common import duration, race, show, show_machine
-from symfit_core.solvers.driver import usable_cores
+from symfit_core.solvers.cores import usable_cores
 
 CURVES, LOOPED = 100_000, 500
 PEAK = sf.Model("y ~ a*exp(-(x - m)**2/(2*s**2)) + b", params="a m s b")

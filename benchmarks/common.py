@@ -6,7 +6,7 @@ import time
 
 from symfit_core.compiler.jit import host_lanes
 from symfit_core.report.table import aligned
-from symfit_core.solvers.driver import usable_cores
+from symfit_core.solvers.cores import usable_cores
 
 
 def race(contenders, seconds=0.3, rounds=3):

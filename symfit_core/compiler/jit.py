@@ -14,7 +14,6 @@ import llvmlite.binding as llvm
 import numpy as np
 from numba import config
 from numba.core.codegen import get_host_cpu_features
-from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import get_cython_function_address
 from numpy.typing import NDArray
 
@@ -30,6 +29,7 @@ from symfit_core.compiler.systems import (
     switched,
 )
 from symfit_core.graph.node import Node, walk
+from symfit_core.graph.operations import OPERATIONS
 from symfit_core.solvers import trajectories
 from symfit_core.solvers.collocation import (
     MOST_ROUGH_STEPS,
@@ -39,8 +39,9 @@ from symfit_core.solvers.collocation import (
     Equations,
     tableau,
 )
-from symfit_core.solvers.native import address
+from symfit_core.solvers.native import address, compiling
 from symfit_core.solvers.quadrature import integrate, work_size
+from symfit_core.solvers.state import INTEGRAL_WORK
 
 _POINTER, _INTEGER = ctypes.c_void_p, ctypes.c_int64
 _SIGNATURE = ctypes.CFUNCTYPE(
@@ -49,6 +50,13 @@ _SIGNATURE = ctypes.CFUNCTYPE(
 # A short loop body waits on its own results, so it gets two vectors at a time. A long one has
 # enough to do meanwhile, and would only take twice as long to compile.
 _LONGEST_DOUBLED_BODY = 150
+# Python hears Ctrl-C only between two calls of a kernel, so each does no more work than this.
+_WORK_AT_ONCE = 100 * INTEGRAL_WORK
+# The work of a call to scipy, and of a state, beside that of an operation on vectors.
+_SCALAR_WORK = 1_000
+# An engine takes as much memory as four kernels, and can free its kernels only all together.
+_KERNELS_TO_AN_ENGINE = 8
+_kernel_numbers = itertools.count()
 
 
 @cache
@@ -64,6 +72,41 @@ def host_lanes() -> int:
     """How many doubles the processor's widest vectors hold."""
     features = _processor()[1].split(",")
     return 8 if "+avx512f" in features else 4 if "+avx" in features else 2
+
+
+def _new_machine() -> Any:
+    name, features = _processor()
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    return target.create_target_machine(name, features, opt=2, jit=True)
+
+
+_shared_machine = cache(_new_machine)
+
+
+@lru_cache(maxsize=1)
+def _engine(generation: int) -> Any:
+    """What holds the code of some kernels in memory, until the last of them has gone."""
+    with llvm.parse_assembly("") as placeholder:
+        engine = llvm.create_mcjit_compiler(placeholder, _new_machine())
+        engine.remove_module(placeholder)
+    return engine
+
+
+def _loaded(text: str) -> tuple[Any, int]:
+    """The machine code for a module of LLVM IR: what keeps it in memory, and its address.
+
+    A code generator that has been used holds a megabyte, so one serves all kernels. A context keeps
+    every constant that it has seen, so each module has its own. Only the object code is kept.
+    """
+    with compiling():
+        number = next(_kernel_numbers)
+        with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+            module.get_function("kernel").name = name = f"kernel{number}"
+            code = _shared_machine().emit_object(module)
+        engine = _engine(number // _KERNELS_TO_AN_ENGINE)
+        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        engine.finalize_object()
+        return engine, int(engine.get_function_address(name))
 
 
 @cache
@@ -86,24 +129,35 @@ def kernel_for(program: Program) -> Kernel:
     return Kernel(program)
 
 
+def _is_scalar(node: Node) -> bool:
+    """Whether a node that lowering has left is computed a row at a time."""
+    operation = OPERATIONS.get(node.op)
+    return node.op == "state" or (operation is not None and "scipy" in str(operation.numeric))
+
+
+def _work(nodes: list[Node]) -> int:
+    integrals = {(node.value[0], node.args) for node in nodes if node.op == "integral"}
+    scalar = sum(_is_scalar(node) for node in nodes)
+    return len(nodes) // 8 + _SCALAR_WORK * scalar + INTEGRAL_WORK * len(integrals)
+
+
 class Kernel:
-    """A compiled program. Its code lives as long as this object."""
+    """A compiled program. Its code lives as long as this object.
+
+    `row_work` and `call_work` are cautious measures of the time for a row, and before the first.
+    """
 
     def __init__(self, program: Program, lanes: int | None = None) -> None:
         self.program = program
         self._linked: list[Any] = []
         lowered, columns = lower(program), frozenset(program.columns)
-        body = walk([*lowered.summed, *lowered.stored], skip=lambda n: n.names.isdisjoint(columns))
+        nodes = walk([*lowered.summed, *lowered.stored])
+        body = [node for node in nodes if not node.names.isdisjoint(columns)]
+        self.row_work = _work(body)
+        self.call_work = _work(nodes) - self.row_work
         lanes = lanes or host_lanes()
         depth = 2 if len(body) <= _LONGEST_DOUBLED_BODY and 2 * lanes <= program.padding else 1
-        self.ir = module_text(lowered, lanes, depth, self)
-        name, features = _processor()
-        with global_compiler_lock:
-            target = llvm.Target.from_triple(llvm.get_process_triple())
-            machine = target.create_target_machine(name, features, opt=2, jit=True)
-            self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(self.ir), machine)
-            self._engine.finalize_object()
-            self.address: int = self._engine.get_function_address("kernel")
+        self._engine, self.address = _loaded(module_text(lowered, lanes, depth, self))
         self._call = _SIGNATURE(self.address)
 
     def function(self, path: str) -> int:
@@ -136,9 +190,15 @@ class Kernel:
         values = array("d", [inputs[name] for name in program.uniforms])
         pointers = array("q", [address(inputs[name]) for name in program.columns])
         sums, stored = np.zeros(len(program.summed) + 1), np.empty((len(program.stored), stride))
-        if rows:
-            sources = values.buffer_info()[0], pointers.buffer_info()[0]
-            self._call(*sources, 0, rows, address(sums), address(stored), stride)
+        sources, output = (values.buffer_info()[0], pointers.buffer_info()[0]), address(stored)
+        at_once = PADDING * (1 + _WORK_AT_ONCE // (PADDING * (1 + self.row_work)))
+        for first in range(0, rows, at_once):
+            some = np.zeros_like(sums) if first else sums
+            last = min(first + at_once, rows)
+            self._call(*sources, first, last, address(some), output + 8 * first, stride)
+            if first:
+                with np.errstate(all="ignore"):
+                    sums += some
         return sums[:-1], stored[:, :rows]
 
 

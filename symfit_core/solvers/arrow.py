@@ -32,7 +32,7 @@ def unknown(p: Problem, first: int, c: int) -> int:
 def fold(p: Problem, factor: Doubles, row: Doubles, first: int, start: int) -> None:
     """Rotate one more row, zero before place `start`, into a triangular factor."""
     width = p.width
-    for c in range(start, width):
+    for c in range(start, 0 if p.stopped else width):
         b = row[c]
         if b != 0.0:
             target = offset(factor, unknown(p, first, c) * width)
@@ -58,7 +58,7 @@ def cholesky(p: Problem, matrix: Doubles) -> float:
         if pivot == EMPTY:
             row[own] = 0.0
             continue
-        if not pivot > 1e-15:
+        if p.stopped or not pivot > 1e-15:
             return 0.0
         smallest = min(smallest, pivot)
         scale = 1.0 / math.sqrt(pivot)
@@ -109,7 +109,7 @@ def invert(p: Problem, factor: Doubles, inverse: Doubles) -> None:
         scale = 1.0 / row[own]
         for c in range(width):
             result[c] = scale if c == own else 0.0
-        for c in range(own + 1, width - 1):
+        for c in range(own + 1, 0 if p.stopped else width - 1):
             below, weight = offset(inverse, unknown(p, i - own, c) * width), row[c] * scale
             for d in range(c, width - 1):
                 result[d] -= weight * below[d]

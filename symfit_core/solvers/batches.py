@@ -107,7 +107,7 @@ def solve_each(p: Problem, s: Solver, batch: Batch) -> None:
     for fit in range(batch.count):
         record = _record(p, batch, fit)
         ending, bounds = offset(record, 2 * size), offset(batch.bounds, fit * batch.bounds_step)
-        if ending[STATUS] != RUNNING:
+        if ending[STATUS] != RUNNING or p.stopped:
             continue
         _turn_to(p, batch, fit)
         s.stage, s.orthogonal, s.may_project, s.projecting = 0, orthogonal, may_project, 0
@@ -176,7 +176,7 @@ def solve_in_lockstep(p: Problem, s: Solver, batch: Batch) -> None:
     waiting, busy = 0, True
     for lane in range(LANES):
         lanes[lane] = -1
-    while busy:
+    while busy and not p.stopped:
         state, busy = as_doubles(columns[0]), False
         for lane in range(LANES):
             own, news, fit = offset(state, lane), offset(batch.news, lane), lanes[lane]
@@ -229,6 +229,8 @@ def store_each(
 ) -> None:
     """Run a kernel at each fit's estimates. Each has so much room for what it stores."""
     for fit in range(batch.count):
+        if p.stopped:
+            return
         _turn_to(p, batch, fit)
         gather_uniforms(p, p.segments, _record(p, batch, fit), uniforms)
         invoke(

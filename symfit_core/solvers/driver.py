@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import zlib
 from array import array
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Sequence
 from ctypes import addressof
-from functools import cache, partial
-from itertools import chain, islice
-from typing import Any, Protocol, Self, TypeVar
+from functools import partial
+from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,15 +15,15 @@ from numpy.typing import NDArray
 from symfit_core.report.progress import Progress
 from symfit_core.solvers import passes, state, trust_region
 from symfit_core.solvers.loops import iterate, iterate_from_each
-from symfit_core.solvers.native import address
+from symfit_core.solvers.native import Entry, address
 from symfit_core.solvers.passes import Shift, merge, work
 from symfit_core.solvers.residual_check import looks_poor
 from symfit_core.solvers.state import MATRICES, RESIDUALS, RUNNING, VECTORS, Problem, Solver
+from symfit_core.solvers.threads import attend, heed, share, threads_for
+from symfit_core.solvers.threads import in_threads as in_threads
 
 Array = NDArray[np.float64]
 Bounds = tuple[Array, Array]
-Item = TypeVar("Item")
-Done = TypeVar("Done")
 
 MOST_ITERATIONS = 1_000
 TOLERANCE = 1e-10
@@ -36,8 +32,11 @@ _THREADED_WORK = 600_000
 _CHUNK_WORK = 100_000
 _MOST_CHUNKS = 256
 _MOST_CHUNK_CELLS = 2_000_000
-# Compiled loops come back this often, so that Ctrl-C is heard.
-_WORK_BETWEEN_RETURNS, _FEW_PASSES = 30_000_000, 30
+# Python hears Ctrl-C only between compiled calls, so none does more work than this unattended.
+# That is about ten milliseconds.
+_SHORT_WORK = 30_000_000
+# Attended passes come back this often, for the progress bar.
+_ATTENDED_PASSES = 20
 
 
 class Objective(Protocol):
@@ -58,42 +57,11 @@ class Objective(Protocol):
     def prepare(self, request: int) -> None:
         """Compile the kernels for a kind of pass."""
 
+    def kernel_work(self) -> int:
+        """The most that the kernels which are compiled so far may spend on a pass."""
+
     def answer(self, run: Run) -> None:
         """Do the pass that the run asks for."""
-
-
-@cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """The worker threads. A forked child has another process number, and so gets its own."""
-    return ThreadPoolExecutor(usable_cores(), thread_name_prefix="symfit_core")
-
-
-def in_threads(
-    function: Callable[[Item], Done], items: Iterable[Item], threads: int | None
-) -> Iterator[Done]:
-    """The results in order. Only a few items are under way at once, so Ctrl-C is soon obeyed."""
-    count, pending = min(threads or usable_cores(), usable_cores()), deque[Future[Done]]()
-    items = iter(items)
-    first = list(islice(items, 2))
-    items = chain(first, items)
-    if count == 1 or len(first) < 2:
-        yield from map(function, items)
-        return
-    try:
-        for item in items:
-            pending.append(_pool(os.getpid()).submit(function, item))
-            if len(pending) >= (2 * count if count == usable_cores() else count):
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        for future in pending:
-            future.cancel()
-
-
-def usable_cores() -> int:
-    """How many cores this process may run on."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Run:
@@ -166,22 +134,26 @@ class Run:
         """Iterate to the end."""
         objective, s = self.objective, self.state
         problem, solver = addressof(objective.problem), addressof(s)
-        effort = _work(objective.problem)
-        in_python = objective.answers_itself or effort >= _THREADED_WORK
-        most = 0 if in_python else 1 + _WORK_BETWEEN_RETURNS // (effort + self._size**3)
-        iterate.call(problem, solver, self.advance.address, self.sweep.address, most)
+        in_python = objective.answers_itself or _work(objective.problem) >= _THREADED_WORK
+        most = 0 if in_python else _SHORT_WORK // most_work(objective)
+        method = solver, self.advance.address, self.sweep.address
+        heed()
+        iterate.call(problem, *method, most)
         if s.status != RUNNING:
             return self
         crew = _Crew(self, threads) if in_python and not objective.answers_itself else None
         with Progress("steps", None, progress) as bar:
             while s.status == RUNNING:
+                heed()
                 objective.prepare(s.request)
                 if in_python:
                     crew.sweep() if crew else objective.answer(self)
                     s.passes += 1
-                    self.advance.call(problem, solver)
+                    call(self.advance, _step_work(objective.problem), objective.problem, solver)
                 else:
-                    iterate.call(problem, solver, self.advance.address, self.sweep.address, most)
+                    effort = most_work(objective)
+                    most = _SHORT_WORK // effort or _ATTENDED_PASSES
+                    call(iterate, effort, objective.problem, *method, most)
                 bar.reach(s.iterations)
         return self
 
@@ -204,7 +176,7 @@ class Run:
         """Answer the present request with the answers for the parts of the rows."""
         table = np.array(answers)
         shift = Shift(chunks=len(table), answers=address(table))
-        merge.call(addressof(self.objective.problem), addressof(self.state), addressof(shift))
+        _merge(self, shift)
 
     def solve_each(self, points: Array) -> tuple[Array, Array]:
         """Iterate from each row of `points`: the last iterates, and their costs."""
@@ -213,17 +185,13 @@ class Run:
         objective.prepare(state.FACTOR)
         table = np.empty((len(points), self._size + 1))
         table[:, :-1] = points
-        effort = (_work(objective.problem) + self._size**3) * (1 + self.state.most_iterations)
-        batch = 1 + _WORK_BETWEEN_RETURNS // effort
-        addresses = (
-            addressof(objective.problem),
-            addressof(self.state),
-            self.advance.address,
-            self.sweep.address,
-        )
+        effort = most_work(objective) * (1 + self.state.most_iterations)
+        batch = _SHORT_WORK // effort or max(len(table), 1)
+        method = addressof(self.state), self.advance.address, self.sweep.address
         for first in range(0, len(table), batch):
             rows = table[first : first + batch]
-            iterate_from_each.call(*addresses, address(rows), len(rows))
+            heed()
+            call(iterate_from_each, effort, objective.problem, *method, address(rows), len(rows))
         return table[:, :-1], table[:, -1]
 
     def looks_poor(self) -> int:
@@ -275,6 +243,34 @@ def _work(problem: Problem) -> int:
     return problem.rows * (min(problem.widest, problem.size) + 5) + problem.extra_work
 
 
+def _step_work(problem: Problem) -> int:
+    """That of a factorisation."""
+    return problem.cells * problem.width
+
+
+def most_work(objective: Objective) -> int:
+    """A cautious measure of a pass and a step, by which a call is judged to be short or long."""
+    problem = objective.problem
+    products = problem.rows * problem.widest**2 // 8
+    # An integration at unlucky values takes far more steps than usual.
+    integration = 100 * problem.extra_work
+    return _work(problem) + products + integration + objective.kernel_work() + _step_work(problem)
+
+
+def call(entry: Entry, work: int, problem: Problem, *arguments: int) -> None:
+    """Call a compiled function of a problem, in a way that Ctrl-C can stop if it may be long."""
+    if work <= _SHORT_WORK:
+        entry.call(addressof(problem), *arguments)
+    else:
+        own = type(problem).from_buffer_copy(problem)
+        attend(own, [partial(entry.call, addressof(own), *arguments)])
+
+
+def _merge(run: Run, shift: Shift) -> None:
+    problem = run.objective.problem
+    call(merge, shift.chunks * _step_work(problem), problem, addressof(run.state), addressof(shift))
+
+
 class Repeater:
     """A run for one small problem after another, with all that Python can work out beforehand."""
 
@@ -284,16 +280,19 @@ class Repeater:
         # Past this, passes are cut into chunks, and must be so for the same bits.
         self._most_rows = (_THREADED_WORK - 1) // (run.objective.problem.size + 5)
         addresses = addressof(run.objective.problem), addressof(run.state)
-        self._iterate = partial(
-            iterate.call, *addresses, run.advance.address, run.sweep.address, _FEW_PASSES
-        )
+        self._iterate = partial(iterate.call, *addresses, run.advance.address, run.sweep.address)
+        self._rows = self._passes = 0
 
     def solve(self, start: Sequence[float] | Array, rows: int) -> None:
         """Begin again, and iterate to the end."""
         self._bytes[:], self.theta[:] = self._settings, start
-        if rows <= self._most_rows:
-            self._iterate()
+        if rows != self._rows:
+            passes = _SHORT_WORK // most_work(self.run.objective)
+            self._rows, self._passes = rows, passes * (rows <= self._most_rows)
+        self._iterate(self._passes)
         if self.state.status == RUNNING:
+            # It may compile a kernel, and so learn more about the work.
+            self._rows = 0
             self.run.solve()
 
 
@@ -316,29 +315,24 @@ class _Crew:
             address(self.answers),
             self.counter.buffer_info()[0],
         )
-        count = min(threads or usable_cores(), chunks)
-        self.scratches = [np.empty(run.objective.scratch_size) for _ in range(count)]
-        self.addresses = (
-            addressof(run.objective.problem),
-            addressof(run.state),
-            addressof(self.shift),
-        )
-        self.work = work.call
-
-    def _take_chunks(self, scratch: Array) -> None:
-        self.work(*self.addresses, address(scratch))
+        self.threads = threads_for(threads) if chunks > 1 else 1
+        self.scratches = [
+            np.empty(run.objective.scratch_size) for _ in range(min(self.threads, chunks))
+        ]
+        self.problem = type(problem).from_buffer_copy(problem)
+        shared = addressof(self.problem), addressof(run.state), addressof(self.shift)
+        self.calls = [partial(work.call, *shared, address(one)) for one in self.scratches]
 
     def sweep(self) -> None:
         self.counter[0] = 0
-        helpers = [_pool(os.getpid()).submit(self._take_chunks, s) for s in self.scratches[1:]]
-        self._take_chunks(self.scratches[0])
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
+        if most_work(self.run.objective) > _SHORT_WORK:
+            attend(self.problem, self.calls, self.threads)
+        else:
+            share(self.calls, self.threads)
         if (request := self.run.state.request) in (state.SUMS, state.FACTOR):
             self.run._last_pass = (
                 request,
                 self.run.vector("trial").copy(),
                 zlib.crc32(self.answers.data),
             )
-        merge.call(*self.addresses)
+        _merge(self.run, self.shift)

@@ -42,6 +42,8 @@ class Net(Structure):
     free: Integers
     tolerance: float
     converged: int
+    # Another thread sets this to break off the descent.
+    stopped: int
 
 
 @vectorized
@@ -65,7 +67,7 @@ def _factorise(net: Net, count: int) -> None:
             row[b] = net.matrix[j * net.size + net.free[b]]
         diagonal = row[a] + net.second[j]
         row[a] = diagonal * (1 + _JITTER)
-        for b in range(a):
+        for b in range(0 if net.stopped else a):
             above = offset(net.factor, b * count + a)
             _subtract(offset(row, a), above, above[0], count - a)
         row[a] = max(row[a], _JITTER * diagonal)
@@ -117,7 +119,7 @@ def _newton(net: Net, count: int) -> None:
             moved = net.free[a]
             if moved >= 0:
                 _move(net, moved, stop if a == gone else x[moved] + share * step[a])
-        if gone < 0:
+        if gone < 0 or net.stopped:
             return
         _drop(net, count, gone)
 
@@ -127,6 +129,8 @@ def descend(net: Net) -> None:
     """Move x to the minimum."""
     size, x, work = net.size, net.x, 0.0
     for _ in range(_MOST_SWEEPS):
+        if net.stopped:
+            break
         largest, length, count = 0.0, 0.0, 0
         for j in range(size):
             own = net.matrix[j * size + j]

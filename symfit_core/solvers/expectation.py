@@ -208,6 +208,8 @@ def sweep(
             _gather(p, s, sources, uniforms)
         _fill(totals, 0.0, p.count * p.sums)
         for row in range(start, stop, p.stride):
+            if p.stopped:
+                return
             count = min(stop - row, p.stride)
             for c in range(p.columns):
                 columns[c] = p.addresses[segment[ADDRESSES] + c] + 8 * row

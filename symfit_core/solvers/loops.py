@@ -14,7 +14,7 @@ def drive(p: Problem, s: Solver, advance: int, sweep: int, passes: int) -> None:
     if s.stage == 0:
         invoke(advance, p, s)
     for _ in range(passes):
-        if s.status != RUNNING or p.parts[s.request] == 0:
+        if s.status != RUNNING or p.parts[s.request] == 0 or p.stopped:
             break
         invoke(sweep, p, s, 0, p.rows, s.answer, s.scratch)
         s.passes += 1
@@ -34,6 +34,8 @@ def iterate_from_each(
     """Run from each of several points, and overwrite it with the last iterate and its cost."""
     may_project, orthogonal = s.may_project, s.orthogonal
     for k in range(count):
+        if p.stopped:
+            return
         s.stage, s.orthogonal = 0, orthogonal
         s.may_project = s.projecting = may_project
         for i in range(p.size):

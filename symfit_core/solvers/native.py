@@ -7,23 +7,26 @@ That keeps the first compilation to seconds and a call from Python to a fraction
 from __future__ import annotations
 
 import ctypes
-import hashlib
+import os
 import sys
-from collections.abc import Callable
-from contextlib import suppress
-from functools import cache, cached_property
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Annotated, Any, TypeVar, cast, get_args, get_origin, get_type_hints
 
 import numba
 import numpy as np
 from llvmlite import ir
-from numba.core import types
-from numba.core.caching import FunctionCache
+from llvmlite.binding import ffi
+from numba.core import config, types
 from numba.core.ccallback import CFunc
 from numba.core.compiler import Compiler
+from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic, is_jitted, models, register_model
 from numpy.typing import NDArray
+
+from symfit_core.caching import cached_property
+from symfit_core.solvers.cache import SolverCache
 
 Doubles = Annotated[Any, types.CPointer(types.float64)]
 Integers = Annotated[Any, types.CPointer(types.int64)]
@@ -85,11 +88,43 @@ def _signature(function: Callable[..., Any]) -> Any:
     return result(*arguments)
 
 
+# numba's lock and llvmlite's, in the order in which they are taken.
+_LOCKS: list[Any] = [global_compiler_lock._lock, ffi.lib._lock._lock]
+
+if sys.platform != "win32":
+    # A child would inherit a lock that no thread of its own can release, so a fork waits for them.
+    # There the thread keeps its identity, and so may release what it held in the parent.
+    for _lock in reversed(_LOCKS):
+        os.register_at_fork(
+            before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+        )
+
+
+@contextmanager
+def compiling() -> Iterator[None]:
+    """Have the compiler alone. It works under NUMBA_DISABLE_JIT too: no Python can stand in."""
+    settings: Any = config
+    compiler_lock, llvm_lock = _LOCKS
+    is_outermost = not compiler_lock._is_owned()
+    try:
+        with compiler_lock:
+            disabled, settings.DISABLE_JIT = settings.DISABLE_JIT, 0
+            try:
+                yield
+            finally:
+                settings.DISABLE_JIT = disabled
+    except KeyboardInterrupt:
+        # Both libraries take their locks in Python, where an interrupt can leave one held.
+        for lock in (llvm_lock, compiler_lock) if is_outermost else ():
+            while lock._is_owned():
+                lock.release()
+        raise
+
+
 class _Pipeline(Compiler):
     """numba's own pipeline, which runs only when the cache has nothing."""
 
     def compile_extra(self, function: Any) -> Any:
-        _announce()
         # Each helper is compiled for its annotated types, not again for every literal it is given.
         for callee in map(function.__globals__.get, function.__code__.co_names):
             if is_jitted(callee) and not callee.signatures:
@@ -98,37 +133,51 @@ class _Pipeline(Compiler):
         return super().compile_extra(function)
 
 
-@cache
-def _announce() -> None:
-    print("symfit_core: compiling its solvers, once for this installation ...", file=sys.stderr)
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
+_HELPER_OPTIONS = {
+    **_OPTIONS,
+    "pipeline_class": _Pipeline,
+    "no_cfunc_wrapper": True,
+    "no_cpython_wrapper": True,
+}
 
 
-@cache
-def _source_digest() -> str:
-    sources = sorted(Path(__file__).parent.glob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
-
-
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "pipeline_class": _Pipeline}
-_HELPER_OPTIONS = {**_OPTIONS, "no_cfunc_wrapper": True, "no_cpython_wrapper": True}
-
-
+@compiling()
 def compiled(function: Function) -> Function:
     """A helper for other compiled code."""
     return cast(Function, numba.njit(**_HELPER_OPTIONS)(function))
 
 
+@compiling()
 def vectorized(function: Function) -> Function:
     """A helper whose sums may be reordered, so that its loops use vector instructions."""
     flags = {"reassoc", "contract"}
     return cast(Function, numba.njit(fastmath=flags, **_HELPER_OPTIONS)(function))
 
 
-class _Cache(FunctionCache):
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        # numba would first import its whole array library, a quarter of a short script's time.
-        with self._guard_against_spurious_io_errors():
-            return self._load_overload(signature, context)
+# The parts that take seconds to compile, by their modules. The rest are not worth a message.
+_SLOW_PARTS = {
+    "trust_region": "the solver",
+    "em": "the solver for mixtures",
+    "trajectories": "the integrator of differential equations",
+    "batches": "the solver for many fits at once",
+    "elastic": "the solver for penalised fits",
+}
+
+
+@cache
+def _announce(part: str, is_kept: bool) -> None:
+    fate = "it is kept for later runs" if is_kept else "to keep it, set a writable NUMBA_CACHE_DIR"
+    print(f"symfit_core: compiling {part}; {fate}.", file=sys.stderr)
+
+
+class _AnnouncedFunction(CFunc):
+    _cache: Any
+
+    def _compile_uncached(self) -> Any:
+        if part := _SLOW_PARTS.get(self.__wrapped__.__module__.rpartition(".")[2]):
+            _announce(part, isinstance(self._cache, SolverCache))
+        return super()._compile_uncached()  # type: ignore[misc]
 
 
 class Entry:
@@ -136,24 +185,24 @@ class Entry:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
+        self._compiled: Any = None
 
-    @cached_property
-    def _compiled(self) -> Any:
-        function = self._function
-        # numba watches only the function's own file, so the name covers those of its callees.
-        function.__qualname__ = f"{function.__name__}_{_source_digest()}"
-        signature, options = _signature(function), dict(_OPTIONS)
-        pipeline = options.pop("pipeline_class")
-        entry: Any = CFunc(function, (signature.args, signature.return_type), {}, options, pipeline)
+    def _compile(self) -> Any:
+        signature = _signature(self._function)
+        entry: Any = _AnnouncedFunction(
+            self._function, (signature.args, signature.return_type), {}, dict(_OPTIONS), _Pipeline
+        )
         # Where nothing can be written there is no cache, and every process compiles for itself.
         with suppress(RuntimeError):
-            entry._cache = _Cache(function)
+            entry._cache = SolverCache(self._function)
         entry.compile()
         return entry
 
     @cached_property
     def address(self) -> int:
         """The function pointer, for `invoke`."""
+        with compiling():
+            self._compiled = self._compiled or self._compile()
         return int(self._compiled.address)
 
     @cached_property

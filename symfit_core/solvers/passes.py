@@ -24,10 +24,12 @@ from symfit_core.solvers.state import (
     END,
     FACTOR,
     FREE,
+    INTEGRAL_WORK,
     LAYERS,
     PAIRS,
     PART,
     PART_FIELDS,
+    ROW_WORK,
     SECOND,
     SEGMENT_FIELDS,
     SOURCES,
@@ -43,6 +45,7 @@ from symfit_core.solvers.state import (
 # which exposes NaN in the data even where the model would hide it.
 LEADING_SUMS = 3
 TILE_SPACE = 9
+_DEAR_ROWS = 64
 
 
 def scratch_size(widest: int, layers: int, stride: int, width: int) -> int:
@@ -105,7 +108,7 @@ def _fold_block(
             unit = 1e-150 if squares > 1.0 else 1e150
             combine(column, unit, block, 0.0, count)
             squares = dot(column, column, count)
-        if squares < 1e-290:
+        if squares < 1e-290 or p.stopped:
             continue
         length = math.sqrt(squares)
         for c in range(p.width):
@@ -181,10 +184,13 @@ def sweep(p: Problem, s: Solver, first: int, last: int, answer: Doubles, scratch
     row, block = offset(space, TILE_SPACE), offset(space, TILE_SPACE + p.width)
     values = offset(sums, LEADING_SUMS)
 
-    while first < last:
+    while first < last and not p.stopped:
         segment, start, stop = next_run(p, first, last)
-        first += stop - start
         part = gather_uniforms(p, segment, s.trial, uniforms)
+        if part[ROW_WORK] >= INTEGRAL_WORK:
+            # A kernel cannot be stopped, so one that integrates in each row gets few at a time.
+            stop = min(stop, start + _DEAR_ROWS)
+        first += stop - start
         free, sources = part[FREE], offset(p.sources, segment[SOURCES])
         columns = offset(p.addresses, segment[ADDRESSES])
         if request == BEND:
@@ -195,7 +201,7 @@ def sweep(p: Problem, s: Solver, first: int, last: int, answer: Doubles, scratch
         if blockwise:
             for k in range((free + 1) * (free + 2) // 2):
                 values[k] = 0.0
-        while start < stop:
+        while start < stop and not p.stopped:
             end = min(stop, start + p.stride) if blockwise else stop
             invoke(part[request], uniforms, columns, start, end, sums, block, p.stride)
             answer[p.cells - 1] += sums[0] + 0.0 * sums[2]

@@ -22,7 +22,11 @@ PREDICTORS = KINDS + 3  # how many columns, from the first, the model is a funct
 WIDE = KINDS + 4  # whether it is too wide to sum in one kernel, so that SUMS stores its rows
 PAIRS = KINDS + 5  # the address of the count, then the (i, j) pairs, of the outputs of SECOND
 LAYERS = KINDS + 6  # how many rows of [J r] each row of data makes
-PART_FIELDS = KINDS + 7
+ROW_WORK = KINDS + 7  # what its dearest kernel may spend on a row, in the units of `driver`
+CALL_WORK = KINDS + 8  # what it may spend before its first row
+PART_FIELDS = KINDS + 9
+# An integral takes microseconds as a rule, but thousands of times as long at unlucky values.
+INTEGRAL_WORK = 1_000_000
 
 # The record of a segment: a run of a part's rows for which all parameters are the same.
 END = 0  # its last row + 1, counting through all segments
@@ -67,6 +71,8 @@ class Problem(Structure):
     inexactness: float
     # What a pass costs beyond its kernels' arithmetic, in the units of `driver`.
     extra_work: int
+    # Another thread sets this to break off a long call, whose results are then of no use.
+    stopped: int
 
 
 @struct

@@ -160,6 +160,8 @@ def bounded_step(
     rounds, best = 0, -math.inf
     while True:
         solve(p, s, factor, damping)
+        if p.stopped:
+            return 0.0, 0.0
         if s.bounded and _stop_at_bounds(p, s, norms, base, rounds < _BOLD_ROUNDS):
             continue
         predicted = squares = penalty = 0.0
@@ -249,7 +251,7 @@ def newton_model(p: Problem, s: Solver) -> bool:
         own = place(p, i)
         if s.held[i]:
             model[i * width + own] += 1.0
-        for c in range(own, width - 1):
+        for c in range(own, 0 if p.stopped else width - 1):
             target = offset(model, unknown(p, i - own, c) * width)
             for d in range(c, width):
                 target[d] += factor[i * width + c] * factor[i * width + d]

@@ -9,6 +9,8 @@ from __future__ import annotations
 
 import ctypes
 import math
+import os
+import sys
 from ctypes import Structure
 from functools import cache
 
@@ -29,7 +31,6 @@ from symfit_core.solvers.collocation import (
     take_step,
     work_size,
 )
-from symfit_core.solvers.driver import usable_cores
 from symfit_core.solvers.native import (
     Doubles,
     Entry,
@@ -71,7 +72,15 @@ _HEAD = ctypes.sizeof(Trajectory) // 8
 @cache
 def stores() -> NDArray[np.float64]:
     """A row for each thread, and to spare. Pages that are never used take no memory."""
-    return np.zeros(((usable_cores() + 2) | 1, _STORE_SIZE))
+    memory = np.zeros((((os.cpu_count() or 1) + 2) | 1, _STORE_SIZE))
+
+    def reclaim() -> None:
+        # A thread that was at work in a store is not in the child, and would never give it back.
+        memory[memory[:, 0].view(np.int64) != 0, :_ARENA] = 0
+
+    if sys.platform != "win32":
+        os.register_at_fork(after_in_child=reclaim)
+    return memory
 
 
 @compiled

@@ -325,7 +325,7 @@ def advance(p: Problem, s: Solver) -> None:
     else:
         action = _receive(p, s)
     cost, predicted, gain, damping = s.answer[p.cells - 1], 0.0, 0.0, 0.0
-    while action != _WAIT:
+    while action != _WAIT and not p.stopped:
         if action >= _PROJECT:
             # These actions each begin with a step; one call site keeps the compilation short.
             factor, norms, base = s.model if s.has_hessian else s.factor, s.norms, s.theta

@@ -15,13 +15,14 @@ from symfit_core.data import Array, Codes, Mask
 from symfit_core.estimators.fitting.objective import Objective
 from symfit_core.solvers import batches
 from symfit_core.solvers.batches import LANES, RECORD_FIELDS, STATE_SCALARS, Batch
-from symfit_core.solvers.driver import Run
-from symfit_core.solvers.native import address
+from symfit_core.solvers.driver import Run, call, most_work
+from symfit_core.solvers.native import Entry, address
 from symfit_core.solvers.residual_check import looks_poor
 from symfit_core.solvers.state import CONVERGED, RESIDUALS, RUNNING, SUMS, Problem
 
 # What is left after the last step is this share of the residuals' length.
 TOLERANCE = 1e-8
+_USUAL_PASSES = 6
 
 
 class Records:
@@ -141,9 +142,7 @@ class Engine:
         while (left := records.status == RUNNING).any():
             for request in wanted:
                 objective.prepare(request)
-            batches.solve_each.call(
-                addressof(self._problem), addressof(run.restart(starts[0]).state), addressof(batch)
-            )
+            self._call(batches.solve_each, run.restart(starts[0]), batch)
             wanted = set(records.wanted[left].astype(int).tolist())
         return records
 
@@ -173,9 +172,12 @@ class Engine:
             address(odd),
         )
         batch.news, batch.lanes = int(pointers[2 * rows]), address(lanes)
-        batches.solve_in_lockstep.call(
-            addressof(self._problem), addressof(run.state), addressof(batch)
-        )
+        self._call(batches.solve_in_lockstep, run, batch)
+
+    def _call(self, loop: Entry, run: Run, batch: Batch) -> None:
+        passes = _USUAL_PASSES if run.state.most_iterations else 1
+        work = batch.count * passes * most_work(self.objective)
+        call(loop, work, self._problem, addressof(run.state), addressof(batch))
 
     def stored(
         self, program: str, curves: Codes, theta: Array, constants: Array | None = None
@@ -189,8 +191,10 @@ class Engine:
         )
         if len(curves):
             batch, _kept = self._batch(curves, records, constants)
-            batches.store_each.call(
-                addressof(self._problem),
+            call(
+                batches.store_each,
+                len(curves) * most_work(self.objective),
+                self._problem,
                 addressof(batch),
                 kernel.address,
                 address(found),

@@ -32,7 +32,7 @@ from symfit_core.estimators.fitting.dataset import COUNTS, SIGMA, WEIGHTS
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
 from symfit_core.estimators.likelihood.guesses import trend_of
 from symfit_core.report.progress import Progress
-from symfit_core.solvers.driver import in_threads
+from symfit_core.solvers.threads import in_threads
 
 if TYPE_CHECKING:
     from symfit_core.model import Model

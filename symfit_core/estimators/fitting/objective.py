@@ -16,7 +16,18 @@ from symfit_core.solvers.collocation import ROUGH_TOLERANCE, TOLERANCE
 from symfit_core.solvers.driver import Run
 from symfit_core.solvers.native import address
 from symfit_core.solvers.passes import scratch_size
-from symfit_core.solvers.state import ADDRESSES, END, PART, SEGMENT_FIELDS, SOURCES, START, Problem
+from symfit_core.solvers.state import (
+    ADDRESSES,
+    CALL_WORK,
+    END,
+    PART,
+    PART_FIELDS,
+    ROW_WORK,
+    SEGMENT_FIELDS,
+    SOURCES,
+    START,
+    Problem,
+)
 
 # Rows stored at a time, for a factorisation or for tiles: a block stays in the first-level cache.
 # Its rows must not be a power of 2 apart, or they would compete for the same lines.
@@ -120,6 +131,12 @@ class Objective:
             addresses.extend(map(address, rows.columns.values()))
             done += rows.count
         return segments, sources, addresses, ordered
+
+    def kernel_work(self) -> int:
+        """The most that the kernels which are compiled so far may spend on a pass."""
+        parts, problem = self.plan.parts, self.problem
+        row, call = max(parts[ROW_WORK::PART_FIELDS]), max(parts[CALL_WORK::PART_FIELDS])
+        return problem.rows * row + problem.segment_count * call
 
     def answer(self, run: Run) -> None:
         """The kernels do the passes."""

@@ -199,6 +199,11 @@ class MixtureObjective:
                 [hoist.address, density.address, moments.address, slots, inputs, first, layers]
             )
             first += inputs
+        self._kernel_work = sum(
+            rows.count * (one.density.row_work + one.moments.row_work)
+            + len(starts) * one.hoist.call_work
+            for one in kernels
+        )
         self._tables = (
             sources,
             segments,
@@ -244,6 +249,10 @@ class MixtureObjective:
 
     def prepare(self, request: int) -> None:
         """There is one kind of pass, and it is compiled already."""
+
+    def kernel_work(self) -> int:
+        """The most that the kernels may spend on a pass."""
+        return self._kernel_work
 
     def answer(self, run: Run) -> None:
         """The kernels do the passes."""

@@ -23,9 +23,9 @@ from symfit_core.estimators.mixture.objective import EMRun, MixtureObjective
 from symfit_core.estimators.mixture.regularity import Flaw, flaw_of, twins
 from symfit_core.estimators.mixture.starts import Starts, standardised
 from symfit_core.graph.operations import evaluate
-from symfit_core.solvers.driver import in_threads
 from symfit_core.solvers.native import address
 from symfit_core.solvers.state import COLLAPSED, CONVERGED, EXHAUSTED, RUNNING
+from symfit_core.solvers.threads import in_threads
 
 MOST_ITERATIONS = 3_000
 _TOLERANCE, _ROUGH_TOLERANCE, _SHORT_TOLERANCE = 1e-9, 1e-5, 1e-3

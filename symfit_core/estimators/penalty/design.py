@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
+import operator
+from contextlib import closing
+from functools import lru_cache, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -16,9 +18,9 @@ from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
 from symfit_core.estimators.likelihood.guesses import trend_of
 from symfit_core.graph.node import INFINITY, ZERO, Node, symbol, walk
 from symfit_core.graph.operations import evaluate, substitute
-from symfit_core.solvers.driver import in_threads
 from symfit_core.solvers.native import address
 from symfit_core.solvers.passes import TILE_SPACE, add_gram
+from symfit_core.solvers.threads import in_threads
 
 _BLOCK_VALUES, _FEWEST_BLOCK_ROWS = 200_000, 1_000
 # BLAS is slow on few columns, and slower still when threads call it at once.
@@ -175,11 +177,9 @@ class Design:
             found[:, *upper] = found[:, *upper[::-1]] = sums[:, TILE_SPACE:]
             return found
 
-        parts = in_threads(of_chunk, enumerate(rows.chunks(step)), threads or self.threads)
-        total = next(parts)
-        for part in parts:
-            total += part
-        return total
+        chunks = enumerate(rows.chunks(step))
+        with closing(in_threads(of_chunk, chunks, threads or self.threads)) as parts:
+            return reduce(operator.iadd, parts)
 
 
 def spreads(squares: Array, totals: Array) -> Array:

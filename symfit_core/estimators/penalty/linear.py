@@ -16,7 +16,7 @@ from symfit_core.estimators.penalty.design import Design, spreads
 from symfit_core.estimators.penalty.kinds import ElasticNet
 from symfit_core.estimators.penalty.problem import Problem, in_units
 from symfit_core.estimators.penalty.quadratic import Quadratic, Terms
-from symfit_core.solvers.driver import in_threads
+from symfit_core.solvers.threads import in_threads
 
 _MOST_FOLD_CELLS = 10_000_000
 

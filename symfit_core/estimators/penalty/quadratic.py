@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from ctypes import addressof
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,11 +12,14 @@ import numpy as np
 from symfit_core.data import Array, Codes
 from symfit_core.solvers.elastic import Net, descend
 from symfit_core.solvers.native import address
+from symfit_core.solvers.threads import attend
 
 _TOLERANCE = 1e-11
 # A column that others explain but for this share is theirs, as far as sums of squares can tell.
 _DEPENDENT = 1e-14
 _STRENGTHS_FOR_SPECTRUM = 4
+# With more unknowns, one descent may be too long to keep Ctrl-C waiting.
+_MOST_UNATTENDED = 100
 
 
 class Terms(NamedTuple):
@@ -88,10 +92,18 @@ class Quadratic:
             np.empty((len(strengths), size)),
         )
         weights = np.array([self.l1_ratio * self.spread, (1 - self.l1_ratio) * self.spread**2])
-        for row, strength in zip(found, strengths, strict=True):
-            np.multiply(weights, strength, out=work[:2])
-            descend.call(addressof(net))
-            row[:] = x if net.converged else math.nan
+        descend_net = partial(descend.call, addressof(net))
+
+        def follow() -> None:
+            for row, strength in zip(found, strengths, strict=True):
+                np.multiply(weights, strength, out=work[:2])
+                descend_net()
+                row[:] = x if net.converged else math.nan
+
+        if size > _MOST_UNATTENDED:
+            attend(net, [follow])
+        else:
+            follow()
         return self._whole(found)
 
     def _spectrum(self, chosen: Codes) -> tuple[Array, Array]:

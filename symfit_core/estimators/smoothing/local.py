@@ -17,8 +17,8 @@ from symfit_core.estimators.fitting.objective import spread
 from symfit_core.estimators.smoothing.condensing import condensed
 from symfit_core.graph.node import Node, mul, select, symbol, total
 from symfit_core.graph.operations import call
-from symfit_core.solvers.driver import in_threads
 from symfit_core.solvers.native import address
+from symfit_core.solvers.threads import in_threads, threads_for
 from symfit_core.solvers.windows import sum_windows
 
 # So many bandwidths out, a Gaussian weight is lost in rounding.
@@ -87,7 +87,7 @@ class Local:
     def _distances(self, at: Array, rank: int) -> Array:
         """From each target to the row that is so many nearest."""
         if len(at) > 1:
-            return self._tree.query(at.T, [rank], workers=self.threads or -1)[0][:, 0]
+            return self._tree.query(at.T, [rank], workers=threads_for(self.threads))[0][:, 0]
         # On a line the nearest rows are a run, which moves on when a target passes its middle.
         x = self.x[0]
         first = ((x[: len(x) - rank] + x[rank:]) / 2).searchsorted(at[0])
