@@ -15,9 +15,10 @@ from weakref import WeakSet
 
 import numpy as np
 
-from symfit_core.data import Array
+from symfit_core.data import Array, units_in_use
 from symfit_core.errors import DataError, ModelError, warn
 from symfit_core.estimators.fitting.objective import spread
+from symfit_core.estimators.fitting.physical import plain_curve
 from symfit_core.interop.traced_fit import Fitter, form_of
 from symfit_core.interop.tracing import UntraceableError, trace
 from symfit_core.solvers.driver import Bounds
@@ -55,6 +56,8 @@ def curve_fit(
     scipy's; `jac` is not needed. A function that cannot be traced is fitted by scipy, and one
     `FitWarning` says why.
     """
+    if units_in_use():
+        xdata, ydata, sigma = plain_curve(xdata, ydata, sigma)
     reason = None
     try:
         x, y, deviations = _data(xdata, ydata, sigma, check_finite, nan_policy)

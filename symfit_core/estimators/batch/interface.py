@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from symfit_core.data import is_lazy
-from symfit_core.errors import ModelError
+from symfit_core.errors import DataError, ModelError, warn
 from symfit_core.estimators.batch.estimation import fit_all
 from symfit_core.estimators.batch.job import Job, gathered, source_of
 from symfit_core.estimators.batch.labelled import unlabelled
+from symfit_core.estimators.fitting.dataset import read
+from symfit_core.estimators.fitting.experiments import doubts_about_experiments
 from symfit_core.estimators.fitting.options import Options
 from symfit_core.results.fits import Fits
 
@@ -33,6 +36,11 @@ def fit_many(model: Model, data: Any, by: Any, dim: str | None, options: Options
 
         return Fits(model, *fit_chunks(model, columns, options), wrap)
     job = Job(definition, source_of(definition, data, columns, by, options), options)
+    if definition.equations and job.count:
+        # A curve that cannot be read gets a status of its own.
+        with suppress(DataError):
+            for text in doubts_about_experiments(definition, read(definition, *job.single(0))):
+                warn(text)
     return Fits(
         model,
         fit_all(model, job),

@@ -37,8 +37,6 @@ def gathered(definition: Definition, data: Any, options: Options) -> tuple[dict[
     )
     if options.bins is not None:
         names = {name: None for name in names if name in definition.predictors}
-    if hasattr(type(data), "data_vars"):
-        data = {name_of(name): data[name] for name in data.variables}
     columns = tables.columns(data, names)
 
     def named(value: Any, key: str) -> Any:
@@ -69,7 +67,7 @@ def source_of(
     if by is not None:
         keys = [by] if isinstance(by, str) else parameter_names(by)
         return Groups(columns, labelled, tables.columns(data, keys), options.missing == "drop")
-    if not isinstance(data, Mapping | np.ndarray):
+    if not (isinstance(data, Mapping | np.ndarray) or tables.is_xarray(data)):
         raise DataError(
             "A data frame holds its curves one below another: name the column that tells "
             "them apart, with by=."
