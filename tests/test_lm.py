@@ -63,8 +63,9 @@ def test_options_apply(frame):
 
 
 def test_aliased_terms_are_named(frame):
-    with pytest.warns(sf.FitWarning, match=r"x \+ 2\*z"):
-        assert sf.lm("y ~ x + z + w", frame.assign(z=2 * frame.x)).unidentifiable == ("x", "z")
+    with pytest.warns(sf.FitWarning, match="aliased: z"):
+        fit = sf.lm("y ~ x + z + w", frame.assign(z=2 * frame.x))
+    assert fit.stderr == pytest.approx(sf.lm("y ~ x + w", frame).stderr)
 
 
 @pytest.mark.parametrize(
@@ -77,10 +78,10 @@ def test_aliased_terms_are_named(frame):
         ("sex ~ x", sf.DataError, "'sex' holds text"),
         ("y ~ x +", sf.ModelError, "Cannot read"),
         ("x + w", sf.ModelError, "response ~ terms"),
-        ("y ~ I(x^2)", sf.ModelError, r"write a power as \*\*"),
+        ("y ~ x^w", sf.ModelError, r"write I\(x\^2\)"),
         ("y ~ x.cumsum()", sf.ModelError, "x.cumsum"),
         ("y ~ np.load('f')", sf.ModelError, "np.load"),
-        ("y ~ I(x*9**9**9)", sf.ModelError, "power of plain numbers"),
+        ("y ~ I(x*9**9**9)", sf.DataError, "inf in row 0"),
         ("y ~ " + "*".join("abcdefghijklmnopqrstuvwxyz"), sf.ModelError, "at most"),
     ],
 )
@@ -105,7 +106,8 @@ def test_the_model_of_a_fit_fits_again(frame, formula):
 
 
 def test_columns_that_would_pass_for_the_constant(frame):
-    with pytest.raises(sf.ModelError, match="'Intercept'"):
-        sf.lm("y ~ x + Intercept", frame.assign(Intercept=frame.w))
-    with pytest.raises(sf.ModelError, match="Rename"):
-        sf.lm("y ~ .", {"y": frame.y, 0: frame.x, 1: frame.w})
+    expected = list(sf.lm("y ~ x + w", frame).params.values())
+    fit = sf.lm("y ~ x + Intercept", frame.assign(Intercept=frame.w))
+    assert fit.params == dict(zip(["Intercept", "x", "`Intercept`"], expected, strict=True))
+    fit = sf.lm("y ~ .", {"y": frame.y, 0: frame.x, 1: frame.w})
+    assert fit.params == dict(zip(["Intercept", "0", "`1`"], expected, strict=True))

@@ -20,6 +20,7 @@ from symfit_core.language.statement import (
     MOST_DEPTH,
     Findings,
     Statement,
+    check_name_count,
     statement_of,
     too_deep,
 )
@@ -50,9 +51,9 @@ _TIGHTNESS = {
 _PREFIX = 6
 _LIBRARY = re.compile(r"^(np|numpy|sp|sympy|math)\.")
 _CONSTANTS = {"pi": make("pi"), "e": make("exp", const(1)), "inf": const(math.inf)}
-_RANDOM_EFFECTS = (
+RANDOM_EFFECTS = (
     "Random effects such as (1|group) are not supported: give each group its own parameter, "
-    "as in a[group] + b[group]*x"
+    "as in a[group] + b[group]*x, or in sf.lm factor(group)*x"
 )
 
 
@@ -76,7 +77,7 @@ def parse_statement(formula: str, user_names: Collection[str] = ()) -> Statement
 def _not_conditions(sign: str, operand: Node) -> ModelError:
     return ModelError(
         f"{sign!r} takes conditions, such as (x > 0) or (treated == 1), but {operand} is a number."
-        + f" {_RANDOM_EFFECTS}." * (sign == "|")
+        + f" {RANDOM_EFFECTS}." * (sign == "|")
     )
 
 
@@ -101,6 +102,7 @@ class Parser:
         for match in _TOKEN.finditer(formula):
             kind = str(match.lastgroup)
             self.tokens.append(_Token(kind, match[kind], match.start(kind)))
+        check_name_count(len({text for kind, text, _ in self.tokens if kind in ("name", "quoted")}))
 
     @property
     def token(self) -> _Token:
@@ -195,7 +197,7 @@ class Parser:
             return self._logical("Not", "~", [self.expression(_TIGHTNESS["<"])])
         closing = "]" if self.accept("[") else ")"
         if closing == ")" and not self.accept("("):
-            hint = f". {_RANDOM_EFFECTS}" * (word == "|")
+            hint = f". {RANDOM_EFFECTS}" * (word == "|")
             self.fail(f"expected a number, a name or '('{hint}")
         inner = [self.expression()]
         while self.accept(","):

@@ -33,6 +33,7 @@ from symfit_core.language.statement import (
     NONPOSITIVE,
     Findings,
     Statement,
+    check_name_count,
     statement_of,
     too_deep,
     too_large,
@@ -108,6 +109,7 @@ class Reader:
         self.findings = findings or Findings()
         self._known: dict[Any, Node] = {}
         self._dummies: dict[str, Any] = {}
+        self._names: set[str] = set()
         self._depth = 0
 
     def number(self, expression: Any) -> Node:
@@ -133,14 +135,14 @@ class Reader:
         if isinstance(e, sp.Indexed):
             if len(e.indices) != 1 or not isinstance(e.indices[0], sp.Symbol | sp.Idx):
                 raise ModelError(f"The index of {e} must be one symbol: the column of levels.")
-            self._note_assumptions(str(e.base), e)
+            self._note_symbol(str(e.base), e)
             return self.findings.level(str(e.base), str(e.indices[0]))
         if isinstance(e, sp.Dummy) and self._dummies.setdefault(str(e), e) != e:
             raise ModelError(
                 f"Two different dummies are called {e.name!r}. Give each its own name."
             )
         if isinstance(e, sp.Symbol):
-            self._note_assumptions(name_of(e), e)
+            self._note_symbol(name_of(e), e)
             return symbol(name_of(e))
         asks_if_real = isinstance(e, sp.Eq | sp.Ne) and isinstance(e.lhs, sp.im) and e.rhs == 0
         if asks_if_real and _is_real(e.lhs.args[0]):
@@ -179,7 +181,10 @@ class Reader:
         known = isinstance(e, sp.core.function.Application)
         return apply(type(e).__name__, [self._node(arg) for arg in e.args] if known else [])
 
-    def _note_assumptions(self, name: str, e: Any) -> None:
+    def _note_symbol(self, name: str, e: Any) -> None:
+        """Count a name, and record its assumptions."""
+        self._names.add(name)
+        check_name_count(len(self._names))
         if e.is_extended_real is False:
             raise ModelError(f"The symbol {name} is not real, by its assumptions. {REAL_ONLY}")
         holds = {

@@ -20,14 +20,14 @@ _SPELLINGS = {
 
 def check_responses(statements: Sequence[Statement]) -> None:
     """Refuse a response on a right-hand side, where it would count as an exact predictor."""
+    sides = dict.fromkeys(statement.response for statement in statements)
+    responses = [one for side in sides for one in (side.args if side.op == "tuple" else [side])]
     for statement in statements:
         predictors = _predictors(statement)
-        for other in statements:
-            sides = other.response.args if other.response.op == "tuple" else [other.response]
-            for side in sides:
-                # In `y/x ~ a + b*x`, y is still left to be the response.
-                if side.names and side.names <= predictors:
-                    raise _response_on_right(side, statement, other is statement)
+        for response in responses:
+            # In `y/x ~ a + b*x`, y is still left to be the response.
+            if response.names and response.names <= predictors:
+                raise _response_on_right(response, statement)
 
 
 def _predictors(statement: Statement) -> set[str]:
@@ -44,10 +44,10 @@ def _predictors(statement: Statement) -> set[str]:
     return {*symbols_in(operands), *(level.column for level in statement.levels.values())}
 
 
-def _response_on_right(response: Node, statement: Statement, is_own: bool) -> ModelError:
+def _response_on_right(response: Node, statement: Statement) -> ModelError:
     if statement.equations:
         cure = "Write the state in its place; an initial value can be a parameter."
-    elif is_own and not statement.is_distribution:
+    elif response is statement.response and not statement.is_distribution:
         cure = "Solve the equation for the response, or write a rate of change with sf.ODE."
     else:
         cure = "Write the expression for its mean in its place."

@@ -16,6 +16,8 @@ from symfit_core.language.distributions import with_entries
 MOST_NODES = 20_000
 MOST_DEPTH = 100
 MOST_PARAMETERS = 1_000
+# Every node lists the names below it, so a long sum takes memory as the square of their number.
+MOST_NAMES = 3_000
 # What a statement may take for granted about a name. The first three are sympy's assumptions; the
 # last is that a column which stands bare beside `&`, `|` or `~` is true or false.
 PREMISES = NONNEGATIVE, NONPOSITIVE, INTEGER, CONDITION = (
@@ -150,6 +152,16 @@ def too_large() -> ModelError:
         f"The statement has more than the limit of {MOST_NODES:,} distinct operations. "
         "Use per-level parameters or sf.lm for many like terms."
     )
+
+
+def check_name_count(count: int) -> None:
+    """Refuse an expression with too many distinct names, before its graph is built."""
+    if count > MOST_NAMES:
+        raise ModelError(
+            f"The statement has more than the limit of {MOST_NAMES:,} names, of which "
+            f"{MOST_PARAMETERS:,} may be parameters. Use per-level parameters or sf.lm for many "
+            "like terms."
+        )
 
 
 def too_deep() -> ModelError:

@@ -1,151 +1,212 @@
-"""Reading R's formula notation through formulaic, which would run any factor as Python."""
+"""Reading R's formula notation: the response, and the terms that its operators multiply out to.
+
+formulaic's parser would run any factor as Python, read `y^2` on the left as `y`, and take
+m^n steps over a sum of m terms to the power n.
+"""
 
 from __future__ import annotations
 
-import ast
-import math
-import re
-from collections.abc import Collection, Iterator
+import itertools
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import NamedTuple, NoReturn
 
-from symfit_core.errors import ModelError, listing, require
-from symfit_core.language.formula import MOST_CHARACTERS
+from symfit_core.errors import ModelError
+from symfit_core.language.factors import Factor, Token, column_factor, read_factor, tokens_of
+from symfit_core.language.formula import MOST_CHARACTERS, RANDOM_EFFECTS
+from symfit_core.language.statement import MOST_DEPTH, too_deep
 
-_NUMERIC = {"log", "log2", "log10", "log1p", "exp", "exp2", "expm1", "sqrt", "abs"}
-_NUMERIC |= {"sin", "cos", "tan", "tanh", "minimum", "maximum"}
-_TRANSFORMS = {"I", "C", "poly", "bs", "cr", "cs", "cc", "center", "scale", "standardize"}
-_CONTRASTS = {"Treatment", "Sum", "Helmert", "Diff", "Poly"}
-_CONTRASTS |= {f"contr.{name}" for name in ("treatment", "sum", "helmert", "diff", "poly", "SAS")}
-_CALLABLE = _NUMERIC | {f"np.{name}" for name in _NUMERIC} | _TRANSFORMS | _CONTRASTS
-_VALUES = _CONTRASTS | {"pi", "np.pi"}
-_OPERATORS = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Pow, ast.Mod, ast.FloorDiv)
-_MOST_TERMS = 3_000
+MOST_TERMS = 3_000
+_TIGHTNESS = {"+": 1, "-": 1, "*": 2, "/": 2, "%in%": 3, ":": 4, "^": 5, "**": 5}
+_COMPARISONS = {"<", "<=", ">", ">=", "==", "!="}
+_BRACKETS = {"(": 1, "{": 1, ")": -1, "}": -1}
+_END = Token("end", "")
+
+# A product of factors. The empty one is the intercept.
+Term = tuple[Factor, ...]
+# Terms in order, each under its set of factors, since `a:b` is `b:a`.
+_Terms = dict[frozenset[Factor], Term]
 
 
-def context() -> dict[str, Any]:
-    """The functions that a factor may call, beyond formulaic's own."""
-    import numpy as np
+class Formula(NamedTuple):
+    """`terms` are in order of their number of factors, and `factors` are those on the right."""
 
-    return {name: getattr(np, name) for name in (*_NUMERIC, "pi")}
+    response: Factor
+    terms: tuple[Term, ...]
+    factors: tuple[Factor, ...]
+    # The columns that each side reads.
+    left: tuple[str, ...]
+    variables: tuple[str, ...]
 
 
 @lru_cache(maxsize=128)
-def parse(text: str, columns: tuple[str, ...]) -> Any:
-    """The formula, with `.` standing for all other columns."""
-    formulaic = require("formulaic", "lm")
-    if not isinstance(text, str) or len(text) > MOST_CHARACTERS or _may_explode(text, columns):
+def parse(text: str, columns: tuple[str, ...], as_formulaic: bool = False) -> Formula:
+    """The formula, with `.` standing for all other columns.
+
+    Saved fits may need `as_formulaic`: there `b %in% a` is `a/b`, and `- 1` in brackets is local.
+    """
+    if len(text) > MOST_CHARACTERS:
         raise ModelError(
-            f"sf.lm takes a formula string of at most {MOST_CHARACTERS:,} characters "
-            f"and {_MOST_TERMS:,} terms."
+            f"The formula has {len(text):,} characters, past the limit of {MOST_CHARACTERS:,}. "
+            "Write 'y ~ .' for all other columns."
         )
-    try:
-        formula = formulaic.Formula(text, _context={"__formulaic_variables_available__": columns})
-    except (formulaic.errors.FormulaicError, SyntaxError, RecursionError) as error:
-        raise ModelError(f"Cannot read the formula: {_plain(error)}") from None
-    sides: list[Any] = [getattr(formula, side, None) for side in ("lhs", "rhs")]
-    if not all(isinstance(side, formulaic.SimpleFormula) for side in sides) or len(sides[0]) != 1:
-        raise ModelError(f"The formula {text!r} must read 'response ~ terms', with one response.")
-    # formulaic would take these columns for the constant.
-    names = {factor.expr for factor in factors(formula)}
-    dotted = re.search(r"(?<![\w.])\.(?![\w.])", text)
-    if clash := ({"Intercept"} & names) | ({"0", "1"} & set(columns) if dotted else set()):
-        raise ModelError(f"A column called {min(clash)!r} cannot be a term. Rename it.")
-    return formula
+    tokens, tilde = tokens_of(text), Token("sign", "~")
+    middle = tokens.index(tilde) if tilde in tokens else 0
+    if not middle or not (response := read_factor(tokens[:middle], columns)).columns:
+        raise ModelError(f"The formula {text[:200]!r} must read 'response ~ terms'.")
+    left = tuple(dict.fromkeys(response.columns.values()))
+    terms = _Expander(tokens[middle + 1 :], columns, left, as_formulaic).whole()
+    factors = tuple(dict.fromkeys(factor for term in terms for factor in term))
+    check_distinct([factor.name for factor in factors])
+    variables = dict.fromkeys(name for factor in factors for name in factor.columns.values())
+    return Formula(response, terms, factors, left, tuple(variables))
 
 
-def _may_explode(text: str, columns: tuple[str, ...]) -> bool:
-    """Whether crossing could multiply the terms past the limit, without multiplying them out."""
-    bare = re.sub(r"`[^`]*`|\{[^}]*\}|[\w.]+\((?:[^()]|\([^()]*\))*\)|[^\W\d][\w.]*", "x", text)
-    bare = re.sub(r"(?<!\d)\.(?!\d)", "dot", bare.partition("~")[2]).replace("^", "**")
-    try:
-        tree = ast.parse(bare.replace(":", "@").replace("%x%", "@").strip(), mode="eval")
-    except (SyntaxError, RecursionError, MemoryError):
-        return len(re.findall(r"[+*:^]", bare)) > 12
-    terms: dict[ast.AST, int] = {}
-    for node in reversed(list(ast.walk(tree.body))):
-        sizes = [
-            terms[child] for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)
-        ]
-        op = type(getattr(node, "op", None))
-        if op is ast.Pow:
-            order = min(int(getattr(node.right, "value", 1)), sizes[0], 20)  # type: ignore[attr-defined]
-            terms[node] = sum(math.comb(sizes[0], k + 1) for k in range(order))
-        elif op in (ast.Mult, ast.MatMult):
-            terms[node] = math.prod(sizes) + (sum(sizes) if op is ast.Mult else 0)
-        else:
-            terms[node] = sum(sizes) or (len(columns) if getattr(node, "id", "") == "dot" else 1)
-        if terms[node] > _MOST_TERMS + 100:
-            return True
-    return False
+def check_distinct(names: Sequence[str]) -> None:
+    """Refuse a column, such as `a:b`, that is named like another term of the formula."""
+    if len(set(names)) < len(names):
+        twin = next(name for name in names if names.count(name) > 1)
+        raise ModelError(f"Two terms would be called {twin!r}. Rename the column of that name.")
 
 
-def _plain(error: Exception) -> str:
-    return re.sub(r"\x1b\[[0-9;]*m", "", str(error))
+class _Expander:
+    """Precedence climbing over the right-hand side, which stops once there are too many terms."""
+
+    def __init__(
+        self, tokens: list[Token], columns: Sequence[str], left: Sequence[str], as_formulaic: bool
+    ) -> None:
+        self.tokens, self.place, self.depth = [*tokens, _END], 0, 0
+        self.columns, self.left, self.as_formulaic = dict.fromkeys(columns), left, as_formulaic
+        self.has_intercept = True
+
+    def whole(self) -> tuple[Term, ...]:
+        """All the terms, in order."""
+        terms = self._sum()
+        if self._next is not _END:
+            self._fail("expected an operator (odd names need `back-ticks`)")
+        intercept: list[Term] = [()] if self.has_intercept else []
+        return (*intercept, *sorted(filter(None, terms.values()), key=len))
+
+    @property
+    def _next(self) -> Token:
+        return self.tokens[self.place]
+
+    def _take(self) -> str:
+        self.place += 1
+        return self.tokens[self.place - 1].text
+
+    def _fail(self, reason: str) -> NoReturn:
+        found = repr(self._next.text) if self._next.text else "the end"
+        if self._next.text == "|":
+            reason = f"it joins no conditions here. {RANDOM_EFFECTS}"
+        raise ModelError(f"Cannot read the formula at {found}: {reason}.")
+
+    def _sum(self) -> _Terms:
+        terms: _Terms = {}
+        is_first = True
+        while is_first or self._next.text in ("+", "-"):
+            is_first, is_added = False, True
+            while self._next.text in ("+", "-"):
+                is_added ^= self._take() == "-"
+            if self._next.text == "0":
+                self._take()
+                operand, is_added = _distinct([()]), not is_added
+            else:
+                operand = self._product(_TIGHTNESS["*"])
+            if list(operand.values()) == [()] and not (self.as_formulaic and self.depth):
+                self.has_intercept = is_added
+            for key, term in operand.items():
+                if is_added:
+                    terms.setdefault(key, term)
+                else:
+                    terms.pop(key, None)
+            _check_count(terms)
+        return terms
+
+    def _product(self, tightness: int) -> _Terms:
+        terms = self._operand()
+        while _TIGHTNESS.get(self._next.text, 0) >= tightness:
+            sign = self._take()
+            if sign in ("^", "**"):
+                terms = self._power(terms)
+                continue
+            left, right = terms.values(), self._product(_TIGHTNESS[sign] + 1).values()
+            if sign == "%in%" and self.as_formulaic:
+                sign, left, right = "/", right, left
+            if sign == ":":
+                terms = _distinct(_crossed(left, right))
+            elif sign == "*":
+                terms = _distinct(left, right, _crossed(left, right))
+            elif sign == "/":
+                terms = _distinct(left, _crossed([sum(left, ())], right))
+            else:
+                terms = _distinct(_crossed(left, [sum(right, ())]))
+        return terms
+
+    def _power(self, base: _Terms) -> _Terms:
+        if not self._next.text.isdecimal() or not float(self._next.text):
+            self._fail("expected the order of the interactions; for a power of x, write I(x^2)")
+        terms = base
+        for _ in range(1, int(min(float(self._take()), len(base)))):
+            terms = _distinct(terms.values(), _crossed(terms.values(), base.values()))
+        return terms
+
+    def _operand(self) -> _Terms:
+        (kind, text), first = self._next, self.place
+        if kind == "name" and self.tokens[first + 1].text == "(":
+            self._take()
+            self._group()
+            return _distinct([(read_factor(self.tokens[first : self.place], self.columns),)])
+        if kind in ("name", "quoted"):
+            return _distinct([(column_factor(self._take().strip("`")),)])
+        if text in ("(", "{"):
+            if _COMPARISONS & self._group() or text == "{":
+                inside = self.tokens[first + 1 : self.place - 1]
+                return _distinct([(read_factor(inside, self.columns),)])
+            return self._bracketed(first)
+        if text not in (".", "1"):
+            self._fail("expected a term; for arithmetic, write I(...)")
+        if self._take() == "1":
+            return _distinct([()])
+        return _distinct((column_factor(name),) for name in self.columns if name not in self.left)
+
+    def _group(self) -> set[str]:
+        """Step over a pair of brackets, and give the tokens that are directly inside."""
+        inside, depth = set(), _BRACKETS[self._take()]
+        while depth:
+            if self._next is _END:
+                self._fail("a bracket is still open")
+            if depth == 1:
+                inside.add(self._next.text)
+            depth += _BRACKETS.get(self._take(), 0)
+            if depth + self.depth > MOST_DEPTH:
+                raise too_deep()
+        return inside
+
+    def _bracketed(self, first: int) -> _Terms:
+        self.place, self.depth = first + 1, self.depth + 1
+        terms = self._sum()
+        if self._next.text != ")":
+            self._fail("expected ')' or an operator")
+        self.place, self.depth = self.place + 1, self.depth - 1
+        return terms
 
 
-def factors(formula: Any) -> list[Any]:
-    """The distinct factors of both sides, the constant aside."""
-    found = (factor for term in (*formula.lhs, *formula.rhs) for factor in term.factors)
-    return [factor for factor in dict.fromkeys(found) if factor.eval_method.value != "literal"]
+def _crossed(left: Iterable[Term], right: Iterable[Term]) -> Iterable[Term]:
+    return (tuple(dict.fromkeys(a + b)) for a, b in itertools.product(left, right))
 
 
-def variables(factor: Any, columns: Collection[str]) -> list[str]:
-    """The columns that a factor reads. Raises unless it is plain arithmetic on them."""
-    if factor.eval_method.value == "lookup":
-        return [factor.expr]
-    quoted = re.findall(r"`([^`]*)`", factor.expr)
-    if quoted and re.search(r"['\"\\#]", re.sub(r"'\w*'|\"\w*\"", "", factor.expr)):
-        raise _refusal(factor, "quotes beside back-ticks")
-    code = re.sub(r"`([^`]*)`", lambda match: f"_quoted_{quoted.index(match[1])}", factor.expr)
-    try:
-        names = list(_names(ast.parse(code.strip(), mode="eval").body, factor, columns))
-    except (SyntaxError, RecursionError, MemoryError):
-        raise _refusal(factor, "this syntax") from None
-    aliases = {f"_quoted_{i}": name for i, name in enumerate(quoted)}
-    return [aliases.get(name, name) for name in names]
+def _distinct(*parts: Iterable[Term]) -> _Terms:
+    terms: _Terms = {}
+    for term in itertools.chain(*parts):
+        terms.setdefault(frozenset(term), term)
+        _check_count(terms)
+    return terms
 
 
-def _names(node: ast.expr, factor: Any, columns: Collection[str]) -> Iterator[str]:
-    if isinstance(node, ast.Name) and (node.id in columns or node.id not in _VALUES):
-        yield node.id
-        return
-    children: list[ast.expr] = []
-    if isinstance(node, ast.Call):
-        name = ast.unparse(node.func)
-        if name not in _CALLABLE or not all(word.arg for word in node.keywords):
-            raise _refusal(factor, f"the function {name!r}")
-        if name in columns:
-            raise _refusal(factor, f"the function {name!r}, which a column of that name hides")
-        for argument in (*node.args, *(word.value for word in node.keywords)):
-            items = argument.elts if isinstance(argument, ast.List | ast.Tuple) else [argument]
-            children += [item for item in items if not _is_setting(item)]
-    elif isinstance(node, ast.BinOp) and isinstance(node.op, _OPERATORS):
-        children = [node.left, node.right]
-        if isinstance(node.op, ast.Pow) and not any(
-            isinstance(n, ast.Name) for n in ast.walk(node)
-        ):
-            raise _refusal(factor, "a power of plain numbers")
-    elif isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitXor):
-        raise _refusal(factor, "^ (write a power as **)")
-    elif isinstance(node, ast.UnaryOp):
-        children = [node.operand]
-    elif isinstance(node, ast.Compare):
-        children = [side for side in (node.left, *node.comparators) if not _is_setting(side)]
-    elif not (
-        isinstance(getattr(node, "value", None), int | float) or ast.unparse(node) in _VALUES
-    ):
-        raise _refusal(factor, repr(ast.unparse(node)))
-    for child in children:
-        yield from _names(child, factor, columns)
-
-
-def _is_setting(node: ast.expr) -> bool:
-    return isinstance(node, ast.Constant)
-
-
-def _refusal(factor: Any, what: str) -> ModelError:
-    return ModelError(
-        f"The term {factor.expr} uses {what}, which a formula cannot. Compute it as a column, "
-        f"or use arithmetic and {listing(sorted(_NUMERIC | _TRANSFORMS), 30)}."
-    )
+def _check_count(terms: _Terms) -> None:
+    if len(terms) > MOST_TERMS:
+        raise ModelError(
+            f"The formula multiplies out to too many terms: sf.lm takes at most {MOST_TERMS:,}. "
+            "Ask for fewer interactions, as (a + b + c)^2 does."
+        )

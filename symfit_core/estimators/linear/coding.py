@@ -1,16 +1,25 @@
-"""A design's columns, made by formulaic."""
+"""A design's columns, made by formulaic from the values of its factors."""
 
 from __future__ import annotations
 
+import ast
+import itertools
+import math
+import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from symfit_core import data as tables
-from symfit_core.errors import DataError, listing, require
+from symfit_core.data import Array
+from symfit_core.errors import DataError, ModelError, listing, require
+from symfit_core.estimators.linear.transforms import TRUTHS, Evaluator, as_levels
 from symfit_core.language import wilkinson
+from symfit_core.language.factors import Factor
+from symfit_core.language.statement import MOST_PARAMETERS
+from symfit_core.language.wilkinson import MOST_TERMS, Formula
 
 # A coefficient has the name of its column, so in the graph the column carries this mark.
 COLUMN = "\0"
@@ -18,17 +27,19 @@ _SEPARATOR = "\x1f"
 
 
 class Coder:
-    """Makes a design's columns with formulaic, remembering its levels and centres.
+    """Makes a design's columns, remembering its levels and centres.
 
     formulaic sees a factor of many levels as having two: the reference, and a stand-in for all the
     others. Each column that names the stand-in then gets one per-level parameter.
     """
 
-    def __init__(self, factors: set[str], references: Mapping[str, str]) -> None:
-        self.factors, self.references = factors, references
+    def __init__(self, formula: Formula, factors: set[str], references: Mapping[str, str]) -> None:
+        self.formula, self.factors, self.references = formula, factors, references
+        self.response = COLUMN * 2 + formula.response.name
         self.spec: Any = None
-        self.left_spec: Any = None
-        self.response = ""
+        self.state: dict[str, Any] = {}
+        # In R's notation a condition is a factor. In formulaic's, as saved fits may be, a number.
+        self.as_formulaic = False
         # The columns from which it made the fit's own design.
         self.originals: dict[str, Any] = {}
         self.orders: dict[str, list[Any]] = {}
@@ -48,49 +59,37 @@ class Coder:
                 )
             else:
                 originals[name] = np.ones(2)
-        sides = [
-            {
-                "transforms": spec.transform_state,
-                "categories": {
-                    n: s["categories"]
-                    for n, (_, s) in spec.encoder_state.items()
-                    if "categories" in s
-                },
-            }
-            for spec in (self.left_spec, self.spec)
-        ]
-        named = {"references": self.references, "orders": self.orders, "response": self.response}
-        return {"factors": sorted(self.factors), "originals": originals, "sides": sides, **named}
+        encoded = self.spec.encoder_state.items()
+        categories = {name: s["categories"] for name, (_, s) in encoded if "categories" in s}
+        return {
+            "notation": "formulaic" if self.as_formulaic else "R",
+            "factors": sorted(self.factors),
+            "originals": originals,
+            "sides": [{"transforms": self.state, "categories": categories}],
+            "references": self.references,
+            "orders": self.orders,
+            "response": self.response,
+        }
 
     @classmethod
     def from_record(cls, formula: str, record: Mapping[str, Any], terms: list[str]) -> Coder:
         """The reverse of `record`. The terms are the columns that it must give."""
-        import pandas as pd
-
-        formulaic, coder = (
-            require("formulaic", "lm"),
-            cls(set(record["factors"]), record["references"]),
-        )
+        as_formulaic = record.get("notation") != "R"
+        parsed = wilkinson.parse(formula, tuple(record["originals"]), as_formulaic)
+        coder = cls(parsed, set(record["factors"]), record["references"])
+        coder.as_formulaic = as_formulaic
         coder.orders, coder.response = record["orders"], record["response"]
         coder.originals = {
             name: np.array(values, object if name in coder.factors else float)
             for name, values in record["originals"].items()
         }
-        parsed = wilkinson.parse(formula, columns := tuple(coder.originals))
-        for factor in wilkinson.factors(parsed):
-            wilkinson.variables(factor, columns)
-        frame = frame_for(coder.originals, coder.factors).dropna()[:2].reset_index(drop=True)
-        frame = frame.assign(**{n: pd.Categorical(frame[n], o) for n, o in coder.orders.items()})
-        specs = []
-        for side, state in zip((parsed.lhs, parsed.rhs), record["sides"], strict=True):
-            kind = formulaic.parser.types.Factor.Kind.CATEGORICAL
-            levels = {
-                name: (kind, {"categories": found}) for name, found in state["categories"].items()
-            }
-            settings = {"transform_state": state["transforms"], "encoder_state": levels}
-            spec = formulaic.ModelSpec(side, na_action="ignore", output="numpy", **settings)
-            specs.append(materialized(spec, coder.reduced(frame)).model_spec)
-        coder.left_spec, coder.spec = specs
+        learnt = {k: v for side in record["sides"] for k, v in side["transforms"].items()}
+        for factor in (parsed.response, *parsed.factors):
+            for key in (ast.unparse(n) for n in ast.walk(factor.tree) if isinstance(n, ast.Call)):
+                if state := learnt.get(key, learnt.get(_without_quotes(key))):
+                    coder.state[key] = state
+        frame = coder.frame(coder.originals).dropna()[:2].reset_index(drop=True)
+        coder.learn(frame, MOST_TERMS, record["sides"][-1]["categories"])
         if list(coder.spec.column_names) != terms:
             raise ValueError(f"its formula now gives the terms {listing(coder.spec.column_names)}")
         return coder
@@ -107,66 +106,190 @@ class Coder:
             column = column.replace(_stand_in(name), label)
         return column
 
-    def reduced(self, frame: Any) -> Any:
+    def frame(self, raw: Mapping[str, Any]) -> Any:
+        """New data as a pandas frame, with the levels spelt as in the fit."""
+        coded = {name: self._coded(raw, name) for name in self.factors & raw.keys()}
+        return frame_for(raw, coded, self.orders)
+
+    def learn(self, frame: Any, most: int, levels: Mapping[str, Any]) -> dict[str, Any]:
+        """Settle what the design's columns are, unless there would be too many, and make them.
+
+        `levels` has those of any factors that are not to be taken from the frame.
+        """
+        formulaic, reduced = require("formulaic", "lm"), self._reduced(frame)
+        types = formulaic.parser.types
+        sizes = {f: Evaluator(f, reduced, self.state).basis_size() for f in self.formula.factors}
+        values = self._values(reduced, [factor for factor, size in sizes.items() if size is None])
+        counts = {
+            factor: len(levels[factor.name]) if factor.name in levels else _level_count(found)
+            for factor, found in values.items()
+        }
+        check_width(_width(self.formula, sizes, counts, most), most)
+        values |= self._values(reduced, [factor for factor in sizes if factor not in values])
+        terms = [
+            [types.Factor(factor.name, eval_method="lookup") for factor in term]
+            or [types.Factor("1", eval_method="literal")]
+            for term in self.formula.terms
+        ]
+        kind = types.Factor.Kind.CATEGORICAL
+        self.spec = formulaic.ModelSpec(
+            formulaic.SimpleFormula(list(map(types.Term, terms))),
+            na_action="ignore",
+            output="numpy",
+            encoder_state={name: (kind, {"categories": found}) for name, found in levels.items()},
+        )
+        matrix = self._matrix(values, len(frame))
+        self.spec = matrix.model_spec
+        wilkinson.check_distinct(self.spec.column_names)
+        return self._columns(matrix, frame, values)
+
+    def table(self, raw: Mapping[str, Any]) -> dict[str, Any]:
+        """The design's columns for new data, and the response if they hold it."""
+        frame = self.frame(raw)
+        values = self._values(self._reduced(frame), self.formula.factors)
+        table = self._columns(self._matrix(values, len(frame)), frame, values)
+        if raw.keys() >= set(self.formula.left):
+            table[self.response] = self.observed(frame)
+        return table
+
+    def observed(self, frame: Any) -> Array:
+        """The response in each row."""
+        response = self.formula.response
+        values = np.asarray(Evaluator(response, frame, self.state).values(as_numbers=True))
+        if values.shape != (len(frame),):
+            raise ModelError(f"The response {response.name} must be one numeric column.")
+        return values
+
+    def _reduced(self, frame: Any) -> Any:
         """The frame as formulaic is to see it."""
         import pandas as pd
 
         frame = frame.copy(deep=False)
         for name, reference in self.references.items():
-            labels, codes = tables.labelled(frame[name], name)
-            others = np.array([label != reference for label in labels], np.int8)[codes]
+            labels, codes = self._coded(frame, name)
+            others = np.array([*(label != reference for label in labels), -1], np.int8)[codes]
             frame[name] = pd.Categorical.from_codes(others, [reference, _stand_in(name)])
         return frame
 
-    def table(self, raw: Mapping[str, Any], with_response: bool) -> dict[str, Any]:
-        """The design's columns for new data."""
-        frame = frame_for(raw, self.factors)
-        table = self.columns(materialized(self.spec, self.reduced(frame)), frame)
-        if with_response:
-            table[self.response] = np.asarray(materialized(self.left_spec, frame))[:, 0]
+    def _coded(self, table: Any, name: str) -> tuple[list[str], Any]:
+        texts = [level for level in self.orders.get(name, ()) if isinstance(level, str)]
+        return tables.labelled(table[name], name, texts)
+
+    def _values(self, frame: Any, factors: Collection[Factor]) -> dict[Factor, Any]:
+        values = {factor: Evaluator(factor, frame, self.state).values() for factor in factors}
+        if not self.as_formulaic:
+            values |= {f: as_levels(found, True) for f, found in values.items() if f.is_condition}
+        return values
+
+    def _matrix(self, values: Mapping[Factor, Any], rows: int) -> Any:
+        import pandas as pd
+
+        errors = require("formulaic", "lm").errors
+        context = {factor.name: found for factor, found in values.items()}
+        try:
+            with np.errstate(all="ignore"), warnings.catch_warnings():
+                warnings.simplefilter("error", errors.DataMismatchWarning)
+                return self.spec.get_model_matrix(pd.DataFrame(index=range(rows)), context=context)
+        except (errors.FormulaicError, errors.DataMismatchWarning, ValueError, TypeError) as error:
+            raise DataError(
+                f"The formula's terms cannot be formed from these data: {error}"
+            ) from None
+
+    def _columns(self, matrix: Any, frame: Any, values: Mapping[Factor, Any]) -> dict[str, Any]:
+        """A model matrix by column, with the cells that its per-level parameters need."""
+        names, columns = self.spec.column_names, np.asarray(matrix, float).T
+        # formulaic takes a missing level for the reference.
+        for found in values.values():
+            if hasattr(found, "isna") and (gaps := found.isna().to_numpy()).any():
+                columns = np.where(gaps, np.nan, columns)
+        table = {COLUMN + name: column for name, column in zip(names, columns, strict=True)}
+        for key in {self.key(name) for name in names} - {()}:
+            table[COLUMN + repr(key)] = frame[key[0]] if len(key) == 1 else self._cells(frame, key)
         return table
 
-    def columns(self, matrix: Any, frame: Any) -> dict[str, Any]:
-        """A model matrix by column, with the cells that its per-level parameters need."""
-        names = self.spec.column_names
-        table = {
-            COLUMN + name: values for name, values in zip(names, np.asarray(matrix).T, strict=True)
-        }
-        for key in {self.key(name) for name in names} - {()}:
-            table[COLUMN + repr(key)] = frame[key[0]] if len(key) == 1 else _cells(frame, key)
-        return table
+    def _cells(self, frame: Any, key: Sequence[str]) -> list[str | None]:
+        coded = [self._coded(frame, name) for name in key]
+        columns = [np.array([*labels, None], object)[codes] for labels, codes in coded]
+        return [None if None in row else _SEPARATOR.join(row) for row in zip(*columns, strict=True)]
 
 
 def _stand_in(name: str) -> str:
     return f"<each {name}>"
 
 
-def _cells(frame: Any, key: Sequence[str]) -> list[str]:
-    coded = [tables.labelled(frame[name], name) for name in key]
-    return list(
-        map(
-            _SEPARATOR.join,
-            zip(*(np.array(labels, object)[codes] for labels, codes in coded), strict=True),
+def _without_quotes(code: str) -> str:
+    """How formulaic spells an expression's quoted names, where it keeps a transform's state."""
+    return re.sub(r"`([^`]*)`", lambda found: re.sub(r"\W|^(?=\d)", "_", found[1]), code)
+
+
+def _level_count(values: Any) -> int | None:
+    """The number of a factor's levels; None if it holds numbers."""
+    if hasattr(values, "cat"):
+        return len(values.cat.categories)
+    return int(values.nunique()) if hasattr(values, "nunique") else None
+
+
+def _width(
+    formula: Formula,
+    sizes: Mapping[Factor, int | None],
+    levels: Mapping[Factor, int | None],
+    most: int,
+) -> int:
+    """The number of a design's columns, or any number past `most`.
+
+    A term spans the contrasts of every subset of its categorical factors, each times its numeric
+    ones. What an earlier term has spanned adds no columns.
+    """
+    spanned, width = set(), 0
+    for term in formula.terms:
+        contrasts = {factor: count - 1 for factor in term if (count := levels.get(factor))}
+        numeric = frozenset(term).difference(contrasts)
+        # A single level has no contrast, but its subsets too must be gone through.
+        columns = {f: max(contrasts.get(f) or sizes[f] or 1, 1) for f in term}
+        for count in range(len(contrasts), -1, -1):
+            for subset in itertools.combinations(contrasts, count):
+                if (part := numeric.union(subset)) not in spanned:
+                    spanned.add(part)
+                    width += math.prod(map(columns.__getitem__, part))
+                if width > most:
+                    return width
+    return width
+
+
+def check_width(width: int, most: int) -> None:
+    """Refuse a design that has at least this many columns."""
+    if width > most:
+        limit = f"{most:,}" + f" ({MOST_TERMS:,} with a penalty)" * (most == MOST_PARAMETERS)
+        raise ModelError(
+            f"The formula makes {width:,} columns or more, past the limit of {limit}. Use lower "
+            "degrees or fewer interactions. A factor may have any number of levels only with the "
+            "default contrast, and a column of measurements should not be a factor."
         )
-    )
 
 
-def frame_for(raw: Mapping[str, Any], factors: set[str]) -> Any:
-    """The user's columns as a pandas frame, with the same types whatever held them."""
+def frame_for(
+    raw: Mapping[str, Any], coded: Mapping[str, tuple[list[str], Any]], orders: Mapping[str, Any]
+) -> Any:
+    """The user's columns as a pandas frame, with the same types whatever held them.
+
+    `coded` has the labels and codes of the factors, and `orders` the levels of an earlier fit.
+    """
     import pandas as pd
 
     columns: dict[str, Any] = {}
     for name, values in raw.items():
-        if name not in factors:
-            floats = tables.numeric(values, name)
-            columns[name] = floats == 1 if str(getattr(values, "dtype", "")) == "bool" else floats
+        if name not in coded:
+            columns[name] = tables.numeric(values, name)
             continue
         # Levels that are numbers stay numbers, so that a term can compare or multiply them.
-        labels, codes = tables.labelled(values, name)
+        labels, codes = coded[name]
         numbers = [_number(label) for label in labels]
-        is_text = None in numbers or any(isinstance(item, str) for item in np.ravel(values)[:100])
+        samples = orders.get(name) or np.ravel(values)[:100]
+        is_text = None in numbers or any(isinstance(item, str) for item in samples)
         columns[name] = pd.Categorical.from_codes(codes, labels if is_text else numbers)
-        if not is_text and not tables.is_categorical(values):
+        if labels and set(labels) < set(TRUTHS):
+            columns[name] = columns[name].set_categories(TRUTHS)
+        elif not (is_text or name in orders or tables.is_categorical(values)):
             columns[name] = pd.array(np.array([*numbers, None], object)[codes])
     sizes = {name: len(values) for name, values in columns.items() if np.ndim(raw[name])}
     if len(set(sizes.values())) > 1:
@@ -182,14 +305,3 @@ def _number(label: str) -> float | None:
     if label.removeprefix("-").isdecimal():
         return int(label)
     return float(label) if tables.reads_as_number(label) else None
-
-
-def materialized(spec: Any, frame: Any, **settings: Any) -> Any:
-    """The model matrix of a formula, or of the recipe that an earlier one left."""
-    errors = require("formulaic", "lm").errors
-    try:
-        with np.errstate(all="ignore"), warnings.catch_warnings():
-            warnings.simplefilter("error", errors.DataMismatchWarning)
-            return spec.get_model_matrix(frame, context=wilkinson.context(), **settings)
-    except (errors.FormulaicError, errors.DataMismatchWarning, ValueError) as error:
-        raise DataError(f"The formula's terms cannot be formed from these data: {error}") from None

@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from symfit_core import data as tables
 from symfit_core.data import Array
-from symfit_core.errors import ModelError
+from symfit_core.errors import ModelError, listing
 from symfit_core.estimators.fitting.dataset import Labels, Rows
 from symfit_core.estimators.fitting.definition import Definition
 from symfit_core.estimators.fitting.layout import MOST_DENSE_UNKNOWNS
-from symfit_core.estimators.linear.coding import COLUMN, Coder, frame_for, materialized
+from symfit_core.estimators.linear.coding import COLUMN, Coder
 from symfit_core.graph.node import Node, symbol, total
 from symfit_core.language.statement import Level, Statement
 
 
 class Design(Definition):
-    """A sum of coefficients times columns, and the recipe for those columns."""
+    """A sum of coefficients times columns, and the recipe for those columns.
+
+    The `aliased` coefficients are left out, though `terms` still has their columns.
+    """
 
     has_design, most_parameters = True, MOST_DENSE_UNKNOWNS
 
@@ -33,20 +35,32 @@ class Design(Definition):
         coder: Coder | None = None,
         aliased: Sequence[str] = (),
     ) -> None:
-        if not terms:
+        self.terms, self.aliased, self._left_out = terms, tuple(aliased), frozenset(aliased)
+        kept = {name: column for name, column in terms.items() if name not in self._left_out}
+        if not kept:
             raise ModelError(f"The formula {formula!r} has no terms.")
-        keys = {name: coder.key(name) for name in terms} if coder else {}
+        keys = {name: coder.key(name) for name in kept} if coder else {}
         levels = {name: Level(name, COLUMN + repr(key)) for name, key in keys.items() if key}
         mean = total(
-            symbol(levels[n].name if n in levels else n) * column for n, column in terms.items()
+            symbol(levels[n].name if n in levels else n) * column for n, column in kept.items()
         )
         statement = Statement(
             response, mean, {level.name: level for level in levels.values()}, formula
         )
-        super().__init__([statement], list(terms))
-        self.responses = [formula.partition("~")[0].strip()]
-        self.plain_columns, self.terms, self.aliased = (), terms, tuple(aliased)
+        super().__init__([statement], list(kept))
+        self.responses = [re.findall(r"(?:`[^`]*`|[^~])*", formula)[0].strip()]
+        self.plain_columns = ()
         self.variables, self.left, self.coder = tuple(variables), left, coder
+        if aliased:
+            self.remarks = [
+                f"Left out as aliased: {listing(aliased)}. In these data, each is a combination "
+                "of earlier terms, whose coefficients take up its effect."
+            ]
+
+    def without(self, aliased: Sequence[str]) -> Design:
+        """The same design, with some coefficients left out."""
+        response, parts = self.statements[0].response, (self.variables, self.left, self.coder)
+        return Design(self.texts[0], response, self.terms, *parts, aliased)
 
     @property
     def predictors(self) -> tuple[str, ...]:
@@ -62,8 +76,7 @@ class Design(Definition):
         """The response in each row of a table."""
         if self.coder is None:
             return super().observed(data)
-        frame = frame_for(tables.columns(data, self.left), self.coder.factors)
-        return np.asarray(materialized(self.coder.left_spec, frame))[:, 0]
+        return self.coder.observed(self.coder.frame(tables.columns(data, self.left)))
 
     def slopes(self, names: list[str]) -> dict[str, Node]:
         """Each coefficient's column."""
@@ -89,7 +102,8 @@ class Design(Definition):
     def level_name(self, family: str, label: str) -> str | None:
         """formulaic's name for a coefficient at one level."""
         assert self.coder is not None
-        return self.coder.name(family, label)
+        name = self.coder.name(family, label)
+        return None if name in self._left_out else name
 
     def prepare(self, data: Any) -> Any:
         """The design's columns, in front of the user's."""
@@ -99,5 +113,5 @@ class Design(Definition):
         # The response is there for a fit, and may be absent for an evaluation.
         raw |= tables.columns(data, self.left) if keys.keys() >= set(self.left) else {}
         if self.coder is not None:
-            return tables.Overlay(self.coder.table(raw, raw.keys() >= set(self.left)), data)
+            return tables.Overlay(self.coder.table(raw), data)
         return tables.Overlay({COLUMN + name: values for name, values in raw.items()}, data)

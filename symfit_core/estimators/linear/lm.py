@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import lru_cache, reduce
 from typing import Any
 
@@ -10,12 +11,16 @@ import numpy as np
 
 from symfit_core import data as tables
 from symfit_core.data import Array
-from symfit_core.errors import DataError, ModelError
-from symfit_core.estimators.linear.coding import COLUMN, Coder, frame_for, materialized
+from symfit_core.errors import DataError, ModelError, listing, warn
+from symfit_core.estimators.fitting.options import Options
+from symfit_core.estimators.linear.aliasing import aliased_in
+from symfit_core.estimators.linear.coding import COLUMN, Coder, check_width, frame_for
 from symfit_core.estimators.linear.design import Design
-from symfit_core.graph.node import ONE, Node, mul, symbol
+from symfit_core.estimators.linear.transforms import TRUTHS
+from symfit_core.graph.node import ONE, mul, symbol
 from symfit_core.language import wilkinson
 from symfit_core.language.statement import MOST_PARAMETERS
+from symfit_core.language.wilkinson import MOST_TERMS, Formula
 from symfit_core.model import Model
 from symfit_core.results.fit import Fit
 
@@ -24,122 +29,156 @@ _MOST_DUMMIES = 8
 
 
 def lm(formula: str, data: Any, **options: Any) -> Fit:
-    """Fit a linear model in Wilkinson notation, such as `"y ~ x*sex + log(dose)"`.
+    """Fit a linear model in R's notation, such as `"y ~ x*sex + log(dose) + I(x^2)"`.
 
-    Text and categorical columns are factors, with the first level as the reference; `C(x)` makes
-    one of a numeric column. The coefficients have formulaic's names ("Intercept", "sex[T.M]"), and
-    the options are those of `Model.fit`. Needs the `lm` extra.
+    Text, categorical and boolean columns are factors, with the first level as the reference;
+    `factor(x)` or `C(x)` makes one of a numeric column. The coefficients have formulaic's names
+    ("Intercept", "sex[T.M]"). One whose column is a combination of earlier ones is left out, with a
+    warning. The options are those of `Model.fit`. Needs the `lm` extra.
     """
     if not isinstance(formula, str):
         raise ModelError(f"sf.lm takes one formula string, not a {type(formula).__name__}.")
-    columns = tuple(tables.column_keys(data))
+    if unknown := options.keys() - set(Options._fields[:-1]):
+        raise TypeError(f"lm has no option {listing(map(repr, sorted(unknown)))}.")
+    columns = tuple(tables.column_keys(data, axes=False))
     parsed = wilkinson.parse(formula, columns)
-    reads = {factor: wilkinson.variables(factor, columns) for factor in wilkinson.factors(parsed)}
-    raw = tables.columns(data, list(dict.fromkeys(n for names in reads.values() for n in names)))
-    tables.check_alignment(
-        raw | {name: options.get(name) for name in ("sigma", "weights", "counts")}
-    )
+    if set(parsed.left) <= set(parsed.variables):
+        raise ModelError(
+            f"The response {parsed.response.name} is also among the terms of {formula[:200]!r}. "
+            "Leave it out there; if an earlier measurement is meant, give that its own column."
+        )
+    names = list(dict.fromkeys([*parsed.left, *parsed.variables]))
+    data, given = tables.in_memory(data, names, options)
+    raw = tables.columns(data, names)
+    tables.check_alignment(raw | {name: given.get(name) for name in ("sigma", "weights", "counts")})
     raw = {name: tables.unwrapped(values) for name, values in raw.items()}
-    terms = (*parsed.lhs, *parsed.rhs)
-    plain = all(f.eval_method.value == "lookup" or f.expr == "1" for t in terms for f in t.factors)
-    if plain and not any(tables.holds_labels(values) for values in raw.values()):
+    most = MOST_PARAMETERS if given.get("penalty") is None else MOST_TERMS
+    is_plain = all(factor.is_column for factor in (parsed.response, *parsed.factors))
+    if is_plain and not any(map(_may_be_factor, raw.values())):
+        check_width(len(parsed.terms), most)
         design = _numeric_design(formula, columns)
         table = {COLUMN + name: values for name, values in raw.items()}
     else:
-        design, table = _coded_design(formula, parsed, reads, raw, options.get("missing") == "drop")
-    if len(design.params) > MOST_PARAMETERS and options.get("penalty") is None:
-        raise ModelError(
-            f"The formula has {len(design.params):,} terms, past the limit of {MOST_PARAMETERS:,} "
-            "without a penalty. Pass one, such as penalty=sf.Lasso()."
-        )
-    return Model._of(design).fit(tables.Overlay(table, data), **options)
+        design, table = _coded_design(formula, parsed, raw, given.get("missing") == "drop", most)
+    return _fitted(design, tables.Overlay(table, data), Options(**given).copied())
+
+
+def _fitted(design: Design, data: Any, options: Options) -> Fit:
+    """The fit without aliased terms. They are looked for only once a fit has shown some."""
+    notes: list[str] = []
+    try:
+        fit = Model._of(design)._fitted(data, options, notes.append)
+    except DataError:
+        # There may be fewer rows than coefficients, but more than those that are not aliased.
+        if not (aliased := _aliased(design, data, options)):
+            raise
+    else:
+        aliased = _aliased(design, data, options) if notes and fit.unidentifiable else []
+    if aliased:
+        design = design.without(aliased)
+        notes = list(design.remarks)
+        fit = Model._of(design)._fitted(data, options, notes.append)
+    for note in notes:
+        warn(note)
+    return fit
+
+
+def _aliased(design: Design, data: Any, options: Options) -> list[str]:
+    """The coefficients to leave out. A penalty settles them, and so may a start or a bound."""
+    if options.penalty is None:
+        with suppress(DataError, ModelError):
+            aliased = aliased_in(design, data, options)
+            named = {*map(tables.name_of, [*(options.start or ()), *(options.bounds or ())])}
+            return aliased if named.isdisjoint(aliased) else []
+    return []
 
 
 @lru_cache(maxsize=128)
 def _numeric_design(formula: str, columns: tuple[str, ...]) -> Design:
     """Products of numeric columns need no model matrix: the kernel reads the columns in place."""
     parsed = wilkinson.parse(formula, columns)
-
-    def product(term: Any) -> Node:
-        return reduce(mul, [symbol(COLUMN + f.expr) for f in term.factors if f.expr != "1"], ONE)
-
-    terms = {"Intercept" if str(term) == "1" else str(term): product(term) for term in parsed.rhs}
-    variables = dict.fromkeys(f.expr for term in parsed.rhs for f in term.factors if f.expr != "1")
-    return Design(
-        formula,
-        product(parsed.lhs[0]),
-        terms,
-        list(variables),
-        [f.expr for f in parsed.lhs[0].factors],
-    )
+    names = [":".join(factor.name for factor in term) or "Intercept" for term in parsed.terms]
+    wilkinson.check_distinct(names)
+    products = [
+        reduce(mul, [symbol(COLUMN + factor.columns[factor.name]) for factor in term], ONE)
+        for term in parsed.terms
+    ]
+    terms = dict(zip(names, products, strict=True))
+    return Design(formula, symbol(COLUMN + parsed.left[0]), terms, parsed.variables, parsed.left)
 
 
 def _coded_design(
-    formula: str, parsed: Any, reads: Mapping[Any, list[str]], raw: Mapping[str, Any], drop: bool
+    formula: str, parsed: Formula, raw: Mapping[str, Any], drop: bool, most: int
 ) -> tuple[Design, dict[str, Any]]:
-    declared = {
-        name for factor, names in reads.items() if factor.expr.startswith("C(") for name in names
+    declared = {factor.declared_column for factor in parsed.factors}
+    numeric = parsed.left if parsed.response.is_column else ()
+    coded = {
+        name: tables.factor(values, name)
+        for name, values in raw.items()
+        if name in declared or (name not in numeric and _may_be_factor(values))
     }
-    responses = {name for factor in parsed.lhs[0].factors for name in reads.get(factor, [])}
-    factors = declared | {
-        n
-        for n, values in raw.items()
-        if n not in responses and _is_factor(values, n, n in declared)
-    }
-    frame = frame_for(raw, factors)
-    originals = {
-        name: np.array(frame[name], object if name in factors else float) for name in frame
-    }
+    for name, (labels, _) in coded.items():
+        if name not in declared and not tables.is_categorical(raw[name]):
+            _check_text(name, labels)
+    frame = frame_for(raw, coded, {})
+    originals = {name: np.array(frame[name], object if name in coded else float) for name in frame}
     complete = frame.notna().all(axis=1).to_numpy()
     if not complete.all():
         if not drop:
             name = next(name for name in frame if frame[name].isna().any())
             raise tables.missing_value(name, np.nan, np.flatnonzero(frame[name].isna()))
         frame = frame[complete].reset_index(drop=True)
-    for name in factors:
-        if hasattr(frame[name], "cat"):
+    if not len(frame):
+        raise DataError(f"There are no complete rows for {listing(raw)}, so nothing can be fitted.")
+    categorical = [name for name in coded if hasattr(frame[name], "cat")]
+    for name in categorical:
+        if frame[name].cat.categories.tolist() != TRUTHS:
             frame[name] = frame[name].cat.remove_unused_categories()
-    references = {}
-    for name in sorted(factors):
-        uses = {factor.expr for factor, names in reads.items() if name in names}
-        if (
-            uses <= {name, f"C({name})", f"C(`{name}`)"}
-            and (name not in uses or hasattr(frame[name], "cat"))
-            and frame[name].nunique() > _MOST_DUMMIES + 1
-        ):
-            references[name] = tables.labelled(frame[name], name)[0][0]
-    coder = Coder(factors, references)
-    coder.originals = originals
-    coder.orders = {
-        n: frame[n].cat.categories.tolist() for n in factors if hasattr(frame[n], "cat")
+    references = {
+        name: tables.labelled(frame[name], name)[0][0]
+        for name in sorted(coded)
+        if _has_many_plain_levels(parsed, name, frame[name])
     }
-    left, right = materialized(parsed, coder.reduced(frame), na_action="ignore", output="numpy")
-    if left.shape[1] != 1:
-        raise ModelError(f"The response of {formula!r} must be one numeric column.")
-    coder.spec, response = right.model_spec, COLUMN * 2 + str(parsed.lhs[0])
-    coder.left_spec, coder.response = left.model_spec, response
-    terms = {n: ONE if n == "Intercept" else symbol(COLUMN + n) for n in coder.spec.column_names}
-    table = coder.columns(right, frame) | {response: np.asarray(left)[:, 0]}
+    coder = Coder(parsed, set(coded), references)
+    coder.originals = originals
+    coder.orders = {name: frame[name].cat.categories.tolist() for name in categorical}
+    table = coder.learn(frame, most, {}) | {coder.response: coder.observed(frame)}
     if not complete.all():
         table = {name: _with_gaps(values, complete) for name, values in table.items()}
-    used = dict.fromkeys(n for term in parsed.rhs for f in term.factors for n in reads.get(f, []))
-    return Design(formula, symbol(response), terms, list(used), sorted(responses), coder), table
+    terms = {n: ONE if n == "Intercept" else symbol(COLUMN + n) for n in coder.spec.column_names}
+    return Design(
+        formula, symbol(coder.response), terms, parsed.variables, parsed.left, coder
+    ), table
 
 
-def _is_factor(values: Any, name: str, declared: bool) -> bool:
-    """Text is a factor, unless it looks like numbers that a stray entry turned into text."""
-    if declared or not tables.holds_labels(values):
-        return declared
-    if tables.is_categorical(values):
+def _may_be_factor(values: Any) -> bool:
+    """Whether a column is categorical, or holds text or booleans."""
+    if type(values) is np.ndarray and values.dtype.kind in "fiu":
+        return False
+    if tables.holds_labels(values):
         return True
-    labels = tables.labelled(values, name)[0]
+    array = np.asarray(values).reshape(-1)
+    if array.dtype.kind != "O":
+        return array.dtype.kind == "b"
+    return any(isinstance(item, bool | np.bool_) for item in array)
+
+
+def _check_text(name: str, labels: list[str]) -> None:
+    """Text is a factor, unless it looks like numbers that a stray entry turned into text."""
     numeric = sum(tables.reads_as_number(label.replace(",", ".")) for label in labels)
     if 2 * numeric > len(labels):
         raise DataError(
             f"Column {name!r} holds numbers as text ({labels[0]!r}, {labels[-1]!r}). Convert it "
             f"with pandas.to_numeric, or write C({name}) if they are the labels of groups."
         )
-    return True
+
+
+def _has_many_plain_levels(parsed: Formula, name: str, column: Any) -> bool:
+    """Whether a column is used only as a factor with the default contrast, and is a large one."""
+    uses = [factor for factor in parsed.factors if name in factor.columns.values()]
+    is_also_numeric = not hasattr(column, "cat") and any(factor.is_column for factor in uses)
+    is_plain = all(factor.has_default_contrast for factor in uses) and not is_also_numeric
+    return bool(uses) and is_plain and column.nunique() > _MOST_DUMMIES + 1
 
 
 def _with_gaps(values: Any, complete: Any) -> Array:

@@ -1,0 +1,187 @@
+"""The factors of a formula in R's notation: a column, or an expression such as `log(dose)`.
+
+An expression becomes a checked syntax tree. It is never run as Python.
+"""
+
+from __future__ import annotations
+
+import ast
+import math
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from symfit_core.errors import ModelError, listing
+from symfit_core.language.statement import MOST_DEPTH, too_deep
+
+NUMERIC = {"log", "log2", "log10", "log1p", "exp", "exp2", "expm1", "sqrt", "abs", "sin", "cos"}
+NUMERIC |= {"tan", "tanh", "floor", "ceiling", "minimum", "maximum", "pmin", "pmax", "ifelse"}
+NUMERIC |= {"as.numeric"}
+# These make a factor of their first argument; these several columns; these learn from the data.
+CATEGORICAL = {"C", "factor", "as.factor", "relevel"}
+BASES = {"poly", "bs", "cr", "cs", "cc"}
+STATEFUL = BASES | {"center", "scale", "standardize"}
+CONTRASTS = {"Treatment", "Sum", "Helmert", "Diff", "Poly"}
+CONTRASTS |= {f"contr.{name}" for name in ("treatment", "sum", "helmert", "diff", "poly", "SAS")}
+CONSTANTS = {"pi": math.pi, "np.pi": math.pi, "TRUE": True, "T": True, "FALSE": False, "F": False}
+_FUNCTIONS = NUMERIC | CATEGORICAL | STATEFUL | CONTRASTS | {"I", "c"}
+_KEYWORDS = {"True", "False", "None", "and", "or", "not"}
+# Python's words bind as R's signs do.
+_SIGNS = {"^": "**", "&": "and", "|": "or", "!": "not", "~": "not", "%%": "%", "%/%": "//"}
+_SYNTAX = (
+    ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.Call, ast.keyword, ast.Name, ast.Constant,
+    ast.List, ast.Tuple, ast.Load, ast.boolop, ast.UAdd, ast.USub, ast.Not,
+    ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Pow, ast.Mod, ast.FloorDiv,
+    ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.Eq, ast.NotEq,
+)  # fmt: skip
+_TOKEN = re.compile(
+    r"""(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
+      | (?P<name>\.?[^\W\d][\w.]*)
+      | (?P<quoted>`[^`]+`)
+      | (?P<text>'[^'\\]*'|"[^"\\]*")
+      | (?P<sign>\*\*|[<>=!]=|%in%|%/%|%%|\S)""",
+    re.VERBOSE,
+)
+
+
+class Token(NamedTuple):
+    """A number, a name, a quoted name, a text or a sign."""
+
+    kind: str
+    text: str
+
+
+def tokens_of(formula: str) -> list[Token]:
+    """The tokens of a formula."""
+    return [Token(str(found.lastgroup), found[0]) for found in _TOKEN.finditer(formula)]
+
+
+@dataclass(frozen=True)
+class Factor:
+    """`name` is what coefficients are called after. `columns` maps names in `tree` to columns."""
+
+    name: str
+    is_column: bool
+    tree: ast.expr = field(compare=False)
+    columns: Mapping[str, str] = field(compare=False)
+
+    @property
+    def is_condition(self) -> bool:
+        """Whether it is an expression that is true or false."""
+        return is_condition(self.tree)
+
+    @property
+    def declared_column(self) -> str | None:
+        """The column that it declares to be one of levels, as `factor(x)` does."""
+        tree = self.tree
+        if isinstance(tree, ast.Call) and function_of(tree) in CATEGORICAL:
+            return self.columns.get(getattr(tree.args[0], "id", ""))
+        return None
+
+    @property
+    def has_default_contrast(self) -> bool:
+        """Whether it is just a column, or a column declared to be one of levels."""
+        if not isinstance(self.tree, ast.Call):
+            return self.is_column
+        return bool(self.declared_column) and len([*self.tree.args, *self.tree.keywords]) == 1
+
+
+def function_of(call: ast.Call) -> str:
+    """The name of the function that is called."""
+    return ast.unparse(call.func).removeprefix("np.")
+
+
+def is_condition(node: ast.expr) -> bool:
+    """Whether an expression is true or false, whatever its columns hold."""
+    if isinstance(node, ast.Call) and function_of(node) == "I":
+        return is_condition(node.args[0])
+    return isinstance(node, ast.Compare | ast.BoolOp) or isinstance(
+        getattr(node, "op", None), ast.Not
+    )
+
+
+def column_factor(column: str) -> Factor:
+    """A column as it is. Back-ticks keep it apart from the constant term."""
+    name = f"`{column}`" if column in ("Intercept", "1") else column
+    return Factor(name, True, ast.Name(name), {name: column})
+
+
+def read_factor(tokens: Sequence[Token], columns: Collection[str]) -> Factor:
+    """An expression. Raises unless it is arithmetic and known functions of columns."""
+    written = "".join(token.text for token in tokens)
+    # Python would reject some names and respell others, so it is shown only their places.
+    words, used = [], {}
+    for place, (kind, text) in enumerate(tokens):
+        following = tokens[place + 1].text if place + 1 < len(tokens) else ""
+        is_own = kind == "name" and text in columns and following != "("
+        if following == "=" or (text in _KEYWORDS and not is_own):
+            words.append(text)
+        elif kind in ("name", "quoted"):
+            words.append(f"_{place}")
+            if is_own or not (following == "(" or text in CONSTANTS or text in CONTRASTS):
+                used[text] = text.strip("`")
+        elif text == "#":
+            raise _refusal(written, "'#'")
+        else:
+            words.append(_SIGNS.get(text, text))
+    try:
+        tree = ast.parse(" ".join(words), mode="eval").body
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        raise ModelError(f"Cannot read the term {written[:200]}.") from None
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name):
+            if not node.id[1:].isdecimal():
+                raise ModelError(f"Cannot read the term {written[:200]}.")
+            node.id = tokens[int(node.id[1:])].text
+    _check(tree, written, used, 0)
+    if isinstance(tree, ast.Name) and used:
+        return column_factor(used[tree.id])
+    return Factor(_respelt(ast.unparse(tree), tokens), False, tree, used)
+
+
+def _respelt(code: str, tokens: Sequence[Token]) -> str:
+    """Python's text for an expression, with R's signs where the user wrote those."""
+    signs = {text for kind, text in tokens if kind == "sign" and text in _SIGNS}
+    spellings = {}
+    for sign in signs:
+        word = "not " if sign in "!~" else f" {_SIGNS[sign]} "
+        spellings[word] = sign if sign in "^!~" else f" {sign} "
+    pattern = r"""`[^`]*`|'[^']*'|"[^"]*"|\bnot | (?:\*\*|and|or|%|//) """
+    return re.sub(pattern, lambda found: spellings.get(found[0], found[0]), code)
+
+
+def _check(node: ast.AST, written: str, columns: Collection[str], depth: int) -> None:
+    if depth > MOST_DEPTH:
+        raise too_deep()
+    if not isinstance(node, _SYNTAX):
+        raise _refusal(written, "this syntax")
+    if isinstance(node, ast.Call):
+        _check_call(node, written, columns)
+    for child in ast.iter_child_nodes(node):
+        _check(child, written, columns, depth + 1)
+
+
+def _check_call(call: ast.Call, written: str, columns: Collection[str]) -> None:
+    name = function_of(call)
+    if name == "offset":
+        raise ModelError(
+            f"sf.lm takes no {written}. Subtract it from the response, or make it a term and hold "
+            "its coefficient at 1 with fixed=."
+        )
+    if name not in _FUNCTIONS:
+        raise _refusal(written, f"the function {ast.unparse(call.func)!r}")
+    if not all(word.arg for word in call.keywords) or not (call.args or name in CONTRASTS):
+        raise _refusal(written, f"these arguments of {name}")
+    if name not in NUMERIC:
+        settings = [*call.args[1:], *call.keywords]
+        if any(getattr(n, "id", "") in columns for one in settings for n in ast.walk(one)):
+            raise _refusal(written, f"a name after the first argument of {name}")
+
+
+def _refusal(written: str, what: str) -> ModelError:
+    known = sorted(NUMERIC | CATEGORICAL | STATEFUL | {"I"})
+    return ModelError(
+        f"The term {written[:200]} uses {what}, which a formula cannot. Compute it as a column, "
+        f"or use arithmetic and {listing(known, len(known))}."
+    )
