@@ -37,8 +37,11 @@ class Coder:
         self.formula, self.factors, self.references = formula, factors, references
         self.response = COLUMN * 2 + formula.response.name
         self.spec: Any = None
+        self.names: list[str] = []
+        # The factors that are true or false. Their one contrast is called after them alone.
+        self.truths: list[str] = []
         self.state: dict[str, Any] = {}
-        # In R's notation a condition is a factor. In formulaic's, as saved fits may be, a number.
+        # See `wilkinson.parse`.
         self.as_formulaic = False
         # The columns from which it made the fit's own design.
         self.originals: dict[str, Any] = {}
@@ -59,13 +62,15 @@ class Coder:
                 )
             else:
                 originals[name] = np.ones(2)
-        encoded = self.spec.encoder_state.items()
+        encoded = sorted(self.spec.encoder_state.items())
         categories = {name: s["categories"] for name, (_, s) in encoded if "categories" in s}
+        learnt = {call: state for call, state in sorted(self.state.items()) if state}
         return {
             "notation": "formulaic" if self.as_formulaic else "R",
             "factors": sorted(self.factors),
+            "truths": self.truths,
             "originals": originals,
-            "sides": [{"transforms": self.state, "categories": categories}],
+            "sides": [{"transforms": learnt, "categories": categories}],
             "references": self.references,
             "orders": self.orders,
             "response": self.response,
@@ -77,7 +82,7 @@ class Coder:
         as_formulaic = record.get("notation") != "R"
         parsed = wilkinson.parse(formula, tuple(record["originals"]), as_formulaic)
         coder = cls(parsed, set(record["factors"]), record["references"])
-        coder.as_formulaic = as_formulaic
+        coder.as_formulaic, coder.truths = as_formulaic, list(record.get("truths", ()))
         coder.orders, coder.response = record["orders"], record["response"]
         coder.originals = {
             name: np.array(values, object if name in coder.factors else float)
@@ -90,8 +95,8 @@ class Coder:
                     coder.state[key] = state
         frame = coder.frame(coder.originals).dropna()[:2].reset_index(drop=True)
         coder.learn(frame, MOST_TERMS, record["sides"][-1]["categories"])
-        if list(coder.spec.column_names) != terms:
-            raise ValueError(f"its formula now gives the terms {listing(coder.spec.column_names)}")
+        if coder.names != terms:
+            raise ValueError(f"its formula now gives the terms {listing(coder.names)}")
         return coder
 
     def key(self, column: str) -> tuple[str, ...]:
@@ -140,7 +145,11 @@ class Coder:
         )
         matrix = self._matrix(values, len(frame))
         self.spec = matrix.model_spec
-        wilkinson.check_distinct(self.spec.column_names)
+        self.names = list(self.spec.column_names)
+        for truth in self.truths:
+            contrast = re.compile(rf"(?<![^:])({re.escape(truth)})\[T\.True\](?![^:])")
+            self.names = [contrast.sub(r"\1", name) for name in self.names]
+        wilkinson.check_distinct(self.names)
         return self._columns(matrix, frame, values)
 
     def table(self, raw: Mapping[str, Any]) -> dict[str, Any]:
@@ -177,9 +186,8 @@ class Coder:
 
     def _values(self, frame: Any, factors: Collection[Factor]) -> dict[Factor, Any]:
         values = {factor: Evaluator(factor, frame, self.state).values() for factor in factors}
-        if not self.as_formulaic:
-            values |= {f: as_levels(found, True) for f, found in values.items() if f.is_condition}
-        return values
+        conditions = [f for f in factors if f.is_condition and f.name in self.truths]
+        return values | {factor: as_levels(values[factor], True) for factor in conditions}
 
     def _matrix(self, values: Mapping[Factor, Any], rows: int) -> Any:
         import pandas as pd
@@ -197,7 +205,7 @@ class Coder:
 
     def _columns(self, matrix: Any, frame: Any, values: Mapping[Factor, Any]) -> dict[str, Any]:
         """A model matrix by column, with the cells that its per-level parameters need."""
-        names, columns = self.spec.column_names, np.asarray(matrix, float).T
+        names, columns = self.names, np.asarray(matrix, float).T
         # formulaic takes a missing level for the reference.
         for found in values.values():
             if hasattr(found, "isna") and (gaps := found.isna().to_numpy()).any():

@@ -141,11 +141,17 @@ def _coded_design(
     }
     coder = Coder(parsed, set(coded), references)
     coder.originals = originals
+    coder.truths = [
+        factor.name
+        for factor in parsed.factors
+        if factor.is_condition
+        or (factor.is_column and _holds_booleans(raw[factor.columns[factor.name]]))
+    ]
     coder.orders = {name: frame[name].cat.categories.tolist() for name in categorical}
     table = coder.learn(frame, most, {}) | {coder.response: coder.observed(frame)}
     if not complete.all():
         table = {name: _with_gaps(values, complete) for name, values in table.items()}
-    terms = {n: ONE if n == "Intercept" else symbol(COLUMN + n) for n in coder.spec.column_names}
+    terms = {n: ONE if n == "Intercept" else symbol(COLUMN + n) for n in coder.names}
     return Design(
         formula, symbol(coder.response), terms, parsed.variables, parsed.left, coder
     ), table
@@ -155,8 +161,12 @@ def _may_be_factor(values: Any) -> bool:
     """Whether a column is categorical, or holds text or booleans."""
     if type(values) is np.ndarray and values.dtype.kind in "fiu":
         return False
-    if tables.holds_labels(values):
-        return True
+    return tables.holds_labels(values) or _holds_booleans(values)
+
+
+def _holds_booleans(values: Any) -> bool:
+    if tables.is_categorical(values):
+        return False
     array = np.asarray(values).reshape(-1)
     if array.dtype.kind != "O":
         return array.dtype.kind == "b"
