@@ -2,6 +2,7 @@
 
 import datetime as dt
 import unicodedata
+from pathlib import Path
 
 import dask.dataframe as dd
 import numpy as np
@@ -61,6 +62,15 @@ def test_spellings_unite_across_tables_and_partitions():
     frame = pd.DataFrame(rows(["\u00b5"] * 6 + ["\u03bc "] * 6))
     assert_allclose(*sf.fit(MEANS, dd.from_pandas(frame, 2)).params.values(), frame.v.mean())
     assert len(sf.fit([MEANS, MEANS], [frame[:6], frame[6:]]).params) == 1
+
+
+@pytest.mark.parametrize("name", ["means", "lm"])
+def test_an_earlier_fit_that_told_spaces_apart_opens_whole(name):
+    """Its rows were g = ["a", "a ", " b"] * 2 and v = [1, 4, 9, 3, 6, 7]."""
+    fit = sf.load(Path(__file__).with_name("spaced_levels") / f"{name}.json")
+    assert_allclose(fit.predict({"g": ["a", "a ", " b", "b"]}).value, [2, 5, 8, 8])
+    assert_allclose(fit.residuals, [-1, -1, 1, 1, 1, -1])
+    assert len(fit.confint()) == 3
 
 
 def test_a_rare_twin_is_named_and_kept_apart():

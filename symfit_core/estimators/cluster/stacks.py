@@ -18,6 +18,7 @@ from symfit_core.estimators.batch.job import Job, responses_among, source_of
 from symfit_core.estimators.batch.outputs import Outputs
 from symfit_core.estimators.batch.sources import common_shape, for_each_curve
 from symfit_core.estimators.fitting.options import Options
+from symfit_core.solvers.threads import Delegated, Team
 
 if TYPE_CHECKING:
     from symfit_core.model import Model
@@ -61,6 +62,7 @@ def fit_chunks(
         if isinstance(c, da.Array)
     }
     edges, places, tasks = [np.cumsum([0, *sizes]) for sizes in chunks.chunks[:-1]], [], []
+    team = Team()
     for index in np.ndindex(*chunks.numblocks[:-1]):
         places.append(
             where := tuple(slice(e[i], e[i + 1]) for e, i in zip(edges, index, strict=True))
@@ -71,14 +73,15 @@ def fit_chunks(
             else _part(c, where)
             for name, c in columns.items()
         }
-        tasks.append(
-            dask.delayed(partial(_fit_chunk, model, _options_of(options, shape, where)))(own)
-        )
+        fit_chunk = partial(_fit_chunk, model, _options_of(options, shape, where))
+        tasks.append(dask.delayed(Delegated(team, fit_chunk), name="fit_many")(own))
+    with team:
+        parts = dask.compute(*tasks)
     outputs, numbers = (
         Outputs.empty(math.prod(shape), ()),
         np.arange(math.prod(shape)).reshape(shape),
     )
-    for where, part in zip(places, dask.compute(*tasks), strict=True):
+    for where, part in zip(places, parts, strict=True):
         curves = np.ravel(numbers[where])
         outputs.put(curves, (part.params, part.stderr, part.statistics))
         outputs.status[curves] = part.status

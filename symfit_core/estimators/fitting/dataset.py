@@ -195,7 +195,7 @@ def _read_rows(
         if len(bad := np.flatnonzero(codes < 0)):
             raise tables.missing_value(name, math.nan, bad)
     if len(raw) > len(names):
-        _check_weighting(rows)
+        check_weighting(rows)
     return rows, labels
 
 
@@ -282,7 +282,8 @@ def _drop_incomplete(rows: Rows) -> Rows:
     return result
 
 
-def _check_weighting(rows: Rows) -> None:
+def check_weighting(rows: Rows) -> None:
+    """Raise for a sigma, a weight or a count that no row can have."""
     for key in (SIGMA, WEIGHTS, COUNTS):
         if key not in rows.columns or not rows.count:
             continue

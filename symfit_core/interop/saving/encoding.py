@@ -57,7 +57,11 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
             f"{os.fspath(path)!r} has format version {version}, which is newer than the {VERSION} "
             "that this symfit_core reads. Upgrade symfit_core."
         )
-    if version != VERSION or whole.get("sha256") != _digest(whole.get("fit")):
+    if (
+        type(version) is not int
+        or version != VERSION
+        or whole.get("sha256") != _digest(whole.get("fit"))
+    ):
         raise damaged(path, "its content does not match its version or its checksum")
     content: dict[str, Any] = _decoded(whole["fit"])
     return content
@@ -105,9 +109,18 @@ def _decoded(value: Any) -> Any:
         return {key: _decoded(item) for key, item in value.items()}
     if kind == "mapping":
         return dict(_decoded(value["items"]))
-    if kind not in _TYPES:
+    if kind in ("nan", "inf", "-inf"):
         return float(kind)
-    values = value["values"]
-    is_text = isinstance(values, str)
-    flat = np.frombuffer(base64.b64decode(values), _TYPES[kind]) if is_text else _decoded(values)
-    return np.array(flat, kind).reshape(value["shape"])
+    return _array(kind, value["shape"], value["values"])
+
+
+def _array(kind: str, shape: list[int], values: Any) -> Any:
+    if isinstance(values, str):
+        flat = np.frombuffer(base64.b64decode(values, validate=True), _TYPES[kind])
+    else:
+        flat, allowed = _decoded(values), {int} if _TYPES[kind] == "<i8" else {int, float}
+        if type(flat) is not list or not set(map(type, flat)) <= allowed:
+            raise ValueError(f"an array of {kind} holds something else")
+    if not all(type(size) is int and size >= 0 for size in shape) or math.prod(shape) != len(flat):
+        raise ValueError(f"an array of {len(flat)} values has another shape")
+    return np.array(flat, kind).reshape(shape)

@@ -6,7 +6,9 @@ import os
 from typing import Any
 
 from symfit_core.errors import DataError
+from symfit_core.inference.curves import curves_of
 from symfit_core.interop.saving import encoding
+from symfit_core.interop.saving.consistency import check_consistency
 from symfit_core.interop.saving.inputs import (
     options_from,
     options_record,
@@ -17,9 +19,17 @@ from symfit_core.interop.saving.inputs import (
 from symfit_core.interop.saving.models import definition_from, model_record
 from symfit_core.interop.saving.penalized import SavedPenalizedFit, penalized_record
 from symfit_core.interop.saving.results import Saved, SavedMixture, result_record
+from symfit_core.interop.saving.schema import check_fields
 from symfit_core.model import Model
 from symfit_core.results.fit import Fit
 from symfit_core.results.penalized import PenalizedFit
+
+# What building a model from fields that do not belong together may raise.
+_SIGNS_OF_DAMAGE = (
+    ArithmeticError, AssertionError, AttributeError, LookupError, RecursionError, StopIteration,
+    TypeError, ValueError,
+)  # fmt: skip
+_LONGEST_REASON = 400
 
 
 def save(fit: Fit, path: str | os.PathLike[str], data: bool) -> None:
@@ -48,20 +58,20 @@ def load(path: str | os.PathLike[str]) -> Fit:
     """
     try:
         return _fit_from(encoding.read(path))
-    except (LookupError, TypeError, AttributeError, ValueError, RecursionError) as error:
+    except _SIGNS_OF_DAMAGE as error:
         if isinstance(error, DataError) and repr(os.fspath(path)) in str(error):
             raise
-        raise encoding.damaged(path, f"{type(error).__name__}: {error}") from None
+        reason = str(error) if isinstance(error, ValueError) else f"{type(error).__name__}: {error}"
+        raise encoding.damaged(path, reason[:_LONGEST_REASON].rstrip(".")) from None
 
 
 def _fit_from(content: dict[str, Any]) -> Fit:
+    check_fields(content)
     definition, record, rows = definition_from(content["model"]), content["result"], content["rows"]
     kind = SavedMixture if "k" in record else Saved
     options = options_from(content["options"], content.get("units", {}))
     result = kind(definition, record, options, *rows_from(rows), rows["complete"])
-    if "penalized" in record:
-        return SavedPenalizedFit(Model._of(definition), result)
-    fit = Fit(Model._of(definition), result)
-    # Whatever is amiss shows now, and not at some later use.
-    _ = fit.params, fit.stderr, result.root, fit.notes, fit.aic
-    return fit
+    check_consistency(result)
+    # An expression that has no meaning shows now, and not at some later use.
+    curves_of(result)
+    return (SavedPenalizedFit if "penalized" in record else Fit)(Model._of(definition), result)

@@ -15,6 +15,7 @@ from symfit_core.estimators.fitting.definition import Definition
 from symfit_core.estimators.fitting.options import AR1, BY_ROW, DEFAULTS, Options
 from symfit_core.estimators.likelihood.summand import Sampling
 from symfit_core.estimators.penalty.kinds import ElasticNet
+from symfit_core.interop.saving.schema import require
 from symfit_core.language.statement import parameter_names
 
 # The machine that loads a fit chooses these for itself.
@@ -50,7 +51,7 @@ def options_record(options: Options) -> dict[str, Any]:
 
 def _plain(value: Any) -> Any:
     if value is None or isinstance(value, str | int):
-        return value
+        return float(value) if type(value) is int and abs(value) >= 2**63 else value
     if hasattr(value, "items") and not (hasattr(value, "iloc") and value.index.dtype.kind in "iu"):
         return {name_of(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -86,7 +87,8 @@ def options_from(record: Mapping[str, Any], units: Mapping[str, Any]) -> Options
         "truncation": record.get("truncation") and tuple(record["truncation"]),
         "units": Units({name: Unit(*unit) for name, unit in units.items()}) or NO_UNITS,
     }
-    return Options(**{**record, **changes})
+    local = {name: getattr(DEFAULTS, name) for name in _LOCAL}
+    return Options(**{**record, **changes, **local})
 
 
 def rows_record(
@@ -116,7 +118,9 @@ def rows_from(record: Mapping[str, Any]) -> tuple[Dataset, tuple[Sampling, ...]]
     for table in record["tables"]:
         columns = {name: np.array(values, float) for name, values in table["columns"].items()}
         # Kernels trust these lengths.
-        ((count,),) = {values.shape for values in (*columns.values(), *table["codes"].values())}
+        lengths = {len(values) for values in (*columns.values(), *table["codes"].values())}
+        require(len(lengths) == 1, "a table's columns", "differ in length")
+        count = lengths.pop()
         optional = table.get("covariance"), table.get("numbers")
         dataset.rows.append(
             Rows(columns, count, table["codes"], table["scale"], *optional, table["dropped"])

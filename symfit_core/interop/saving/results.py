@@ -160,7 +160,6 @@ class Saved(Result):
         # An unknown that a design leaves out takes an empty last row.
         starts, (rows, columns) = np.append(root["starts"], root["starts"][-1]), root["shape"]
         matrix = csr_array((root["values"], root["columns"], starts), (rows + 1, columns))
-        matrix.check_format()
         return matrix[self._placed(np.arange(1, rows + 1)).astype(np.intp) - 1]
 
     theta = property(lambda self: self.point[: self.layout.size])
@@ -218,7 +217,7 @@ class Saved(Result):
         """The same fit as a solver has it."""
         tables, start = self.tables(), {n: self.record["params"][n] for n in self._free[0]}
         for options in (self.options._replace(start=start, search=False), self.options):
-            with suppress(ConvergenceError):
+            with suppress(ConvergenceError, DataError):
                 # A robust fit leaves its scale in its rows.
                 found = self._refitted(
                     Dataset([replace(r) for r in tables], self.table.labels), options

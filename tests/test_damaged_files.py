@@ -1,0 +1,115 @@
+"""A file with a valid checksum and absurd contents is refused when it is loaded."""
+
+import copy
+import json
+import math
+import random
+
+import numpy as np
+import pytest
+
+import symfit_core as sf
+from symfit_core.interop.saving import encoding
+from tests.test_saving import KINDS, SAVED, answers, table
+
+pytestmark = pytest.mark.filterwarnings("ignore::symfit_core.FitWarning", "ignore::RuntimeWarning")
+ABSENT, NAN = object(), {"$": "nan"}
+NESTED = json.loads("[" * 200 + "]" * 200)
+ABSURD = [ABSENT, None, "zz", -1, 0, 10**9, 10**30, 1.5, NAN, {"$": "inf"}, [], {}, True, NESTED]
+
+
+def written(body, path):
+    whole = {"format": encoding.FORMAT, "version": 1, "sha256": encoding._digest(body), "fit": body}
+    path.write_text(json.dumps(whole))
+    return path
+
+
+def body_of(kind):
+    return json.loads((SAVED / "v1" / f"{kind}.json").read_text())["fit"]
+
+
+def changed(body, place, value):
+    body = owner = copy.deepcopy(body)
+    for key in place[:-1]:
+        owner = owner[key]
+    if value is ABSENT:
+        del owner[place[-1]]
+    else:
+        owner[place[-1]] = value
+    return body
+
+
+def places_in(value):
+    keys = value if isinstance(value, dict) else range(len(value)) if type(value) is list else ()
+    for key in keys:
+        yield (key,)
+        if key != "values":
+            yield from ((key, *place) for place in places_in(value[key]))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_changed_field_is_refused_or_does_no_harm(kind, tmp_path):
+    body, draw = body_of(kind), random.Random(kind)
+    places, refused = list(places_in(body)), 0
+    for _ in range(60):
+        place, value = draw.choice(places), draw.choice(ABSURD)
+        try:
+            fit = sf.load(written(changed(body, place, value), tmp_path / "fit.json"))
+        except sf.DataError as error:
+            assert "fit.json' is damaged" in str(error)
+            refused += 1
+        else:
+            assert all(map(math.isfinite, answers(fit)["params"].values())), (place, value)
+    assert refused > 40
+
+
+def array(values, kind="float64"):
+    return {"$": kind, "shape": list(np.shape(values)), "values": np.ravel(values).tolist()}
+
+
+@pytest.mark.parametrize(
+    "kind, place, value, cause",
+    [
+        ("curve", "result params k", NAN, "params.'k'. is nan"),
+        ("curve", "result params k", ABSENT, "params are not those of the model"),
+        ("curve", "result stderr k", 9.0, "stderr do not follow"),
+        ("curve", "result stderr k", NAN, "stderr do not follow"),
+        ("curve", "result root", array(np.eye(2)), "root has shape"),
+        ("curve", "result root", {"$": "float64", "shape": [0, 10**12], "values": []}, "shape"),
+        ("curve", "result statistics rank", 10**9, "rank"),
+        ("curve", "result statistics observations", -3, "positive"),
+        ("curve", "result at_bound", ["x"], "at_bound"),
+        ("curve", "options fixed", {"q": 1}, "'q', which is not a parameter"),
+        ("curve", "units", {"x": ["pint", "m ** 9 ** 9 ** 9"]}, "must be a unit"),
+        ("levels", "result root starts", array([0] * 15, "int64"), "root is no matrix"),
+        ("levels", "result root shape", [14, 10**12], "root has shape"),
+        ("levels", "rows levels c", ["b", "b"], "twice"),
+        ("mixture", "result k", 10**9, "k is 1000000000"),
+        ("mixture", "result params weight[0]", 3.0, "shares of 1"),
+        ("ar1", "result params ar1.phi", 2.0, "no correlation"),
+        ("lasso", "result path df", array([1.0]), "path"),
+        ("factors", "model linear formula", "log(gap) ~ poly(x, 1000000)", "limit|degree"),
+    ],
+)
+def test_the_cause_is_named(kind, place, value, cause, tmp_path):
+    with pytest.raises(sf.DataError, match=cause):
+        sf.load(written(changed(body_of(kind), place.split(), value), tmp_path / "fit.json"))
+
+
+@pytest.mark.parametrize("op, arity, cause", [("add", 2, "too large"), ("sin", 1, "too deeply")])
+def test_a_small_file_cannot_hold_an_immense_model(op, arity, cause, tmp_path):
+    body = body_of("curve")
+    nodes, statement = body["model"]["nodes"], body["model"]["statements"][0]
+    for _ in range(900):
+        nodes.append([op, [statement["right"]] * arity, None])
+        statement["right"] = len(nodes) - 1
+    with pytest.raises(sf.DataError, match=cause):
+        sf.load(written(body, tmp_path / "fit.json"))
+
+
+@pytest.mark.parametrize("level", [-1, 12, 2**40])
+def test_a_row_cannot_point_outside_the_levels(level, tmp_path):
+    KINDS["levels"](table()).save(path := tmp_path / "fit.json", data=True)
+    place = "rows", "tables", 0, "codes", "a[h]", "values", 5
+    with pytest.raises(sf.DataError, match="a level that a lacks"):
+        sf.load(written(changed(json.loads(path.read_text())["fit"], place, level), path))
