@@ -39,7 +39,8 @@ from symfit_core.solvers.collocation import (
     Equations,
     tableau,
 )
-from symfit_core.solvers.native import address, compiling
+from symfit_core.solvers.compiling import compiling
+from symfit_core.solvers.native import address
 from symfit_core.solvers.quadrature import integrate, work_size
 from symfit_core.solvers.state import INTEGRAL_WORK
 

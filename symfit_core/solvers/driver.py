@@ -190,7 +190,6 @@ class Run:
         method = addressof(self.state), self.advance.address, self.sweep.address
         for first in range(0, len(table), batch):
             rows = table[first : first + batch]
-            heed()
             call(iterate_from_each, effort, objective.problem, *method, address(rows), len(rows))
         return table[:, :-1], table[:, -1]
 
@@ -260,6 +259,7 @@ def most_work(objective: Objective) -> int:
 def call(entry: Entry, work: int, problem: Problem, *arguments: int) -> None:
     """Call a compiled function of a problem, in a way that Ctrl-C can stop if it may be long."""
     if work <= _SHORT_WORK:
+        heed()
         entry.call(addressof(problem), *arguments)
     else:
         own = type(problem).from_buffer_copy(problem)

@@ -7,26 +7,25 @@ That keeps the first compilation to seconds and a call from Python to a fraction
 from __future__ import annotations
 
 import ctypes
-import os
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Annotated, Any, TypeVar, cast, get_args, get_origin, get_type_hints
 
 import numba
 import numpy as np
 from llvmlite import ir
-from llvmlite.binding import ffi
-from numba.core import config, types
+from numba.core import types
 from numba.core.ccallback import CFunc
 from numba.core.compiler import Compiler
-from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic, is_jitted, models, register_model
 from numpy.typing import NDArray
 
 from symfit_core.caching import cached_property
 from symfit_core.solvers.cache import SolverCache
+from symfit_core.solvers.compiling import compiling, hear_signals, jit_enabled
+from symfit_core.solvers.threads import heed
 
 Doubles = Annotated[Any, types.CPointer(types.float64)]
 Integers = Annotated[Any, types.CPointer(types.int64)]
@@ -88,39 +87,6 @@ def _signature(function: Callable[..., Any]) -> Any:
     return result(*arguments)
 
 
-# numba's lock and llvmlite's, in the order in which they are taken.
-_LOCKS: list[Any] = [global_compiler_lock._lock, ffi.lib._lock._lock]
-
-if sys.platform != "win32":
-    # A child would inherit a lock that no thread of its own can release, so a fork waits for them.
-    # There the thread keeps its identity, and so may release what it held in the parent.
-    for _lock in reversed(_LOCKS):
-        os.register_at_fork(
-            before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-        )
-
-
-@contextmanager
-def compiling() -> Iterator[None]:
-    """Have the compiler alone. It works under NUMBA_DISABLE_JIT too: no Python can stand in."""
-    settings: Any = config
-    compiler_lock, llvm_lock = _LOCKS
-    is_outermost = not compiler_lock._is_owned()
-    try:
-        with compiler_lock:
-            disabled, settings.DISABLE_JIT = settings.DISABLE_JIT, 0
-            try:
-                yield
-            finally:
-                settings.DISABLE_JIT = disabled
-    except KeyboardInterrupt:
-        # Both libraries take their locks in Python, where an interrupt can leave one held.
-        for lock in (llvm_lock, compiler_lock) if is_outermost else ():
-            while lock._is_owned():
-                lock.release()
-        raise
-
-
 class _Pipeline(Compiler):
     """numba's own pipeline, which runs only when the cache has nothing."""
 
@@ -130,6 +96,8 @@ class _Pipeline(Compiler):
             if is_jitted(callee) and not callee.signatures:
                 callee.compile(_signature(callee.py_func))
                 callee.disable_compile()
+        hear_signals()
+        heed()
         return super().compile_extra(function)
 
 
@@ -142,13 +110,13 @@ _HELPER_OPTIONS = {
 }
 
 
-@compiling()
+@jit_enabled()
 def compiled(function: Function) -> Function:
     """A helper for other compiled code."""
     return cast(Function, numba.njit(**_HELPER_OPTIONS)(function))
 
 
-@compiling()
+@jit_enabled()
 def vectorized(function: Function) -> Function:
     """A helper whose sums may be reordered, so that its loops use vector instructions."""
     flags = {"reassoc", "contract"}

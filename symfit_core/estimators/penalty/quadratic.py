@@ -18,6 +18,7 @@ _TOLERANCE = 1e-11
 # A column that others explain but for this share is theirs, as far as sums of squares can tell.
 _DEPENDENT = 1e-14
 _STRENGTHS_FOR_SPECTRUM = 4
+_MOST_UNEVEN = 10
 # With more unknowns, one descent may be too long to keep Ctrl-C waiting.
 _MOST_UNATTENDED = 100
 
@@ -118,9 +119,13 @@ class Quadratic:
         )
         root = np.empty((rank, len(chosen)))
         root[:, order - 1] = np.triu(factor[:rank])
-        _, values, vectors = np.linalg.svd(
-            root * (sizes / self.spread[chosen]), full_matrices=False
-        )
+        scales = sizes / self.spread[chosen]
+        root *= scales
+        if 2 * rank > len(chosen) and scales.max() < _MOST_UNEVEN * scales.min():
+            # This is several times as fast, but would lose a column that is small beside the rest.
+            values, vectors = np.linalg.eigh(root.T @ root)
+            return np.maximum(values[-rank:], 0), vectors.T[-rank:]
+        _, values, vectors = np.linalg.svd(root, full_matrices=False)
         return values**2, vectors
 
     def _ridge(self, strengths: Array) -> Array:

@@ -18,7 +18,7 @@ from symfit_core.estimators.smoothing.condensing import condensed
 from symfit_core.graph.node import Node, mul, select, symbol, total
 from symfit_core.graph.operations import call
 from symfit_core.solvers.native import address
-from symfit_core.solvers.threads import in_threads, threads_for
+from symfit_core.solvers.threads import in_threads
 from symfit_core.solvers.windows import sum_windows
 
 # So many bandwidths out, a Gaussian weight is lost in rounding.
@@ -87,7 +87,11 @@ class Local:
     def _distances(self, at: Array, rank: int) -> Array:
         """From each target to the row that is so many nearest."""
         if len(at) > 1:
-            return self._tree.query(at.T, [rank], workers=threads_for(self.threads))[0][:, 0]
+            # The tree's own threads would go on after Ctrl-C, in memory that has been freed.
+            tree, size = self._tree, 1 + int(_PAIRS_AT_ONCE / (10 * rank + 100))
+            parts = (at.T[first : first + size] for first in range(0, at.shape[1], size))
+            found = in_threads(lambda part: tree.query(part, [rank])[0][:, 0], parts, self.threads)
+            return np.concatenate(list(found))
         # On a line the nearest rows are a run, which moves on when a target passes its middle.
         x = self.x[0]
         first = ((x[: len(x) - rank] + x[rank:]) / 2).searchsorted(at[0])
