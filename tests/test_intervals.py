@@ -8,7 +8,7 @@ import pytest
 import sympy as sp
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import optimize, stats
+from scipy import stats
 
 import symfit_core as sf
 from symfit_core.estimators.fitting.dataset import COUNTS
@@ -251,11 +251,7 @@ def test_a_jump_has_a_profile_interval():
 
 def test_a_normal_spread_has_its_closed_form():
     fit = sf.fit("y ~ Normal(m, s)", BOD)
-
-    def excess(ratio):
-        return 6 * (2 * math.log(ratio) + ratio**-2 - 1) - stats.chi2.ppf(0.95, 1)
-
-    ends = [fit.params["s"] * optimize.brentq(excess, *bracket) for bracket in ((0.1, 1), (1, 9))]
+    ends = np.sqrt(fit.rss / stats.chi2.ppf([0.975, 0.025], 5))
     assert fit.confint()["s"] == pytest.approx(ends, rel=1e-8)
     assert "should not be trusted for s" in " ".join(str(fit).split())
 

@@ -11,6 +11,7 @@ import numpy as np
 from symfit_core.data import Array
 from symfit_core.errors import ModelError, warn
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
+from symfit_core.inference.calibration import widening
 from symfit_core.inference.delta import checked_level, critical
 from symfit_core.inference.quantities import Quantity, parameter
 from symfit_core.inference.resampling import Resampler, default_kind
@@ -71,9 +72,13 @@ class Bootstrap:
                 return math.nan, math.nan
         below = (values.searchsorted(estimate, "left") + values.searchsorted(estimate, "right")) / 2
         bias = ndtri((below + 0.5) / (len(values) + 1))
-        reach = critical(level, result.degrees if self.kind == "parametric" else result.freedom)
-        if self.kind == "case":
-            reach *= math.sqrt(result.observations / result.freedom)
+        degrees = result.degrees
+        if self.kind != "parametric" and result.calibration is None:
+            degrees = result.freedom
+        reach = critical(level, degrees)
+        # These draws have the variance of the divisor n.
+        if self.kind == "case" or result.calibration is not None:
+            reach *= widening(result.observations, degrees)
         places = ndtr(2 * bias + np.array([-reach, reach])) * (len(values) + 1) - 1
         low, high = np.interp(places, np.arange(len(values)), values).tolist()
         return low, high

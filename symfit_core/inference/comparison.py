@@ -54,8 +54,8 @@ class Comparison(Table):
 def compare(*fits: Fit, names: Any = None) -> Comparison:
     """AIC, AICc and BIC of fits to the same data; for two nested ones, also their test.
 
-    Least squares gets the F test, and anything else the likelihood-ratio test. Fits to different
-    rows, or to differently transformed responses, are a `DataError`.
+    Normal errors of an estimated scale get the F test, and anything else the likelihood-ratio test.
+    Fits to different rows, or to differently transformed responses, are a `DataError`.
     """
     found: list[Any] = list(
         fits[0] if len(fits) == 1 and isinstance(fits[0], list | tuple) else fits
@@ -191,7 +191,10 @@ def _nested_test(small: Result, large: Result) -> Test | str:
         or small.definition.is_likelihood
         or large.definition.is_likelihood
     ):
-        return chi_square_test("likelihood ratio, if the models are nested", gain, extra)
+        name = "likelihood ratio, if the models are nested"
+        if large.degrees == math.inf or len(large.dataset.rows) > 1:
+            return chi_square_test(name, gain, extra)
+        return _f_test(name, large, gain, extra)
     if not _same_weights(small, large):
         return "There is no test: the fits weight their rows differently."
     if not _contains(large, small):
@@ -200,16 +203,16 @@ def _nested_test(small: Result, large: Result) -> Test | str:
         )
     if large.scale_is_known or len(large.dataset.rows) > 1 or large.phi is not None:
         return chi_square_test("likelihood ratio", gain, extra)
-    if not large.freedom > 0:
+    return _f_test("extra sum of squares", large, gain, extra)
+
+
+def _f_test(name: str, large: Result, gain: float, extra: float) -> Test | str:
+    """For normal errors, twice the gain in log-likelihood is n log(ratio of sums of squares)."""
+    if not large.degrees > 0:
         return "There is no test: the larger model has no residual degrees of freedom."
-    squares = large.sums_of_squares[0]
-    return f_test(
-        "extra sum of squares",
-        squares * math.expm1(min(gain / large.observations, 700)),
-        extra,
-        squares,
-        large.freedom,
-    )
+    if math.isnan(gain):
+        return "There is no test: both models fit exactly."
+    return f_test(name, math.expm1(min(gain / large.observations, 700)), extra, 1.0, large.degrees)
 
 
 def _same_weights(first: Solution, second: Solution) -> bool:

@@ -26,6 +26,7 @@ from symfit_core.estimators.mixture.definition import WEIGHT
 from symfit_core.estimators.mixture.solution import MixtureSolution
 from symfit_core.graph.node import INFINITY, ONE, ZERO, Node, renamed, select, symbol, total
 from symfit_core.graph.operations import call, evaluate, substitute
+from symfit_core.inference.calibration import NormalErrors, normal_errors
 from symfit_core.inference.delta import errors_of
 from symfit_core.inference.result import Result
 from symfit_core.language.statement import Statement
@@ -50,6 +51,7 @@ class Part:
     below: Node = ZERO
     support: tuple[Node, Node] = (-INFINITY, INFINITY)
     discrete: bool = False
+    normal: NormalErrors | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -317,4 +319,4 @@ def _part(law: Law) -> Part:
     below = select(at >= high, 1, select(at < low if law.discrete else at <= low, 0, below))
     ((mean, variance),) = LikelihoodSummand([law], Sampling(), (), (), ()).moments
     mean, variance, below = substitute([mean, variance, below], {ROUNDING: ZERO})
-    return Part(ONE, mean, variance, below, law.support, law.discrete)
+    return Part(ONE, mean, variance, below, law.support, law.discrete, normal_errors(law))

@@ -145,7 +145,7 @@ def intervals(
     surface = surface_of(result) if method == "profile" and reach > 0 and not is_wald else None
     found, profiles = [], []
     for quantity in counted(quantities, "profiles", result.options.progress):
-        i, error = quantity.unknown, quantity.stderr
+        i, error = quantity.unknown, quantity.interval_error
         value = quantity.at_estimates[0] if i is None else float(result.point[i])
         # A fit that is exact to rounding has a profile of mere noise.
         exact = error <= 1e-13 * abs(value) and (

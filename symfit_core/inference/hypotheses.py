@@ -76,7 +76,7 @@ def test(result: Result, hypothesis: Any, method: str) -> Test:
             # Any value would fit as well, so the data say nothing of this one.
             statistic = math.nan
     elif 0 < quantity.stderr < math.inf:
-        statistic = (quantity.at_estimates[0] - value) / quantity.stderr
+        statistic = (quantity.at_estimates[0] - value) / quantity.interval_error
     else:
         raise ModelError(
             f"The standard error of {quantity.name} is {quantity.stderr}, so it has no Wald test. "

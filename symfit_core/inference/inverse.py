@@ -16,6 +16,7 @@ from symfit_core.errors import DataError, ModelError, listing, warn
 from symfit_core.estimators.fitting.layout import interval_of as pair_of
 from symfit_core.estimators.fitting.options import DEFAULTS
 from symfit_core.graph.node import Node, const, symbol
+from symfit_core.inference.calibration import widening
 from symfit_core.inference.curves import GIVEN, Curve
 from symfit_core.inference.delta import critical
 from symfit_core.inference.estimates import Estimate, Interval, interval_of
@@ -54,9 +55,8 @@ def invert(
             "model does that far out, which its error does not allow for. Check the value to "
             "invert and its units, or add data there."
         )
-    slope = problem.slope(root)
-    error = float(problem.gap_and_error(np.array([root]))[1][0]) / abs(slope) if slope else math.inf
-    return Estimate(problem.x, root, error, partial(problem.interval, root, error))
+    stderr = problem.error(root, calibrated=False)
+    return Estimate(problem.x, root, stderr, partial(problem.interval, root))
 
 
 def _is_far_outside(root: float, seen: Array) -> bool:
@@ -111,11 +111,23 @@ class _Inversion:
     def gap(self, xs: Array) -> Array:
         return self.curve.at([self.curve.mean], self._rows(xs))[0] - self.response.at_estimates[0]
 
-    def gap_and_error(self, xs: Array, linked: bool = False) -> tuple[Array, Array]:
+    def _gap_and_error(self, xs: Array, linked: bool, calibrated: bool) -> tuple[Array, Array]:
         rows, link = self._rows(xs), self.curve.link if linked else lambda node: node
-        node = link(self.curve.mean) - link(symbol(GIVEN))
-        gap, error = self.curve.with_errors(node, rows, given=self.response)
-        return gap, np.hypot(error, deviation_of(self.curve, rows)) if self.new else error
+        node, result = link(self.curve.mean) - link(symbol(GIVEN)), self.curve.result
+        root = result.interval_root if calibrated else result.root
+        gap, error = self.curve.with_errors(node, rows, root, self.response)
+        if not self.new:
+            return gap, error
+        deviation = deviation_of(self.curve, rows)
+        if calibrated and result.calibration is not None:
+            deviation = deviation * widening(result.observations, result.degrees)
+        return gap, np.hypot(error, deviation)
+
+    def error(self, root: float, calibrated: bool) -> float:
+        """The root's standard error, or if `calibrated` the one that its intervals rest on."""
+        if not (slope := self.slope(root)):
+            return math.inf
+        return float(self._gap_and_error(np.array([root]), False, calibrated)[1][0]) / abs(slope)
 
     @cached_property
     def _point(self) -> dict[str, Node | str]:
@@ -232,19 +244,18 @@ class _Inversion:
             assert found.lower is not None and found.upper is not None
             return np.maximum(found.lower - y, y - found.upper) - 0.5 * self.curve.discrete
         with np.errstate(invalid="ignore"):
-            gap, error = self.gap_and_error(xs, linked=True)
+            gap, error = self._gap_and_error(xs, linked=True, calibrated=True)
             return abs(gap) - critical(level, result.degrees) * error
 
     def interval(
         self,
         root: float,
-        error: float,
         level: float,
         method: str | None,
         resampling: Mapping[str, Any],
     ) -> Interval:
         """By default, where the band crosses the response."""
-        result = self.curve.result
+        result, error = self.curve.result, self.error(root, calibrated=True)
         if method == "wald":
             return root - (half := critical(level, result.degrees) * error), root + half
         if method not in (None, "band") and (self.new or result.definition.has_design):

@@ -14,6 +14,7 @@ from symfit_core.errors import DataError, ModelError
 from symfit_core.estimators.fitting.dataset import SIGMA, WEIGHTS, Rows
 from symfit_core.estimators.fitting.options import Options
 from symfit_core.graph.node import INFINITY
+from symfit_core.inference.calibration import widening
 from symfit_core.inference.curves import AT, Curve, with_column
 from symfit_core.inference.delta import checked_level, critical
 from symfit_core.inference.result import Result
@@ -112,27 +113,41 @@ def deviation_of(curve: Curve, rows: Rows) -> Array | float:
 @np.errstate(all="ignore")
 def band(curve: Curve, rows: Rows, interval: str | None, level: float) -> Prediction:
     """The prediction at rows that have been read."""
-    value, error = curve.with_errors(curve.mean, rows)
+    result = curve.result
+    value, stderr = _mean_and_error(curve, rows, result.root)
+    if interval is None:
+        return Prediction(value, stderr)
+    reach = critical(level, result.degrees)
+    if interval == "confidence":
+        error = stderr
+        if result.calibration is not None:
+            error = _mean_and_error(curve, rows, result.interval_root)[1]
+        ends = _confidence_band(curve, rows, value, error, reach)
+    elif not result.definition.is_likelihood:
+        half = reach * np.hypot(stderr, deviation_of(curve, rows))
+        ends = [value - half, value + half]
+    elif result.calibration is not None:
+        ends = _normal_prediction_band(curve, rows, level)
+    else:
+        ends = [_quantile(curve, rows, side * reach, value) for side in (-1, 1)]
+    return Prediction(value, stderr, *ends)
+
+
+def _mean_and_error(curve: Curve, rows: Rows, root: Any) -> tuple[Array, Array]:
+    value, error = curve.with_errors(curve.mean, rows, root)
     if curve.result.definition.is_likelihood and len(curve.result.lost):
         # A mean that has run off to the end of its range has a slope that underflows.
-        stuck = (error == 0) & (abs(value - np.array(curve.at(curve.ends, rows))) < 1e-100).any(
-            axis=0
-        )
-        error = np.where(stuck, math.inf, error)
-    if interval is None:
-        return Prediction(value, error)
-    reach = critical(level, curve.result.degrees)
-    if not curve.result.definition.is_likelihood:
-        half = reach * (
-            error if interval == "confidence" else np.hypot(error, deviation_of(curve, rows))
-        )
-        return Prediction(value, error, value - half, value + half)
-    if interval == "prediction":
-        return Prediction(
-            value, error, *(_quantile(curve, rows, side * reach, value) for side in (-1, 1))
-        )
+        at_end = (abs(value - np.array(curve.at(curve.ends, rows))) < 1e-100).any(axis=0)
+        error = np.where((error == 0) & at_end, math.inf, error)
+    return value, error
+
+
+def _confidence_band(
+    curve: Curve, rows: Rows, value: Array, error: Array, reach: float
+) -> list[Array]:
+    """So many errors to either side, on the scale of the curve's link."""
     if curve.link(curve.mean) is curve.mean:
-        return Prediction(value, error, value - reach * error, value + reach * error)
+        return [value - reach * error, value + reach * error]
     low, high = curve.at(curve.ends, rows)
     above, below = value - low, high - value
     half = reach * error * (1 / above + 1 / below)
@@ -147,7 +162,28 @@ def band(curve: Curve, rows: Rows, interval: str | None, level: float) -> Predic
                 else (high - low) / (1 + above / below * factor)
             )
         ends.append(np.select([error == math.inf, error > 0], [limit, end], value + error))
-    return Prediction(value, error, *ends)
+    return ends
+
+
+def _normal_prediction_band(curve: Curve, rows: Rows, level: float) -> list[Array]:
+    """That of least squares, for the response or its logarithm.
+
+    A variance function is less certain in some rows than a constant would be. Those get the degrees
+    of freedom of a constant scale with the same relative error, as in Satterthwaite's method.
+    """
+    from scipy.special import stdtrit
+
+    result, normal = curve.result, curve.parts[0].normal
+    assert normal is not None
+    location, error = curve.with_errors(normal.location, rows, result.interval_root)
+    log_scale, relative = curve.with_errors(normal.log_scale, rows, result.interval_root)
+    degrees = np.fmin(np.maximum(0.5 / relative**2, 1), result.degrees)
+    deviation = np.exp(log_scale) * widening(result.observations, result.degrees)
+    # The quantile is slow, and for a constant scale the same in all rows.
+    distinct, places = np.unique(np.round(degrees, 6), return_inverse=True)
+    half = stdtrit(distinct, (1 + level) / 2)[places] * np.hypot(error, deviation)
+    ends = [location - half, location + half]
+    return list(map(np.exp, ends)) if normal.is_logarithmic else ends
 
 
 def _quantile(curve: Curve, rows: Rows, z: float, mean: Array) -> Array:

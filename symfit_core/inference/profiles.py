@@ -13,7 +13,9 @@ import numpy as np
 from symfit_core.data import Array
 from symfit_core.errors import listing, warn
 from symfit_core.graph.node import symbol
+from symfit_core.inference.calibration import widening
 from symfit_core.inference.delta import errors_along
+from symfit_core.inference.pivots import Pivot
 from symfit_core.inference.poles import approach_to_pole
 from symfit_core.inference.quantities import Quantity
 from symfit_core.inference.surfaces import Surface
@@ -53,7 +55,11 @@ _DISTANCE = attrgetter("distance")
 
 
 class Profile:
-    """That of a quantity. Some unknowns may be pinned throughout, about a `centre` of their own."""
+    """That of a quantity.
+
+    Within a joint region, `pins` has the unknowns that are held throughout, if any, and `centre`
+    the excess and the point of the best fit under them.
+    """
 
     def __init__(
         self,
@@ -77,7 +83,7 @@ class Profile:
             gradient = np.zeros(len(self.centre))
             gradient[i] = 1
         root, self.error = result.model_root, quantity.stderr
-        self.calibration, self.heading = 1.0, np.zeros(len(gradient))
+        self.scaling, self.heading = 1.0, np.zeros(len(gradient))
         if 0 < self.error < math.inf and not self.pins:
             own = (
                 self.error
@@ -85,14 +91,17 @@ class Profile:
                 else float(errors_along(result, gradient[None], root)[0])
             )
             # Under sandwich errors the excess is scaled to agree with them near the optimum.
-            self.calibration, self.heading = (
+            self.scaling, self.heading = (
                 (own / self.error) ** 2,
                 root @ (gradient @ root / own) / own,
             )
+        self.pivot = Pivot(result, gradient if pins is None else 0 * gradient)
         self.seeds = self._seeds() if i is None and not gradient.any() else []
         # An estimate that ran off says nothing of the scale on which its profile rises.
         self._size = abs(self.value) + (self.error == math.inf and result.definition.is_likelihood)
         self._farthest = _FARTHEST
+        if result.calibration is not None:
+            self.error *= widening(result.observations, result.degrees)
         if not 0 < self.error < math.inf:
             self.error, self._farthest = 1e-3 * abs(self.value) or 1e-3, _FARTHEST_WITHOUT_ERROR
 
@@ -124,7 +133,7 @@ class Profile:
         return Stop(distance, self._root(excess), point)
 
     def _root(self, excess: float) -> float:
-        return math.sqrt(max(excess - self.floor, 0) * self.calibration)
+        return math.sqrt(max(excess - self.floor, 0) * self.scaling)
 
     def end(self, side: int, critical: float) -> float:
         """Where the profile t first reaches a critical value, below (-1) or above (1).
@@ -133,6 +142,8 @@ class Profile:
         rejected, into another piece of the confidence set, so the way is then searched for those.
         A profile that bends may also go on in another valley.
         """
+        target = self.pivot.profile_t(side * critical)
+        side, critical = (1 if target > 0 else -1), abs(target)
         path, barrier = [Stop(0.0, 0.0, self.centre)], None
         for _ in range(_MOST_RESTARTS):
             end = self._follow(side, critical, path, barrier)
@@ -313,7 +324,7 @@ class Profile:
                         (stop.point - near.point) / (stop.distance - near.distance),
                         stop,
                     )
-        return roots, points
+        return np.array([self.pivot.statistic(root) for root in roots.tolist()]), points
 
     def root_at(self, value: float) -> float:
         """The signed profile t at one value, reached in steps so that it keeps to the valley."""
@@ -364,7 +375,8 @@ def profile_interval(surface: Surface, quantity: Quantity, critical: float) -> t
             else np.append(profile.value + np.sign(end) * step, end)
             for end in ends
         ]
-        points = np.repeat(result.point[:, None], len(grid := np.unique(np.hstack(sides))), axis=1)
+        grid = np.unique(np.clip(np.hstack(sides), *ends))
+        points = np.repeat(result.point[:, None], len(grid), axis=1)
         points[i] = grid
         with np.errstate(all="ignore"):
             values = quantity.values(points)

@@ -17,10 +17,12 @@ from symfit_core.errors import ModelError, listing, suggestion, warn
 from symfit_core.estimators.fitting.layout import finite
 from symfit_core.graph.node import Node
 from symfit_core.graph.operations import evaluate, substitute
+from symfit_core.inference.calibration import widening
 from symfit_core.inference.covariance import root_of
 from symfit_core.inference.delta import critical, lower_tail
 from symfit_core.inference.estimates import Estimate, Estimates, Interval, listed
 from symfit_core.inference.inputs import covariance_of
+from symfit_core.inference.result import Result
 from symfit_core.language.expressions import expression_of
 from symfit_core.report.table import Table
 from symfit_core.results.values import Values
@@ -118,10 +120,10 @@ def propagate(
         raise ModelError(f"values has no entry for {name!r}.{suggestion(name, names)}")
     if (cov is not None) + (sigma is not None) > 1 or (cov is sigma is systematic is fit is None):
         raise ModelError("Give the inputs' uncertainty once: as cov, or as sigma.")
-    degrees = math.inf
+    source: Result | None = None
     if cov is sigma is None and fit is not None:
         used = np.array([any(name in node.names for node in nodes) for name in names])
-        cov, degrees = np.where(np.outer(used, used), fit.cov, 0), fit._solution.degrees
+        cov, source = np.where(np.outer(used, used), fit.cov, 0), fit._solution
         for i in np.flatnonzero(~np.isfinite(cov.diagonal())).tolist():
             raise ModelError(
                 f"The fit gives {names[i]} no finite error to propagate. Use fit.derive, which "
@@ -131,7 +133,7 @@ def propagate(
         covariance_of(cov if sigma is None else sigma, names, "cov" if sigma is None else "sigma"),
         covariance_of(systematic, names, "systematic"),
     ]
-    return _Propagation(nodes, labels, centre, parts, degrees).results(
+    return _Propagation(nodes, labels, centre, parts, source).results(
         method, draws, seed, named is not None
     )
 
@@ -154,9 +156,10 @@ class _Propagation:
         labels: list[str],
         centre: dict[str, float],
         parts: list[Array],
-        degrees: float,
+        source: Result | None,
     ) -> None:
-        self.degrees = degrees
+        # The fit that the statistical errors come from, if they do.
+        self.source = source
         self.nodes, self.labels, self.centre, self.parts = nodes, labels, centre, parts
         self.names, self.whole = list(centre), parts[0] + parts[1]
         self.slopes = gradients(nodes, self.names)
@@ -204,11 +207,9 @@ class _Propagation:
             error, *apart = (
                 math.sqrt(max(matrix[i, i], 0)) for matrix in (cov, statistical, systematic)
             )
-            # Welch and Satterthwaite's: a systematic error is taken as known.
-            degrees = self.degrees * max(error / apart[0], 1) ** 4 if apart[0] else math.inf
-            interval = partial(
-                _interval, float(value[i]), error, degrees, None if samples is None else samples[i]
-            )
+            width, degrees = self._interval_error(i, apart[0], error)
+            draws_of_it = None if samples is None else samples[i]
+            interval = partial(_interval, float(value[i]), error, width, degrees, draws_of_it)
             sensitivity = Values(zip(self.names, self.jacobian[i].tolist(), strict=True))
             each.append(
                 Propagated(
@@ -227,6 +228,28 @@ class _Propagation:
             if several
             else each[0]
         )
+
+    def _interval_error(self, i: int, statistical: float, error: float) -> tuple[float, float]:
+        """The error that an expression's interval rests on, and its degrees of freedom."""
+        source = self.source
+        if source is None or not statistical:
+            return error, math.inf
+        if source.calibration is not None:
+            places = np.array(list(source.index.values()))
+            slopes, places = self.active[i][places >= 0], places[places >= 0]
+            plain, wide = (
+                float(np.linalg.norm(slopes @ root[places]))
+                for root in (source.root, source.interval_root)
+            )
+            ratio = (
+                wide / plain
+                if 0 < plain < math.inf
+                else widening(source.observations, source.degrees)
+            )
+            error = math.sqrt(error**2 + (ratio**2 - 1) * statistical**2)
+            statistical *= ratio
+        # Welch and Satterthwaite's: a systematic error is taken as known.
+        return error, source.degrees * max(error / statistical, 1) ** 4
 
     def _budget(self, i: int, first_order: float, variance: float) -> dict[str, float]:
         alone = self.active[i] ** 2 * self.whole.diagonal()
@@ -328,6 +351,7 @@ class _Propagation:
 
 def _interval(
     value: float,
+    stderr: float,
     error: float,
     degrees: float,
     samples: Array | None,
@@ -342,5 +366,6 @@ def _interval(
     reach = critical(level, degrees)
     if samples is None or method:
         return value - reach * error, value + reach * error
+    reach *= error / stderr if stderr else 1
     low, high = np.quantile(samples, lower_tail(np.array([-reach, reach]), math.inf)).tolist()
     return low, high

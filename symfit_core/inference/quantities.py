@@ -115,6 +115,16 @@ class Quantity:
             return float(self.result.point_errors[i])
         return float(errors_along(self.result, self.at_estimates[1][None])[0])
 
+    @cached_property
+    def interval_error(self) -> float:
+        """The error that its intervals and tests rest on."""
+        result = self.result
+        if result.calibration is None:
+            return self.stderr
+        if (i := self.unknown) is not None:
+            return float(result.interval_errors[i])
+        return float(errors_along(result, self.at_estimates[1][None], result.interval_root)[0])
+
     @np.errstate(all="ignore")
     def error_at(self, point: Array) -> float:
         """The error that its slopes at another point would give it; 0 if there is none."""

@@ -57,8 +57,11 @@ def region(result: Result, first: Any, second: Any, level: float, method: str) -
     for one in pair:
         if not one.stderr > 0 or (one.stderr == math.inf):
             raise ModelError(f"{one.name} has no ordinary standard error, and so no joint region.")
-    places, errors = [result.index[name] for name in names], np.array([one.stderr for one in pair])
-    rows = dense(result.root[places]) / errors[:, None]
+    places, errors = (
+        [result.index[name] for name in names],
+        np.array([one.interval_error for one in pair]),
+    )
+    rows = dense(result.interval_root[places]) / errors[:, None]
     if abs(rows[0] @ rows[1]) > 1 - 1e-14:
         raise ModelError(f"{names[0]} fixes {names[1]}, so their region is a line. Use confint.")
     if method == "profile" and result.options.covariance == "sandwich":
@@ -75,7 +78,7 @@ def _contour(
 ) -> tuple[Array, bool]:
     """Slices across the first parameter follow a curved region, as rays would not."""
     surface, i, j = surface_of(result), result.index[first.name], result.index[second.name]
-    along = Profile(surface, first)
+    along = Profile(surface, first, {})
     ends = np.array([along.end(side, radius) for side in (-1, 1)])
     closed = bool(np.isfinite(ends).all())
     ends = np.where(

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from symfit_core.estimators.fitting.layout import Layout
     from symfit_core.estimators.fitting.options import Options
     from symfit_core.estimators.likelihood.summand import Sampling
+    from symfit_core.inference.calibration import Calibration
     from symfit_core.solvers.driver import Bounds
 
 PHI_NAME = "ar1.phi"
@@ -225,9 +226,29 @@ class Result(ABC):
         """The root that the objective itself gives, even if the errors are the sandwich's."""
         return self.root
 
+    @cached_property
+    def calibration(self) -> Calibration | None:
+        """What takes normal errors from maximum likelihood to the intervals of least squares."""
+        return None
+
+    @property
+    def interval_root(self) -> Any:
+        """The root that intervals and tests rest on."""
+        return self.root if self.calibration is None else self.calibration.root
+
+    @cached_property
+    def interval_errors(self) -> Array:
+        """The errors of `point` that intervals and tests rest on."""
+        if self.calibration is None:
+            return self.point_errors
+        errors, root = self.point_errors, self.calibration.root
+        return np.where(np.isfinite(errors), np.sqrt((root * root).sum(axis=1)), errors)
+
     @property
     def degrees(self) -> float:
         """Those of the t distribution that tests and intervals use: infinite for a z test."""
+        if self.calibration is not None:
+            return self.calibration.degrees
         return math.inf if self.scale_is_known else self.freedom
 
     @property
@@ -242,7 +263,7 @@ class Result(ABC):
 
     @property
     def scale_is_known(self) -> bool:
-        """Whether the errors need no scale from the residuals, so that tests are z tests."""
+        """Whether the errors need no scale from the residuals, beyond any among the parameters."""
         return True
 
     @property

@@ -120,11 +120,11 @@ class _SumSurface(Surface):
     def _excess(self, cost: float) -> float:
         if not cost < math.inf:
             return math.inf
-        if not self.is_joint:
+        if not self.is_joint and self.result.calibration is None:
             return (cost - self._least) / self.unit
         # This is the F statistic for a single response, and so has the right size in small samples.
         result = self.result
-        return result.freedom * math.expm1(min((cost - self._least) / result.observations, 700))
+        return result.degrees * math.expm1(min((cost - self._least) / result.observations, 700))
 
     def _descend(self, task: Task, theta: Array, phi: float | None = None) -> Outcome:
         if self.is_joint:

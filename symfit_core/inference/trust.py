@@ -7,6 +7,8 @@ import sys
 import numpy as np
 
 from symfit_core.errors import DataError, ModelError, listing
+from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
+from symfit_core.inference.calibration import scale_parameters
 from symfit_core.inference.estimates import intervals
 from symfit_core.inference.geometry import ACCEPTABLE, curvature
 from symfit_core.inference.quantities import parameter
@@ -55,6 +57,9 @@ def _by_profiles(result: Result) -> str | None:
     slow = 1 if isinstance(result, Solution) else 10
     if (rows + 300) * len(result.theta) ** 2 * slow > _MOST_PROFILE_WORK:
         return None
+    definition, scales = result.definition, set[str]()
+    if result.calibration is not None and isinstance(definition, LikelihoodDefinition):
+        scales = scales.union(*scale_parameters(definition.statements, definition.laws))
     quantities = [
         parameter(result, name)
         for name, i in result.index.items()
@@ -64,7 +69,9 @@ def _by_profiles(result: Result) -> str | None:
         np.array(intervals(result, quantities, 0.95, way, {}, quiet=True))
         for way in ("profile", "wald")
     )
-    off = (abs(exact - plain) > _OFF * np.diff(plain) / 2).any(axis=1)
+    # The scale of normal errors is always skewed, so it is named only in a really small sample.
+    allowed = [[_OFF * (1 + (one.name.partition("[")[0] in scales))] for one in quantities]
+    off = (abs(exact - plain) > allowed * np.diff(plain) / 2).any(axis=1)
     if not off.any():
         return None
     names = listing(one.name for one, bad in zip(quantities, off, strict=True) if bad)

@@ -128,10 +128,8 @@ class PenalizedFit(Fit):
 
     @cached_property
     def rss(self) -> float:
-        """The weighted residual sum of squares."""
-        if self.model._definition.is_likelihood:
-            return sum(self._curve.result.sums_of_squares)
-        return self._cost
+        """The weighted residual sum of squares; NaN for a likelihood."""
+        return math.nan if self.model._definition.is_likelihood else self._cost
 
     @cached_property
     def loglik(self) -> float:
@@ -143,8 +141,6 @@ class PenalizedFit(Fit):
     @cached_property
     def r2(self) -> float:
         """The share of variance explained, as for a plain fit; NaN for a likelihood."""
-        if self.model._definition.is_likelihood:
-            return math.nan
         rows, observed = self._problem.rows, self._observed
         weights = np.broadcast_to(rows.weights(), rows.count)
         has_intercept = self._problem.task.objective.plan.has_intercept

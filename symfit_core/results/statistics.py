@@ -86,13 +86,23 @@ class Statistics:
         return frozen(matrix)
 
     @cached_property
+    def _wald_statistics(self) -> dict[str, float]:
+        """Each estimate over the error that its test rests on; NaN if it has no ordinary one."""
+        solution = self._solution
+        errors = solution.named(solution.interval_errors, [0.0] * len(solution.constants))
+        return {
+            name: value / errors[name] if 0 < errors[name] < math.inf else math.nan
+            for name, value in self.params.items()
+        }
+
+    @cached_property
     def p_values(self) -> dict[str, float]:
-        """Two-sided Wald tests that each parameter is 0: by t, or by z if `sigma` was given."""
-        errors = np.array(list(self.stderr.values()))
-        usable = (errors > 0) & (errors < math.inf)
-        with np.errstate(all="ignore"):
-            size = -abs(np.array(list(self.params.values())) / np.where(usable, errors, np.nan))
-        tails = lower_tail(size, self._solution.degrees)
+        """Two-sided Wald tests that each parameter is 0; NaN if it has no finite, positive error.
+
+        They are by t where the scale of normal errors is estimated, and otherwise by z.
+        """
+        sizes = np.abs(list(self._wald_statistics.values()))
+        tails = lower_tail(-sizes, self._solution.degrees)
         return Values(zip(self.params, (2 * tails).tolist(), strict=True))
 
     def _by_response(self, values: Sequence[Any]) -> Any:

@@ -10,12 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core.data import Array
+from symfit_core.data import MOST_COPIED_ROWS, Array
 from symfit_core.errors import ModelError
 from symfit_core.estimators.fitting.dataset import COUNTS, Rows
 from symfit_core.estimators.fitting.objective import Objective
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
 from symfit_core.estimators.likelihood.information import covariance_of
+from symfit_core.estimators.likelihood.law import EXACT
+from symfit_core.inference import calibration
+from symfit_core.inference.calibration import Calibration
 from symfit_core.inference.result import Result
 from symfit_core.inference.solution import Solution
 from symfit_core.solvers.state import HELD, LOOSE
@@ -23,7 +26,7 @@ from symfit_core.solvers.state import HELD, LOOSE
 
 @dataclass
 class LikelihoodSolution(Solution):
-    """The errors need no estimated scale, and the tests are z tests."""
+    """Any scale is a parameter. Tests are z tests, unless normal errors have a `calibration`."""
 
     def __post_init__(self) -> None:
         # The errors may take passes over the data, which must not wait until those have changed.
@@ -87,6 +90,57 @@ class LikelihoodSolution(Solution):
             self._covariance_by("observed")[1]()
             if self.options.covariance == "sandwich"
             else self.root
+        )
+
+    @cached_property
+    def calibration(self) -> Calibration | None:
+        """That of normal errors, if any parameter of their scale is estimated.
+
+        Responses that are all grouped have no residuals, and so nothing like least squares.
+        """
+        if any(one.censoring and EXACT not in one.censoring for one in self.sampling):
+            return None
+        definition, held = self.definition, self.outcome.run.vector("held")
+        free = set(self.objective.plan.free)
+        own = [
+            self.layout.unknowns_of(sorted(names & free))
+            for names in calibration.scale_parameters(definition.statements, definition.laws)
+        ]
+        own = [found for unknowns in own if len(found := unknowns[held[unknowns] != HELD])]
+        if not own:
+            return None
+        count = int(np.count_nonzero(held[np.unique(np.concatenate(own))] == LOOSE))
+        responses = max(map(len, definition.laws))
+        # A statement's first scale is that of least squares. Any further one is estimated from the
+        # same residuals, and costs a degree of freedom as a parameter of the mean does.
+        further = max(count - len(own), 0) if responses == 1 else 0
+        degrees = self.observations - (self.rank - count) / responses - further
+        as_least_squares = not further and self._is_least_squares
+        root = self._covariance_by("expected")[1]() if as_least_squares else self.root
+        return Calibration(degrees, root * calibration.widening(self.observations, degrees))
+
+    @property
+    def _is_least_squares(self) -> bool:
+        """Whether the errors of least squares apply, which leave out the mean's second derivatives.
+
+        They take a pass over the rows. Many rows may have changed by then, and have no need of it.
+        """
+        definition, tables = self.definition, self.dataset.rows
+        scales = set[str]().union(
+            *calibration.scale_parameters(definition.statements, definition.laws)
+        )
+        means = set(definition.params) - scales
+        return (
+            self.outcome.converged
+            and self.options.covariance == "observed"
+            and not any(one.censoring or one.is_truncated for one in self.sampling)
+            and not any(rows.is_sample or rows.count > MOST_COPIED_ROWS for rows in tables)
+            and all(
+                calibration.is_scaled_as_a_whole(law, definition.params)
+                and means.isdisjoint(map(statement.family, law.scale.names if law.scale else ()))
+                for statement, laws in zip(definition.statements, definition.laws, strict=True)
+                for law in laws
+            )
         )
 
     def plain_errors(self) -> Array:

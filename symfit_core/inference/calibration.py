@@ -1,0 +1,91 @@
+"""The small-sample calibration of a likelihood whose errors are normal, with an estimated scale.
+
+Maximum likelihood divides a variance by n, and takes it as known. Least squares divides by n - p,
+and uses t and F. Intervals and tests here do the same, and so are those of least squares wherever
+the two fits are the same.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from symfit_core.estimators.likelihood.families import FAMILIES
+from symfit_core.graph.node import ONE, ZERO, Node, factors_of
+
+if TYPE_CHECKING:
+    from symfit_core.estimators.likelihood.law import Law
+
+# Nodes are interned, so a family is known by its log-density, however it was written.
+_NORMAL, _LOG_NORMAL = (FAMILIES[name](ZERO, ONE).log_density for name in ("Normal", "LogNormal"))
+
+
+class Calibration(NamedTuple):
+    """The `degrees` of freedom of t and F, and a `root` of the covariance that goes with them."""
+
+    degrees: float
+    root: Any
+
+
+class NormalErrors(NamedTuple):
+    """The mean and the log of the standard deviation of a response, or of its logarithm."""
+
+    location: Node
+    log_scale: Node
+    is_logarithmic: bool
+
+
+def normal_errors(law: Law) -> NormalErrors | None:
+    """Those of a `Normal` or a `LogNormal`; None for any other law."""
+    if law.log_density is not _NORMAL and law.log_density is not _LOG_NORMAL:
+        return None
+    location, log_scale = law.coordinates.values()
+    return NormalErrors(location, log_scale, law.log_density is _LOG_NORMAL)
+
+
+def scale_parameters(statements: Sequence[Any], laws: Sequence[Sequence[Law]]) -> list[set[str]]:
+    """For each statement, the names that are in its scale and in no mean; none unless all laws are
+    normal."""
+    if not all(normal_errors(law) for some in laws for law in some):
+        return []
+    means, scales = set[str](), []
+    for statement, some in zip(statements, laws, strict=True):
+        means |= {statement.family(n) for law in some if law.trend for n in law.trend[0].names}
+        scales.append({statement.family(n) for law in some if law.scale for n in law.scale.names})
+    return [names - means for names in scales]
+
+
+def is_scaled_as_a_whole(law: Law, params: Sequence[str]) -> bool:
+    """Whether its parameters multiply the scale of all rows alike, as those of least squares do."""
+    pending = [law.scale] if law.scale else []
+    while pending:
+        for factor, _ in factors_of(pending.pop()):
+            if factor.names <= set(params) or factor.names.isdisjoint(params):
+                continue
+            if factor.op != "sqrt":
+                return False
+            pending.append(factor.args[0])
+    return True
+
+
+def widening(observations: float, degrees: float) -> float:
+    """What takes a standard deviation from the divisor n to that of the degrees of freedom."""
+    return math.sqrt(observations / degrees) if degrees > 0 else math.nan
+
+
+def profile_t_of_scale(t: float, observations: float, degrees: float) -> float:
+    """The profile t of a constant scale at its exact quantile, given that quantile as a t.
+
+    The scale's estimate is biased and skewed, so unlike a mean's its profile t does not follow the
+    t distribution. But n (estimate / scale)² is chi-square, and the profile is a function of it.
+    """
+    from scipy.special import gammainccinv, gammaincinv, stdtr
+
+    tail = max(float(stdtr(degrees, -abs(t))), 1e-300)
+    ratio = 2 * (gammaincinv if t > 0 else gammainccinv)(degrees / 2, tail) / observations
+    with np.errstate(divide="ignore"):
+        excess = min(max(ratio - 1 - np.log(ratio), 0), 700)
+    return math.copysign(math.sqrt(degrees * math.expm1(excess)), 1 - ratio)
