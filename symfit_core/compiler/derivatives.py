@@ -29,8 +29,10 @@ Key = TypeVar("Key", bound=Hashable)
 _STEEP = {"sqrt", "pow", "asin", "acos", "acosh", "lambertw", "mul0"}
 # Finite values, with a slope of 0, from an infinite argument.
 _SATURATING = {"div", "pow", "exp", "expm1", "atan", "tanh", "erf", "erfc", "min", "max", "mul0"}
+_SATURATING |= {"erfcx"}
 # Infinite values from ordinary data.
 _EXPLOSIVE = {"exp", "expm1", "sinh", "cosh", "log", "gamma", "besseli", "besselk", "bessely"}
+_EXPLOSIVE |= {"log1p"}
 
 
 def tangents(
@@ -69,6 +71,10 @@ def _is_monomial(power: Node) -> bool:
     return (whole_number(power.args[1]) or 0) > 0
 
 
+def _shares_its_base(node: Node) -> bool:
+    return node.op == "pow" and not node.args[0].names.isdisjoint(node.args[1].names)
+
+
 def _chain_rule(
     node: Node, found: Mapping[Node, dict[Key, Node]], unbounded: set[Node]
 ) -> dict[Key, Node]:
@@ -81,7 +87,8 @@ def _chain_rule(
         if partial is ONE and not result:
             result = dict(found[arg])
             continue
-        steep = guarded and node.op in _STEEP and i == 0
+        # The slope of 0**u by u is infinite at u = 0, where an exponent such as b*x stands still.
+        steep = guarded and node.op in _STEEP and (i == 0 or _shares_its_base(node))
         flat = guarded and node.op in _SATURATING and (arg in unbounded or node.op == "mul0")
         flat = flat and not (node.op in ("div", "mul0") and i == 0)
         for key, tangent in found[arg].items():

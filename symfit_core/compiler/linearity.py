@@ -10,6 +10,7 @@ from symfit_core.compiler.derivatives import gradients
 from symfit_core.compiler.polynomials import Algebra
 from symfit_core.errors import listing
 from symfit_core.graph.node import CONDITIONS, ZERO, Node, walk
+from symfit_core.graph.operations import ROUNDINGS
 from symfit_core.graph.printing import text
 
 Couplings = dict[str, set[str]]
@@ -92,7 +93,7 @@ def couplings(roots: Sequence[Node], names: Sequence[str]) -> Couplings:
 
 def switching(roots: Sequence[Node], names: Sequence[str]) -> set[str]:
     """The parameters that move a kink or a jump."""
-    breaks = CONDITIONS | {"abs", "floor"}
+    breaks = CONDITIONS | ROUNDINGS | {"abs"}
     moved: set[str] = set()
     for node in walk(roots):
         if node.op in breaks or node.op in ("min", "max"):

@@ -287,14 +287,17 @@ class _Emitter:
 
     def _rarely(self, name: str, args: list[str], width: int) -> str:
         """The fast value, except in lanes where the condition holds and the C library is asked."""
-        condition, fast, argument = args
+        condition, fast, *arguments = args
         kind, truth, before = _vector(width), _vector(width, "i1"), self.block
         packed = self.emit(f"bitcast {truth} {condition} to i{width}")
         needed = self.emit(f"icmp ne i{width} {packed}, 0")
         rare, after = f"rare{self.count}", f"after{self.count}"
         self.lines.append(f"  br i1 {needed}, label %{rare}, label %{after}, !prof !0")
         self.begin(rare)
-        slow = self._intrinsic(name, [argument], width)
+        if name == "frem":
+            slow = self.emit(f"frem {kind} {', '.join(arguments)}")
+        else:
+            slow = self._intrinsic(name, arguments, width)
         mixed = self.emit(f"select {truth} {condition}, {kind} {slow}, {kind} {fast}")
         self.lines.append(f"  br label %{after}")
         self.begin(after)

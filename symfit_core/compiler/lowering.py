@@ -11,11 +11,24 @@ from dataclasses import replace
 from symfit_core.compiler import vector_math
 from symfit_core.compiler.program import Program
 from symfit_core.graph.node import ONE, Node, make, rewrite, select, walk, whole_number
-from symfit_core.graph.operations import OPERATIONS
+from symfit_core.graph.operations import OPERATIONS, ROUNDINGS
 
 _ARITHMETIC = ("add", "sub", "mul", "div", "neg")
 # Here one rounding error can change a branch, or step outside the domain: sqrt(R**2 - x**2).
-_TOUCHY = {"lt", "le", "eq", "min", "max", "floor", "sqrt", "pow", "log", "asin", "acos", "acosh"}
+_TOUCHY = {
+    "lt",
+    "le",
+    "eq",
+    "min",
+    "max",
+    "sqrt",
+    "pow",
+    "log",
+    "asin",
+    "acos",
+    "acosh",
+    *ROUNDINGS,
+}
 
 
 def lower(program: Program) -> Program:
@@ -30,6 +43,12 @@ def _is_arithmetic(node: Node) -> bool:
     return node.op in _ARITHMETIC or (node.op == "pow" and whole_number(node.args[1]) is not None)
 
 
+def _takes_off_a_multiple(node: Node) -> bool:
+    terms = [arg for arg in node.args if node.op in ("add", "sub")]
+    products = [term.args[0] if term.op == "neg" else term for term in terms]
+    return any(arg.op == "floor" for node in products if node.op == "mul" for arg in node.args)
+
+
 class _Lowering:
     def __init__(self, program: Program, nodes: list[Node]) -> None:
         self.columns = frozenset(program.columns)
@@ -39,6 +58,8 @@ class _Lowering:
         self.fitting = bool(program.summed) and not program.exact
         touchy = (node for node in nodes if node.op in _TOUCHY and not _is_arithmetic(node))
         arguments = [arg for node in touchy for arg in node.args]
+        # A fused x - p*floor(x/p) is below 0 where the quotient has rounded up.
+        arguments += [node for node in nodes if _takes_off_a_multiple(node)]
         exact = set(walk(arguments, skip=lambda node: not _is_arithmetic(node)))
         for node in nodes:
             varies = self.varies(node)

@@ -6,10 +6,30 @@ Each node is followed as `mantissa * exp(scale)`. Where large factors would meet
 
 from __future__ import annotations
 
+import math
+from functools import reduce
 from typing import NamedTuple
 
-from symfit_core.graph.node import ONE, ZERO, Node, rewrite, select, whole_number
+from symfit_core.compiler.exponents import LARGE_GAMMA, without_cancellation
+from symfit_core.graph.node import (
+    INFINITY,
+    ONE,
+    ZERO,
+    Node,
+    horner,
+    rewrite,
+    select,
+    total,
+    walk,
+    whole_number,
+)
 from symfit_core.graph.operations import call, rebuild
+
+_SUMS = ("add", "sub", "neg")
+# A factor is multiplied into a sum of special functions, term by term, up to this length.
+_MOST_TERMS = 8
+# Past 50 + order**2, this many terms of Hankel's series give all digits.
+_HANKEL_TERMS = 16
 
 
 class _Scaled(NamedTuple):
@@ -20,15 +40,34 @@ class _Scaled(NamedTuple):
     hazard: bool = False
     # A power is left alone unless it meets a hazard.
     passive: bool = False
+    # The scale of a special function is what a model's other exponents are made to cancel.
+    special: bool = False
+    # A sum with special functions keeps its terms, since each cancels in its own way.
+    terms: tuple[_Scaled, ...] = ()
+
+    @property
+    def exponent(self) -> Node:
+        """The scale, as it is best computed."""
+        return without_cancellation(self.scale) if self.special else self.scale
 
     @property
     def value(self) -> Node:
-        return self.mantissa * call("exp", self.scale)
+        if self.terms:
+            return total(term._with_limit("mul0") for term in self.terms)
+        return self._with_limit("mul") if self.special else self.mantissa * call("exp", self.scale)
+
+    def _with_limit(self, times: str) -> Node:
+        """At t = 0, erfc(x/sqrt(t)) is 0 with all its derivatives, though its parts have none."""
+        value = call(times, self.mantissa, call("exp", self.exponent))
+        return call("select", self.exponent.equals(-INFINITY), 0, value)
 
 
 def prevent_overflow(root: Node) -> Node:
     """The same function, without the intermediate infinities."""
     forms: dict[Node, _Scaled] = {}
+    # The logarithms of special functions, and the sums that hold some.
+    logarithmic: set[Node] = set()
+    used_whole = {root, *(a for node in walk([root]) if node.op not in _SUMS for a in node.args)}
 
     def rule(node: Node, args: list[Node]) -> Node:
         plain = rebuild(node, args)
@@ -38,6 +77,11 @@ def prevent_overflow(root: Node) -> Node:
                 _Scaled(new) if part.passive else part
                 for part, new in zip(parts, args, strict=True)
             ]
+        if node.op == "loggamma" or (node.op == "log" and parts[0].special):
+            logarithmic.add(node)
+        if node.op in _SUMS and not logarithmic.isdisjoint(node.args):
+            logarithmic.add(node)
+            return without_cancellation(plain) if node in used_whole else plain
         if node.op in ("log", "log1p") and parts[0].scale is not ZERO:
             return _logarithm(node.op, parts[0])
         if node.op == "lambertw" and args[1] is ZERO and parts[0].scale is not ZERO:
@@ -53,19 +97,10 @@ def prevent_overflow(root: Node) -> Node:
 
 def _form(op: str, args: list[Node], parts: list[_Scaled]) -> tuple[_Scaled | None, bool]:
     """The scaled form of an operation, and whether computing it directly could overflow."""
-    if op in ("exp", "expm1", "sinh", "cosh", "erfc"):
-        return _of_function(op, args[0]), False
-    if op == "gamma":
-        large = args[0] > 30
-        mantissa, scale = (
-            select(large, 1, call(op, *args)),
-            select(large, call("loggamma", *args), 0),
-        )
-        return _Scaled(mantissa, scale, hazard=True) if args[0].names else None, False
-    if op == "besseli":
-        return _Scaled(
-            call("besseli_scaled", *args), select(args[1] < 0, -args[1], args[1]), hazard=True
-        ), False
+    if op in ("exp", "expm1", "sinh", "cosh"):
+        return _of_exponential(op, args[0]), False
+    if op in ("erfc", "gamma", "besseli", "besselk"):
+        return _of_special(op, args) if args[-1].names else None, False
     if all(part.scale is ZERO for part in parts[: 1 if op == "pow" else None]):
         if op != "pow" or whole_number(args[1]) is not None:
             return None, False
@@ -74,43 +109,99 @@ def _form(op: str, args: list[Node], parts: list[_Scaled]) -> tuple[_Scaled | No
         return _Scaled(select(positive, 1, call(op, *args)), scale, passive=True), False
     a, b = parts[0], parts[-1]
     if op == "neg":
-        return a._replace(mantissa=-a.mantissa), False
+        return _negated(a), False
     if op in ("add", "sub"):
-        first = a.scale > b.scale
-        ratio = call("exp", select(first, b.scale - a.scale, a.scale - b.scale))
-        mantissa = call(
-            op, a.mantissa * select(first, 1, ratio), b.mantissa * select(first, ratio, 1)
-        )
-        return _Scaled(mantissa, select(first, a.scale, b.scale), summed=True), False
+        return _sum(a, b if op == "add" else _negated(b)), False
+    if op == "select":
+        return _choice(args[0], parts[1], b), False
     if op in ("mul", "div"):
-        passive = (a.passive or b.passive) and not (a.hazard or b.hazard)
-        if passive and (a.summed or b.summed):
-            return _form(
-                op, args, [_Scaled(x) if p.passive else p for p, x in zip(parts, args, strict=True)]
-            )
-        hazard = a.hazard or b.hazard or (op == "div" and b.summed)
-        scale = a.scale + b.scale if op == "mul" else _difference(a.scale, b.scale)
-        form = _Scaled(
-            call(op, a.mantissa, b.mantissa), scale, a.summed or b.summed, hazard, passive
-        )
-        meet = a.scale is not ZERO and b.scale is not ZERO and not passive
-        return form, meet and (hazard or not form.summed)
+        if (a.passive or b.passive) and (a.summed or b.summed) and not (a.hazard or b.hazard):
+            a, b = (_Scaled(x) if p.passive else p for p, x in zip(parts, args, strict=True))
+        form = _product(op, a, b)
+        meet = a.scale is not ZERO and b.scale is not ZERO and not form.passive
+        return form, meet and (form.hazard or not form.summed)
     if op in ("pow", "sqrt") and a.scale is not ZERO:
         exponent = args[1] if op == "pow" else 0.5 * ONE
         whole = whole_number(exponent)
         hazard = a.hazard or (a.summed and (whole or 0) <= 0)
-        form = _Scaled(call(op, a.mantissa, *args[1:]), a.scale * exponent, a.summed, hazard)
+        mantissa = call(op, a.mantissa, *args[1:])
+        form = _Scaled(mantissa, a.scale * exponent, a.summed, hazard, special=a.special)
         return form, whole is None
     return None, False
 
 
-def _of_function(op: str, u: Node) -> _Scaled:
+def _negated(a: _Scaled) -> _Scaled:
+    return a._replace(mantissa=-a.mantissa, terms=tuple(map(_negated, a.terms)))
+
+
+def _choice(condition: Node, a: _Scaled, b: _Scaled) -> _Scaled:
+    mantissa, scale = select(condition, a.mantissa, b.mantissa), select(condition, a.scale, b.scale)
+    summed, hazard, special = a.summed or b.summed, a.hazard or b.hazard, a.special or b.special
+    return _Scaled(mantissa, scale, summed, hazard, special=special)
+
+
+def _sum(a: _Scaled, b: _Scaled) -> _Scaled:
+    """Both terms in units of the larger."""
+    special, s, t = a.special or b.special, a.exponent, b.exponent
+    first = s > t
+    if special:
+        # The limits of two error functions cancel to a term that is 0, and must not set the units.
+        first = (first & ~a.mantissa.equals(0)) | b.mantissa.equals(0)
+    ratio = call("exp", select(first, t - s, s - t))
+    if ZERO not in (s, t):
+        ratio = select(select(first, t, s).equals(-INFINITY), 0, ratio)
+    times = "mul0" if special else "mul"
+    mantissa = call(times, a.mantissa, select(first, 1, ratio))
+    mantissa += call(times, b.mantissa, select(first, ratio, 1))
+    terms = (a.terms or (a,)) + (b.terms or (b,))
+    kept = terms if special and len(terms) <= _MOST_TERMS else ()
+    return _Scaled(mantissa, select(first, s, t), True, special, special=special, terms=kept)
+
+
+def _product(op: str, a: _Scaled, b: _Scaled) -> _Scaled:
+    if a.terms and not b.terms:
+        return reduce(_sum, (_product(op, term, b) for term in a.terms))
+    if b.terms and not a.terms and op == "mul":
+        return reduce(_sum, (_product(op, a, term) for term in b.terms))
+    passive = (a.passive or b.passive) and not (a.hazard or b.hazard)
+    hazard = a.hazard or b.hazard or (op == "div" and b.summed)
+    scale = a.scale + b.scale if op == "mul" else _difference(a.scale, b.scale)
+    mantissa = call(op, a.mantissa, b.mantissa)
+    return _Scaled(mantissa, scale, a.summed or b.summed, hazard, passive, a.special or b.special)
+
+
+def _of_special(op: str, args: list[Node]) -> _Scaled:
+    u = args[-1]
+    if op == "erfc":
+        mantissa = select(u > 0, call("erfcx", u), call("erfc", u))
+        scale = select(u > 0, -(u * u), 0)
+    elif op == "gamma":
+        mantissa = select(u > LARGE_GAMMA, 1, call(op, u))
+        scale = select(u > LARGE_GAMMA, call("loggamma", u), 0)
+    else:
+        mantissa = _scaled_bessel(op, *args)
+        scale = select(u < 0, -u, u) if op == "besseli" else -u
+    return _Scaled(mantissa, scale, hazard=True, special=True)
+
+
+def _scaled_bessel(op: str, order: Node, u: Node) -> Node:
+    """Hankel's series serves large u: scipy's range ends at 1e9, and its recurrences cancel."""
+    size = select(u < 0, -u, u) if op == "besseli" else u
+    coefficients = [ONE]
+    for k in range(1, _HANKEL_TERMS):
+        coefficients.append(coefficients[-1] * (4 * order * order - (2 * k - 1) ** 2) / (8 * k))
+    if op == "besseli":
+        side = select(u < 0, call("pow", -1, order), 1)
+        far = side * horner(coefficients, -1 / size) / call("sqrt", 2 * math.pi * size)
+    else:
+        far = horner(coefficients, 1 / size) * call("sqrt", 0.5 * math.pi / size)
+    return select(size > 50 + order * order, far, call(f"{op}_scaled", order, u))
+
+
+def _of_exponential(op: str, u: Node) -> _Scaled:
     if op == "exp":
         return _Scaled(ONE, u)
     positive = u > 0
-    if op == "erfc":
-        mantissa = select(positive, call("erfcx", u), call("erfc", u))
-        return _Scaled(mantissa, select(positive, -(u * u), 0), hazard=True)
     size, sign = select(positive, u, -u), select(positive, 1, -1)
     if op == "expm1":
         return _Scaled(-sign * call("expm1", -size), select(positive, u, 0), summed=True)
@@ -127,7 +218,7 @@ def _difference(a: Node, b: Node) -> Node:
 
 def _lambert(plain: Node, a: _Scaled) -> Node:
     """W(m*exp(s)), which for large s solves w + log(w) = s + log(m) by Newton's method."""
-    logarithm = a.scale + call("log", a.mantissa)
+    logarithm = a.exponent + call("log", a.mantissa)
     w = logarithm - call("log", logarithm)
     for _ in range(2):
         w = w + (logarithm - w - call("log", w)) * (w / (1 + w))
@@ -136,7 +227,8 @@ def _lambert(plain: Node, a: _Scaled) -> Node:
 
 def _logarithm(op: str, a: _Scaled) -> Node:
     if op == "log":
-        return call("log", a.mantissa) + a.scale
+        return call("log", a.mantissa) + a.exponent
+    a = _Scaled(a.mantissa, a.exponent)
     if a.mantissa is ONE:
         positive = a.scale > 0
         small = call("exp", select(positive, -a.scale, a.scale))

@@ -8,7 +8,7 @@ from symfit_core.graph.node import ONE, Node, const, factors_of, total, walk, wh
 from symfit_core.graph.operations import rebuild
 
 # (atom, power) pairs in the order of the atoms.
-Monomial = tuple[tuple[int, int], ...]
+Monomial = tuple[tuple[int, float], ...]
 Polynomial = dict[Monomial, float]
 
 MOST_TERMS = 200
@@ -35,7 +35,7 @@ def times(a: Polynomial, b: Polynomial) -> Polynomial:
     return _accumulate({}, ((join(m, n), c * d) for m, c in a.items() for n, d in b.items()))
 
 
-def join(a: Monomial, b: Monomial, power: int = 1) -> Monomial:
+def join(a: Monomial, b: Monomial, power: float = 1) -> Monomial:
     """a * b**power."""
     powers = dict(a)
     for atom, n in b:

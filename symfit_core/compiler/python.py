@@ -57,11 +57,20 @@ def module_source(definition: Definition) -> str:
             f'        "kernels": [{", ".join(name + suffix for name in outputs)}],\n'
             f"    }},\n"
         )
-    tables = f"PARAMS = {list(definition.params)!a}\nSTATEMENTS = [\n{''.join(entries)}]"
+    bounds = ", ".join(
+        f"{name!a}: ({_number(low)}, {_number(high)})"
+        for name, (low, high) in definition.assumed_bounds.items()
+    )
+    tables = f"PARAMS = {list(definition.params)!a}\nBOUNDS = {{{bounds}}}\n"
+    tables += f"STATEMENTS = [\n{''.join(entries)}]"
     template = resources.files(__package__).joinpath("module_template.txt").read_text("ascii")
     return template.replace(
         "$MODEL", "\n\n\n".join([*printer.helpers.values(), *functions, tables])
     )
+
+
+def _number(value: float) -> str:
+    return re.sub("inf|nan", r"np.\g<0>", repr(float(value)))
 
 
 def _identifiers(names: Sequence[str]) -> dict[str, str]:
@@ -140,8 +149,7 @@ class _Printer:
         if op == "symbol":
             return words[node.value], ATOM
         if op == "const":
-            text = re.sub("inf|nan", r"np.\g<0>", repr(node.value))
-            return text, 5 if node.value < 0 else ATOM
+            return _number(node.value), 5 if node.value < 0 else ATOM
         if op == "select":
             return f"{enclosed(args[1], 1)} if {args[0][0]} else {enclosed(args[2], 1)}", -1
         if op in _WORDS:

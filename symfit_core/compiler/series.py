@@ -6,7 +6,15 @@ import math
 from dataclasses import dataclass, replace
 
 from symfit_core.compiler.derivatives import gradient
-from symfit_core.compiler.polynomials import Algebra, Polynomial, constant, plus, times
+from symfit_core.compiler.polynomials import (
+    Algebra,
+    Monomial,
+    Polynomial,
+    constant,
+    join,
+    plus,
+    times,
+)
 from symfit_core.graph.node import ONE, Node, symbol, walk, whole_number
 from symfit_core.graph.operations import call, substitute
 
@@ -91,8 +99,7 @@ class Expander:
 
     def _compose(self, coefficients: list[Polynomial], small: Series) -> Series:
         """The sum of coefficients[j] * small**j, where small vanishes at s = 0."""
-        if small.terms:
-            small = replace(small, gauges=(*small.gauges, (small.terms[small.order], small.order)))
+        small = replace(small, gauges=(*small.gauges, *_new_gauges(small)))
         result, power = self.fixed(coefficients[0]), small
         for coefficient in coefficients[1:]:
             result = self._add(result, self._multiply(self.fixed(coefficient), power))
@@ -149,6 +156,23 @@ class Expander:
             plain = Algebra(keep=lambda node: ONE in node.args and len(walk([node])) <= 6)
             derivative = plain.node(plain.polynomial(gradient(derivative, ["x"])[0]))
         return replace(self._compose(coefficients, _tail(a)), transcendental=True)
+
+
+def _new_gauges(small: Series) -> list[tuple[Polynomial, int]]:
+    """What keeps a series small. In a*s + b*s**2, the first term alone says nothing of the second.
+
+    A later term is left out if it is the product of an earlier one and a gauge.
+    """
+    found: list[tuple[Polynomial, int]] = []
+    covered: set[tuple[Monomial, int]] = set()
+    for k, coefficient in sorted(small.terms.items()):
+        if not found or any((monomial, k) not in covered for monomial in coefficient):
+            found.append((coefficient, k))
+        for gauge, power in (*small.gauges, *found):
+            covered |= {(join(m, n), k + power) for m in coefficient for n in gauge}
+            # A series in even powers steps by the square of its gauge.
+            covered |= {(join(m, n, 2), k + 2 * power) for m in coefficient for n in gauge}
+    return found
 
 
 def _tail(a: Series) -> Series:

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from fractions import Fraction
 from functools import reduce
 
+from symfit_core.compiler.limits import limits
 from symfit_core.compiler.polynomials import Algebra, Monomial, constant, join
 from symfit_core.compiler.series import Expander, Series
 from symfit_core.graph.node import (
@@ -37,12 +38,13 @@ _PROBE_LENGTH = 5
 _MOST_PLACES = 200
 
 
-def remove_singularities(root: Node) -> Node:
+def remove_singularities(root: Node, params: frozenset[str]) -> Node:
     """The same function, with its limits filled in."""
     nodes = walk([root])
     under_function = set(walk(arg for node in nodes if _is_function(node) for arg in node.args))
     branches: dict[Node, dict[frozenset[object], tuple[Node, Node]]] = defaultdict(dict)
     places = [place for place in dict.fromkeys(_places(nodes)) if place[1] in under_function]
+    expanded = set()
     for zero, variable, point in places[:_MOST_PLACES]:
         probe = _cancelled_poles(nodes, zero, variable, point, _PROBE_LENGTH)[1]
         if probe:
@@ -50,15 +52,22 @@ def remove_singularities(root: Node) -> Node:
             length += max(series.order for series in probe.values())
             algebra, found = _cancelled_poles(walk(probe), zero, variable, point, length)
             for node, series in found.items():
+                expanded.add((node, zero))
                 key, near = _nearness(algebra, series, variable - point)
                 branches[node].setdefault(key, (near, _summed(algebra, series, variable - point)))
 
+    at_zero = limits(nodes, expanded, params)
+    repaired: dict[Node, Node] = {}
+
     def rule(node: Node, args: list[Node]) -> Node:
         result = rebuild(node, args)
+        for limit in at_zero.get(node, ()):
+            # A limit is made of the nodes below this one, which may have limits of their own.
+            condition, value = substitute(limit, repaired)
+            result = select(condition, value, result)
         for near, value in branches.get(node, {}).values():
             result = select(near, value, result)
-        for vanishes in _vanishing_conditions(node):
-            result = select(vanishes, 0, result)
+        repaired[node] = result
         return result
 
     return rewrite([root], rule)[0]
@@ -166,43 +175,3 @@ def _summed(algebra: Algebra, series: Series, s: Node) -> Node:
     u = algebra.product(scale) * s
     parts = (algebra.product(monomial) * horner(cs, u) for monomial, cs in groups.items())
     return total(parts) * s**series.order
-
-
-def _vanishing_conditions(node: Node) -> Iterator[Node]:
-    """Limits of 0 * inf that no series reaches: x*log(x), and exp(-b/x)/x, at x = 0."""
-    if node.op not in ("mul", "div"):
-        return
-    sides = [factors_of(node.args[0]), factors_of(node.args[1])]
-    if node.op == "div":
-        sides[1] = [(factor, -n) for factor, n in sides[1]]
-    for mine, others in (sides, sides[::-1]):
-        for factor, n in mine:
-            if n < 0 or factor.op not in ("log", "exp"):
-                continue
-            argument = factor.args[0]
-            for other, m in others:
-                base = other.args[0] if other.op in ("pow", "sqrt") else other
-                if (
-                    factor.op == "log"
-                    and m > 0
-                    and base.names
-                    and (base, 1) in factors_of(argument)
-                ):
-                    yield other.equals(0)
-                may_diverge = factor.op == "exp" and (m < 0 or other.op == "pow")
-                if may_diverge and _diverges_at_zero(argument, base):
-                    yield argument.equals(float("-inf"))
-
-
-def _diverges_at_zero(argument: Node, base: Node) -> bool:
-    """Whether the argument has a pole in the base, or the square of its logarithm."""
-    roots = {factor for factor, n in factors_of(base) if factor.names and n > 0}
-    for node in walk([argument]):
-        inner = []
-        if node.op == "div":
-            inner = [node.args[1]]
-        elif node.op == "pow" and whole_number(node.args[1]) == 2:
-            inner = [below.args[0] for below in walk(node.args[:1]) if below.op == "log"]
-        if any(factor in roots for part in inner for factor, _ in factors_of(part)):
-            return True
-    return False

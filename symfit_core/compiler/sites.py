@@ -112,6 +112,10 @@ def _places(mean: Node, columns: frozenset[str]) -> Iterator[_Place]:
                 Role.PHASE if waves else Role.SHIFT,
                 args[-1],
             )
+        elif op == "mod":
+            arguments.add(args[0])
+            one_signed.add(args[1])
+            yield Role.RATE, Role.SHIFT, args[0] / args[1]
         elif op in _SHAPES or op == "lambertw":
             argument = args[0 if op == "lambertw" else -1]
             one_signed.add(argument)

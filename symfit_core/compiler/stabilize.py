@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from functools import lru_cache
 
+from symfit_core.compiler.cancellation import avoid_cancellation, by_tails
 from symfit_core.compiler.overflow import prevent_overflow
 from symfit_core.compiler.singularities import remove_singularities
 from symfit_core.graph.node import (
@@ -16,18 +17,29 @@ from symfit_core.graph.node import (
     select,
     terms_of,
     total,
+    walk,
     whole_number,
 )
-from symfit_core.graph.operations import call, rebuild
+from symfit_core.graph.operations import ROUNDINGS, call, rebuild, substitute
+
+_PASSING_ERRORS = ("add", "sub", "neg", "mul", "div", "pow")
+# A fit's exp(y*log(x)) is within this of a whole x**y below 1e15.
+_ERROR_OF_A_POWER = 2.0**-46
 
 
 @lru_cache(maxsize=256)
-def stabilize(root: Node) -> Node:
-    """The numerically safe form of an expression whose shorthands are expanded."""
+def stabilize(root: Node, params: frozenset[str] = frozenset()) -> Node:
+    """The numerically safe form of an expression whose shorthands are expanded.
+
+    `params` names those of its symbols that are known not to be columns.
+    """
     root = rewrite([root], _switch_off)[0]
-    root = remove_singularities(root)
-    root = rewrite([root], _avoid_cancellation)[0]
-    return prevent_overflow(root)
+    root = rewrite([root], _with_exact_powers)[0]
+    # Limits would hide the common factor of exp(u)/t - exp(u)*erf(v)/t, and the branches that
+    # several sigmoids need would hide a series.
+    root = remove_singularities(by_tails(root, 1), params)
+    root = rewrite([root], _plainer_powers)[0]
+    return prevent_overflow(avoid_cancellation(root))
 
 
 def _switch_off(node: Node, args: list[Node]) -> Node:
@@ -64,28 +76,26 @@ def _is_switch(node: Node) -> bool:
     return chooses
 
 
-def _avoid_cancellation(node: Node, args: list[Node]) -> Node:
+def _with_exact_powers(node: Node, args: list[Node]) -> Node:
+    """Below a jump, log10(1000) must be 3 and cbrt(64) must be 4, not a rounding error less."""
+    if node.op in ("lt", "le", "eq", *ROUNDINGS):
+        whole = {}
+        for inner in walk(args, skip=lambda below: below.op not in _PASSING_ERRORS):
+            is_power = inner.op == "pow" and whole_number(inner.args[1]) is None
+            if is_power or (inner.op == "div" and inner.args[0].op == "log"):
+                nearest = call("floor", inner + 0.5)
+                is_whole = abs(inner - nearest) < _ERROR_OF_A_POWER * abs(inner)
+                whole[inner] = select(is_whole, nearest, inner)
+        args = substitute(args, whole) if whole else args
+    return rebuild(node, args)
+
+
+def _plainer_powers(node: Node, args: list[Node]) -> Node:
     result = rebuild(node, args)
     op, args = result.op, list(result.args)
     if op == "pow" and args[0].op == "abs" and (whole_number(args[1]) or 1) % 2 == 0:
         return args[0].args[0] ** args[1]
-    if op == "div" and (ratio := _in_common_units(result)) is not None:
-        return ratio
-    if op == "sub" and ONE in args:
-        other, sign = (args[0], 1) if args[1] is ONE else (args[1], -1)
-        if other.op == "exp":
-            return sign * call("expm1", other.args[0])
-        if other.op == "erf":
-            return -sign * call("erfc", other.args[0])
-    if (excess := _over_one(result)) is not None and excess.op == "erf":
-        return call("erfc", -excess.args[0])
-    if op in ("log", "pow") and (excess := _over_one(args[0])) is not None:
-        if op == "log":
-            return call("log1p", excess)
-        exponential = any(factor.op == "exp" for factor, _ in factors_of(excess))
-        if exponential and whole_number(args[1]) is None:
-            return call("exp", args[1] * call("log1p", excess))
-    return result
+    return _in_common_units(result) or result if op == "div" else result
 
 
 def _in_common_units(quotient: Node) -> Node | None:
@@ -115,12 +125,3 @@ def _in_common_units(quotient: Node) -> Node | None:
 
 def _replacing_factor(product: Node, old: Node, new: Node) -> Node:
     return math.prod((f**n for f, n in factors_of(product) if (f, n) != (old, 1)), start=new)
-
-
-def _over_one(node: Node) -> Node | None:
-    """u, if the node is 1 + u."""
-    if node.op == "add" and ONE in node.args:
-        return node.args[1] if node.args[0] is ONE else node.args[0]
-    if node.op == "sub" and node.args[0] is ONE:
-        return -node.args[1]
-    return None

@@ -13,7 +13,7 @@ from symfit_core.compiler.derivatives import gradient
 from symfit_core.compiler.sites import TARGET, Role, Site, find_sites
 from symfit_core.compiler.systems import states_in
 from symfit_core.graph.node import ZERO, Node, const, symbol, terms_of, walk
-from symfit_core.graph.operations import evaluate, solve, substitute
+from symfit_core.graph.operations import ROUNDINGS, evaluate, solve, substitute
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,7 +180,7 @@ def jumping(root: Node, moving: Sequence[str], columns: Collection[str]) -> Iter
     for node in walk([root]):
         if node.names.isdisjoint(moving) or node.names.isdisjoint(columns):
             continue
-        if node.op == "floor":
+        if node.op in ROUNDINGS:
             yield node
         elif node.op in ("lt", "le"):
             gaps[frozenset(node.args)].append(node)

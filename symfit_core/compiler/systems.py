@@ -192,6 +192,9 @@ def switched(system: System) -> tuple[list[Node], list[Node]]:
         new = rebuild(node, args)
         if ELAPSED.value not in new.names:
             return new
+        if new.op == "mod":
+            quotient = args[0] / args[1]
+            return args[0] - args[1] * rule(call("floor", quotient), [quotient])
         held = (
             substitute([new], {ELAPSED: INSIDE})[0] if new.op in ("floor", *_COMPARISONS) else new
         )

@@ -212,6 +212,18 @@ def _signed_power(x: Node, y: Node, size: Node) -> Node:
     return select(y.equals(0), 1, size * select(x < 0, sign, 1))
 
 
+def mod(a: Node, b: Node) -> Node:
+    """The exact remainder of a/b, with the sign of b, as numpy.mod gives it."""
+    quotient = make("floor", abs(a) / abs(b))
+    rest = fma(-quotient, abs(b), abs(a))
+    rest = select(rest < 0, rest + abs(b), rest)
+    # A huge quotient may be off by more than 1, and goes to the C library.
+    huge = (quotient >= 2.0**52) | abs(b).equals(INFINITY)
+    rest = make("unless", huge, rest, abs(a), abs(b), value="frem")
+    opposite = make("sign_bit", _bits("xor", a, b)) & (rest > 0)
+    return _with_sign(select(opposite, abs(b) - rest, rest), b)
+
+
 def _turns(x: Node) -> tuple[Node, Node, Node]:
     """The nearest number of quarter turns, in the low bits; the sine and cosine of the rest."""
     rounded = mad(x, 2 / math.pi, _ROUNDER)
@@ -295,14 +307,21 @@ def acosh(x: Node) -> Node:
     return select(x < 1, NAN, _area((x - 1) + make("sqrt", (x - 1) * (x + 1)), x))
 
 
+def _size(x: Node) -> Node:
+    """|x|, as one node for x, -x and a choice between them, so that erf and erfc share work."""
+    if x.op == "select" and x.args[1] is -x.args[2]:
+        x = x.args[2]
+    return abs(x.args[0] if x.op == "neg" else x)
+
+
 def _erfcx_of_size(x: Node) -> Node:
-    size = abs(x)
+    size = _size(x)
     place = select(size < INFINITY, (size - _ERFCX_CENTRE) / (size + _ERFCX_CENTRE), 1)
     return 0.5 * _polynomial("erfcx", place) / (0.5 + size)
 
 
 def _exp_of_square(x: Node, sign: int) -> Node:
-    size = select(abs(x) > 28, 28, abs(x))
+    size = select(_size(x) > 28, 28, _size(x))
     return exp(sign * (size * size), sign * fma(size, size, -(size * size)))
 
 
@@ -330,6 +349,7 @@ FUNCTIONS: dict[str, Callable[..., Node]] = {
     "log": log,
     "log1p": log1p,
     "pow": power,
+    "mod": mod,
     "sin": lambda x: _wave("sin", x),
     "cos": lambda x: _wave("cos", x),
     "tan": lambda x: _wave("sin", x) / _wave("cos", x),

@@ -146,6 +146,8 @@ _ARITHMETIC: dict[str, Callable[..., Node]] = {
     "neg": nodes.neg,
     "pow": nodes.power,
 }
+# These jump wherever an argument passes one of many evenly spaced values.
+ROUNDINGS = frozenset({"floor", "mod"})
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
 
 
@@ -169,6 +171,11 @@ def _power_partials(f: Node, a: Node, b: Node) -> tuple[Node, Node]:
     return b * call("pow", a, b - 1), call("mul0", f, call("log", a))
 
 
+def _mod_partials(f: Node, a: Node, b: Node) -> tuple[Operand, Node]:
+    # The quotient that goes with this remainder: a/b itself may round up to the next whole number.
+    return 1, -call("floor", (a - f) / b + 0.5)
+
+
 def _bessel(op: str, below: float, above: float) -> Operation:
     def partials(f: Node, order: Node, x: Node) -> tuple[Operand, Node]:
         return 0, below * call(op, order - 1, x) + above * call(op, order + 1, x)
@@ -179,6 +186,12 @@ def _bessel(op: str, below: float, above: float) -> Operation:
 def _scaled_bessel_partials(f: Node, order: Node, x: Node) -> tuple[Operand, Node]:
     beside = call("besseli_scaled", order - 1, x) + call("besseli_scaled", order + 1, x)
     return 0, 0.5 * beside - select(x < 0, -f, f)
+
+
+def _scaled_besselk_partials(f: Node, order: Node, x: Node) -> tuple[Operand, Node]:
+    return 0, f - 0.5 * (
+        call("besselk_scaled", order - 1, x) + call("besselk_scaled", order + 1, x)
+    )
 
 
 def _voigt_partials(f: Node, *args: Node) -> tuple[Operand, ...]:
@@ -220,6 +233,7 @@ OPERATIONS: dict[str, Operation] = {
     "max": Operation(2, "numpy.maximum", lambda f, a, b: _share(a, b), "Max"),
     "min": Operation(2, "numpy.minimum", lambda f, a, b: _share(b, a), "Min"),
     **_unary("floor", "numpy.floor", lambda f, x: 0),
+    "mod": Operation(2, "numpy.mod", _mod_partials, "Mod"),
     **_unary("sqrt", "numpy.sqrt", lambda f, x: 0.5 / f),
     **_unary("exp", "numpy.exp", lambda f, x: f),
     **_unary("expm1", "numpy.expm1", lambda f, x: call("exp", x)),
@@ -254,6 +268,7 @@ OPERATIONS: dict[str, Operation] = {
     "besseli": _bessel("besseli", 0.5, 0.5),
     "besseli_scaled": Operation(2, "scipy.special.ive", _scaled_bessel_partials),
     "besselk": _bessel("besselk", -0.5, -0.5),
+    "besselk_scaled": Operation(2, "scipy.special.kve", _scaled_besselk_partials),
     "lambertw": Operation(
         2, None, lambda f, x, k: (call("exp", -f) / (1 + f), 0), "LambertW", special.lambertw
     ),
@@ -297,7 +312,7 @@ SHORTHANDS: dict[str, Shorthand] = {
     "sign": Shorthand(1, sign, "sign"),
     "heaviside": Shorthand(2, _heaviside, "Heaviside"),
     "ceiling": Shorthand(1, lambda x: -call("floor", -x), "ceiling"),
-    "mod": Shorthand(2, lambda a, b: a - b * call("floor", a / b), "Mod"),
+    "frac": Shorthand(1, lambda x: call("mod", x, 1), "frac"),
     "log10": Shorthand(1, lambda x: call("log", x) / math.log(10), "log10"),
     "log2": Shorthand(1, lambda x: call("log", x) / math.log(2), "log2"),
     "exp2": Shorthand(1, lambda x: call("pow", 2, x), "exp2"),

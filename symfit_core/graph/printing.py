@@ -22,7 +22,7 @@ _INFIX = {
     "pow": ("**", 7),
 }
 _NEGATION = 5
-_SPELLING = {"abs": "Abs", "max": "Max", "min": "Min", "heaviside": "Heaviside"}
+_SPELLING = {"abs": "Abs", "max": "Max", "min": "Min", "mod": "Mod", "heaviside": "Heaviside"}
 
 
 def number(value: float) -> Piece:

@@ -17,14 +17,14 @@ from symfit_core.graph.printing import text
 from symfit_core.inference.solution import Solution
 from symfit_core.inference.trust import verdict
 from symfit_core.report.notebook import page
-from symfit_core.report.table import aligned, significant
+from symfit_core.report.table import aligned, shortlist, significant
 
 if TYPE_CHECKING:
     from symfit_core.estimators.likelihood.summand import Sampling
     from symfit_core.inference.result import Result
     from symfit_core.results.fit import Fit
 
-_MOST_ROWS = 60
+_MOST_EQUATIONS = 60
 _WIDTH = 88
 
 
@@ -43,7 +43,9 @@ class Report(str):
 def summary(fit: Fit, solution: Result) -> Report:
     """The model, the estimates, the statistics and the notes."""
     definition, method = solution.definition, method_of(solution)
-    details = [textwrap.shorten(line, 400) for line in definition.equations[:_MOST_ROWS]]
+    details = [textwrap.shorten(line, 400) for line in definition.equations[:_MOST_EQUATIONS]]
+    if (unseen := len(definition.equations) - _MOST_EQUATIONS) > 0:
+        details.append(f"... {unseen:,} more equations")
     if isinstance(definition, LikelihoodDefinition):
         roles = [pair for roles in definition.roles for pair in roles if pair[0] != "density"]
         details += [f"  {role}: {text(node, 70)}" for role, node in roles]
@@ -115,23 +117,24 @@ def _likelihood_method(
 
 
 def _estimates(fit: Fit, solution: Result) -> list[list[str]]:
-    letter = "z" if solution.scale_is_known else "t"
+    letter = "z" if solution.degrees == math.inf else "t"
     rows = [["", "estimate", "std. error", letter, f"P(>|{letter}|)", ""]]
     remarks = dict.fromkeys(fit.at_bound, "at bound") | dict.fromkeys(
         fit.unidentifiable, "undetermined"
     )
     remarks |= dict.fromkeys(solution.fixed_names, "fixed")
-    for name, value in list(fit.params.items())[:_MOST_ROWS]:
-        error, p = fit.stderr[name], fit.p_values[name]
-        usable = 0 < error < math.inf
+    params, errors, p_values = fit.params, fit.stderr, fit.p_values
+    names = shortlist(params, remarks)
+    for name in names:
+        value, error, p = params[name], errors[name], p_values[name]
+        statistic = value / error if error else math.nan
+        usable = 0 < error < math.inf and not math.isnan(statistic)
         estimate = significant(value, error)
-        test = (
-            [f"{value / error:.3g}", f"{p:.2g}" if p > 1e-16 else "<1e-16"] if usable else ["", ""]
-        )
+        test = [f"{statistic:.3g}", f"{p:.2g}" if p > 1e-16 else "<1e-16"] if usable else ["", ""]
         shown = "" if remarks.get(name) == "fixed" else f"{error:.4g}"
         rows.append([name, estimate, shown, *test, remarks.get(name, "")])
-    if len(fit.params) > _MOST_ROWS:
-        rows.append([f"... {len(fit.params) - _MOST_ROWS} more in .params", "", "", "", "", ""])
+    if len(params) > len(names):
+        rows.append([f"... {len(params) - len(names):,} more in .params", "", "", "", "", ""])
     return rows
 
 

@@ -4,13 +4,45 @@ from __future__ import annotations
 
 import html
 import math
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from symfit_core.errors import require
 
 # Marks an element in which a notebook must not take a dollar sign for mathematics.
 PLAIN = 'class="tex2jax_ignore mathjax_ignore"'
+# A table is shortened past this many rows, but keeps up to _MOST_SHARED parameters without levels.
+_MOST_ROWS, _MOST_SHARED = 60, 200
+_FEWEST_PER_FAMILY = 3
+
+
+def shortlist(names: Iterable[str], remarkable: Collection[str] = ()) -> list[str]:
+    """The parameters that a long table shows, in their order.
+
+    The shared ones are kept, and the families of levels take equal parts of the room that is left.
+    Within a family, the `remarkable` ones come first.
+    """
+    names = list(names)
+    ordered = sorted(names, key=lambda name: name not in remarkable)
+    shared = _evenly([name for name in ordered if "[" not in name], r"\d+", _MOST_SHARED)
+    levels = _evenly(
+        [name for name in ordered if "[" in name], r"\[.*?\]", _MOST_ROWS - len(shared)
+    )
+    kept = {*shared, *levels}
+    return [name for name in names if name in kept]
+
+
+def _evenly(names: list[str], index: str, room: int) -> list[str]:
+    """Names from each family in turn. Those of a family differ only in the pattern `index`."""
+    counts, turns = Counter[str](), {}
+    for name in names:
+        family = re.sub(index, "", name)
+        turns[name] = counts[family]
+        counts[family] += 1
+    least = sum(min(count, _FEWEST_PER_FAMILY) for count in counts.values())
+    return sorted(names, key=turns.__getitem__)[: max(room, min(least, _MOST_SHARED))]
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:

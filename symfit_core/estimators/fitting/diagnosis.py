@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from symfit_core.compiler.systems import states_in
 from symfit_core.data import Array
 from symfit_core.errors import ConvergenceError, DataError, ModelError, listing
 from symfit_core.estimators.fitting.dataset import Rows
+from symfit_core.estimators.fitting.experiments import doubts_about_experiments
 from symfit_core.estimators.fitting.objective import Objective
 from symfit_core.graph.node import Node, symbols_in, walk
 from symfit_core.graph.operations import evaluate, interpret, substitute
@@ -104,31 +105,6 @@ def check_states(root: Node, values: Mapping[str, Any], row: int, where: str, cu
         )
 
 
-def doubts_about_states(objective: Objective) -> Iterator[str]:
+def doubts_about_states(objective: Objective) -> list[str]:
     """What in the data suggests that differential equations were meant otherwise."""
-    for nodes, rows in zip(objective.plan.states, objective.dataset.rows, strict=True):
-        for node in nodes[:1] if rows.count >= 5 else ():
-            name = node.value[0].time
-            if (times := rows.columns.get(name)) is None:
-                continue
-            first, last = times.min(), times.max()
-            if node.args[0].op == "symbol" and first > 5 * (last - first) > 0:
-                yield (
-                    f"The data run from {name} = {first:g} to {last:g}, but the initial "
-                    "values hold "
-                    f"at 0. If they are to hold at the first row, pass initial_time={first:g}."
-                )
-            for column in sorted(
-                {n for arg in node.args[1:] for n in arg.names} & rows.columns.keys()
-            ):
-                values, half = rows.columns[column], rows.count / 2
-                if (
-                    np.count_nonzero(values[1:] != values[:-1]) > half
-                    and min(len(np.unique(values)), len(np.unique(times))) > half
-                ):
-                    yield (
-                        f"{column} differs from row to row, so each row is taken as an "
-                        "experiment of "
-                        f"its own, with {column} constant from the start. If {column} changes "
-                        f"during one experiment, write it as a function of {name}."
-                    )
+    return doubts_about_experiments(objective.plan.definition, objective.dataset)

@@ -1,0 +1,187 @@
+"""Sums in which a function comes near the number that is taken from it, as in 1 - erf(x)."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+from symfit_core.graph.node import (
+    ONE,
+    ZERO,
+    Node,
+    factors_of,
+    rewrite,
+    select,
+    terms_of,
+    total,
+    whole_number,
+)
+from symfit_core.graph.operations import call, rebuild, sign
+
+# Below this, (1 + u)**n loses less than three digits to the rounding of its base.
+_HARMLESS_EXPONENT = 1000
+_MOST_SIGMOIDS = 4
+
+
+def avoid_cancellation(root: Node) -> Node:
+    """The same function, by way of expm1, log1p and erfc."""
+    return by_tails(rewrite([root], lambda node, args: _near_one(rebuild(node, args)))[0])
+
+
+def by_tails(root: Node, most: int = _MOST_SIGMOIDS) -> Node:
+    """The same function, with sums of up to `most` sigmoids written by their tails."""
+    saturating: set[Node] = set()
+
+    def rule(node: Node, args: list[Node]) -> Node:
+        result = rebuild(node, args)
+        if _sigmoid(node, 1) or _sigmoid(node, -1) or not saturating.isdisjoint(node.args):
+            saturating.add(node)
+            if result.op in ("add", "sub"):
+                return _with_tails(result, most)
+        return result
+
+    return rewrite([root], rule)[0]
+
+
+def _near_one(node: Node) -> Node:
+    op, args = node.op, node.args
+    if op in ("add", "sub"):
+        for power, other in (args, args[::-1]):
+            if power.op == "exp" and other is (ONE if op == "sub" else -ONE):
+                return call("expm1", *power.args) * (1 if op == "add" or power is args[0] else -1)
+    if op in ("log", "pow") and (excess := _over_one(args[0])) is not None:
+        if op == "log":
+            return call("log1p", excess)
+        if whole_number(args[1]) is None:
+            return _power_near_one(node, excess)
+    return node
+
+
+def _power_near_one(power: Node, excess: Node) -> Node:
+    """(1 + excess)**n, whose base would lose as many digits as n has."""
+    n = power.args[1]
+    if any(factor.op == "exp" for factor, _ in factors_of(excess)):
+        return call("exp", n * call("log1p", excess))
+    if n.op == "const" and abs(n.value) < _HARMLESS_EXPONENT:
+        return power
+    # A negative base has a power if n is whole.
+    negative = excess < -1
+    logarithm = call("log1p", select(negative, -2 - excess, excess))
+    size = call("exp", call("mul0", n, logarithm))
+    return select(negative, call("pow", -1, n), 1) * size
+
+
+def _over_one(node: Node) -> Node | None:
+    """u, if the node is 1 + u."""
+    if node.op == "add" and ONE in node.args:
+        return node.args[1] if node.args[0] is ONE else node.args[0]
+    if node.op == "sub" and node.args[0] is ONE:
+        return -node.args[1]
+    return None
+
+
+class _Sigmoid(NamedTuple):
+    """offset + weight*function(argument), where the function goes from -1 to 1."""
+
+    offset: float
+    weight: float
+    function: str = ""
+    argument: Node = ZERO
+
+
+def _sigmoid(factor: Node, power: int) -> _Sigmoid | None:
+    if power == 1 and factor.op in ("erf", "tanh"):
+        return _Sigmoid(0, 1, factor.op, factor.args[0])
+    if power == 1 and factor.op == "erfc":
+        return _Sigmoid(1, -1, "erf", factor.args[0])
+    if power == -1 and (excess := _over_one(factor)) is not None and excess.op == "exp":
+        return _Sigmoid(0.5, -0.5, "tanh", 0.5 * excess.args[0])
+    return None
+
+
+_Factors = frozenset[tuple[Node, int]]
+
+
+def _split(term: Node, number: float) -> tuple[_Factors, _Sigmoid]:
+    """number*term as its other factors times a sigmoid, a sign or a constant."""
+    powers: Counter[Node] = Counter()
+    for factor, n in factors_of(term):
+        if factor.op == "const" and 1e-4 < abs(factor.value) < 1e4:
+            number *= factor.value**n
+        else:
+            powers[factor] += n
+    found = _Sigmoid(1, 0)
+    for factor, n in list(powers.items()):
+        if not found.function and (sigmoid := _sigmoid(factor, n)):
+            found = sigmoid
+            del powers[factor]
+    for factor, n in list(powers.items()) if not found.function else ():
+        if n == 1 and factor.op == "select" and factor is sign(factor.args[0].args[-1]):
+            found = _Sigmoid(0, 1, "sign", factor.args[0].args[-1])
+            del powers[factor]
+            break
+        if factor.op == "abs" and abs(n) == 1 and powers[factor.args[0]] == -n:
+            found = _Sigmoid(0, 1, "sign", factor.args[0])
+            del powers[factor], powers[factor.args[0]]
+            break
+    scaled = found._replace(offset=number * found.offset, weight=number * found.weight)
+    return frozenset(powers.items()), scaled
+
+
+def _with_tails(node: Node, most: int) -> Node:
+    """A sum in which sigmoids that cancel at one end are written by their tails."""
+    groups: dict[_Factors, list[tuple[Node, _Sigmoid]]] = defaultdict(list)
+    for plus_or_minus, term in terms_of(node):
+        factors, sigmoid = _split(term, plus_or_minus)
+        groups[factors].append((plus_or_minus * term, sigmoid))
+    terms, changed = [], False
+    for factors, members in groups.items():
+        tails = _tails([sigmoid for _, sigmoid in members], most) if len(members) > 1 else None
+        if tails is None:
+            terms += [term for term, _ in members]
+            continue
+        # In the user's order, so that the same statement always gives the same bits.
+        ordered = dict.fromkeys(f for f, _ in factors_of(members[0][0]))
+        powers = dict(factors)
+        above, below = (
+            math.prod(
+                (f ** abs(powers[f]) for f in ordered if side * powers.get(f, 0) > 0), start=ONE
+            )
+            for side in (1, -1)
+        )
+        terms.append(above / below * tails)
+        changed = True
+    return total(terms) if changed else node
+
+
+def _tails(parts: list[_Sigmoid], most: int) -> Node | None:
+    """The sum of the parts, if it can be 0 in a limit."""
+    offset, moving = sum(part.offset for part in parts), [part for part in parts if part.function]
+    functions = {part.function for part in moving}
+    if functions <= {"sign"} or sum(part.function != "sign" for part in moving) > most:
+        return None
+    if len(moving) == 1:
+        _, weight, function, x = moving[0]
+        if not offset:
+            return weight * call(function, x)
+        if abs(offset) != abs(weight):
+            return None
+        x = -x if offset == weight else x
+        return offset * (call("erfc", x) if function == "erf" else 2 / (1 + call("exp", 2 * x)))
+    ends = itertools.product(*((part.weight, -part.weight) for part in moving))
+    if "tanh" in functions or all(offset + sum(end) for end in ends):
+        return None
+    limit, middles, tails = offset + ZERO, ZERO, ZERO
+    for _, weight, function, x in moving:
+        if function == "sign":
+            limit += weight * sign(x)
+            continue
+        side = select(x > 0.5, 1, select(x < -0.5, -1, 0))
+        limit += weight * side
+        middles += weight * select(side.equals(0), call("erf", x), 0)
+        # Not a multiple of `side`, or an enclosing sum would join limit and tail again.
+        towards = select(x < -0.5, weight, select(x > 0.5, -weight, 0))
+        tails += towards * call("erfc", select(x < 0, -x, x))
+    return limit + middles + tails
