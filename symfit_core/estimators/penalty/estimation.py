@@ -26,6 +26,7 @@ from symfit_core.estimators.penalty.general import General
 from symfit_core.estimators.penalty.kinds import ElasticNet
 from symfit_core.estimators.penalty.linear import Linear
 from symfit_core.estimators.penalty.problem import Problem
+from symfit_core.graph.node import CONDITIONS, walk
 from symfit_core.report.progress import Progress
 from symfit_core.results.values import Values, frozen
 
@@ -90,6 +91,9 @@ def problem_of(definition: Definition, data: Any, options: Options) -> Problem:
         dataset.rows[0],
         None,
     )
+    if not definition.has_design and any(node.op in CONDITIONS for node in walk(definition.means)):
+        # A comparison would hide a missing value from the sums, where it otherwise shows.
+        rows.check_finite()
     if rows.covariance is not None:
         raise ModelError("A penalty cannot be combined with a full covariance in sigma.")
     if (size := task.objective.layout.size) > MOST_DENSE_UNKNOWNS:

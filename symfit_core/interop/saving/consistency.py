@@ -22,10 +22,12 @@ from symfit_core.estimators.fitting.dataset import (
     Rows,
     check_weighting,
 )
+from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
 from symfit_core.estimators.likelihood.summand import Sampling
 from symfit_core.estimators.linear.coding import COLUMN
 from symfit_core.estimators.linear.design import Design
 from symfit_core.estimators.mixture.definition import MixtureDefinition
+from symfit_core.inference.calibration import scale_parameters
 from symfit_core.interop.saving.results import Saved
 from symfit_core.interop.saving.schema import require
 
@@ -169,23 +171,26 @@ def _check_statistics(saved: Saved) -> None:
     require(set(saved.fixed_names) <= saved.index.keys(), "fixed_names", "are not parameters")
 
 
-def _check_errors(saved: Saved) -> None:
-    record = saved.record
-    require(record["stderr"].keys() == saved.index.keys(), "stderr", "are not those of params")
-    places = [place for place in saved.index.values() if place >= 0]
-    root: Any = record["root"]
+def _check_root(root: Any, names: int, unknowns: int) -> None:
     rows, columns = root["shape"] if isinstance(root, dict) else root.shape
     # A root needs no more columns than there are unknowns, and a sandwich's is built of two.
-    is_right = rows == len(places) and columns <= 2 * len(saved.point) + 1
-    require(is_right, "root", f"has shape {rows, columns}, for {len(places)} parameters")
+    is_right = rows == names and columns <= 2 * unknowns + 1
+    require(is_right, "root", f"has shape {rows, columns}, for {names} parameters")
     if isinstance(root, dict):
         # scipy's own check passes over some matrices that would make it write out of bounds.
         starts, entries = root["starts"], root["columns"]
         is_right = len(starts) == rows + 1 and starts[0] == 0 and (starts[1:] >= starts[:-1]).all()
         is_right = is_right and starts[-1] == len(entries) == len(root["values"])
         require(is_right and ((entries >= 0) & (entries < columns)).all(), "root", "is no matrix")
+
+
+def _check_errors(saved: Saved) -> None:
+    record = saved.record
+    require(record["stderr"].keys() == saved.index.keys(), "stderr", "are not those of params")
+    places = [place for place in saved.index.values() if place >= 0]
+    _check_root(record["root"], len(places), len(saved.point))
     if (flat := record["flat"]) is not None:
-        require(len(flat) == rows and np.isfinite(flat).all(), "flat", "is no direction")
+        require(len(flat) == len(places) and np.isfinite(flat).all(), "flat", "is no direction")
     errors, root = saved.point_errors[places], saved.root[places]
     with np.errstate(all="ignore"):
         scaled = root * (1 / np.where(errors > 0, errors, 1))[:, None]
@@ -195,6 +200,20 @@ def _check_errors(saved: Saved) -> None:
     is_regular = (lengths > 0) & (lengths < math.inf)
     agrees = np.where(np.isfinite(errors), abs(lengths - (errors > 0)) < 1e-3, ~is_regular)
     require((agrees | marked).all(), "stderr", "do not follow from the root of the covariance")
+    if (calibration := record.get("calibration")) is not None:
+        _check_root(calibration["root"], len(places), len(saved.point))
+        _check_calibration(saved, calibration["degrees"])
+
+
+def _check_calibration(saved: Saved, degrees: float) -> None:
+    definition = saved.definition
+    is_normal = isinstance(definition, LikelihoodDefinition) and scale_parameters(
+        definition.statements, definition.laws
+    )
+    require(is_normal and degrees <= saved.observations, "calibration", "is not of these errors")
+    with np.errstate(all="ignore"):
+        errors = saved.interval_errors[np.isfinite(saved.point_errors)]
+    require(degrees <= 0 or np.isfinite(errors).all(), "calibration", "has no finite errors")
 
 
 def _check_penalty(saved: Saved) -> None:

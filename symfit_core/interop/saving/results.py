@@ -26,6 +26,7 @@ from symfit_core.estimators.mixture import estimation as mixture
 from symfit_core.estimators.mixture.definition import MixtureDefinition
 from symfit_core.estimators.mixture.layout import MixtureLayout
 from symfit_core.estimators.mixture.solution import Candidate, MixtureSolution, fingerprint
+from symfit_core.inference.calibration import Calibration
 from symfit_core.inference.result import PHI_NAME, Note, Result
 from symfit_core.inference.solution import Solution
 from symfit_core.report.summary import method_of, verdict_of
@@ -51,20 +52,13 @@ def layout_record(result: Result) -> dict[str, Any]:
 def result_record(result: Result) -> dict[str, Any]:
     """All that is known without the rows. Vectors, and the root's rows, follow the free names."""
     places = np.array([i for i in result.index.values() if i >= 0], np.intp)
-    root, flat = result.root[places], result.flat
-    if not isinstance(root, np.ndarray):
-        root = {
-            "shape": root.shape,
-            "starts": root.indptr,
-            "columns": root.indices,
-            "values": root.data,
-        }
+    flat = result.flat
     squares = [math.nan]
     with suppress(ModelError):  # A mixture on a cluster has none.
         squares = result.sums_of_squares
     record = layout_record(result) | {
         "stderr": result.named(result.point_errors, [0.0] * len(result.constants)),
-        "root": root,
+        "root": _root_record(result.root[places]),
         "flat": None if flat is None else np.append(flat, 0)[places],
         "statistics": {name: getattr(result, name) for name in _STATISTICS}
         | {"sums_of_squares": squares},
@@ -73,9 +67,23 @@ def result_record(result: Result) -> dict[str, Any]:
         "verdict": verdict_of(result),
         **{name: result.names_of(getattr(result, name)) for name in _MARKED},
     }
+    if result.calibration is not None:
+        degrees, root = result.calibration
+        record["calibration"] = {"degrees": degrees, "root": _root_record(root[places])}
     if isinstance(result, MixtureSolution):
         record |= {"k": result.layout.k, "selection": result.selection}
     return record
+
+
+def _root_record(root: Any) -> Any:
+    if isinstance(root, np.ndarray):
+        return root
+    return {
+        "shape": root.shape,
+        "starts": root.indptr,
+        "columns": root.indices,
+        "values": root.data,
+    }
 
 
 def _stored(name: str) -> Any:
@@ -153,7 +161,16 @@ class Saved(Result):
     @cached_property
     def root(self) -> Any:
         """A root of their covariance."""
-        if not isinstance(root := self.record["root"], dict):
+        return self._placed_root(self.record["root"])
+
+    @cached_property
+    def calibration(self) -> Calibration | None:
+        """That of normal errors. A file that has none keeps the z intervals of its fit."""
+        record = self.record.get("calibration")
+        return record and Calibration(record["degrees"], self._placed_root(record["root"]))
+
+    def _placed_root(self, root: Any) -> Any:
+        if not isinstance(root, dict):
             return self._placed(root)
         from scipy.sparse import csr_array
 
@@ -228,6 +245,7 @@ class Saved(Result):
                 if not np.any(gaps > allowed):
                     found.point[places] = list(start.values())
                     found.theta[:] = found.point[: len(found.theta)]
+                    vars(found)["calibration"] = self.calibration
                     return found
         raise DataError("The saved rows no longer lead to the saved estimates. Fit them again.")
 

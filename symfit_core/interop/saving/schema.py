@@ -279,7 +279,11 @@ _ROWS = _record(
 _ESTIMATES = {"params": _by_name(_FINITE), "constant": _NAMES, "dense": _FLAG}
 _SPARSE = _record(shape=_tuple(_COUNT, _COUNT), starts=_PLACES, columns=_PLACES, values=_VECTOR)
 _RESULT = _record(
-    {"k": _K, "selection": _list(_tuple(_K, _NUMBER, _COUNT, _NUMBER, _TEXT))},
+    {
+        "k": _K,
+        "selection": _list(_tuple(_K, _NUMBER, _COUNT, _NUMBER, _TEXT)),
+        "calibration": _record(degrees=_FINITE, root=_either(_MATRIX, _SPARSE)),
+    },
     **_ESTIMATES,
     stderr=_by_name(_SIZE),
     root=_either(_MATRIX, _SPARSE),
