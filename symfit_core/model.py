@@ -13,7 +13,7 @@ from typing import Any, Literal
 import numpy as np
 
 from symfit_core.compiler.linearity import Linearity
-from symfit_core.data import column_keys, is_lazy, name_of
+from symfit_core.data import column_keys, is_lazy, level_key, name_of
 from symfit_core.errors import ConvergenceError, ModelError, listing, warn
 from symfit_core.estimators.batch.interface import fit_many
 from symfit_core.estimators.fitting import least_squares
@@ -363,11 +363,14 @@ def _inferred_model(
     for response in (name for s in found for name in s.response.names if name not in columns):
         params = tuple(name for name in params if name != response)
     squeezed = {_squeezed(column): column for column in columns if column not in names}
+    respelt = {level_key(column): column for column in columns if column not in names}
     for name in params:
-        if len(name) >= 3 and name not in named and _squeezed(name) in squeezed:
+        # Short names often differ in case alone, but never in a stray space.
+        near = squeezed.get(_squeezed(name)) if len(name) >= 3 else None
+        if name not in named and (near := respelt.get(level_key(name), near)) is not None:
             raise ModelError(
                 f"{name!r} would be a parameter, but the data have a column "
-                f"{squeezed[_squeezed(name)]!r}. Use the column's name (in back-ticks if it has "
+                f"{near!r}. Use the column's name (in back-ticks if it has "
                 f"spaces), or confirm the parameters with params='{listing(params)}'."
             )
     if "t" in params and "t" not in named and any(s.equations for s in found):

@@ -106,6 +106,12 @@ def test_an_index_for_dask_and_scikit_learn():
     assert_allclose(regressor.predict(features), regressor.fit_.fitted)
 
 
+@pytest.mark.parametrize("header", [" t", "t\u00a0", "\ufefft"])
+def test_a_stray_space_in_a_header_makes_no_parameter(header):
+    with pytest.raises(sf.ModelError, match="'t' would be a parameter"):
+        sf.fit(LINE, line().rename(columns={"t": header}))
+
+
 def test_a_column_comes_before_an_index_of_its_name():
     frame = line()
     assert_line(sf.fit(LINE, frame.rename_axis("t")), frame)

@@ -30,6 +30,7 @@ _NOT_SCRIPTS = re.compile("[^\u00b2\u00b3\u00b9\u2070-\u209f]+")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)?)?(Z|[+-]\d\d:\d\d)?")
 # Pairs of alleles, as in "Aa" and "AaBb", of which one is often rare.
 _GENOTYPE = re.compile(r"(?:([a-z])/?\1)+")
+_GAPS = re.compile(r"[\s_]")
 _DURATION_UNITS = "D", "h", "m", "s", "ms", "us", "ns"
 
 
@@ -163,7 +164,7 @@ def label_of(item: Any) -> str:
     text = _spelling(item)
     if not text.isascii():
         text = unicodedata.normalize("NFC", text.translate(_UNSEEN))
-    return text.strip()
+    return text.rstrip("\0").strip()  # Fixed-width fields are padded with NULs.
 
 
 def level_key(item: Any) -> str:
@@ -198,11 +199,11 @@ def places_among(items: Sequence[Any], known: Sequence[str]) -> list[int]:
 
 
 def twin_notes(name: str, labels: Sequence[str], codes: Sequence[Codes]) -> Iterator[str]:
-    """A remark on each rare level that differs from a common one only in case or inner spaces.
+    """A remark on each rare level that differs from a common one only in case or inner gaps.
 
     Case can be meant, as in genotypes, so such levels stay apart. `codes` has the rows' levels.
     """
-    folded = [" ".join(label.casefold().split()) for label in labels]
+    folded = [_GAPS.sub("", label.casefold()) for label in labels]
     if len(set(folded)) == len(labels):
         return
     counts = np.bincount(np.concatenate(codes), minlength=len(labels)).tolist()
