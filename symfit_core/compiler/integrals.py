@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from symfit_core.compiler.derivatives import gradient
 from symfit_core.compiler.program import Program
-from symfit_core.graph.node import ZERO, Node, Operand, make, symbol
+from symfit_core.graph.node import INFINITY, ZERO, Node, Operand, make, symbol
+from symfit_core.graph.operations import call, substitute
 
 # The variable of integration, and the response in every density.
 Y = symbol("\0y")
@@ -38,7 +39,23 @@ class Integrand(NamedTuple):
         else:
             pairs = zip(gradient(factor, self.inputs), scores, strict=True)
             slopes = [mean(slope + factor * score) - f * mean(score) for slope, score in pairs]
-        return [*[0] * (len(f.args) - len(slopes)), *slopes]
+        by_limits = -self._by_limit(f, f.args[0]), self._by_limit(f, f.args[1])
+        return [*by_limits, *[0] * (2 + self.knots), *slopes]
+
+    def _by_limit(self, f: Node, limit: Node) -> Node:
+        """The derivative of one of its integrals by an upper limit, by Leibniz's rule."""
+        if self.discrete or not limit.names:
+            return ZERO
+        factor = f.value[1]
+        values = dict(zip(map(symbol, self.inputs), f.args[4 + self.knots :], strict=True))
+        slope = gradient(self.log_density, [Y.value])[0]
+        log_density, slope, height = substitute(
+            [self.log_density, slope, factor or ZERO], values | {Y: limit}
+        )
+        share = call("exp", log_density - make("integral", *f.args, value=(self, None)))
+        # A limit at which the density is singular is an end of the support, which stands still.
+        is_regular = abs(log_density + slope + height) < INFINITY
+        return call("select", is_regular, share if factor is None else share * (height - f), 0)
 
 
 def integral(
@@ -50,7 +67,8 @@ def integral(
 ) -> Node:
     """The logarithm of the mass between the limits; with a factor, that factor's mean there.
 
-    The limits must hold no parameter. `hints` are a centre, a spread, and then any knots.
+    `hints` are a centre, a spread, and then any knots. If the density is singular at a place
+    that moves, the derivatives may diverge: change the variable so that it stands still.
     """
     inputs = tuple(sorted((log_density.names | (factor or ZERO).names) - Y.names))
     integrand = Integrand(log_density, inputs, len(hints) - 2, discrete)

@@ -97,7 +97,9 @@ def _stretch(
             values[j] *= width * _FINE[j]
             inner += values[j] if 0 < j < _ORDER else 0.0
         work[_ESTIMATE] = max(work[_ESTIMATE], inner)
-        rough = abs(error) > _TOLERANCE * max(work[_ESTIMATE], out[0])
+        # No halving can remove the rounding errors of a large logarithm.
+        tolerance = _TOLERANCE + 1e-15 * abs(work[_TOP])
+        rough = abs(error) > tolerance * max(work[_ESTIMATE], out[0])
         if rough and depth < _DEPTH and width > 1e-15 * abs(a):
             ends[depth], depth = 0.5 * a + 0.5 * b, depth + 1
         else:

@@ -53,6 +53,8 @@ class Shape(NamedTuple):
     sampling: tuple[Any, ...] = ()
     # Whether differential equations are solved only well enough for a search.
     rough: bool = False
+    # Whether the ends of a likelihood's support are softened, by the constant phi.
+    softened: bool = False
 
 
 class Plan:

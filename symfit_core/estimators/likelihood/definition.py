@@ -33,7 +33,19 @@ class LikelihoodPlan(Plan):
         counts = symbol(COUNTS) if COUNTS in columns else ONE
         sampling = self.shape.sampling[k] if self.shape.sampling else Sampling()
         laws = self.definition.stable_laws[k]
-        return LikelihoodSummand(laws, sampling, tuple(free), constants, columns, counts)
+        return LikelihoodSummand(
+            laws, sampling, tuple(free), constants, columns, counts, self.shape.softened
+        )
+
+    @cached_property
+    def has_threshold(self) -> bool:
+        """Whether a free parameter moves an end of some continuous support."""
+        return any(
+            not end.names.isdisjoint(summand.free)
+            for summand in self.summands
+            for law in summand.laws
+            for end in law.filled(law.moving_ends or ())
+        )
 
 
 class LikelihoodDefinition(Definition):

@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
 
 from symfit_core.compiler.derivatives import gradient
-from symfit_core.compiler.integrals import Y, integral
+from symfit_core.compiler.integrals import Y
 from symfit_core.compiler.stabilize import stabilize
-from symfit_core.estimators.likelihood.law import Law, is_infinite
+from symfit_core.estimators.likelihood.law import Frame, Law, is_infinite
 from symfit_core.estimators.likelihood.logarithms import log_of
+from symfit_core.estimators.likelihood.supports import (
+    Anchors,
+    Constraint,
+    constraints_of,
+    narrowest,
+)
 from symfit_core.graph.node import (
     INFINITY,
     ONE,
@@ -28,22 +37,51 @@ _MOST_KNOTS = 24
 
 def density_law(density: Node, low: Node, high: Node, discrete: bool, normalised: bool) -> Law:
     """The law with a density in Y, on a support that may hold parameters."""
-    log_density, hints = stabilize(_log_product(density, low is ZERO)), _hints(density, low, high)
-    log_total = ZERO
-    if not normalised:
-        area = _closed_form(density, low, high)
-        log_total = (
-            _by_quadrature(log_density, low, high, hints)
-            if area is None
-            else stabilize(log_of(area))
-        )
-    return Law(
-        log_density,
+    has_moving_end = bool(low.names or high.names) and not discrete
+    constraints: list[Constraint] = []
+    # sympy's own densities are right on the supports that it gives.
+    if has_moving_end or not normalised:
+        density, constraints = constraints_of(density)
+    log_density = _log_product(density, low is ZERO)
+    law = Law(
+        _within(stabilize(log_density), [one.holds for one in constraints]),
         support=(low, high),
         closed=True,
         discrete=discrete,
-        hints=hints,
-        log_total=log_total,
+        hints=_hints(density, low, high),
+    )
+    if has_moving_end or constraints:
+        law = replace(
+            law,
+            moving_ends=narrowest([(low, high), *(one.ends(one.roots) for one in constraints)]),
+            frame=_frame(law, log_density, constraints),
+        )
+    if normalised:
+        return law
+    area = None if constraints else _closed_form(density, low, high)
+    log_total = law.integral(-INFINITY, INFINITY) if area is None else stabilize(log_of(area))
+    return replace(law, log_total=log_total)
+
+
+def _within(log_density: Node, conditions: Sequence[Node]) -> Node:
+    """A log-density that is minus infinity unless all the conditions hold."""
+    if not conditions:
+        return log_density
+    return select(reduce(operator.and_, conditions), log_density, -math.inf)
+
+
+def _frame(law: Law, log_density: Node, constraints: Sequence[Constraint]) -> Frame:
+    """The law in a variable in which its ends stand still."""
+    anchors, (low, high) = Anchors(law.support, constraints), law.support
+    conditions = [one._replace(gap=anchors.moved(one.gap)).holds for one in constraints]
+    intervals = [one.ends([*map(anchors.place_of, one.roots)]) for one in constraints]
+    knots = dict.fromkeys(map(anchors.place_of, (*anchors.places, *law.hints[2:])))
+    return Frame(
+        anchors.origin,
+        anchors.length,
+        _within(stabilize(anchors.moved(log_density)), conditions) + call("log", anchors.length),
+        narrowest([*intervals, (anchors.place_of(low), anchors.place_of(high))]),
+        [ZERO, ONE, *knots],
     )
 
 
@@ -74,19 +112,6 @@ def _hints(density: Node, low: Node, high: Node) -> list[Node]:
     places = list(knots)[:_MOST_KNOTS]
     centre = next(iter(finite + places), ZERO)
     return [centre, high - low if len(finite) == 2 else ONE, *places]
-
-
-def _by_quadrature(log_density: Node, low: Node, high: Node, hints: Sequence[Node]) -> Node:
-    if not (low.names or high.names):
-        return integral(log_density, (low, high), hints, False)
-    # A change of variable gives limits that hold no parameter.
-    origin = high if is_infinite(low) else low
-    finite = not (is_infinite(low) or is_infinite(high))
-    length = high - low if finite else ONE
-    limits = (ZERO, ONE) if finite else (-INFINITY, ZERO) if origin is high else (ZERO, INFINITY)
-    moved = substitute([log_density], {Y: origin + length * Y})[0]
-    knots = [(knot - origin) / length for knot in hints[2:]]
-    return integral(moved, limits, [ZERO, ONE, *knots], False) + call("log", length)
 
 
 def _closed_form(density: Node, low: Node, high: Node) -> Node | None:
@@ -121,7 +146,7 @@ def _exponential_area(exponent: Node, low: Node, high: Node) -> Node | None:
 
     def slope_of(node: Node) -> Node | None:
         slope = gradient(node, [Y.value])[0]
-        switches = any(n.op in ("select", "floor") and Y.names <= n.names for n in walk([node]))
+        switches = any(n.op in ("select", "floor", "mod") and Y.names <= n.names for n in walk([node]))
         return None if Y.names <= slope.names or switches else slope
 
     if (slope := slope_of(exponent)) is not None:

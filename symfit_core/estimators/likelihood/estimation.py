@@ -8,20 +8,20 @@ import numpy as np
 
 from symfit_core.data import Array
 from symfit_core.errors import ConvergenceError, DataError, listing
-from symfit_core.estimators.fitting.dataset import HIGH, LOW
 from symfit_core.estimators.fitting.diagnosis import check_states
 from symfit_core.estimators.fitting.least_squares import set_up
 from symfit_core.estimators.fitting.local import Outcome, Task
 from symfit_core.estimators.fitting.optimum import explore, preferred, refit
 from symfit_core.estimators.fitting.options import Options
 from symfit_core.estimators.fitting.shortcut import Quick, key_of, leave_shortcut, try_shortcut
-from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
+from symfit_core.estimators.likelihood.definition import LikelihoodDefinition, LikelihoodPlan
 from symfit_core.estimators.likelihood.existence import examine, is_vague
-from symfit_core.estimators.likelihood.guesses import guess, is_curved
+from symfit_core.estimators.likelihood.guesses import guess, is_curved, is_guessable
 from symfit_core.estimators.likelihood.observations import check_support, observe
 from symfit_core.estimators.likelihood.shortcut import LikelihoodShortcut
 from symfit_core.estimators.likelihood.solution import LikelihoodSolution
 from symfit_core.estimators.likelihood.summand import Sampling
+from symfit_core.estimators.likelihood.thresholds import NoMaximum, bound_by_responses, maximum_from
 from symfit_core.graph.operations import evaluate
 from symfit_core.solvers.state import NOT_FINITE
 
@@ -49,45 +49,33 @@ def fit(
 
 def solve(task: Task, definition: LikelihoodDefinition, given: list[float]) -> LikelihoodSolution:
     """The fit of a task that `set_up` has made."""
-    _bound_moving_supports(task, definition)
+    bound_by_responses(task, definition)
     start = np.array(given)
     if task.bounds is not None:
         start = np.where(task.bounds[0] == task.bounds[1], task.bounds[0], start)
     best, abandoned = _maximise(task, definition, start)
     if best.run.state.status == NOT_FINITE:
         raise _not_finite(task, definition, best.run.theta, "at any values tried")
-    if not definition.has_kink and (not definition.is_familiar or is_curved(task)):
+    if not (definition.has_kink or isinstance(best, NoMaximum)) and (
+        not is_guessable(task) or is_curved(task)
+    ):
         best = preferred(task, best, given)
     best, cause = examine(task, definition, best)
     return LikelihoodSolution(task, best, given, abandoned, nonexistence=cause)
 
 
-def _bound_moving_supports(task: Task, definition: LikelihoodDefinition) -> None:
-    """A parameter that is an end of the support cannot pass the nearest response."""
-    for k, (laws, rows) in enumerate(
-        zip(definition.laws, task.objective.dataset.rows, strict=True)
-    ):
-        for side, edge in enumerate(laws[0].support):
-            if edge.op == "symbol" and edge.value in task.objective.plan.summands[k].free:
-                values = rows.columns.get(
-                    (HIGH, LOW)[side], evaluate([laws[0].response], rows.columns)[0]
-                )
-                unknowns = np.broadcast_to(
-                    task.objective.unknowns_by_row(k, rows)[edge.value], values.shape
-                )
-                lower, upper = task.bounds = task.limits[0].copy(), task.limits[1].copy()
-                (np.maximum if side else np.minimum).at(lower if side else upper, unknowns, values)
-                if np.any(lower > upper):
-                    raise DataError(
-                        f"The given value or bounds of {edge} leave some responses "
-                        "outside the support."
-                    )
+def _has_threshold(task: Task) -> bool:
+    plan = task.objective.plan
+    assert isinstance(plan, LikelihoodPlan)
+    return plan.has_threshold
 
 
 def climb(task: Task, definition: LikelihoodDefinition, theta: Array) -> Outcome:
     """The maximum in the basin of theta."""
     if definition.has_kink:
         return _close_in(task, definition, theta)
+    if _has_threshold(task):
+        return maximum_from(task, theta)
     outcome = refit(task, theta)
     if not definition.has_edge or outcome.is_sound or outcome.run.state.status == NOT_FINITE:
         return outcome
@@ -124,7 +112,8 @@ def _explored(
     task.objective.constants[-1] = _WIDEST_CORNER * definition.has_kink
     base = np.nan_to_num(base, nan=1)
     found = explore(task, names, base, None, generator, _SEARCH_ROWS * effort, effort)
-    if found and (definition.has_kink or (definition.has_edge and not found.is_sound)):
+    is_special = definition.has_kink or _has_threshold(task)
+    if found and (is_special or (definition.has_edge and not found.is_sound)):
         return climb(task, definition, found.run.theta)
     return found
 
@@ -172,7 +161,7 @@ def _with_rivals(
     task: Task, definition: LikelihoodDefinition, start: Array, local: Outcome | None
 ) -> Outcome:
     """The best of the first maximum and of those that are worth looking for beside it."""
-    insists, familiar = task.options.search is True, definition.is_familiar
+    insists, familiar = task.options.search is True, is_guessable(task)
     best, hinted = local, not np.isnan(start).all()
     doubtful = (
         insists
@@ -193,6 +182,7 @@ def _with_rivals(
         best is None
         or best.run.state.status == NOT_FINITE
         or (doubtful and not familiar and not confirmed)
+        or ((insists or not best.converged) and not definition.is_familiar)
         or ((insists or not best.is_sound) and is_curved(task))
     ):
         best = _best([best, _explored(task, definition, list(task.objective.plan.free), start, 3)])

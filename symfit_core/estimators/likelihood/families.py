@@ -321,6 +321,7 @@ def _pareto(xm: Node, alpha: Node) -> Law:
         _log(B) - B * (_log(Y) - _log(A)) - _log(Y),
         _named(xm, alpha),
         support=(xm, INFINITY),
+        moving_ends=(A, INFINITY),
         closed=True,
         tails=(log_one_minus_exp(above), above),
         hints=(A, A / B),

@@ -3,30 +3,37 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Collection
+from dataclasses import replace
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
+from symfit_core.compiler.derivatives import gradients
 from symfit_core.compiler.integrals import Y
 from symfit_core.compiler.linearity import couplings
 from symfit_core.compiler.sites import TARGET
 from symfit_core.data import Array
 from symfit_core.errors import ConvergenceError, DataError
-from symfit_core.estimators.fitting.dataset import COUNTS, Dataset, Rows
+from symfit_core.estimators.fitting.dataset import COUNTS, LOW, Dataset, Rows
 from symfit_core.estimators.fitting.definition import Definition
 from symfit_core.estimators.fitting.local import Task
 from symfit_core.estimators.fitting.objective import Objective, thinned
 from symfit_core.estimators.fitting.optimum import find_optimum
 from symfit_core.estimators.fitting.plan import Shape
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
-from symfit_core.estimators.likelihood.law import Law, Moments
+from symfit_core.estimators.likelihood.law import Law, Moments, Shift, is_infinite
 from symfit_core.graph.node import ONE, ZERO, Node, symbol
 from symfit_core.graph.operations import evaluate, solve, substitute
 from symfit_core.language.statement import Statement
 
 _SAMPLE_ROWS = 20_000
 _MOMENT_ROWS = 2_000
+# How many standard deviations beyond the nearest response an end of the support is first put.
+_STANDOFF = 0.5
+# What is added to the response when least squares fits a trend.
+_OFFSET = "\0offset"
 
 
 # Bad rows are named when the first pass meets them.
@@ -41,7 +48,11 @@ def guess(task: Task, start: Array, trend: str = "plain") -> Array:
     definition, places = objective.plan.definition, objective.layout.places
     assert isinstance(definition, LikelihoodDefinition)
     for k, rows in enumerate(thinned(objective.dataset, _MOMENT_ROWS)):
-        statement = definition.statements[k]
+        statement, first = definition.statements[k], definition.laws[k][0]
+        if first.shift is not None and first.moving_ends:
+            _guess_shifted(task, k, first, first.shift, theta)
+        elif not first.guesses and any(end.names for end in first.support):
+            _guess_ends(objective, k, first, theta)
         for law in (law for law in definition.laws[k] if law.guesses):
             target, inside, bare, curved = trend_of(law, statement, objective.plan.free)
             values = evaluate([target], rows.columns)[0]
@@ -51,17 +62,112 @@ def guess(task: Task, start: Array, trend: str = "plain") -> Array:
                 (trend == "again" and curved)
                 or any(np.isnan(theta[places[n]]).any() for n in inside)
             ):
-                _match(
-                    objective,
-                    k,
-                    [pair for pair in law.guesses if pair[0].names <= bare & inside],
-                    moments,
-                    theta,
-                )
+                whole = [pair for pair in _likely(law, moments) if pair[0].names <= bare & inside]
+                _match(objective, k, whole, theta)
                 residuals = _fit_trend(task, k, law, bare, theta, rows, trend == "positive")
                 moments = moments if residuals is None else _moments(values, residuals, rows)
-            _match(objective, k, law.guesses, moments, theta)
+            _match(objective, k, _likely(law, moments), theta)
     return theta
+
+
+def values_at(objective: Objective, k: int, rows: Rows, theta: Array) -> dict[str, Any]:
+    """The value of each of a statement's symbols in some rows."""
+    unknowns = objective.unknowns_by_row(k, rows)
+    return rows.columns | objective.fixed_values() | {n: theta[i] for n, i in unknowns.items()}
+
+
+def _occurring(rows: Rows) -> Rows:
+    counts = rows.columns.get(COUNTS)
+    return rows if counts is None or counts.all() else rows.take(np.flatnonzero(counts))
+
+
+def _guess_shifted(task: Task, k: int, law: Law, shift: Shift, theta: Array) -> None:
+    """Put the shift just clear of every row, and guess the rest from the distances to it."""
+    objective, (base, location, scale, sign) = task.objective, shift
+    rows = _occurring(objective.dataset.rows[k])
+    response = evaluate([law.response], rows.columns)[0]
+
+    def at(node: Node) -> Any:
+        return evaluate([node], values_at(objective, k, rows, theta))[0]
+
+    def offset_of(residuals: Array) -> float:
+        inwards = sign * residuals
+        margin = _STANDOFF * _moments(inwards, inwards, rows).deviation
+        return sign * float(inwards.min() - margin)
+
+    if np.isnan(at(location)).any():
+        if location.op == "symbol" and not rows.codes:
+            _match(objective, k, [(location, offset_of(response))], theta)
+        else:
+            trend = _shift_trend(law)
+            residuals = _fit_trend(task, k, trend, (), theta.copy(), rows, False, 0.0)
+            if residuals is not None:
+                _fit_trend(task, k, trend, (), theta, rows, False, -offset_of(residuals))
+    distances = sign * (response - at(location))
+    if not np.isfinite(distances).all():
+        return
+    moments, top = _moments(distances, distances, rows), base.support[1]
+    typical = moments.median
+    if top.op == "const" and not is_infinite(top):
+        typical = (distances.max() + _STANDOFF * moments.deviation) / top.value
+    _match(objective, k, [(scale, typical)], theta)
+    statement, free = objective.plan.definition.statements[k], objective.plan.free
+    if not trend_of(base, statement, free)[3]:
+        values = evaluate([(base.trend or (Y, Y))[1]], {Y.value: distances / at(scale)})[0]
+        # The middle of a class may lie outside the support.
+        values = np.where(np.isfinite(values), values, np.nanmin(values))
+        _match(objective, k, _likely(base, _moments(values, values, rows)), theta)
+
+
+@lru_cache(maxsize=64)
+def _shift_trend(law: Law) -> Law:
+    """A shifted law, with its shift as the trend."""
+    assert law.shift is not None
+    return replace(law, trend=(law.shift.location, Y + symbol(_OFFSET)))
+
+
+def _guess_ends(objective: Objective, k: int, law: Law, theta: Array) -> None:
+    """Put the stated ends of a support just clear of every row."""
+    rows = _occurring(objective.dataset.rows[k])
+    values = evaluate([law.response], rows.columns)[0]
+    moments = _moments(values, values, rows)
+    least, margin = values.min(), 0 if law.discrete else _STANDOFF * moments.deviation
+    # The lower end of positive data is often a scale, as in a power law.
+    places = least - (min(margin, least / 2) if least > 0 else margin), values.max() + margin
+    ends = {end: place for end, place in zip(law.support, places, strict=True) if end.names}
+    unknowns = objective.unknowns_by_row(k, rows)
+    names = [
+        name
+        for name, i in unknowns.items()
+        if any(name in end.names for end in ends) and np.isnan(theta[i]).any()
+    ]
+    slopes = gradients(list(ends), names)
+    if names and all(slope.op == "const" for row in slopes for slope in row):
+        # Both ends may hold the same parameters, as a centre and a half-width.
+        known = values_at(objective, k, rows, theta) | dict.fromkeys(names, 0.0)
+        wanted = [place - np.mean(evaluate([end], known)[0]) for end, place in ends.items()]
+        found = np.linalg.pinv([[slope.value for slope in row] for row in slopes]) @ wanted
+        for name, value in zip(names, found, strict=True):
+            theta[unknowns[name]] = np.where(np.isnan(theta[unknowns[name]]), value, theta[unknowns[name]])
+    if law.coordinates:
+        # A mode of one of sympy's families. The features of a Density are left to the search.
+        knots = [knot for knot in law.filled(law.hints[2:]) if knot not in ends]
+        _match(objective, k, [(knot, moments.median) for knot in knots], theta)
+
+
+def is_guessable(task: Task) -> bool:
+    """Whether the first guesses lead to the maximum, so that no blind search is needed."""
+    definition, free = task.objective.plan.definition, task.objective.plan.free
+    assert isinstance(definition, LikelihoodDefinition)
+
+    def has_guesses(law: Law, statement: Statement) -> bool:
+        if law.shift is None or not law.moving_ends:
+            return bool(law.guesses)
+        parts = law.shift.base, _shift_trend(law)
+        return bool(parts[0].guesses) and not any(trend_of(p, statement, free)[3] for p in parts)
+
+    pairs = zip(definition.statements, definition.laws, strict=True)
+    return all(has_guesses(law, statement) for statement, laws in pairs for law in laws)
 
 
 def is_curved(task: Task) -> bool:
@@ -101,17 +207,21 @@ def _moments(values: Array, residuals: Array, rows: Rows) -> Moments:
     count, ranked = len(values), np.sort(values)
     spread = ranked if residuals is values else np.sort(residuals)
     mean, centred = float(ranked.sum()) / count, spread - spread.sum() / count
-    deviation = math.sqrt(centred @ centred / count) or 1e-14 * abs(mean) or 1e-14
+    deviation = math.sqrt(centred @ centred / count)
+    if deviation <= 1e-14 * abs(mean) and LOW in rows.columns:
+        # Rows on either side of one limit have the same value, and yet some spread.
+        deviation = abs(mean) or 1.0
+    deviation = deviation or 1e-14 * abs(mean) or 1e-14
     quartile = float(spread[3 * count // 4] - spread[count // 4]) / 2 or deviation
     return Moments(mean, deviation, float(ranked[count // 2]), quartile, float(ranked[0]))
 
 
+def _likely(law: Law, moments: Moments) -> list[tuple[Node, float]]:
+    return [(expression, likely(moments)) for expression, likely in law.guesses]
+
+
 def _match(
-    objective: Objective,
-    k: int,
-    guesses: Collection[tuple[Node, Callable[[Moments], float]]],
-    moments: Moments,
-    theta: Array,
+    objective: Objective, k: int, guesses: Collection[tuple[Node, float]], theta: Array
 ) -> None:
     """Make each expression equal its likely value, by its constant term if it has one."""
     layout, statement = objective.layout, objective.plan.definition.statements[k]
@@ -126,7 +236,7 @@ def _match(
         if recipe is None:
             continue
         name, value, others = recipe
-        known = {**objective.fixed_values(), TARGET: likely(moments)}
+        known = {**objective.fixed_values(), TARGET: likely}
         for n in value.names - known.keys():
             known[n] = (
                 theta[layout.places[n][0]]
@@ -172,7 +282,7 @@ def trend_model(law: Law, statement: Statement, params: tuple[str, ...]) -> Defi
 
 
 def _fit_trend(
-    task: Task, k: int, law: Law, bare: Collection[str], theta: Array, sample: Rows, positive: bool
+    task: Task, k: int, law: Law, bare: Collection[str], theta: Array, sample: Rows, positive: bool, offset: float = 0.0
 ) -> Array | None:
     """Put the trend's least-squares estimates into theta, and give its residuals on the sample."""
     objective, definition = task.objective, task.objective.plan.definition
@@ -186,9 +296,8 @@ def _fit_trend(
     constant = tuple(name for name in model.params if name in fixed)
 
     def narrowed(rows: Rows) -> Rows:
-        columns = {
-            name: rows.columns[name] for name in (*model.columns[0], COUNTS) if name in rows.columns
-        }
+        present = rows.columns | {_OFFSET: np.full(rows.count, offset)}
+        columns = {name: present[name] for name in (*model.columns[0], COUNTS) if name in present}
         return Rows(
             columns, rows.count, {name: rows.codes[name] for name in model.statements[0].levels}
         )

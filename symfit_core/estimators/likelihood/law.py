@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from symfit_core.compiler.integrals import Y, integral
 from symfit_core.estimators.likelihood.logarithms import log_of, log_one_minus_exp
+from symfit_core.estimators.likelihood.supports import narrowest, standardised
 from symfit_core.graph.node import (
     INFINITY,
     ONE,
@@ -18,6 +19,7 @@ from symfit_core.graph.node import (
     Node,
     Operand,
     const,
+    node_of,
     rewrite,
     select,
     symbol,
@@ -39,6 +41,26 @@ class Moments(NamedTuple):
     least: float
 
 
+class Frame(NamedTuple):
+    """A law in u = (response - origin)/length, in which the ends of its support stand still."""
+
+    origin: Node
+    length: Node
+    # The rest are in u, for which Y stands.
+    log_density: Node
+    ends: tuple[Node, Node]
+    hints: Sequence[Node]
+
+
+class Shift(NamedTuple):
+    """The response is location + sign*scale*X, in the user's symbols, and X has the law `base`."""
+
+    base: Law
+    location: Node
+    scale: Node
+    sign: int
+
+
 @dataclass(frozen=True, eq=False)
 class Law:
     """The distribution of one response.
@@ -52,6 +74,10 @@ class Law:
     response: Node = Y
     # In the user's symbols. A response may equal an end only if `closed` says so.
     support: tuple[Node, Node] = (-INFINITY, INFINITY)
+    # Where the density of a continuous law really ends, in the coordinates, if that can move.
+    moving_ends: tuple[Node, Node] | None = None
+    frame: Frame | None = None
+    shift: Shift | None = None
     closed: bool = False
     discrete: bool = False
     # log P(<= Y) and log P(> Y), if they have closed forms.
@@ -122,12 +148,9 @@ class Law:
     def log_mass(self, low: Node, high: Node, kinds: Collection[str]) -> Node:
         """log P(low < response <= high). `kinds` says which sorts of interval occur."""
         if self.tails is None:
-            low, high = self.clipped(low, high)
-            return (
-                integral(self.log_density, (low, high), self.hints, self.discrete) - self.log_total
-            )
-        below_low, above_low = substitute(self.tails, {Y: low})
-        below_high, above_high = substitute(self.tails, {Y: high})
+            return self.integral(low, high) - self.log_total
+        below_low, above_low = self._tails_at(low)
+        below_high, above_high = self._tails_at(high)
         result = ZERO
         if CLOSED in kinds:
             # The difference is taken in the tail in which it does not cancel.
@@ -145,11 +168,38 @@ class Law:
             )
         return result
 
+    def _tails_at(self, place: Node) -> tuple[Node, Node]:
+        """The two tails at a place that may lie beyond a moving end."""
+        assert self.tails is not None
+        below, above = substitute(self.tails, {Y: place})
+        low, high = self.ends
+        if low.names and self.moving_ends:
+            below, above = select(place <= low, -math.inf, below), select(place <= low, 0, above)
+        if high.names and self.moving_ends:
+            below, above = select(place >= high, 0, below), select(place >= high, -math.inf, above)
+        return below, above
+
+    @property
+    def ends(self) -> tuple[Node, Node]:
+        """Where the density ends."""
+        return self.moving_ends or self.support
+
+    def integral(self, low: Node, high: Node, factor: Node | None = None) -> Node:
+        """The logarithm of the unnormalised mass between limits, or the mean of a factor there."""
+        if self.frame is None:
+            limits = self.clipped(low, high)
+            return integral(self.log_density, limits, self.hints, self.discrete, factor)
+        origin, length, log_density, ends, hints = self.frame
+        limits = narrowest(
+            [ends, (standardised(low, origin, length), standardised(high, origin, length))]
+        )
+        factor = factor and substitute([factor], {Y: origin + length * Y})[0]
+        return integral(log_density, limits, hints, False, factor)
+
     def clipped(self, low: Operand, high: Operand) -> tuple[Node, Node]:
         """Limits for `integral`, cut to the support."""
-        return call("max", low, self.support[0] - float(self.discrete)), call(
-            "min", high, self.support[1]
-        )
+        ends = self.ends[0] - float(self.discrete), self.ends[1]
+        return narrowest([ends, (node_of(low), node_of(high))])
 
 
 def is_infinite(limit: Node) -> bool:
@@ -173,13 +223,28 @@ def shifted(law: Law, location: Node, scale: Node, sign: int) -> Law:
         *own, m, s = values[: len(law.coordinates) + 2]
         return m + sign * math.e**s * law.draw(generator, *own, *values[len(own) + 2 :])
 
+    def end(node: Node) -> Node:
+        return const(sign * node.value) if is_infinite(node) else shift + factor * node
+
     low, high = [edge(node) for node in law.support][::sign]
+    first, last = [end(node) for node in law.ends][::sign]
+    inner = law.frame or Frame(ZERO, ONE, law.log_density, law.ends, law.hints)
+    frame = Frame(
+        shift + factor * inner.origin,
+        call("exp", log_scale) * inner.length,
+        substitute([inner.log_density], {Y: sign * Y})[0],
+        inner.ends if sign > 0 else (-inner.ends[1], -inner.ends[0]),
+        [sign * inner.hints[0], inner.hints[1], *(sign * knot for knot in inner.hints[2:])],
+    )
     below, above = [moved(tail) for tail in law.tails or (Y, Y)][::sign]
     knots = [shift + factor * knot for knot in law.hints[2:]]
     return replace(
         Law(moved(law.log_density) - log_scale, closed=law.closed, extra=law.extra),
         coordinates={**law.coordinates, shift.value: location, log_scale.value: log_of(scale)},
         support=(low, high),
+        moving_ends=None if is_infinite(low) and is_infinite(high) else (first, last),
+        frame=frame,
+        shift=Shift(law, location, scale, sign),
         tails=(below, above) if law.tails else None,
         hints=(shift + factor * law.hints[0], abs(factor) * law.hints[1], *knots),
         log_total=law.log_total,

@@ -13,12 +13,20 @@ from functools import cached_property
 from typing import NamedTuple
 
 from symfit_core.compiler.derivatives import gradient, hessian
-from symfit_core.compiler.integrals import Y, integral
+from symfit_core.compiler.integrals import Y
 from symfit_core.compiler.program import Program
 from symfit_core.compiler.summand import MOST_FUSED_UNKNOWNS
 from symfit_core.estimators.fitting.dataset import CEILING, FLOOR, HIGH, LIMITS, LOW
+from symfit_core.estimators.fitting.plan import INVERSE_SCALE
 from symfit_core.estimators.likelihood.families import ROUNDING
-from symfit_core.estimators.likelihood.law import CLOSED, EXACT, OPEN_ABOVE, OPEN_BELOW, Law
+from symfit_core.estimators.likelihood.law import (
+    CLOSED,
+    EXACT,
+    OPEN_ABOVE,
+    OPEN_BELOW,
+    Law,
+    is_infinite,
+)
 from symfit_core.graph.node import (
     INFINITY,
     NAN,
@@ -60,9 +68,19 @@ class Sampling(NamedTuple):
 class _Term:
     """One law's log-likelihood and its derivatives, by the chain rule through the coordinates."""
 
-    def __init__(self, law: Law, sampling: Sampling, free: Sequence[str]) -> None:
+    def __init__(self, law: Law, sampling: Sampling, free: Sequence[str], softened: bool) -> None:
         self.law, self.sampling, self.free = law, sampling, free
+        # The ends of the support that are softened, each with the direction in which the rest lies.
+        self.soft_ends = [
+            (end, inwards)
+            for end, inwards in zip(law.ends, (1, -1), strict=True)
+            if softened and not law.filled([end])[0].names.isdisjoint(free)
+        ]
         self.inner = self._observed() - self._seen()
+        for end, inwards in self.soft_ends:
+            # Within its reach, this barrier adds 1 to the power with which the density vanishes.
+            reach = ROUNDING * ROUNDING / symbol(INVERSE_SCALE)
+            self.inner -= self._if_exact(call("log1p", reach / (inwards * (Y - end))))
         if law.barrier is not ZERO:
             self.inner += select(ROUNDING > 0, ROUNDING * law.barrier, 0)
         direct = {name: symbol(name) for name in free if name in self.inner.names}
@@ -82,8 +100,24 @@ class _Term:
         low, high = symbol(LOW), symbol(HIGH)
         if not kinds - {EXACT}:
             return density
-        mass = law.log_mass(low, high, kinds)
+        mass = law.log_mass(self._rounded(low), self._rounded(high), kinds)
         return select(low.equals(high), density, mass) if EXACT in kinds else mass
+
+    def _rounded(self, limit: Node) -> Node:
+        """A limit cut to the support smoothly, so that an end can pass it without a corner."""
+        width = ROUNDING / symbol(INVERSE_SCALE)
+        for end, inwards in self.soft_ends if not is_infinite(limit) else ():
+            depth = inwards * (limit - end)
+            inside = 0.5 * (depth + call("sqrt", depth * depth + width * width))
+            limit = select(abs(depth) < INFINITY, end + inwards * inside, limit)
+        return limit
+
+    def _if_exact(self, node: Node) -> Node:
+        """A term that only the rows with an exact response have."""
+        if not self.sampling.censoring - {EXACT}:
+            return node
+        is_exact = symbol(LOW).equals(symbol(HIGH))
+        return select(is_exact, node, 0) if EXACT in self.sampling.censoring else ZERO
 
     def _seen(self) -> Node:
         if not self.sampling.is_truncated:
@@ -92,7 +126,7 @@ class _Term:
         kinds = {CLOSED} if floor != -math.inf and ceiling != math.inf else set()
         kinds |= {OPEN_BELOW} if floor in (None, -math.inf) and ceiling != math.inf else set()
         kinds |= {OPEN_ABOVE} if ceiling in (None, math.inf) else set()
-        return self.law.log_mass(*self.sampling.window, kinds)
+        return self.law.log_mass(*map(self._rounded, self.sampling.window), kinds)
 
     def _times(self, a: int, weight: Node, slope: Node) -> Node:
         return (
@@ -105,8 +139,8 @@ class _Term:
         value, response = self.law.filled([self.inner, Y])
         low, high = self.law.support
         for edge, inside in ((low, response >= low), (high, response <= high)):
-            if not edge.names.isdisjoint(self.free) and not self.sampling.censoring - {EXACT}:
-                value = value + select(inside, 0, NAN)
+            if not edge.names.isdisjoint(self.free):
+                value = value + self._if_exact(select(inside, 0, NAN))
         return value
 
     @cached_property
@@ -147,13 +181,10 @@ class _Term:
         law, known = self.law, self.law.information
         plain = law.information_is_exact and not self.sampling.is_truncated
         if self.sampling.information == "expected" and not (known and plain):
-            limits, scores = (
-                law.clipped(*self.sampling.window),
-                gradient(law.log_density, self.names),
-            )
+            scores = gradient(law.log_density, self.names)
 
             def mean(factor: Node) -> Node:
-                return integral(law.log_density, limits, law.hints, law.discrete, factor)
+                return law.integral(*self.sampling.window, factor)
 
             return [
                 law.filled([mean(s * t) - mean(s) * mean(t) for t in scores[: a + 1]])
@@ -209,6 +240,7 @@ class LikelihoodSummand:
     constants: tuple[str, ...]
     columns: tuple[str, ...]
     counts: Node = ONE
+    softened: bool = False
 
     @property
     def response(self) -> Node:
@@ -227,7 +259,7 @@ class LikelihoodSummand:
 
     @cached_property
     def _terms(self) -> list[_Term]:
-        return [_Term(law, self.sampling, self.free) for law in self.laws]
+        return [_Term(law, self.sampling, self.free, self.softened) for law in self.laws]
 
     @cached_property
     def value(self) -> Node:
@@ -299,11 +331,7 @@ class LikelihoodSummand:
         for law in self.laws:
             mean, variance = law.mean, law.variance
             if mean is None or variance is None or self.sampling.is_truncated:
-                limits = law.clipped(*self.sampling.window)
-                mean, square = (
-                    integral(law.log_density, limits, law.hints, law.discrete, h)
-                    for h in (Y, Y * Y)
-                )
+                mean, square = (law.integral(*self.sampling.window, h) for h in (Y, Y * Y))
                 variance = square - mean * mean
             mean, variance = law.filled([mean, variance])
             found.append((mean, variance))
