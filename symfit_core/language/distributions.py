@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, NamedTuple
 
 from symfit_core.errors import ModelError, listing
@@ -58,9 +59,29 @@ class Density:
     support: tuple[Any, Any] = (None, None)
 
     def __post_init__(self) -> None:
-        if not isinstance(self.support, tuple | list) or len(self.support) != 2:
-            raise ModelError(f"support is {self.support!r}, but must be (low, high).")
-        object.__setattr__(self, "support", tuple(self.support))
+        if not (isinstance(self.variable, str) or getattr(self.variable, "is_Symbol", False)):
+            raise ModelError(
+                f"The variable of a Density is {self.variable!r}, but must be one name or symbol. "
+                "Write a joint density as a list of statements: the density of one variable, and "
+                "that of each other given those before it."
+            )
+        if not _is_expression(self.expression):
+            raise ModelError(
+                f"The expression of a Density is {self.expression!r}, but must be a formula string "
+                "or a sympy expression, such as 'exp(-x/tau)'."
+            )
+        is_array = getattr(self.support, "ndim", 0) == 1
+        ends = tuple(self.support) if is_array or isinstance(self.support, tuple | list) else ()
+        if len(ends) != 2 or not all(end is None or _is_expression(end) for end in ends):
+            raise ModelError(
+                f"support is {self.support!r}, but must be (low, high), where each end is a "
+                "number, an expression or None."
+            )
+        object.__setattr__(self, "support", ends)
+
+
+def _is_expression(part: Any) -> bool:
+    return isinstance(part, str | Real) or hasattr(type(part), "is_Relational")
 
 
 def distribution(
@@ -86,6 +107,8 @@ def with_entries(node: Node, responses: Sequence[str]) -> tuple[Node, dict[str, 
         raise ModelError(
             f"MultivariateNormal has {size} responses, past the limit of {MOST_DIMENSIONS}."
         )
+    if len(set(responses)) < size:
+        raise ModelError(f"The responses of MultivariateNormal must differ: {listing(responses)}.")
     mean, covariance = node.args
     if mean.op == "symbol":
         names = entries[mean.value] = [f"{mean.value}[{u}]" for u in responses]
@@ -101,7 +124,10 @@ def with_entries(node: Node, responses: Sequence[str]) -> tuple[Node, dict[str, 
         entries[covariance.value] = [name for i, row in enumerate(grid) for name in row[i:]]
         covariance = make("tuple", *(make("tuple", *map(symbol, row)) for row in grid))
     vectors = [mean, covariance, *covariance.args]
-    if any(vector.op != "tuple" or len(vector.args) != size for vector in vectors):
+    numbers = [entry for vector in (mean, *covariance.args) for entry in vector.args]
+    if any(vector.op != "tuple" or len(vector.args) != size for vector in vectors) or any(
+        entry.op == "tuple" for entry in numbers
+    ):
         raise ModelError(
             f"For {size} responses, MultivariateNormal takes a name or {size} means in brackets, "
             f"then a name or {size} such rows of the covariance."

@@ -146,7 +146,9 @@ def _exponential_area(exponent: Node, low: Node, high: Node) -> Node | None:
 
     def slope_of(node: Node) -> Node | None:
         slope = gradient(node, [Y.value])[0]
-        switches = any(n.op in ("select", "floor", "mod") and Y.names <= n.names for n in walk([node]))
+        switches = any(
+            n.op in ("select", "floor", "mod") and Y.names <= n.names for n in walk([node])
+        )
         return None if Y.names <= slope.names or switches else slope
 
     if (slope := slope_of(exponent)) is not None:

@@ -15,7 +15,9 @@ from symfit_core.estimators.fitting.optimum import explore, preferred, refit
 from symfit_core.estimators.fitting.options import Options
 from symfit_core.estimators.fitting.shortcut import Quick, key_of, leave_shortcut, try_shortcut
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition, LikelihoodPlan
+from symfit_core.estimators.likelihood.dispersion import overdispersion
 from symfit_core.estimators.likelihood.existence import examine, is_vague
+from symfit_core.estimators.likelihood.flatness import may_be_flat, with_flat_directions
 from symfit_core.estimators.likelihood.guesses import guess, is_curved, is_guessable
 from symfit_core.estimators.likelihood.observations import check_support, observe
 from symfit_core.estimators.likelihood.shortcut import LikelihoodShortcut
@@ -60,8 +62,29 @@ def solve(task: Task, definition: LikelihoodDefinition, given: list[float]) -> L
         not is_guessable(task) or is_curved(task)
     ):
         best = preferred(task, best, given)
-    best, cause = examine(task, definition, best)
-    return LikelihoodSolution(task, best, given, abandoned, nonexistence=cause)
+    return finish(task, definition, best, given, abandoned)
+
+
+def finish(
+    task: Task,
+    definition: LikelihoodDefinition,
+    outcome: Outcome,
+    given: list[float],
+    abandoned: float | None,
+) -> LikelihoodSolution:
+    """The solution at a maximum, with what is amiss there: limits, flatness and overdispersion."""
+    outcome, cause = examine(task, definition, outcome)
+    solution = LikelihoodSolution(task, outcome, given, abandoned, nonexistence=cause)
+    if not outcome.converged:
+        return solution
+    if outcome.runaway is None and not solution.is_sharp:
+        errors = solution.errors
+        if task.options.covariance == "sandwich":
+            errors = np.sqrt((solution.model_root**2).sum(axis=1))
+        if may_be_flat(outcome.run, errors) and (flat := with_flat_directions(task, outcome)):
+            solution = LikelihoodSolution(task, flat, given, abandoned, nonexistence=cause)
+    solution.cautions = tuple(overdispersion(solution))
+    return solution
 
 
 def _has_threshold(task: Task) -> bool:

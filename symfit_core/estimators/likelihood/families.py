@@ -37,6 +37,9 @@ _GUMBEL_SCALE = _GUMBEL_CROSS**2 + math.pi**2 / 6
 _NO_SPREAD = "the spread goes to 0, since the model fits some rows exactly"
 _NO_COUNTS = "a mean goes to 0, where all counts are 0"
 _SEPARATION = "some fitted probabilities are 0 or 1 (separation)"
+_SANDWICH = 'or pass covariance="sandwich". A term missing from the model has the same effect.'
+_FOR_POISSON = f"For a mean m, write NegativeBinomial(r, r/(r + m)), {_SANDWICH}"
+_FOR_BINOMIAL = f"For a probability p, write BetaBinomial(n, c*p, c*(1 - p)), {_SANDWICH}"
 
 
 def _exp(x: Node) -> Node:
@@ -374,6 +377,7 @@ def _binomial(n: Node, p: Node) -> Law:
         barrier=_barrier(log_odds(p), -softplus(A) - softplus(-A)),
         draw=lambda g, a, n: g.binomial(n.astype(np.int64), np.exp(-np.logaddexp(0, -a))),
         extra=[n],
+        overdispersion_cure="" if n is ONE else _FOR_BINOMIAL,
         ceilings=[(p, _CERTAIN)],
     )
 
@@ -393,6 +397,7 @@ def _poisson(rate: Node) -> Law:
         limits=[(A < -15, _NO_COUNTS, None)],
         barrier=_barrier(log_of(rate), A),
         draw=lambda g, a: g.poisson(np.exp(a)),
+        overdispersion_cure=_FOR_POISSON,
     )
 
 

@@ -24,7 +24,7 @@ from symfit_core.estimators.fitting.optimum import find_optimum
 from symfit_core.estimators.fitting.plan import Shape
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
 from symfit_core.estimators.likelihood.law import Law, Moments, Shift, is_infinite
-from symfit_core.graph.node import ONE, ZERO, Node, symbol
+from symfit_core.graph.node import ONE, ZERO, Node, factors_of, symbol, walk
 from symfit_core.graph.operations import evaluate, solve, substitute
 from symfit_core.language.statement import Statement
 
@@ -148,7 +148,9 @@ def _guess_ends(objective: Objective, k: int, law: Law, theta: Array) -> None:
         wanted = [place - np.mean(evaluate([end], known)[0]) for end, place in ends.items()]
         found = np.linalg.pinv([[slope.value for slope in row] for row in slopes]) @ wanted
         for name, value in zip(names, found, strict=True):
-            theta[unknowns[name]] = np.where(np.isnan(theta[unknowns[name]]), value, theta[unknowns[name]])
+            theta[unknowns[name]] = np.where(
+                np.isnan(theta[unknowns[name]]), value, theta[unknowns[name]]
+            )
     if law.coordinates:
         # A mode of one of sympy's families. The features of a Density are left to the search.
         knots = [knot for knot in law.filled(law.hints[2:]) if knot not in ends]
@@ -217,6 +219,8 @@ def _moments(values: Array, residuals: Array, rows: Rows) -> Moments:
 
 
 def _likely(law: Law, moments: Moments) -> list[tuple[Node, float]]:
+    # Python's own floats raise an error where numpy's overflow.
+    moments = Moments(*np.array(moments))
     return [(expression, likely(moments)) for expression, likely in law.guesses]
 
 
@@ -235,39 +239,45 @@ def _match(
         recipe = _recipe(expression, statement, tuple(missing))
         if recipe is None:
             continue
-        name, value, others = recipe
         known = {**objective.fixed_values(), TARGET: likely}
-        for n in value.names - known.keys():
-            known[n] = (
-                theta[layout.places[n][0]]
-                if n in layout.places
-                else abs(columns[n][:_MOMENT_ROWS]).mean()
-            )
-        found = float(evaluate([value], known)[0])
         filled = theta.copy()
-        for other, number in (*others.items(), (name, found if math.isfinite(found) else 1.0)):
-            filled[layout.places[other]] = number
+        for name, value in recipe.items():
+            for n in value.names - known.keys():
+                known[n] = (
+                    theta[layout.places[n][0]]
+                    if n in layout.places
+                    else abs(columns[n][:_MOMENT_ROWS]).mean()
+                )
+            found = float(evaluate([value], known)[0]) if value.names else value.value
+            filled[layout.places[name]] = found if math.isfinite(found) else 1.0
         np.copyto(theta, filled, where=gaps)
 
 
 @lru_cache(maxsize=1024)
 def _recipe(
     expression: Node, statement: Statement, missing: tuple[str, ...]
-) -> tuple[str, Node, dict[str, float]] | None:
+) -> dict[str, Node] | None:
+    """Values of the missing parameters at which an expression is about equal to TARGET."""
     expression = statement.pooled(expression)
     names = [name for name in missing if name in expression.names]
+    squared = {
+        factor.value
+        for node in walk([expression])
+        for factor, power in factors_of(node)
+        if factor.op == "symbol" and power == 2
+    }
     for plain in (ZERO, ONE):
-        options = []
+        alone = {}
         for name in names:
-            others = [other for other in names if other != name]
-            reduced = substitute([expression], {symbol(other): plain for other in others})[0]
-            if (
-                name in reduced.names
-                and (value := solve(reduced, symbol(TARGET), name)) is not None
-            ):
-                options.append((name, value, dict.fromkeys(others, plain.value)))
-        if options:
-            return min(options, key=lambda option: len(option[1].names))
+            others = {symbol(other): plain for other in names if other != name}
+            reduced = substitute([expression], others)[0]
+            if name in reduced.names and (value := solve(reduced, symbol(TARGET), name)):
+                alone[name] = value
+        if alone:
+            chosen = min(alone, key=lambda name: len(alone[name].names))
+            # At 0 a square is stationary, and the solver could never leave it.
+            shares = {name: 0.5 * alone[name] for name in squared & alone.keys() if plain is ZERO}
+            return dict.fromkeys(names, plain) | shares | {chosen: alone[chosen]}
     return None
 
 
@@ -282,7 +292,14 @@ def trend_model(law: Law, statement: Statement, params: tuple[str, ...]) -> Defi
 
 
 def _fit_trend(
-    task: Task, k: int, law: Law, bare: Collection[str], theta: Array, sample: Rows, positive: bool, offset: float = 0.0
+    task: Task,
+    k: int,
+    law: Law,
+    bare: Collection[str],
+    theta: Array,
+    sample: Rows,
+    positive: bool,
+    offset: float = 0.0,
 ) -> Array | None:
     """Put the trend's least-squares estimates into theta, and give its residuals on the sample."""
     objective, definition = task.objective, task.objective.plan.definition

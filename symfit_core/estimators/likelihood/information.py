@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ from symfit_core.solvers.state import LOOSE
 
 # The step, in standard errors, of the differences of the score.
 _STEP = 2e-3
+# The curvature given to a flat direction, as a share of what the rows lead one to expect.
+_LEAST_CURVATURE = 1e-16
 
 
 def covariance_of(
@@ -28,8 +31,10 @@ def covariance_of(
     plan, theta = task.objective.plan, run.theta
     definition = plan.definition
     assert isinstance(definition, LikelihoodDefinition)
-    wide = any(summand.is_wide for summand in plan.summands)
-    if kind == "observed" and not (run.state.from_rows or wide or len(lost) or sharp):
+    censored = any(sampling.censoring for sampling in plan.shape.sampling)
+    # The kernels hold no Hessian if they are wide, and miss what a corner adds to an integral's.
+    inexact = any(summand.is_wide for summand in plan.summands) or (censored and plan.switching)
+    if kind == "observed" and not (run.state.from_rows or inexact or len(lost) or sharp):
         return run.vector("errors").copy(), Covariance(run).root
 
     held = run.vector("held") != LOOSE
@@ -44,7 +49,6 @@ def covariance_of(
         other = replace(task, objective=task.objective.reshaped(sampling=sampling), bounds=bounds)
         return other.run(theta, iterations=0, tolerance=0, orthogonal=information is not None)
 
-    censored = any(sampling.censoring for sampling in plan.shape.sampling)
     if kind == "expected" and censored:
         raise ModelError(
             "Censored or binned data have no expected information without a model of the "
@@ -56,7 +60,9 @@ def covariance_of(
         expected
         or len(lost) > 0
         or definition.is_canonical(plan.shape)
-        or not (base.state.from_rows or wide)
+        or not (base.state.from_rows or inexact)
+        # A corner of a density rests on a response, where only the scores' spread is informative.
+        or bool(plan.switching and base.state.from_rows and not censored)
     )
     if exact and kind != "sandwich":
         return base.vector("errors").copy(), Covariance(base).root
@@ -69,11 +75,7 @@ def covariance_of(
     # In the directions of the root, the matrix is near the identity however ill-conditioned it is.
     root = dense(Covariance(base).root())[:, base.vector("held") == LOOSE]
 
-    def score(point: Array) -> Array:
-        problem = task.objective.problem
-        answer = Run(task.objective, point).probe(threads=task.options.threads)
-        return answer[problem.width - 1 : problem.size * problem.width : problem.width].copy()
-
+    score = partial(score_at, task)
     inner = np.eye(root.shape[1]) if exact else _inverse(hessian_along(score, theta, root))
     if kind == "sandwich":
         meat = Covariance(factored("outer")).factor() @ root
@@ -83,13 +85,24 @@ def covariance_of(
     return errors, lambda: root @ root_of(inner)
 
 
+def score_at(task: Task, point: Array) -> Array:
+    """The gradient of the log-likelihood."""
+    problem = task.objective.problem
+    answer = Run(task.objective, point).probe(threads=task.options.threads)
+    return answer[problem.width - 1 : problem.size * problem.width : problem.width].copy()
+
+
 def _inverse(hessian: Array) -> Array:
-    if not (np.isfinite(hessian).all() and np.all(np.linalg.eigvalsh(hessian) > 0)):
-        raise ModelError(
-            "The log-likelihood is not curved in every direction at its maximum, so the observed "
-            'information gives no errors. Simplify the model, or use covariance="expected".'
-        )
-    return np.linalg.inv(hessian).astype(float)
+    """The inverse of a Hessian in the directions in which the rows' information is the identity.
+
+    A flat direction gets a vast variance, by which `flatness` notices it. Where the differences
+    have left the support, or the curvature has the wrong sign, the rows' own information stands.
+    """
+    if not np.isfinite(hessian).all():
+        return np.eye(len(hessian))
+    values, vectors = np.linalg.eigh(hessian)
+    values = np.where(values < -1e-3, 1, np.maximum(values, _LEAST_CURVATURE))
+    return np.asarray(vectors / values @ vectors.T)
 
 
 def hessian_along(score: Callable[[Array], Array], theta: Array, directions: Array) -> Array:

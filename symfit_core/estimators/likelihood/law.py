@@ -105,6 +105,8 @@ class Law:
     scale: Node | None = None
     # The logarithm of the distance to an edge of the family at which the likelihood is finite.
     barrier: Node = ZERO
+    # For counts whose mean sets their variance: what to do if they vary far more.
+    overdispersion_cure: str = ""
     # Draws, given a generator and the values of the coordinates and then of `extra`.
     draw: Callable[..., Any] | None = None
     extra: Sequence[Node] = ()

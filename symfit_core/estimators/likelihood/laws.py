@@ -29,6 +29,13 @@ def laws_of(statement: Statement) -> tuple[list[Law], list[tuple[str, Node]]]:
     response, right = substitute([statement.response, statement.mean], {})
     if right.op == "density":
         expression, low, high = right.args
+        if any(node.op == "distribution" for node in walk(right.args)):
+            raise ModelError(
+                "A Density cannot hold a named distribution. Write its density out, or for a sum "
+                "of distributions use sf.Mixture."
+            )
+        if not response.names.isdisjoint(low.names | high.names):
+            raise ModelError(f"The support of a Density cannot hold its variable, {response}.")
         law = density_law(substitute([expression], {response: Y})[0], low, high, False, False)
         return [replace(law, response=response)], [("density", expression)]
     node, location, scale, sign = _affine(right)
@@ -61,6 +68,8 @@ def laws_of(statement: Statement) -> tuple[list[Law], list[tuple[str, Node]]]:
 def _affine(right: Node) -> tuple[Node, Node, Node, int]:
     """X, m, s and the sign, where the right-hand side is m + s*X or m - s*X."""
     found = [node for node in walk([right]) if node.op == "distribution"]
+    if not found:
+        raise ModelError("The distribution is multiplied by 0. Give it a scale that is not 0.")
     outer = rewrite([right], lambda node, args: _X if node is found[0] else rebuild(node, args))[0]
     if len(found) > 1 or couplings([outer], [_X.value])[_X.value]:
         raise ModelError(

@@ -12,7 +12,9 @@ from symfit_core.estimators.fitting.local import Task
 from symfit_core.estimators.fitting.options import Options
 from symfit_core.estimators.fitting.shortcut import Quick, Shortcut
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
+from symfit_core.estimators.likelihood.dispersion import may_be_overdispersed
 from symfit_core.estimators.likelihood.existence import ended_fast, is_vague
+from symfit_core.estimators.likelihood.flatness import may_be_flat
 from symfit_core.estimators.likelihood.guesses import guess, is_curved
 from symfit_core.estimators.likelihood.solution import LikelihoodSolution
 from symfit_core.estimators.search.equivalents import may_have_strayed
@@ -44,6 +46,8 @@ class LikelihoodShortcut(Shortcut):
                 return None
             start = guess(task, start)
         if not (self._solve(start, options) and ended_fast(self.run)):
+            return None
+        if may_be_overdispersed(self.run) or may_be_flat(self.run, self.errors):
             return None
         if not self.is_familiar and (
             is_vague(self.objective, self.run)

@@ -226,6 +226,24 @@ class _Term:
         ]
 
 
+def dispersion_terms(residual: Node, variance: Node) -> list[Node]:
+    """For a count: 1, its term of Pearson's statistic, a tamer term, and that one's cumulants.
+
+    The tamer term divides by the variance plus 1, so that one rare event does not swamp the sum.
+    The first three cumulants are those for a Poisson count, which exceed a binomial's.
+    """
+    weight, square = 1 / (variance + 1), residual * residual
+    share = variance * weight
+    return [
+        ONE,
+        square / variance,
+        square * weight,
+        share,
+        share * (2 * share + weight),
+        share * (8 * share * share + 22 * share * weight + weight * weight),
+    ]
+
+
 def _ratio(a: Node, b: Node) -> Node:
     return a if a is ZERO else call("select", b.equals(0), 0, a / b)
 
@@ -305,11 +323,31 @@ class LikelihoodSummand:
         return Program(self.free + self.constants, self.columns, (*leading, *summed), tuple(stored))
 
     def sums(self) -> Program:
-        """The cost, and the upper triangle of [-Hessian score]."""
+        """The cost, and the upper triangle of [-Hessian score], whose spare corner holds a sum."""
         second, size, entries = self.hessian(-ONE), len(self.free), []
         for i in range(size):
             entries += [*(second[i, j] for j in range(i, size)), self.score[i]]
-        return self._program([*map(self._counted, entries), ZERO], [])
+        return self._program([*map(self._counted, entries), self._excess_spread()], [])
+
+    def _dispersion_terms(self) -> list[Node]:
+        """A single trial cannot be overdispersed, and a count that is certain says nothing."""
+        law, (mean, variance) = self.laws[0], self.moments[0]
+        terms = dispersion_terms(law.response - mean, variance)
+        is_telling = (
+            (variance > 0) if law.support[1] is INFINITY else (variance > 0) & (law.support[1] > 1)
+        )
+        return [self._counted(select(is_telling, term, 0)) for term in terms]
+
+    def _excess_spread(self) -> Node:
+        """A sum that is negative for well-specified counts, which then need no further pass."""
+        if not self.laws[0].overdispersion_cure or self.sampling != Sampling():
+            return ZERO
+        mean, variance = self.moments[0]
+        return self._counted(((self.response - mean) ** 2 - 1.5 * variance) / (variance + 1))
+
+    def dispersion(self) -> Program:
+        """The sums of `dispersion_terms`."""
+        return Program(self.free + self.constants, self.columns, tuple(self._dispersion_terms()))
 
     def rows(self) -> Program:
         """The cost, and each layer of [J r] stored."""

@@ -46,7 +46,9 @@ class Constraint(NamedTuple):
         """The interval that it allows, given its roots in the units wanted."""
         falls = self.weight * self.leading < 0
         has_low = falls if len(roots) == 2 else self.weight * self.leading > 0
-        return call("select", has_low, roots[0], -INFINITY), call("select", falls, roots[-1], INFINITY)
+        return call("select", has_low, roots[0], -INFINITY), call(
+            "select", falls, roots[-1], INFINITY
+        )
 
 
 def constraints_of(density: Node) -> tuple[Node, list[Constraint]]:
@@ -135,7 +137,9 @@ def _constraint(gap: Node, weight: Node = ONE) -> Constraint | None:
         return None
     vertex = -_at(slope, ZERO) / (2 * leading)
     reach = call("sqrt", abs(_at(gap, vertex) / leading))
-    return Constraint(gap, leading, (vertex - reach, vertex + reach), weight) if reach.names else None
+    return (
+        Constraint(gap, leading, (vertex - reach, vertex + reach), weight) if reach.names else None
+    )
 
 
 def _at(node: Node, place: Node) -> Node:
@@ -150,7 +154,9 @@ def narrowest(intervals: Sequence[tuple[Node, Node]]) -> tuple[Node, Node]:
             low = other_low if low is -INFINITY else call("select", other_low > low, other_low, low)
         if other_high is not INFINITY:
             high = (
-                other_high if high is INFINITY else call("select", other_high < high, other_high, high)
+                other_high
+                if high is INFINITY
+                else call("select", other_high < high, other_high, high)
             )
     return low, high
 

@@ -23,6 +23,7 @@ from symfit_core.estimators.fitting.local import Outcome, Task
 from symfit_core.estimators.fitting.objective import Objective, thinned
 from symfit_core.estimators.fitting.optimum import refit
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
+from symfit_core.estimators.likelihood.flatness import with_flat_directions
 from symfit_core.estimators.likelihood.guesses import guess, values_at
 from symfit_core.graph.operations import evaluate
 from symfit_core.solvers.driver import Run
@@ -74,7 +75,7 @@ def bound_by_responses(task: Task, definition: LikelihoodDefinition) -> None:
                 values = np.where(rows.columns[COUNTS] > 0, values, (math.inf, -math.inf)[side])
             unknowns = np.broadcast_to(objective.unknowns_by_row(k, rows)[edge.value], values.shape)
             lower, upper = task.bounds = task.limits[0].copy(), task.limits[1].copy()
-            (np.maximum if side else np.minimum).at(lower if side else upper, unknowns, values)
+            (np.fmax if side else np.fmin).at(lower if side else upper, unknowns, values)
             if np.any(lower > upper):
                 raise DataError(
                     f"The given value or bounds of {edge} leave some responses outside the support."
@@ -103,7 +104,9 @@ def _spreads(objective: Objective) -> list[float]:
 
 def _ends(objective: Objective, theta: Array) -> Iterator[_End]:
     """The ends that are being estimated, as they lie at theta."""
-    for k, (rows, spread) in enumerate(zip(objective.dataset.rows, _spreads(objective), strict=True)):
+    for k, (rows, spread) in enumerate(
+        zip(objective.dataset.rows, _spreads(objective), strict=True)
+    ):
         summand = objective.plan.summands[k]
         law, values = summand.laws[0], values_at(objective, k, rows, theta)
         ends = law.filled(law.moving_ends or ())
@@ -115,7 +118,9 @@ def _ends(objective: Objective, theta: Array) -> Iterator[_End]:
         unknowns = objective.unknowns_by_row(k, rows)
         unseen = np.where(rows.columns.get(COUNTS, 1) > 0, 0, math.inf)
         for end, other, outwards in zip(ends, ends[::-1], (-1, 1), strict=False):
-            if not (names := sorted(end.names & unknowns.keys(), key=lambda n: (n in other.names, n))):
+            if not (
+                names := sorted(end.names & unknowns.keys(), key=lambda n: (n in other.names, n))
+            ):
                 continue
             place = evaluate([end], values)[0]
             with np.errstate(invalid="ignore"):
@@ -241,6 +246,10 @@ def _recede(task: Task, run: Run) -> Outcome | None:
     moving = held | (abs(last.theta - before.theta) > last.vector("errors"))
     final = task.finished_at(last, task.bounds)
     final.state.iterations = sum(run.state.iterations for run in path)
+    if path[0].state.cost - last.state.cost < 1e-9 and (
+        flat := with_flat_directions(task, Outcome(final, True))
+    ):
+        return flat
     return NoMaximum(final, True, moving.astype(float), cause=_RECEDING)
 
 

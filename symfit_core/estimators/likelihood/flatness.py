@@ -1,0 +1,141 @@
+"""Maxima with a flat direction that the solver has not seen.
+
+It finds those in which the rows of the Fisher information are dependent. But with censoring or
+truncation it has only a likeness of those rows, and on a curved ridge the last Hessian is singular
+only up to the last gradient. Either way the errors come out finite, and mean nothing.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from symfit_core.data import Array, Mask
+from symfit_core.estimators.fitting.layout import MOST_DENSE_UNKNOWNS
+from symfit_core.estimators.fitting.local import Outcome, Task
+from symfit_core.estimators.fitting.objective import Objective
+from symfit_core.estimators.likelihood.information import hessian_along, score_at
+from symfit_core.inference.covariance import Covariance, dense
+from symfit_core.solvers.driver import Run
+from symfit_core.solvers.state import DEPENDENT, LOOSE, NOT_FINITE, Problem
+
+# A pivot of the observed information counts as 0 at this share of the pivot of the rows.
+_FLAT = 1e-6
+# Scaled pivots of the rows: below the first they are dependent but for the errors of quadrature,
+# and up to the second the Hessian's own pivot is lost in rounding.
+_DEPENDENT, _RESOLVED = 1e-14, 1e-9
+# An error this many times its estimate, allowing for collinearity, merits a closer look.
+_SUSPICIOUS = 1e3
+# So does one this many times what the rows lead one to expect.
+_OVERSTATED = 30
+
+
+def may_be_flat(run: Run, errors: Array) -> bool:
+    """Whether some observed error is as large as only a flat direction usually makes it."""
+    if run.state.from_rows and np.any(errors > _OVERSTATED * run.vector("errors")):
+        return True
+    limit = max(_SUSPICIOUS / math.sqrt(run.state.inflation or 1), 1)
+    for error, value in zip(errors.tolist(), run.theta.tolist(), strict=True):
+        if limit * abs(value) < error < math.inf:
+            return True
+    return False
+
+
+def with_flat_directions(task: Task, outcome: Outcome) -> Outcome | None:
+    """The outcome with a factor that is singular where the likelihood is flat; None if nowhere."""
+    run, theta = outcome.run, outcome.run.theta
+    here = task.run(theta, bounds=run.bounds, iterations=0, tolerance=0, orthogonal=True)
+    if here.state.status == NOT_FINITE or len(theta) > MOST_DENSE_UNKNOWNS:
+        return None
+    loose = np.isin(here.vector("held"), (LOOSE, DEPENDENT))
+    root = dense(Covariance(here).factor())
+    information = _observed_information(task, here, root)
+    idle = _idle(task, here, loose)
+    with np.errstate(all="ignore"):
+        factor, flat = _singular_factor(information, root, loose & ~idle)
+    if idle.any() or flat.sum() > here.state.dependent:
+        given = _GivenFactor(task.objective, factor, here)
+        here = Run(given, theta, run.bounds, iterations=0, tolerance=0, orthogonal=True).solve()
+        here.objective = task.objective
+    if here.state.status == NOT_FINITE or here.state.dependent <= run.state.dependent:
+        return None
+    here.state.iterations = run.state.iterations
+    return replace(outcome, run=here)
+
+
+def _idle(task: Task, here: Run, loose: Mask) -> Mask:
+    """The unknowns that change nothing, so that their derivatives are only rounding errors."""
+    theta, norms, found = here.theta, here.vector("norms"), np.zeros(len(loose), bool)
+
+    def rise(i: int, step: float) -> float:
+        point = theta + step * (np.arange(len(theta)) == i)
+        cost = Run(task.objective, point).probe(threads=task.options.threads)[-1]
+        return float(cost - here.state.cost)
+
+    for i in np.flatnonzero(loose & (norms > 0) & (abs(theta) * norms < 1e-5)).tolist():
+        # An estimate that merely lies near 0 costs about 1 for a step of its error.
+        is_quadratic = 0.01 < rise(i, 1 / norms[i]) < 100
+        found[i] = not is_quadratic and abs(rise(i, 0.5 * theta[i])) < 1e-10 * here.state.level
+    return found
+
+
+def _observed_information(task: Task, here: Run, root: Array) -> Array:
+    objective, problem = task.objective, task.objective.problem
+    if any(summand.is_wide for summand in objective.plan.summands):
+        directions = dense(Covariance(here).root())[:, here.vector("held") == LOOSE]
+        inner = hessian_along(lambda point: score_at(task, point), here.theta, directions)
+        outer = root.T @ root @ directions
+        return np.asarray(outer @ inner @ outer.T)
+    sums = Run(objective, here.theta).probe(threads=task.options.threads)
+    cells, entries = _stored_places(problem)
+    upper = np.zeros((problem.size, problem.size))
+    upper[entries] = sums[cells]
+    return upper + np.triu(upper, 1).T
+
+
+def _stored_places(problem: Problem) -> tuple[Array, tuple[Array, Array]]:
+    """The cells of a stored block-arrow triangle, and the row and column that each stands for."""
+    row, place = np.indices((problem.size, problem.width - 1))
+    in_block = place < problem.block
+    first = row - row % max(problem.block, 1)
+    column = np.where(in_block, first + place, place - problem.block + problem.blocked)
+    kept = (column >= row) & ((row < problem.blocked) | ~in_block)
+    return (row * problem.width + place)[kept], (row[kept], column[kept])
+
+
+def _singular_factor(information: Array, root: Array, loose: Mask) -> tuple[Array, Mask]:
+    """Cholesky's factor of the loose unknowns, with a row of zeros for each flat direction."""
+    factor, flat = np.zeros(information.shape), np.zeros(len(loose), bool)
+    information = np.where(np.outer(loose, loose), information, 0)
+    for i in np.flatnonzero(loose).tolist():
+        row = information[i, i:] - factor[:i, i] @ factor[:i, i:]
+        expected, squares = root[i, i] ** 2, root[:, i] @ root[:, i]
+        if expected <= _DEPENDENT * squares:
+            flat[i] = row[0] <= _FLAT * abs(information[i, i])
+        elif expected > _RESOLVED * squares:
+            flat[i] = abs(row[0]) <= _FLAT * expected
+        if not flat[i]:
+            factor[i, i:] = row / math.sqrt(row[0]) if row[0] > 0 else root[i, i:]
+    return factor, flat
+
+
+class _GivenFactor:
+    """An objective that answers with a factor at hand, from which the solver takes its errors."""
+
+    answers_itself, has_linear, curved = True, False, False
+
+    def __init__(self, objective: Objective, factor: Array, here: Run) -> None:
+        self.problem, self.linear_flags = objective.problem, objective.linear_flags
+        self.scratch_size = objective.scratch_size
+        self.stored = np.zeros(self.problem.cells)
+        cells, entries = _stored_places(self.problem)
+        self.stored[cells], self.stored[-2:] = factor[entries], (here.state.level, here.state.cost)
+
+    def prepare(self, request: int) -> None:
+        """There is nothing to compile."""
+
+    def answer(self, run: Run) -> None:
+        """The factor, with a gradient of 0."""
+        run.matrix("answer")[:] = self.stored
