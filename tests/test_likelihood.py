@@ -17,7 +17,9 @@ def test_textbook_values():
     assert (tosses.params["p"], tosses.stderr["p"]) == pytest.approx((0.7, np.sqrt(0.021)))
     assert sf.fit("y ~ Binomial(10, p)", {"y": [7]}).stderr == pytest.approx(tosses.stderr)
     assert sf.fit("y ~ Bernoulli(p)", {"y": [1, 0]}, counts=[7, 3]).bic == pytest.approx(tosses.bic)
-    assert sf.fit("y ~ Poisson(m)", {"y": [10, 20, 50, 50, 100]}).params["m"] == pytest.approx(46)
+    with pytest.warns(sf.FitWarning, match="overdispersed"):
+        counted = sf.fit("y ~ Poisson(m)", {"y": [10, 20, 50, 50, 100]})
+    assert counted.params["m"] == pytest.approx(46)
     y = np.array([2.0, 4, 4, 5, 9])
     assert sf.fit("y ~ Normal(m, sqrt(v))", {"y": y}).params == pytest.approx(
         {"m": 4.8, "v": y.var()}

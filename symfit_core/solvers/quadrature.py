@@ -88,18 +88,21 @@ def _stretch(
     ends[0] = b
     while depth > 0 and work[_PANELS] < _MOST_PANELS and out[0] == out[0]:
         b = ends[depth - 1]
+        # Rounding must not put a node on an end, where a density may be undefined.
+        least, most = min(a, b) + 1.2e-16 * abs(min(a, b)), max(a, b) - 1.2e-16 * abs(max(a, b))
         for j in range(_ORDER + 1):
-            nodes[j] = a + (b - a) * _PLACES[j]
+            nodes[j] = min(max(a + (b - a) * _PLACES[j], least), most)
         _panel(kernel, inputs, factors, _ORDER + 1, out, work)
         width, error, inner = abs(b - a), 0.0, 0.0
+        blur = 1e-16 * abs(a) * abs(values[1] - values[_ORDER - 1])
         for j in range(_ORDER + 1):
             error += width * (_FINE[j] - _COARSE[j]) * values[j]
             values[j] *= width * _FINE[j]
             inner += values[j] if 0 < j < _ORDER else 0.0
         work[_ESTIMATE] = max(work[_ESTIMATE], inner)
-        # No halving can remove the rounding errors of a large logarithm.
+        # No halving can remove the rounding errors of a large logarithm, or those of the nodes.
         tolerance = _TOLERANCE + 1e-15 * abs(work[_TOP])
-        rough = abs(error) > tolerance * max(work[_ESTIMATE], out[0])
+        rough = abs(error) > tolerance * max(work[_ESTIMATE], out[0]) + blur
         if rough and depth < _DEPTH and width > 1e-15 * abs(a):
             ends[depth], depth = 0.5 * a + 0.5 * b, depth + 1
         else:

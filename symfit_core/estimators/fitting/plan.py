@@ -220,7 +220,11 @@ class Plan:
                     table := array("q", [len(pairs), *(i for p in pairs for i in p)])
                 )
                 self.parts[at + state.PAIRS] = table.buffer_info()[0]
-            self.parts[at + request] = self._kernel(getattr(summand, program)()).address
+            kernel = self._kernel(getattr(summand, program)())
+            row, call = at + state.ROW_WORK, at + state.CALL_WORK
+            self.parts[row] = max(self.parts[row], kernel.row_work)
+            self.parts[call] = max(self.parts[call], kernel.call_work)
+            self.parts[at + request] = kernel.address
 
     def by_row(self, k: int, name: str) -> Kernel:
         """The kernel of one of a summand's programs, with per-level parameters read as columns."""

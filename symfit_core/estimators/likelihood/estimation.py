@@ -24,10 +24,13 @@ from symfit_core.estimators.likelihood.shortcut import LikelihoodShortcut
 from symfit_core.estimators.likelihood.solution import LikelihoodSolution
 from symfit_core.estimators.likelihood.summand import Sampling
 from symfit_core.estimators.likelihood.thresholds import NoMaximum, bound_by_responses, maximum_from
+from symfit_core.graph.node import walk
 from symfit_core.graph.operations import evaluate
 from symfit_core.solvers.state import NOT_FINITE
 
 _SEARCH_ROWS = 1_024
+# A row that needs an integral of its own costs as much as a thousand others.
+_INTEGRATED_SEARCH_ROWS = 128
 _WIDEST_CORNER = 0.1
 # A maximum is clearly better if -2 log L is lower by this much.
 _CLEARLY_BETTER = 0.5
@@ -134,11 +137,21 @@ def _explored(
     )
     task.objective.constants[-1] = _WIDEST_CORNER * definition.has_kink
     base = np.nan_to_num(base, nan=1)
-    found = explore(task, names, base, None, generator, _SEARCH_ROWS * effort, effort)
+    rows = _INTEGRATED_SEARCH_ROWS if _integrates_each_row(task) else _SEARCH_ROWS
+    found = explore(task, names, base, None, generator, rows * effort, effort)
     is_special = definition.has_kink or _has_threshold(task)
     if found and (is_special or (definition.has_edge and not found.is_sound)):
         return climb(task, definition, found.run.theta)
     return found
+
+
+def _integrates_each_row(task: Task) -> bool:
+    """Whether single responses need quadrature. Bins do too, but a search needs all of those."""
+    return task.options.bins is None and any(
+        node.op == "integral" and not node.names.isdisjoint(summand.columns)
+        for summand in task.objective.plan.summands
+        for node in walk([summand.value])
+    )
 
 
 def from_guess(task: Task, definition: LikelihoodDefinition, start: Array) -> Outcome | None:

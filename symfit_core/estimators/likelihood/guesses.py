@@ -102,7 +102,7 @@ def _guess_shifted(task: Task, k: int, law: Law, shift: Shift, theta: Array) -> 
             trend = _shift_trend(law)
             residuals = _fit_trend(task, k, trend, (), theta.copy(), rows, False, 0.0)
             if residuals is not None:
-                _fit_trend(task, k, trend, (), theta, rows, False, -offset_of(residuals))
+                _fit_trend(task, k, trend, (), theta, rows, False, offset_of(residuals))
     distances = sign * (response - at(location))
     if not np.isfinite(distances).all():
         return
@@ -111,8 +111,7 @@ def _guess_shifted(task: Task, k: int, law: Law, shift: Shift, theta: Array) -> 
     if top.op == "const" and not is_infinite(top):
         typical = (distances.max() + _STANDOFF * moments.deviation) / top.value
     _match(objective, k, [(scale, typical)], theta)
-    statement, free = objective.plan.definition.statements[k], objective.plan.free
-    if not trend_of(base, statement, free)[3]:
+    if not _has_features(base, objective.plan.definition.statements[k], objective):
         values = evaluate([(base.trend or (Y, Y))[1]], {Y.value: distances / at(scale)})[0]
         # The middle of a class may lie outside the support.
         values = np.where(np.isfinite(values), values, np.nanmin(values))
@@ -157,16 +156,25 @@ def _guess_ends(objective: Objective, k: int, law: Law, theta: Array) -> None:
         _match(objective, k, [(knot, moments.median) for knot in knots], theta)
 
 
+def _has_features(law: Law, statement: Statement, objective: Objective) -> bool:
+    """Whether a law's trend is a curve in some column, which moments cannot describe."""
+    if law.trend is None or not trend_of(law, statement, objective.plan.free)[3]:
+        return False
+    return not statement.pooled(law.trend[0]).names <= set(objective.plan.definition.params)
+
+
 def is_guessable(task: Task) -> bool:
     """Whether the first guesses lead to the maximum, so that no blind search is needed."""
-    definition, free = task.objective.plan.definition, task.objective.plan.free
+    definition = task.objective.plan.definition
     assert isinstance(definition, LikelihoodDefinition)
 
     def has_guesses(law: Law, statement: Statement) -> bool:
         if law.shift is None or not law.moving_ends:
             return bool(law.guesses)
         parts = law.shift.base, _shift_trend(law)
-        return bool(parts[0].guesses) and not any(trend_of(p, statement, free)[3] for p in parts)
+        return bool(parts[0].guesses) and not any(
+            _has_features(part, statement, task.objective) for part in parts
+        )
 
     pairs = zip(definition.statements, definition.laws, strict=True)
     return all(has_guesses(law, statement) for statement, laws in pairs for law in laws)
