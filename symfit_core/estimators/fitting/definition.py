@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -24,6 +24,7 @@ from symfit_core.graph.node import Node, symbols_in, walk
 from symfit_core.graph.operations import evaluate, substitute
 from symfit_core.graph.printing import text
 from symfit_core.language.statement import MOST_PARAMETERS, NONNEGATIVE, NONPOSITIVE, Statement
+from symfit_core.solvers.trajectories import MOST_COMPONENTS
 
 
 class Definition:
@@ -146,7 +147,8 @@ class Definition:
     @cached_property
     def stable_means(self) -> list[Node]:
         """The right-hand sides as the kernels compute them."""
-        return [stabilize(mean) for mean in self.means]
+        pairs = zip(self.statements, self.means, strict=True)
+        return [stabilize(mean, frozenset(s.symbols(self.params))) for s, mean in pairs]
 
     @cached_property
     def stable_responses(self) -> list[Node]:
@@ -162,6 +164,20 @@ class Definition:
                 "Differential equations cannot be exported. Use Model.evaluate for their solution."
             )
         return module_source(self)
+
+    def check_sensitivities(self, fixed: Collection[str], order: int) -> None:
+        """Refuse an ODE whose derivatives up to some order are too many, before taking any."""
+        free = set(self.params).difference(fixed)
+        for statement, states in zip(self.statements, self.states, strict=True):
+            for system, inputs in ((state.value[0], state.args[1:]) for state in states):
+                moved = sum(not free.isdisjoint(map(statement.family, n.names)) for n in inputs)
+                size = len(system.states) * math.comb(moved + order, order)
+                if size > MOST_COMPONENTS:
+                    raise ModelError(
+                        f"The {len(system.states)} states and their derivatives by {moved} "
+                        f"parameters make {size:,} equations, past the limit of "
+                        f"{MOST_COMPONENTS:,}. Fix some parameters, or use fewer states."
+                    )
 
     def plan(self, shape: Shape) -> Plan:
         """The compiled form for one shape of fit."""
@@ -190,6 +206,7 @@ class Definition:
     ) -> dict[tuple[int, ...], Node]:
         """`derivatives` by all of a statement's parameters, worked out once."""
         if (k, order, scheme) not in self._derivatives:
+            self.check_sensitivities((), order if scheme == "analytic" else 0)
             names = self.statements[k].symbols(self.params)
             self._derivatives[k, order, scheme] = self.derivatives(k, names, order, scheme)
         return self._derivatives[k, order, scheme]

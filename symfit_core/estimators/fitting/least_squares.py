@@ -104,6 +104,8 @@ def set_up(
         constant = tuple(
             n for n in definition.params if n in fixed and n not in definition.families
         )
+    if definition.equations and options.derivatives == "analytic":
+        definition.check_sensitivities(constant, 1)
     columns = tuple([tuple(rows.columns) for rows in dataset.rows])
     plan = definition.plan(Shape(columns, constant, options.derivatives, sampling=sampling))
     if options.loss:

@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 
 from symfit_core.compiler.linearity import Linearity
 from symfit_core.errors import ModelError, listing, suggestion
+from symfit_core.estimators.fitting.dataset import Labels
 from symfit_core.estimators.fitting.definition import Definition
+from symfit_core.estimators.fitting.layout import MOST_DENSE_UNKNOWNS
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
 from symfit_core.estimators.likelihood.law import Law
 from symfit_core.graph.node import ZERO, Node, const, whole_number
@@ -111,6 +113,18 @@ class MixtureDefinition(Definition):
             Component([one], [name for name in self.params if name in one.names])
             for one in self.statement.components
         ]
+
+    def check_size(self, labels: Labels) -> None:
+        """Refuse a mixture whose largest k has too many parameters, before any k is fitted."""
+        k = max(self.counts)
+        size = k + sum(
+            len(labels.get(name, [name])) * (k if name in self.own else 1) for name in self.params
+        )
+        if size > MOST_DENSE_UNKNOWNS and self.gaussian is None:
+            raise ModelError(
+                f"With k={k}, the mixture has {size:,} parameters, past the limit of "
+                f"{MOST_DENSE_UNKNOWNS:,}. Use fewer components or levels, or share parameters."
+            )
 
     def components(self, k: int) -> list[Component]:
         """All k components."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core.data import Array
+from symfit_core.data import Array, name_of
 from symfit_core.errors import ConvergenceError, DataError, ModelError
 from symfit_core.estimators.fitting.dataset import Dataset, Rows
 from symfit_core.estimators.fitting.options import Options
@@ -51,6 +51,9 @@ def fit_dataset(
             "A mixture can be truncated or binned only if it has no predictors, "
             "and the limits are the same for all rows."
         )
+    definition.check_size(dataset.labels)
+    if definition.equations:
+        definition.check_sensitivities([*map(name_of, options.fixed or ())], 1)
     rows.check_finite()
     best, tried, errors, discarded = None, [], [], []
     for k in counted(definition.counts, "mixtures", options.progress):
