@@ -182,7 +182,10 @@ class Coder:
 
     def _coded(self, table: Any, name: str) -> tuple[list[str], Any]:
         texts = [level for level in self.orders.get(name, ()) if isinstance(level, str)]
-        return tables.labelled(table[name], name, texts)
+        labels, codes = tables.labelled(table[name], name, texts)
+        if texts == TRUTHS and set(labels) <= {"0", "1"}:
+            labels = [TRUTHS[int(label)] for label in labels]
+        return labels, codes
 
     def _values(self, frame: Any, factors: Collection[Factor]) -> dict[Factor, Any]:
         values = {factor: Evaluator(factor, frame, self.state).values() for factor in factors}
@@ -194,11 +197,15 @@ class Coder:
 
         errors = require("formulaic", "lm").errors
         context = {factor.name: found for factor, found in values.items()}
+        for name, (_, state) in self.spec.encoder_state.items():
+            if "categories" in state:
+                _check_levels(name, context[name], state["categories"])
         try:
             with np.errstate(all="ignore"), warnings.catch_warnings():
-                warnings.simplefilter("error", errors.DataMismatchWarning)
+                # What is left for formulaic to warn of is a missing level.
+                warnings.simplefilter("ignore", errors.DataMismatchWarning)
                 return self.spec.get_model_matrix(pd.DataFrame(index=range(rows)), context=context)
-        except (errors.FormulaicError, errors.DataMismatchWarning, ValueError, TypeError) as error:
+        except (errors.FormulaicError, ValueError, TypeError) as error:
             raise DataError(
                 f"The formula's terms cannot be formed from these data: {error}"
             ) from None
@@ -212,13 +219,18 @@ class Coder:
                 columns = np.where(gaps, np.nan, columns)
         table = {COLUMN + name: column for name, column in zip(names, columns, strict=True)}
         for key in {self.key(name) for name in names} - {()}:
-            table[COLUMN + repr(key)] = frame[key[0]] if len(key) == 1 else self._cells(frame, key)
+            table[COLUMN + repr(key)] = self._cells(frame, key)
         return table
 
-    def _cells(self, frame: Any, key: Sequence[str]) -> list[str | None]:
-        coded = [self._coded(frame, name) for name in key]
-        columns = [np.array([*labels, None], object)[codes] for labels, codes in coded]
-        return [None if None in row else _SEPARATOR.join(row) for row in zip(*columns, strict=True)]
+    def _cells(self, frame: Any, key: Sequence[str]) -> Any:
+        """Each row's cell. Its columns show a missing level, so here the reference stands in."""
+        if len(key) == 1 and not frame[key[0]].hasnans:
+            return frame[key[0]]
+        columns = []
+        for name in key:
+            labels, codes = self._coded(frame, name)
+            columns.append(np.array([*labels, self.references[name]], object)[codes])
+        return list(map(_SEPARATOR.join, zip(*columns, strict=True)))
 
 
 def _stand_in(name: str) -> str:
@@ -228,6 +240,14 @@ def _stand_in(name: str) -> str:
 def _without_quotes(code: str) -> str:
     """How formulaic spells an expression's quoted names, where it keeps a transform's state."""
     return re.sub(r"`([^`]*)`", lambda found: re.sub(r"\W|^(?=\d)", "_", found[1]), code)
+
+
+def _check_levels(name: str, values: Any, known: Sequence[Any]) -> None:
+    if unseen := set(values.dropna().unique().tolist()).difference(known):
+        raise DataError(
+            f"{name} has the level {min(unseen, key=str)!r}, which the fit did not see. "
+            f"Its levels are {listing(map(repr, known))}."
+        )
 
 
 def _level_count(values: Any) -> int | None:

@@ -186,10 +186,14 @@ class Evaluator:
             values = np.broadcast_to(self._floats(values), len(self.frame))
             values = as_levels(values, factors.is_condition(of))
         if name == "relevel":
-            args, keywords = [_transform("Treatment")(*args, *keywords.values())], {}
+            [reference] = args + list(keywords.values())
+            # R names a level as text, even if it is a number.
+            if _holds_numbers(values) and tables.reads_as_number(reference):
+                reference = float(reference)
+            args, keywords = [_transform("Treatment")(reference)], {}
         elif name != "C" and args:
             args, keywords = args[1:], {"levels": args[0], **keywords}
-        if lacking := set(values.dropna()) - set(keywords.get("levels") or values.dropna()):
+        if "levels" in keywords and (lacking := set(values.dropna()) - set(keywords["levels"])):
             raise DataError(f"The levels of {self.factor.name} lack {listing(map(repr, lacking))}.")
         return _transform("C")(values, *args, **keywords)
 
