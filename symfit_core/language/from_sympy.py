@@ -144,10 +144,11 @@ class Reader:
         if isinstance(e, sp.Symbol):
             self._note_symbol(name_of(e), e)
             return symbol(name_of(e))
-        asks_if_real = isinstance(e, sp.Eq | sp.Ne) and isinstance(e.lhs, sp.im) and e.rhs == 0
-        if asks_if_real and _is_real(e.lhs.args[0]):
-            # `real_root` asks this of symbols that sympy does not know to be real.
-            return TRUE if isinstance(e, sp.Eq) else FALSE
+        if isinstance(e, sp.Eq | sp.Ne) and e.has(sp.im):
+            # `real_root` asks whether symbols are real, if sympy does not know that they are.
+            answer = e.xreplace({im: sp.S.Zero for im in e.atoms(sp.im) if _is_real(im.args[0])})
+            if answer in (sp.true, sp.false):
+                return self._node(answer)
         if isinstance(e, sp.re | sp.conjugate) and _is_real(e.args[0]):
             # sympy writes these itself: the absolute value of exp(u) is exp(re(u)).
             return self._node(e.args[0])
