@@ -226,7 +226,7 @@ def _reject(p: Problem, s: Solver) -> int:
     s.radius = (
         _classic_radius(s, s.answer[p.cells - 1]) if is_classic else 0.3 * min(s.radius, s.length)
     )
-    if s.predicted <= _EPSILON * s.level or not s.radius > 0.0:
+    if s.predicted <= _EPSILON * s.level or not 0.0 < s.radius < math.inf:
         s.status = CONVERGED if s.gain <= 1e-6 * residual else STALLED
         return _FINISH
     if s.gain > 1e-3 * residual and _start_projecting(p, s):

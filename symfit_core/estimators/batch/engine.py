@@ -18,7 +18,7 @@ from symfit_core.solvers.batches import LANES, RECORD_FIELDS, STATE_SCALARS, Bat
 from symfit_core.solvers.driver import Run, call, most_work
 from symfit_core.solvers.native import Entry, address
 from symfit_core.solvers.residual_check import looks_poor
-from symfit_core.solvers.state import CONVERGED, RESIDUALS, RUNNING, SUMS, Problem
+from symfit_core.solvers.state import CONVERGED, FACTOR, RESIDUALS, RUNNING, SUMS, Problem
 
 # What is left after the last step is this share of the residuals' length.
 TOLERANCE = 1e-8
@@ -145,6 +145,17 @@ class Engine:
             self._call(batches.solve_each, run.restart(starts[0]), batch)
             wanted = set(records.wanted[left].astype(int).tolist())
         return records
+
+    def costs(self, curves: Codes, points: Array) -> Array:
+        """Each curve's cost at its point; infinite where the model has no value there."""
+        records = Records.starting(points)
+        if len(curves):
+            batch, _kept = self._batch(curves, records, None)
+            self.objective.prepare(SUMS)
+            self.objective.prepare(FACTOR)
+            run = Run(self.objective, points[0], iterations=0, tolerance=0, thorough=False)
+            self._call(batches.solve_each, run, batch)
+        return records.cost
 
     @property
     def has_lockstep(self) -> bool:

@@ -116,13 +116,16 @@ class BatchSearch:
     def projected(self, block: Block, curves: Codes, points: Array) -> tuple[Array, Array]:
         """The points with their best linear unknowns, and the costs there."""
         free, nonlinear = self.plan.free, self.nonlinear
-        inner = replace(block, fixed=block.fixed | dict.fromkeys(self.plan.nonlinear, 0.0))
-        engine, result = inner.engine(), np.array(points)
+        result = np.array(points)
         if self.engine.bounds is not None:
             bounds = (
                 self.engine.bounds[curves] if self.engine.bounds.ndim > 1 else self.engine.bounds
             )
             result = np.clip(result, bounds[..., : len(free)], bounds[..., len(free) :])
+        if nonlinear.all():
+            return result, block.engine().costs(curves, result)
+        inner = replace(block, fixed=block.fixed | dict.fromkeys(self.plan.nonlinear, 0.0))
+        engine = inner.engine()
         constants = (
             engine.constants[curves]
             if engine.constants.ndim > 1

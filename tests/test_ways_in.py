@@ -1,0 +1,189 @@
+"""Every way in gives the same answer to a drawn problem, or refuses it for a documented reason.
+
+A problem is a model, options, a container and a size, all drawn from one seed. To try more of them:
+
+    SYMFIT_PROBLEMS=1000:3000 pytest tests/test_ways_in.py
+
+A new option, container or fast path belongs in `tests/problems.py`, or among the ways here.
+"""
+
+import os
+import pickle
+import runpy
+import warnings
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import symfit_core as sf
+from tests.problems import Problem
+
+SEEDS = range(*map(int, os.environ.get("SYMFIT_PROBLEMS", "0:40").split(":")))
+STATISTICS = "n", "df_resid", "rss", "sigma", "r2", "loglik", "aic"
+
+
+def answer(fit, curve=None):
+    """What can be compared of a fit, or of one curve of many."""
+    pick = (lambda value: value) if curve is None else (lambda value: value[curve])
+    found = {"params": {name: pick(value) for name, value in fit.params.items()}}
+    if not isinstance(fit, sf.PenalizedFit):
+        found["stderr"] = {name: pick(value) for name, value in fit.stderr.items()}
+        found |= {name: pick(getattr(fit, name)) for name in STATISTICS}
+    return found
+
+
+def repeated(problem, folder):
+    model = problem.model()
+    model.fit(problem.other_columns(), **problem.options)
+    return answer(model.fit(problem.held(), **problem.options))
+
+
+def by_names(problem, folder):
+    return answer(sf.fit(problem.statement, problem.held(), **problem.options))
+
+
+def among_many(problem, folder):
+    count = problem.curves
+    data = problem.columns | {"y": np.tile(problem.other_columns()["y"], (count, 1))}
+    data["y"][-1] = problem.columns["y"]
+    fits = problem.model().fit_many(data, **problem.named_options)
+    assert fits.ok[-1], fits.status[-1]
+    return answer(fits, -1)
+
+
+def by_group(problem, folder):
+    tables = [problem.other_columns() | {"well": "A"}, problem.columns | {"well": "B"}]
+    table = pd.concat(map(pd.DataFrame, tables)).sort_index(kind="stable")
+    return answer(problem.model().fit_many(table, by="well", **problem.named_options), -1)
+
+
+def among_many_on_dask(problem, folder):
+    curves = np.array([problem.other_columns()["y"], problem.columns["y"]])
+    data = problem.columns | {"y": da.from_array(curves, chunks=(1, -1))}
+    return answer(problem.model().fit_many(data, **problem.named_options), -1)
+
+
+def on_dask(problem, folder):
+    frame = dd.from_pandas(pd.DataFrame(problem.columns), npartitions=3)
+    return answer(problem.model().fit(frame, **problem.named_options))
+
+
+def saved(problem, folder):
+    problem.model().fit(problem.held(), **problem.options).save(folder / "fit.json")
+    return answer(sf.load(folder / "fit.json"))
+
+
+def pickled(problem, folder):
+    fit = problem.model().fit(problem.held(), **problem.options)
+    return answer(pickle.loads(pickle.dumps(fit)))
+
+
+def as_regressor(problem, folder):
+    options, frame = dict(problem.named_options), pd.DataFrame(problem.columns)
+    weights = options.pop("weights" if problem.family is None else "counts", None)
+    if not options.keys() <= sf.Regressor("").get_params().keys():
+        return None
+    regressor = sf.Regressor(problem.statement, problem.names, **options)
+    regressor.fit(frame.drop(columns="y"), frame["y"], weights and frame[weights])
+    return answer(regressor.fit_)
+
+
+def through_curve_fit(problem, folder):
+    if not problem.is_plain_least_squares:
+        return None
+    limits = [problem.options.get("bounds", {}).get(name, (None, None)) for name in problem.free]
+    lower = [-np.inf if low is None else low for low, _ in limits]
+    upper = [np.inf if high is None else high for _, high in limits]
+    estimates, covariance = sf.curve_fit(
+        lambda rows, *values: problem.mean(values),
+        np.arange(problem.rows),
+        problem.columns["y"],
+        problem.near_truth(),
+        sigma=problem.deviations(),
+        absolute_sigma="sigma" in problem.options,
+        bounds=(lower, upper),
+    )
+    found = {"params": dict(zip(problem.free, estimates, strict=True))}
+    if "bounds" not in problem.options:
+        found["stderr"] = dict(zip(problem.free, np.sqrt(covariance.diagonal()), strict=True))
+    return found
+
+
+def exported(problem, folder):
+    # numba takes a second to compile each module.
+    if not problem.is_plain_least_squares or problem.options.keys() & {"fixed", "bounds"}:
+        return None
+    problem.model().export(folder / "model.py")
+    start = dict(zip(problem.free, problem.near_truth(), strict=True))
+    fit = runpy.run_path(str(folder / "model.py"))["fit"]
+    result = fit(problem.columns, start, sigma=problem.deviations())
+    return {"params": result.params} | (
+        {} if "weights" in problem.options else {"stderr": result.stderr}
+    )
+
+
+WAYS = (
+    repeated,
+    by_names,
+    among_many,
+    by_group,
+    among_many_on_dask,
+    on_dask,
+    saved,
+    pickled,
+    as_regressor,
+    through_curve_fit,
+    exported,
+)
+
+
+def may_refuse(way, problem):
+    """Whether the manual says that this way does not take the problem."""
+    options = problem.options.keys()
+    if way in (among_many, by_group, among_many_on_dask):
+        return "penalty" in options
+    if way is on_dask:
+        unscaled = "loss" in options and options.isdisjoint({"sigma", "loss_scale"})
+        return unscaled or not options.isdisjoint({"penalty", "correlation"})
+    return False
+
+
+def assert_same(found, expected, scale):
+    """Estimates may differ by a small share of their errors."""
+    for name, value in found["params"].items():
+        assert abs(value - expected["params"][name]) <= 2e-3 * scale[name], name
+    for name, value in found.get("stderr", {}).items():
+        assert_allclose(value, expected["stderr"][name], rtol=2e-3, err_msg=name)
+    for name in found.keys() & STATISTICS:
+        assert_allclose(found[name], expected[name], rtol=1e-4, atol=1e-3, err_msg=name)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_all_ways_agree(seed, tmp_path):
+    problem = Problem(seed)
+    print(problem)
+    with warnings.catch_warnings():
+        # A drawn problem may well deserve a remark, but never a fallback to scipy.
+        warnings.simplefilter("ignore", sf.FitWarning)
+        warnings.filterwarnings("error", ".*fitted by scipy")
+        expected = answer(problem.model().fit(problem.columns, **problem.options))
+        errors = expected.get("stderr", {})
+        scale = {
+            name: np.nanmax([errors.get(name, 0), 1e-5 * abs(value), 1e-9])
+            for name, value in expected["params"].items()
+        }
+        if (independent := problem.optimum_by_scipy()) is not None:
+            assert_same({"params": independent}, expected, scale)
+        for way in WAYS:
+            print(way.__name__)
+            try:
+                found = way(problem, tmp_path)
+            except (sf.ModelError, sf.DataError):
+                if not may_refuse(way, problem):
+                    raise
+            else:
+                assert_same(found or expected, expected, scale)
