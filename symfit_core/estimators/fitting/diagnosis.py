@@ -65,6 +65,8 @@ def _explain(
             "",
             "No parameter can change that: correct or remove the row, or change the model.",
         )
+    elif culprit.op == "exp":
+        cure += " If a predictor is far from 0, subtract an origin, as in exp(-k*(t - 2000))."
     inputs = listing(f"{name} = {values[name]:.6g}" for name in symbols_in([culprit]))
     return DataError(
         f"The model is not finite{where}: in row {row.numbers[0]} (from 0), "

@@ -26,6 +26,14 @@ from symfit_core.solvers.state import CONVERGED, NOT_FINITE
 _PATIENCE = 150
 _MOST_RELEASES = 8
 _MOST_HOLDS = 30
+# The solver stops at 1e280, and may come to rest some way short of that.
+END_OF_RANGE = 1e270
+
+
+def beyond(theta: Array, size: float) -> NDArray[np.bool_]:
+    """Which values are above a size or below its inverse, but not 0."""
+    sizes = abs(theta)
+    return (sizes > size) | ((sizes < 1 / size) & (sizes > 0))
 
 
 @dataclass(slots=True)
@@ -38,6 +46,8 @@ class Outcome:
     runaway: Array | None = None
     # Whether a likelihood is greatest at the edge of the values that its family allows.
     on_edge: bool = False
+    # Whether it failed only because an estimate would pass the range of floats.
+    out_of_range: bool = False
 
     @property
     def is_sound(self) -> bool:
@@ -77,7 +87,11 @@ class Task:
             else:
                 run.solve(self.options.threads, self.options.progress)
         outcome = Outcome(run, True) if run.state.status == CONVERGED else self._settle(run)
-        return self._without_idle_bounds(outcome) if outcome.run.state.at_bound else outcome
+        if outcome.run.state.at_bound:
+            outcome = self._without_idle_bounds(outcome)
+        if outcome.converged and self._is_stopped_by_range(outcome.run):
+            return replace(outcome, converged=False, out_of_range=True)
+        return outcome
 
     @property
     def limits(self) -> Bounds:
@@ -96,6 +110,24 @@ class Task:
         final = self.run(run.theta, bounds=bounds, iterations=0, tolerance=0)
         final.state.iterations = run.state.iterations
         return final
+
+    def _is_stopped_by_range(self, run: Run) -> bool:
+        """Whether an estimate is near the end of the floats, and the cost depends on its size.
+
+        A time constant may run off to 1e280 and change nothing. The factor a of a*exp(-k*year) that
+        ends there holds k away from its optimum.
+        """
+        theta, state = run.theta, run.state
+        extreme = beyond(theta, END_OF_RANGE)
+        if not extreme.any() or state.status == NOT_FINITE:
+            return False
+        lower, upper = self.limits
+        extreme &= lower < upper
+        inwards = theta * np.where(extreme, np.where(abs(theta) > 1, 0.1, 10), 1)
+        bounds = np.where(extreme, inwards, lower), np.where(extreme, inwards, upper)
+        other = self.run(inwards, bounds=bounds, project=True, iterations=_PATIENCE)
+        rounding = 8 * state.rounding * (8 * state.rounding + math.sqrt(state.level))
+        return abs(other.state.cost - state.cost) > 1e-6 * state.level + rounding
 
     def _without_idle_bounds(self, outcome: Outcome) -> Outcome:
         """A parameter that others could stand in for is undetermined, even on a bound."""

@@ -13,6 +13,7 @@ from symfit_core.data import Array
 from symfit_core.errors import ConvergenceError
 from symfit_core.estimators.fitting.diagnosis import check_finite
 from symfit_core.estimators.fitting.local import Outcome, Task
+from symfit_core.estimators.fitting.origins import check_origins
 from symfit_core.estimators.fitting.plan import Plan
 from symfit_core.estimators.search.breaks import scan, within_gaps
 from symfit_core.estimators.search.equivalents import Equivalents, may_have_strayed
@@ -34,6 +35,15 @@ _MOST_ROWS_FOR_KINK_SCAN = 5_000
 
 def find_optimum(task: Task, start: list[float]) -> tuple[Outcome, Outcome | None]:
     """The optimum, and the local one that it replaced if the start led elsewhere."""
+    outcome, abandoned = _find_optimum(task, start)
+    plan = task.objective.plan
+    if not (outcome.is_sound or plan.is_likelihood or task.options.search is False):
+        missing = [math.nan] * len(start)
+        check_origins(task, outcome, lambda moved: _find_optimum(moved, missing)[0])
+    return outcome, abandoned
+
+
+def _find_optimum(task: Task, start: list[float]) -> tuple[Outcome, Outcome | None]:
     objective, search = task.objective, task.options.search
     plan, layout = objective.plan, objective.layout
     complete = not math.isnan(sum(start))
@@ -73,7 +83,8 @@ def find_optimum(task: Task, start: list[float]) -> tuple[Outcome, Outcome | Non
     )
     somewhat, as_good = cost - better > 1e-7 * level + rounding, better <= cost + 1e-7 * level
     if sound:
-        wins = found.converged and (clearly or (somewhat and search is True))
+        is_optimum = found.converged or found.out_of_range
+        wins = is_optimum and (clearly or (somewhat and search is True))
     else:
         wins = (
             somewhat
