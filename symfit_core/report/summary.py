@@ -127,7 +127,7 @@ def _estimates(fit: Fit, solution: Result) -> list[list[str]]:
     names = shortlist(params, remarks)
     for name in names:
         value, error, p = params[name], errors[name], p_values[name]
-        statistic = value / error if error else math.nan
+        statistic = fit._wald_statistics[name]
         usable = 0 < error < math.inf and not math.isnan(statistic)
         estimate = significant(value, error)
         test = [f"{statistic:.3g}", f"{p:.2g}" if p > 1e-16 else "<1e-16"] if usable else ["", ""]
@@ -146,6 +146,10 @@ def _statistics(fit: Fit, solution: Result) -> list[str]:
         return [*lines, f"robust scale {scale}"]
     if solution.definition.is_likelihood:
         lines += [] if math.isnan(fit.deviance) else [f"deviance {fit.deviance:.6g}"]
+        if solution.calibration is not None:
+            lines.append(
+                f"t and intervals on {solution.degrees:g} df, errors widened as in least squares"
+            )
     elif solution.scale_is_known:
         reduced = fit.rss / fit.df_resid if fit.df_resid > 0 else math.nan
         lines.append(f"chi-square {fit.rss:.6g}   per df {reduced:.4g}   R-squared {fit.r2:.4f}")

@@ -86,7 +86,7 @@ def profiles(result: Result, params: Any, level: float) -> Any:
     )
     traced = [Profile(surface, one) for one in quantities]
     for profile, ax in zip(counted(traced, "profiles", result.options.progress), axes, strict=True):
-        centre, error = profile.value, profile.quantity.stderr
+        centre, error = profile.value, profile.quantity.interval_error
         ends = np.array([profile.end(side, reach) for side in (-1, 1)])
         widths = abs(ends - centre)
         usual = (
@@ -127,7 +127,7 @@ def profiles(result: Result, params: Any, level: float) -> Any:
         canvas.finish(
             ax,
             profile.quantity.name,
-            f"|profile {'z' if result.scale_is_known else 't'}|"
+            f"|profile {'z' if result.degrees == math.inf else 't'}|"
             * ax.get_subplotspec().is_first_col(),
         )
     drawn.legend(
