@@ -63,6 +63,28 @@ def test_a_changed_field_is_refused_or_does_no_harm(kind, tmp_path):
     assert refused > 40
 
 
+@pytest.mark.parametrize("data", [False, True])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda d: sf.lm("y ~ x + twice", d.assign(twice=2 * d.x)),
+        lambda d: sf.fit(sf.Mixture("u ~ Normal(m, sd)", k=[1, 6]), d[:12]),
+        lambda d: sf.fit("y ~ a + b*x", d[:2]),
+        lambda d: sf.fit("y ~ Normal(a + b*x, sd)", d[:3]),
+        lambda d: sf.fit("y ~ a + b*x", d.assign(y=2 * d.x)),
+        lambda d: sf.fit("y ~ a + b*x", d.assign(x=1e-170 * d.x)),
+        lambda d: sf.fit("y ~ a + b*x", d.assign(x=1e170 * d.x)),
+        lambda d: sf.fit("y ~ a + b*x", d, weights=d.n, counts=0.5, bounds={"a": (2, 2)}),
+        lambda d: sf.fit("y ~ a[h] + b*x", d, loss="huber", loss_scale=1, start={"b": None}),
+        lambda d: sf.fit("seen ~ Bernoulli(expit(a + b*y))", d),
+    ],
+)
+def test_an_odd_fit_is_not_taken_for_damage(make, data, tmp_path):
+    (fit := make(table())).save(tmp_path / "fit.json", data=data)
+    loaded = sf.load(tmp_path / "fit.json")
+    np.testing.assert_equal([loaded.params, loaded.stderr], [fit.params, fit.stderr])
+
+
 def array(values, kind="float64"):
     return {"$": kind, "shape": list(np.shape(values)), "values": np.ravel(values).tolist()}
 

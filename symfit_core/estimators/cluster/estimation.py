@@ -19,8 +19,6 @@ from symfit_core.estimators.fitting.options import Options
 from symfit_core.estimators.fitting.robust import sandwich_variance
 from symfit_core.estimators.likelihood import estimation
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
-from symfit_core.estimators.likelihood.existence import examine
-from symfit_core.estimators.likelihood.solution import LikelihoodSolution
 from symfit_core.estimators.likelihood.summand import Sampling
 from symfit_core.estimators.mixture.definition import MixtureDefinition
 from symfit_core.estimators.mixture.estimation import fit_dataset
@@ -53,10 +51,8 @@ def fit(definition: Definition, data: Any, options: Options) -> Result:
         options,
     )
     if isinstance(definition, LikelihoodDefinition):
-        outcome, cause = examine(whole, definition, estimation.climb(whole, definition, theta))
-        return LikelihoodSolution(
-            whole, outcome, start, _abandoned(first, outcome), nonexistence=cause
-        )
+        outcome = estimation.climb(whole, definition, theta)
+        return estimation.finish(whole, definition, outcome, start, _abandoned(first, outcome))
     if not options.loss:
         outcome = whole.local(theta)
         return Solution(whole, outcome, start, _abandoned(first, outcome))

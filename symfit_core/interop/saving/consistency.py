@@ -69,7 +69,9 @@ def _check_rows(saved: Saved) -> None:
         _check_values(saved, k, rows)
     if isinstance(definition, Design) and definition.coder is None:
         read = {COLUMN + name for name in (*definition.variables, *definition.left)}
-        require(read == {*definition.columns[0]}, "variables", "are not those of the terms")
+        used = {*definition.columns[0]}
+        is_right = used <= read if definition.aliased else used == read
+        require(is_right, "variables", "are not those of the terms")
     elif isinstance(definition, Design) and definition.coder is not None:
         rows, originals = dataset.rows[0], definition.coder.originals
         size = rows.count + rows.dropped * saved.is_complete

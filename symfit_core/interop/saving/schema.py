@@ -281,7 +281,7 @@ _SPARSE = _record(shape=_tuple(_COUNT, _COUNT), starts=_PLACES, columns=_PLACES,
 _RESULT = _record(
     {
         "k": _K,
-        "selection": _list(_tuple(_K, _NUMBER, _COUNT, _NUMBER, _TEXT)),
+        "selection": _list(_tuple(_K, _NUMBER, _SIZE, _NUMBER, _TEXT)),
         "calibration": _record(degrees=_FINITE, root=_either(_MATRIX, _SPARSE)),
     },
     **_ESTIMATES,
