@@ -87,6 +87,8 @@ def normal_residuals(curve: Curve) -> tuple[Array, Codes]:
         else np.repeat(np.arange(rows.count), np.round(times).astype(np.intp))
     )
     if not result.definition.is_likelihood:
+        if not result.freedom > 0:
+            raise DataError("The fit has no residual degrees of freedom, and so nothing to check.")
         return standardized_residuals(result)[place][used], used
     low, high, floor, ceiling = (
         curve.distribution(rows, ends)[used]

@@ -109,6 +109,8 @@ def bootstrap(
 ) -> Bootstrap:
     """See `Fit.bootstrap`."""
     result = result.with_rows
+    if not len(result.point):
+        raise ModelError("Every parameter is fixed, so there is nothing to estimate again.")
     most = _MOST_VALUES // len(result.point)
     if not isinstance(draws, int | np.integer) or not _FEWEST_DRAWS <= draws <= most:
         raise ModelError(

@@ -197,7 +197,7 @@ def _nested_test(small: Result, large: Result) -> Test | str:
         return _f_test(name, large, gain, extra)
     if not _same_weights(small, large):
         return "There is no test: the fits weight their rows differently."
-    if not _contains(large, small):
+    if large.freedom > 0 and not _contains(large, small):
         return (
             "There is no test: the larger model cannot match the smaller, so they are not nested."
         )

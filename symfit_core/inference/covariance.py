@@ -56,6 +56,10 @@ class Covariance:
     def _inverse(self) -> Any:
         return self._unpacked("model", self.held == LOOSE)
 
+    @cached_property
+    def _basis(self) -> Any:
+        return self._factor @ self._inverse
+
     def root(self) -> Any:
         """A matrix whose product with its transpose is the covariance. Held unknowns have zeros."""
         with np.errstate(over="ignore"):
@@ -73,7 +77,7 @@ class Covariance:
 
     def _regressed(self, target: Array) -> Array:
         """The scaled unknowns that best reproduce a change in the fitted values."""
-        result: Array = self._inverse @ ((self._factor @ self._inverse).T @ target)
+        result: Array = self._inverse @ (self._basis.T @ target)
         return result
 
     def full_step(self) -> Array:

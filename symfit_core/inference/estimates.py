@@ -107,7 +107,7 @@ def derive(result: Result, expressions: Any) -> Estimate | Estimates:
     if named is None:
         return each[0]
     spread = dense(
-        np.reshape([one.at_estimates[1] for one in quantities], (-1, len(result.point)))
+        np.reshape([one.at_estimates[1] for one in quantities], (len(each), len(result.point)))
         @ result.root
     )
     cov, errors = spread @ spread.T, np.array([one.stderr for one in each])
@@ -151,6 +151,9 @@ def intervals(
         exact = error <= 1e-13 * abs(value) and (
             i is not None or quantity.at_estimates[1].any() or not quantity.moves
         )
+        # But a parameter of a term that has vanished is arbitrary, however exact the fit.
+        if surface and not result.definition.is_likelihood and i in surface.forking:
+            exact = False
         if surface is None or exact or (result.is_quadratic and quantity.is_linear):
             found.append((value - reach * error, value + reach * error))
         else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import cached_property
 
 import numpy as np
@@ -16,7 +17,9 @@ class Noise:
 
     def __init__(self, solution: Solution, k: int) -> None:
         rows: Rows = solution.tables()[k]
-        self.roots = np.full(rows.count, rows.root_weights() / solution.noise_scales[k])
+        # A perfect fit still has the noise of its rounding.
+        scale = solution.noise_scales[k] or math.sqrt(solution.rounding_variance)
+        self.roots = np.full(rows.count, rows.root_weights() / scale)
         self.factor = None if rows.covariance is None else np.linalg.cholesky(rows.covariance)
         self.carried = None
         if solution.phi is not None:

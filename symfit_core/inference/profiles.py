@@ -307,6 +307,10 @@ class Profile:
     def _edge(self, side: int, inside: Stop, width: float) -> float:
         """An end at which the profile jumps: the edge of what the model allows."""
         edge = self.value + side * inside.distance
+        if self.surface.is_out_of_range(inside.point):
+            # The floats end there, but the model does not. It goes on to the bound, or to 0.
+            limit = self.limits[side > 0]
+            return 0.0 if side * edge < 0 < side * limit else limit
         if self.unknown is None and self.quantity.is_explicit:
             edge = float(self.quantity.values(inside.point))
         return 0.0 if abs(edge) <= 10 * width + 1e-9 * self.error * (self.unknown is None) else edge

@@ -213,6 +213,11 @@ class Solution(Result):
             self.outcome.run.state.cost / self.freedom if self.variance is None else self.variance
         )
 
+    @property
+    def rounding_variance(self) -> float:
+        """The variance of a residual that rounding alone could make. It is never 0."""
+        return max((8 * self.outcome.run.state.rounding) ** 2, 1e-300)
+
     def plain_errors(self) -> Array:
         """The errors, before the undetermined unknowns are marked."""
         errors: Array = self.outcome.run.vector("errors") * math.sqrt(self.multiplier)

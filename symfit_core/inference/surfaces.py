@@ -32,6 +32,8 @@ _TOLERANCE = 1e-7
 # A quantity is held by one further row, whose residual is 1 at this share of the quantity's scale.
 _SLACK = 0.03
 _MOST_ROUNDS = 30
+# A slope that has changed by so many powers of 10 has a square near the end of the floats.
+_MOST_DECADES = 100
 _MOST_MIXTURE_UNKNOWNS, _MOST_FORKING_UNKNOWNS = 400, 6
 Found = tuple[float, Array]
 
@@ -50,6 +52,10 @@ class Surface(ABC):
         # For each critical value, points at the far ends of the region that is accepted.
         self.outposts: dict[float, list[Array]] = {}
 
+    def is_out_of_range(self, point: Array) -> bool:
+        """Whether a term of the model is about to overflow or underflow at a point."""
+        return False
+
     @abstractmethod
     def pinned(self, pins: Mapping[int, float], start: Array) -> Found:
         """The least excess with some unknowns at given values, and the point that has it."""
@@ -63,6 +69,8 @@ def surface_of(result: Result) -> Surface:
     """A surface with a solver of its own."""
     result = result.with_rows
     result.summable()
+    if not result.degrees > 0:
+        raise ModelError("The fit has no residual degrees of freedom, and so no profiles.")
     if isinstance(result, MixtureSolution):
         return _MixtureSurface(result)
     assert isinstance(result, Solution)
@@ -88,10 +96,9 @@ class _SumSurface(Surface):
         self.task = Task(objective, result.limits, result.options._replace(progress=False))
         self.is_plain = not (self.is_joint or self.has_kink or plan.switching)
         # A perfect fit still has the noise of its rounding.
-        self.least_variance = max((8 * result.outcome.run.state.rounding) ** 2, 1e-300)
         self.unit = 1.0
         if not plan.is_likelihood:
-            self.unit = max(result.multiplier * result.bend, self.least_variance)
+            self.unit = max(result.multiplier * result.bend, result.rounding_variance)
         nonlinear = np.flatnonzero(~objective.layout.is_linear & np.less(*result.limits))
         if self.is_plain and len(nonlinear) <= _MOST_FORKING_UNKNOWNS:
             self.forking = nonlinear.tolist()
@@ -125,6 +132,15 @@ class _SumSurface(Surface):
         # This is the F statistic for a single response, and so has the right size in small samples.
         result = self.result
         return result.degrees * math.expm1(min((cost - self._least) / result.observations, 700))
+
+    def is_out_of_range(self, point: Array) -> bool:
+        theta = self.result.theta
+        there, here = (
+            self.task.run(one, iterations=0, thorough=False).vector("norms").copy()
+            for one in (point[: len(theta)], theta)
+        )
+        both = (there > 0) & (here > 0)
+        return bool((abs(np.log10(there[both]) - np.log10(here[both])) > _MOST_DECADES).any())
 
     def _descend(self, task: Task, theta: Array, phi: float | None = None) -> Outcome:
         if self.is_joint:
@@ -177,7 +193,10 @@ class _SumSurface(Surface):
         if size in quantity.places.values():
             raise ModelError('An expression of ar1.phi has no profile interval: use method="wald".')
         cost_unit = (
-            max(self.result.outcome.run.state.cost / self.result.freedom, self.least_variance)
+            max(
+                self.result.outcome.run.state.cost / self.result.freedom,
+                self.result.rounding_variance,
+            )
             if self.is_joint
             else self.unit
         )

@@ -98,7 +98,9 @@ def cross_validate(
     raw = tables.columns(data, list(dict.fromkeys(needed)))
     tables.check_alignment(raw)
     observed = _observed(list(own.values()), data, response)
-    table, rows = _complete(raw, observed, missing)
+    designs = [one.definition for one in own.values() if one.definition.has_design]
+    factors = {name for design in designs for name in design.level_orders(0, {})}
+    table, rows = _complete(raw, observed, missing, factors)
     # A categorical column keeps its order, which sets the reference level.
     typed = table | {
         name: values
@@ -201,7 +203,9 @@ def _observed(candidates: list[_Candidate], data: Any, response: Any) -> Array:
     return first
 
 
-def _complete(raw: dict[str, Any], observed: Array, missing: str) -> tuple[dict[str, Any], Codes]:
+def _complete(
+    raw: dict[str, Any], observed: Array, missing: str, factors: set[str]
+) -> tuple[dict[str, Any], Codes]:
     """Columns that can be indexed by row, and the rows that lack nothing."""
     table, gaps = {}, np.zeros(len(observed), bool)
     raw = {
@@ -214,6 +218,9 @@ def _complete(raw: dict[str, Any], observed: Array, missing: str) -> tuple[dict[
         if tables.holds_labels(values):
             labels, codes = tables.labelled(values, name)
             table[name], lacking = np.array([*labels, None], object)[codes], codes < 0
+        elif name in factors:
+            # sf.lm tells booleans and dates by their type.
+            table[name], lacking = np.asarray(values), tables.labelled(values, name)[1] < 0
         else:
             table[name] = tables.numeric(values, name)
             lacking = np.isnan(table[name])

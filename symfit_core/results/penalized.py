@@ -24,7 +24,7 @@ from symfit_core.inference.curves import Curve, curve_of
 from symfit_core.inference.prediction import Prediction
 from symfit_core.inference.solution import Solution
 from symfit_core.report.summary import Report
-from symfit_core.report.table import PLAIN, Table, frame_of
+from symfit_core.report.table import PLAIN, Table, frame_of, shortlist
 from symfit_core.results.fit import Fit
 from symfit_core.results.values import Values, frozen
 from symfit_core.solvers.driver import Run
@@ -32,7 +32,6 @@ from symfit_core.solvers.driver import Run
 if TYPE_CHECKING:
     from symfit_core.model import Model
 
-_MOST_SHOWN = 40
 _NO_ERRORS = (
     "A penalised fit is biased by design, so ordinary standard errors, tests, intervals and "
     "criteria do not hold for it. Judge it with sf.cross_validate."
@@ -250,7 +249,7 @@ class PenalizedFit(Fit):
         )
         how = f", by {penalty.folds}-fold cross-validation ({penalty.rule})" * penalty.is_chosen
         kept = {name: value for name, value in self.params.items() if value}
-        zeros, shown = [name for name in self.params if name not in kept], list(kept)[:_MOST_SHOWN]
+        zeros, shown = [name for name in self.params if name not in kept], shortlist(kept)
         head = (
             f"{kind}: strength {self.strength:.4g}{how}\n  {self.model._definition.texts[0][:200]}"
         )
