@@ -132,6 +132,7 @@ def test_shuffled_columns_stay_paired(how):
     assert_line(sf.fit(LINE, lazy, sigma=lazy.s), frame, weighted=True)
     assert_line(sf.fit(LINE, [apart], weights=lazy.s**-2), frame, weighted=True)
     assert_line(sf.fit(LINE, [lazy], sigma="s"), frame, weighted=True)
+    assert_line(sf.lm("v ~ t", lazy, sigma=lazy.s, missing="drop"), frame, weighted=True)
     model, values = sf.Model("w ~ p*t - v", "p"), {"p": 3}
     assert_allclose(*(np.sort(model.evaluate(d, values).value) for d in (lazy, frame)))
     assert_allclose(*(sf.smooth("v ~ t", d, span=0.5).rss for d in (lazy, frame)))
@@ -159,6 +160,9 @@ def test_coordinates_are_columns(lazy):
     for sigma in ("s", grid.s, grid.s.sel(run="a", drop=True)):
         assert_line(sf.fit(LINE, grid, sigma=sigma), frame, weighted=True)
     assert_line(sf.fit(LINE, grid.v.sel(run="b")), frame[frame.run == "b"])
+    assert_line(sf.lm("v ~ t", grid, missing="drop", sigma="s"), frame, weighted=True)
+    model = sf.Model(LINE, "p q")
+    assert_allclose(*(model.fit_many(d, "run").params["q"] for d in (grid.compute(), frame)))
     levels = [sf.fit("v ~ p[run] + q*t", data).params for data in (grid, frame)]
     assert levels[0] == pytest.approx(levels[1])
 
@@ -201,6 +205,26 @@ def test_a_comparison_does_not_hide_a_gap(statement, options):
     assert_array_equal(np.isnan(found.jacobian).any(axis=1), gaps)
     with pytest.raises(sf.DataError, match="'t' is missing .* row 1"):
         sf.fit(statement, frame, **options)
+
+
+@pytest.mark.filterwarnings("ignore::symfit_core.FitWarning")
+def test_a_missing_level_is_a_gap_too():
+    frame = line(120).assign(h=lambda d: np.arange(len(d)) % 12)
+    new = {"t": [1, 2, np.nan], "v": [5] * 3, "g": [None, 3, 3], "h": [None, 3, 3]}
+    for fit in (
+        sf.fit("v ~ p[g] + q*t", frame),
+        sf.lm("v ~ C(g) + t", frame),
+        sf.lm("v ~ C(h) + t", frame),
+        sf.fit("v ~ p[g] + q*t", frame, penalty=sf.Ridge(0.1)),
+        sf.fit(sf.Mixture("v ~ Normal(p[g] + q*(t > 4), d)", 2, shared="p d"), frame),
+    ):
+        assert np.isnan(fit.predict(new).value).tolist() == [True, False, True]
+        assert np.isnan(fit.model.evaluate(new, fit.params, 2).value).tolist() == [
+            True,
+            False,
+            True,
+        ]
+        assert np.isnan(fit.predict({"t": [1], "g": [None], "h": [None]}).value).all()
 
 
 def test_gaps_in_designs_smooths_and_draws():

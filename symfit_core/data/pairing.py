@@ -12,6 +12,9 @@ import numpy as np
 from symfit_core.data.tables import Overlay, column_keys, columns, is_dask, is_name, is_xarray
 from symfit_core.errors import DataError
 
+# The options of a fit whose text is no column's name.
+_WORDS = "missing", "loss", "search", "derivatives", "censoring", "covariance"
+
 
 def is_lazy(data: Any) -> bool:
     """Whether a table, or a column of it, is one of Dask's."""
@@ -37,7 +40,13 @@ def in_memory(
     parts = data.values() if isinstance(data, Mapping) and not is_xarray(data) else [data]
     if not (given or any(map(_is_foreign, parts))):
         return data, options
-    wanted = [*names, *(str(value) for value in options.values() if is_name(value))]
+    # A penalty names the column of its folds.
+    named = (
+        getattr(v, "by", None) if key == "penalty" else v
+        for key, v in options.items()
+        if key not in _WORDS
+    )
+    wanted = [*names, *(str(value) for value in named if is_name(value))]
     # Without any of them, the first column still gives the number of rows.
     found = columns(data, wanted or list(column_keys(data))[:1])
     found = flattened(_computed(found | given))

@@ -14,6 +14,7 @@ import numpy as np
 
 from symfit_core import data as tables
 from symfit_core.data import Array, Codes
+from symfit_core.data.pairing import flattened
 from symfit_core.errors import DataError, ModelError, listing
 from symfit_core.estimators.fitting.objective import spread
 
@@ -214,7 +215,9 @@ class Groups(Source):
     def __init__(
         self, columns: Mapping[str, Any], labelled: Sequence[str], by: Mapping[str, Any], drop: bool
     ) -> None:
-        tables.check_alignment({**columns, **by})
+        long = flattened({**columns, **by})
+        columns, by = {name: long[name] for name in columns}, {name: long[name] for name in by}
+        tables.check_alignment(long)
         arrays = {n: np.asarray(v) if n in labelled else _numbers(v, n) for n, v in columns.items()}
         keys = [_keys(values, name, drop) for name, values in by.items()]
         sizes = {name: array.size for name, array in arrays.items() if array.ndim} | dict(

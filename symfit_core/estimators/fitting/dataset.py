@@ -25,6 +25,8 @@ SIGMA, WEIGHTS, COUNTS, GAP, PREVIOUS = "\0sigma", "\0weights", "\0counts", "\0g
 EVENT, UPPER = "\0event", "\0upper"
 # The interval in which a response lies, and the one outside which it is never seen.
 LIMITS = LOW, HIGH, FLOOR, CEILING = "\0low", "\0high", "\0lower truncation", "\0upper truncation"
+# Before the name of a column of levels: NaN in the new rows in which the level is missing.
+_NO_LEVEL = "\0\0\0"
 CHUNK_ROWS = 16_384
 Done = TypeVar("Done")
 Labels = Mapping[str, Sequence[str]]
@@ -95,9 +97,9 @@ class Rows:
         return self.count if times is None else float(times.sum())
 
     def lacking(self, names: Iterable[str]) -> Mask:
-        """The rows in which any of some columns is missing, which a comparison would hide."""
+        """The rows that lack a level, or any of some columns. A comparison would hide those."""
         gaps = np.zeros(self.count, bool)
-        for name in names:
+        for name in (*names, *(name for name in self.columns if name.startswith(_NO_LEVEL))):
             gaps |= np.isnan(self.columns[name])
         return gaps
 
@@ -144,6 +146,7 @@ def read(
     dataset, labels = Dataset([], {}), []
     for k, source in enumerate(sources):
         rows, found = _read_rows(definition, k, source, options, (names or definition.columns)[k])
+        _settle_missing_levels(rows, found, is_fitted=names is None)
         dataset.rows.append(rows)
         labels.append(found)
     if definition.families:
@@ -191,12 +194,19 @@ def _read_rows(
     _match_lengths(rows, raw, source)
     if options.missing == "drop":
         rows = _drop_incomplete(rows)
-    for name, codes in rows.codes.items():
-        if len(bad := np.flatnonzero(codes < 0)):
-            raise tables.missing_value(name, math.nan, bad)
     if len(raw) > len(names):
         check_weighting(rows)
     return rows, labels
+
+
+def _settle_missing_levels(rows: Rows, labels: Labels, is_fitted: bool) -> None:
+    """Refuse them in a fit. Other rows borrow a level, and are marked as lacking one."""
+    for name, codes in rows.codes.items():
+        if (gaps := codes < 0).any():
+            if is_fitted or not labels[name]:
+                raise tables.missing_value(name, math.nan, np.flatnonzero(gaps))
+            rows.columns[_NO_LEVEL + name] = np.where(gaps, math.nan, 0.0)
+            rows.codes[name] = np.where(gaps, max(codes.max(), 0), codes)
 
 
 def _users_columns(definition: Definition, k: int, names: Sequence[str]) -> Sequence[str]:
@@ -351,6 +361,10 @@ def read_new(
     spellings = {level.column: known[level.family] for level in statement.levels.values()}
     names = definition.statement_predictors[k]
     rows, labels = _read_rows(definition, k, data, options, names, spellings)
+    for column, found in labels.items():
+        if not found:  # No row has a level to lend.
+            found.append(spellings[column][0])
+    _settle_missing_levels(rows, labels, is_fitted=False)
     by_column, rows.codes = rows.codes, {}
     for name, level in statement.levels.items():
         rows.codes[name] = by_column[level.column]

@@ -40,7 +40,7 @@ class Dimensions:
         self, statements: Sequence[Statement], measured: Collection[str], plain: Collection[str]
     ) -> None:
         self.measured, self.plain = measured, plain
-        self.conditions: list[Powers] = []
+        self.conditions: list[dict[str, Fraction]] = []
         self._solved: dict[Hashable, Powers] = {}
         self._units: dict[Node, Powers] = {}
         # People add plain numbers to quantities, and take their logarithms. Those count last.
@@ -74,7 +74,7 @@ class Dimensions:
             power = ratio.pop(unknown)
             self._solved[unknown] = _times({}, ratio, -1 / power)
         elif ratio:
-            self.conditions.append(ratio)
+            self.conditions.append({str(key): power for key, power in ratio.items()})
 
     def _alike(self, nodes: Sequence[Node]) -> Powers:
         first, *others = [self._units[node] for node in nodes if node.op != "const"] or [{}]

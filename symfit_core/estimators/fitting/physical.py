@@ -193,7 +193,9 @@ class _Conversion:
         if option == "weights":
             if not self.is_new:
                 usual = _power_of_differences(unit, -2, given)
-                self.units[_WEIGHTS + response] = usual if _converts(given, usual) else given
+                self.units[_WEIGHTS + response] = (
+                    usual if usual and _converts(given, usual) else given
+                )
             unit = self.units.get(_WEIGHTS + response) or _power_of_differences(unit, -2, given)
         elif option in ("counts", "event"):
             unit = given if given.text in _COUNTING else Unit(given.library, "")

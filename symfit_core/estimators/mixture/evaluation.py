@@ -103,7 +103,6 @@ def _at(
     layout = MixtureLayout(definition, k, dataset.labels)
     theta = layout.point(values)
     infinite = np.full(layout.size, np.inf)
-    dataset.rows[0].check_finite()
     setting = Setting(layout, Sampling(), -infinite, infinite)
     if setting.is_closed and not setting.is_positive(theta):
         raise ModelError(
@@ -116,16 +115,22 @@ def evaluate(definition: MixtureDefinition, data: Any, values: Any, order: int) 
     """See `Model.evaluate`."""
     setting, rows, theta = _at(definition, data, values, definition.columns)
     setting.is_closed &= not order
-    return Evaluation(
-        tuple(setting.layout.index), *(part.T for part in derivatives(setting, rows, theta, order))
-    )
+    complete = np.flatnonzero(~rows.lacking(rows.columns))
+    (known := rows.take(complete)).check_finite()
+    parts = []
+    for found in derivatives(setting, known, theta, order):
+        parts.append(np.full((rows.count, *found.shape[:-1]), np.nan))
+        parts[-1][complete] = found.T
+    return Evaluation(tuple(setting.layout.index), *parts)
 
 
 def simulate(
     definition: MixtureDefinition, data: Any, values: Any, generator: np.random.Generator
 ) -> Any:
     """See `Model.simulate`."""
-    drawn = draw(*_at(definition, data, values, definition.statement_predictors), generator)
+    setting, rows, theta = _at(definition, data, values, definition.statement_predictors)
+    rows.check_finite()
+    drawn = draw(setting, rows, theta, generator)
     names = [str(law.response.value) for law in definition.laws[0]]
     return drawn[0] if len(drawn) == 1 else dict(zip(names, drawn, strict=True))
 
