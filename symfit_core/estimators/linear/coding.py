@@ -287,7 +287,7 @@ def _width(
 def check_width(width: int, most: int) -> None:
     """Refuse a design that has at least this many columns."""
     if width > most:
-        limit = f"{most:,}" + f" ({MOST_TERMS:,} with a penalty)" * (most == MOST_PARAMETERS)
+        limit = f"{most:,}" + " without a penalty" * (most == MOST_PARAMETERS)
         raise ModelError(
             f"The formula makes {width:,} columns or more, past the limit of {limit}. Use lower "
             "degrees or fewer interactions. A factor may have any number of levels only with the "

@@ -86,9 +86,11 @@ def _fitted(design: Design, data: Any, options: Options) -> Fit:
 def _aliased(design: Design, data: Any, options: Options) -> list[str]:
     """The coefficients to leave out. A penalty settles them, and so may a start or a bound."""
     if options.penalty is None:
-        with suppress(DataError, ModelError):
+        # The fit itself reports what is wrong with the data or the options.
+        with suppress(ValueError, TypeError):
             aliased = aliased_in(design, data, options)
-            named = {*map(tables.name_of, [*(options.start or ()), *(options.bounds or ())])}
+            hints = [hint for hint in (options.start, options.bounds) if hint is not None]
+            named = {tables.name_of(name) for hint in hints for name in dict(hint)}
             return aliased if named.isdisjoint(aliased) else []
     return []
 

@@ -53,7 +53,8 @@ def fit_dataset(
         )
     definition.check_size(dataset.labels)
     if definition.equations:
-        definition.check_sensitivities([*map(name_of, options.fixed or ())], 1)
+        fixed = options.fixed.keys() if hasattr(options.fixed, "keys") else ()
+        definition.check_sensitivities([*map(name_of, fixed)], 1)
     rows.check_finite()
     best, tried, errors, discarded = None, [], [], []
     for k in counted(definition.counts, "mixtures", options.progress):
