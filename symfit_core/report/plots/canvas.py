@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core.data import Codes
+from symfit_core.data import Array, Codes
 from symfit_core.errors import require
 from symfit_core.estimators.fitting.objective import spread
 
@@ -16,7 +16,9 @@ from symfit_core.estimators.fitting.objective import spread
 _COLOURS = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#7F7F7F", "#000000"
 INK, FAINT = "#222222", "#999999"
 MOST_GROUPS = len(_COLOURS)
-_MOST_POINTS = 20_000
+_MOST_POINTS, _STRIPS = 20_000, 400
+# A curve that strays so many times the data's range from them has a pole, not a peak.
+_POLE = 20
 
 
 def colour(i: int) -> str:
@@ -68,6 +70,28 @@ def legend(ax: Any, entries: Sequence[tuple[Any, str]], title: str | None = None
 def shown(count: int) -> Codes:
     """The rows to draw: all, unless they would only hide one another."""
     return np.arange(count) if count <= _MOST_POINTS else spread(count, _MOST_POINTS)
+
+
+def shown_with_extremes(x: Array, y: Array) -> Codes:
+    """`shown`, and the least and greatest y in each strip of x: a narrow peak has few rows."""
+    some = shown(len(x))
+    if len(some) == len(x):
+        return some
+    strips = np.quantile(x[some], np.linspace(0, 1, _STRIPS + 1)[1:-1]).searchsorted(x)
+    for extreme, start in ((np.fmax, -np.inf), (np.fmin, np.inf)):
+        ends = np.full(_STRIPS, start)
+        extreme.at(ends, strips, y)
+        rows = np.flatnonzero(y == ends[strips])
+        some = np.union1d(some, rows[np.unique(strips[rows], return_index=True)[1]])
+    return some
+
+
+def keep_data_in_view(ax: Any, heights: Array) -> None:
+    """Cut off a curve that runs to a pole, which would flatten all the rest."""
+    low, high = np.nanmin(heights), np.nanmax(heights)
+    span, drawn = high - low, [line.get_ydata() for line in ax.lines if line.get_linestyle() == "-"]
+    if any(np.any(abs(np.asarray(y) - (low + high) / 2) > _POLE * span) for y in drawn) and span:
+        ax.set_ylim(np.clip(ax.get_ylim(), low - span / 2, high + span / 2))
 
 
 def dots(ax: Any, x: Any, y: Any, tint: Any, count: int | None = None, **style: Any) -> Any:

@@ -9,12 +9,10 @@ import numpy as np
 from symfit_core.data import Array, name_of
 from symfit_core.errors import ModelError, listing
 from symfit_core.estimators.smoothing.smooth import Smooth, smooth
-from symfit_core.report.plots import canvas
+from symfit_core.report.plots import canvas, grids
 
 if TYPE_CHECKING:
     from symfit_core.results.penalized import PenalizedFit
-
-_GRID = 300
 
 
 def _axes(ax: Any) -> Any:
@@ -30,12 +28,14 @@ def overlay(ax: Any, given: Any, name: str, x: Array, y: Array) -> tuple[Any, st
             f"The smoother is of {listing(given._definition.predictors)}, but the plot is "
             f"along {name}."
         )
-    grid = np.union1d(
-        np.linspace(x.min(), x.max(), _GRID), np.quantile(x, np.linspace(0, 1, _GRID))
-    )
-    return ax.plot(grid, given._at({name: grid}, False)[0], "--", color=canvas.colour(1), lw=1.5)[
-        0
-    ], given.title
+
+    def curve(grid: Array) -> Array:
+        values: Array = given._at({name: grid}, False)[0]
+        return values
+
+    grid = grids.along(curve, x.min(), x.max(), x[canvas.shown_with_extremes(x, y)])
+    (line,) = ax.plot(grid, curve(grid), "--", color=canvas.colour(1), lw=1.5)
+    return line, given.title
 
 
 def plain_fit(
@@ -44,20 +44,24 @@ def plain_fit(
     """A fit that has no bands."""
     if x is not None and name_of(x) not in columns:
         raise ModelError(f"x={x!r} is not a predictor. They are {listing(columns)}.")
-    ax, rows = _axes(ax), canvas.shown(len(observed))
+    ax = _axes(ax)
     name = name_of(x) if x is not None else next(iter(columns)) if len(columns) == 1 else None
     across = fit.fitted if name is None or columns[name].dtype == object else columns[name]
+    rows = canvas.shown_with_extremes(across, observed)
     canvas.dots(ax, across[rows], observed[rows], canvas.INK)
-    grid, label = np.linspace(across.min(), across.max(), _GRID), getattr(fit, "title", "fit")
+    ends, label = (across.min(), across.max()), getattr(fit, "title", "fit")
     if across is fit.fitted:
         name, entries = (
             f"fitted {response}",
-            [(ax.plot(grid, grid, color=canvas.colour(0))[0], "observed = fitted")],
+            [(ax.plot(ends, ends, color=canvas.colour(0))[0], "observed = fitted")],
         )
     elif len(columns) == 1:
+        hints = np.append(across[rows], list(getattr(fit, "params", {}).values()))
+        grid = grids.along(lambda places: fit.predict({name: places}).value, *ends, hints)
         entries = [
             (ax.plot(grid, fit.predict({name: grid}).value, color=canvas.colour(0))[0], label)
         ]
+        canvas.keep_data_in_view(ax, observed)
     else:
         entries = [(canvas.dots(ax, across[rows], fit.fitted[rows], canvas.colour(0)), label)]
     canvas.legend(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,9 @@ from symfit_core.estimators.fitting.dataset import COUNTS, LOW, Rows
 from symfit_core.estimators.mixture.solution import MixtureSolution
 from symfit_core.graph.operations import evaluate, substitute
 from symfit_core.inference.curves import Curve
-from symfit_core.report.plots import canvas
+from symfit_core.report.plots import canvas, grids
 
-_GRID, _MOST_BINS, _MOST_DIMENSIONS = 600, 200, 5
+_MOST_WHOLE_NUMBERS, _MOST_BINS, _MOST_DIMENSIONS = 600, 200, 5
 
 
 def single(ax: Any, curve: Curve) -> None:
@@ -42,6 +43,8 @@ def single(ax: Any, curve: Curve) -> None:
         _survival(ax, curve, low, high, counts, (floor, ceiling))
     else:
         edges = _edges(curve, high, counts)
+        if not curve.discrete:
+            edges = _split_at_peaks(curve, edges, high, counts)
         _histogram(
             ax,
             curve,
@@ -74,16 +77,63 @@ def _edges(curve: Curve, values: Array, counts: Array) -> Array:
     return start + width * np.arange(math.floor((stop - start) / width) + 2)
 
 
+def _below(curve: Curve, values: Array) -> Array:
+    return curve.distribution(Rows({}, len(values)), values)
+
+
+def _spread_below(curve: Curve, values: Array) -> Array:
+    """The distribution function of a continuous response, without its point masses."""
+    rows, parts = (
+        Rows({}, len(values)),
+        [p for p in curve.parts if p.support[0] is not p.support[1]],
+    )
+    below: Array = np.sum([curve.distribution(rows, values, p.weight * p.below) for p in parts], 0)
+    return below
+
+
+def _split_at_peaks(curve: Curve, edges: Array, values: Array, counts: Array) -> Array:
+    """A bin that holds a narrow peak of the fit becomes several of equal probability."""
+    start, stop = np.clip(edges[[0, -1]], *curve.at(curve.ends, Rows({}, 1))[:, 0])
+    fine = grids.cells(partial(_spread_below, curve), start, stop)
+    below, found = _spread_below(curve, fine), [edges]
+    density = np.diff(below) / np.diff(fine)
+    totals = np.histogram(values, edges, weights=counts)[0]
+    # Rounded values would fill narrow bins unevenly.
+    distinct = np.histogram(np.unique(values), edges)[0]
+    for i in range(1, len(edges) - 2):
+        low, high = np.interp(edges[i : i + 2], fine, below)
+        top = density[slice(*fine.searchsorted(edges[i : i + 2]))].max(initial=0)
+        pieces = int(min(totals[i] / 25, distinct[i] / 10, 15))
+        if pieces > 1 and top * (edges[i + 1] - edges[i]) > 1.5 * (high - low):
+            found.append(np.interp(np.linspace(low, high, pieces + 1)[1:-1], below, fine))
+    return np.unique(np.concatenate(found))
+
+
+def _whole_numbers(curve: Curve, low: float, high: float) -> Array:
+    """All in the range; or if those are too many, the ones that give the probabilities' outline."""
+    if high - low < _MOST_WHOLE_NUMBERS:
+        return np.arange(math.ceil(low), math.floor(high) + 1.0)
+
+    def mass(values: Array) -> Array:
+        return _below(curve, np.round(values)) - _below(curve, np.round(values) - 1)
+
+    rows = curve.result.tables()[curve.k]
+    observed = curve.intervals(rows)[1][canvas.shown(rows.count)]
+    return np.unique(np.round(grids.along(mass, low, high, observed)))
+
+
 def _histogram(
     ax: Any, curve: Curve, edges: Array, heights: Array, total: float, window: tuple[float, float]
 ) -> None:
     bars = ax.stairs(heights / (total * np.diff(edges)), edges, fill=True, color="#D5D5D5")
     if curve.discrete:
-        grid = np.unique(np.round(np.linspace(edges[0] - 0.5, edges[-1] - 0.5, _GRID)))
-        lows, highs, places = grid[1:] - 1, grid[1:], grid[1:]
+        places = _whole_numbers(curve, edges[0] + 0.5, edges[-1] - 0.5)
+        lows, highs = places - 1, places
     else:
         start, stop = np.clip(edges[[0, -1]], *curve.at(curve.ends, Rows({}, 1))[:, 0])
-        grid = np.linspace(max(start, window[0]), min(stop, window[1]), _GRID)
+        grid = grids.cells(
+            partial(_spread_below, curve), max(start, window[0]), min(stop, window[1])
+        )
         lows, highs, places = grid[:-1], grid[1:], (grid[:-1] + grid[1:]) / 2
     rows, entries = Rows({}, len(places)), [(bars, "data")]
     seen = np.diff(curve.distribution(Rows({}, 2), window))[0]
@@ -117,7 +167,11 @@ def _histogram(
     )
     canvas.legend(ax, [entries[0], (line, "fit"), *entries[1 : 1 + canvas.MOST_GROUPS]])
     canvas.finish(ax, curve.name, "probability" if curve.discrete else "density")
-    ax.set_ylim(0, min(ax.get_ylim()[1], 2 * (heights / (total * np.diff(edges))).max()))
+    # Only a density that rises without end, at the edge of its support, is cut off.
+    fitted = np.pad(np.sum(parts, axis=0), 1, constant_values=0 if curve.discrete else np.inf)
+    peaks = fitted[1:-1][(fitted[1:-1] >= fitted[:-2]) & (fitted[1:-1] >= fitted[2:])]
+    top = max(2 * (heights / (total * np.diff(edges))).max(), 1.05 * peaks.max(initial=0))
+    ax.set_ylim(0, min(ax.get_ylim()[1], top))
     if curve.discrete:
         ax.xaxis.get_major_locator().set_params(integer=True)
 
@@ -141,12 +195,12 @@ def _survival(
     ends = np.concatenate([low, high])
     ends = ends[np.isfinite(ends)]
     start = max(ends.min() - 0.1 * np.ptp(ends), curve.at(curve.ends, Rows({}, 1))[0, 0], window[0])
-    grid = np.linspace(start, ends.max(), _GRID)
+    grid = grids.along(partial(_below, curve), start, ends.max(), ends[canvas.shown(len(ends))])
     steps = np.clip(np.append(start, places), start, ends.max())
     levels = 1 - np.append(0, np.cumsum(np.where(np.isfinite(places), mass, 0)))
     (data,) = ax.step(steps, levels, where="post", color=canvas.INK, lw=1)
     floor, ceiling = curve.distribution(Rows({}, 2), window)
-    fitted = (ceiling - curve.distribution(Rows({}, _GRID), grid)) / (ceiling - floor)
+    fitted = (ceiling - _below(curve, grid)) / (ceiling - floor)
     (line,) = ax.plot(grid, fitted, color=canvas.colour(0), lw=1.7)
     canvas.legend(ax, [(data, "data, allowing for censoring"), (line, "fit")])
     canvas.finish(ax, curve.name, "share above")

@@ -14,10 +14,9 @@ from symfit_core.graph.operations import evaluate
 from symfit_core.inference.assumptions import normal_residuals
 from symfit_core.inference.curves import Curve
 from symfit_core.inference.prediction import band
-from symfit_core.report.plots import canvas
+from symfit_core.report.plots import canvas, grids
 from symfit_core.report.plots.choices import overlay
 
-_GRID = 300
 _MOST_CURVES = 60
 # Positive values that span so many decades, about evenly in their logarithm, get a log axis.
 _LOG_SPAN = 100
@@ -36,25 +35,27 @@ class Regression:
         self.rows = result.tables()[curve.k]
         times = self.rows.multiplicities()
         used = np.arange(self.rows.count) if times is None else np.flatnonzero(times > 0)
-        self.used = used[canvas.shown(len(used))]
-        self.rows = self.rows.take(self.used)
-        self.columns = {
-            name: column[self.used]
-            for name, column in curve.originals().items()
-            if name != curve.trials
-        }
-        self.labels = [name for name, column in self.columns.items() if column.dtype == object]
+        originals = {n: column for n, column in curve.originals().items() if n != curve.trials}
+        self.labels = [name for name, column in originals.items() if column.dtype == object]
         orders = result.definition.level_orders(curve.k, result.dataset.labels)
         self.orders = {
             name: {label: i for i, label in enumerate(order)} for name, order in orders.items()
         }
-        distinct = {name: len(set(column.tolist())) for name, column in self.columns.items()}
+        self.used = used[canvas.shown(len(used))]
+        distinct = {
+            name: len(set(column[self.used].tolist())) for name, column in originals.items()
+        }
         best = max(
-            self.columns,
+            originals,
             key=lambda name: (name not in self.labels, min(distinct[name], 2 * canvas.MOST_GROUPS)),
             default="",
         )
-        self.x = name_of(x) if x is not None and name_of(x) in self.columns else best
+        self.x = name_of(x) if x is not None and name_of(x) in originals else best
+        if self.x in originals and self.x not in self.labels:
+            responses = evaluate([curve.response], self.rows.columns)[0]
+            self.used = used[canvas.shown_with_extremes(originals[self.x][used], responses[used])]
+        self.rows = self.rows.take(self.used)
+        self.columns = {name: column[self.used] for name, column in originals.items()}
         others = [name for name in self.columns if name != self.x]
         self.by = [name for name in others if name in self.labels]
         for name in (name for name in others if name not in self.labels):
@@ -126,12 +127,13 @@ class Regression:
                 )
             elif isinstance(result, MixtureSolution) and len(groups) == 1:
                 tints[:] = [canvas.colour(j) for j in result.own_classification.labels[self.used]]
-                entries = self._components(ax, self._grid(members), where)
+                entries = self._components(ax, members, where)
             elif i < _MOST_CURVES:
-                artist, bands = self._line(ax, self._grid(members), where, tint, len(groups))
+                artist, bands = self._line(ax, members, where, tint, len(groups))
                 entries.append((artist, name or "fit"))
         entries = [] if many else entries + bands
         entries += self._points(ax, across, self._heights(), tints)
+        canvas.keep_data_in_view(ax, self._heights())
         if smooth:
             drawn = [
                 overlay(ax, smooth, self.x, self.places[members], self._heights()[members])
@@ -148,11 +150,14 @@ class Regression:
             self._below(below, across, tints)
             below.figure.align_ylabels([ax, below])
 
-    def _grid(self, members: list[int]) -> Array:
+    def _grid(self, curve: Curve, members: list[int], where: dict[str, Any]) -> Array:
+        def mean(grid: Array) -> Array:
+            values: Array = curve.at([curve.mean], curve.rows(where | {self.x: grid}))[0]
+            return values
+
         places = self.places[members]
-        return (np.geomspace if self.is_logarithmic else np.linspace)(
-            places.min(), places.max(), _GRID
-        )
+        hints = np.append(places, curve.result.point)
+        return grids.along(mean, places.min(), places.max(), hints, self.is_logarithmic)
 
     def _points(
         self, ax: Any, across: Array, heights: Array, tints: Any, bars: bool = True
@@ -211,9 +216,10 @@ class Regression:
         return found[self.used]
 
     def _line(
-        self, ax: Any, grid: Array, where: dict[str, Any], tint: str, groups: int
+        self, ax: Any, members: list[int], where: dict[str, Any], tint: str, groups: int
     ) -> tuple[Any, list[Entry]]:
         curve, bands = self.curve, []
+        grid = self._grid(curve, members, where)
         rows = curve.rows(where | {self.x: grid})
         fitted = band(curve, rows, "confidence", self.level)
         if groups <= canvas.MOST_GROUPS and np.isfinite(fitted.stderr).any():
@@ -256,10 +262,11 @@ class Regression:
             zorder=3,
         )
 
-    def _components(self, ax: Any, grid: Array, where: dict[str, Any]) -> list[Entry]:
+    def _components(self, ax: Any, members: list[int], where: dict[str, Any]) -> list[Entry]:
         curve, entries = self.curve, []
-        rows = curve.rows(where | {self.x: grid})
         for j, part in enumerate(curve.parts):
+            grid = self._grid(curve.component(j), members, where)
+            rows = curve.rows(where | {self.x: grid})
             fitted = band(curve.component(j), rows, "confidence", self.level)
             ax.fill_between(
                 grid, fitted.lower, fitted.upper, color=canvas.colour(j), alpha=0.22, lw=0

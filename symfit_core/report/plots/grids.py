@@ -1,0 +1,98 @@
+"""Where to evaluate a curve, so that straight lines between the points show all of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from symfit_core.data import Array
+
+_EVEN_POINTS, _PROBES, _MOST_POINTS = 300, 2048, 20_000
+# The error that a line may have, as a share of the curve's height: well below a pixel.
+_TOLERANCE = 5e-4
+# A jump or a pole is never resolved. This many halvings make it vertical at any zoom.
+_MOST_HALVINGS = 24
+
+
+def along(
+    curve: Callable[[Array], Array], low: float, high: float, hints: Array, log: bool = False
+) -> Array:
+    """A grid that follows every peak, dip, step and wave.
+
+    `hints` are places where a feature may hide from even points: the rows, and the estimates.
+    """
+    if log:
+        ends = np.log([low, high])
+        found = along(lambda u: curve(np.exp(u)), ends[0], ends[1], np.log(hints[hints > 0]))
+        return np.clip(np.exp(found), low, high)
+    even = np.linspace(low, high, _EVEN_POINTS)
+    # Uneven probes cannot all fall on one phase of a wave.
+    probes = np.random.default_rng(0).uniform(low, high, _PROBES)
+    x = np.unique([*even, *probes, *hints[(low < hints) & (hints < high)]])
+    x, y = _refined(curve, x)
+    return x[_needed(x, y, np.isin(x, even))]
+
+
+def _height(y: Array) -> float:
+    finite = y[np.isfinite(y)]
+    # Rounding errors are no feature.
+    return float(max(np.ptp(finite), 1e-10 * abs(finite).max())) if len(finite) else 0.0
+
+
+@np.errstate(all="ignore")
+def _refined(curve: Callable[[Array], Array], x: Array) -> tuple[Array, Array]:
+    """Halve each interval whose middle is off its chord, or in which the curve ends."""
+    y = np.array(curve(x), float)
+    tolerance, open_ = _TOLERANCE * _height(y), np.arange(len(x) - 1)
+    for _ in range(_MOST_HALVINGS):
+        if not len(open_) or len(x) > 10 * _MOST_POINTS:
+            break
+        middles, left, right = (x[open_] + x[open_ + 1]) / 2, y[open_], y[open_ + 1]
+        values = curve(middles)
+        is_off = abs(values - (left + right) / 2) > tolerance
+        # The middle of a steep flank is on the chord, though its quarters are not.
+        is_off |= abs(right - left) > 100 * tolerance
+        is_off |= np.isfinite(left) != np.isfinite(right)
+        x, y = np.insert(x, open_ + 1, middles), np.insert(y, open_ + 1, values)
+        first_halves = (open_ + np.arange(len(open_)))[is_off]
+        open_ = np.union1d(first_halves, first_halves + 1)
+    x, places = np.unique(x, return_index=True)
+    return x, y[places]
+
+
+@np.errstate(all="ignore")
+def _needed(x: Array, y: Array, kept: Array) -> Array:
+    """Douglas and Peucker's thinning: add the worst point of each line until all are good."""
+    finite = np.isfinite(y)
+    ends = finite[1:] != finite[:-1]
+    kept = kept | np.append(ends, False) | np.append(False, ends)
+    # Beside a pole, the height is that of the even points.
+    tolerance = _TOLERANCE * min(_height(y), 20 * _height(y[kept]) or np.inf)
+    while np.count_nonzero(kept) < _MOST_POINTS:
+        errors = np.nan_to_num(abs(y - np.interp(x, x[kept], y[kept]))) * ~kept
+        worst = np.maximum.reduceat(errors, np.flatnonzero(kept))[np.cumsum(kept) - 1]
+        added = (errors == worst) & (errors > tolerance)
+        if not added.any():
+            break
+        kept = kept | added
+    return np.flatnonzero(kept)
+
+
+def cells(distribution: Callable[[Array], Array], low: float, high: float) -> Array:
+    """Edges of cells within which a density is nearly straight. No mass can hide between them."""
+    edges = np.linspace(low, high, 2 * _EVEN_POINTS)
+    below = distribution(edges)
+    for _ in range(_MOST_HALVINGS // 2):
+        middles, density = (edges[1:] + edges[:-1]) / 2, np.diff(below) / np.diff(edges)
+        share = (middles[1:-1] - middles[:-2]) / (middles[2:] - middles[:-2])
+        chord = density[:-2] + share * (density[2:] - density[:-2])
+        is_bent = abs(density[1:-1] - chord) > 4 * _TOLERANCE * _height(np.append(density, 0))
+        split = np.flatnonzero(
+            (np.convolve(is_bent, [1, 1, 1]) > 0) & (edges[:-1] < middles) & (middles < edges[1:])
+        )
+        if not len(split) or len(edges) > _MOST_POINTS:
+            break
+        below = np.insert(below, split + 1, distribution(middles[split]))
+        edges = np.insert(edges, split + 1, middles[split])
+    return edges
