@@ -103,6 +103,24 @@ def test_a_ratio_has_fiellers_interval():
     assert fit.derive("-a/b").confint() == pytest.approx(expected, rel=1e-5)
 
 
+def test_a_removable_singularity_is_no_pole():
+    t = np.linspace(0.3, 8, 10)
+    y = 10 * (np.exp(-0.3 * t) - np.exp(-1.2 * t)) + np.random.default_rng(2).normal(0, 0.4, 10)
+    fit = sf.fit("y ~ A*ka/(ka - ke)*(exp(-ke*t) - exp(-ka*t))", {"t": t, "y": y})
+    # The peak is latest where the two rates are equal, and the curve is t*exp(-t/peak).
+    latest = first_rejected(fit, lambda peak: least_rss([t * np.exp(-t / peak)], y), [2, 3])
+    assert fit.derive("log(ka/ke)/(ka - ke)").confint()[1] == pytest.approx(latest, rel=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_median_dose_has_one_interval_however_it_is_asked_for(seed):
+    x = np.linspace(0.3, 8, 10)
+    dead = np.random.default_rng(seed).binomial(6, 1 / (1 + np.exp(1 - 0.15 * x)))
+    fit = sf.fit("dead ~ Binomial(6, expit(a + b*x))", {"x": x, "dead": dead})
+    expected = fit.invert(3).confint(method="profile")
+    assert fit.derive("-a/b").confint() == pytest.approx(expected, rel=1e-4)
+
+
 @pytest.mark.parametrize("level", [0.0, 7.5])
 def test_a_perfect_fit_answers_or_refuses(level):
     data = {"x": X, "y": np.full(10, level)}

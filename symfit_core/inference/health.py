@@ -10,6 +10,7 @@ import numpy as np
 
 from symfit_core.errors import listing
 from symfit_core.estimators.fitting.diagnosis import doubts_about_states
+from symfit_core.estimators.fitting.origins import range_advice
 from symfit_core.inference.covariance import combinations
 from symfit_core.inference.result import Note, left_basin, no_maximum, not_determined, on_bounds
 from symfit_core.solvers.state import DEPENDENT, EXHAUSTED
@@ -36,6 +37,9 @@ def failure(solution: Solution) -> str | None:
     run = solution.outcome.run
     state = run.state
     if not solution.outcome.converged:
+        advice = range_advice(solution.objective.layout.names, run.theta)
+        if solution.outcome.out_of_range:
+            return f"The optimum lies past the range of floats.{advice}"
         how = "used up its" if state.status == EXHAUSTED else "could not go on after"
         left = (
             state.gain / math.sqrt(state.level / solution.objective.problem.rows)
@@ -45,7 +49,7 @@ def failure(solution: Solution) -> str | None:
         return (
             f"The fit did not converge: it {how} {state.iterations} iterations, with the next step "
             f"still {left:.2g} standard errors long. The model may have too many parameters for "
-            f"these data, or its optimum may lie where it is undefined.{_out_of_range(solution)} "
+            f"these data, or its optimum may lie where it is undefined.{advice} "
             "Try bounds, another start or a simpler model; the error's .fit holds the last iterate."
         )
     if (
@@ -66,16 +70,6 @@ def _worse_optimum(solution: Solution) -> str:
     if solution.objective.plan.is_likelihood:
         return f"a log-likelihood {(old - new) / 2:.4g} below the one that a search found"
     return f"a sum of squares of {old:.6g}; a search found {new:.6g}"
-
-
-def _out_of_range(solution: Solution) -> str:
-    sizes, names = abs(solution.outcome.run.theta), solution.objective.layout.names
-    for i in np.flatnonzero((sizes > 1e250) | ((sizes < 1e-250) & (sizes > 0)))[:1].tolist():
-        return (
-            f" {names[i]} has reached {sizes[i]:.0e}, the end of double precision: "
-            "subtract an origin from the predictor, as in exp(-k*(t - 2000))."
-        )
-    return ""
 
 
 def notes(solution: Solution) -> Iterator[Note]:

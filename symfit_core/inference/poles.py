@@ -15,9 +15,9 @@ from symfit_core.data import Array
 _COARSE = np.append(0, np.geomspace(1e-9, 1, 128))
 _FINE = np.linspace(0, 1, 65)
 _REFINEMENTS = 8
-# Shares of the way to a pole that are left. A logarithm gains as much in each of the two steps, and
-# a root, which has a finite limit, far less in the second.
-_APPROACH = np.array([1e-2, 1e-4, 1e-6])
+# Shares of the way to a pole that are left. A logarithm gains as much in the second half of them as
+# in the first, and a root, which has a finite limit, far less.
+_APPROACH = np.geomspace(1e-2, 1e-6, 13)
 
 
 @np.errstate(all="ignore")
@@ -36,5 +36,8 @@ def approach_to_pole(function: Callable[[Array], Array]) -> float | None:
         low, high = grid[max(last - 1, 0)], grid[last + 1]
         grid = low + (high - low) * _FINE
     places = grid[0] * (1 - _APPROACH)
-    first, second = np.diff(function(places))
-    return float(places[-1]) if second > 0.5 * first > 0 else None
+    gains = np.diff(function(places))
+    first, second = gains.reshape(2, -1).sum(axis=1)
+    # Beside a removable singularity, rounding too may make a gain, but not a steady one.
+    is_steady = (gains > 0).all() and (gains[1:] > 0.5 * gains[:-1]).all()
+    return float(places[-1]) if is_steady and second > 0.5 * first else None

@@ -23,6 +23,8 @@ from symfit_core.inference.surfaces import Surface
 # A profile that is low and level so many times its scale away has no end. Much further out, the
 # parameters of a limiting model cancel, and rounding would raise the profile.
 _FARTHEST = 1e3
+# Nor has one that is level at this share of its estimate, on the way to a 0 that it cannot pass.
+_VANISHED = 1e-5
 # Without a standard error the scale is only a guess.
 _FARTHEST_WITHOUT_ERROR = 1e9
 _MOST_STEPS, _MOST_RESTARTS, _MOST_HUMPS = 150, 6, 3
@@ -72,6 +74,7 @@ class Profile:
         self.surface, self.quantity, self.pins = surface, quantity, pins or {}
         self.floor, self.centre = centre or (0.0, result.point)
         self.unknown = i = quantity.unknown
+        self._is_derived = i is None and quantity.is_explicit
         self.better: Array | None = None
         if i is None:
             (self.value, gradient), self.limits = quantity.at_estimates, (-math.inf, math.inf)
@@ -198,6 +201,10 @@ class Profile:
                     break
                 if self._meets_pole(side, critical, stop):
                     break
+                # A quantity that vanishes as parameters run off would be bisected for ever.
+                is_near_zero = 0 < -side * self.value - stop.distance < _VANISHED * abs(self.value)
+                if self._is_derived and is_level and is_near_zero and outside < math.inf:
+                    return 0.0
                 inside, outside = stop, math.inf if stop.distance >= outside else outside
             width = outside - inside.distance
             if outside == math.inf:
@@ -255,7 +262,10 @@ class Profile:
         return None
 
     def _bends(self, critical: float, path: list[Stop]) -> bool:
-        return any(abs(s.root - s.distance / self.error) > _STRAIGHT * critical for s in path)
+        """Whether it leaves Wald's line, as it does if it ends without reaching the limit."""
+        return path[-1].root < critical - _CLOSE or any(
+            abs(stop.root - stop.distance / self.error) > _STRAIGHT * critical for stop in path
+        )
 
     def _changes_valley(self, side: int, critical: float, path: list[Stop]) -> bool:
         """Whether a start from elsewhere fits better at the end of `path`. That fit replaces it."""
@@ -277,7 +287,7 @@ class Profile:
     def _meets_pole(self, side: int, critical: float, stop: Stop) -> bool:
         """Whether accepted fits lead from a stop to where the quantity is infinite."""
         quantity, surface = self.quantity, self.surface
-        if self.unknown is not None or not quantity.is_explicit:
+        if not self._is_derived:
             return False
         # Near a pole the slopes grow.
         error = quantity.error_at(stop.point)
@@ -311,7 +321,7 @@ class Profile:
             # The floats end there, but the model does not. It goes on to the bound, or to 0.
             limit = self.limits[side > 0]
             return 0.0 if side * edge < 0 < side * limit else limit
-        if self.unknown is None and self.quantity.is_explicit:
+        if self._is_derived:
             edge = float(self.quantity.values(inside.point))
         return 0.0 if abs(edge) <= 10 * width + 1e-9 * self.error * (self.unknown is None) else edge
 
