@@ -154,3 +154,9 @@ def test_a_fixed_value_settles_an_alias(frame):
 def test_refusals(frame, formula, message):
     with pytest.raises(sf.ModelError, match=message):
         sf.lm(formula, frame)
+
+
+def test_cross_validation_refits_the_same_terms(frame):
+    fits = {"boolean": sf.lm("y ~ 0 + wet", frame), "levels": sf.lm("y ~ factor(wet)", frame)}
+    first, second = sf.cross_validate(fits, frame)["mse"]
+    assert first == pytest.approx(second)

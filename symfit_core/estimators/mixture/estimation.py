@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -53,7 +53,7 @@ def fit_dataset(
         )
     definition.check_size(dataset.labels)
     if definition.equations:
-        fixed = options.fixed.keys() if hasattr(options.fixed, "keys") else ()
+        fixed = options.fixed if isinstance(options.fixed, Mapping) else {}
         definition.check_sensitivities([*map(name_of, fixed)], 1)
     rows.check_finite()
     best, tried, errors, discarded = None, [], [], []
