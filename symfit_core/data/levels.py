@@ -41,6 +41,9 @@ def labelled(values: Any, name: str, known: Sequence[str] = ()) -> tuple[list[st
     those of an earlier fit, is given that label.
     """
     distinct, codes = _distinct(values, name)
+    if not len(known) and _are_bare_integers(values):
+        # They are in order, and each has one spelling. Identifiers may be very many.
+        return list(map(str, distinct)), codes
     present = [i for i, item in enumerate(distinct) if not is_missing(item)]
     labels = {i: label_of(distinct[i]) for i in present}
     _check_one_type([distinct[i] for i in present], list(labels.values()), name)
@@ -100,6 +103,11 @@ def _distinct(values: Any, name: str) -> tuple[list[Any], Codes]:
     except TypeError:
         raise DataError(f"Column {name!r} must hold one plain label in each row.") from None
     return list(places), np.fromiter(map(places.__getitem__, items), np.intp, len(items))
+
+
+def _are_bare_integers(values: Any) -> bool:
+    array = unwrapped(values)
+    return type(array) is np.ndarray and array.dtype.kind in "iu"
 
 
 def _is_number(item: Any) -> bool:

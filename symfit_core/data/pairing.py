@@ -12,6 +12,7 @@ import numpy as np
 from symfit_core.data.tables import Overlay, column_keys, columns, is_dask, is_name, is_xarray
 from symfit_core.errors import DataError
 
+_BARE = {np.ndarray, list, float, int, str}
 # The options of a fit whose text is no column's name.
 _WORDS = "missing", "loss", "search", "derivatives", "censoring", "covariance"
 
@@ -33,6 +34,8 @@ def in_memory(
     """
     if "dask" not in sys.modules and "xarray" not in sys.modules:
         return data, options
+    if type(data) is dict and _are_arrays(data) and _are_arrays(options):
+        return data, options
     if isinstance(data, Overlay):
         behind, options = in_memory(data.data, [n for n in names if n not in data.own], options)
         return data if behind is data.data else Overlay(data.own, behind), options
@@ -52,6 +55,11 @@ def in_memory(
     found = flattened(_computed(found | given))
     options = {key: found.pop(f"\0{key}", value) for key, value in options.items()}
     return found, options
+
+
+def _are_arrays(found: Mapping[str, Any]) -> bool:
+    """A quick test for the usual case, in which there is nothing to pair or to compute."""
+    return _BARE.issuperset(map(type, found.values()))
 
 
 def _is_foreign(thing: Any) -> bool:
@@ -108,6 +116,8 @@ def flattened(found: dict[str, Any]) -> dict[str, Any]:
 
 def check_alignment(sources: Mapping[str, Any]) -> None:
     """Refuse columns whose row labels contradict their positions: their pairing is unclear."""
+    if _are_arrays(sources):
+        return
     indexes: list[tuple[str, Any, Any]] = []
     for name, values in sources.items():
         for dim, index in _row_labels(values):

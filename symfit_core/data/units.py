@@ -19,6 +19,9 @@ LIBRARIES = "astropy", "pint"
 _ABSOLUTE = {"deg_C": "K", "deg_F": "deg_R"}
 # What the libraries raise for a unit that they cannot read, combine or convert.
 _FAILURES = ValueError, TypeError, AttributeError, ArithmeticError
+_PLAIN = {type(None), np.ndarray, float, int, bool, str}
+# A longer list is a column, whose entries are alike.
+_ENTRIES_SEEN = 16
 
 
 def units_in_use() -> bool:
@@ -128,15 +131,18 @@ def _own_unit(value: Any) -> Any:
 
 def holds_units(thing: Any) -> bool:
     """Whether a table, an option or any part of one has a unit."""
-    if thing is None or type(thing) in (np.ndarray, float, int, bool, str):
+    if type(thing) in _PLAIN:
         return False
+    if type(thing) is dict:
+        return not _PLAIN.issuperset(map(type, thing.values())) and any(
+            map(holds_units, thing.values())
+        )
+    if isinstance(thing, list | tuple):
+        return any(map(holds_units, thing[:_ENTRIES_SEEN]))
     if hasattr(type(thing), "data_vars"):
         return any(holds_units(thing[name]) for name in thing.variables)
     if isinstance(thing, Mapping):
         return any(map(holds_units, thing.values()))
-    if isinstance(thing, list | tuple):
-        # A long list is a column, whose entries are alike.
-        return any(map(holds_units, thing[:16]))
     if hasattr(type(thing), "itercols"):
         return any(map(holds_units, thing.itercols()))
     if "pint_pandas" in sys.modules and hasattr(type(thing), "select_dtypes"):

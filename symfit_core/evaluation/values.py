@@ -42,7 +42,7 @@ def evaluate(
     for k, (rows, inputs, unknowns) in enumerate(statements):
         entries = definition.remembered_derivatives(k, order, derivatives)
         stored = definition.stored(list(entries.values()), inputs, rows.count)
-        stored[:, rows.lacking(definition.evaluated_columns[k])] = np.nan
+        np.copyto(stored, np.nan, where=rows.lacking(definition.evaluated_columns[k]))
         if not layout.labels and len(unknowns) == size and order < 2:
             parts.append([stored[0], stored[1:].T][: order + 1])
             continue

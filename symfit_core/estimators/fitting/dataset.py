@@ -186,10 +186,11 @@ def _read_rows(
         raw |= grouping
     raw |= _read_weighting(source, given, rows)
     for key in (EVENT, UPPER, FLOOR, CEILING):
-        values = tables.named_or_given(source, given.get(key[1:]))
-        if values is not None and np.ndim(values):
+        if (values := given.get(key[1:])) is None:
+            continue
+        if np.ndim(values := tables.named_or_given(source, values)):
             rows.columns[key], raw[key[1:]] = tables.numeric(values, key), values
-    if isinstance(source, Mapping) or len(raw) > len(names):
+    if len(raw) > len(names) or isinstance(source, Mapping):
         tables.check_alignment(raw)
     _match_lengths(rows, raw, source)
     if options.missing == "drop":

@@ -15,7 +15,7 @@ import numpy as np
 from symfit_core.compiler.differences import SCHEMES
 from symfit_core.compiler.losses import LOSSES
 from symfit_core.data import MOST_COPIED_ROWS, is_lazy, is_name, name_of
-from symfit_core.data.units import NO_UNITS, Units
+from symfit_core.data.units import NO_UNITS, Units, holds_units
 from symfit_core.errors import ModelError, listing
 
 
@@ -58,11 +58,15 @@ class Options(NamedTuple):
 
     def copied(self) -> Options:
         """The same, safe from any later change to the caller's dicts, lists and arrays."""
-        rest = self[1:]
-        if type(self.start) in (dict, NoneType) and all(map(operator.is_, rest, _DEFAULT_REST)):
-            # The usual call, which must stay quick.
-            return self if self.start is None else Options(_copied(self.start))
-        return Options._make([*map(_copied, self[:-1]), self.units])
+        own = list(self)
+        for place in _OF_VALUES:
+            if own[place] is not None:
+                own[place] = _copied(own[place])
+        return tuple.__new__(Options, own)
+
+    def holds_units(self) -> bool:
+        """Whether any of them is a quantity, or holds one."""
+        return holds_units([self[place] for place in _OF_VALUES if self[place] is not None])
 
     def is_unweighted(self) -> bool:
         """Whether all rows count, alike and independently."""
@@ -147,7 +151,12 @@ _FOR_DISTRIBUTIONS = "event", "censoring", "upper", "truncation", "bins", "covar
 # The options that have a value for each row.
 BY_ROW = "sigma", "weights", "counts", "event", "upper"
 DEFAULTS = Options()
-_DEFAULT_CHOICES, _DEFAULT_REST = DEFAULTS[6:], DEFAULTS[1:]
+_DEFAULT_CHOICES = DEFAULTS[6:]
+# The places of the options that hold values, and are not just a choice.
+_OF_VALUES = [
+    Options._fields.index(name)
+    for name in ("start", "fixed", "bounds", *BY_ROW, "loss_scale", "truncation", "bins", "penalty")
+]
 _UNCHANGING = {NoneType, bool, int, float, str, np.float64}
 
 
@@ -167,12 +176,17 @@ def for_response(value: Any, option: str, responses: Sequence[str], k: int) -> A
 
 def _copied(value: Any) -> Any:
     """A copy of whatever the caller could change later, unless it is long or lazy."""
-    if type(value) in _UNCHANGING:
+    kind = type(value)
+    if kind in _UNCHANGING:
         return value
-    if isinstance(value, Mapping):
+    if kind is dict and _UNCHANGING.issuperset(map(type, value.values())):
+        return value.copy()
+    if kind is list or kind is tuple:
+        return kind(value if _UNCHANGING.issuperset(map(type, value)) else map(_copied, value))
+    if isinstance(value, np.ndarray):
+        return value.copy() if value.size <= MOST_COPIED_ROWS else value
+    if kind is dict or isinstance(value, Mapping):
         return {name: _copied(entry) for name, entry in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(map(_copied, value))
     if is_dataclass(value) and not isinstance(value, type):
         return replace(
             value, **{f.name: _copied(getattr(value, f.name)) for f in fields(value) if f.init}
@@ -183,8 +197,6 @@ def _copied(value: Any) -> Any:
         or math.prod(getattr(value, "shape", ())) > MOST_COPIED_ROWS
     ):
         return value
-    if isinstance(value, np.ndarray):
-        return value.copy()
     try:
         return copy.deepcopy(value)
     except TypeError:  # It is no value that an option takes, and is refused where it is read.

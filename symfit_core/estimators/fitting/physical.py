@@ -42,11 +42,12 @@ def without_units(
     """
     if not tables.units_in_use():
         return data, options
+    if not (
+        holds_units(data.data if type(data) is tables.Overlay else data) or options.holds_units()
+    ):
+        return data, options
     is_list = isinstance(data, list | tuple)
     sources = list(data) if is_list else [data]
-    behind = [source.data if isinstance(source, tables.Overlay) else source for source in sources]
-    if not any(map(holds_units, (*behind, *options[:-1]))):
-        return data, options
     if is_list and len(sources) != len(definition.statements):
         return data, options  # The reader refuses them.
     conversion = _Conversion(definition, sources, options, known)
