@@ -99,15 +99,14 @@ def _loaded(text: str) -> tuple[Any, int]:
     A code generator that has been used holds a megabyte, so one serves all kernels. A context keeps
     every constant that it has seen, so each module has its own. Only the object code is kept.
     """
-    with compiling():
-        number = next(_kernel_numbers)
-        with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
-            module.get_function("kernel").name = name = f"kernel{number}"
-            code = _shared_machine().emit_object(module)
-        engine = _engine(number // _KERNELS_TO_AN_ENGINE)
-        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-        engine.finalize_object()
-        return engine, int(engine.get_function_address(name))
+    number = next(_kernel_numbers)
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        module.get_function("kernel").name = name = f"kernel{number}"
+        code = _shared_machine().emit_object(module)
+    engine = _engine(number // _KERNELS_TO_AN_ENGINE)
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    return engine, int(engine.get_function_address(name))
 
 
 @cache
@@ -158,7 +157,9 @@ class Kernel:
         self.call_work = _work(nodes) - self.row_work
         lanes = lanes or host_lanes()
         depth = 2 if len(body) <= _LONGEST_DOUBLED_BODY and 2 * lanes <= program.padding else 1
-        self._engine, self.address = _loaded(module_text(lowered, lanes, depth, self))
+        # Linking imports modules, and a child that was forked meanwhile could never import them.
+        with compiling():
+            self._engine, self.address = _loaded(module_text(lowered, lanes, depth, self))
         self._call = _SIGNATURE(self.address)
 
     def function(self, path: str) -> int:

@@ -51,19 +51,23 @@ def _signals_put_off() -> Iterator[None]:
     """At an arbitrary line, an exception may be lost in LLVM's callbacks, or leave a lock held."""
     is_main = threading.current_thread() is threading.main_thread()
     found = {number: signal.getsignal(number) for number in signal.valid_signals() if is_main}
-    handlers = {number: handler for number, handler in found.items() if callable(handler)}
-
-    def put_off(number: int, frame: Any) -> None:
-        _put_off.append(partial(handlers[number], number, frame))
-
+    handlers = {
+        number: handler
+        for number, handler in found.items()
+        if callable(handler) and getattr(handler, "func", None) is not _put_off_call
+    }
     try:
-        for number in handlers:
-            signal.signal(number, put_off)
+        for number, handler in handlers.items():
+            signal.signal(number, partial(_put_off_call, handler))
         yield
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
         hear_signals()
+
+
+def _put_off_call(handler: Callable[..., object], number: int, frame: Any) -> None:
+    _put_off.append(partial(handler, number, frame))
 
 
 def hear_signals() -> None:

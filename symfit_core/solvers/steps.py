@@ -239,6 +239,9 @@ def newton_model(p: Problem, s: Solver) -> bool:
     """Factor the full Hessian into `model`. False if it is not positive definite."""
     width, model, factor = p.width, s.model, s.factor
     for i in range(p.size):
+        # Second derivatives go as this norm squared. Had they overflowed, the step would be 0.
+        if not s.held[i] and not 1e-140 < s.norms[i] < 1e140:
+            return False
         own = place(p, i)
         for c in range(own, width):
             j = unknown(p, i - own, c)
