@@ -169,7 +169,10 @@ class Problem:
             for response in self._responses:
                 response[random.integers(self.rows, size=3)] = np.nan
             options["missing"] = "drop"
-        kinds = ["sandwich", "expected", "event", "truncation"] if self.family else []
+        kinds = ["sandwich", "expected"] if self.family else []
+        # Other families' tails take an integral for each row.
+        if self.family and (self.family.startswith("Normal") or self.rows < _SEARCH_ROWS - 1):
+            kinds += ["event", "truncation"]
         kinds = kinds or ["sigma", "one sigma", "weights", "loss", "AR1", "differences", "penalty"]
         self._add(self._one_of([*kinds, "counts", None, None, None]))
 
