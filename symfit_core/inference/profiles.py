@@ -39,8 +39,8 @@ _STRAIGHT = 0.25
 _SURVEY = np.arange(1, 8) / 5
 # Other valleys are looked for from up to so many of those half-widths away.
 _OUTPOST_REACH = 10
-# A derived quantity may fork without bending first, if an unknown has such a relative error.
-_LOOSE = 0.1
+# A profile may fork without bending first, if a nonlinear unknown has such a relative error.
+_LOOSE, _LOOSE_FOR_DERIVED = 0.25, 0.1
 # A hump must stand out by so much from the error of the fits. It is then closed in on by halves.
 _HUMP, _HUMP_HALVINGS = 1e-4, 10
 
@@ -193,6 +193,8 @@ class Profile:
                 heading, last = (stop.point - inside.point) / step, stop
             if stop.root >= critical:
                 outside, leap = stop.distance, step
+                # A heading that leads to the same poor fit again and again has come from it.
+                heading = heading * (stalls < 2)
             else:
                 path.append(stop)
                 is_far = stop.distance >= max(farthest, 1.5 * inside.distance)
@@ -274,8 +276,9 @@ class Profile:
         if is_covered or not last.distance:
             return False
         result, forking = self.surface.result, list(self.surface.forking)
-        is_loose = (result.errors[forking] > _LOOSE * abs(result.theta[forking])).any()
-        if not (self._bends(critical, path) or (is_loose and self.unknown is None)):
+        loose = _LOOSE_FOR_DERIVED if self.unknown is None else _LOOSE
+        is_loose = (result.errors[forking] > loose * abs(result.theta[forking])).any()
+        if not (is_loose or self._bends(critical, path)):
             return False
         for point in _outposts(self.surface, critical):
             stop = self._stop(side, last.distance, last._replace(point=point), 0 * point)
