@@ -211,6 +211,31 @@ FAMILIES = {
         ["(1 - exp(-(k*x + m*x**2)))/x"], {"k": (-6, 0), "m": (-6, 0), "x": (-6, 2)}
     ),
     "a chirp": Family(["sin(k*x + m*x**3)/x"], {"k": (-6, 0), "m": (-6, 0), "x": (-6, 1)}),
+    "a thin slab": Family(
+        ["(erf((x + m)/s) - erf((x - m)/s))/m"],
+        {"m": (-12, 0), "s": (-0.3, 0.5), "x": (-2, 0.5)},
+        0.1,
+    ),
+    "Brillouin": Family(
+        ["(2*k + 1)/(2*k)*coth((2*k + 1)/(2*k)*x) - coth(x/(2*k))/(2*k)"],
+        {"k": (-0.3, 1), "x": (-10, 4, "±")},
+    ),
+    "a grating": Family(["(sin(5*k*x)/sin(k*x))**2"], SMALL | {"x": (-9, 0.5)}),
+    "a skewed Gaussian": Family(
+        [
+            "exp(-((x - m)/s)**2/2)*erfc(-k*(x - m)/s/sqrt(2))",
+            "exp(-((x - m)/s)**2/2)*(1 + erf(k*(x - m)/s/sqrt(2)))",
+        ],
+        {"k": (-2, 2, "±"), **PEAK},
+    ),
+    "Wald's distribution function": Family(
+        ["erfc(-sqrt(k/x/2)*(x/m - 1)) + exp(2*k/m)*erfc(sqrt(k/x/2)*(x/m + 1))"],
+        {
+            "k": (-1, 10),
+            "m": (-1, 1),
+            "x": lambda p, z: p["m"] * np.exp(z * min(p["m"] / p["k"], 1) ** 0.5),
+        },
+    ),
     "Bateman": Family(
         ["p/(p - q)*(exp(-q*x) - exp(-p*x))"],
         {

@@ -95,6 +95,15 @@ def test_zero_times_a_logarithm_at_the_far_end(formula):
     assert sf.Model(f"y ~ {formula}", "c").evaluate({"x": [2.0]}, {"c": 2}).value[0] == 0
 
 
+@pytest.mark.parametrize("p", [1.0, 3.0])
+def test_a_whole_power_of_a_base_that_is_not_positive(p):
+    x = np.arange(5.0)
+    found = sf.Model("y ~ (1 - p)**x", "p").evaluate({"x": x}, [p], order=2)
+    powers = [np.polynomial.Polynomial([1, -1]) ** int(n) for n in x]
+    for order, ours in enumerate((found.value, found.jacobian[:, 0], found.hessian[:, 0, 0])):
+        np.testing.assert_allclose(ours, [one.deriv(order)(p) for one in powers], atol=1e-13)
+
+
 def test_a_gompertz_rate_through_zero_is_fitted_without_a_start():
     n = np.linspace(0, 900, 13)
     rate = -0.4 * special.xlogy(n, n / 1200) + np.random.default_rng(0).normal(0, 1, 13)

@@ -61,7 +61,7 @@ def _near_one(node: Node) -> Node:
 
 def _power_near_one(power: Node, excess: Node) -> Node:
     """(1 + excess)**n, whose base would lose as many digits as n has."""
-    n = power.args[1]
+    base, n = power.args
     if any(factor.op == "exp" for factor, _ in factors_of(excess)):
         return call("exp", n * call("log1p", excess))
     if n.op == "const" and abs(n.value) < _HARMLESS_EXPONENT:
@@ -69,8 +69,11 @@ def _power_near_one(power: Node, excess: Node) -> Node:
     # A negative base has a power if n is whole.
     negative = excess < -1
     logarithm = call("log1p", select(negative, -2 - excess, excess))
-    size = call("exp", call("mul0", n, logarithm))
-    return select(negative, call("pow", -1, n), 1) * size
+    ordinary = select(negative, call("pow", -1, n), 1) * call("exp", n * logarithm)
+    # At a base of 0, only the first and second powers have a slope or a bend.
+    slope, bend = (call("select", n.equals(k), 1, 0) for k in (1, 2))
+    at_zero = call("select", n < 0, math.inf, call("select", n.equals(0), 1, 0))
+    return select(excess.equals(-1), at_zero + base * (slope + base * bend), ordinary)
 
 
 def _over_one(node: Node) -> Node | None:

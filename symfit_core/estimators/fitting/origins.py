@@ -67,10 +67,11 @@ def check_origins(task: Task, outcome: Outcome, search: Callable[[Task], Outcome
         known = [exponent for exponent in exponents if exponent.names <= values.keys()]
         size = max(map(abs, evaluate(known, values)), default=0)
         if size > _LARGE_EXPONENT:
+            cure = "divide it by a typical value" if moved.op == "div" else "subtract an origin"
             raise OutOfRangeError(
                 f"The optimum needs a factor of about 1e{size / math.log(10):.0f} or its inverse, "
-                "which is out of reach in double precision. Measure the predictor from an origin "
-                f"near the data: write ({moved}) in place of {symbol(column)}."
+                "which is out of reach in double precision. The predictor is too far out, so "
+                f"{cure}: write ({moved}) in place of {symbol(column)}."
             )
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import NDArray
 
-from symfit_core.data import Array
+from symfit_core.data import Array, Codes
 
 _EVEN_POINTS, _PROBES, _MOST_POINTS = 300, 2048, 20_000
 # The error that a line may have, as a share of the curve's height: well below a pixel.
@@ -62,7 +63,7 @@ def _refined(curve: Callable[[Array], Array], x: Array) -> tuple[Array, Array]:
 
 
 @np.errstate(all="ignore")
-def _needed(x: Array, y: Array, kept: Array) -> Array:
+def _needed(x: Array, y: Array, kept: NDArray[np.bool_]) -> Codes:
     """Douglas and Peucker's thinning: add the worst point of each line until all are good."""
     finite = np.isfinite(y)
     ends = finite[1:] != finite[:-1]
