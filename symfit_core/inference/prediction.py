@@ -177,7 +177,9 @@ def _normal_prediction_band(curve: Curve, rows: Rows, level: float) -> list[Arra
     assert normal is not None
     location, error = curve.with_errors(normal.location, rows, result.interval_root)
     log_scale, relative = curve.with_errors(normal.log_scale, rows, result.interval_root)
-    degrees = np.fmin(np.maximum(0.5 / relative**2, 1), result.degrees)
+    # A part of the scale that has vanished has no error, and leaves the rest as it is.
+    relative[~np.isfinite(relative)] = 0
+    degrees = np.minimum(np.maximum(0.5 / relative**2, 1), result.degrees)
     deviation = np.exp(log_scale) * widening(result.observations, result.degrees)
     # The quantile is slow, and for a constant scale the same in all rows.
     distinct, places = np.unique(np.round(degrees, 6), return_inverse=True)
