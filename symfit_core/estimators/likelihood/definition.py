@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
+from symfit_core.compiler.integrals import Y
 from symfit_core.compiler.linearity import Linearity, classify, couplings
 from symfit_core.compiler.stabilize import stabilize
 from symfit_core.errors import ModelError
@@ -16,6 +17,7 @@ from symfit_core.estimators.likelihood.families import ROUNDING
 from symfit_core.estimators.likelihood.law import Law
 from symfit_core.estimators.likelihood.laws import laws_of
 from symfit_core.estimators.likelihood.summand import LikelihoodSummand, Sampling
+from symfit_core.estimators.likelihood.supports import constraints_of
 from symfit_core.graph.node import ONE, ZERO, Node, symbol, total, walk
 from symfit_core.graph.operations import call, substitute
 from symfit_core.language.statement import Statement
@@ -125,7 +127,10 @@ class LikelihoodDefinition(Definition):
         result = []
         for laws, roles in self._read:
             if roles[0][0] == "density":
-                result.append(roles[0][1])
+                # A condition that only ends the support is no break for the search to place.
+                written = substitute([roles[0][1]], {laws[0].response: Y})[0]
+                inner = constraints_of(written)[0]
+                result += [roles[0][1]] if inner is written else laws[0].filled([inner])
             elif laws[0].guesses:
                 result.append(total(_entries([node for _, node in roles])))
             else:

@@ -54,6 +54,7 @@ def density_law(density: Node, low: Node, high: Node, discrete: bool, normalised
         law = replace(
             law,
             moving_ends=narrowest([(low, high), *(one.ends(one.roots) for one in constraints)]),
+            cutoffs=(_cutoff(constraints, 1), _cutoff(constraints, -1)),
             frame=_frame(law, log_density, constraints),
         )
     if normalised:
@@ -61,6 +62,15 @@ def density_law(density: Node, low: Node, high: Node, discrete: bool, normalised
     area = None if constraints else _closed_form(density, low, high)
     log_total = law.integral(-INFINITY, INFINITY) if area is None else stabilize(log_of(area))
     return replace(law, log_total=log_total)
+
+
+def _cutoff(constraints: Sequence[Constraint], inwards: int) -> Node | None:
+    """The root of a condition such as `y > m`, with the density on the given side of it."""
+    for one in constraints:
+        is_plain = one.is_condition and len(one.roots) == 1 and one.leading.op == "const"
+        if is_plain and one.leading.value * inwards > 0:
+            return one.roots[0]
+    return None
 
 
 def _within(log_density: Node, conditions: Sequence[Node]) -> Node:

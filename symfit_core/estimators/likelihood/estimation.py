@@ -23,7 +23,12 @@ from symfit_core.estimators.likelihood.observations import check_support, observ
 from symfit_core.estimators.likelihood.shortcut import LikelihoodShortcut
 from symfit_core.estimators.likelihood.solution import LikelihoodSolution
 from symfit_core.estimators.likelihood.summand import Sampling
-from symfit_core.estimators.likelihood.thresholds import NoMaximum, bound_by_responses, maximum_from
+from symfit_core.estimators.likelihood.thresholds import (
+    NoMaximum,
+    Resting,
+    bound_by_responses,
+    maximum_from,
+)
 from symfit_core.graph.node import walk
 from symfit_core.graph.operations import evaluate
 from symfit_core.solvers.state import NOT_FINITE
@@ -61,7 +66,7 @@ def solve(task: Task, definition: LikelihoodDefinition, given: list[float]) -> L
     best, abandoned = _maximise(task, definition, start)
     if best.run.state.status == NOT_FINITE:
         raise _not_finite(task, definition, best.run.theta, "at any values tried")
-    if not (definition.has_kink or isinstance(best, NoMaximum)) and (
+    if not (definition.has_kink or isinstance(best, NoMaximum | Resting)) and (
         not is_guessable(task) or is_curved(task)
     ):
         best = preferred(task, best, given)
@@ -80,7 +85,7 @@ def finish(
     solution = LikelihoodSolution(task, outcome, given, abandoned, nonexistence=cause)
     if not outcome.converged:
         return solution
-    if outcome.runaway is None and not solution.is_sharp:
+    if outcome.runaway is None and not (solution.is_sharp or isinstance(outcome, Resting)):
         errors = solution.errors
         if task.options.covariance == "sandwich":
             errors = np.sqrt((solution.model_root**2).sum(axis=1))

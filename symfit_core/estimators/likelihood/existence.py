@@ -10,7 +10,7 @@ from symfit_core.data import Array, Mask
 from symfit_core.estimators.fitting.local import Outcome, Task
 from symfit_core.estimators.fitting.objective import Objective
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
-from symfit_core.estimators.likelihood.thresholds import NoMaximum
+from symfit_core.estimators.likelihood.thresholds import NoMaximum, Resting
 from symfit_core.graph.operations import evaluate
 from symfit_core.inference.covariance import Covariance
 from symfit_core.solvers.driver import Run
@@ -52,6 +52,8 @@ def examine(
     """
     if isinstance(outcome, NoMaximum):
         return outcome, outcome.cause
+    if isinstance(outcome, Resting):
+        return outcome, None
     run, state, theta = outcome.run, outcome.run.state, outcome.run.theta
     if outcome.is_sound and ended_fast(run):
         return outcome, None

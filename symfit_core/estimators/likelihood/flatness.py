@@ -15,11 +15,10 @@ import numpy as np
 from symfit_core.data import Array, Mask
 from symfit_core.estimators.fitting.layout import MOST_DENSE_UNKNOWNS
 from symfit_core.estimators.fitting.local import Outcome, Task
-from symfit_core.estimators.fitting.objective import Objective
-from symfit_core.estimators.likelihood.information import hessian_along, score_at
+from symfit_core.estimators.likelihood.factors import observed_information, with_factor
 from symfit_core.inference.covariance import Covariance, dense
 from symfit_core.solvers.driver import Run
-from symfit_core.solvers.state import DEPENDENT, LOOSE, NOT_FINITE, Problem
+from symfit_core.solvers.state import DEPENDENT, LOOSE, NOT_FINITE
 
 # A pivot of the observed information counts as 0 at this share of the pivot of the rows.
 _FLAT = 1e-6
@@ -51,14 +50,12 @@ def with_flat_directions(task: Task, outcome: Outcome) -> Outcome | None:
         return None
     loose = np.isin(here.vector("held"), (LOOSE, DEPENDENT))
     root = dense(Covariance(here).factor())
-    information = _observed_information(task, here, root)
+    information = observed_information(task, here)
     idle = _idle(task, here, loose)
     with np.errstate(all="ignore"):
         factor, flat = _singular_factor(information, root, loose & ~idle)
     if idle.any() or flat.sum() > here.state.dependent:
-        given = _GivenFactor(task.objective, factor, here)
-        here = Run(given, theta, run.bounds, iterations=0, tolerance=0, orthogonal=True).solve()
-        here.objective = task.objective
+        here = with_factor(here, factor, run.bounds)
     if here.state.status == NOT_FINITE or here.state.dependent <= run.state.dependent:
         return None
     here.state.iterations = run.state.iterations
@@ -81,30 +78,6 @@ def _idle(task: Task, here: Run, loose: Mask) -> Mask:
     return found
 
 
-def _observed_information(task: Task, here: Run, root: Array) -> Array:
-    objective, problem = task.objective, task.objective.problem
-    if any(summand.is_wide for summand in objective.plan.summands):
-        directions = dense(Covariance(here).root())[:, here.vector("held") == LOOSE]
-        inner = hessian_along(lambda point: score_at(task, point), here.theta, directions)
-        outer = root.T @ root @ directions
-        return np.asarray(outer @ inner @ outer.T)
-    sums = Run(objective, here.theta).probe(threads=task.options.threads)
-    cells, entries = _stored_places(problem)
-    upper = np.zeros((problem.size, problem.size))
-    upper[entries] = sums[cells]
-    return upper + np.triu(upper, 1).T
-
-
-def _stored_places(problem: Problem) -> tuple[Array, tuple[Array, Array]]:
-    """The cells of a stored block-arrow triangle, and the row and column that each stands for."""
-    row, place = np.indices((problem.size, problem.width - 1))
-    in_block = place < problem.block
-    first = row - row % max(problem.block, 1)
-    column = np.where(in_block, first + place, place - problem.block + problem.blocked)
-    kept = (column >= row) & ((row < problem.blocked) | ~in_block)
-    return (row * problem.width + place)[kept], (row[kept], column[kept])
-
-
 def _singular_factor(information: Array, root: Array, loose: Mask) -> tuple[Array, Mask]:
     """Cholesky's factor of the loose unknowns, with a row of zeros for each flat direction."""
     factor, flat = np.zeros(information.shape), np.zeros(len(loose), bool)
@@ -119,23 +92,3 @@ def _singular_factor(information: Array, root: Array, loose: Mask) -> tuple[Arra
         if not flat[i]:
             factor[i, i:] = row / math.sqrt(row[0]) if row[0] > 0 else root[i, i:]
     return factor, flat
-
-
-class _GivenFactor:
-    """An objective that answers with a factor at hand, from which the solver takes its errors."""
-
-    answers_itself, has_linear, curved = True, False, False
-
-    def __init__(self, objective: Objective, factor: Array, here: Run) -> None:
-        self.problem, self.linear_flags = objective.problem, objective.linear_flags
-        self.scratch_size = objective.scratch_size
-        self.stored = np.zeros(self.problem.cells)
-        cells, entries = _stored_places(self.problem)
-        self.stored[cells], self.stored[-2:] = factor[entries], (here.state.level, here.state.cost)
-
-    def prepare(self, request: int) -> None:
-        """There is nothing to compile."""
-
-    def answer(self, run: Run) -> None:
-        """The factor, with a gradient of 0."""
-        run.matrix("answer")[:] = self.stored

@@ -30,8 +30,6 @@ from symfit_core.language.statement import Statement
 
 _SAMPLE_ROWS = 20_000
 _MOMENT_ROWS = 2_000
-# How many standard deviations beyond the nearest response an end of the support is first put.
-_STANDOFF = 0.5
 # What is added to the response when least squares fits a trend.
 _OFFSET = "\0offset"
 
@@ -51,7 +49,7 @@ def guess(task: Task, start: Array, trend: str = "plain") -> Array:
         statement, first = definition.statements[k], definition.laws[k][0]
         if first.shift is not None and first.moving_ends:
             _guess_shifted(task, k, first, first.shift, theta)
-        elif not first.guesses and any(end.names for end in first.support):
+        elif not first.guesses and first.moving_ends:
             _guess_ends(objective, k, first, theta)
         for law in (law for law in definition.laws[k] if law.guesses):
             target, inside, bare, curved = trend_of(law, statement, objective.plan.free)
@@ -81,6 +79,11 @@ def _occurring(rows: Rows) -> Rows:
     return rows if counts is None or counts.all() else rows.take(np.flatnonzero(counts))
 
 
+def _margin(moments: Moments) -> float:
+    """How far beyond the nearest response an end of the support is first put."""
+    return min(0.5 * moments.deviation, moments.quartile)
+
+
 def _guess_shifted(task: Task, k: int, law: Law, shift: Shift, theta: Array) -> None:
     """Put the shift just clear of every row, and guess the rest from the distances to it."""
     objective, (base, location, scale, sign) = task.objective, shift
@@ -92,7 +95,7 @@ def _guess_shifted(task: Task, k: int, law: Law, shift: Shift, theta: Array) -> 
 
     def offset_of(residuals: Array) -> float:
         inwards = sign * residuals
-        margin = _STANDOFF * _moments(inwards, inwards, rows).deviation
+        margin = _margin(_moments(inwards, inwards, rows))
         return sign * float(inwards.min() - margin)
 
     if np.isnan(at(location)).any():
@@ -109,7 +112,7 @@ def _guess_shifted(task: Task, k: int, law: Law, shift: Shift, theta: Array) -> 
     moments, top = _moments(distances, distances, rows), base.support[1]
     typical = moments.median
     if top.op == "const" and not is_infinite(top):
-        typical = (distances.max() + _STANDOFF * moments.deviation) / top.value
+        typical = (distances.max() + _margin(moments)) / top.value
     _match(objective, k, [(scale, typical)], theta)
     if not _has_features(base, objective.plan.definition.statements[k], objective):
         values = evaluate([(base.trend or (Y, Y))[1]], {Y.value: distances / at(scale)})[0]
@@ -126,30 +129,40 @@ def _shift_trend(law: Law) -> Law:
 
 
 def _guess_ends(objective: Objective, k: int, law: Law, theta: Array) -> None:
-    """Put the stated ends of a support just clear of every row."""
+    """Put the written ends of a support just clear of every row."""
     rows = _occurring(objective.dataset.rows[k])
     values = evaluate([law.response], rows.columns)[0]
     moments = _moments(values, values, rows)
-    least, margin = values.min(), 0 if law.discrete else _STANDOFF * moments.deviation
+    least, margin = values.min(), _margin(moments)
     # The lower end of positive data is often a scale, as in a power law.
-    places = least - (min(margin, least / 2) if least > 0 else margin), values.max() + margin
-    ends = {end: place for end, place in zip(law.support, places, strict=True) if end.names}
-    unknowns = objective.unknowns_by_row(k, rows)
-    names = [
-        name
-        for name, i in unknowns.items()
-        if any(name in end.names for end in ends) and np.isnan(theta[i]).any()
-    ]
-    slopes = gradients(list(ends), names)
-    if names and all(slope.op == "const" for row in slopes for slope in row):
+    margins = -min(margin, least / 2) if least > 0 else -margin, margin
+    pairs = zip(law.cutoffs, law.support, margins, strict=True)
+    ends = {end: step for cutoff, stated, step in pairs if (end := cutoff or stated).names}
+    unknowns, known = objective.unknowns_by_row(k, rows), values_at(objective, k, rows, theta)
+    missing = [n for n in unknowns if any(n in e.names for e in ends) and np.isnan(known[n]).any()]
+    slopes = dict(zip(missing, zip(*gradients(list(ends), missing), strict=True), strict=False))
+    shifts = [name for name, column in slopes.items() if all(s.op == "const" for s in column)]
+
+    def outermost(places: Array, step: float) -> float:
+        return float(np.nanmax(places) if step > 0 else np.nanmin(places))
+
+    found: dict[str, Any] = {}
+    if shifts:
         # Both ends may hold the same parameters, as a centre and a half-width.
-        known = values_at(objective, k, rows, theta) | dict.fromkeys(names, 0.0)
-        wanted = [place - np.mean(evaluate([end], known)[0]) for end, place in ends.items()]
-        found = np.linalg.pinv([[slope.value for slope in row] for row in slopes]) @ wanted
-        for name, value in zip(names, found, strict=True):
-            theta[unknowns[name]] = np.where(
-                np.isnan(theta[unknowns[name]]), value, theta[unknowns[name]]
-            )
+        found = dict.fromkeys(missing, 0.0)
+        wanted = [
+            outermost(values + step - evaluate([end], known | found)[0], step)
+            for end, step in ends.items()
+        ]
+        matrix = [[slope.value for slope in slopes[name]] for name in shifts]
+        found |= dict(zip(shifts, np.linalg.pinv(matrix).T @ wanted, strict=True))
+    elif len(missing) == len(ends) == 1:
+        (name,), ((end, step),) = missing, ends.items()
+        if (value := solve(end, symbol(TARGET), name)) is not None:
+            on, beyond = (evaluate([value], known | {TARGET: values + s})[0] for s in (0, step))
+            found[name] = outermost(beyond, np.nansum(np.sign(beyond - on)))
+    for name, value in found.items():
+        theta[unknowns[name]] = np.where(np.isnan(known[name]), value, known[name])
     if law.coordinates:
         # A mode of one of sympy's families. The features of a Density are left to the search.
         knots = [knot for knot in law.filled(law.hints[2:]) if knot not in ends]

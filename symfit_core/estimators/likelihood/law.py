@@ -76,6 +76,8 @@ class Law:
     support: tuple[Node, Node] = (-INFINITY, INFINITY)
     # Where the density of a continuous law really ends, in the coordinates, if that can move.
     moving_ends: tuple[Node, Node] | None = None
+    # For each side, an end in the user's symbols that only a condition in the density sets.
+    cutoffs: tuple[Node | None, Node | None] = (None, None)
     frame: Frame | None = None
     shift: Shift | None = None
     closed: bool = False

@@ -36,6 +36,8 @@ class Constraint(NamedTuple):
     roots: tuple[Node, ...]
     # A power is defined for any base while its exponent is whole. This is 0 then, and otherwise 1.
     weight: Node = ONE
+    # Whether it was written as a condition, and not implied by a power.
+    is_condition: bool = False
 
     @property
     def holds(self) -> Node:
@@ -55,10 +57,10 @@ def constraints_of(density: Node) -> tuple[Node, list[Constraint]]:
     """The density where it is not 0, and the constraints whose roots hold symbols."""
     found: dict[tuple[Node, ...], Constraint] = {}
 
-    def take(gaps: Sequence[Node], weight: Node = ONE) -> bool:
+    def take(gaps: Sequence[Node], weight: Node = ONE, is_condition: bool = False) -> bool:
         constraints = [one for gap in gaps if (one := _constraint(gap, weight)) is not None]
         for constraint in constraints:
-            found.setdefault(constraint.roots, constraint)
+            found.setdefault(constraint.roots, constraint._replace(is_condition=is_condition))
         return len(constraints) == len(gaps)
 
     pending, replacements = [density], {}
@@ -66,7 +68,7 @@ def constraints_of(density: Node) -> tuple[Node, list[Constraint]]:
         for factor, power in factors_of(pending.pop()):
             base = factor.args[0] if _needs_positive_base(factor) else factor
             gaps, inner = _switched(base)
-            if gaps and power > 0 and take(gaps):
+            if gaps and power > 0 and take(gaps, is_condition=True):
                 replacements[base] = inner
                 pending.append(inner)
             elif base is not factor and factor.op != "log":

@@ -9,33 +9,35 @@ the wrong way it rises for ever as the threshold recedes.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
-from symfit_core.compiler.derivatives import gradient
-from symfit_core.data import Array, Codes, Mask
+from symfit_core.data import Array, Mask
 from symfit_core.errors import DataError
 from symfit_core.estimators.fitting.dataset import COUNTS, HIGH, LOW
+from symfit_core.estimators.fitting.layout import MOST_DENSE_UNKNOWNS
 from symfit_core.estimators.fitting.local import Outcome, Task
-from symfit_core.estimators.fitting.objective import Objective, thinned
 from symfit_core.estimators.fitting.optimum import refit
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
+from symfit_core.estimators.likelihood.ends import TOUCHING, End, ends_at
+from symfit_core.estimators.likelihood.factors import observed_information, with_factor
 from symfit_core.estimators.likelihood.flatness import with_flat_directions
-from symfit_core.estimators.likelihood.guesses import guess, values_at
+from symfit_core.estimators.likelihood.guesses import guess
 from symfit_core.graph.operations import evaluate
 from symfit_core.solvers.driver import Run
-from symfit_core.solvers.state import CONVERGED, NOT_FINITE
+from symfit_core.solvers.state import CONVERGED, LOOSE, NOT_FINITE
 
-# Distances from a threshold to the data, in standard deviations of the response: what counts as
-# none, from where it may be receding, and where no sample could tell it from infinity.
-_TOUCHING, _FAR, _INFINITE = 1e-6, 2.0, 1e3
+# Distances from a threshold to the data, in units of their spread: from where it may be receding,
+# and where no sample could tell it from infinity.
+_FAR, _INFINITE = 1.5, 1e3
 _SOFTNESSES = np.geomspace(0.1, 1e-9, 9)
 # Newton's method needs fewer steps than this wherever the maximum is an ordinary one.
 _PATIENCE = 50
-_SPREAD_ROWS = 2_000
+# How much more curvature stands across a corner than along it, for the errors.
+_STIFFNESS = 1e9
 _UNBOUNDED = "an end of the support nears a response, where the density is infinite"
 _RECEDING = "an end of the support recedes from the data, towards a family without that end"
 
@@ -47,18 +49,9 @@ class NoMaximum(Outcome):
     cause: str = ""
 
 
-class _End(NamedTuple):
-    """One end of a statement's support. Distances are by row, in units of `spread`."""
-
-    spread: float
-    to_response: Array
-    is_exact: Mask
-    # To the nearest limit of the row's interval, or of its truncation.
-    to_limit: Array
-    # For each symbol that moves it, the unknown of each row.
-    unknowns: dict[str, Codes]
-    # A symbol that only shifts it, and that symbol's change for each unit of distance gained.
-    lever: tuple[str, float] | None
+@dataclass(slots=True)
+class Resting(Outcome):
+    """A maximum at which an end of the support rests on a response, or on the limit of a class."""
 
 
 def bound_by_responses(task: Task, definition: LikelihoodDefinition) -> None:
@@ -87,69 +80,25 @@ def maximum_from(task: Task, theta: Array) -> Outcome:
     run = task.run(theta, iterations=_PATIENCE)
     if run.state.status == NOT_FINITE:
         return Outcome(run, False)
-    if run.state.status == CONVERGED:
-        if not _touching(task.objective, run.theta, exact=False).any():
-            return refit(task, run.theta)
-    elif (receded := _recede(task, run)) is not None:
-        return receded
-    return _approach(task, theta)
+    if _is_regular(task, run):
+        return refit(task, run.theta)
+    receded = None if run.state.status == CONVERGED else _recede(task, run)
+    return receded or _approach(task, theta)
 
 
-def _spreads(objective: Objective) -> list[float]:
-    """For each statement, a length on the scale of its response."""
-    pairs = zip(objective.plan.summands, thinned(objective.dataset, _SPREAD_ROWS), strict=True)
-    responses = [evaluate([summand.response], rows.columns)[0] for summand, rows in pairs]
-    return [float(values.std() or abs(values).max() or 1) for values in responses]
+def _is_regular(task: Task, run: Run) -> bool:
+    """Whether a run has converged, and not merely met the vast curvature beside a corner."""
+    if run.state.status != CONVERGED:
+        return False
+    sampling = task.objective.plan.shape.sampling
+    has_limits = any(one.censoring or one.is_truncated for one in sampling)
+    return not (has_limits and _normals(task, run.theta, End.on_limit).any())
 
 
-def _ends(objective: Objective, theta: Array) -> Iterator[_End]:
-    """The ends that are being estimated, as they lie at theta."""
-    for k, (rows, spread) in enumerate(
-        zip(objective.dataset.rows, _spreads(objective), strict=True)
-    ):
-        summand = objective.plan.summands[k]
-        law, values = summand.laws[0], values_at(objective, k, rows, theta)
-        ends = law.filled(law.moving_ends or ())
-        response, *limits = evaluate([law.response, *summand.sampling.window], values)
-        is_exact = np.ones(rows.count, bool)
-        if LOW in rows.columns:
-            is_exact = rows.columns[LOW] == rows.columns[HIGH]
-            limits += [np.where(is_exact, math.inf, rows.columns[key]) for key in (LOW, HIGH)]
-        unknowns = objective.unknowns_by_row(k, rows)
-        unseen = np.where(rows.columns.get(COUNTS, 1) > 0, 0, math.inf)
-        for end, other, outwards in zip(ends, ends[::-1], (-1, 1), strict=False):
-            if not (
-                names := sorted(end.names & unknowns.keys(), key=lambda n: (n in other.names, n))
-            ):
-                continue
-            place = evaluate([end], values)[0]
-            with np.errstate(invalid="ignore"):
-                gaps = np.broadcast_arrays(response, *(abs(limit - place) for limit in limits))[1:]
-            levers = [
-                (name, outwards / slope.value)
-                for name, slope in zip(names, gradient(end, names), strict=True)
-                if slope.op == "const" and slope.value
-            ]
-            yield _End(
-                spread,
-                outwards * (place - response) / spread + unseen,
-                is_exact,
-                np.fmin.reduce(gaps) / spread,
-                {name: np.broadcast_to(unknowns[name], rows.count) for name in names},
-                levers[0] if levers else None,
-            )
-
-
-def _touching(objective: Objective, theta: Array, exact: bool, reach: float = _TOUCHING) -> Mask:
-    """The unknowns that move an end which is on an exact response, or else on a limit."""
-    found = np.zeros(len(theta), bool)
-    sampling = objective.plan.shape.sampling
-    if exact or any(one.censoring or one.is_truncated for one in sampling):
-        for end in _ends(objective, theta):
-            rows = end.is_exact & (end.to_response < reach) if exact else end.to_limit < reach
-            for unknowns in end.unknowns.values():
-                found[unknowns[rows]] = True
-    return found
+def _normals(task: Task, theta: Array, chosen: Callable[[End], Mask]) -> Array:
+    """The gradients of the ends in their chosen rows, by the unknowns that are not held."""
+    found = [end.normals(chosen(end)) for end in ends_at(task.objective, theta)]
+    return np.concatenate(found) * np.less(*task.limits)
 
 
 def _with_held(task: Task, theta: Array, held: Mask) -> Task:
@@ -164,46 +113,65 @@ def _cost(task: Task, theta: Array) -> float:
 
 def _approach(task: Task, theta: Array) -> Outcome:
     """Follow the maximum of a softened likelihood as it is sharpened: an interior-point method."""
-    objective = task.objective
-    soft = replace(task, objective=objective.reshaped(softened=True))
-    soft.objective.set_scales(_spreads(objective))
-    points, costs, burdens, iterations = [], [], [], 0
+    spreads = {end.k: end.spread for end in ends_at(task.objective, theta)}
+    soft = replace(task, objective=task.objective.reshaped(softened=True))
+    soft.objective.set_scales([spreads.get(k, 1) for k in range(len(soft.objective.dataset.rows))])
+    path, iterations = [], 0
     for softness in _SOFTNESSES:
         soft.objective.constants[-1] = softness
         run = soft.run(theta, iterations=2 * _PATIENCE)
         if run.state.status == NOT_FINITE:
             break
         theta, iterations = run.theta, iterations + run.state.iterations
-        points.append(theta)
-        costs.append(_cost(task, theta))
-        burdens.append(run.state.cost - costs[-1])
-        if _touching(objective, theta, exact=True, reach=1e-3 * _TOUCHING).any():
+        path.append(run)
+        if _normals(task, theta, lambda end: end.on_response(1e-3 * TOUCHING)).any():
             break
 
-    on_response = _touching(objective, theta, exact=True)
-    # Towards a pole each stage gains as much as the last. Towards a finite value, a tenth of it.
-    gains = -np.diff(costs[-3:]) if max(costs[-3:], default=0) < math.inf else []
-    if on_response.any() and len(gains) == 2 and gains[1] > max(0.3 * gains[0], 1e-3):
+    if path and _normals(task, theta, End.on_pole).any():
+        touching = _normals(task, theta, End.on_response).any(axis=0)
         # The other estimates are best where the barrier has just ceased to hold many rows.
-        theta = points[int(np.argmax(np.array(burdens) <= 2 * max(min(burdens), 1)))]
-        held = _with_held(task, theta, on_response).local(theta)
+        burdens = np.array([max(run.state.cost - _cost(task, run.theta), 1) for run in path])
+        theta = path[int(np.argmax(burdens <= 2 * burdens.min()))].theta
+        held = _with_held(task, theta, touching).local(theta)
         final = task.finished_at(held.run, task.bounds)
-        return NoMaximum(final, held.converged, on_response.astype(float), cause=_UNBOUNDED)
+        return NoMaximum(final, held.converged, touching.astype(float), cause=_UNBOUNDED)
 
-    resting = _touching(objective, theta, exact=False)
-    if not resting.any():
-        run = task.run(theta, iterations=_PATIENCE)
-        if run.state.status == CONVERGED:
-            return refit(task, run.theta)
-        if not on_response.any():
-            return _recede(task, run) or refit(task, run.theta)
-    resting |= on_response
-    held = _with_held(task, theta, resting).local(theta)
-    held.run.state.iterations += iterations
-    # On a corner there is no standard error, just as on a bound.
-    lower, upper = task.limits
-    final = task.finished_at(held.run, (np.where(resting, theta, lower), upper))
-    return replace(held, run=final)
+    run = task.run(theta, iterations=_PATIENCE)
+    if _is_regular(task, run):
+        return refit(task, run.theta)
+    normals = _normals(task, theta, lambda end: end.on_limit() | end.on_response())
+    if not normals.any():
+        return _recede(task, run) or refit(task, run.theta)
+    outcome = _rest(task, theta, normals)
+    outcome.run.state.iterations += iterations
+    return outcome
+
+
+def _rest(task: Task, theta: Array, normals: Array) -> Outcome:
+    """The maximum on a corner with these normals, and the errors given that it stays there.
+
+    An unknown that the corner determines has no standard error, just as on a bound. Where the
+    corner determines only a sum, as of a shift and a scale, its terms keep theirs.
+    """
+    involved, (lower, upper) = normals.any(axis=0), task.limits
+    held = _with_held(task, theta, involved).local(theta)
+    theta = held.run.theta
+    final = task.finished_at(held.run, (np.where(involved, theta, lower), upper))
+    sizes = np.where(involved, np.linalg.norm(normals, axis=0), 1)
+    projector = np.linalg.pinv(normals / sizes) @ (normals / sizes)
+    pinned = projector.diagonal() > 1 - 1e-9
+    if held.converged and (involved & ~pinned).any() and len(theta) <= MOST_DENSE_UNKNOWNS:
+        bounds = np.where(pinned, theta, lower), upper
+        loose = (final.vector("held") == LOOSE) | (involved & ~pinned)
+        information = observed_information(task, task.finished_at(held.run, bounds))
+        information = np.where(np.outer(loose, loose), information, np.eye(len(theta)))
+        stiffness = _STIFFNESS * (abs(information.diagonal()) / sizes**2)[involved & ~pinned].min()
+        information += stiffness * projector * np.outer(sizes, sizes)
+        with suppress(np.linalg.LinAlgError):
+            final = with_factor(final, np.linalg.cholesky(information).T, bounds)
+            # This factor is the observed information's own, which needs no second look.
+            final.state.from_rows = 0
+    return Resting(final, held.converged, held.runaway)
 
 
 def _recede(task: Task, run: Run) -> Outcome | None:
@@ -213,15 +181,14 @@ def _recede(task: Task, run: Run) -> Outcome | None:
     """
     lower, upper = task.limits
     distance, unknown, unit = _FAR, None, 0.0
-    for end in _ends(task.objective, run.theta):
-        if end.lever is not None:
+    for end in ends_at(task.objective, run.theta):
+        if (lever := end.lever()) is not None:
             nearest = np.full(len(lower), math.inf)
-            np.minimum.at(nearest, end.unknowns[end.lever[0]], end.to_response)
-            is_free = (lower if end.lever[1] < 0 else -upper) == -math.inf
+            np.minimum.at(nearest, lever[0], end.distances)
+            is_free = (lower if lever[1] < 0 else -upper) == -math.inf
             nearest[np.isinf(nearest) | ~is_free] = 0
             if nearest.max() > distance:
-                distance, unknown = nearest.max(), int(nearest.argmax())
-                unit = end.lever[1] * end.spread
+                distance, unknown, unit = nearest.max(), int(nearest.argmax()), lever[1]
     if unknown is None:
         return None
     held = np.arange(len(lower)) == unknown

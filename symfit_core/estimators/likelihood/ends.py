@@ -1,0 +1,115 @@
+"""Where the ends of a support that are being estimated lie among the rows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from symfit_core.compiler.derivatives import gradient
+from symfit_core.compiler.integrals import Y
+from symfit_core.data import Array, Codes, Mask
+from symfit_core.estimators.fitting.dataset import COUNTS, HIGH, LOW
+from symfit_core.estimators.fitting.objective import Objective
+from symfit_core.estimators.likelihood.guesses import values_at
+from symfit_core.graph.node import Node
+from symfit_core.graph.operations import evaluate, substitute
+
+# A distance to an end, in units of the responses' spread, that counts as none.
+TOUCHING = 1e-6
+# A density that rises by this share between 1 and 1/100 of that distance has a pole at the end.
+_POLE = 1e-3
+
+
+class End:
+    """One end of a statement's support at some values. Its distances are in units of `spread`."""
+
+    def __init__(self, objective: Objective, k: int, side: int, theta: Array) -> None:
+        self.k, self.side, self.outwards, self.size = k, side, 2 * side - 1, len(theta)
+        self.summand, self.rows = objective.plan.summands[k], objective.dataset.rows[k]
+        self.law, self.values = self.summand.laws[0], values_at(objective, k, self.rows, theta)
+        self.place, other = self.law.filled([self.law.ends[side], self.law.ends[1 - side]])
+        unknowns = objective.unknowns_by_row(k, self.rows)
+        # For each symbol that moves it, the unknown of each row. Its own symbols come first.
+        self.unknowns: dict[str, Codes] = {
+            name: np.broadcast_to(unknowns[name], self.rows.count)
+            for name in sorted(
+                self.place.names & unknowns.keys(), key=lambda n: (n in other.names, n)
+            )
+        }
+
+    def _at(self, node: Node) -> Any:
+        return np.broadcast_to(evaluate([node], self.values)[0], self.rows.count)
+
+    @cached_property
+    def _depths(self) -> Array:
+        return np.asarray(self._at(self.outwards * (self.place - self.law.response)))
+
+    @cached_property
+    def spread(self) -> float:
+        """The interquartile range of the responses, less any trend that the end follows."""
+        values = self._depths if np.isfinite(self._depths).all() else self._at(self.law.response)
+        low, high = np.quantile(values, [0.25, 0.75])
+        return float(high - low or np.ptp(values) or abs(values).max() or 1)
+
+    @cached_property
+    def distances(self) -> Array:
+        """How far inside it each response lies; infinite for a row that never occurred."""
+        occurred = self.rows.columns.get(COUNTS, 1) > 0
+        return np.where(occurred, self._depths / self.spread, math.inf)
+
+    @cached_property
+    def _is_exact(self) -> Any:
+        columns = self.rows.columns
+        return columns[LOW] == columns[HIGH] if LOW in columns else True
+
+    def on_response(self, reach: float = TOUCHING) -> Mask:
+        """The rows in which it touches an exact response."""
+        return np.asarray(self._is_exact & (self.distances < reach))
+
+    def on_pole(self) -> Mask:
+        """Those of them in which the density is infinite at the end."""
+        rows = self.on_response()
+        if not rows.any():
+            return rows
+        end, step = self.law.ends[self.side], self.outwards * self.spread * TOUCHING
+        near, far = (
+            substitute([self.law.log_density], {Y: end - share * step})[0] for share in (0.01, 1)
+        )
+        return np.asarray(rows & (self._at(self.law.filled([near - far])[0]) > _POLE))
+
+    @np.errstate(invalid="ignore")
+    def on_limit(self) -> Mask:
+        """The rows in which it touches a limit of their interval, or of their truncation."""
+        columns, place = self.rows.columns, self._at(self.place)
+        limits = [self._at(limit) for limit in self.summand.sampling.window]
+        if LOW in columns:
+            limits += [np.where(self._is_exact, math.inf, columns[key]) for key in (LOW, HIGH)]
+        return np.asarray((abs(np.array(limits) - place) < TOUCHING * self.spread).any(axis=0))
+
+    def normals(self, rows: Mask) -> Array:
+        """Its distinct gradients by the unknowns in some rows."""
+        found = np.zeros((np.count_nonzero(rows), self.size))
+        slopes = gradient(self.place, list(self.unknowns))
+        for unknowns, slope in zip(self.unknowns.values(), slopes, strict=True):
+            found[np.arange(len(found)), unknowns[rows]] += self._at(slope)[rows]
+        return np.unique(found, axis=0)
+
+    def lever(self) -> tuple[Codes, float] | None:
+        """For each row an unknown that only shifts it, and the change that adds 1 to a distance."""
+        slopes = gradient(self.place, list(self.unknowns))
+        for unknowns, slope in zip(self.unknowns.values(), slopes, strict=True):
+            if slope.op == "const" and slope.value:
+                return unknowns, self.outwards * self.spread / slope.value
+        return None
+
+
+def ends_at(objective: Objective, theta: Array) -> Iterator[End]:
+    """The ends that some unknown moves."""
+    for k, summand in enumerate(objective.plan.summands):
+        for side in (0, 1) if summand.laws[0].moving_ends else ():
+            if (end := End(objective, k, side, theta)).unknowns:
+                yield end
