@@ -18,7 +18,7 @@ from symfit_core.estimators.likelihood.law import Law
 from symfit_core.estimators.likelihood.laws import laws_of
 from symfit_core.estimators.likelihood.summand import LikelihoodSummand, Sampling
 from symfit_core.estimators.likelihood.supports import constraints_of
-from symfit_core.graph.node import ONE, ZERO, Node, symbol, total, walk
+from symfit_core.graph.node import ONE, ZERO, Node, factors_of, symbol, total, walk
 from symfit_core.graph.operations import call, substitute
 from symfit_core.language.statement import Statement
 
@@ -38,6 +38,11 @@ class LikelihoodPlan(Plan):
         return LikelihoodSummand(
             laws, sampling, tuple(free), constants, columns, counts, self.shape.softened
         )
+
+    @cached_property
+    def squared(self) -> list[str]:
+        """The free parameters whose signs may be arbitrary, as in a sum of variances."""
+        return sorted(squared_in(self.definition.pooled_means).intersection(self.free))
 
     @cached_property
     def has_threshold(self) -> bool:
@@ -182,6 +187,16 @@ class LikelihoodDefinition(Definition):
             if not law.canonical or any(couplings(list(law.coordinates.values()), free).values()):
                 return False
         return True
+
+
+def squared_in(roots: Sequence[Node]) -> set[str]:
+    """The symbols that are factors of a square."""
+    return {
+        factor.value
+        for node in walk(roots)
+        for factor, power in factors_of(node)
+        if factor.op == "symbol" and power == 2
+    }
 
 
 def _entries(nodes: Sequence[Node]) -> list[Node]:

@@ -51,9 +51,10 @@ class End:
     @cached_property
     def spread(self) -> float:
         """The interquartile range of the responses, less any trend that the end follows."""
-        values = self._depths if np.isfinite(self._depths).all() else self._at(self.law.response)
-        low, high = np.quantile(values, [0.25, 0.75])
-        return float(high - low or np.ptp(values) or abs(values).max() or 1)
+        response = self._at(self.law.response)
+        choices = [response, self._depths] if np.isfinite(self._depths).all() else [response]
+        ranges = [np.ptp(np.quantile(values, [0.25, 0.75])) or np.ptp(values) for values in choices]
+        return float(min(ranges) or abs(response).max() or 1)
 
     @cached_property
     def distances(self) -> Array:
@@ -97,6 +98,12 @@ class End:
         for unknowns, slope in zip(self.unknowns.values(), slopes, strict=True):
             found[np.arange(len(found)), unknowns[rows]] += self._at(slope)[rows]
         return np.unique(found, axis=0)
+
+    @np.errstate(invalid="ignore")
+    def is_hidden(self) -> bool:
+        """Whether it lies beyond the limits of truncation in every row."""
+        limit = self.summand.sampling.window[self.side]
+        return bool(np.all(self.outwards * (self._at(self.place) - self._at(limit)) > 0))
 
     def lever(self) -> tuple[Codes, float] | None:
         """For each row an unknown that only shifts it, and the change that adds 1 to a distance."""

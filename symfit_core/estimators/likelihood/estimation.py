@@ -66,9 +66,11 @@ def solve(task: Task, definition: LikelihoodDefinition, given: list[float]) -> L
     best, abandoned = _maximise(task, definition, start)
     if best.run.state.status == NOT_FINITE:
         raise _not_finite(task, definition, best.run.theta, "at any values tried")
-    if not (definition.has_kink or isinstance(best, NoMaximum | Resting)) and (
-        not is_guessable(task) or is_curved(task)
-    ):
+    plan, unknowns = _plan_of(task), task.objective.layout.unknowns_of
+    has_equivalents = not is_guessable(task) or is_curved(task)
+    if plan.squared and (best.run.theta[unknowns(plan.squared)] < 0).any():
+        has_equivalents = True
+    if has_equivalents and not (definition.has_kink or isinstance(best, NoMaximum | Resting)):
         best = preferred(task, best, given)
     return finish(task, definition, best, given, abandoned)
 
@@ -95,17 +97,17 @@ def finish(
     return solution
 
 
-def _has_threshold(task: Task) -> bool:
+def _plan_of(task: Task) -> LikelihoodPlan:
     plan = task.objective.plan
     assert isinstance(plan, LikelihoodPlan)
-    return plan.has_threshold
+    return plan
 
 
 def climb(task: Task, definition: LikelihoodDefinition, theta: Array) -> Outcome:
     """The maximum in the basin of theta."""
     if definition.has_kink:
         return _close_in(task, definition, theta)
-    if _has_threshold(task):
+    if _plan_of(task).has_threshold:
         return maximum_from(task, theta)
     outcome = refit(task, theta)
     if not definition.has_edge or outcome.is_sound or outcome.run.state.status == NOT_FINITE:
@@ -144,7 +146,7 @@ def _explored(
     base = np.nan_to_num(base, nan=1)
     rows = _INTEGRATED_SEARCH_ROWS if _integrates_each_row(task) else _SEARCH_ROWS
     found = explore(task, names, base, None, generator, rows * effort, effort)
-    is_special = definition.has_kink or _has_threshold(task)
+    is_special = definition.has_kink or _plan_of(task).has_threshold
     if found and (is_special or (definition.has_edge and not found.is_sound)):
         return climb(task, definition, found.run.theta)
     return found

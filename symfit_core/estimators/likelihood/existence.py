@@ -10,6 +10,7 @@ from symfit_core.data import Array, Mask
 from symfit_core.estimators.fitting.local import Outcome, Task
 from symfit_core.estimators.fitting.objective import Objective
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
+from symfit_core.estimators.likelihood.flatness import with_flat_directions
 from symfit_core.estimators.likelihood.thresholds import NoMaximum, Resting
 from symfit_core.graph.operations import evaluate
 from symfit_core.inference.covariance import Covariance
@@ -52,8 +53,9 @@ def examine(
     """
     if isinstance(outcome, NoMaximum):
         return outcome, outcome.cause
-    if isinstance(outcome, Resting):
-        return outcome, None
+    if isinstance(outcome, Resting) and outcome.given is not None:
+        rest, cause = examine(outcome.given[0], definition, outcome.given[1])
+        return Resting(outcome.run, rest.converged, rest.runaway), cause
     run, state, theta = outcome.run, outcome.run.state, outcome.run.theta
     if outcome.is_sound and ended_fast(run):
         return outcome, None
@@ -82,8 +84,21 @@ def examine(
         )
         return outcome, causes[0] if causes and state.dependent else None
     here.state.iterations = state.iterations
+    if not causes and _is_level(task, here, changing):
+        level = Outcome(here, True)
+        if (level := with_flat_directions(task, level) or level).run.state.dependent:
+            return level, None
     cause = causes[0] if causes else "the parameters run off without limit"
     return Outcome(here, True, changing.astype(float)), cause
+
+
+def _is_level(task: Task, run: Run, chosen: Mask) -> bool:
+    """Whether the likelihood ignores some unknowns over many decades, as an overall factor."""
+    costs = [
+        Run(task.objective, np.where(chosen, factor, 1) * run.theta).probe()[-1]
+        for factor in (1e-3, 1e3)
+    ]
+    return all(abs(cost - run.state.cost) < 1e-10 * run.state.level for cost in costs)
 
 
 def _signs(

@@ -22,9 +22,9 @@ from symfit_core.estimators.fitting.local import Task
 from symfit_core.estimators.fitting.objective import Objective, thinned
 from symfit_core.estimators.fitting.optimum import find_optimum
 from symfit_core.estimators.fitting.plan import Shape
-from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
+from symfit_core.estimators.likelihood.definition import LikelihoodDefinition, squared_in
 from symfit_core.estimators.likelihood.law import Law, Moments, Shift, is_infinite
-from symfit_core.graph.node import ONE, ZERO, Node, factors_of, symbol, walk
+from symfit_core.graph.node import ONE, ZERO, Node, symbol
 from symfit_core.graph.operations import evaluate, solve, substitute
 from symfit_core.language.statement import Statement
 
@@ -79,9 +79,15 @@ def _occurring(rows: Rows) -> Rows:
     return rows if counts is None or counts.all() else rows.take(np.flatnonzero(counts))
 
 
-def _margin(moments: Moments) -> float:
-    """How far beyond the nearest response an end of the support is first put."""
-    return min(0.5 * moments.deviation, moments.quartile)
+def _margin(objective: Objective, k: int, rows: Rows, residuals: Array, side: int) -> float:
+    """How far beyond the nearest response an end of the support is first put.
+
+    That is within the limits of truncation, since outside them the likelihood may be level.
+    """
+    moments, summand = _moments(residuals, residuals, rows), objective.plan.summands[k]
+    response, limit = evaluate([summand.response, summand.sampling.window[side]], rows.columns)
+    room = float(np.min(abs(limit - response))) or math.inf
+    return min(0.5 * moments.deviation, moments.quartile, 0.5 * room)
 
 
 def _guess_shifted(task: Task, k: int, law: Law, shift: Shift, theta: Array) -> None:
@@ -95,7 +101,7 @@ def _guess_shifted(task: Task, k: int, law: Law, shift: Shift, theta: Array) -> 
 
     def offset_of(residuals: Array) -> float:
         inwards = sign * residuals
-        margin = _margin(_moments(inwards, inwards, rows))
+        margin = _margin(objective, k, rows, inwards, sign < 0)
         return sign * float(inwards.min() - margin)
 
     if np.isnan(at(location)).any():
@@ -103,7 +109,8 @@ def _guess_shifted(task: Task, k: int, law: Law, shift: Shift, theta: Array) -> 
             _match(objective, k, [(location, offset_of(response))], theta)
         else:
             trend = _shift_trend(law)
-            residuals = _fit_trend(task, k, trend, (), theta.copy(), rows, False, 0.0)
+            unbounded = replace(task, bounds=None)
+            residuals = _fit_trend(unbounded, k, trend, (), theta.copy(), rows, False)
             if residuals is not None:
                 _fit_trend(task, k, trend, (), theta, rows, False, offset_of(residuals))
     distances = sign * (response - at(location))
@@ -112,7 +119,7 @@ def _guess_shifted(task: Task, k: int, law: Law, shift: Shift, theta: Array) -> 
     moments, top = _moments(distances, distances, rows), base.support[1]
     typical = moments.median
     if top.op == "const" and not is_infinite(top):
-        typical = (distances.max() + _margin(moments)) / top.value
+        typical = (distances.max() + _margin(objective, k, rows, distances, sign > 0)) / top.value
     _match(objective, k, [(scale, typical)], theta)
     if not _has_features(base, objective.plan.definition.statements[k], objective):
         values = evaluate([(base.trend or (Y, Y))[1]], {Y.value: distances / at(scale)})[0]
@@ -133,9 +140,9 @@ def _guess_ends(objective: Objective, k: int, law: Law, theta: Array) -> None:
     rows = _occurring(objective.dataset.rows[k])
     values = evaluate([law.response], rows.columns)[0]
     moments = _moments(values, values, rows)
-    least, margin = values.min(), _margin(moments)
+    below, above = (_margin(objective, k, rows, values, side) for side in (0, 1))
     # The lower end of positive data is often a scale, as in a power law.
-    margins = -min(margin, least / 2) if least > 0 else -margin, margin
+    margins = -min(below, values.min() / 2) if values.min() > 0 else -below, above
     pairs = zip(law.cutoffs, law.support, margins, strict=True)
     ends = {end: step for cutoff, stated, step in pairs if (end := cutoff or stated).names}
     unknowns, known = objective.unknowns_by_row(k, rows), values_at(objective, k, rows, theta)
@@ -281,12 +288,7 @@ def _recipe(
     """Values of the missing parameters at which an expression is about equal to TARGET."""
     expression = statement.pooled(expression)
     names = [name for name in missing if name in expression.names]
-    squared = {
-        factor.value
-        for node in walk([expression])
-        for factor, power in factors_of(node)
-        if factor.op == "symbol" and power == 2
-    }
+    squared = squared_in([expression])
     for plain in (ZERO, ONE):
         alone = {}
         for name in names:

@@ -11,7 +11,7 @@ from symfit_core.estimators.fitting.dataset import Dataset
 from symfit_core.estimators.fitting.local import Task
 from symfit_core.estimators.fitting.options import Options
 from symfit_core.estimators.fitting.shortcut import Quick, Shortcut
-from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
+from symfit_core.estimators.likelihood.definition import LikelihoodDefinition, LikelihoodPlan
 from symfit_core.estimators.likelihood.dispersion import may_be_overdispersed
 from symfit_core.estimators.likelihood.existence import ended_fast, is_vague
 from symfit_core.estimators.likelihood.flatness import may_be_flat
@@ -32,6 +32,8 @@ class LikelihoodShortcut(Shortcut):
         moving = any(edge.names for law in definition.laws[0] for edge in law.support)
         special = moving or definition.has_kink or self.plan.summands[0].is_wide
         self.is_familiar = definition.is_familiar
+        assert isinstance(self.plan, LikelihoodPlan)
+        self.squared = [self.layout.index[name] for name in self.plan.squared]
         self.applies &= not (special or (self.is_familiar and is_curved(task)))
 
     def attempt(self, dataset: Dataset, options: Options) -> Quick | None:
@@ -48,6 +50,8 @@ class LikelihoodShortcut(Shortcut):
         if not (self._solve(start, options) and ended_fast(self.run)):
             return None
         if may_be_overdispersed(self.run) or may_be_flat(self.run, self.errors):
+            return None
+        if self.is_familiar and self.squared and self.theta[self.squared].min() < 0:
             return None
         if not self.is_familiar and (
             is_vague(self.objective, self.run)

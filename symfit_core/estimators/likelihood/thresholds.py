@@ -27,7 +27,7 @@ from symfit_core.estimators.likelihood.factors import observed_information, with
 from symfit_core.estimators.likelihood.flatness import with_flat_directions
 from symfit_core.estimators.likelihood.guesses import guess
 from symfit_core.graph.operations import evaluate
-from symfit_core.solvers.driver import Run
+from symfit_core.solvers.driver import Bounds, Run
 from symfit_core.solvers.state import CONVERGED, LOOSE, NOT_FINITE
 
 # Distances from a threshold to the data, in units of their spread: from where it may be receding,
@@ -38,7 +38,9 @@ _SOFTNESSES = np.geomspace(0.1, 1e-9, 9)
 _PATIENCE = 50
 # How much more curvature stands across a corner than along it, for the errors.
 _STIFFNESS = 1e9
-_UNBOUNDED = "an end of the support nears a response, where the density is infinite"
+# A fall in -2 log L that no bounded likelihood shows within a distance that counts as none.
+_STILL_RISING = 0.05
+_UNBOUNDED = "an end of the support nears a response, where the likelihood is unbounded"
 _RECEDING = "an end of the support recedes from the data, towards a family without that end"
 
 
@@ -52,6 +54,9 @@ class NoMaximum(Outcome):
 @dataclass(slots=True)
 class Resting(Outcome):
     """A maximum at which an end of the support rests on a response, or on the limit of a class."""
+
+    # The same point, as the maximum of a task in which the unknowns of that end are held.
+    given: tuple[Task, Outcome] | None = None
 
 
 def bound_by_responses(task: Task, definition: LikelihoodDefinition) -> None:
@@ -77,6 +82,26 @@ def bound_by_responses(task: Task, definition: LikelihoodDefinition) -> None:
 
 def maximum_from(task: Task, theta: Array) -> Outcome:
     """The maximum in the basin of theta, or the limit that stands in for it."""
+    outcome = _ascend(task, theta)
+    is_truncated = any(one.is_truncated for one in task.objective.plan.shape.sampling)
+    if not is_truncated or outcome.run.state.status == NOT_FINITE:
+        return outcome
+    # Beyond a truncation the likelihood may be level, and one long step may have strayed there.
+    again = outcome.run.theta.copy()
+    for i, before in enumerate(ends_at(task.objective, theta)):
+        after = list(ends_at(task.objective, again))[i]
+        if after.is_hidden() and (lever := after.lever()) is not None:
+            again[np.unique(lever[0])] += lever[1] * (
+                before.distances.min() - after.distances.min()
+            )
+    if np.array_equal(again, outcome.run.theta):
+        return outcome
+    other = _ascend(task, again)
+    is_better = other.converged and other.run.state.cost < outcome.run.state.cost - 1e-6
+    return other if is_better else outcome
+
+
+def _ascend(task: Task, theta: Array) -> Outcome:
     run = task.run(theta, iterations=_PATIENCE)
     if run.state.status == NOT_FINITE:
         return Outcome(run, False)
@@ -92,6 +117,8 @@ def _is_regular(task: Task, run: Run) -> bool:
         return False
     sampling = task.objective.plan.shape.sampling
     has_limits = any(one.censoring or one.is_truncated for one in sampling)
+    if run.state.at_bound and _normals(task, run.theta, End.on_pole).any():
+        return False
     return not (has_limits and _normals(task, run.theta, End.on_limit).any())
 
 
@@ -104,6 +131,12 @@ def _normals(task: Task, theta: Array, chosen: Callable[[End], Mask]) -> Array:
 def _with_held(task: Task, theta: Array, held: Mask) -> Task:
     lower, upper = task.limits
     return replace(task, bounds=(np.where(held, theta, lower), np.where(held, theta, upper)))
+
+
+def _released(task: Task, run: Run, held: Mask) -> Bounds:
+    """The bounds under which a run ended, with the task's own for the unknowns that were held."""
+    (lower, upper), (low, high) = task.limits, run.bounds or task.limits
+    return np.where(held, lower, low), np.where(held, upper, high)
 
 
 def _cost(task: Task, theta: Array) -> float:
@@ -127,24 +160,30 @@ def _approach(task: Task, theta: Array) -> Outcome:
         if _normals(task, theta, lambda end: end.on_response(1e-3 * TOUCHING)).any():
             break
 
-    if path and _normals(task, theta, End.on_pole).any():
-        touching = _normals(task, theta, End.on_response).any(axis=0)
-        # The other estimates are best where the barrier has just ceased to hold many rows.
-        burdens = np.array([max(run.state.cost - _cost(task, run.theta), 1) for run in path])
-        theta = path[int(np.argmax(burdens <= 2 * burdens.min()))].theta
-        held = _with_held(task, theta, touching).local(theta)
-        final = task.finished_at(held.run, task.bounds)
-        return NoMaximum(final, held.converged, touching.astype(float), cause=_UNBOUNDED)
-
     run = task.run(theta, iterations=_PATIENCE)
     if _is_regular(task, run):
         return refit(task, run.theta)
     normals = _normals(task, theta, lambda end: end.on_limit() | end.on_response())
     if not normals.any():
-        return _recede(task, run) or refit(task, run.theta)
+        return _recede(task, run) or _advance(task, run, path) or refit(task, run.theta)
     outcome = _rest(task, theta, normals)
+    if path and _normals(task, outcome.run.theta, End.on_pole).any():
+        outcome = _short_of_pole(task, path, _normals(task, theta, End.on_response).any(axis=0))
     outcome.run.state.iterations += iterations
     return outcome
+
+
+def _short_of_pole(task: Task, path: list[Run], touching: Mask) -> Outcome:
+    """The other estimates, with the end held where the barrier has just let go of most rows.
+
+    Any nearer, and the one row at the pole would drag the shape down.
+    """
+    burdens = np.array([max(run.state.cost - _cost(task, run.theta), 1) for run in path])
+    theta = path[int(np.argmax(burdens <= 2 * burdens.min()))].theta
+    held = _ascend(_with_held(task, theta, touching), theta)
+    final = task.finished_at(held.run, _released(task, held.run, touching))
+    runaway = touching if held.runaway is None else touching | (held.runaway != 0)
+    return NoMaximum(final, held.converged, runaway.astype(float), cause=_UNBOUNDED)
 
 
 def _rest(task: Task, theta: Array, normals: Array) -> Outcome:
@@ -153,9 +192,10 @@ def _rest(task: Task, theta: Array, normals: Array) -> Outcome:
     An unknown that the corner determines has no standard error, just as on a bound. Where the
     corner determines only a sum, as of a shift and a scale, its terms keep theirs.
     """
-    involved, (lower, upper) = normals.any(axis=0), task.limits
-    held = _with_held(task, theta, involved).local(theta)
-    theta = held.run.theta
+    involved = normals.any(axis=0)
+    narrowed = _with_held(task, theta, involved)
+    held = _ascend(narrowed, theta)
+    theta, (lower, upper) = held.run.theta, _released(task, held.run, involved)
     final = task.finished_at(held.run, (np.where(involved, theta, lower), upper))
     sizes = np.where(involved, np.linalg.norm(normals, axis=0), 1)
     projector = np.linalg.pinv(normals / sizes) @ (normals / sizes)
@@ -171,7 +211,44 @@ def _rest(task: Task, theta: Array, normals: Array) -> Outcome:
             final = with_factor(final, np.linalg.cholesky(information).T, bounds)
             # This factor is the observed information's own, which needs no second look.
             final.state.from_rows = 0
-    return Resting(final, held.converged, held.runaway)
+    return Resting(final, held.converged, held.runaway, given=(narrowed, held))
+
+
+def _levers(task: Task, theta: Array) -> tuple[Array, Array]:
+    """For each unknown that shifts an end: the least distance, and the change that adds 1 to it."""
+    distances, units = np.full(len(theta), math.inf), np.zeros(len(theta))
+    for end in ends_at(task.objective, theta):
+        if (lever := end.lever()) is not None:
+            own = np.full(len(theta), math.inf)
+            np.minimum.at(own, lever[0], end.distances)
+            units = np.where(own < distances, lever[1], units)
+            distances = np.minimum(own, distances)
+    return distances, units * np.less(*task.limits)
+
+
+def _advance(task: Task, run: Run, softened: list[Run]) -> Outcome | None:
+    """Profile a near threshold inwards. None if there is none, or if that leads nowhere.
+
+    A log-normal's likelihood grows without limit only as its shape does, which hides the pole.
+    """
+    distances, units = _levers(task, run.theta)
+    unknown = int(np.argmin(np.where(units != 0, distances, math.inf)))
+    distance, held = distances[unknown], np.arange(len(units)) == unknown
+    if not (units[unknown] and 0 < distance < _FAR and softened):
+        return None
+    last = _with_held(task, run.theta, held).run(run.theta, iterations=_PATIENCE)
+    while distance > 1e-2 * TOUCHING:
+        start = np.clip(last.theta - held * 0.75 * distance * units[unknown], *task.limits)
+        run = _with_held(task, start, held).run(start, iterations=_PATIENCE)
+        if not run.state.cost < last.state.cost:
+            # The maximum has been passed.
+            outcome = task.local(last.theta)
+            return outcome if outcome.converged else None
+        gain, last, distance = last.state.cost - run.state.cost, run, distance / 4
+        if distance < TOUCHING and gain > _STILL_RISING:
+            return _short_of_pole(task, softened, held)
+    normals = _normals(task, last.theta, End.on_response)
+    return _rest(task, last.theta, normals) if normals.any() else None
 
 
 def _recede(task: Task, run: Run) -> Outcome | None:
@@ -180,18 +257,12 @@ def _recede(task: Task, run: Run) -> Outcome | None:
     The valley is too narrow and too curved for the solver, which could only crawl along it.
     """
     lower, upper = task.limits
-    distance, unknown, unit = _FAR, None, 0.0
-    for end in ends_at(task.objective, run.theta):
-        if (lever := end.lever()) is not None:
-            nearest = np.full(len(lower), math.inf)
-            np.minimum.at(nearest, lever[0], end.distances)
-            is_free = (lower if lever[1] < 0 else -upper) == -math.inf
-            nearest[np.isinf(nearest) | ~is_free] = 0
-            if nearest.max() > distance:
-                distance, unknown, unit = nearest.max(), int(nearest.argmax()), lever[1]
-    if unknown is None:
+    distances, units = _levers(task, run.theta)
+    is_free = np.where(units < 0, lower, -upper) == -math.inf
+    unknown = int(np.argmax(distances := np.where(is_free & (units != 0), distances, 0)))
+    distance, unit, held = distances[unknown], units[unknown], np.arange(len(lower)) == unknown
+    if not distance > _FAR:
         return None
-    held = np.arange(len(lower)) == unknown
     path = [_with_held(task, run.theta, held).run(run.theta, iterations=_PATIENCE)]
     while distance < _INFINITE or len(path) < 2:
         last = path[-1]
@@ -210,7 +281,7 @@ def _recede(task: Task, run: Run) -> Outcome | None:
     if len(path) < 2 or distance < 0.03 * _INFINITE:
         return None
     before, last = path[-2:]
-    moving = held | (abs(last.theta - before.theta) > last.vector("errors"))
+    moving = held | (abs(last.theta - before.theta) > 0.1 * last.vector("errors"))
     final = task.finished_at(last, task.bounds)
     final.state.iterations = sum(run.state.iterations for run in path)
     if path[0].state.cost - last.state.cost < 1e-9 and (
