@@ -25,6 +25,8 @@ _STRIDE = 48
 _DEPTH = 1000
 _MOST_PANELS = 30_000
 _TOLERANCE = 1e-12
+# A log-density beyond this has few digits left, and is nearly always on its way to infinity.
+_LARGEST_LOGARITHM = 1e12
 # The running values at the head of the work space.
 _TOP, _ESTIMATE, _PANELS, _POINTER, _NODES = range(5)
 
@@ -58,7 +60,7 @@ def _panel(
         if values[j] == math.inf:
             values[j] = -math.inf if abs(work[_NODES + j]) < 1e60 else math.nan
         top = max(top, values[j])
-    shrink = math.exp(work[_TOP] - top)
+    shrink = math.exp(work[_TOP] - top) if top < _LARGEST_LOGARITHM else math.nan
     work[_TOP], work[_ESTIMATE], work[_PANELS] = top, work[_ESTIMATE] * shrink, work[_PANELS] + 1
     for k in range(factors + 1):
         out[k] *= shrink

@@ -57,7 +57,7 @@ def overdispersion(solution: Solution) -> Iterator[str]:
             if is_screened and not may_be_overdispersed(run):
                 continue
             parts = table.mapped(partial(_sums, objective.without_rows(), k, solution.theta))
-            sums, subject = sum(parts), f"{summand.response} is"
+            sums, subject = np.sum(parts, axis=0), f"{summand.response} is"
             used = solution.rank * table.observations() / solution.observations
         rows, pearson, *moments = sums.tolist()
         if rows - used >= 1 and _is_gross(1 - used / rows, *moments):

@@ -20,8 +20,8 @@ from symfit_core.graph.operations import evaluate, substitute
 
 # A distance to an end, in units of the responses' spread, that counts as none.
 TOUCHING = 1e-6
-# A density that rises by this share between 1 and 1/100 of that distance has a pole at the end.
-_POLE = 1e-3
+# A rise in a log-density that rounding cannot explain.
+_LEAST_RISE = 1e-7
 
 
 class End:
@@ -77,10 +77,13 @@ class End:
         if not rows.any():
             return rows
         end, step = self.law.ends[self.side], self.outwards * self.spread * TOUCHING
-        near, far = (
-            substitute([self.law.log_density], {Y: end - share * step})[0] for share in (0.01, 1)
+        near, middle, far = (
+            substitute([self.law.log_density], {Y: end - share * step})[0]
+            for share in (0.01, 1, 100)
         )
-        return np.asarray(rows & (self._at(self.law.filled([near - far])[0]) > _POLE))
+        # Towards a pole each decade adds as much as the last. Towards a finite value, a tenth.
+        last, earlier = map(self._at, self.law.filled([near - middle, middle - far]))
+        return np.asarray(rows & (last > _LEAST_RISE) & (last > 0.3 * earlier))
 
     @np.errstate(invalid="ignore")
     def on_limit(self) -> Mask:

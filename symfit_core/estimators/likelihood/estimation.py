@@ -28,6 +28,7 @@ from symfit_core.estimators.likelihood.thresholds import (
     Resting,
     bound_by_responses,
     maximum_from,
+    softened,
 )
 from symfit_core.graph.node import walk
 from symfit_core.graph.operations import evaluate
@@ -146,8 +147,16 @@ def _explored(
     base = np.nan_to_num(base, nan=1)
     rows = _INTEGRATED_SEARCH_ROWS if _integrates_each_row(task) else _SEARCH_ROWS
     found = explore(task, names, base, None, generator, rows * effort, effort)
-    is_special = definition.has_kink or _plan_of(task).has_threshold
-    if found and (is_special or (definition.has_edge and not found.is_sound)):
+    if _plan_of(task).has_threshold:
+        found = found and climb(task, definition, found.run.theta)
+        if found and (found.is_sound or isinstance(found, Resting)):
+            return found
+        # Poles attract the search, and may crowd out a proper maximum. A barrier removes them.
+        soft = softened(task, np.full(len(base), np.nan))
+        if again := explore(soft, names, base, None, generator, rows * effort, effort):
+            again = climb(task, definition, again.run.theta)
+            return again if again.converged else _best([found, again])
+    elif found and (definition.has_kink or (definition.has_edge and not found.is_sound)):
         return climb(task, definition, found.run.theta)
     return found
 
@@ -237,7 +246,11 @@ def _best(outcomes: list[Outcome | None]) -> Outcome | None:
     found = [outcome for outcome in outcomes if outcome is not None]
     return min(
         found,
-        key=lambda o: (not o.converged or o.runaway is not None, round(o.run.state.cost, 6)),
+        key=lambda o: (
+            not o.converged or o.runaway is not None,
+            not (o.converged and isinstance(o, NoMaximum)),
+            round(o.run.state.cost, 6),
+        ),
         default=None,
     )
 

@@ -67,6 +67,10 @@ class _GivenAnswer:
     def prepare(self, request: int) -> None:
         """There is nothing to compile."""
 
+    def kernel_work(self) -> int:
+        """There are no kernels."""
+        return 0
+
     def answer(self, run: Run) -> None:
         """Hand over the stored factor."""
         run.matrix("answer")[:] = self.stored

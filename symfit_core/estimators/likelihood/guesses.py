@@ -21,6 +21,7 @@ from symfit_core.estimators.fitting.definition import Definition
 from symfit_core.estimators.fitting.local import Task
 from symfit_core.estimators.fitting.objective import Objective, thinned
 from symfit_core.estimators.fitting.optimum import find_optimum
+from symfit_core.estimators.fitting.origins import OutOfRangeError
 from symfit_core.estimators.fitting.plan import Shape
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition, squared_in
 from symfit_core.estimators.likelihood.law import Law, Moments, Shift, is_infinite
@@ -358,6 +359,8 @@ def _fit_trend(
         outcome, _ = find_optimum(
             Task(squares, (lower, upper), task.options), theta[order].tolist()
         )
+    except OutOfRangeError:
+        raise
     except (ConvergenceError, DataError):
         return None
     found = outcome.run.theta.copy()

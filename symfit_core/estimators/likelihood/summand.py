@@ -126,7 +126,8 @@ class _Term:
         kinds = {CLOSED} if floor != -math.inf and ceiling != math.inf else set()
         kinds |= {OPEN_BELOW} if floor in (None, -math.inf) and ceiling != math.inf else set()
         kinds |= {OPEN_ABOVE} if ceiling in (None, math.inf) else set()
-        return self.law.log_mass(*map(self._rounded, self.sampling.window), kinds)
+        low, high = map(self._rounded, self.sampling.window)
+        return self.law.log_mass(low, high, kinds)
 
     def _times(self, a: int, weight: Node, slope: Node) -> Node:
         return (

@@ -102,6 +102,10 @@ def maximum_from(task: Task, theta: Array) -> Outcome:
 
 
 def _ascend(task: Task, theta: Array) -> Outcome:
+    if not np.less(*task.limits).any():
+        # Nothing can move, and beside a pole only the first derivatives may be finite.
+        run = task.run(theta, iterations=0, orthogonal=True)
+        return Outcome(run, run.state.status != NOT_FINITE)
     run = task.run(theta, iterations=_PATIENCE)
     if run.state.status == NOT_FINITE:
         return Outcome(run, False)
@@ -144,16 +148,23 @@ def _cost(task: Task, theta: Array) -> float:
     return cost if math.isfinite(cost) else math.inf
 
 
+def softened(task: Task, theta: Array) -> Task:
+    """The task with its ends kept off the responses, and rounded at the limits of classes."""
+    spreads = {end.k: end.spread for end in ends_at(task.objective, theta)}
+    objective = task.objective.reshaped(softened=True)
+    objective.set_scales([spreads.get(k, 1) for k in range(len(objective.dataset.rows))])
+    objective.constants[-1] = _SOFTNESSES[0]
+    return replace(task, objective=objective)
+
+
 def _approach(task: Task, theta: Array) -> Outcome:
     """Follow the maximum of a softened likelihood as it is sharpened: an interior-point method."""
-    spreads = {end.k: end.spread for end in ends_at(task.objective, theta)}
-    soft = replace(task, objective=task.objective.reshaped(softened=True))
-    soft.objective.set_scales([spreads.get(k, 1) for k in range(len(soft.objective.dataset.rows))])
+    soft = softened(task, theta)
     path, iterations = [], 0
     for softness in _SOFTNESSES:
         soft.objective.constants[-1] = softness
         run = soft.run(theta, iterations=2 * _PATIENCE)
-        if run.state.status == NOT_FINITE:
+        if run.state.status == NOT_FINITE or _cost(task, run.theta) == math.inf:
             break
         theta, iterations = run.theta, iterations + run.state.iterations
         path.append(run)
@@ -168,7 +179,9 @@ def _approach(task: Task, theta: Array) -> Outcome:
         return _recede(task, run) or _advance(task, run, path) or refit(task, run.theta)
     outcome = _rest(task, theta, normals)
     if path and _normals(task, outcome.run.theta, End.on_pole).any():
-        outcome = _short_of_pole(task, path, _normals(task, theta, End.on_response).any(axis=0))
+        outcome = _short_of_pole(
+            task, path, np.abs(_normals(task, theta, End.on_response)).sum(axis=0) > 0
+        )
     outcome.run.state.iterations += iterations
     return outcome
 
@@ -192,7 +205,7 @@ def _rest(task: Task, theta: Array, normals: Array) -> Outcome:
     An unknown that the corner determines has no standard error, just as on a bound. Where the
     corner determines only a sum, as of a shift and a scale, its terms keep theirs.
     """
-    involved = normals.any(axis=0)
+    involved = np.abs(normals).sum(axis=0) > 0
     narrowed = _with_held(task, theta, involved)
     held = _ascend(narrowed, theta)
     theta, (lower, upper) = held.run.theta, _released(task, held.run, involved)
@@ -208,7 +221,7 @@ def _rest(task: Task, theta: Array, normals: Array) -> Outcome:
         stiffness = _STIFFNESS * (abs(information.diagonal()) / sizes**2)[involved & ~pinned].min()
         information += stiffness * projector * np.outer(sizes, sizes)
         with suppress(np.linalg.LinAlgError):
-            final = with_factor(final, np.linalg.cholesky(information).T, bounds)
+            final = with_factor(final, np.linalg.cholesky(information).T.astype(float), bounds)
             # This factor is the observed information's own, which needs no second look.
             final.state.from_rows = 0
     return Resting(final, held.converged, held.runaway, given=(narrowed, held))
@@ -226,7 +239,7 @@ def _levers(task: Task, theta: Array) -> tuple[Array, Array]:
     return distances, units * np.less(*task.limits)
 
 
-def _advance(task: Task, run: Run, softened: list[Run]) -> Outcome | None:
+def _advance(task: Task, run: Run, path: list[Run]) -> Outcome | None:
     """Profile a near threshold inwards. None if there is none, or if that leads nowhere.
 
     A log-normal's likelihood grows without limit only as its shape does, which hides the pole.
@@ -234,7 +247,7 @@ def _advance(task: Task, run: Run, softened: list[Run]) -> Outcome | None:
     distances, units = _levers(task, run.theta)
     unknown = int(np.argmin(np.where(units != 0, distances, math.inf)))
     distance, held = distances[unknown], np.arange(len(units)) == unknown
-    if not (units[unknown] and 0 < distance < _FAR and softened):
+    if not (units[unknown] and 0 < distance < _FAR and path):
         return None
     last = _with_held(task, run.theta, held).run(run.theta, iterations=_PATIENCE)
     while distance > 1e-2 * TOUCHING:
@@ -246,7 +259,7 @@ def _advance(task: Task, run: Run, softened: list[Run]) -> Outcome | None:
             return outcome if outcome.converged else None
         gain, last, distance = last.state.cost - run.state.cost, run, distance / 4
         if distance < TOUCHING and gain > _STILL_RISING:
-            return _short_of_pole(task, softened, held)
+            return _short_of_pole(task, path, held)
     normals = _normals(task, last.theta, End.on_response)
     return _rest(task, last.theta, normals) if normals.any() else None
 
