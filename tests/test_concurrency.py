@@ -21,6 +21,7 @@ from distributed import Client
 
 import symfit_core as sf
 from symfit_core.solvers import cores
+from symfit_core.solvers.compiling import compiling
 from symfit_core.solvers.threads import attend
 
 X = np.linspace(0, 5, 200_000)
@@ -128,6 +129,36 @@ def test_a_fork_while_other_threads_compile_and_integrate():
     alone(script)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="There is no fork.")
+def test_a_fork_during_the_imports_of_another_threads_first_fit():
+    script = """
+        import os, signal, threading, time
+        x = np.linspace(0, 5, 200_000)
+        data = {"x": x, "y": np.exp(-x) + 0.01 * np.sin(999 * x)}
+        job = lambda: sf.fit("y ~ a*exp(-k*x)", data).confint()
+        (thread := threading.Thread(target=job)).start()
+        children = []
+        while thread.is_alive() and len(children) < 6:
+            time.sleep(0.05)
+            if not (child := os.fork()):
+                signal.alarm(120)
+                job()
+                os._exit(0)
+            children.append(child)
+        assert not any([os.waitpid(child, 0)[1] for child in children])
+    """
+    alone(script)
+
+
+def test_interrupts_during_a_compilation_are_heard_once():
+    with pytest.raises(KeyboardInterrupt), compiling():
+        signal.raise_signal(signal.SIGINT)
+        signal.raise_signal(signal.SIGINT)
+        finished = True
+    assert finished
+    assert sf.fit("y ~ a*x + 1e-13*x**7", {"x": [1, 2], "y": [2, 4]}).n == 2
+
+
 def wide_lasso():
     columns = np.random.default_rng(1).normal(size=(111, 200))
     data = {f"x{i}": column for i, column in enumerate(columns[1:])} | {"y": columns[:4].sum(0)}
@@ -143,9 +174,8 @@ JOBS = {
 
 
 def is_in_a_task(thread):
-    """Whether a worker is anywhere but in the pool's own code."""
     stack = traceback.extract_stack(sys._current_frames()[thread.ident])
-    return any(not frame.filename.endswith(("threads.py", "threading.py")) for frame in stack)
+    return any("self._function()" in frame.line for frame in stack)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="There is no timer that sends a signal.")
@@ -185,6 +215,7 @@ def test_a_failure_stops_the_compiled_loops_of_the_other_tasks():
 
     def fail():
         began.wait(60)
+        assert sum(map(is_in_a_task, threading.enumerate())) == 2
         raise KeyError
 
     subject = SimpleNamespace(stopped=0)

@@ -129,16 +129,16 @@ def kernel_for(program: Program) -> Kernel:
     return Kernel(program)
 
 
-def _is_scalar(node: Node) -> bool:
-    """Whether a node that lowering has left is computed a row at a time."""
-    operation = OPERATIONS.get(node.op)
-    return node.op == "state" or (operation is not None and "scipy" in str(operation.numeric))
-
-
 def _work(nodes: list[Node]) -> int:
-    integrals = {(node.value[0], node.args) for node in nodes if node.op == "integral"}
-    scalar = sum(_is_scalar(node) for node in nodes)
-    return len(nodes) // 8 + _SCALAR_WORK * scalar + INTEGRAL_WORK * len(integrals)
+    """A cautious measure of the time for some lowered nodes, in the units of `driver`."""
+    among, scalar, integrations = set(nodes), 0, set()
+    for node in nodes:
+        # A state whose inputs stay the same is only looked up in its trajectory.
+        if node.op == "integral" or (node.op == "state" and not among.isdisjoint(node.args[1:])):
+            integrations.add((node.value[0], node.args))
+        elif node.op == "state" or "scipy" in str(getattr(OPERATIONS.get(node.op), "numeric", "")):
+            scalar += 1
+    return len(nodes) // 8 + _SCALAR_WORK * scalar + INTEGRAL_WORK * len(integrations)
 
 
 class Kernel:

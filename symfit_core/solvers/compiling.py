@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -15,16 +16,44 @@ from llvmlite.binding import ffi
 from numba.core import config
 from numba.core.compiler_lock import global_compiler_lock
 
-# The calls of signal handlers, such as Ctrl-C's, that are yet to be made.
-_put_off: list[Callable[[], object]] = []
+# The calls of signal handlers, such as Ctrl-C's, that are yet to be made, by signal.
+_put_off: dict[int, Callable[[], object]] = {}
+# In the order in which numba takes them.
+_LOCKS = global_compiler_lock._lock, ffi.lib._lock._lock
+# The packages that a fit may import on its way.
+_LAZY_PACKAGES = {
+    *("symfit_core", "numba", "numpy", "scipy", "sympy", "joblib", "threadpoolctl", "tqdm"),
+    *("narwhals", "pandas", "formulaic", "dask", "sklearn", "matplotlib"),
+}
+
+
+def _before_fork() -> None:
+    """Wait for other threads' compilations and imports, whose locks no child could release."""
+    awaited: set[str] = set()
+    while True:
+        for lock in _LOCKS:
+            lock.acquire()
+        importing = set(sys.modules["importlib._bootstrap"]._module_locks) - awaited
+        names = [name for name in importing if name.partition(".")[0] in _LAZY_PACKAGES]
+        if not names:
+            return
+        # The import may need the compiler.
+        _after_fork()
+        for name in names:
+            with suppress(ImportError):
+                importlib.import_module(name)
+        awaited.update(names)
+
+
+def _after_fork() -> None:
+    for lock in _LOCKS:
+        lock.release()
+
 
 if sys.platform != "win32":
-    # A child would inherit a lock that no thread of its own can release, so a fork waits for both.
-    # The one registered last is taken first, which is the order that numba keeps.
-    for _lock in (ffi.lib._lock._lock, global_compiler_lock._lock):
-        os.register_at_fork(
-            before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-        )
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork
+    )
 
 
 @contextmanager
@@ -67,11 +96,13 @@ def _signals_put_off() -> Iterator[None]:
 
 
 def _put_off_call(handler: Callable[..., object], number: int, frame: Any) -> None:
-    _put_off.append(partial(handler, number, frame))
+    _put_off[number] = partial(handler, number, frame)
 
 
 def hear_signals() -> None:
     """Act on signals that were put off. A long compilation calls this between its functions."""
-    while _put_off and threading.current_thread() is threading.main_thread():
-        handle = _put_off.pop(0)
-        handle()
+    if _put_off and threading.current_thread() is threading.main_thread():
+        # Each handler is called even if another raises, so none is left to disturb a later fit.
+        with ExitStack() as calls:
+            while _put_off:
+                calls.callback(_put_off.popitem()[1])

@@ -110,8 +110,8 @@ class Team:
             for task in list(self.tasks):
                 task.call_off()
             self.tasks.clear()
-        except KeyboardInterrupt:
-            # An impatient second Ctrl-C must not free memory that is still in use.
+        except BaseException:
+            # A signal at this point must not free memory that is still in use.
             self.__exit__()
             raise
 
