@@ -160,3 +160,39 @@ def test_cross_validation_refits_the_same_terms(frame):
     fits = {"boolean": sf.lm("y ~ 0 + wet", frame), "levels": sf.lm("y ~ factor(wet)", frame)}
     first, second = sf.cross_validate(fits, frame)["mse"]
     assert first == pytest.approx(second)
+
+
+@pytest.mark.parametrize(
+    "term", ["as.numeric(factor(k))", "as.numeric(site)", "relevel(factor(k), ref=2)"]
+)
+def test_a_level_is_not_confused_with_its_place(frame, term):
+    with pytest.raises(sf.ModelError, match="as in R, the place"):
+        sf.lm(f"y ~ {term}", frame)
+
+
+def test_a_factor_of_a_factor_keeps_its_labels(frame):
+    names = list(sf.lm("y ~ relevel(factor(k), ref='1')", frame).params)
+    assert [name.rpartition("[")[2] for name in names[1:]] == ["T.0]", "T.2]"]
+
+
+@pytest.mark.parametrize(
+    ("term", "column"),
+    [
+        ("I(x // 0.5)", lambda d: np.floor(2 * d.x)),
+        ("I(wet == 'True')", lambda d: 1.0 * d.wet),
+        ("as.numeric(wet)", lambda d: 1.0 * d.wet),
+        ("asin(sqrt(x/4))", lambda d: np.arcsin(np.sqrt(d.x / 4))),
+        ("round(x, 1)", lambda d: d.x.round(1)),
+        ("sign(x - 2)", lambda d: np.sign(d.x - 2)),
+    ],
+)
+def test_terms_against_their_columns(frame, term, column):
+    expected = np.polyfit(column(frame), frame.y, 1)[::-1]
+    assert list(sf.lm(f"y ~ {term}", frame).params.values()) == pytest.approx(expected)
+
+
+def test_two_factors_of_very_many_levels_are_named():
+    row = np.arange(20_000)
+    data = {"y": np.sin(row), "g": row % 4001, "h": row % 5003}
+    with pytest.raises(sf.ModelError, match="g has 4,001, h has 5,003"):
+        sf.lm("y ~ factor(g)*factor(h)", data)

@@ -10,14 +10,14 @@ import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 from symfit_core.errors import ModelError, listing
 from symfit_core.language.statement import MOST_DEPTH, too_deep
 
 NUMERIC = {"log", "log2", "log10", "log1p", "exp", "exp2", "expm1", "sqrt", "abs", "sin", "cos"}
 NUMERIC |= {"tan", "tanh", "floor", "ceiling", "minimum", "maximum", "pmin", "pmax", "ifelse"}
-NUMERIC |= {"as.numeric"}
+NUMERIC |= {"as.numeric", "asin", "acos", "atan", "sinh", "cosh", "sign", "round"}
 # These make a factor of their first argument; these several columns; these learn from the data.
 CATEGORICAL = {"C", "factor", "as.factor", "relevel"}
 BASES = {"poly", "bs", "cr", "cs", "cc"}
@@ -40,7 +40,7 @@ _TOKEN = re.compile(
       | (?P<name>\.?[^\W\d][\w.]*)
       | (?P<quoted>`[^`]+`)
       | (?P<text>'[^'\\]*'|"[^"\\]*")
-      | (?P<sign>\*\*|[<>=!]=|%in%|%/%|%%|\S)""",
+      | (?P<sign>\*\*|//|[<>=!]=|%in%|%/%|%%|\S)""",
     re.VERBOSE,
 )
 
@@ -75,21 +75,27 @@ class Factor:
     def declared_column(self) -> str | None:
         """The column that it declares to be one of levels, as `factor(x)` does."""
         tree = self.tree
-        if isinstance(tree, ast.Call) and function_of(tree) in CATEGORICAL:
-            return self.columns.get(getattr(tree.args[0], "id", ""))
-        return None
+        while is_categorical(tree):
+            tree = tree.args[0]
+        return None if tree is self.tree else self.columns.get(getattr(tree, "id", ""))
 
     @property
     def has_default_contrast(self) -> bool:
         """Whether it is just a column, or a column declared to be one of levels."""
         if not isinstance(self.tree, ast.Call):
             return self.is_column
-        return bool(self.declared_column) and len([*self.tree.args, *self.tree.keywords]) == 1
+        calls = [node for node in ast.walk(self.tree) if isinstance(node, ast.Call)]
+        return bool(self.declared_column) and all(len([*c.args, *c.keywords]) == 1 for c in calls)
 
 
 def function_of(call: ast.Call) -> str:
     """The name of the function that is called."""
     return ast.unparse(call.func).removeprefix("np.")
+
+
+def is_categorical(node: ast.expr) -> TypeGuard[ast.Call]:
+    """Whether an expression makes a factor of its argument, as `factor(x)` does."""
+    return isinstance(node, ast.Call) and function_of(node) in CATEGORICAL
 
 
 def is_condition(node: ast.expr) -> bool:
@@ -134,7 +140,7 @@ def read_factor(tokens: Sequence[Token], columns: Collection[str]) -> Factor:
             if not node.id[1:].isdecimal():
                 raise ModelError(f"Cannot read the term {written[:200]}.")
             node.id = tokens[int(node.id[1:])].text
-    _check(tree, written, used, 0)
+    check(tree, written, used)
     if isinstance(tree, ast.Name) and used:
         return column_factor(used[tree.id])
     return Factor(_respelt(ast.unparse(tree), tokens), False, tree, used)
@@ -151,7 +157,8 @@ def _respelt(code: str, tokens: Sequence[Token]) -> str:
     return re.sub(pattern, lambda found: spellings.get(found[0], found[0]), code)
 
 
-def _check(node: ast.AST, written: str, columns: Collection[str], depth: int) -> None:
+def check(node: ast.AST, written: str, columns: Collection[str], depth: int = 0) -> None:
+    """Refuse a tree that holds more than arithmetic and known functions."""
     if depth > MOST_DEPTH:
         raise too_deep()
     if not isinstance(node, _SYNTAX):
@@ -159,7 +166,7 @@ def _check(node: ast.AST, written: str, columns: Collection[str], depth: int) ->
     if isinstance(node, ast.Call):
         _check_call(node, written, columns)
     for child in ast.iter_child_nodes(node):
-        _check(child, written, columns, depth + 1)
+        check(child, written, columns, depth + 1)
 
 
 def _check_call(call: ast.Call, written: str, columns: Collection[str]) -> None:

@@ -40,11 +40,8 @@ class Formula(NamedTuple):
 
 
 @lru_cache(maxsize=128)
-def parse(text: str, columns: tuple[str, ...], as_formulaic: bool = False) -> Formula:
-    """The formula, with `.` standing for all other columns.
-
-    Saved fits may need `as_formulaic`: there `b %in% a` is `a/b`, and `- 1` in brackets is local.
-    """
+def parse(text: str, columns: tuple[str, ...]) -> Formula:
+    """The formula, with `.` standing for all other columns."""
     if len(text) > MOST_CHARACTERS:
         raise ModelError(
             f"The formula has {len(text):,} characters, past the limit of {MOST_CHARACTERS:,}. "
@@ -55,7 +52,7 @@ def parse(text: str, columns: tuple[str, ...], as_formulaic: bool = False) -> Fo
     if not middle or not (response := read_factor(tokens[:middle], columns)).columns:
         raise ModelError(f"The formula {text[:200]!r} must read 'response ~ terms'.")
     left = tuple(dict.fromkeys(response.columns.values()))
-    terms = _Expander(tokens[middle + 1 :], columns, left, as_formulaic).whole()
+    terms = _Expander(tokens[middle + 1 :], columns, left).whole()
     factors = tuple(dict.fromkeys(factor for term in terms for factor in term))
     check_distinct([factor.name for factor in factors])
     variables = dict.fromkeys(name for factor in factors for name in factor.columns.values())
@@ -72,11 +69,9 @@ def check_distinct(names: Sequence[str]) -> None:
 class _Expander:
     """Precedence climbing over the right-hand side, which stops once there are too many terms."""
 
-    def __init__(
-        self, tokens: list[Token], columns: Sequence[str], left: Sequence[str], as_formulaic: bool
-    ) -> None:
+    def __init__(self, tokens: list[Token], columns: Sequence[str], left: Sequence[str]) -> None:
         self.tokens, self.place, self.depth = [*tokens, _END], 0, 0
-        self.columns, self.left, self.as_formulaic = dict.fromkeys(columns), left, as_formulaic
+        self.columns, self.left = dict.fromkeys(columns), left
         self.has_intercept = True
 
     def whole(self) -> tuple[Term, ...]:
@@ -113,7 +108,7 @@ class _Expander:
                 operand, is_added = _distinct([()]), not is_added
             else:
                 operand = self._product(_TIGHTNESS["*"])
-            if list(operand.values()) == [()] and not (self.as_formulaic and self.depth):
+            if list(operand.values()) == [()]:
                 self.has_intercept = is_added
             for key, term in operand.items():
                 if is_added:
@@ -131,8 +126,6 @@ class _Expander:
                 terms = self._power(terms)
                 continue
             left, right = terms.values(), self._product(_TIGHTNESS[sign] + 1).values()
-            if sign == "%in%" and self.as_formulaic:
-                sign, left, right = "/", right, left
             if sign == ":":
                 terms = _distinct(_crossed(left, right))
             elif sign == "*":

@@ -15,6 +15,8 @@ import numpy as np
 from symfit_core import data as tables
 from symfit_core.data import Array
 from symfit_core.errors import DataError, ModelError, listing, require
+from symfit_core.estimators.linear import python_notation
+from symfit_core.estimators.linear.python_notation import PythonEvaluator
 from symfit_core.estimators.linear.transforms import TRUTHS, Evaluator, as_levels
 from symfit_core.language import wilkinson
 from symfit_core.language.factors import Factor
@@ -41,8 +43,7 @@ class Coder:
         # The factors that are true or false. Their one contrast is called after them alone.
         self.truths: list[str] = []
         self.state: dict[str, Any] = {}
-        # See `wilkinson.parse`.
-        self.as_formulaic = False
+        self.evaluator = Evaluator
         # The columns from which it made the fit's own design.
         self.originals: dict[str, Any] = {}
         self.orders: dict[str, list[Any]] = {}
@@ -66,7 +67,7 @@ class Coder:
         categories = {name: s["categories"] for name, (_, s) in encoded if "categories" in s}
         learnt = {call: state for call, state in sorted(self.state.items()) if state}
         return {
-            "notation": "formulaic" if self.as_formulaic else "R",
+            "notation": "formulaic" if self.evaluator is PythonEvaluator else "R",
             "factors": sorted(self.factors),
             "truths": self.truths,
             "originals": originals,
@@ -79,19 +80,21 @@ class Coder:
     @classmethod
     def from_record(cls, formula: str, record: Mapping[str, Any], terms: list[str]) -> Coder:
         """The reverse of `record`. The terms are the columns that it must give."""
-        as_formulaic = record.get("notation") != "R"
-        parsed = wilkinson.parse(formula, tuple(record["originals"]), as_formulaic)
+        is_r = record.get("notation") == "R"
+        parsed = (wilkinson if is_r else python_notation).parse(formula, tuple(record["originals"]))
         coder = cls(parsed, set(record["factors"]), record["references"])
-        coder.as_formulaic, coder.truths = as_formulaic, list(record.get("truths", ()))
+        coder.evaluator = Evaluator if is_r else PythonEvaluator
+        coder.truths = list(record.get("truths", ()))
         coder.orders, coder.response = record["orders"], record["response"]
         coder.originals = {
             name: np.array(values, object if name in coder.factors else float)
             for name, values in record["originals"].items()
         }
-        learnt = {k: v for side in record["sides"] for k, v in side["transforms"].items()}
+        key_of = str if is_r else python_notation.state_key
+        learnt = {key_of(k): v for side in record["sides"] for k, v in side["transforms"].items()}
         for factor in (parsed.response, *parsed.factors):
             for key in (ast.unparse(n) for n in ast.walk(factor.tree) if isinstance(n, ast.Call)):
-                if state := learnt.get(key, learnt.get(_without_quotes(key))):
+                if state := learnt.get(key_of(key)):
                     coder.state[key] = state
         frame = coder.frame(coder.originals).dropna()[:2].reset_index(drop=True)
         coder.learn(frame, MOST_TERMS, record["sides"][-1]["categories"])
@@ -114,7 +117,12 @@ class Coder:
     def frame(self, raw: Mapping[str, Any]) -> Any:
         """New data as a pandas frame, with the levels spelt as in the fit."""
         coded = {name: self._coded(raw, name) for name in self.factors & raw.keys()}
-        return frame_for(raw, coded, self.orders)
+        frame = frame_for(raw, coded, self.orders)
+        if self.evaluator is PythonEvaluator:
+            for name in raw.keys() - coded.keys():
+                if str(getattr(raw[name], "dtype", "")) == "bool":
+                    frame[name] = frame[name] == 1
+        return frame
 
     def learn(self, frame: Any, most: int, levels: Mapping[str, Any]) -> dict[str, Any]:
         """Settle what the design's columns are, unless there would be too many, and make them.
@@ -123,7 +131,9 @@ class Coder:
         """
         formulaic, reduced = require("formulaic", "lm"), self._reduced(frame)
         types = formulaic.parser.types
-        sizes = {f: Evaluator(f, reduced, self.state).basis_size() for f in self.formula.factors}
+        sizes = {
+            f: self.evaluator(f, reduced, self.state).basis_size() for f in self.formula.factors
+        }
         values = self._values(reduced, [factor for factor, size in sizes.items() if size is None])
         counts = {
             factor: len(levels[factor.name]) if factor.name in levels else _level_count(found)
@@ -132,7 +142,7 @@ class Coder:
         check_width(_width(self.formula, sizes, counts, most), most)
         values |= self._values(reduced, [factor for factor in sizes if factor not in values])
         terms = [
-            [types.Factor(factor.name, eval_method="lookup") for factor in term]
+            [types.Factor(f.name, eval_method="lookup" if f in sizes else "literal") for f in term]
             or [types.Factor("1", eval_method="literal")]
             for term in self.formula.terms
         ]
@@ -164,10 +174,10 @@ class Coder:
     def observed(self, frame: Any) -> Array:
         """The response in each row."""
         response = self.formula.response
-        values = np.asarray(Evaluator(response, frame, self.state).values(as_numbers=True))
-        if values.shape != (len(frame),):
+        values = np.asarray(self.evaluator(response, frame, self.state).values(as_numbers=True))
+        if values.size != len(frame):
             raise ModelError(f"The response {response.name} must be one numeric column.")
-        return values
+        return values.reshape(-1)
 
     def _reduced(self, frame: Any) -> Any:
         """The frame as formulaic is to see it."""
@@ -188,7 +198,7 @@ class Coder:
         return labels, codes
 
     def _values(self, frame: Any, factors: Collection[Factor]) -> dict[Factor, Any]:
-        values = {factor: Evaluator(factor, frame, self.state).values() for factor in factors}
+        values = {factor: self.evaluator(factor, frame, self.state).values() for factor in factors}
         conditions = [f for f in factors if f.is_condition and f.name in self.truths]
         return values | {factor: as_levels(values[factor], True) for factor in conditions}
 
@@ -237,11 +247,6 @@ def _stand_in(name: str) -> str:
     return f"<each {name}>"
 
 
-def _without_quotes(code: str) -> str:
-    """How formulaic spells an expression's quoted names, where it keeps a transform's state."""
-    return re.sub(r"`([^`]*)`", lambda found: re.sub(r"\W|^(?=\d)", "_", found[1]), code)
-
-
 def _check_levels(name: str, values: Any, known: Sequence[Any]) -> None:
     if unseen := set(values.dropna().unique().tolist()).difference(known):
         raise DataError(
@@ -273,7 +278,7 @@ def _width(
         contrasts = {factor: count - 1 for factor in term if (count := levels.get(factor))}
         numeric = frozenset(term).difference(contrasts)
         # A single level has no contrast, but its subsets too must be gone through.
-        columns = {f: max(contrasts.get(f) or sizes[f] or 1, 1) for f in term}
+        columns = {f: max(contrasts.get(f) or sizes.get(f) or 1, 1) for f in term}
         for count in range(len(contrasts), -1, -1):
             for subset in itertools.combinations(contrasts, count):
                 if (part := numeric.union(subset)) not in spanned:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import lru_cache, reduce
 from typing import Any
@@ -12,6 +12,7 @@ import numpy as np
 from symfit_core import data as tables
 from symfit_core.data import Array
 from symfit_core.errors import DataError, ModelError, listing, warn
+from symfit_core.estimators.fitting.layout import MOST_DENSE_UNKNOWNS
 from symfit_core.estimators.fitting.options import Options
 from symfit_core.estimators.linear.aliasing import aliased_in
 from symfit_core.estimators.linear.coding import COLUMN, Coder, check_width, frame_for
@@ -123,24 +124,26 @@ def _coded_design(
         if name not in declared and not tables.is_categorical(raw[name]):
             _check_text(name, labels)
     frame = frame_for(raw, coded, {})
-    originals = {name: np.array(frame[name], object if name in coded else float) for name in frame}
-    complete = frame.notna().all(axis=1).to_numpy()
+    originals = {name: np.array(frame[name], object if name in coded else float) for name in raw}
+    gaps = {
+        name: coded[name][1] < 0 if name in coded else np.isnan(originals[name]) for name in raw
+    }
+    complete = ~reduce(np.logical_or, gaps.values())
     if not complete.all():
         if not drop:
-            name = next(name for name in frame if frame[name].isna().any())
-            raise tables.missing_value(name, np.nan, np.flatnonzero(frame[name].isna()))
+            name = next(name for name in raw if gaps[name].any())
+            raise tables.missing_value(name, np.nan, np.flatnonzero(gaps[name]))
         frame = frame[complete].reset_index(drop=True)
     if not len(frame):
         raise DataError(f"There are no complete rows for {listing(raw)}, so nothing can be fitted.")
-    categorical = [name for name in coded if hasattr(frame[name], "cat")]
-    for name in categorical:
-        if frame[name].cat.categories.tolist() != TRUTHS:
-            frame[name] = frame[name].cat.remove_unused_categories()
+    orders = {name: _used_levels(frame, name) for name in coded if frame[name].dtype == "category"}
     references = {
         name: tables.labelled(frame[name], name)[0][0]
         for name in sorted(coded)
-        if _has_many_plain_levels(parsed, name, frame[name])
+        if len(coded[name][0]) > _MOST_DUMMIES + 1
+        and _has_many_plain_levels(parsed, name, frame[name])
     }
+    _check_large_factors(parsed, frame, references)
     coder = Coder(parsed, set(coded), references)
     coder.originals = originals
     coder.truths = [
@@ -149,7 +152,7 @@ def _coded_design(
         if factor.is_condition
         or (factor.is_column and _holds_booleans(raw[factor.columns[factor.name]]))
     ]
-    coder.orders = {name: frame[name].cat.categories.tolist() for name in categorical}
+    coder.orders = orders
     table = coder.learn(frame, most, {}) | {coder.response: coder.observed(frame)}
     if not complete.all():
         table = {name: _with_gaps(values, complete) for name, values in table.items()}
@@ -157,6 +160,16 @@ def _coded_design(
     return Design(
         formula, symbol(coder.response), terms, parsed.variables, parsed.left, coder
     ), table
+
+
+def _used_levels(frame: Any, name: str) -> list[Any]:
+    """Drop a categorical column's unused levels, and give the rest. A boolean keeps both."""
+    column = frame[name].array
+    levels: list[Any] = column.categories.tolist()
+    if levels != TRUTHS and not np.bincount(column.codes, minlength=len(levels)).all():
+        frame[name] = column = column.remove_unused_categories()
+        levels = column.categories.tolist()
+    return levels
 
 
 def _may_be_factor(values: Any) -> bool:
@@ -191,6 +204,20 @@ def _has_many_plain_levels(parsed: Formula, name: str, column: Any) -> bool:
     is_also_numeric = not hasattr(column, "cat") and any(factor.is_column for factor in uses)
     is_plain = all(factor.has_default_contrast for factor in uses) and not is_also_numeric
     return bool(uses) and is_plain and column.nunique() > _MOST_DUMMIES + 1
+
+
+def _check_large_factors(parsed: Formula, frame: Any, large: Collection[str]) -> None:
+    """Refuse several factors of very many levels, before their cells are labelled."""
+    if len(large) < 2:
+        return
+    alone = {name for term in parsed.terms if len(term) == 1 for name in term[0].columns.values()}
+    counts = {name: frame[name].nunique() for name in large if name in alone}
+    if sum(sorted(count - 1 for count in counts.values())[:-1]) > MOST_DENSE_UNKNOWNS:
+        levels = listing(f"{name} has {count:,}" for name, count in counts.items())
+        raise ModelError(
+            f"The factors have too many levels: {levels}. Outside the largest, the limit is "
+            f"{MOST_DENSE_UNKNOWNS:,} in all. A column of measurements should not be a factor."
+        )
 
 
 def _with_gaps(values: Any, complete: Any) -> Array:

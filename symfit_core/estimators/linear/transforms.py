@@ -18,7 +18,7 @@ from symfit_core.language import factors
 from symfit_core.language.factors import Factor, function_of
 
 TRUTHS = ["False", "True"]
-_OPERATORS: dict[type, Callable[..., Any]] = {
+OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide,
     ast.Pow: np.power, ast.Mod: np.mod, ast.FloorDiv: np.floor_divide,
     ast.UAdd: np.positive, ast.USub: np.negative, ast.And: np.minimum, ast.Or: np.maximum,
@@ -30,6 +30,10 @@ _NUMERIC: dict[str, Callable[..., Any]] = {
     "ifelse": lambda test, yes, no: np.where(np.isnan(test), np.nan, np.where(test, yes, no)),
     "as.numeric": np.positive,
     "ceiling": np.ceil,
+    "asin": np.arcsin,
+    "acos": np.arccos,
+    "atan": np.arctan,
+    "round": lambda x, digits=0: np.round(x, int(digits)),
     **dict.fromkeys(("pmin", "minimum"), lambda *values: reduce(np.minimum, values)),
     **dict.fromkeys(("pmax", "maximum"), lambda *values: reduce(np.maximum, values)),
 }
@@ -75,7 +79,7 @@ class Evaluator:
 
     def _size(self, call: ast.Call) -> int:
         args, keywords = self._settings(call)
-        bound = inspect.signature(_transform(function_of(call))).bind(None, *args, **keywords)
+        bound = inspect.signature(transform(function_of(call))).bind(None, *args, **keywords)
         bound.apply_defaults()
         given = bound.arguments
         return int(
@@ -89,18 +93,18 @@ class Evaluator:
             if node.id in self.factor.columns:
                 return self.frame[self.factor.columns[node.id]]
             return (
-                factors.CONSTANTS[node.id] if node.id in factors.CONSTANTS else _transform(node.id)
+                factors.CONSTANTS[node.id] if node.id in factors.CONSTANTS else transform(node.id)
             )
         if isinstance(node, ast.List | ast.Tuple):
             return [self._setting(item) for item in node.elts]
         if isinstance(node, ast.BinOp):
-            return _OPERATORS[type(node.op)](self._numbers(node.left), self._numbers(node.right))
+            return OPERATORS[type(node.op)](self._numbers(node.left), self._numbers(node.right))
         if isinstance(node, ast.BoolOp):
-            return reduce(_OPERATORS[type(node.op)], map(self._condition, node.values))
+            return reduce(OPERATORS[type(node.op)], map(self._condition, node.values))
         if isinstance(node, ast.UnaryOp):
             if isinstance(node.op, ast.Not):
                 return 1 - self._condition(node.operand)
-            return _OPERATORS[type(node.op)](self._numbers(node.operand))
+            return OPERATORS[type(node.op)](self._numbers(node.operand))
         if isinstance(node, ast.Compare):
             pairs = zip([node.left, *node.comparators], node.ops, node.comparators, strict=False)
             return reduce(np.minimum, (self._compared(*pair) for pair in pairs))
@@ -116,6 +120,8 @@ class Evaluator:
             return np.append(self._floats(levels), np.nan)[value.cat.codes]
         if hasattr(value, "iloc"):
             return value.to_numpy(float, na_value=np.nan)
+        if isinstance(value, str) and value in TRUTHS:
+            return float(TRUTHS.index(value))
         if np.asarray(value).dtype.kind in "US":
             raise DataError(
                 f"The term {self.factor.name} computes with text, such as "
@@ -133,7 +139,7 @@ class Evaluator:
         return values
 
     def _compared(self, left: ast.expr, op: ast.cmpop, right: ast.expr) -> Any:
-        sides, compare = [self._value(left), self._value(right)], _OPERATORS[type(op)]
+        sides, compare = [self._value(left), self._value(right)], OPERATORS[type(op)]
         if not any(map(tables.holds_labels, sides)) or all(map(_holds_numbers, sides)):
             a, b = map(self._floats, sides)
             return np.where(np.isnan(a) | np.isnan(b), np.nan, compare(a, b))
@@ -156,6 +162,11 @@ class Evaluator:
 
     def _call(self, call: ast.Call) -> Any:
         name = function_of(call)
+        if name == "as.numeric" and _is_factor(self._value(call.args[0])):
+            raise ModelError(
+                f"In {self.factor.name}, as.numeric of a factor could mean its values or, as in R, "
+                "the places of its levels. Compute the one that you mean as a column."
+            )
         if name in factors.NUMERIC:
             keywords = {str(word.arg): self._numbers(word.value) for word in call.keywords}
             function = _NUMERIC.get(name) or getattr(np, name)
@@ -167,9 +178,9 @@ class Evaluator:
             return self._settings(call, 0)[0]
         args, keywords = self._settings(call, 0 if name in factors.CONTRASTS else 1)
         if name in factors.CONTRASTS:
-            return _transform(name)(*args, **keywords)
+            return transform(name)(*args, **keywords)
         if name == "I":
-            return _transform(name)(self._value(call.args[0]), *args, **keywords)
+            return transform(name)(self._value(call.args[0]), *args, **keywords)
         if name in factors.CATEGORICAL:
             return self._categorical(name, call.args[0], args, keywords)
         values, state = self._numbers(call.args[0]), self.state.setdefault(ast.unparse(call), {})
@@ -178,7 +189,7 @@ class Evaluator:
             raise DataError(
                 f"The degree of {self.factor.name} must be below its {distinct} distinct values."
             )
-        return _transform(name)(values, *args, _state=state, **keywords)
+        return transform(name)(values, *args, _state=state, **keywords)
 
     def _categorical(self, name: str, of: ast.expr, args: list[Any], keywords: Any) -> Any:
         values = self._value(of)
@@ -187,15 +198,20 @@ class Evaluator:
             values = as_levels(values, factors.is_condition(of))
         if name == "relevel":
             [reference] = args + list(keywords.values())
+            if not isinstance(reference, str):
+                raise ModelError(
+                    f"In {self.factor.name}, {reference} could be a level or, as in R, the place "
+                    "of one. Name the level in quotes, as in ref='4'."
+                )
             # R names a level as text, even if it is a number.
             if _holds_numbers(values) and tables.reads_as_number(reference):
                 reference = float(reference)
-            args, keywords = [_transform("Treatment")(reference)], {}
+            args, keywords = [transform("Treatment")(reference)], {}
         elif name != "C" and args:
             args, keywords = args[1:], {"levels": args[0], **keywords}
         if "levels" in keywords and (lacking := set(values.dropna()) - set(keywords["levels"])):
             raise DataError(f"The levels of {self.factor.name} lack {listing(map(repr, lacking))}.")
-        return _transform("C")(values, *args, **keywords)
+        return transform("C")(values, *args, **keywords)
 
 
 def as_levels(values: Any, is_condition: bool) -> Any:
@@ -208,13 +224,21 @@ def as_levels(values: Any, is_condition: bool) -> Any:
     return pd.Series(values).convert_dtypes()
 
 
+def _is_factor(value: Any) -> bool:
+    """Whether it is a column of levels, other than one of booleans."""
+    if hasattr(value, "cat"):
+        return list(value.cat.categories) != TRUTHS
+    return hasattr(value, "__formulaic_metadata__") and np.ndim(value) == 1
+
+
 def _holds_numbers(value: Any) -> bool:
     """Whether it is numbers or truths, though they may have been declared to be levels."""
     levels = value.cat.categories if hasattr(value, "cat") else np.ravel(value)[:1]
     return all(not isinstance(level, str) or level in TRUTHS for level in levels)
 
 
-def _transform(name: str) -> Any:
+def transform(name: str) -> Any:
+    """formulaic's function or contrast of this name."""
     require("formulaic", "lm")
     from formulaic.transforms import TRANSFORMS
 
