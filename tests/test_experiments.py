@@ -39,6 +39,23 @@ def test_changes_beside_other_columns():
     assert doubted(t=np.r_[0:21, 20:40], feed=np.arange(41) < 21) == ["feed"]
 
 
+def test_an_input_that_is_switched_often():
+    assert doubted(t=TIMES[:18], feed=TIMES[:18] // 3 % 2) == ["feed"]
+
+
+def test_subjects_that_differ_only_in_when_the_input_changes():
+    times = np.tile(TIMES[:16], 3)
+    assert doubted(t=times, feed=times < np.repeat([3, 8, 14], 16)) == ["feed"]
+
+
+def test_true_experiments_with_times_of_their_own():
+    random = np.random.default_rng(0)
+    for _ in range(30):
+        times, feed = np.sort(random.uniform(0, 9, (3, 12))).ravel(), np.repeat([1, 2, 3], 12)
+        for order in (np.arange(36), np.argsort(times), random.permutation(36)):
+            assert not doubted(t=times[order], feed=feed[order])
+
+
 def test_true_experiments():
     second = np.repeat([0, 1], 24)
     assert not doubted(t=np.tile(TIMES[:24], 2), feed=second)

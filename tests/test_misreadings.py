@@ -1,5 +1,7 @@
 """Statements that could be fitted as something else are refused, and their neighbours are not."""
 
+import dask.array
+import dask.dataframe
 import numpy as np
 import pytest
 import sympy as sp
@@ -180,3 +182,30 @@ def test_two_like_variables_are_not_one_doubled(data):
 def test_units_in_an_expression(data, right):
     with pytest.raises(sf.ModelError):
         sf.fit(sp.Eq(y, right), data)
+
+
+@pytest.mark.parametrize("right", ["a*E^(-b*x)", "a*ℯ^x", "a + b*((x > 1) == T)"])  # noqa: RUF001
+def test_other_spellings_of_constants(data, right):
+    with pytest.raises(sf.ModelError, match="would be fitted as a parameter"):
+        sf.fit(f"y ~ {right}", data)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + y", "log(y) ~ y", "y ~ log(y)"])
+def test_a_smoother_refuses_its_response_on_the_right(data, formula):
+    with pytest.raises(sf.ModelError, match="right-hand side"):
+        sf.smooth(formula, data)
+
+
+@pytest.mark.parametrize("container", [dict, dask.dataframe.from_dict])
+def test_conditions_are_checked_in_every_partition(container):
+    row = np.arange(40)
+
+    def partitioned(herd):
+        columns = {"y": np.sin(row) + (row >= 20), "wet": row % 8 == 0, "herd": herd}
+        if container is dict:
+            return {name: dask.array.from_array(values, 10) for name, values in columns.items()}
+        return container(columns, npartitions=4)
+
+    assert sf.fit("y ~ a + b*(wet | herd)", partitioned(row // 20)).params["b"] > 0.5
+    with pytest.raises(sf.ModelError, match=r"'herd' is joined .* holds 2"):
+        sf.fit("y ~ a + b*(wet | herd)", partitioned(row // 15))

@@ -26,13 +26,11 @@ from symfit_core.language.functions import (
 )
 from symfit_core.language.statement import (
     CONDITION,
-    INTEGER,
     MOST_DEPTH,
     MOST_NODES,
-    NONNEGATIVE,
-    NONPOSITIVE,
     Findings,
     Statement,
+    assumptions_of,
     check_name_count,
     statement_of,
     too_deep,
@@ -186,14 +184,7 @@ class Reader:
         """Count a name, and record its assumptions."""
         self._names.add(name)
         check_name_count(len(self._names))
-        if e.is_extended_real is False:
-            raise ModelError(f"The symbol {name} is not real, by its assumptions. {REAL_ONLY}")
-        holds = {
-            NONNEGATIVE: e.is_negative is False,
-            NONPOSITIVE: e.is_positive is False,
-            INTEGER: e.is_integer,
-        }
-        self.findings.premises.update((name, premise) for premise in holds if holds[premise])
+        self.findings.premises.update(assumptions_of(name, e))
 
     def _sum(self, e: Any) -> Node:
         """Gather the terms over which sympy distributed a number: `t/60 - 28333333.3`."""

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from symfit_core.errors import ModelError, listing
-from symfit_core.graph.node import ZERO, Node, factors_of, symbol, symbols_in, walk
+from symfit_core.graph.node import Node, factors_of, symbol, symbols_in, walk
 from symfit_core.language.statement import Statement
 
 _FUNCTIONS = {"exp", "log", "ln", "log2", "log10", "sqrt", "sin", "cos", "tan", "abs"}
+_EULER = {"e", "E", "\N{SCRIPT SMALL E}"}
 _PI = {"π", "pi", "Pi", "PI"}
 # How other languages spell some constants, and how a formula does.
 _SPELLINGS = {
@@ -66,7 +67,7 @@ def check_inferred(
     `params` are all the would-be parameters, and `named` those that the user has named in options.
     """
     for name in params:
-        is_suspect = name == "e" or name in _PI or name in _SPELLINGS or name.lower() in _FUNCTIONS
+        is_suspect = name in _EULER | _PI or name in _SPELLINGS or name.lower() in _FUNCTIONS
         if is_suspect and name not in named and (cure := _cure(name, statements, params)):
             raise ModelError(
                 f"{name!r} would be fitted as a parameter. {cure} If it is a parameter, confirm "
@@ -78,10 +79,10 @@ def _cure(name: str, statements: Sequence[Statement], params: Sequence[str]) -> 
     """What to write in place of a name, if it is used as the constant or function would be."""
     nodes, own = _nodes(statements), symbol(name)
     users = [node for node in nodes if own in node.args]
-    if name == "e":
+    if name in _EULER:
         fitted = {level for s in statements for level in s.levels} | set(params)
         if _is_eulers_number(own, users, nodes, fitted):
-            return "For Euler's number, write exp(u) in place of e^u, or np.e."
+            return f"For Euler's number, write exp(u) in place of {name}^u, or np.e."
     elif name in _PI:
         angles = [n.args[0] for n in nodes if n.op in ("sin", "cos", "tan", "sqrt")]
         multiples = [n for n in users if n.op == "mul" and not all(a.names for a in n.args)]
@@ -91,7 +92,7 @@ def _cure(name: str, statements: Sequence[Statement], params: Sequence[str]) -> 
         if _SPELLINGS[name] == "np.inf":
             is_constant = all(n.op in ("lt", "le", "min", "max", "density", "neg") for n in users)
         else:
-            is_constant = all(node.op == "eq" and ZERO in node.args for node in users)
+            is_constant = all(node.op == "eq" for node in users)
         if users and is_constant:
             return f"For the constant, write {_SPELLINGS[name]}."
     else:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -36,10 +37,19 @@ def several(statement: Any) -> tuple[Any, ...]:
     return tuple(statements)
 
 
-def read_all(statements: Sequence[Any], pi_is_a_name: bool) -> list[Statement]:
-    """The statements of one model, each checked against the responses of all."""
+def read_all(
+    statements: Sequence[Any],
+    pi_is_a_name: bool,
+    premises: frozenset[tuple[str, str]] = frozenset(),
+) -> list[Statement]:
+    """The statements of one model, each checked against the responses of all.
+
+    `premises` are those of the declared parameters, which each statement takes on.
+    """
     found = [read(one, pi_is_a_name) for one in statements]
     check_responses(found)
+    if premises:
+        return [replace(one, premises=one.premises | premises) for one in found]
     return found
 
 

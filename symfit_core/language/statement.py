@@ -12,6 +12,7 @@ from symfit_core.data import name_of
 from symfit_core.errors import ModelError
 from symfit_core.graph.node import Node, renamed, symbol, symbols_in, walk
 from symfit_core.language.distributions import with_entries
+from symfit_core.language.functions import REAL_ONLY
 
 MOST_NODES = 20_000
 MOST_DEPTH = 100
@@ -140,10 +141,34 @@ def parameter_names(params: Any) -> tuple[str, ...]:
         return tuple(
             name.strip("`") for name in re.findall(r"`[^`]+`|(?:\[[^\]]*\]|[^\s,])+", params)
         )
+    return tuple(name_of(getattr(param, "base", None) or param) for param in _listed(params))
+
+
+def parameter_assumptions(params: Any) -> frozenset[tuple[str, str]]:
+    """The premises that come with any sympy symbols among the declared parameters."""
+    if isinstance(params, str):
+        return frozenset()
+    pairs = zip(parameter_names(params), _listed(params), strict=True)
+    symbols = [(name, param) for name, param in pairs if hasattr(param, "is_extended_real")]
+    return frozenset(pair for name, param in symbols for pair in assumptions_of(name, param))
+
+
+def _listed(params: Any) -> Collection[Any]:
     if isinstance(params, set | frozenset):
-        params = sorted(params, key=str)
-    listed = params if isinstance(params, Collection) else [] if params is None else [params]
-    return tuple(name_of(getattr(param, "base", None) or param) for param in listed)
+        return sorted(params, key=str)
+    return params if isinstance(params, Collection) else [] if params is None else [params]
+
+
+def assumptions_of(name: str, sympy_symbol: Any) -> set[tuple[str, str]]:
+    """A sympy symbol's assumptions, as premises about a name."""
+    if sympy_symbol.is_extended_real is False:
+        raise ModelError(f"The symbol {name} is not real, by its assumptions. {REAL_ONLY}")
+    holds = {
+        NONNEGATIVE: sympy_symbol.is_negative is False,
+        NONPOSITIVE: sympy_symbol.is_positive is False,
+        INTEGER: sympy_symbol.is_integer,
+    }
+    return {(name, premise) for premise in holds if holds[premise]}
 
 
 def too_large() -> ModelError:

@@ -21,6 +21,8 @@ _FEWEST_ROWS = 5
 _DEVIATIONS = 3
 # A few late or early rows do not make a stage of an experiment.
 _LEAST_SHARE = 0.15
+# Interleaved experiments hardly ever have this many times in a row at every turn.
+_SHORTEST_SPELL = 3
 
 
 def doubts_about_experiments(definition: Definition, dataset: Dataset) -> list[str]:
@@ -61,7 +63,9 @@ def _doubts(statement: Statement, state: Node, rows: Rows) -> Iterator[str]:
                 f"own, with {name} constant from the start. If {name} changes during one "
                 f"experiment, write it as a function of {time}."
             )
-        elif _are_stages(values, times) or _are_stages_within(others, values, times):
+        elif _are_stages(values, times) or any(
+            _are_stages_within(groups, values, times) for groups in (others, _series(times))
+        ):
             yield (
                 f"The values of {name} follow one another in time, but each is taken as a "
                 f"separate experiment, which starts from the initial values with {name} constant. "
@@ -90,6 +94,12 @@ def _joined(columns: Sequence[Codes], count: int) -> Codes:
     for codes in columns[1:]:
         joined = np.unique(joined * (codes.max() + 1) + codes, return_inverse=True)[1]
     return joined
+
+
+def _series(times: Array) -> Codes:
+    """The number of each row's time series, if the rows come series by series; or else all 0."""
+    series = np.cumsum(np.diff(times, prepend=times[0]) < 0)
+    return series if np.bincount(series).min() >= _FEWEST_ROWS else np.zeros_like(series)
 
 
 def _are_stages_within(groups: Codes, values: Codes, times: Array) -> bool:
@@ -128,4 +138,6 @@ def _are_recurring_stages(codes: Codes, times: Array) -> bool:
     turns = np.flatnonzero(np.diff(codes))
     chance = 1 - np.sum((np.bincount(codes) / len(codes)) ** 2)
     fewest = len(codes) * chance - _DEVIATIONS * math.sqrt(len(codes)) * chance
-    return bool(len(turns) < fewest and np.all(np.diff(turns) > 1))
+    spells = np.diff(turns)
+    are_long = len(codes) / (len(turns) + 1) >= _SHORTEST_SPELL and all(spells >= _SHORTEST_SPELL)
+    return bool(are_long or (len(turns) < fewest and all(spells > 1)))

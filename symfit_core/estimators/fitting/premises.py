@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symfit_core.data import column_keys, columns, is_lazy, name_of
+from symfit_core.data.tables import is_xarray
 from symfit_core.errors import ModelError
 from symfit_core.estimators.fitting.options import Options
 from symfit_core.language.statement import CONDITION, INTEGER, NONNEGATIVE, NONPOSITIVE
@@ -122,14 +123,23 @@ def _intersection(name: str, pair: Any, assumed: tuple[float, float]) -> Any:
 
 
 def _columns_called(name: str, data: Any) -> Iterator[Any]:
-    """A column from each table that holds it in memory."""
+    """A column from each table that holds it."""
     for table in data if isinstance(data, list | tuple) else [data]:
-        if name in column_keys(table) and not is_lazy(column := columns(table, [name])[name]):
-            yield column
+        if name in column_keys(table):
+            yield columns(table, [name])[name]
+
+
+def _lazy_breach(column: Any, premise: str) -> float | None:
+    """`_breach` for a column of Dask's. Only what would be an error is worth a pass over it."""
+    if premise != CONDITION or column.dtype.kind not in "fiu":
+        return None
+    values = column.data if is_xarray(column) else column
+    broken = _BREAKS[premise](values)
+    return float(values[broken].max().compute()) if broken.any().compute() else None
 
 
 def _check_column(name: str, premise: str, column: Any, tell: Callable[[str], None]) -> None:
-    if (value := _breach(column, premise)) is None:
+    if (value := (_lazy_breach if is_lazy(column) else _breach)(column, premise)) is None:
         return
     if premise == CONDITION:
         raise ModelError(

@@ -23,7 +23,7 @@ from symfit_core.graph.operations import evaluate, substitute
 from symfit_core.graph.printing import text
 from symfit_core.inference.delta import critical
 from symfit_core.inference.prediction import Prediction
-from symfit_core.language.reading import read
+from symfit_core.language.reading import read_all
 from symfit_core.results.values import frozen
 
 # Each method's name, what sets its smoothing, and its usual degree.
@@ -102,7 +102,7 @@ class _Terms(Definition):
     needs_parameters = False
 
     def __init__(self, formula: Any) -> None:
-        statement = read(formula, False)
+        [statement] = read_all([formula], False)
         if statement.is_distribution or statement.levels or not statement.mean.names:
             raise ModelError(f"A smoother's formula reads 'y ~ x' or 'y ~ x + z', not {formula!r}.")
         super().__init__([statement], [])
