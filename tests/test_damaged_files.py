@@ -96,6 +96,8 @@ def array(values, kind="float64"):
         ("curve", "result params k", ABSENT, "params are not those of the model"),
         ("curve", "result stderr k", 9.0, "stderr do not follow"),
         ("curve", "result stderr k", NAN, "stderr do not follow"),
+        ("curve", "result stderr k", {"$": "inf"}, "stderr do not follow"),
+        ("curve", "result statistics noise_scales", [NAN], "noise_scales"),
         ("curve", "result root", array(np.eye(2)), "root has shape"),
         ("curve", "result root", {"$": "float64", "shape": [0, 10**12], "values": []}, "shape"),
         ("curve", "result statistics rank", 10**9, "rank"),

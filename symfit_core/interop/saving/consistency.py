@@ -23,6 +23,7 @@ from symfit_core.estimators.fitting.dataset import (
     check_weighting,
 )
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
+from symfit_core.estimators.likelihood.observations import check_support
 from symfit_core.estimators.likelihood.summand import Sampling
 from symfit_core.estimators.linear.coding import COLUMN
 from symfit_core.estimators.linear.design import Design
@@ -67,6 +68,8 @@ def _check_rows(saved: Saved) -> None:
     for k, rows in enumerate(dataset.rows):
         _check_columns(saved, k, rows, sampling[k] if sampling else Sampling())
         _check_values(saved, k, rows)
+    if saved.is_complete and isinstance(definition, LikelihoodDefinition):
+        check_support(definition, dataset)
     if isinstance(definition, Design) and definition.coder is None:
         read = {COLUMN + name for name in (*definition.variables, *definition.left)}
         used = {*definition.columns[0]}
@@ -195,13 +198,15 @@ def _check_errors(saved: Saved) -> None:
         require(len(flat) == len(places) and np.isfinite(flat).all(), "flat", "is no direction")
     errors, root = saved.point_errors[places], saved.root[places]
     with np.errstate(all="ignore"):
-        scaled = root * (1 / np.where(errors > 0, errors, 1))[:, None]
+        scaled = root * (1 / np.where((errors > 0) & (errors < math.inf), errors, 1))[:, None]
         lengths = np.sqrt(np.ravel((scaled * scaled).sum(axis=1)))
     # An error that is not finite has a marked parameter, or a row that says as much.
     marked = np.isin(places, np.concatenate([saved.lost, saved.undetermined, saved.at_bound]))
     is_regular = (lengths > 0) & (lengths < math.inf)
     agrees = np.where(np.isfinite(errors), abs(lengths - (errors > 0)) < 1e-3, ~is_regular)
     require((agrees | marked).all(), "stderr", "do not follow from the root of the covariance")
+    if not saved.scale_is_known and (np.isfinite(errors) & (errors > 0)).any():
+        require(np.isfinite(saved.noise_scales).all(), "noise_scales", "are not those of stderr")
     if (calibration := record.get("calibration")) is not None:
         _check_root(calibration["root"], len(places), len(saved.point))
         _check_calibration(saved, calibration["degrees"])

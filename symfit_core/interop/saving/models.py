@@ -104,6 +104,7 @@ def definition_from(record: Mapping[str, Any]) -> Definition:
         return define([_statement(one, nodes) for one in record["statements"]], record["params"])
     formula, coding = linear["formula"], linear["coding"]
     terms = {name: nodes[i] for name, i in linear["terms"].items()}
+    require(record["params"] == list(terms), "params", "are not the terms")
     coder = coding and Coder.from_record(formula, coding, list(terms))
     columns = linear["variables"], linear["left"]
     response, aliased = nodes[linear["response"]], linear.get("aliased", ())
