@@ -104,11 +104,12 @@ def definition_from(record: Mapping[str, Any]) -> Definition:
         return define([_statement(one, nodes) for one in record["statements"]], record["params"])
     formula, coding = linear["formula"], linear["coding"]
     terms = {name: nodes[i] for name, i in linear["terms"].items()}
-    require(record["params"] == list(terms), "params", "are not the terms")
     coder = coding and Coder.from_record(formula, coding, list(terms))
     columns = linear["variables"], linear["left"]
     response, aliased = nodes[linear["response"]], linear.get("aliased", ())
-    return Design(formula, response, terms, *columns, coder, aliased)
+    design = Design(formula, response, terms, *columns, coder, aliased)
+    require(record["params"] == list(design.params), "params", "are not the terms")
+    return design
 
 
 def _check_size(records: list[Any]) -> None:
