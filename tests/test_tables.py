@@ -238,3 +238,9 @@ def test_gaps_in_designs_smooths_and_draws():
         assert np.isnan(fit.predict(new).value).tolist() == [True, False]
     drawn = sf.Model(f"v ~ {STEP}", "p q").simulate(new, {"p": 1, "q": 1}, sigma=1)
     assert np.isnan(drawn).tolist() == [True, False]
+
+
+@pytest.mark.parametrize("shape", [(0,), (3, 0)])
+def test_curves_of_no_points_are_refused(shape):
+    with pytest.raises(sf.DataError, match="no points"):
+        sf.Model(LINE, "p q").fit_many({"t": [], "v": np.empty(shape)})

@@ -132,6 +132,8 @@ def common_shape(
         raise mismatch from None
     if not whole or any(shapes[name][-1:] != whole[-1:] for name in responses):
         raise mismatch
+    if not whole[-1]:
+        raise DataError(f"The curves have no points along the last axis: {described}.")
     by_curve = []
     for name in shapes.keys() - own.keys():
         shape = shapes[name]
