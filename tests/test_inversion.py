@@ -28,26 +28,26 @@ def compiled(monkeypatch):
 
 
 STATEMENTS = {
-    "curve": "y ~ top*x/(half + x)",
-    "distribution": "y ~ Gamma(k, top*x/(half + x)/k)",
-    "equation": sf.ODE({"u": "(top - u)/half"}, {"u": 0}, "x", "y ~ u"),
-    "density": sf.Density("y", "exp(-((y - top*x/(half + x))/w)**4)", (0, 12)),
+    "curve": "y ~ plateau*x/(half + x)",
+    "distribution": "y ~ Gamma(k, plateau*x/(half + x)/k)",
+    "equation": sf.ODE({"u": "(plateau - u)/half"}, {"u": 0}, "x", "y ~ u"),
+    "density": sf.Density("y", "exp(-((y - plateau*x/(half + x))/w)**4)", (0, 12)),
 }
 
 
 @pytest.mark.parametrize("kind", STATEMENTS)
 def test_new_numbers_compile_nothing(kind, compiled):
-    start = {"top": 6, "half": 2.5} | ({"w": 0.1} if kind == "density" else {})
+    start = {"plateau": 6, "half": 2.5} | ({"w": 0.1} if kind == "density" else {})
     fit = sf.fit(STATEMENTS[kind], RISING, start=start, search=False)
 
     def ask(u):
         fit.invert(u, "x").confint()
         fit.invert(u, "x", new=True).confint(method="wald")
-        fit.invert(f"{u / 6}*top").confint(0.9)
+        fit.invert(f"{u / 6}*plateau").confint(0.9)
         fit.derive(f"curve({u}) - {u}*slope({u + 1})").confint(method="wald")
         fit.test(f"curve({u}) > {u}")
         fit.predict({"x": [u]}, interval="prediction", level=u / 5)
-        sf.propagate(f"top*{u}", fit)
+        sf.propagate(f"plateau*{u}", fit)
 
     ask(3.1)
     assert compiled
@@ -59,7 +59,7 @@ def test_new_numbers_compile_nothing(kind, compiled):
 
 def test_a_response_with_an_error_of_its_own():
     fit = sf.fit(STATEMENTS["curve"], RISING)
-    root = fit.invert("0.75*top")
+    root = fit.invert("0.75*plateau")
     assert root.value == pytest.approx(3 * fit.params["half"])
     assert root.stderr == pytest.approx(3 * fit.stderr["half"])
 
@@ -101,7 +101,7 @@ def test_an_undetermined_parameter_has_no_p_value(statement, tmp_path):
         ("y ~ a + b*x", {"weights": X}),
         ("y ~ a*x + b/x", {"sigma": 0.3}),
         ("y ~ a + b*x", {"sigma": X / 9, "counts": np.arange(17) % 3 + 1}),
-        ("y ~ top*x/(half + x)", {}),
+        ("y ~ plateau*x/(half + x)", {}),
         ("y ~ Gamma(k, exp(a + b*x)/k)", {}),
     ],
 )

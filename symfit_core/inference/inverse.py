@@ -31,6 +31,8 @@ _BEYOND = np.geomspace(1e-3, 1e6, 400)
 _TOWARDS_ZERO = np.geomspace(0.9, 1e-14, 60)
 # Shares of the way from a guess to the end of its bracket: even ones, then ever closer ones.
 _CLOSING = np.append(np.linspace(1, 1 / 32, 32), np.geomspace(1 / 64, 1e-12, 32))
+# The scale by which a gap is held at 0 is at most so many times its error at the estimates.
+_MOST_GAP_ERRORS = 3
 _EVEN = np.linspace(0, 1, _GRID)
 
 
@@ -268,7 +270,9 @@ class _Inversion:
                 curve_at(self.curve, {**self._point, self.x: symbol(_X)}, places)
                 - self.response.node
             )
-            return interval_of(_Root(result, node, self.x, places, root), level, method, resampling)
+            quantity = _Root(result, node, self.x, places, root)
+            quantity.landmarks = np.quantile(self.seen, np.linspace(0, 1, 9)).tolist()
+            return interval_of(quantity, level, method, resampling)
         if math.isnan(error):
             return math.nan, math.nan
         ends, outside = [], partial(self._outside, level)
@@ -324,7 +328,12 @@ class _Root(Quantity):
     def condition(self, value: float, scale: float, point: Array) -> tuple[Quantity, float, float]:
         """The gap there is 0. That is smooth in the parameters even where the root runs off."""
         gap = _Gap(self, value)
-        return gap, 0.0, gap.error_at(point) or gap.error_at(self.result.point) or 1.0
+        # Far out, the slopes of a curve that saturates promise much more than it can change by.
+        return gap, 0.0, min(gap.error_at(point) or math.inf, _MOST_GAP_ERRORS * self._gap_error)
+
+    @cached_property
+    def _gap_error(self) -> float:
+        return _Gap(self, self.root).error_at(self.result.point) or 1.0
 
     @np.errstate(all="ignore")
     def values(self, points: Array) -> Any:

@@ -33,9 +33,11 @@ _CLOSE = 1e-6
 _BETTER = -1e-3
 # A fit up to so many times the critical value is taken to be in the valley.
 _NEAR = 1.3
+# One past so many times may instead have been led astray.
+_DOUBTFUL = 2
 # A profile within this share of the critical value from Wald's line hides nothing between its fits.
 _STRAIGHT = 0.25
-# Any other is also fitted at these multiples of Wald's half-width.
+# Any other is also fitted at these multiples of Wald's half-width, where fits are quick.
 _SURVEY = np.arange(1, 8) / 5
 # Other valleys are looked for from up to so many of those half-widths away.
 _OUTPOST_REACH = 10
@@ -119,17 +121,26 @@ class Profile:
         ]
         return [(float(self.quantity.values(point)), point) for point in points]
 
-    def _stop(self, side: int, distance: float, near: Stop, heading: Array) -> Stop:
-        """The fit at a distance from the estimate, reached from one nearby."""
+    def _stop(
+        self, side: int, distance: float, near: Stop, heading: Array, doubtful: float = math.inf
+    ) -> Stop:
+        """The fit at a distance from the estimate, reached from one nearby.
+
+        The heading may overshoot, so a fit whose root reaches `doubtful` is tried without it too.
+        """
         value = min(max(self.value + side * distance, self.limits[0]), self.limits[1])
+        starts = [near.point + heading * (distance - near.distance)] * bool(heading.any())
         seeds = [point for there, point in self.seeds if side * (there - self.value) > 0][:1]
-        for start in (near.point + heading * (distance - near.distance), near.point, *seeds):
+        excess, point = math.inf, near.point
+        for start in (*starts, near.point, *seeds):
             if self.unknown is None:
                 condition = self.quantity.condition(value, max(self.error, distance / 2), start)
-                excess, point = self.surface.constrained(*condition, start)
+                found = self.surface.constrained(*condition, start)
             else:
-                excess, point = self.surface.pinned({**self.pins, self.unknown: value}, start)
-            if excess < math.inf:
+                found = self.surface.pinned({**self.pins, self.unknown: value}, start)
+            if found[0] < excess:
+                excess, point = found
+            if self._root(excess) < doubtful:
                 break
         if excess < _BETTER:
             self.better = point
@@ -174,7 +185,7 @@ class Profile:
         if self._meets_pole(side, critical, inside):
             return limit
         for _ in range(_MOST_STEPS if room > 0 else 0):
-            stop = self._stop(side, min(distance, room), inside, heading)
+            stop = self._stop(side, min(distance, room), inside, heading, _DOUBTFUL * critical)
             step, miss, distance = (
                 stop.distance - inside.distance,
                 abs(stop.root - critical),
@@ -219,7 +230,7 @@ class Profile:
                 if leap <= width:
                     return self._edge(side, inside, width)
                 distance = outside
-            elif distance > outside and leap > 3 * width and stalls < 4:
+            elif distance > outside and leap > (3 if stalls < 4 else 30) * width:
                 distance = outside
             elif stalls > 1 or not inside.distance < distance < outside:
                 distance = inside.distance + width / 2
@@ -237,7 +248,7 @@ class Profile:
                 return False
             near, far = path[i - 1], path[i]
             heading = (far.point - near.point) / (far.distance - near.distance)
-            stop = self._stop(side, distance, near, heading)
+            stop = self._stop(side, distance, near, heading, critical)
             if stop.root < critical:
                 insort(path, stop, key=_DISTANCE)
             return stop.root > critical + _CLOSE
@@ -245,8 +256,9 @@ class Profile:
         # A rate, a width or a scale has its mirror image or a pole beyond 0. At 0 itself a model
         # may lose a parameter, and so fit worse than on either side.
         distances = [-side * self.value * (1 - 1e-3)]
-        if self._bends(critical, path):
+        if self.surface.is_plain and self._bends(critical, path):
             distances += (_SURVEY * critical * self.error).tolist()
+            distances += [side * (value - self.value) for value in self.quantity.landmarks]
         for distance in filter(is_rejected, sorted(distances)):
             return distance
         humps = [

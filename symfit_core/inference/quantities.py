@@ -31,6 +31,8 @@ class Quantity:
 
     # Whether `node` is the quantity itself, and not an equation that it solves.
     is_explicit = True
+    # Values at which the data say most, so that a profile must not leap over them.
+    landmarks: Sequence[float] = ()
 
     def __init__(self, result: Result, node: Node, name: str, places: Mapping[str, int]) -> None:
         self.result, self.node, self.name = result, node, name

@@ -41,6 +41,8 @@ Found = tuple[float, Array]
 class Surface(ABC):
     """The excess is on the scale of t squared: infinite where the condition cannot be met."""
 
+    # Whether each fit is one run of the solver, and so quick.
+    is_plain = False
     # The unknowns along which a profile may have several valleys, if it is quick to look.
     forking: Sequence[int] = ()
 

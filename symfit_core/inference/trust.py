@@ -71,7 +71,7 @@ def _by_profiles(result: Result) -> str | None:
     )
     # The scale of normal errors is always skewed, so it is named only in a really small sample.
     allowed = [[_OFF * (1 + (one.name.partition("[")[0] in scales))] for one in quantities]
-    off = (abs(exact - plain) > allowed * np.diff(plain) / 2).any(axis=1)
+    off = (abs(exact - plain) > np.diff(plain) / 2 * allowed).any(axis=1)
     if not off.any():
         return None
     names = listing(one.name for one, bad in zip(quantities, off, strict=True) if bad)
