@@ -125,7 +125,7 @@ def test_censored_data_are_drawn_as_kaplan_and_meier_do():
         lambda: sf.lm("y ~ bs(x, df=4)", DATA),
         lambda: sf.fit("n ~ Poisson(exp(a + b*x + c*w))", DATA),
         lambda: sf.fit("hit ~ Binomial(trials, expit(a + b*x))", DATA),
-        lambda: sf.fit("hit ~ Binomial(trials, p)", DATA),
+        lambda: sf.fit("hit ~ Binomial(trials, p)", DATA, covariance="sandwich"),
         lambda: sf.fit("n ~ NegativeBinomial(r, p)", DATA),
         lambda: sf.fit("life ~ Gamma(k, s[g])", DATA),
         lambda: sf.fit("life ~ Weibull(exp(a + b*x), k)", DATA, event=DATA["w"] < 1.6),

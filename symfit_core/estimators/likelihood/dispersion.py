@@ -18,8 +18,8 @@ from symfit_core.graph.operations import evaluate
 from symfit_core.inference.solution import Solution
 from symfit_core.solvers.driver import Run
 
-# At twice the variance, a 95% interval covers 83%.
-_GROSS = 2.0
+# At three times the variance, a 95% interval covers 74%.
+_GROSS = 3.0
 # The normal deviate that well-specified data exceed once in 50,000 fits.
 _SIGNIFICANT = 4.1
 # A gross and significant dispersion puts the kernel's own sum above this; see `_excess_spread`.

@@ -344,7 +344,7 @@ class LikelihoodSummand:
         if not self.laws[0].overdispersion_cure or self.sampling != Sampling():
             return ZERO
         mean, variance = self.moments[0]
-        return self._counted(((self.response - mean) ** 2 - 1.5 * variance) / (variance + 1))
+        return self._counted(((self.response - mean) ** 2 - 2 * variance) / (variance + 1))
 
     def dispersion(self) -> Program:
         """The sums of `dispersion_terms`."""

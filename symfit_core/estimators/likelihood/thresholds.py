@@ -160,13 +160,17 @@ def softened(task: Task, theta: Array) -> Task:
 def _approach(task: Task, theta: Array) -> Outcome:
     """Follow the maximum of a softened likelihood as it is sharpened: an interior-point method."""
     soft = softened(task, theta)
-    path, iterations = [], 0
+    path, point, iterations = [], theta, 0
     for softness in _SOFTNESSES:
         soft.objective.constants[-1] = softness
-        run = soft.run(theta, iterations=2 * _PATIENCE)
-        if run.state.status == NOT_FINITE or _cost(task, run.theta) == math.inf:
+        run = soft.run(point, iterations=2 * _PATIENCE)
+        if run.state.status == NOT_FINITE:
             break
-        theta, iterations = run.theta, iterations + run.state.iterations
+        point, iterations = run.theta, iterations + run.state.iterations
+        # While it is rounded, an end may leave a class behind that is not empty.
+        if _cost(task, point) == math.inf:
+            continue
+        theta = point
         path.append(run)
         if _normals(task, theta, lambda end: end.on_response(1e-3 * TOUCHING)).any():
             break
