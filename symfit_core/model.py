@@ -41,7 +41,7 @@ from symfit_core.language.misreadings import check_inferred
 from symfit_core.language.mixture import MixtureStatement
 from symfit_core.language.ode import with_lags
 from symfit_core.language.reading import read, read_all, several
-from symfit_core.language.statement import Statement, parameter_names
+from symfit_core.language.statement import Statement, parameter_assumptions, parameter_names
 from symfit_core.results.fit import Fit
 from symfit_core.results.fits import Fits
 from symfit_core.results.penalized import PenalizedFit
@@ -58,7 +58,8 @@ class Model:
 
     def __init__(self, statement: Any, params: Any) -> None:
         names = parameter_names(params)
-        self._definition = define(read_all(several(statement), "pi" in names), names)
+        found = read_all(several(statement), "pi" in names, parameter_assumptions(params))
+        self._definition = define(found, names)
 
     @classmethod
     def _of(cls, definition: Definition) -> Model:
@@ -318,7 +319,8 @@ def fit(statement: Any, data: Any, *, params: Any = None, **options: Any) -> Fit
         return statement.fit(data, **options)
     statements = several(statement)
     if params is not None:
-        return _model(statements, parameter_names(params)).fit(data, **options)
+        model = _model(statements, parameter_names(params), False, parameter_assumptions(params))
+        return model.fit(data, **options)
     sources = data if isinstance(data, list | tuple) else [data]
     columns = tuple([name for source in sources for name in column_keys(source)])
     hinted: list[Any] = [options.get(option) for option in ("start", "bounds", "fixed")]
@@ -346,9 +348,12 @@ def define(statements: Sequence[Statement], params: Sequence[str]) -> Definition
 
 @lru_cache(maxsize=128)
 def _model(
-    statements: tuple[Any, ...], params: tuple[str, ...], pi_is_a_column: bool = False
+    statements: tuple[Any, ...],
+    params: tuple[str, ...],
+    pi_is_a_column: bool,
+    premises: frozenset[tuple[str, str]] = frozenset(),
 ) -> Model:
-    found = read_all(statements, pi_is_a_column or "pi" in params)
+    found = read_all(statements, pi_is_a_column or "pi" in params, premises)
     return Model._of(define(found, params))
 
 

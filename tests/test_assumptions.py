@@ -110,3 +110,22 @@ def test_columns_that_break_their_assumptions():
         sf.fit(statement, {"x": X - 1, "y": abs(X - 1)})
     with pytest.warns(sf.FitWarning, match="integer"):
         sf.fit(sp.Eq(y, a * sp.floor(sp.Symbol("x", integer=True))), FALLING)
+
+
+@pytest.mark.parametrize("line", ["y ~ a + b*x", sp.Eq(y, a + sp.Symbol("b") * x)])
+def test_symbols_that_are_only_in_params(line):
+    assert sf.fit(line, FALLING, params="a b").params["b"] < 0
+    assert sf.fit(line, FALLING, params=[a, rise]).params == FLAT
+    assert sf.Model(line, ["a", rise]).fit(FALLING).params == FLAT
+    assert sf.Regressor(line, params=[a, rise]).fit(X[:, None], FALLING["y"]).params_ == FLAT
+    assert sf.Model(line, [a, "b"]).fit(FALLING).params["b"] < 0
+
+
+def test_levels_and_components_that_are_only_in_params():
+    slopes = sp.IndexedBase("b", positive=True)
+    for declared in (slopes, slopes[sp.Symbol("g")]):
+        found = sf.fit("y ~ a + b[g]*x", FALLING, params=[a, declared]).params
+        assert [found["b[0]"], found["b[1]"]] == pytest.approx([0, 0], abs=1e-7)
+    mixture = sf.Mixture("y ~ Normal(a + b*x, s)", k=1)
+    found = sf.fit(mixture, FALLING, params=[a, rise, "s"]).params
+    assert min(value for name, value in found.items() if name.startswith("b")) >= 0
