@@ -136,14 +136,17 @@ class Problem:
             else:
                 self.truth["k"] = SHAPES[shape]
         self.truth |= {f"b{i}": self.random.uniform(2.5, 3) for i in range(width)}
+        # Where the response's unit can be absorbed by parameters, it may be far from 1.
+        self.unit = 1 if self.family or linear == "none" else self._one_of([1, 1, 1e-12, 1e12])
+        self.truth |= {name: self.unit * v for name, v in self.truth.items() if name != "k"}
         self.formula = " + ".join(terms)
         self.statement = "y ~ " + (self.family or "{}").format(self.formula)
         self.names = [*self.truth, *["s"] * (", s" in self.statement or "(s," in self.statement)]
         self.free = list(self.truth)
 
     def _draw_response(self):
-        mean = self.mean(list(self.truth.values()))
-        return _single(FAMILIES[self.family or "Normal({}, s)"](self.random, mean))
+        mean = self.mean(list(self.truth.values())) / self.unit
+        return _single(FAMILIES[self.family or "Normal({}, s)"](self.random, mean) * self.unit)
 
     def _by_row(self, option, values):
         self.columns[name := f"each_{option}"] = _single(values)
@@ -179,16 +182,16 @@ class Problem:
     def _add(self, kind):
         random, options = self.random, self.options
         if kind in ("sigma", "weights"):
-            self._by_row(kind, random.uniform(0.5, 2, self.rows))
+            self._by_row(kind, self.unit * random.uniform(0.5, 2, self.rows))
         elif kind == "counts":
             self._by_row(kind, random.integers(1, 4, self.rows))
         elif kind == "event":
             self._by_row(kind, random.random(self.rows) < 0.9)
         elif kind == "one sigma":
-            options["sigma"] = 1.1
+            options["sigma"] = 1.1 * self.unit
         elif kind == "loss":
             options["loss"] = self._one_of(["huber", "tukey", "cauchy", "soft_l1"])
-            options |= {"loss_scale": 1.0} if self._chance(0.5) else {}
+            options |= {"loss_scale": self.unit} if self._chance(0.5) else {}
         elif kind == "AR1":
             options["correlation"] = sf.AR1()
         elif kind == "differences":
@@ -210,6 +213,9 @@ class Problem:
     def other_columns(self):
         """Another experiment of the same design."""
         return self.columns | {"y": self._responses[1]}
+
+    def new_rows(self):
+        return {name: column[[5, 0, -1]] for name, column in self.columns.items() if name != "y"}
 
     def near_truth(self):
         return [0.9 * self.truth[name] for name in self.free]
@@ -234,12 +240,14 @@ class Problem:
         if not self.is_plain_least_squares:
             return None
         limits = [self.options.get("bounds", {}).get(n, (-np.inf, np.inf)) for n in self.free]
-        deviations = 1 if self.deviations() is None else self.deviations()
+        deviations = np.ones(self.rows) if self.deviations() is None else self.deviations()
+        deviations = self.unit * deviations / np.mean(deviations)
+        start = np.array(self.near_truth())
         result = scipy.optimize.least_squares(
-            lambda values: (self.mean(values) - self.columns["y"]) / deviations,
-            self.near_truth(),
+            lambda shares: (self.mean(shares * start) - self.columns["y"]) / deviations,
+            np.ones(len(start)),
             "3-point",
-            np.transpose(limits),
+            np.transpose(limits) / start,
             **dict.fromkeys(["ftol", "xtol", "gtol"], 1e-14),
         )
-        return dict(zip(self.free, result.x, strict=True))
+        return dict(zip(self.free, result.x * start, strict=True))

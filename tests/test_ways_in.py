@@ -23,27 +23,32 @@ import symfit_core as sf
 from tests.problems import Problem
 
 SEEDS = range(*map(int, os.environ.get("SYMFIT_PROBLEMS", "0:40").split(":")))
+BY_PARAMETER = {"start", "fixed", "bounds", "penalty"}
 STATISTICS = "n", "df_resid", "rss", "sigma", "r2", "loglik", "aic"
 
 
-def answer(fit, curve=None):
+def answer(problem, fit, curve=None):
     """What can be compared of a fit, or of one curve of many."""
     pick = (lambda value: value) if curve is None else (lambda value: value[curve])
     found = {"params": {name: pick(value) for name, value in fit.params.items()}}
     if not isinstance(fit, sf.PenalizedFit):
         found["stderr"] = {name: pick(value) for name, value in fit.stderr.items()}
         found |= {name: pick(getattr(fit, name)) for name in STATISTICS}
+    whole = fit if curve is None else fit[curve]
+    found["predicted"] = whole.predict(problem.new_rows()).value / problem.unit
+    if "stderr" in found and problem.rows < 2_000 and len(problem.free) < 5:
+        found["intervals"] = whole.confint()
     return found
 
 
 def repeated(problem, folder):
     model = problem.model()
     model.fit(problem.other_columns(), **problem.options)
-    return answer(model.fit(problem.held(), **problem.options))
+    return answer(problem, model.fit(problem.held(), **problem.options))
 
 
 def by_names(problem, folder):
-    return answer(sf.fit(problem.statement, problem.held(), **problem.options))
+    return answer(problem, sf.fit(problem.statement, problem.held(), **problem.options))
 
 
 def among_many(problem, folder):
@@ -52,34 +57,49 @@ def among_many(problem, folder):
     data["y"][-1] = problem.columns["y"]
     fits = problem.model().fit_many(data, **problem.named_options)
     assert fits.ok[-1], fits.status[-1]
-    return answer(fits, -1)
+    return answer(problem, fits, -1)
 
 
 def by_group(problem, folder):
     tables = [problem.other_columns() | {"well": "A"}, problem.columns | {"well": "B"}]
     table = pd.concat(map(pd.DataFrame, tables)).sort_index(kind="stable")
-    return answer(problem.model().fit_many(table, by="well", **problem.named_options), -1)
+    return answer(problem, problem.model().fit_many(table, by="well", **problem.named_options), -1)
 
 
 def among_many_on_dask(problem, folder):
     curves = np.array([problem.other_columns()["y"], problem.columns["y"]])
     data = problem.columns | {"y": da.from_array(curves, chunks=(1, -1))}
-    return answer(problem.model().fit_many(data, **problem.named_options), -1)
+    return answer(problem, problem.model().fit_many(data, **problem.named_options), -1)
 
 
 def on_dask(problem, folder):
     frame = dd.from_pandas(pd.DataFrame(problem.columns), npartitions=3)
-    return answer(problem.model().fit(frame, **problem.named_options))
+    return answer(problem, problem.model().fit(frame, **problem.named_options))
 
 
 def saved(problem, folder):
-    problem.model().fit(problem.held(), **problem.options).save(folder / "fit.json")
-    return answer(sf.load(folder / "fit.json"))
+    problem.model().fit(problem.held(), **problem.options).save(folder / "fit.json", data=True)
+    return answer(problem, sf.load(folder / "fit.json"))
 
 
 def pickled(problem, folder):
     fit = problem.model().fit(problem.held(), **problem.options)
-    return answer(pickle.loads(pickle.dumps(fit)))
+    return answer(problem, pickle.loads(pickle.dumps(fit)))
+
+
+def as_linear_model(problem, folder):
+    if problem.family or "k" in problem.truth or problem.options.keys() & BY_PARAMETER:
+        return None
+    amplitude, _, shape = problem.formula.partition(" + c")[0].partition("*")
+    if amplitude != "a":
+        return None
+    formula = " + ".join([f"y ~ I({shape})", *problem.covariates])
+    fit = sf.lm(formula, problem.held(), **problem.options)
+    names = dict(zip(fit.params, ["c", "a", *problem.names[2:]], strict=True))
+    found = answer(problem, fit)
+    for key in found.keys() & {"params", "stderr", "intervals"}:
+        found[key] = {names[name]: value for name, value in found[key].items()}
+    return found
 
 
 def as_regressor(problem, folder):
@@ -89,7 +109,7 @@ def as_regressor(problem, folder):
         return None
     regressor = sf.Regressor(problem.statement, problem.names, **options)
     regressor.fit(frame.drop(columns="y"), frame["y"], weights and frame[weights])
-    return answer(regressor.fit_)
+    return answer(problem, regressor.fit_)
 
 
 def through_curve_fit(problem, folder):
@@ -135,6 +155,7 @@ WAYS = (
     on_dask,
     saved,
     pickled,
+    as_linear_model,
     as_regressor,
     through_curve_fit,
     exported,
@@ -158,8 +179,11 @@ def assert_same(found, expected, scale):
         assert abs(value - expected["params"][name]) <= 2e-3 * scale[name], name
     for name, value in found.get("stderr", {}).items():
         assert_allclose(value, expected["stderr"][name], rtol=2e-3, err_msg=name)
-    for name in found.keys() & STATISTICS:
-        assert_allclose(found[name], expected[name], rtol=1e-4, atol=1e-3, err_msg=name)
+    for name, ends in found.get("intervals", {}).items():
+        assert_allclose(ends, expected["intervals"][name], 0, 1e-2 * scale[name], err_msg=name)
+    for name in found.keys() & {"predicted", *STATISTICS}:
+        slack = 1e-3 if name in ("loglik", "aic") else 0
+        assert_allclose(found[name], expected[name], rtol=1e-4, atol=slack, err_msg=name)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -170,10 +194,10 @@ def test_all_ways_agree(seed, tmp_path):
         # A drawn problem may well deserve a remark, but never a fallback to scipy.
         warnings.simplefilter("ignore", sf.FitWarning)
         warnings.filterwarnings("error", ".*fitted by scipy")
-        expected = answer(problem.model().fit(problem.columns, **problem.options))
+        expected = answer(problem, problem.model().fit(problem.columns, **problem.options))
         errors = expected.get("stderr", {})
         scale = {
-            name: np.nanmax([errors.get(name, 0), 1e-5 * abs(value), 1e-9])
+            name: np.nanmax([errors.get(name, 0), 1e-5 * abs(value), 1e-300])
             for name, value in expected["params"].items()
         }
         if (independent := problem.optimum_by_scipy()) is not None:
