@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -81,6 +82,8 @@ class Density:
 
 
 def _is_expression(part: Any) -> bool:
+    if isinstance(part, int):
+        return abs(part) <= sys.float_info.max
     return isinstance(part, str | Real) or hasattr(type(part), "is_Relational")
 
 

@@ -16,7 +16,6 @@ from symfit_core.estimators.likelihood.summand import dispersion_terms
 from symfit_core.graph.node import symbol
 from symfit_core.graph.operations import evaluate
 from symfit_core.inference.solution import Solution
-from symfit_core.solvers.driver import Run
 
 # At three times the variance, a 95% interval covers 74%.
 _GROSS = 3.0
@@ -33,9 +32,9 @@ _FOR_BINS = (
 )
 
 
-def may_be_overdispersed(run: Run) -> bool:
-    """Whether the sum that the last pass made for this purpose calls for a closer look."""
-    return bool(run.matrix("factor")[-3] > _LEAST_EXCESS)
+def may_be_overdispersed(factor: Array) -> bool:
+    """Whether the sum in the spare corner of a run's stored factor calls for a closer look."""
+    return factor.item(-3) > _LEAST_EXCESS
 
 
 def overdispersion(solution: Solution) -> Iterator[str]:
@@ -54,7 +53,7 @@ def overdispersion(solution: Solution) -> Iterator[str]:
                 continue
             is_screened = len(summands) == 1 and len(run.theta) <= _MOST_SCREENED
             is_screened &= not (run.state.from_rows or summand.sampling.is_truncated)
-            if is_screened and not may_be_overdispersed(run):
+            if is_screened and not may_be_overdispersed(run.matrix("factor")):
                 continue
             parts = table.mapped(partial(_sums, objective.without_rows(), k, solution.theta))
             sums, subject = np.sum(parts, axis=0), f"{summand.response} is"

@@ -140,7 +140,6 @@ def _guess_ends(objective: Objective, k: int, law: Law, theta: Array) -> None:
     """Put the written ends of a support just clear of every row."""
     rows = _occurring(objective.dataset.rows[k])
     values = evaluate([law.response], rows.columns)[0]
-    moments = _moments(values, values, rows)
     below, above = (_margin(objective, k, rows, values, side) for side in (0, 1))
     # The lower end of positive data is often a scale, as in a power law.
     margins = -min(below, values.min() / 2) if values.min() > 0 else -below, above
@@ -174,7 +173,8 @@ def _guess_ends(objective: Objective, k: int, law: Law, theta: Array) -> None:
     if law.coordinates:
         # A mode of one of sympy's families. The features of a Density are left to the search.
         knots = [knot for knot in law.filled(law.hints[2:]) if knot not in ends]
-        _match(objective, k, [(knot, moments.median) for knot in knots], theta)
+        places = np.quantile(values, np.linspace(0, 1, len(knots) + 2)[1:-1])
+        _match(objective, k, list(zip(knots, places.tolist(), strict=True)), theta)
 
 
 def _has_features(law: Law, statement: Statement, objective: Objective) -> bool:

@@ -31,7 +31,9 @@ class LikelihoodShortcut(Shortcut):
         assert isinstance(definition, LikelihoodDefinition)
         moving = any(edge.names for law in definition.laws[0] for edge in law.support)
         special = moving or definition.has_kink or self.plan.summands[0].is_wide
-        self.is_familiar = definition.is_familiar
+        self.is_familiar, self.factor = definition.is_familiar, self.run.matrix("factor")
+        # With a canonical link the solver itself finds every flat direction.
+        self.is_canonical = definition.is_canonical(self.plan.shape)
         assert isinstance(self.plan, LikelihoodPlan)
         self.squared = [self.layout.index[name] for name in self.plan.squared]
         self.applies &= not (special or (self.is_familiar and is_curved(task)))
@@ -49,7 +51,9 @@ class LikelihoodShortcut(Shortcut):
             start = guess(task, start)
         if not (self._solve(start, options) and ended_fast(self.run)):
             return None
-        if may_be_overdispersed(self.run) or may_be_flat(self.run, self.errors):
+        if may_be_overdispersed(self.factor):
+            return None
+        if not self.is_canonical and may_be_flat(self.run, self.errors):
             return None
         if self.is_familiar and self.squared and self.theta[self.squared].min() < 0:
             return None
