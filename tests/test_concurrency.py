@@ -1,5 +1,6 @@
 """Fits beside other threads and processes: forks, caches, interrupts and limits."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -8,6 +9,7 @@ import sys
 import threading
 import time
 import traceback
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from textwrap import dedent
@@ -251,6 +253,19 @@ def test_workers_and_limited_blocks_take_one_thread():
     assert joblib.Parallel(2, "threading")(calls) == [1, 1]
     with Client(processes=False, n_workers=1, threads_per_worker=2, dashboard_address=None) as c:
         assert c.submit(cores.thread_count).result() == 1
+
+
+@pytest.mark.parametrize("statement", ["y ~ a*exp(-k*x) + c", "y ~ Normal(a + b*x, s)"])
+def test_a_model_does_not_keep_the_data_of_dropped_fits(statement):
+    model = sf.fit(statement, {"x": X[::9], "y": Y[::9]}).model
+    start = {"a": 3, "k": 0.7, "c": 1} if "k" in model.params else None
+    tracemalloc.start()
+    for _ in range(3):
+        model.fit({"x": X[::3], "y": Y[::3]}, start=start)
+    gc.collect()
+    kept = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert kept < X[::3].nbytes
 
 
 def test_a_model_holds_little_memory():

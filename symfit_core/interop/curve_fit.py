@@ -15,7 +15,7 @@ from weakref import WeakSet
 
 import numpy as np
 
-from symfit_core.data import Array, units_in_use
+from symfit_core.data import Array, in_memory, is_lazy, units_in_use
 from symfit_core.errors import DataError, ModelError, warn
 from symfit_core.estimators.fitting.objective import spread
 from symfit_core.estimators.fitting.physical import plain_curve
@@ -56,6 +56,10 @@ def curve_fit(
     scipy's; `jac` is not needed. A function that cannot be traced is fitted by scipy, and one
     `FitWarning` says why.
     """
+    if type(ydata) is not np.ndarray and is_lazy(ydata):
+        # Computed one by one, the columns of a shuffled frame would come apart.
+        table, options = in_memory({"x": xdata, "y": ydata}, ["x", "y"], {"sigma": sigma})
+        xdata, ydata, sigma = table["x"], table["y"], options["sigma"]
     if units_in_use():
         xdata, ydata, sigma = plain_curve(xdata, ydata, sigma)
     reason = None

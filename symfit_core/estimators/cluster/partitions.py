@@ -27,6 +27,7 @@ from symfit_core.estimators.likelihood.observations import check_support, observ
 from symfit_core.estimators.likelihood.summand import Sampling
 from symfit_core.estimators.mixture.definition import MixtureDefinition
 from symfit_core.graph.operations import evaluate
+from symfit_core.solvers.threads import Delegated, Team
 
 SAMPLE_ROWS = 200_000
 _ROWS_OF_A_LEVEL = 20
@@ -85,8 +86,9 @@ class SampleRows(Rows):
 
     def mapped(self, function: Callable[[Rows], Done]) -> list[Done]:
         """A function of each partition that has rows, in their order, computed where they lie."""
-        task = dask.delayed(partial(_apply, self.reader, function), name="sums")
-        found = dask.compute(*(task(table) for table in self.partitions))
+        with Team() as team:
+            task = dask.delayed(Delegated(team, partial(_apply, self.reader, function)), "sums")
+            found = dask.compute(*(task(table) for table in self.partitions))
         return [part for part in found if part is not None]
 
 
@@ -218,10 +220,10 @@ def survey(
         not apart,
     )
     reader = Reader(definition, options._replace(start=None, fixed=None, bounds=None))
-    task = partial(_surveyed, pickle.dumps(reader), -(-SAMPLE_ROWS // len(partitions)))
-    surveys = dask.compute(
-        *(dask.delayed(partial(task, i))(table) for i, table in enumerate(partitions))
-    )
+    of_one = partial(_surveyed, pickle.dumps(reader), -(-SAMPLE_ROWS // len(partitions)))
+    with Team() as team:
+        task = dask.delayed(Delegated(team, of_one), "survey")
+        surveys = dask.compute(*(task(i, table) for i, table in enumerate(partitions)))
     dataset, sampling = reader.read(
         {name: _joined([one.sample[name] for one in surveys]) for name in columns}
     )

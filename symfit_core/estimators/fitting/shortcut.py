@@ -27,6 +27,7 @@ from symfit_core.solvers.driver import Repeater, Run
 from symfit_core.solvers.state import CONVERGED
 
 _MOST_SHORTCUTS = 16
+_NO_DATA = Dataset([], {})
 # The names, estimates and errors, and what makes the whole solution when it is needed.
 Quick = tuple[Iterable[str], list[float], list[float], Callable[[], Solution]]
 
@@ -83,6 +84,11 @@ class Shortcut:
         # A parameter between equal bounds has an error of its own kind, and a jump needs a scan.
         pinned = task.bounds is not None and bool((task.bounds[0] == task.bounds[1]).any())
         self.applies = not pinned and not self.plan.has_jumps
+
+    def release(self) -> Shortcut:
+        """Let go of the last data, which the model would otherwise keep alive."""
+        self.objective.dataset = self.head_start.sample.dataset = _NO_DATA
+        return self
 
     def attempt(self, dataset: Dataset, options: Options) -> Quick | None:
         """The fit, if it turns out to be an ordinary one."""
@@ -141,7 +147,7 @@ def try_shortcut(
     if (shortcut := definition.shortcuts.pop(key, None)) is None:
         return None
     quick: Quick | None = shortcut.attempt(dataset, options)
-    definition.shortcuts[key] = shortcut
+    definition.shortcuts[key] = shortcut.release()
     return quick
 
 
@@ -151,4 +157,4 @@ def leave_shortcut(kind: type[Shortcut], key: Hashable, task: Task) -> None:
     if key is not None and key not in shortcuts:
         if len(shortcuts) >= _MOST_SHORTCUTS:
             shortcuts.clear()
-        shortcuts[key] = kind(task)
+        shortcuts[key] = kind(task).release()
