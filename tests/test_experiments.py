@@ -77,3 +77,10 @@ def test_every_fit_warns(observe):
     for call in (model.fit, model.fit, model.fit_many):
         with pytest.warns(sf.FitWarning, match="feed .* experiment"):
             call(data, start={"k": 1})
+
+
+def test_cross_validation_warns():
+    tank = sf.ODE({"A": "feed - k*A"}, {"A": 1}, "t", "y ~ A")
+    data = {"t": TIMES, "feed": 1.0 + (TIMES < 20), "y": 3 - np.exp(-TIMES / 9)}
+    with pytest.warns(sf.FitWarning, match="values of feed follow one another"):
+        sf.cross_validate(tank, data, folds=2)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import sympy as sp
 import sympy.stats
+from sklearn.linear_model import LinearRegression
 from sympy.physics import units
 
 import symfit_core as sf
@@ -209,3 +210,11 @@ def test_conditions_are_checked_in_every_partition(container):
     assert sf.fit("y ~ a + b*(wet | herd)", partitioned(row // 20)).params["b"] > 0.5
     with pytest.raises(sf.ModelError, match=r"'herd' is joined .* holds 2"):
         sf.fit("y ~ a + b*(wet | herd)", partitioned(row // 15))
+
+
+def test_a_regressor_is_not_given_the_response(data):
+    for others, response in (([], "y"), (["y ~ a + b*x"], None)):
+        with pytest.raises(sf.ModelError, match="given the answer"):
+            sf.cross_validate(
+                [LinearRegression(), *others], data, response=response, predictors="x y"
+            )

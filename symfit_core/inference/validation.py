@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, NamedTuple
@@ -15,6 +15,7 @@ from symfit_core import data as tables
 from symfit_core.data import Array, Codes
 from symfit_core.errors import ConvergenceError, DataError, FitWarning, ModelError, listing, warn
 from symfit_core.estimators.fitting.definition import Definition
+from symfit_core.estimators.fitting.experiments import doubts_about_experiments
 from symfit_core.estimators.fitting.options import DEFAULTS, Options
 from symfit_core.estimators.folds import folds_of, mean_and_error
 from symfit_core.estimators.linear.lm import lm
@@ -33,6 +34,7 @@ class _Candidate(NamedTuple):
     definition: Definition
     refit: Callable[..., Any]
     options: dict[str, Any]
+    doubts: Sequence[str] = ()
 
 
 def cross_validate(
@@ -90,6 +92,10 @@ def cross_validate(
         raise ModelError(
             "A scikit-learn regressor needs response= and predictors=, or a model beside it."
         )
+    if len(own) < len(listed):
+        _check_inputs(inputs, list(own.values()), response)
+    for doubt in dict.fromkeys(doubt for one in own.values() for doubt in one.doubts):
+        warn(doubt)
     needed = [*inputs, *(n for c in own.values() for n in _reads(c))] + [
         tables.name_of(response)
     ] * (response is not None)
@@ -165,12 +171,28 @@ def _candidate(one: Any, data: Any, missing: str) -> _Candidate:
         if n in ("sigma", "weights") and isinstance(v, Mapping)
     }
     title = f"{type(given.penalty).__name__}: {title}" if given.penalty else title
+    # Whoever made a fit has been warned already.
+    is_new_ode = found is not one and definition.equations
+    doubts = doubts_about_experiments(definition, found._solution.dataset) if is_new_ode else []
     return _Candidate(
         title,
         definition,
         partial(lm, definition.texts[0]) if definition.has_design else found.model.fit,
         options,
+        doubts,
     )
+
+
+def _check_inputs(inputs: Collection[str], candidates: list[_Candidate], response: Any) -> None:
+    """Refuse to give regressors the response among their predictors."""
+    responses = [one.definition.response_columns for one in candidates]
+    responses += [[tables.name_of(response)]] if tables.is_name(response) else []
+    for names in responses:
+        if set(names) <= set(inputs):
+            raise ModelError(
+                f"The response's column {listing(names)} is also among the regressors' "
+                "predictors, so they would be given the answer. Leave it out of predictors=."
+            )
 
 
 def _reads(candidate: _Candidate) -> list[str]:

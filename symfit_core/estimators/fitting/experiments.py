@@ -98,7 +98,7 @@ def _joined(columns: Sequence[Codes], count: int) -> Codes:
 
 def _series(times: Array) -> Codes:
     """The number of each row's time series, if the rows come series by series; or else all 0."""
-    series = np.cumsum(np.diff(times, prepend=times[0]) < 0)
+    series: Codes = np.cumsum(np.diff(times, prepend=times[0]) < 0, dtype=np.intp)
     return series if np.bincount(series).min() >= _FEWEST_ROWS else np.zeros_like(series)
 
 
