@@ -196,3 +196,39 @@ def test_two_factors_of_very_many_levels_are_named():
     data = {"y": np.sin(row), "g": row % 4001, "h": row % 5003}
     with pytest.raises(sf.ModelError, match="g has 4,001, h has 5,003"):
         sf.lm("y ~ factor(g)*factor(h)", data)
+
+
+@pytest.mark.parametrize(
+    ("right", "names"),
+    [
+        ("x*z - (x + 1)", ["z", "x:z"]),
+        ("z - (x - 1)", ["Intercept", "z"]),
+        ("z - (x + 0)", ["Intercept", "z"]),
+        ("z - (x) - 1", ["z"]),
+    ],
+)
+def test_an_intercept_in_subtracted_brackets(frame, right, names):
+    assert list(sf.lm(f"y ~ {right}", frame).params) == names
+
+
+def test_braces_around_the_response(frame):
+    assert sf.lm("{y + z} ~ x", frame).params == sf.lm("I(y + z) ~ x", frame).params
+
+
+@pytest.mark.parametrize("origin", [273.15, 1e5, 1.7e9])
+@pytest.mark.parametrize(
+    ("right", "reduced"),
+    [
+        ("t + z + x", "t + x"),
+        ("site + t + z", "site + t"),
+        ("t*x + z*x", "t*x"),
+        ("site/(t + z)", "site/t"),
+    ],
+)
+def test_a_column_that_differs_from_another_by_a_large_origin(frame, origin, right, reduced):
+    data = frame.assign(t=origin + 0.11 * frame.z)
+    with pytest.warns(sf.FitWarning, match="aliased"):
+        fit = sf.lm(f"y ~ {right}", data)
+    expected = sf.lm(f"y ~ {reduced}", data)
+    assert fit.params == pytest.approx(expected.params, rel=1e-4)
+    assert fit.df_resid == expected.df_resid

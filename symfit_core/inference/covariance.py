@@ -14,7 +14,7 @@ from symfit_core.solvers.driver import Run
 from symfit_core.solvers.state import DEPENDENT, LOOSE
 
 # An unknown whose error is this many times what it would be alone is lost in rounding.
-_MOST_INFLATION = 1e13
+MOST_INFLATION = 1e13
 
 
 class Covariance:
@@ -98,7 +98,7 @@ class Covariance:
         """The unknowns that can change without changing the fit."""
         state, theta, errors = self.run.state, self.run.theta, self.run.vector("errors")
         dependent, inflations = self.held == DEPENDENT, np.nan_to_num(errors * self.norms)
-        found = dependent | (inflations > _MOST_INFLATION)
+        found = dependent | (inflations > MOST_INFLATION)
         weights = irregular(dependent)
         unlimited = linear | (theta == 0)
         # A linear parameter can go any distance, and takes along all that it moves at all.

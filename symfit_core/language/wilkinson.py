@@ -20,6 +20,7 @@ MOST_TERMS = 3_000
 _TIGHTNESS = {"+": 1, "-": 1, "*": 2, "/": 2, "%in%": 3, ":": 4, "^": 5, "**": 5}
 _COMPARISONS = {"<", "<=", ">", ">=", "==", "!="}
 _BRACKETS = {"(": 1, "{": 1, ")": -1, "}": -1}
+_ROUND = {"{": "(", "}": ")"}
 _END = Token("end", "")
 
 # A product of factors. The empty one is the intercept.
@@ -49,7 +50,8 @@ def parse(text: str, columns: tuple[str, ...]) -> Formula:
         )
     tokens, tilde = tokens_of(text), Token("sign", "~")
     middle = tokens.index(tilde) if tilde in tokens else 0
-    if not middle or not (response := read_factor(tokens[:middle], columns)).columns:
+    written = [Token(kind, _ROUND.get(sign, sign)) for kind, sign in tokens[:middle]]
+    if not middle or not (response := read_factor(written, columns)).columns:
         raise ModelError(f"The formula {text[:200]!r} must read 'response ~ terms'.")
     left = tuple(dict.fromkeys(response.columns.values()))
     terms = _Expander(tokens[middle + 1 :], columns, left).whole()
@@ -73,6 +75,8 @@ class _Expander:
         self.tokens, self.place, self.depth = [*tokens, _END], 0, 0
         self.columns, self.left = dict.fromkeys(columns), left
         self.has_intercept = True
+        # False within brackets that are subtracted, where `+ 1` removes the intercept.
+        self.is_adding = True
 
     def whole(self) -> tuple[Term, ...]:
         """All the terms, in order."""
@@ -98,24 +102,26 @@ class _Expander:
 
     def _sum(self) -> _Terms:
         terms: _Terms = {}
-        is_first = True
+        is_first, is_sum_added = True, self.is_adding
         while is_first or self._next.text in ("+", "-"):
             is_first, is_added = False, True
             while self._next.text in ("+", "-"):
                 is_added ^= self._take() == "-"
+            self.is_adding = is_added == is_sum_added
             if self._next.text == "0":
                 self._take()
                 operand, is_added = _distinct([()]), not is_added
             else:
                 operand = self._product(_TIGHTNESS["*"])
             if list(operand.values()) == [()]:
-                self.has_intercept = is_added
+                self.has_intercept = is_added == is_sum_added
             for key, term in operand.items():
                 if is_added:
                     terms.setdefault(key, term)
                 else:
                     terms.pop(key, None)
             _check_count(terms)
+        self.is_adding = is_sum_added
         return terms
 
     def _product(self, tightness: int) -> _Terms:

@@ -12,6 +12,8 @@ from symfit_core.estimators.fitting import least_squares
 from symfit_core.estimators.fitting.dataset import COUNTS, read
 from symfit_core.estimators.fitting.options import Options
 from symfit_core.estimators.linear.design import Design
+from symfit_core.inference.covariance import MOST_INFLATION
+from symfit_core.inference.solution import Solution
 from symfit_core.solvers.state import DEPENDENT
 
 # With columns of length 1, a smaller share in a combination is rounding. It is R's tolerance.
@@ -22,6 +24,21 @@ _MOST_ENTRIES = 10**7
 
 def aliased_in(design: Design, data: Any, options: Options) -> list[str]:
     """The coefficients that R would leave out. None are, if the rest would fit every row."""
+    solution, observations = _plain_fit(design, data, options)
+    if solution is None:
+        return []
+    every, aliased = list(solution.objective.layout.index), []
+    while solution is not None and (lost := _lost_in_rounding(solution)):
+        aliased += lost
+        solution, _ = _plain_fit(design.without(aliased), data, options)
+    if solution is None or solution.rank >= observations:
+        return []
+    found = {*aliased, *_dependent(solution)}
+    return [name for name in every if name in found]
+
+
+def _plain_fit(design: Design, data: Any, options: Options) -> tuple[Solution | None, float]:
+    """A fit by least squares, unless it would be too large; and the number of observations."""
     dataset = read(design, data, options._replace(correlation=None))
     rows = dataset.rows[0]
     observations = rows.observations()
@@ -33,13 +50,32 @@ def aliased_in(design: Design, data: Any, options: Options) -> list[str]:
     task, start = least_squares.set_up(design, dataset, plain)
     layout = task.objective.layout
     if len(layout.index) > observations and layout.size * layout.width > _MOST_ENTRIES:
-        return []
-    solution = least_squares.solve(task, start)
-    if solution.rank >= observations:
-        return []
+        return None, observations
+    return least_squares.solve(task, start), observations
+
+
+def _lost_in_rounding(solution: Solution) -> list[str]:
+    """Coefficients whose columns differ from combinations of earlier ones only by rounding.
+
+    Beside a time in Unix seconds, the same in hours since noon is such a column. Its pivot is not
+    small, since it holds the far larger rounding of the other, but its column of the inverse
+    factor is huge. So may be any later one that reads it, which is left for another fit to judge.
+    """
+    from scipy.sparse import csc_array
+
+    covariance = solution.covariance
+    inverse = csc_array(csc_array(covariance.root()).multiply(covariance.norms[:, None]))
+    inverse.eliminate_zeros()
+    huge = np.flatnonzero(abs(inverse).max(axis=0).toarray() > MOST_INFLATION)
+    first = huge[np.diff(inverse[huge][:, huge].indptr) == 1] if len(huge) else huge
+    return [solution.objective.layout.names[j] for j in first.tolist()]
+
+
+def _dependent(solution: Solution) -> list[str]:
+    """The coefficients that R would leave out in place of those that the solver has held."""
+    layout, covariance = solution.objective.layout, solution.covariance
     names = [name for name, place in layout.index.items() if place >= 0]
-    order = [layout.index[name] for name in names]
-    covariance, unknowns = solution.covariance, np.arange(layout.size)
+    order, unknowns = [layout.index[name] for name in names], np.arange(layout.size)
     dependent = np.flatnonzero(covariance.held == DEPENDENT)
     directions = (covariance.flat_direction(1.0 * (unknowns == j))[order] for j in dependent)
     return [names[i] for i in _last_entries(directions)]

@@ -11,7 +11,7 @@ import numpy as np
 
 from symfit_core import data as tables
 from symfit_core.data import Array
-from symfit_core.errors import DataError, ModelError, listing, warn
+from symfit_core.errors import ConvergenceError, DataError, ModelError, listing, warn
 from symfit_core.estimators.fitting.layout import MOST_DENSE_UNKNOWNS
 from symfit_core.estimators.fitting.options import Options
 from symfit_core.estimators.linear.aliasing import aliased_in
@@ -69,8 +69,9 @@ def _fitted(design: Design, data: Any, options: Options) -> Fit:
     notes: list[str] = []
     try:
         fit = Model._of(design)._fitted(data, options, notes.append)
-    except DataError:
+    except (DataError, ConvergenceError):
         # There may be fewer rows than coefficients, but more than those that are not aliased.
+        # And the solver cannot settle on a column that is all rounding.
         if not (aliased := _aliased(design, data, options)):
             raise
     else:

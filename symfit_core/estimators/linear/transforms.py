@@ -193,7 +193,7 @@ class Evaluator:
 
     def _categorical(self, name: str, of: ast.expr, args: list[Any], keywords: Any) -> Any:
         values = self._value(of)
-        if not hasattr(values, "iloc"):
+        if not hasattr(values, "iloc") or isinstance(values.dtype, np.dtype):
             values = np.broadcast_to(self._floats(values), len(self.frame))
             values = as_levels(values, factors.is_condition(of))
         if name == "relevel":
