@@ -232,3 +232,9 @@ def test_a_column_that_differs_from_another_by_a_large_origin(frame, origin, rig
     expected = sf.lm(f"y ~ {reduced}", data)
     assert fit.params == pytest.approx(expected.params, rel=1e-4)
     assert fit.df_resid == expected.df_resid
+
+
+def test_a_penalty_of_strength_0_leaves_out_aliased_terms(frame):
+    with pytest.warns(sf.FitWarning, match="aliased"):
+        fit = sf.lm("y ~ x + I(2*x)", frame, penalty=sf.Ridge(0))
+    assert fit.params == pytest.approx(sf.lm("y ~ x", frame).params)

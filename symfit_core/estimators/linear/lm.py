@@ -87,7 +87,7 @@ def _fitted(design: Design, data: Any, options: Options) -> Fit:
 
 def _aliased(design: Design, data: Any, options: Options) -> list[str]:
     """The coefficients to leave out. A penalty settles them, and so may a start or a bound."""
-    if options.penalty is None:
+    if options.penalty is None or not (options.penalty.is_chosen or options.penalty.strength):
         # The fit itself reports what is wrong with the data or the options.
         with suppress(ValueError, TypeError):
             aliased = aliased_in(design, data, options)
