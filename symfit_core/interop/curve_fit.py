@@ -20,7 +20,7 @@ from symfit_core.errors import DataError, ModelError, warn
 from symfit_core.estimators.fitting.objective import spread
 from symfit_core.estimators.fitting.physical import plain_curve
 from symfit_core.interop.traced_fit import Fitter, form_of
-from symfit_core.interop.tracing import UntraceableError, trace
+from symfit_core.interop.tracing import Tape, UntraceableError, trace
 from symfit_core.solvers.driver import Bounds
 
 _UNBOUNDED = (-np.inf, np.inf)
@@ -85,7 +85,7 @@ def curve_fit(
                     and fitter.fit(tape, y, deviations, start, limits)
                     and (not kwargs or _is_within_budget(fitter, kind, jac, kwargs))
                 ):
-                    return _answer(fitter, f, x, y, absolute_sigma, full_output and kind)
+                    return _answer(fitter, tape, f, x, y, absolute_sigma, full_output and kind)
             finally:
                 fitter.release()
                 form.fitters[key] = fitter
@@ -182,7 +182,7 @@ def _is_within_budget(found: Fitter, kind: str, jac: Any, settings: Mapping[str,
 
 
 def _answer(
-    found: Fitter, f: Any, x: Any, y: Array, absolute_sigma: bool, details: Any
+    found: Fitter, tape: Tape, f: Any, x: Any, y: Array, absolute_sigma: bool, details: Any
 ) -> tuple[Any, ...]:
     """The results, once the function's own values have confirmed the expression."""
     covariance = found.covariance
@@ -191,7 +191,8 @@ def _answer(
         length = math.sqrt(
             residuals.dot(residuals) if len(y) < 9_000 else np.einsum("i,i", residuals, residuals)
         )
-        if not abs(length - math.sqrt(found.cost)) <= 1e-7 * length + found.noise:
+        gap = abs(length - math.sqrt(found.cost))
+        if not (gap <= 1e-7 * length + found.noise or gap <= found.noise * _coarseness(tape)):
             raise UntraceableError("its values differ from those of the expression that it gave")
     if not absolute_sigma:
         covariance *= found.cost / (len(y) - len(covariance))
@@ -212,6 +213,13 @@ def _answer(
         "The last step was negligible beside the residuals.",
         2,
     )
+
+
+def _coarseness(tape: Tape) -> float:
+    """How much more than ours the function may round: pandas keeps float32 columns in float32."""
+    kinds = [column.dtype for column in tape.columns if column.dtype.kind == "f"]
+    # `Fitter.noise` has a margin of 1,000 roundings, which single precision cannot spare.
+    return max([float(np.finfo(kind).eps / np.finfo(float).eps) / 100 for kind in kinds], default=0)
 
 
 def _agrees_on_a_sample(found: Fitter, f: Any, x: Any, count: int) -> bool:
