@@ -171,6 +171,39 @@ FAMILIES = {
         ["x**h/(K**h + x**h)", "1/(1 + (K/x)**h)"],
         {"K": (-12, 12), "h": (-1, 2), "x": lambda p, z: p["K"] * np.exp(3 * z / p["h"])},
     ),
+    "a steep Hill curve": Family(
+        [
+            "(a + 3*(x/K)**h)/(1 + (x/K)**h)",
+            "a + (3 - a)*x**h/(K**h + x**h)",
+            "3 + (a - 3)*K**h/(K**h + x**h)",
+            "(a + 3*10**(h*log10(x/K)))/(1 + 10**(h*log10(x/K)))",
+        ],
+        {"a": (0, 0.3), "K": (-1, 1), "h": (1.5, 3), "x": (-4, 4)},
+    ),
+    "a broken power law": Family(
+        ["(1 + (x/K)**(1/d))**(-g*d)", "1/((x/K)**(1/d) + 1)**(d*g)"],
+        {"K": (-1, 1), "d": (-4, 0), "g": (-1, 0.5, "±"), "x": (-4, 4)},
+    ),
+    "its logarithm": Family(
+        ["log1p(m*x**h)", "log(1 + m*x**h)"], {"m": (-9, 9), "h": (0, 4, "±"), "x": (-4, 4)}
+    ),
+    "a gamma variate": Family(
+        ["(x/t)**k*exp(k*(1 - x/t))", "exp(k)*(x/t)**k/exp(k*x/t)"],
+        {"k": (0, 5), "t": (-2, 2), "x": lambda p, z: p["t"] * np.exp(3 * z / p["k"] ** 0.5)},
+    ),
+    "tanks in series": Family(
+        ["k**k*(x/t)**(k - 1)*exp(-k*x/t)/gamma(k)/t"],
+        {"k": (0, 2.6), "t": (-2, 2), "x": lambda p, z: p["t"] * np.exp(z / p["k"] ** 0.5)},
+    ),
+    "tight binding": Family(
+        [
+            "(m + x + k) - sqrt((m + x + k)**2 - 4*m*x)",
+            "-(-x - k - m + ((m + x + k)*(m + x + k) - 4*m*x)**0.5)",
+        ],
+        {"m": (-12, 0), "k": (-3, 3), "x": (-12, 3)},
+    ),
+    "a dimer": Family(["-k + sqrt(k**2 + 8*k*x)"], {"k": (-3, 9), "x": (-12, 3)}),
+    "a hyperbola": Family(["sqrt(1 + (k*x)**2) - 1"], WIDE),
     "a ratio of gammas": Family(
         [
             "gamma((k + x)/2)/gamma(k/2)",

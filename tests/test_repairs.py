@@ -44,7 +44,9 @@ AT_ZERO = """
     a*x*log(c/x)/(1 + b*x); x*(b + a*log(c/x) - x); a*x**3/(exp(c/x) - 1);
     a/x**5/(exp(c/x) - 1); a*(c/x)**2*exp(c/x)/(exp(c/x) - 1)**2; a*(c/x)**2/sinh(c/x)**2;
     a*(c/x)**2*exp(c/x)/(1 + exp(c/x))**2; a/x*exp(-c/x)/(1 + b*exp(-c/x));
-    a*c/x*(x/b)**c/(1 + (x/b)**c)**2; a*(c/x)/cosh(c/x)
+    a*c/x*(x/b)**c/(1 + (x/b)**c)**2; a*(c/x)/cosh(c/x);
+    a*sqrt(c/x)*besseli(1, 2*sqrt(c*x)/b)*exp(-(x + c)/b); a*x**(900*b)*exp(900*b*(1 - x/c));
+    a*(900*b)**(900*b)*x**(900*b - 1)*exp(-c*x)/gamma(900*b); a*(1 + (x/c)**(-b))**(-c)
 """
 
 
@@ -95,10 +97,55 @@ def test_zero_times_a_logarithm_at_the_far_end(formula):
     assert sf.Model(f"y ~ {formula}", "c").evaluate({"x": [2.0]}, {"c": 2}).value[0] == 0
 
 
+@pytest.mark.parametrize(
+    ("formula", "limit", "slope"),
+    [
+        ("log(x)/(c + log(x))", 1, 0),
+        ("(2 + c*log(x))/(1 - log(3*x))", -1.5, -1),
+        ("log10(x/c)/log(x**c)", 1 / 1.5 / np.log(10), -1 / 1.5**2 / np.log(10)),
+        ("c*log(x)/(1 + log(x)**2)", 0, 0),
+        ("c*log(x)**2/(x + log(c/x)**2)", 1.5, 1),
+    ],
+)
+def test_a_ratio_of_logarithms_at_zero(formula, limit, slope):
+    found = sf.Model(f"y ~ {formula}", "c").evaluate({"x": [0.0]}, [1.5], order=1)
+    np.testing.assert_allclose([found.value[0], found.jacobian[0, 0]], [limit, slope], atol=1e-15)
+
+
+def test_an_unknown_limit_leaves_a_finite_value_alone():
+    x = np.array([-2.0, 0.0])
+    found = sf.Model("y ~ x*(c*x)**b", "b c").evaluate({"x": x}, [0.4, -3])
+    np.testing.assert_allclose(found.value, x * (-3 * x) ** 0.4)
+
+
+@pytest.mark.parametrize(
+    "formula", ["(1 - c*exp(-x))**n", "(1 + c*x**k)**n", "(c*x)**n*exp(-x)", "(1 + c*x)**n*exp(x)"]
+)
+@pytest.mark.parametrize("n", [2, 3, -3, 2.5])
+def test_the_sign_of_a_power(formula, n):
+    values, x = {"c": 2.5, "k": 3.0, "n": n}, np.linspace(-2.1, 2, 9)
+    names = [name for name in values if name in formula]
+    found = sf.Model(f"y ~ {formula}", names).evaluate({"x": x}, [values[k] for k in names])
+    with np.errstate(invalid="ignore"):
+        right = eval(formula, {"exp": np.exp, "x": x, **values})
+    np.testing.assert_allclose(found.value, right, rtol=1e-13)
+
+
+def test_a_sharp_break_is_fitted_without_a_start():
+    x = np.geomspace(1, 1e4, 80)
+    logs = np.c_[np.ones(80), np.log(x), 0.005 * np.logaddexp(0, np.log(x / 30) / 0.005)]
+    y = np.exp(logs @ [1, -1, -1.5] + np.random.default_rng(0).normal(0, 0.02, 80))
+    formula = "log(y) ~ log(A*x**a*(1 + (x/30)**(1/d))**(c*d))"
+    fit = sf.fit(formula, {"x": x, "y": y}, fixed={"d": 0.005})
+    assert fit.rss == pytest.approx(np.linalg.lstsq(logs, np.log(y))[1][0], rel=1e-9)
+
+
 @pytest.mark.parametrize("p", [1.0, 3.0])
-def test_a_whole_power_of_a_base_that_is_not_positive(p):
+@pytest.mark.parametrize("factor", ["1", "exp(z)"])
+def test_a_whole_power_of_a_base_that_is_not_positive(p, factor):
     x = np.arange(5.0)
-    found = sf.Model("y ~ (1 - p)**x", "p").evaluate({"x": x}, [p], order=2)
+    model = sf.Model(f"y ~ (1 - p)**x*{factor}", "p")
+    found = model.evaluate({"x": x, "z": 0 * x}, [p], order=2)
     powers = [np.polynomial.Polynomial([1, -1]) ** int(n) for n in x]
     for order, ours in enumerate((found.value, found.jacobian[:, 0], found.hessian[:, 0, 0])):
         np.testing.assert_allclose(ours, [one.deriv(order)(p) for one in powers], atol=1e-13)

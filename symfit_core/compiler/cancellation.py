@@ -12,17 +12,22 @@ from symfit_core.graph.node import (
     ZERO,
     Node,
     factors_of,
+    radicand,
+    rational_leaves,
     rewrite,
     select,
     terms_of,
     total,
     whole_number,
 )
-from symfit_core.graph.operations import call, rebuild, sign
+from symfit_core.graph.operations import alternating_sign, call, rebuild, sign
 
 # Below this, (1 + u)**n loses less than three digits to the rounding of its base.
 _HARMLESS_EXPONENT = 1000
+# Past exp(40), an added 1 changes no bit.
+_LOG_OF_HUGE = 40
 _MOST_SIGMOIDS = 4
+_EXPONENTIALS = ("exp", "expm1", "sinh", "cosh")
 
 
 def avoid_cancellation(root: Node) -> Node:
@@ -51,9 +56,12 @@ def _near_one(node: Node) -> Node:
         for power, other in (args, args[::-1]):
             if power.op == "exp" and other is (ONE if op == "sub" else -ONE):
                 return call("expm1", *power.args) * (1 if op == "add" or power is args[0] else -1)
+        return _with_conjugate(node)
+    if op == "log1p":
+        return _log_beside_one(args[0], node)
     if op in ("log", "pow") and (excess := _over_one(args[0])) is not None:
         if op == "log":
-            return call("log1p", excess)
+            return _log_beside_one(excess, call("log1p", excess))
         if whole_number(args[1]) is None:
             return _power_near_one(node, excess)
     return node
@@ -61,19 +69,60 @@ def _near_one(node: Node) -> Node:
 
 def _power_near_one(power: Node, excess: Node) -> Node:
     """(1 + excess)**n, whose base would lose as many digits as n has."""
-    base, n = power.args
-    if any(factor.op == "exp" for factor, _ in factors_of(excess)):
-        return call("exp", n * call("log1p", excess))
-    if n.op == "const" and abs(n.value) < _HARMLESS_EXPONENT:
+    n = power.args[1]
+    grows = any(leaf.op in _EXPONENTIALS for leaf in rational_leaves(excess))
+    if not grows and n.op == "const" and abs(n.value) < _HARMLESS_EXPONENT:
         return power
-    # A negative base has a power if n is whole.
-    negative = excess < -1
-    logarithm = call("log1p", select(negative, -2 - excess, excess))
-    ordinary = select(negative, call("pow", -1, n), 1) * call("exp", n * logarithm)
-    # At a base of 0, only the first and second powers have a slope or a bend.
-    slope, bend = (call("select", n.equals(k), 1, 0) for k in (1, 2))
-    at_zero = call("select", n < 0, math.inf, call("select", n.equals(0), 1, 0))
-    return select(excess.equals(-1), at_zero + base * (slope + base * bend), ordinary)
+    if not (grows or _is_steep_power(excess)):
+        return call("pow1p", excess, n)
+    # The base may overflow where its power does not. If negative, it has a power for a whole n.
+    size = call("exp", n * _log_beside_one(excess, call("log1p_size", excess)))
+    return size if excess.op == "exp" else select(excess < -1, alternating_sign(n), 1) * size
+
+
+def _is_steep_power(node: Node) -> bool:
+    """Whether a product has no minus sign, and holds a power whose exponent can take any size."""
+    factors = [factor for factor, _ in factors_of(node)]
+    has_minus = any(factor.op == "const" and factor.value < 0 for factor in factors)
+    return not has_minus and any(factor.op == "pow" and factor.args[1].names for factor in factors)
+
+
+def _log_beside_one(excess: Node, plain: Node) -> Node:
+    """log(1 + excess) where the excess is a power that may overflow, as in a broken power law."""
+    if not _is_steep_power(excess):
+        return plain
+    logarithm = total(
+        n * (f.args[1] * call("log", f.args[0]) if f.op == "pow" else call("log", f))
+        for f, n in factors_of(excess)
+    )
+    return select(logarithm > _LOG_OF_HUGE, logarithm, plain)
+
+
+def _with_conjugate(node: Node) -> Node:
+    """sqrt(b**2 + d) - b as d/(sqrt(b**2 + d) + b): the smaller root of a quadratic."""
+    terms = terms_of(node)
+    for i, (side, root) in enumerate(terms):
+        if (inner := radicand(root)) is None:
+            continue
+        b = total(-side * plus_or_minus * term for plus_or_minus, term in _without(terms, i))
+        parts = terms_of(inner)
+        for j, (plus_or_minus, part) in enumerate(parts):
+            if plus_or_minus > 0 and _is_square_of(part, b):
+                d = total(s * term for s, term in _without(parts, j))
+                return select(root < 2 * b, side * d / (root + b), node)
+    return node
+
+
+def _without(terms: list[tuple[int, Node]], place: int) -> list[tuple[int, Node]]:
+    return terms[:place] + terms[place + 1 :]
+
+
+def _is_square_of(square: Node, base: Node) -> bool:
+    is_product = square.op == "mul" and square.args[0] is square.args[1]
+    is_power = square.op == "pow" and whole_number(square.args[1]) == 2
+    if not (is_product or is_power):
+        return square.op == base.op == "const" and square.value == base.value * base.value
+    return Counter(terms_of(square.args[0])) in (Counter(terms_of(base)), Counter(terms_of(-base)))
 
 
 def _over_one(node: Node) -> Node | None:

@@ -26,13 +26,13 @@ from symfit_core.graph.operations import OPERATIONS
 Key = TypeVar("Key", bound=Hashable)
 
 # Finite values with an infinite slope, at the edge of the domain.
-_STEEP = {"sqrt", "pow", "asin", "acos", "acosh", "lambertw", "mul0"}
+_STEEP = {"sqrt", "pow", "pow1p", "asin", "acos", "acosh", "lambertw", "mul0"}
 # Finite values, with a slope of 0, from an infinite argument.
 _SATURATING = {"div", "pow", "exp", "expm1", "atan", "tanh", "erf", "erfc", "min", "max", "mul0"}
-_SATURATING |= {"erfcx"}
+_SATURATING |= {"erfcx", "pow1p"}
 # Infinite values from ordinary data.
 _EXPLOSIVE = {"exp", "expm1", "sinh", "cosh", "log", "gamma", "besseli", "besselk", "bessely"}
-_EXPLOSIVE |= {"log1p"}
+_EXPLOSIVE |= {"log1p", "pow1p"}
 
 
 def tangents(
@@ -63,6 +63,9 @@ def _explodes(node: Node, moving: frozenset[str]) -> bool:
     """Whether some row of data can make the node infinite although its arguments are finite."""
     if node.op == "div":
         return not node.args[1].names <= moving
+    if node.op == "log1p_size":
+        # It stands in for a power, whose base of 0 needs no column.
+        return True
     may = node.op in _EXPLOSIVE or (node.op == "pow" and not _is_monomial(node))
     return may and not node.names <= moving
 
@@ -72,7 +75,7 @@ def _is_monomial(power: Node) -> bool:
 
 
 def _shares_its_base(node: Node) -> bool:
-    return node.op == "pow" and not node.args[0].names.isdisjoint(node.args[1].names)
+    return node.op in ("pow", "pow1p") and not node.args[0].names.isdisjoint(node.args[1].names)
 
 
 def _chain_rule(

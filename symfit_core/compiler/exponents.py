@@ -26,13 +26,14 @@ from symfit_core.graph.node import (
     Node,
     factors_of,
     horner,
+    is_rational,
+    radicand,
+    rational_leaves,
     select,
     terms_of,
     total,
-    walk,
-    whole_number,
 )
-from symfit_core.graph.operations import call, substitute
+from symfit_core.graph.operations import call, with_leaves
 from symfit_core.graph.special import bernoulli
 
 # From here on, five terms of Stirling's series give all digits.
@@ -52,31 +53,19 @@ def without_cancellation(root: Node) -> Node:
     return _in_each_branch(root, _MOST_CHOICES) or root
 
 
-def _is_opaque(node: Node) -> bool:
-    if node.op == "pow":
-        return whole_number(node.args[1]) is None
-    return node.op not in ("add", "sub", "neg", "mul", "div")
-
-
-def _leaves(root: Node) -> list[Node]:
-    """What the node is a rational function of."""
-    inner = walk([root], skip=_is_opaque)
-    return [leaf for leaf in (root, *(a for n in inner for a in n.args)) if _is_opaque(leaf)]
-
-
 def _hides_arithmetic(node: Node) -> bool:
     arms = node.args[1:] if node.op == "select" else ()
-    return any(not _is_opaque(arm) or _hides_arithmetic(arm) for arm in arms)
+    return any(is_rational(arm) or _hides_arithmetic(arm) for arm in arms)
 
 
 def _in_each_branch(root: Node, choices: int) -> Node | None:
     """The better form, under each outcome of the sum's conditions; None if there is none."""
-    branches = [leaf for leaf in _leaves(root) if _hides_arithmetic(leaf)]
+    branches = [leaf for leaf in rational_leaves(root) if _hides_arithmetic(leaf)]
     if not (branches and choices):
         return _regrouped(root)
     condition = branches[0].args[0]
     alike = [branch for branch in branches if branch.args[0] is condition]
-    arms = [substitute([root], {one: one.args[side] for one in alike})[0] for side in (1, 2)]
+    arms = [with_leaves(root, {one: one.args[side] for one in alike}) for side in (1, 2)]
     first, second = (_in_each_branch(arm, choices - 1) for arm in arms)
     return select(condition, first or arms[0], second or arms[1]) if first or second else None
 
@@ -94,16 +83,11 @@ def _regrouped(root: Node) -> Node | None:
     return min(found, key=lambda pair: pair[0])[1] if found else None
 
 
-def _radicand(node: Node) -> Node | None:
-    is_root = node.op == "sqrt" or (node.op == "pow" and node.args[1].value == 0.5)
-    return node.args[0] if is_root else None
-
-
 class _Expansion:
     """Polynomials in a sum's leaves, in which a square root is a half power of its factors."""
 
     def __init__(self, root: Node, keep: Callable[[Node], bool]) -> None:
-        radicands = filter(None, map(_radicand, _leaves(root)))
+        radicands = filter(None, map(radicand, rational_leaves(root)))
         # A half power of a factor is right only if the factor is positive.
         self.positive = list(
             dict.fromkeys(f for node in radicands for f, n in factors_of(node) if n % 2 and f.names)
@@ -144,10 +128,10 @@ class _Expansion:
         return self.known[node]
 
     def _multiplied_out(self, node: Node) -> Polynomial:
-        if (radicand := _radicand(node)) is not None:
-            return self._root(radicand)
+        if (inner := radicand(node)) is not None:
+            return self._root(inner)
         is_sum = node.op in ("add", "sub")
-        if _is_opaque(node) or (is_sum and (node in self.positive or self.keep(node))):
+        if not is_rational(node) or (is_sum and (node in self.positive or self.keep(node))):
             return self._atom(node)
         if is_sum:
             first, second = map(self._polynomial, node.args)
@@ -168,10 +152,10 @@ class _Expansion:
             factor = self.algebra.inverse(factor if len(factor) == 1 else self._atom(base))
         return reduce(times, [factor] * abs(n), constant(1))
 
-    def _root(self, radicand: Node) -> Polynomial:
+    def _root(self, product: Node) -> Polynomial:
         monomial: Monomial = ()
         number = 1.0
-        for factor, n in factors_of(radicand):
+        for factor, n in factors_of(product):
             if factor.op == "const":
                 number *= factor.value**n
             else:

@@ -36,7 +36,7 @@ _LOGARITHMS = ("log", "log1p", "atanh", "acosh")
 _KEEPING_LOGARITHMS = {"add", "sub", "neg", "mul", "div", "pow", "sqrt", "abs", "min", "max"}
 # How fast each function grows as its argument goes to -inf and to inf.
 _RATES = {"exp": (-1, 1), "expm1": (0, 1), "sinh": (1, 1), "cosh": (1, 1), "erfc": (0, -math.inf)}
-_VARIABLE = symbol("\0vanishing")
+_VARIABLE, _INVERSE_LOG = symbol("\0vanishing"), symbol("\0inverse logarithm")
 # L'Hopital's rule is applied at most so many times in a row.
 _DEEPEST_ZERO = 2
 
@@ -92,6 +92,10 @@ class _Leading(NamedTuple):
     slow: bool = False
 
     @property
+    def names(self) -> frozenset[str]:
+        return self.coefficient.names | self.power.names
+
+    @property
     def usual_power(self) -> float:
         """The power if the exponents in it are positive, as they mostly are."""
         return float(evaluate([self.power], dict.fromkeys(self.power.names, math.pi / 2))[0])
@@ -109,16 +113,28 @@ class _Asymptotics:
         whole = self.leading(node)
         a, b = (self.known.get(arg) or _Leading(arg) for arg in node.args)
         b = b._replace(power=-b.power) if node.op == "div" else b
+        if a.slow and b.slow and whole.power is ZERO:
+            yield from self._limit_of_logarithms(node)
         if not (_conflict(a, b) or _conflict(b, a)):
             return
         power, coefficient = whole.power, whole.coefficient
         if power is ONE and not whole.slow:
             yield self.z.equals(0), coefficient * self.z
         else:
-            rest = coefficient * call("select", power.equals(0), 1, INFINITY)
-            value = call(
-                "select", power > 0, _beside(coefficient, ZERO), NAN if whole.slow else rest
-            )
+            rest = NAN if whole.slow else _finite_or_infinite(whole)
+            yield self.z.equals(0), call("select", power > 0, _beside(coefficient, ZERO), rest)
+
+    def _limit_of_logarithms(self, node: Node) -> Iterator[Limit]:
+        """The limit of log(x)/(c + log(x)), as that of a rational function of w = -1/log(z)."""
+        in_w = {self.z: ZERO}
+        for log in walk([node], skip=lambda below: below not in self.known):
+            inner = self.known.get(log.args[0]) if log.op == "log" else None
+            if inner is not None and not inner.slow:
+                in_w[log] = call("log", abs(inner.coefficient)) - inner.power / _INVERSE_LOG
+        found = _Asymptotics(_INVERSE_LOG, depth=0).leading(substitute([node], in_w)[0])
+        if found.usual_power >= 0 and not found.slow and _INVERSE_LOG.value not in found.names:
+            vanishing = _beside(found.coefficient, ZERO)
+            value = call("select", found.power > 0, vanishing, _finite_or_infinite(found))
             yield self.z.equals(0), value
 
     def leading(self, root: Node) -> _Leading:
@@ -142,8 +158,8 @@ class _Asymptotics:
             return a._replace(coefficient=-a.coefficient)
         if not slow and all(arg.power is ZERO for arg in args):
             return None
-        if op in ("mul", "div"):
-            power = a.power + b.power if op == "mul" else a.power - b.power
+        if op in ("mul", "mul0", "div"):
+            power = a.power - b.power if op == "div" else a.power + b.power
             return _Leading(call(op, a.coefficient, b.coefficient), power, slow)
         if op in ("add", "sub"):
             return _of_sum(a, b if op == "add" else b._replace(coefficient=-b.coefficient))
@@ -188,6 +204,11 @@ class _Asymptotics:
         if size is ZERO:
             return _Leading(node)
         return _Leading(call("select", power > 0, size, NAN), power, found.slow)
+
+
+def _finite_or_infinite(term: _Leading) -> Node:
+    """The limit of a term whose power is not positive."""
+    return term.coefficient * call("select", term.power.equals(0), 1, INFINITY)
 
 
 def _of_pole(node: Node, argument: _Leading) -> _Leading | None:

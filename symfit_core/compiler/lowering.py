@@ -10,25 +10,22 @@ from dataclasses import replace
 
 from symfit_core.compiler import vector_math
 from symfit_core.compiler.program import Program
-from symfit_core.graph.node import ONE, Node, make, rewrite, select, walk, whole_number
+from symfit_core.graph.node import (
+    INFINITY,
+    ONE,
+    Node,
+    is_rational,
+    make,
+    rewrite,
+    select,
+    walk,
+    whole_number,
+)
 from symfit_core.graph.operations import OPERATIONS, ROUNDINGS
 
-_ARITHMETIC = ("add", "sub", "mul", "div", "neg")
 # Here one rounding error can change a branch, or step outside the domain: sqrt(R**2 - x**2).
-_TOUCHY = {
-    "lt",
-    "le",
-    "eq",
-    "min",
-    "max",
-    "sqrt",
-    "pow",
-    "log",
-    "asin",
-    "acos",
-    "acosh",
-    *ROUNDINGS,
-}
+_TOUCHY = {"lt", "le", "eq", "min", "max", *ROUNDINGS}
+_TOUCHY |= {"sqrt", "pow", "pow1p", "log", "asin", "acos", "acosh"}
 
 
 def lower(program: Program) -> Program:
@@ -37,10 +34,6 @@ def lower(program: Program) -> Program:
     lowering = _Lowering(program, walk(roots))
     summed = tuple(make("mul", *lowering.forms[node]) for node in program.summed)
     return replace(program, summed=summed, stored=tuple(map(lowering.value, program.stored)))
-
-
-def _is_arithmetic(node: Node) -> bool:
-    return node.op in _ARITHMETIC or (node.op == "pow" and whole_number(node.args[1]) is not None)
 
 
 def _takes_off_a_multiple(node: Node) -> bool:
@@ -53,14 +46,13 @@ class _Lowering:
     def __init__(self, program: Program, nodes: list[Node]) -> None:
         self.columns = frozenset(program.columns)
         self.forms: dict[Node, tuple[Node, Node]] = {}
-        self.powers = {node for node in nodes if node.op == "pow" and not _is_arithmetic(node)}
         # A fit cannot tell an exponent from its neighbour in the last place.
         self.fitting = bool(program.summed) and not program.exact
-        touchy = (node for node in nodes if node.op in _TOUCHY and not _is_arithmetic(node))
+        touchy = (node for node in nodes if node.op in _TOUCHY and not is_rational(node))
         arguments = [arg for node in touchy for arg in node.args]
         # A fused x - p*floor(x/p) is below 0 where the quotient has rounded up.
         arguments += [node for node in nodes if _takes_off_a_multiple(node)]
-        exact = set(walk(arguments, skip=lambda node: not _is_arithmetic(node)))
+        exact = set(walk(arguments, skip=lambda node: not is_rational(node)))
         for node in nodes:
             varies = self.varies(node)
             if varies and not program.exact and node not in exact and (form := self._relaxed(node)):
@@ -108,17 +100,23 @@ class _Lowering:
 
     def _strict(self, node: Node) -> Node:
         args = [self.value(arg) for arg in node.args]
-        if node in self.powers:
-            base, exponent = node.args
+        if node.op in ("pow", "pow1p") and not is_rational(node):
+            exponent = node.args[1]
             if exponent.op == "sub" and exponent.args[1] is ONE:
-                # The derivative of a power: a division in place of a second exponential.
-                above = make("pow", base, exponent.args[0])
+                above = make(node.op, node.args[0], exponent.args[0])
                 if above in self.forms:
-                    at_zero = select(args[1] > 0, 0, select(args[1] < 0, float("inf"), 1))
-                    return select(args[0].equals(0), at_zero, self.value(above) / args[0])
-            if self.fitting and exponent.op != "const":
+                    return _next_lower_power(node.op, self.value(above), *args)
+            if node.op == "pow" and self.fitting and exponent.op != "const":
                 return vector_math.quick_power(*args)
         return _primitive(node, args)
+
+
+def _next_lower_power(op: str, above: Node, operand: Node, exponent: Node) -> Node:
+    """The power in a derivative, by a division in place of a second exponential."""
+    base = operand if op == "pow" else 1 + operand
+    at_zero = select(exponent > 0, 0, select(exponent < 0, INFINITY, 1))
+    # 1 + u is never subnormal, so the reciprocal that its logarithm needs can serve again.
+    return select(base.equals(0), at_zero, above / base if op == "pow" else above * (1 / base))
 
 
 def _signed(coefficient: Node, core: Node) -> tuple[Node, Node]:

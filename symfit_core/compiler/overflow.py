@@ -23,7 +23,7 @@ from symfit_core.graph.node import (
     walk,
     whole_number,
 )
-from symfit_core.graph.operations import call, rebuild
+from symfit_core.graph.operations import alternating_sign, call, rebuild
 
 _SUMS = ("add", "sub", "neg")
 # A factor is multiplied into a sum of special functions, term by term, up to this length.
@@ -44,6 +44,8 @@ class _Scaled(NamedTuple):
     special: bool = False
     # A sum with special functions keeps its terms, since each cancels in its own way.
     terms: tuple[_Scaled, ...] = ()
+    # A power whose exponent can take any size is joined with any exponential that it meets.
+    steep: bool = False
 
     @property
     def exponent(self) -> Node:
@@ -72,7 +74,7 @@ def prevent_overflow(root: Node) -> Node:
     def rule(node: Node, args: list[Node]) -> Node:
         plain = rebuild(node, args)
         parts = [forms.get(old) or _Scaled(new) for old, new in zip(node.args, args, strict=True)]
-        if node.op not in ("mul", "div", "neg"):
+        if node.op not in ("mul", "div", "neg", "select"):
             parts = [
                 _Scaled(new) if part.passive else part
                 for part, new in zip(parts, args, strict=True)
@@ -82,7 +84,7 @@ def prevent_overflow(root: Node) -> Node:
         if node.op in _SUMS and not logarithmic.isdisjoint(node.args):
             logarithmic.add(node)
             return without_cancellation(plain) if node in used_whole else plain
-        if node.op in ("log", "log1p") and parts[0].scale is not ZERO:
+        if node.op in ("log", "log1p", "log1p_size") and parts[0].scale is not ZERO:
             return _logarithm(node.op, parts[0])
         if node.op == "lambertw" and args[1] is ZERO and parts[0].scale is not ZERO:
             return _lambert(plain, parts[0])
@@ -101,12 +103,10 @@ def _form(op: str, args: list[Node], parts: list[_Scaled]) -> tuple[_Scaled | No
         return _of_exponential(op, args[0]), False
     if op in ("erfc", "gamma", "besseli", "besselk"):
         return _of_special(op, args) if args[-1].names else None, False
-    if all(part.scale is ZERO for part in parts[: 1 if op == "pow" else None]):
-        if op != "pow" or whole_number(args[1]) is not None:
-            return None, False
-        positive = args[0] > 0
-        scale = select(positive, args[1] * call("log", args[0]), 0)
-        return _Scaled(select(positive, 1, call(op, *args)), scale, passive=True), False
+    if op == "pow1p" or (op == "pow" and parts[0].scale is ZERO):
+        return _of_power(op, *args) if whole_number(args[1]) is None else None, False
+    if all(part.scale is ZERO for part in parts):
+        return None, False
     a, b = parts[0], parts[-1]
     if op == "neg":
         return _negated(a), False
@@ -130,6 +130,25 @@ def _form(op: str, args: list[Node], parts: list[_Scaled]) -> tuple[_Scaled | No
     return None, False
 
 
+def _of_power(op: str, operand: Node, exponent: Node) -> _Scaled:
+    if op == "pow":
+        base, logarithm = operand, call("log", abs(operand))
+    else:
+        base, logarithm = 1 + operand, call("log1p_size", operand)
+    # At a base of 0, only the first and second powers have a slope or a bend.
+    one, slope, bend = (call("select", exponent.equals(k), 1, 0) for k in range(3))
+    at_zero = call("select", exponent < 0, INFINITY, one) + base * (slope + base * bend)
+    sign = call("select", base < 0, alternating_sign(exponent), 1)
+    # Any higher power of 0 outweighs the other scales.
+    vanishing = call("select", exponent > 2, -INFINITY, 0)
+    return _Scaled(
+        call("select", base.equals(0), at_zero, sign),
+        call("select", base.equals(0), vanishing, exponent * logarithm),
+        passive=True,
+        steep=bool(exponent.names),
+    )
+
+
 def _negated(a: _Scaled) -> _Scaled:
     return a._replace(mantissa=-a.mantissa, terms=tuple(map(_negated, a.terms)))
 
@@ -137,7 +156,8 @@ def _negated(a: _Scaled) -> _Scaled:
 def _choice(condition: Node, a: _Scaled, b: _Scaled) -> _Scaled:
     mantissa, scale = select(condition, a.mantissa, b.mantissa), select(condition, a.scale, b.scale)
     summed, hazard, special = a.summed or b.summed, a.hazard or b.hazard, a.special or b.special
-    return _Scaled(mantissa, scale, summed, hazard, special=special)
+    passive = all(arm.passive or arm.scale is ZERO for arm in (a, b))
+    return _Scaled(mantissa, scale, summed, hazard, passive, special, steep=a.steep or b.steep)
 
 
 def _sum(a: _Scaled, b: _Scaled) -> _Scaled:
@@ -163,11 +183,21 @@ def _product(op: str, a: _Scaled, b: _Scaled) -> _Scaled:
         return reduce(_sum, (_product(op, term, b) for term in a.terms))
     if b.terms and not a.terms and op == "mul":
         return reduce(_sum, (_product(op, a, term) for term in b.terms))
-    passive = (a.passive or b.passive) and not (a.hazard or b.hazard)
-    hazard = a.hazard or b.hazard or (op == "div" and b.summed)
-    scale = a.scale + b.scale if op == "mul" else _difference(a.scale, b.scale)
-    mantissa = call(op, a.mantissa, b.mantissa)
-    return _Scaled(mantissa, scale, a.summed or b.summed, hazard, passive, a.special or b.special)
+    is_joined = a.hazard or b.hazard or _joins(a, b) or _joins(b, a)
+    return _Scaled(
+        call(op, a.mantissa, b.mantissa),
+        a.scale + b.scale if op == "mul" else _difference(a.scale, b.scale),
+        summed=a.summed or b.summed,
+        hazard=a.hazard or b.hazard or (op == "div" and b.summed),
+        passive=(a.passive or b.passive) and not is_joined,
+        special=a.special or b.special,
+        steep=a.steep or b.steep,
+    )
+
+
+def _joins(power: _Scaled, other: _Scaled) -> bool:
+    """Whether the two are x**n and exp(-n*x), of which one overflows as the other vanishes."""
+    return power.steep and not (other.passive or other.summed or other.scale is ZERO)
 
 
 def _of_special(op: str, args: list[Node]) -> _Scaled:
@@ -191,7 +221,7 @@ def _scaled_bessel(op: str, order: Node, u: Node) -> Node:
     for k in range(1, _HANKEL_TERMS):
         coefficients.append(coefficients[-1] * (4 * order * order - (2 * k - 1) ** 2) / (8 * k))
     if op == "besseli":
-        side = select(u < 0, call("pow", -1, order), 1)
+        side = select(u < 0, alternating_sign(order), 1)
         far = side * horner(coefficients, -1 / size) / call("sqrt", 2 * math.pi * size)
     else:
         far = horner(coefficients, 1 / size) * call("sqrt", 0.5 * math.pi / size)
@@ -235,5 +265,6 @@ def _logarithm(op: str, a: _Scaled) -> Node:
         return select(positive, a.scale, 0) + call("log1p", small)
     # Past this the plain product is near overflow, and the added 1 rarely matters.
     large = a.scale > 300
-    shifted = a.scale + call("log", a.mantissa + call("exp", -a.scale))
-    return select(large, shifted, call("log1p", a.value))
+    base = a.mantissa + call("exp", -a.scale)
+    shifted = a.scale + call("log", base if op == "log1p" else abs(base))
+    return select(large, shifted, call(op, a.value))

@@ -16,10 +16,12 @@ from symfit_core.compiler.limits import limits
 from symfit_core.compiler.polynomials import Algebra, Monomial, constant, join
 from symfit_core.compiler.series import Expander, Series
 from symfit_core.graph.node import (
+    NAN,
     ZERO,
     Node,
     factors_of,
     horner,
+    is_rational,
     rewrite,
     select,
     symbol,
@@ -64,7 +66,10 @@ def remove_singularities(root: Node, params: frozenset[str]) -> Node:
         for limit in at_zero.get(node, ()):
             # A limit is made of the nodes below this one, which may have limits of their own.
             condition, value = substitute(limit, repaired)
-            result = select(condition, value, result)
+            # A limit that is unknown, as for a power of a negative number, changes nothing.
+            if value is not NAN:
+                is_known = condition & value.equals(value) if value.names else condition
+                result = select(is_known, value, result)
         for near, value in branches.get(node, {}).values():
             result = select(near, value, result)
         repaired[node] = result
@@ -74,9 +79,7 @@ def remove_singularities(root: Node, params: frozenset[str]) -> Node:
 
 
 def _is_function(node: Node) -> bool:
-    if node.op == "pow":
-        return whole_number(node.args[1]) is None
-    return node.op not in ("add", "sub", "mul", "div", "neg", "select")
+    return not (is_rational(node) or node.op == "select")
 
 
 def _places(nodes: list[Node]) -> Iterator[tuple[Node, Node, Node]]:

@@ -13,6 +13,7 @@ from symfit_core.graph.node import (
     ZERO,
     Node,
     factors_of,
+    rational_leaves,
     rewrite,
     select,
     terms_of,
@@ -20,11 +21,13 @@ from symfit_core.graph.node import (
     walk,
     whole_number,
 )
-from symfit_core.graph.operations import ROUNDINGS, call, rebuild, substitute
+from symfit_core.graph.operations import ROUNDINGS, call, rebuild, substitute, with_leaves
 
 _PASSING_ERRORS = ("add", "sub", "neg", "mul", "div", "pow")
 # A fit's exp(y*log(x)) is within this of a whole x**y below 1e15.
 _ERROR_OF_A_POWER = 2.0**-46
+# This outweighs any other term of a sum, and yet its cube is finite.
+_SATURATED = 1e100
 
 
 @lru_cache(maxsize=256)
@@ -95,7 +98,33 @@ def _plainer_powers(node: Node, args: list[Node]) -> Node:
     op, args = result.op, list(result.args)
     if op == "pow" and args[0].op == "abs" and (whole_number(args[1]) or 1) % 2 == 0:
         return args[0].args[0] ** args[1]
-    return _in_common_units(result) or result if op == "div" else result
+    if op != "div":
+        return result
+    return _saturating(_in_common_units(result) or result)
+
+
+def _saturating(quotient: Node) -> Node:
+    """(a + b*u)/(1 + u) for a power u, which is held back before it can make inf/inf."""
+    if quotient.op != "div" or len(terms_of(quotient.args[1])) < 2:
+        return quotient
+    inner = list({leaf for leaf in rational_leaves(quotient.args[1]) if leaf.args})
+    if len(inner) != 1:
+        return quotient
+    power = inner[0]
+    if power.op != "pow" or not power.args[1].names:
+        return quotient
+    if not all(_is_linear_in(power, part) for part in quotient.args):
+        return quotient
+    return with_leaves(quotient, {power: select(power > _SATURATED, _SATURATED, power)})
+
+
+def _is_linear_in(unknown: Node, node: Node) -> bool:
+    """Whether some terms of a sum are multiples of the unknown, and the rest do not hold it."""
+    powers = [
+        [(f, n) for f, n in factors_of(term) if unknown in rational_leaves(f)]
+        for _, term in terms_of(node)
+    ]
+    return any(powers) and all(found in ([], [(unknown, 1)]) for found in powers)
 
 
 def _in_common_units(quotient: Node) -> Node | None:

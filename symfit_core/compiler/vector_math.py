@@ -14,6 +14,7 @@ from functools import cache
 import numpy as np
 
 from symfit_core.graph.node import INFINITY, NAN, ONE, Node, Operand, const, make, node_of, select
+from symfit_core.graph.operations import alternating_sign
 
 # Adding this rounds a number to a whole one, which then sits in the low bits.
 _ROUNDER = 1.5 * 2**52
@@ -128,7 +129,7 @@ def expm1(x: Node) -> Node:
 
 def _log_parts(x: Node) -> tuple[Node, Node, Node]:
     """k, f and f/(2 + f), where |x| = 2**k * (1 + f) and 1 + f is within a factor sqrt(2) of 1."""
-    size = abs(x)
+    size = _size(x)
     tiny = size < 2.0**-1022
     shifted = _bits("add", select(tiny, size * 2.0**54, size), (1023 << 52) - _SQRT_HALF_BITS)
     biased = _bits("or", _bits("lshr", shifted, 52), const(2.0**52))
@@ -155,10 +156,15 @@ def log(x: Node, correction: Node | None = None) -> Node:
     return select(x < 0, NAN, log_of_size(x, correction))
 
 
+def _one_plus(x: Node) -> tuple[Node, Node]:
+    """1 + x, and the relative error of its rounding."""
+    rounded = 1 + x
+    return rounded, (x - (rounded - 1)) * (1 / rounded)
+
+
 def log1p(x: Node) -> Node:
     """log(1 + x), with the rounding error of the sum put back."""
-    rounded = 1 + x
-    return log(rounded, (x - (rounded - 1)) / rounded)
+    return log(*_one_plus(x))
 
 
 def _fine_log(x: Node) -> tuple[Node, Node]:
@@ -206,10 +212,14 @@ def quick_power(x: Node, y: Node) -> Node:
     return _signed_power(x, y, exp(y * log_of_size(x)))
 
 
+def pow1p(x: Node, y: Node) -> Node:
+    """(1 + x)**y, with the rounding error of the sum put back."""
+    base, error = _one_plus(x)
+    return _signed_power(base, y, exp(y * log_of_size(base, error)))
+
+
 def _signed_power(x: Node, y: Node, size: Node) -> Node:
-    whole = make("floor", y).equals(y)
-    sign = select(whole, select(make("floor", 0.5 * y).equals(0.5 * y), 1, -1), NAN)
-    return select(y.equals(0), 1, size * select(x < 0, sign, 1))
+    return select(y.equals(0), 1, size * select(x < 0, alternating_sign(y), 1))
 
 
 def mod(a: Node, b: Node) -> Node:
@@ -308,7 +318,9 @@ def acosh(x: Node) -> Node:
 
 
 def _size(x: Node) -> Node:
-    """|x|, as one node for x, -x and a choice between them, so that erf and erfc share work."""
+    """|x|, as one node for x, -x and a choice between them, so that functions share work."""
+    if x.op == "abs":
+        return x
     if x.op == "select" and x.args[1] is -x.args[2]:
         x = x.args[2]
     return abs(x.args[0] if x.op == "neg" else x)
@@ -348,7 +360,9 @@ FUNCTIONS: dict[str, Callable[..., Node]] = {
     "expm1": expm1,
     "log": log,
     "log1p": log1p,
+    "log1p_size": lambda x: log_of_size(*_one_plus(x)),
     "pow": power,
+    "pow1p": pow1p,
     "mod": mod,
     "sin": lambda x: _wave("sin", x),
     "cos": lambda x: _wave("cos", x),

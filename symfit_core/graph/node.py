@@ -278,6 +278,26 @@ def factors_of(node: Node) -> list[tuple[Node, int]]:
     return factors
 
 
+def is_rational(node: Node) -> bool:
+    """Whether the operation is a sum, a product, a quotient or a small whole power."""
+    if node.op == "pow":
+        return whole_number(node.args[1]) is not None
+    return node.op in ("add", "sub", "neg", "mul", "div")
+
+
+def rational_leaves(root: Node) -> list[Node]:
+    """The nodes that the root is a rational function of."""
+    inner = walk([root], skip=lambda node: not is_rational(node))
+    below = [arg for node in inner for arg in node.args]
+    return [node for node in (root, *below) if not is_rational(node)]
+
+
+def radicand(node: Node) -> Node | None:
+    """u, if the node is the square root of u."""
+    is_root = node.op == "sqrt" or (node.op == "pow" and node.args[1].value == 0.5)
+    return node.args[0] if is_root else None
+
+
 def whole_number(node: Node, most: int = 64) -> int | None:
     """The value of a small whole constant; None for anything else."""
     if node.op == "const" and abs(node.value) <= most and node.value.is_integer():

@@ -20,6 +20,7 @@ from symfit_core.graph.node import (
     Node,
     Operand,
     const,
+    is_rational,
     make,
     node_of,
     rewrite,
@@ -71,6 +72,14 @@ def rebuild(node: Node, args: Sequence[Node]) -> Node:
 def substitute(roots: Sequence[Node], replacements: Mapping[Node, Node]) -> list[Node]:
     """Replace nodes and fold what becomes constant. With none, this expands the shorthands."""
     return rewrite(roots, lambda node, args: replacements.get(node) or rebuild(node, args))
+
+
+def with_leaves(root: Node, replacements: Mapping[Node, Node]) -> Node:
+    """Replace some of a node's `rational_leaves`, but not where they stand inside functions."""
+    new = dict(replacements)
+    for node in walk([root], skip=lambda node: not is_rational(node)):
+        new[node] = rebuild(node, [new.get(arg, arg) for arg in node.args])
+    return new.get(root, root)
 
 
 def evaluate(roots: Sequence[Node], values: Mapping[str, Any]) -> list[Any]:
@@ -156,6 +165,12 @@ def sign(x: Node) -> Node:
     return select(x > 0, 1, select(x < 0, -1, x))
 
 
+def alternating_sign(n: Node) -> Node:
+    """(-1)**n, which is NaN unless n is whole."""
+    is_whole, is_even = (call("floor", part).equals(part) for part in (n, 0.5 * n))
+    return call("select", is_whole, call("select", is_even, 1, -1), math.nan)
+
+
 def _heaviside(x: Node, at_zero: Operand = 0.5) -> Node:
     return select(x > 0, 1, select(x < 0, 0, select(x.equals(0), at_zero, math.nan)))
 
@@ -169,6 +184,18 @@ def _share(a: Node, b: Node) -> tuple[Node, Node]:
 def _power_partials(f: Node, a: Node, b: Node) -> tuple[Node, Node]:
     # 0**b does not change with b, though the logarithm is infinite.
     return b * call("pow", a, b - 1), call("mul0", f, call("log", a))
+
+
+def _pow1p(u: Node, n: Node) -> Node:
+    return select(abs(u) < 0.5, call("exp", n * call("log1p", u)), call("pow", 1 + u, n))
+
+
+def _log1p_size(u: Node) -> Node:
+    return call("log1p", select(u < -1, -2 - u, u))
+
+
+def _pow1p_partials(f: Node, u: Node, n: Node) -> tuple[Node, Node]:
+    return call("mul0", n, call("pow1p", u, n - 1)), call("mul0", f, call("log1p", u))
 
 
 def _mod_partials(f: Node, a: Node, b: Node) -> tuple[Operand, Node]:
@@ -218,6 +245,8 @@ OPERATIONS: dict[str, Operation] = {
     "mul": Operation(2, "numpy.multiply", lambda f, a, b: (b, a)),
     "div": Operation(2, "numpy.divide", lambda f, a, b: (1 / b, -(f / b))),
     "pow": Operation(2, "numpy.power", _power_partials),
+    # (1 + u)**n without the rounding of its base, which n would magnify.
+    "pow1p": Operation(2, None, _pow1p_partials, definition=_pow1p),
     # A product that is 0 wherever its first factor is, even if the second is infinite.
     "mul0": Operation(
         2, None, lambda f, a, b: (b, a), definition=lambda a, b: select(a.equals(0), 0, a * b)
@@ -239,6 +268,8 @@ OPERATIONS: dict[str, Operation] = {
     **_unary("expm1", "numpy.expm1", lambda f, x: call("exp", x)),
     **_unary("log", "numpy.log", lambda f, x: 1 / x),
     **_unary("log1p", "numpy.log1p", lambda f, x: 1 / (1 + x)),
+    # log|1 + u|, for the powers of a base that may be negative.
+    "log1p_size": Operation(1, None, lambda f, u: (1 / (1 + u),), definition=_log1p_size),
     **_unary("sin", "numpy.sin", lambda f, x: call("cos", x)),
     **_unary("cos", "numpy.cos", lambda f, x: -call("sin", x)),
     **_unary("tan", "numpy.tan", lambda f, x: 1 + f * f),
