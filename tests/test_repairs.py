@@ -131,6 +131,13 @@ def test_the_sign_of_a_power(formula, n):
     np.testing.assert_allclose(found.value, right, rtol=1e-13)
 
 
+def test_a_reactant_runs_out_at_an_arrhenius_rate():
+    ode = sf.ODE({"A": "-A**n*exp(1 - E/2)"}, {"A": 4}, "t", "y ~ A")
+    found = sf.Model(ode, "n E").evaluate({"t": [1, 3, 7]}, [0.5, 2], order=1)
+    np.testing.assert_allclose(found.value, [2.25, 0.25, 0], atol=1e-7)
+    np.testing.assert_allclose(found.jacobian[:, 1], [0.75, 0.75, 0], atol=1e-6)
+
+
 def test_a_sharp_break_is_fitted_without_a_start():
     x = np.geomspace(1, 1e4, 80)
     logs = np.c_[np.ones(80), np.log(x), 0.005 * np.logaddexp(0, np.log(x / 30) / 0.005)]

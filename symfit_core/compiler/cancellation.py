@@ -1,4 +1,4 @@
-"""Sums in which a function comes near the number that is taken from it, as in 1 - erf(x)."""
+"""Digits that a sum would lose: 1 - erf(x), b - sqrt(b**2 - d), and 1 + u in a log or a power."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ _EXPONENTIALS = ("exp", "expm1", "sinh", "cosh")
 
 
 def avoid_cancellation(root: Node) -> Node:
-    """The same function, by way of expm1, log1p and erfc."""
+    """The same function, by way of expm1, log1p, pow1p, erfc and conjugates."""
     return by_tails(rewrite([root], lambda node, args: _near_one(rebuild(node, args)))[0])
 
 

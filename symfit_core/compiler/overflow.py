@@ -33,12 +33,15 @@ _HANKEL_TERMS = 16
 
 
 class _Scaled(NamedTuple):
+    """mantissa * exp(scale), with what decides whether it should be computed in that form."""
+
     mantissa: Node
     scale: Node = ZERO
     # A sum of exponentials is safe above a fraction bar, and a hazard below it.
     summed: bool = False
+    # A hazard, also any special function, is multiplied in this form by whatever has a scale.
     hazard: bool = False
-    # A power is left alone unless it meets a hazard.
+    # A power is left alone unless it meets a hazard, or is steep.
     passive: bool = False
     # The scale of a special function is what a model's other exponents are made to cancel.
     special: bool = False
@@ -154,10 +157,15 @@ def _negated(a: _Scaled) -> _Scaled:
 
 
 def _choice(condition: Node, a: _Scaled, b: _Scaled) -> _Scaled:
-    mantissa, scale = select(condition, a.mantissa, b.mantissa), select(condition, a.scale, b.scale)
-    summed, hazard, special = a.summed or b.summed, a.hazard or b.hazard, a.special or b.special
-    passive = all(arm.passive or arm.scale is ZERO for arm in (a, b))
-    return _Scaled(mantissa, scale, summed, hazard, passive, special, steep=a.steep or b.steep)
+    return _Scaled(
+        select(condition, a.mantissa, b.mantissa),
+        select(condition, a.scale, b.scale),
+        summed=a.summed or b.summed,
+        hazard=a.hazard or b.hazard,
+        passive=all(arm.passive or arm.scale is ZERO for arm in (a, b)),
+        special=a.special or b.special,
+        steep=a.steep or b.steep,
+    )
 
 
 def _sum(a: _Scaled, b: _Scaled) -> _Scaled:
@@ -175,7 +183,8 @@ def _sum(a: _Scaled, b: _Scaled) -> _Scaled:
     mantissa += call(times, b.mantissa, select(first, ratio, 1))
     terms = (a.terms or (a,)) + (b.terms or (b,))
     kept = terms if special and len(terms) <= _MOST_TERMS else ()
-    return _Scaled(mantissa, select(first, s, t), True, special, special=special, terms=kept)
+    scale = select(first, s, t)
+    return _Scaled(mantissa, scale, summed=True, hazard=special, special=special, terms=kept)
 
 
 def _product(op: str, a: _Scaled, b: _Scaled) -> _Scaled:
@@ -236,7 +245,8 @@ def _of_exponential(op: str, u: Node) -> _Scaled:
     if op == "expm1":
         return _Scaled(-sign * call("expm1", -size), select(positive, u, 0), summed=True)
     below_one = call("expm1", -2 * size)
-    return _Scaled(-0.5 * sign * below_one if op == "sinh" else 1 + 0.5 * below_one, size, True)
+    mantissa = -0.5 * sign * below_one if op == "sinh" else 1 + 0.5 * below_one
+    return _Scaled(mantissa, size, summed=True)
 
 
 def _difference(a: Node, b: Node) -> Node:

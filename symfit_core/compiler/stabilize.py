@@ -36,11 +36,20 @@ def stabilize(root: Node, params: frozenset[str] = frozenset()) -> Node:
 
     `params` names those of its symbols that are known not to be columns.
     """
+    return with_all_digits(with_limits(root, params))
+
+
+def with_limits(root: Node, params: frozenset[str] = frozenset()) -> Node:
+    """The first half of `stabilize`: values at the points where the expression has none."""
     root = rewrite([root], _switch_off)[0]
     root = rewrite([root], _with_exact_powers)[0]
     # Limits would hide the common factor of exp(u)/t - exp(u)*erf(v)/t, and the branches that
     # several sigmoids need would hide a series.
-    root = remove_singularities(by_tails(root, 1), params)
+    return remove_singularities(by_tails(root, 1), params)
+
+
+def with_all_digits(root: Node) -> Node:
+    """The second half: no cancellation and no overflow. Powers may become exponentials."""
     root = rewrite([root], _plainer_powers)[0]
     return prevent_overflow(avoid_cancellation(root))
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from symfit_core.compiler.derivatives import gradient, gradients, tangents
 from symfit_core.compiler.program import Program
-from symfit_core.compiler.stabilize import stabilize
+from symfit_core.compiler.stabilize import stabilize, with_all_digits, with_limits
 from symfit_core.errors import ModelError
 from symfit_core.graph.node import (
     INFINITY,
@@ -149,7 +149,8 @@ def _rates(system: System, direction: Direction) -> list[Node]:
             args[0] = substitute(args[:1], {y: select(y < 0, 0, y) for y in positive})[0]
         return rebuild(node, args)
 
-    return rewrite([stabilize(rate) for rate in switched(system)[0]], guarded)
+    rates = rewrite([with_limits(rate) for rate in switched(system)[0]], guarded)
+    return [with_all_digits(rate) for rate in rates]
 
 
 @lru_cache(maxsize=64)
