@@ -27,7 +27,7 @@ from symfit_core.estimators.batch.outputs import (
     UNDETERMINED,
     Outputs,
 )
-from symfit_core.estimators.batch.statistics import STATISTICS, results_of
+from symfit_core.estimators.batch.statistics import STATISTICS, results_of, worst_dispersion
 from symfit_core.estimators.fitting.dataset import COUNTS, SIGMA, WEIGHTS
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
 from symfit_core.estimators.likelihood.guesses import trend_of
@@ -217,7 +217,9 @@ class _Batch:
                 "estimated": fit._solution.estimated,
                 "sigma": math.nan if isinstance(fit.sigma, dict) else fit.sigma,
             }
-            self.outputs.put(curve, (fit.params, fit.stderr, found))
+            self.outputs.put(
+                curve, (fit.params, fit.stderr, found | worst_dispersion(fit._solution))
+            )
             return fit.params
         return None
 

@@ -5,14 +5,19 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from symfit_core.data import is_lazy
 from symfit_core.errors import DataError, ModelError, warn
 from symfit_core.estimators.batch.estimation import fit_all
 from symfit_core.estimators.batch.job import Job, gathered, source_of
 from symfit_core.estimators.batch.labelled import unlabelled
+from symfit_core.estimators.batch.statistics import DISPERSION
 from symfit_core.estimators.fitting.dataset import read
 from symfit_core.estimators.fitting.experiments import doubts_about_experiments
 from symfit_core.estimators.fitting.options import Options
+from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
+from symfit_core.estimators.likelihood.dispersion import FOR_BINS, consequence, is_significant
 from symfit_core.results.fits import Fits
 
 if TYPE_CHECKING:
@@ -21,6 +26,29 @@ if TYPE_CHECKING:
 
 def fit_many(model: Model, data: Any, by: Any, dim: str | None, options: Options) -> Fits:
     """See `Model.fit_many`."""
+    fits = _fitted(model, data, by, dim, options)
+    if isinstance(model._definition, LikelihoodDefinition):
+        _warn_of_overdispersion(fits, model._definition, options)
+    return fits
+
+
+def _warn_of_overdispersion(fits: Fits, definition: LikelihoodDefinition, options: Options) -> None:
+    """Among many curves some look overdispersed by chance, so the worst must be beyond that."""
+    ratios, deviates = (fits._outputs.statistics[name] for name in DISPERSION)
+    curves = np.flatnonzero(is_significant(deviates))
+    if not len(curves) or not is_significant(deviates[curves].max(), len(fits)):
+        return
+    typical, worst = float(np.median(ratios[curves])), int(curves[np.argmax(ratios[curves])])
+    cures = dict.fromkeys(filter(None, (laws[0].overdispersion_cure for laws in definition.laws)))
+    cure = " ".join(cures) if options.bins is None else FOR_BINS
+    warn(
+        f"{len(curves):,} of {len(fits):,} curves are overdispersed (worst: curve "
+        f"{fits._name(worst)}). Their median Pearson chi-square is {typical:.3g} times its degrees "
+        f"of freedom, {consequence(typical)} {cure}"
+    )
+
+
+def _fitted(model: Model, data: Any, by: Any, dim: str | None, options: Options) -> Fits:
     definition = model._definition
     columns, options = gathered(definition, data, options)
     columns, options, wrap = (

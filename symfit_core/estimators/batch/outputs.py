@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from symfit_core.data import Array
-from symfit_core.estimators.batch.statistics import STATISTICS
+from symfit_core.estimators.batch.statistics import DISPERSION, STATISTICS
 
 STATUSES = (
     "ok",
@@ -38,7 +38,8 @@ class Outputs:
     @classmethod
     def empty(cls, count: int, names: Sequence[str]) -> Outputs:
         """Those of curves that are yet to be fitted."""
-        tables = ({name: np.empty(count) for name in keys} for keys in (names, names, STATISTICS))
+        kept = names, names, STATISTICS + DISPERSION
+        tables = ({name: np.empty(count) for name in keys} for keys in kept)
         return cls(count, np.full(count, FAILED, np.int8), *tables)  # type: ignore[arg-type]
 
     def put(

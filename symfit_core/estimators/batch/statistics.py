@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,18 @@ import numpy as np
 from symfit_core.data import Array
 from symfit_core.estimators.batch.block import Block
 from symfit_core.estimators.batch.estimators import Fitted
+from symfit_core.estimators.likelihood.dispersion import (
+    LEAST_EXCESS,
+    MOST_SCREENED,
+    Dispersion,
+    dispersions,
+)
+from symfit_core.inference.solution import Solution
 
 # The statistics that each curve keeps. "estimated" is the count in the information criteria.
 STATISTICS = "n", "df_resid", "rss", "sigma", "r2", "loglik", "estimated", "iterations"
+# And the ratio and the deviate of its `Dispersion`, both 0 if there was no cause to look.
+DISPERSION = "dispersion", "dispersion_deviate"
 
 
 @np.errstate(all="ignore")
@@ -27,10 +37,11 @@ def results_of(
         "df_resid": count - rank,
         "estimated": rank,
         "iterations": records.iterations,
+        **dict.fromkeys(DISPERSION, 0.0),
     }
     if plan.is_likelihood:
         variance: Any = 1.0
-        found |= _of_likelihood(block, records.theta)
+        found |= _of_likelihood(block, records.theta, rank)
     else:
         squares = records.cost * (1.0 if fitted.scale is None else fitted.scale**2)
         found |= {
@@ -48,15 +59,26 @@ def results_of(
     return values, errors | dict.fromkeys(block.fixed, 0.0), found
 
 
-def _of_likelihood(block: Block, theta: Array) -> dict[str, Any]:
+def _of_likelihood(block: Block, theta: Array, rank: Array) -> dict[str, Any]:
     engine, every = block.engine(), np.arange(block.count)
-    residuals = engine.stored("residuals", every, theta)[2::3]
-    return {
-        "loglik": engine.stored("log_likelihoods", every, theta)[0].sum(axis=1),
-        "rss": (residuals**2 * block.counts).sum(axis=(0, 2)),
-        "sigma": math.nan,
-        "r2": math.nan,
-    }
+    loglik, squares, excess = engine.stored("summary_terms", every, theta).sum(axis=2)
+    found = {"loglik": loglik, "rss": squares, "sigma": math.nan, "r2": math.nan}
+    if block.plan.summands[0].laws[0].overdispersion_cure:
+        suspects = every[(excess > LEAST_EXCESS) | (theta.shape[1] > MOST_SCREENED)]
+        if len(suspects):
+            sums = engine.stored("dispersion_by_row", suspects, theta[suspects]).sum(axis=2)
+            dispersion, values = Dispersion.of(sums, rank[suspects]), np.zeros((2, block.count))
+            values[:, suspects] = dispersion.ratio, dispersion.deviate
+            found |= dict(zip(DISPERSION, values, strict=True))
+    return found
+
+
+def worst_dispersion(solution: Solution) -> dict[str, float]:
+    """The `DISPERSION` of a curve that has had a whole fit."""
+    is_suspect = solution.cautions and solution.objective.plan.is_likelihood
+    suspects = dispersions(solution) if is_suspect else ()
+    pairs = [(dispersion.ratio, dispersion.deviate) for _, dispersion in suspects]
+    return dict(zip(DISPERSION, max(pairs, key=itemgetter(1), default=(0.0, 0.0)), strict=True))
 
 
 def _of_least_squares(

@@ -6,6 +6,8 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from statistics import NormalDist
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,53 +21,96 @@ from symfit_core.inference.solution import Solution
 
 # At three times the variance, a 95% interval covers 74%.
 _GROSS = 3.0
-# The normal deviate that well-specified data exceed once in 50,000 fits.
-_SIGNIFICANT = 4.1
+# The chance of a warning for counts that follow their distribution.
+_FALSE_ALARMS = 2e-5
 # A gross and significant dispersion puts the kernel's own sum above this; see `_excess_spread`.
-_LEAST_EXCESS = 5.0
+LEAST_EXCESS = 5.0
 # With more parameters the residuals may be so shrunken that the kernel's sum misses it.
-_MOST_SCREENED = 12
-_FOR_BINS = (
+MOST_SCREENED = 12
+FOR_BINS = (
     "Either the distribution does not describe the histogram (see fit.plot()), or its heights are "
     "not counts of independent events. Choose another distribution, or fit weighted heights by "
     "least squares, with sigma."
 )
 
 
+class Dispersion(NamedTuple):
+    """How much some counts vary. For many curves, each entry is an array."""
+
+    # Pearson's chi-square over its degrees of freedom.
+    ratio: Any
+    freedom: Any
+    # The significance of a gross excess, as a normal deviate; 0 if the excess is not gross.
+    deviate: Any
+
+    @classmethod
+    @np.errstate(all="ignore")
+    def of(cls, sums: Array, used: Any) -> Dispersion:
+        """From the sums of `dispersion_terms`, and the degrees of freedom that the fit has used.
+
+        The tamer statistic is matched to a chi-square in three cumulants, and that to a normal by
+        Wilson and Hilferty's cube root. Unlike the plain test, this holds for small counts too.
+        """
+        rows, pearson, statistic = sums[:3]
+        freedom = rows - used
+        mean, variance, third = sums[3:] * (freedom / rows)
+        matched = 8 * variance * (variance / third) ** 2
+        ratio = 1 + (statistic - mean) * np.sqrt(2 / variance / matched)
+        spread = 2 / (9 * matched)
+        deviate = (np.cbrt(ratio) - 1 + spread) / np.sqrt(spread)
+        is_gross = (freedom >= 1) & (statistic > _GROSS * mean) & (mean > 0)
+        return cls(pearson / freedom, freedom, np.where(is_gross, deviate, 0.0))
+
+
+def is_significant(deviate: Any, fits: int = 1) -> Any:
+    """Whether a deviate is beyond what chance gives in any of so many fits."""
+    return deviate > -NormalDist().inv_cdf(_FALSE_ALARMS / fits)
+
+
 def may_be_overdispersed(factor: Array) -> bool:
     """Whether the sum in the spare corner of a run's stored factor calls for a closer look."""
-    return factor.item(-3) > _LEAST_EXCESS
+    return factor.item(-3) > LEAST_EXCESS
 
 
-def overdispersion(solution: Solution) -> Iterator[str]:
-    """A warning for each statement whose counts are grossly overdispersed."""
+def dispersions(solution: Solution) -> Iterator[tuple[int, Dispersion]]:
+    """The number and the dispersion of each statement whose counts may be overdispersed."""
     objective, run = solution.objective, solution.outcome.run
     summands = objective.plan.summands
     for k, (summand, table) in enumerate(zip(summands, objective.dataset.rows, strict=True)):
         if solution.options.bins is not None:
-            if objective.plan.definition.statement_predictors[k] or table.codes:
-                continue
-            sums, cure = _sums_of_bins(objective, solution.theta), _FOR_BINS
-            subject, used = "The counts in the bins are", solution.rank + 1.0
-        else:
-            cure = summand.laws[0].overdispersion_cure
-            if not cure or summand.sampling.censoring or solution.options.covariance == "sandwich":
-                continue
-            is_screened = len(summands) == 1 and len(run.theta) <= _MOST_SCREENED
-            is_screened &= not (run.state.from_rows or summand.sampling.is_truncated)
-            if is_screened and not may_be_overdispersed(run.matrix("factor")):
-                continue
-            parts = table.mapped(partial(_sums, objective.without_rows(), k, solution.theta))
-            sums, subject = np.sum(parts, axis=0), f"{summand.response} is"
-            used = solution.rank * table.observations() / solution.observations
-        rows, pearson, *moments = sums.tolist()
-        if rows - used >= 1 and _is_gross(1 - used / rows, *moments):
-            dispersion = pearson / (rows - used)
+            if not (objective.plan.definition.statement_predictors[k] or table.codes):
+                yield k, Dispersion.of(_sums_of_bins(objective, solution.theta), solution.rank + 1)
+            continue
+        if not summand.laws[0].overdispersion_cure or summand.sampling.censoring:
+            continue
+        if solution.options.covariance == "sandwich":
+            continue
+        is_screened = len(summands) == 1 and len(run.theta) <= MOST_SCREENED
+        is_screened &= not (run.state.from_rows or summand.sampling.is_truncated)
+        if is_screened and not may_be_overdispersed(run.matrix("factor")):
+            continue
+        parts = table.mapped(partial(_sums, objective.without_rows(), k, solution.theta))
+        used = solution.rank * table.observations() / solution.observations
+        yield k, Dispersion.of(np.sum(parts, axis=0), used)
+
+
+def overdispersion(solution: Solution) -> Iterator[str]:
+    """A warning for each statement whose counts are grossly overdispersed."""
+    for k, (ratio, freedom, deviate) in dispersions(solution):
+        if is_significant(deviate):
+            law = solution.objective.plan.summands[k].laws[0]
+            is_binned = solution.options.bins is not None
+            subject = "The counts in the bins are" if is_binned else f"{law.response} is"
             yield (
-                f"{subject} overdispersed: Pearson's chi-square is {dispersion:.3g} times its "
-                f"{rows - used:.0f} degrees of freedom, so the standard errors may be about "
-                f"{math.sqrt(dispersion):.2g} times too small. {cure}"
+                f"{subject} overdispersed: Pearson's chi-square is {ratio:.3g} times its "
+                f"{freedom:.0f} degrees of freedom, {consequence(ratio)} "
+                f"{FOR_BINS if is_binned else law.overdispersion_cure}"
             )
+
+
+def consequence(ratio: float) -> str:
+    """The end of a sentence that gives a dispersion."""
+    return f"so the standard errors may be about {math.sqrt(ratio):.2g} times too small."
 
 
 def _sums(objective: Objective, k: int, theta: Array, table: Rows) -> Array:
@@ -86,18 +131,3 @@ def _sums_of_bins(objective: Objective, theta: Array) -> Array:
         {"residual": (counts - expected)[possible], "variance": expected[possible]},
     )
     return np.sum(np.broadcast_arrays(*terms), axis=1)
-
-
-def _is_gross(share: float, statistic: float, mean: float, variance: float, third: float) -> bool:
-    """Judge a statistic by its cumulants, of which the fit leaves only a share.
-
-    It is matched to a chi-square in three moments, and that to a normal by Wilson and Hilferty's
-    cube root. Unlike the plain chi-square test, this holds for small counts too.
-    """
-    mean, variance, third = share * mean, share * variance, share * third
-    if not statistic > _GROSS * mean > 0:
-        return False
-    freedom = 8 * variance * (variance / third) ** 2
-    ratio = 1 + (statistic - mean) * math.sqrt(2 / variance / freedom)
-    spread = 2 / (9 * freedom)
-    return bool(ratio ** (1 / 3) - 1 + spread > _SIGNIFICANT * math.sqrt(spread))

@@ -350,6 +350,16 @@ class LikelihoodSummand:
         """The sums of `dispersion_terms`."""
         return Program(self.free + self.constants, self.columns, tuple(self._dispersion_terms()))
 
+    def dispersion_by_row(self) -> Program:
+        """For each row, its `dispersion_terms`."""
+        return self._stored(self._dispersion_terms())
+
+    def summary_terms(self) -> Program:
+        """For each row: its log-likelihood, its squared residuals and its `_excess_spread`."""
+        pairs = zip(self.laws, self.moments, strict=True)
+        squares = total((law.response - mean) ** 2 for law, (mean, _) in pairs)
+        return self._stored([*map(self._counted, (self.value, squares)), self._excess_spread()])
+
     def rows(self) -> Program:
         """The cost, and each layer of [J r] stored."""
         return self._program(
