@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from symfit_core.data import Array
 from symfit_core.estimators.fitting.dataset import Dataset
 from symfit_core.estimators.fitting.local import Task
 from symfit_core.estimators.fitting.options import Options
@@ -44,11 +45,11 @@ class LikelihoodShortcut(Shortcut):
         if not self.applies or dataset.rows[0].count <= len(given):
             return None
         self._point_to(dataset)
-        task, start = Task(self.objective, self.bounds, options), np.array(given)
+        start: list[float] | Array = given
         if math.isnan(sum(given)):
             if not self.is_familiar:
                 return None
-            start = guess(task, start)
+            start = guess(Task(self.objective, self.bounds, options), np.array(given))
         if not (self._solve(start, options) and ended_fast(self.run)):
             return None
         if may_be_overdispersed(self.factor):
