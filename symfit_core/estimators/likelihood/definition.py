@@ -18,7 +18,7 @@ from symfit_core.estimators.likelihood.law import Law
 from symfit_core.estimators.likelihood.laws import laws_of
 from symfit_core.estimators.likelihood.summand import LikelihoodSummand, Sampling
 from symfit_core.estimators.likelihood.supports import constraints_of
-from symfit_core.graph.node import ONE, ZERO, Node, factors_of, symbol, total, walk
+from symfit_core.graph.node import ONE, ZERO, Node, factors_of, symbol, terms_of, total, walk
 from symfit_core.graph.operations import call, substitute
 from symfit_core.language.statement import Statement
 
@@ -43,6 +43,17 @@ class LikelihoodPlan(Plan):
     def squared(self) -> list[str]:
         """The free parameters whose signs may be arbitrary, as in a sum of variances."""
         return sorted(squared_in(self.definition.pooled_means).intersection(self.free))
+
+    @cached_property
+    def mirroring(self) -> list[str]:
+        """The free scales whose sign turns a density with a moving end into its mirror image."""
+        definition, found = self.definition, set[str]()
+        for statement, (law, *_), roles in zip(
+            definition.statements, definition.laws, definition.roles, strict=True
+        ):
+            if roles[0][0] == "density" and law.moving_ends:
+                found |= set(map(statement.family, _scales_in(roles[0][1], law.response)))
+        return sorted(found.intersection(self.free))
 
     @cached_property
     def has_threshold(self) -> bool:
@@ -197,6 +208,16 @@ def squared_in(roots: Sequence[Node]) -> set[str]:
         for factor, power in factors_of(node)
         if factor.op == "symbol" and power == 2
     }
+
+
+def _scales_in(density: Node, variable: Node) -> set[str]:
+    """The symbols s in products that hold (variable - location)/s."""
+    found = set()
+    for factors in map(factors_of, walk([density])):
+        sums = (factor for factor, power in factors if power == 1 and factor.op in ("add", "sub"))
+        if any(term is variable for factor in sums for _, term in terms_of(factor)):
+            found |= {f.value for f, power in factors if f.op == "symbol" and power == -1}
+    return found
 
 
 def _entries(nodes: Sequence[Node]) -> list[Node]:

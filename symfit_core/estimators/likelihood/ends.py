@@ -94,6 +94,10 @@ class End:
             limits += [np.where(self._is_exact, math.inf, columns[key]) for key in (LOW, HIGH)]
         return np.asarray((abs(np.array(limits) - place) < TOUCHING * self.spread).any(axis=0))
 
+    def on_corner(self) -> Mask:
+        """The rows in which it touches anything, so that the likelihood is not smooth."""
+        return self.on_limit() | self.on_response()
+
     def normals(self, rows: Mask) -> Array:
         """Its distinct gradients by the unknowns in some rows."""
         found = np.zeros((np.count_nonzero(rows), self.size))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -65,6 +66,7 @@ def solve(task: Task, definition: LikelihoodDefinition, given: list[float]) -> L
     if task.bounds is not None:
         start = np.where(task.bounds[0] == task.bounds[1], task.bounds[0], start)
     best, abandoned = _maximise(task, definition, start)
+    best, abandoned = _unmirrored(task, definition, start, best) or (best, abandoned)
     if best.run.state.status == NOT_FINITE:
         raise _not_finite(task, definition, best.run.theta, "at any values tried")
     plan, unknowns = _plan_of(task), task.objective.layout.unknowns_of
@@ -207,6 +209,26 @@ def _maximise(
     if local.is_sound and gain < (1e-6 if search is True else _CLEARLY_BETTER):
         return local, None
     return best, local.run.state.cost if gain > 1e-6 else None
+
+
+def _unmirrored(
+    task: Task, definition: LikelihoodDefinition, start: Array, found: Outcome
+) -> tuple[Outcome, float | None] | None:
+    """A proper maximum with positive scales, to replace one with a negative scale.
+
+    Without its factor 1/s, a density in (y - m)/s also has a mirror image. That may fit a little
+    better, but it is another family than the one meant, unless a start or a bound asks for it.
+    """
+    if not (names := _plan_of(task).mirroring):
+        return None
+    lower, upper = task.limits
+    scales = np.isin(np.arange(len(start)), task.objective.layout.unknowns_of(names))
+    scales &= (upper > 0) & ~(start < 0)
+    if not (found.run.theta[scales] < 0).any():
+        return None
+    positive = replace(task, bounds=(np.where(scales, np.maximum(lower, 0), lower), upper))
+    best, abandoned = _maximise(positive, definition, start)
+    return (best, abandoned) if best.is_sound or (best.converged and not found.is_sound) else None
 
 
 def _with_rivals(

@@ -11,7 +11,7 @@ from symfit_core.estimators.fitting.local import Outcome, Task
 from symfit_core.estimators.fitting.objective import Objective
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
 from symfit_core.estimators.likelihood.flatness import with_flat_directions
-from symfit_core.estimators.likelihood.thresholds import NoMaximum, Resting
+from symfit_core.estimators.likelihood.thresholds import RUNNING_OFF, NoMaximum, Resting
 from symfit_core.graph.operations import evaluate
 from symfit_core.inference.covariance import Covariance
 from symfit_core.solvers.driver import Run
@@ -23,13 +23,13 @@ _COLLAPSE = "a scale goes to 0, since the model fits some rows exactly"
 def ended_fast(run: Run) -> bool:
     """Whether a run ended as Newton's method does at an ordinary maximum."""
     state = run.state
-    sharpest = max((abs(run.theta) * run.vector("norms")).tolist(), default=0)
-    return (
-        state.contraction < 0.3
-        and state.iterations < 15
-        and sharpest < 1e11
-        and not state.from_rows
-    )
+    if not state.contraction < 0.3 or state.iterations >= 15 or state.from_rows:
+        return False
+    # On a few numbers, a loop is quicker than numpy.
+    for value, norm in zip(run.theta.tolist(), run.vector("norms").tolist(), strict=True):
+        if not abs(value) * norm < 1e11:
+            return False
+    return True
 
 
 def is_vague(objective: Objective, run: Run) -> bool:
@@ -88,7 +88,7 @@ def examine(
         level = Outcome(here, True)
         if (level := with_flat_directions(task, level) or level).run.state.dependent:
             return level, None
-    cause = causes[0] if causes else "the parameters run off without limit"
+    cause = causes[0] if causes else RUNNING_OFF
     return Outcome(here, True, changing.astype(float)), cause
 
 

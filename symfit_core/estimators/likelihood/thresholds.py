@@ -10,8 +10,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -21,25 +21,24 @@ from symfit_core.estimators.fitting.dataset import COUNTS, HIGH, LOW
 from symfit_core.estimators.fitting.layout import MOST_DENSE_UNKNOWNS
 from symfit_core.estimators.fitting.local import Outcome, Task
 from symfit_core.estimators.fitting.optimum import refit
+from symfit_core.estimators.likelihood.corners import along_corner
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
 from symfit_core.estimators.likelihood.ends import TOUCHING, End, ends_at
-from symfit_core.estimators.likelihood.factors import observed_information, with_factor
 from symfit_core.estimators.likelihood.flatness import with_flat_directions
 from symfit_core.estimators.likelihood.guesses import guess
 from symfit_core.graph.operations import evaluate
-from symfit_core.solvers.driver import Bounds, Run
-from symfit_core.solvers.state import CONVERGED, LOOSE, NOT_FINITE
+from symfit_core.solvers.driver import MOST_ITERATIONS, Bounds, Run
+from symfit_core.solvers.state import CONVERGED, NOT_FINITE
 
-# Distances from a threshold to the data, in units of their spread: from where it may be receding,
-# and where no sample could tell it from infinity.
-_FAR, _INFINITE = 1.5, 1e3
+# Distances from a threshold to the data, in units of their spread: up to where it is just short of
+# them, from where it may be receding, and where no sample could tell it from infinity.
+_NEAR, _FAR, _INFINITE = 0.01, 1.5, 1e3
 _SOFTNESSES = np.geomspace(0.1, 1e-9, 9)
 # Newton's method needs fewer steps than this wherever the maximum is an ordinary one.
 _PATIENCE = 50
-# How much more curvature stands across a corner than along it, for the errors.
-_STIFFNESS = 1e9
 # A fall in -2 log L that no bounded likelihood shows within a distance that counts as none.
 _STILL_RISING = 0.05
+RUNNING_OFF = "the parameters run off without limit"
 _UNBOUNDED = "an end of the support nears a response, where the likelihood is unbounded"
 _RECEDING = "an end of the support recedes from the data, towards a family without that end"
 
@@ -178,9 +177,9 @@ def _approach(task: Task, theta: Array) -> Outcome:
     run = task.run(theta, iterations=_PATIENCE)
     if _is_regular(task, run):
         return refit(task, run.theta)
-    normals = _normals(task, theta, lambda end: end.on_limit() | end.on_response())
+    normals = _normals(task, theta, End.on_corner)
     if not normals.any():
-        return _recede(task, run) or _advance(task, run, path) or refit(task, run.theta)
+        return _recede(task, run) or _advance(task, run, path) or _crawl(task, run)
     outcome = _rest(task, theta, normals)
     if path and _normals(task, outcome.run.theta, End.on_pole).any():
         outcome = _short_of_pole(
@@ -190,11 +189,24 @@ def _approach(task: Task, theta: Array) -> Outcome:
     return outcome
 
 
+def _crawl(task: Task, run: Run) -> Outcome:
+    """Let the solver go on. If it uses up its steps on level ground, some shape is running off."""
+    outcome = refit(task, run.theta)
+    state, theta = outcome.run.state, outcome.run.theta
+    moving = abs(theta - run.theta) > 0.1 * outcome.run.vector("errors")
+    if outcome.is_sound and state.iterations >= MOST_ITERATIONS and moving.any():
+        return NoMaximum(outcome.run, True, moving.astype(float), cause=RUNNING_OFF)
+    return outcome
+
+
 def _short_of_pole(task: Task, path: list[Run], touching: Mask) -> Outcome:
     """The other estimates, with the end held where the barrier has just let go of most rows.
 
     Any nearer, and the one row at the pole would drag the shape down.
     """
+    # In a small sample the first barriers hold the end so far off that they too burden few rows.
+    is_near = partial(End.on_response, reach=_NEAR)
+    path = [run for run in path if _normals(task, run.theta, is_near).any()] or path[-1:]
     burdens = np.array([max(run.state.cost - _cost(task, run.theta), 1) for run in path])
     theta = path[int(np.argmax(burdens <= 2 * burdens.min()))].theta
     held = _ascend(_with_held(task, theta, touching), theta)
@@ -204,30 +216,14 @@ def _short_of_pole(task: Task, path: list[Run], touching: Mask) -> Outcome:
 
 
 def _rest(task: Task, theta: Array, normals: Array) -> Outcome:
-    """The maximum on a corner with these normals, and the errors given that it stays there.
-
-    An unknown that the corner determines has no standard error, just as on a bound. Where the
-    corner determines only a sum, as of a shift and a scale, its terms keep theirs.
-    """
+    """The maximum on a corner with these normals, and the errors given that it stays there."""
     involved = np.abs(normals).sum(axis=0) > 0
     narrowed = _with_held(task, theta, involved)
     held = _ascend(narrowed, theta)
     theta, (lower, upper) = held.run.theta, _released(task, held.run, involved)
     final = task.finished_at(held.run, (np.where(involved, theta, lower), upper))
-    sizes = np.where(involved, np.linalg.norm(normals, axis=0), 1)
-    projector = np.linalg.pinv(normals / sizes) @ (normals / sizes)
-    pinned = projector.diagonal() > 1 - 1e-9
-    if held.converged and (involved & ~pinned).any() and len(theta) <= MOST_DENSE_UNKNOWNS:
-        bounds = np.where(pinned, theta, lower), upper
-        loose = (final.vector("held") == LOOSE) | (involved & ~pinned)
-        information = observed_information(task, task.finished_at(held.run, bounds))
-        information = np.where(np.outer(loose, loose), information, np.eye(len(theta)))
-        stiffness = _STIFFNESS * (abs(information.diagonal()) / sizes**2)[involved & ~pinned].min()
-        information += stiffness * projector * np.outer(sizes, sizes)
-        with suppress(np.linalg.LinAlgError):
-            final = with_factor(final, np.linalg.cholesky(information).T.astype(float), bounds)
-            # This factor is the observed information's own, which needs no second look.
-            final.state.from_rows = 0
+    if held.converged and len(theta) <= MOST_DENSE_UNKNOWNS:
+        final = along_corner(task, final, normals, (lower, upper))
     return Resting(final, held.converged, held.runaway, given=(narrowed, held))
 
 
