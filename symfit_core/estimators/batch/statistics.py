@@ -17,7 +17,8 @@ from symfit_core.estimators.likelihood.dispersion import (
     Dispersion,
     dispersions,
 )
-from symfit_core.inference.solution import Solution
+from symfit_core.estimators.likelihood.solution import LikelihoodSolution
+from symfit_core.inference.result import Result
 
 # The statistics that each curve keeps. "estimated" is the count in the information criteria.
 STATISTICS = "n", "df_resid", "rss", "sigma", "r2", "loglik", "estimated", "iterations"
@@ -73,11 +74,11 @@ def _of_likelihood(block: Block, theta: Array, rank: Array) -> dict[str, Any]:
     return found
 
 
-def worst_dispersion(solution: Solution) -> dict[str, float]:
+def worst_dispersion(solution: Result) -> dict[str, float]:
     """The `DISPERSION` of a curve that has had a whole fit."""
-    is_suspect = solution.cautions and solution.objective.plan.is_likelihood
-    suspects = dispersions(solution) if is_suspect else ()
-    pairs = [(dispersion.ratio, dispersion.deviate) for _, dispersion in suspects]
+    pairs = []
+    if isinstance(solution, LikelihoodSolution) and solution.cautions:
+        pairs = [(one.ratio, one.deviate) for _, one in dispersions(solution)]
     return dict(zip(DISPERSION, max(pairs, key=itemgetter(1), default=(0.0, 0.0)), strict=True))
 
 

@@ -59,7 +59,11 @@ def _singular_factor(task: Task, theta: Array, normals: Array, sliding: Mask) ->
     rows, across = dense(Covariance(here).factor())[:, sliding], normals[:, sliding]
     across = across * (np.linalg.norm(rows) / np.linalg.norm(across) or 1)
     stacked = np.vstack([across, rows])
-    pivots = np.linalg.qr(stacked, mode="r").diagonal()
+    pivots = _triangle(stacked).diagonal()
     if np.all(abs(pivots) > _DEPENDENT * np.linalg.norm(stacked, axis=0)):
         return None
-    return np.linalg.qr(np.vstack([np.sqrt(_STIFFNESS) * across, rows]), mode="r")
+    return _triangle(np.vstack([np.sqrt(_STIFFNESS) * across, rows]))
+
+
+def _triangle(matrix: Array) -> Array:
+    return np.asarray(np.linalg.qr(matrix, mode="r"))

@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 
 from symfit_core.compiler.integrals import Y
-from symfit_core.estimators.likelihood.law import Law, Moments
+from symfit_core.estimators.likelihood.count_families import COUNT_FAMILIES
+from symfit_core.estimators.likelihood.law import HUGE_SHAPE, A, B, C, Law, Moments, named
 from symfit_core.estimators.likelihood.logarithms import (
     HALF_LOG_TWO_PI,
     cancelled,
-    complement,
-    log_odds,
     log_of,
     log_one_minus_exp,
     log_rising,
@@ -23,23 +22,16 @@ from symfit_core.estimators.likelihood.logarithms import (
     softplus_excess,
     stirling_error,
 )
-from symfit_core.graph.node import INFINITY, NAN, ONE, ZERO, Node, select, symbol, terms_of
+from symfit_core.graph.node import INFINITY, NAN, ONE, ZERO, Node, select, symbol
 from symfit_core.graph.operations import call, substitute
 
-A, B, C = symbol("\0a"), symbol("\0b"), symbol("\0c")
 # While a fit closes in on a kink or an edge: how far Laplace's |z| is rounded off, and the weight
 # of a law's barrier.
 ROUNDING = symbol("\0phi")
-_HUGE_SHAPE, _CERTAIN = 1e6, 1 - 1e-12
 _POSITIVE = ZERO, INFINITY
 _GUMBEL_CROSS = np.euler_gamma - 1
 _GUMBEL_SCALE = _GUMBEL_CROSS**2 + math.pi**2 / 6
 _NO_SPREAD = "the spread goes to 0, since the model fits some rows exactly"
-_NO_COUNTS = "a mean goes to 0, where all counts are 0"
-_SEPARATION = "some fitted probabilities are 0 or 1 (separation)"
-_SANDWICH = 'or pass covariance="sandwich". A term missing from the model has the same effect.'
-_FOR_POISSON = f"For a mean m, write NegativeBinomial(r, r/(r + m)), {_SANDWICH}"
-_FOR_BINOMIAL = f"For a probability p, write BetaBinomial(n, c*p, c*(1 - p)), {_SANDWICH}"
 
 
 def _exp(x: Node) -> Node:
@@ -54,21 +46,6 @@ def _trigamma(x: Node) -> Node:
     return call("polygamma", 1, x)
 
 
-def _named(*coordinates: Node) -> dict[str, Node]:
-    return {name.value: node for name, node in zip((A, B, C), coordinates, strict=False)}
-
-
-def _relative_entropy(count: Node, expected: Node) -> Node:
-    return call("mul0", count, _log(count / expected))
-
-
-def _barrier(coordinate: Node, log_distance: Node) -> Node:
-    """A link function keeps the edge out of reach. A row that is always on it is left there."""
-    if not any(term.op == "log" for _, term in terms_of(coordinate)):
-        return ZERO
-    return select(log_distance.equals(-math.inf), 0, log_distance)
-
-
 _SCALE = _exp(B)
 _Z = (Y - A) * (1 / _SCALE)
 
@@ -76,7 +53,7 @@ _Z = (Y - A) * (1 / _SCALE)
 def _located(location: Node, scale: Node, shape: Node, constant: Node | float, **parts: Any) -> Law:
     """A law of Z = (Y - location)/scale, whose log-density `shape` is 0 at its mode Z = 0."""
     return replace(
-        Law(shape - B + constant, _named(location, log_of(scale)), hints=(A, 4 * _SCALE)),
+        Law(shape - B + constant, named(location, log_of(scale)), hints=(A, 4 * _SCALE)),
         **{
             "mean": A,
             "deviance": -2 * shape,
@@ -146,7 +123,7 @@ def _student_t(nu: Node, location: Node = ZERO, scale: Node = ONE) -> Law:
         scale,
         -0.5 * (C + 1) * call("log1p", _Z * _Z / C),
         log_rising(C / 2, 0.5) - HALF_LOG_TWO_PI,
-        coordinates=_named(location, log_of(scale), nu),
+        coordinates=named(location, log_of(scale), nu),
         information=[
             [(C + 1) / ((C + 3) * _SCALE**2)],
             [0, 2 * C / (C + 3)],
@@ -156,7 +133,7 @@ def _student_t(nu: Node, location: Node = ZERO, scale: Node = ONE) -> Law:
         limits=[(C > 1e5, "the degrees of freedom grow without limit, towards a Normal", nu)],
         draw=lambda g, a, b, c: a + np.exp(b) * g.standard_t(c),
         powers=[(nu, -1)],
-        ceilings=[(nu, _HUGE_SHAPE)],
+        ceilings=[(nu, HUGE_SHAPE)],
     )
     return replace(law, guesses=[*law.guesses, (nu, lambda m: 4.0)])
 
@@ -230,7 +207,7 @@ def _exponential(rate: Node) -> Law:
     events = plain * Y
     return Law(
         log_rate - events,
-        _named(log_of(rate) if linked else rate),
+        named(log_of(rate) if linked else rate),
         support=_POSITIVE,
         closed=True,
         tails=(log_one_minus_exp(-events), select(plain > 0, -events, NAN)),
@@ -254,7 +231,7 @@ def _gamma(k: Node, theta: Node) -> Law:
     excess, mean = call("expm1", log_ratio) - log_ratio, cancelled(k * theta)
     return Law(
         0.5 * _log(A) - stirling_error(A) - A * excess - _log(Y) - HALF_LOG_TWO_PI,
-        _named(k, log_of(mean)),
+        named(k, log_of(mean)),
         support=_POSITIVE,
         hints=(_exp(B), 4 * _exp(B) / call("sqrt", A)),
         information=[[select(A > 1e4, (0.5 + 1 / (6 * A)) / A**2, _trigamma(A) - 1 / A)], [0, A]],
@@ -273,7 +250,7 @@ def _weibull(scale: Node, shape: Node) -> Law:
     first, second = (call("gamma", 1 + power / B) for power in (1, 2))
     return Law(
         _log(B) + log_hazard - _exp(log_hazard) - _log(Y),
-        _named(log_of(scale), shape),
+        named(log_of(scale), shape),
         support=_POSITIVE,
         tails=_hazard_tails(log_hazard),
         hints=(_exp(A), _exp(A) / B),
@@ -303,7 +280,7 @@ def _beta(alpha: Node, beta: Node) -> Law:
     variance = share * B / (both * (both + 1))
     return Law(
         body + 0.5 * _log(share * B) + errors - _log(Y) - call("log1p", -Y) - HALF_LOG_TWO_PI,
-        _named(alpha, beta),
+        named(alpha, beta),
         support=(ZERO, ONE),
         hints=(share, 4 * call("sqrt", variance)),
         information=[
@@ -322,7 +299,7 @@ def _pareto(xm: Node, alpha: Node) -> Law:
     above = -B * call("max", _log(Y / A), 0)
     return Law(
         _log(B) - B * (_log(Y) - _log(A)) - _log(Y),
-        _named(xm, alpha),
+        named(xm, alpha),
         support=(xm, INFINITY),
         moving_ends=(A, INFINITY),
         closed=True,
@@ -333,121 +310,6 @@ def _pareto(xm: Node, alpha: Node) -> Law:
         variance=select(B > 2, A * A * B / ((B - 1) ** 2 * (B - 2)), NAN),
         guesses=[(xm, lambda m: 0.99 * m.least), (alpha, lambda m: 1.0)],
         draw=lambda g, a, b: a * (1 + g.pareto(b)),
-    )
-
-
-def _counts(
-    log_density: Node, coordinates: dict[str, Node], mean: Node, variance: Node, **parts: Any
-) -> Law:
-    settings = {"support": _POSITIVE, "hints": (mean, ONE), **parts}
-    return Law(
-        log_density,
-        coordinates,
-        closed=True,
-        discrete=True,
-        mean=mean,
-        variance=variance,
-        **settings,
-    )
-
-
-def _logistic_share(x: Node) -> Node:
-    return 1 / (1 + _exp(-x))
-
-
-def _binomial(n: Node, p: Node) -> Law:
-    small = _exp(select(A > 0, -A, A))
-    variance, mean = n * small / (1 + small) ** 2, n * _logistic_share(A)
-    ways = call("loggamma", n + 1) - call("loggamma", Y + 1) - call("loggamma", n - Y + 1)
-    return _counts(
-        call("mul0", select(A > 0, Y - n, Y), A)
-        - n * softplus_excess(A)
-        + (ZERO if n is ONE else ways),
-        _named(log_odds(p)),
-        mean,
-        variance,
-        support=(ZERO, n),
-        information=[[variance]],
-        canonical=True,
-        deviance=2
-        * (_relative_entropy(Y, mean) + _relative_entropy(n - Y, n * _logistic_share(-A))),
-        trend=(p, Y / call("max", n, 1)),
-        guesses=[(p, lambda m: min(max(m.mean, 1e-3), 1 - 1e-3))],
-        limits=[(abs(A) > 15, _SEPARATION, None)],
-        barrier=_barrier(log_odds(p), -softplus(A) - softplus(-A)),
-        draw=lambda g, a, n: g.binomial(n.astype(np.int64), np.exp(-np.logaddexp(0, -a))),
-        extra=[n],
-        overdispersion_cure="" if n is ONE else _FOR_BINOMIAL,
-        ceilings=[(p, _CERTAIN)],
-    )
-
-
-def _poisson(rate: Node) -> Law:
-    mean = _exp(A)
-    return _counts(
-        select(A.equals(-math.inf) & Y.equals(0), 0, Y * A) - mean - call("loggamma", Y + 1),
-        _named(log_of(rate)),
-        mean,
-        mean,
-        information=[[mean]],
-        canonical=True,
-        deviance=2 * (_relative_entropy(Y, mean) - (Y - mean)),
-        trend=(rate, Y),
-        guesses=[(rate, lambda m: m.mean or 0.1)],
-        limits=[(A < -15, _NO_COUNTS, None)],
-        barrier=_barrier(log_of(rate), A),
-        draw=lambda g, a: g.poisson(np.exp(a)),
-        overdispersion_cure=_FOR_POISSON,
-    )
-
-
-def _negative_binomial(r: Node, p: Node) -> Law:
-    # In r and the logarithm of the mean, which are orthogonal and have a limit as r grows.
-    mean = _exp(B)
-    spread = call("log1p", mean / A)
-    expected = cancelled(r * complement(p) / p)
-    return _counts(
-        log_rising(A, Y) + call("mul0", Y, B) - (A + Y) * spread - call("loggamma", Y + 1),
-        _named(r, log_of(expected)),
-        mean,
-        mean + mean * mean / A,
-        information=[[0.5 * (mean / (A * (A + mean))) ** 2], [0, mean * A / (A + mean)]],
-        information_is_exact=False,
-        deviance=2 * (_relative_entropy(Y, mean) - (Y + A) * (call("log1p", Y / A) - spread)),
-        trend=(expected, Y),
-        guesses=[
-            (r, lambda m: (m.mean**2 + 0.01) / max(m.deviation**2 - m.mean, 0.1 * m.mean + 0.01)),
-            (expected, lambda m: m.mean or 0.1),
-        ],
-        limits=[
-            (1e5 * mean < A, "the distribution tends to a Poisson, for want of overdispersion", r),
-            (B < -15, _NO_COUNTS, None),
-        ],
-        barrier=_barrier(log_of(expected), B),
-        draw=lambda g, a, b: g.negative_binomial(a, a / (a + np.exp(b))),
-        powers=[(r, -1)],
-        ceilings=[(r, _HUGE_SHAPE)],
-    )
-
-
-def _geometric(p: Node) -> Law:
-    above, mean = -Y * softplus(A), 1 + _exp(-A)
-    return _counts(
-        -softplus(-A) - call("mul0", Y - 1, softplus(A)),
-        _named(log_odds(p)),
-        mean,
-        mean * _exp(-A),
-        support=(ONE, INFINITY),
-        tails=(log_one_minus_exp(above), above),
-        information=[[_logistic_share(-A)]],
-        deviance=2 * (_relative_entropy(Y - 1, _exp(-A)) - _relative_entropy(Y, mean)),
-        trend=(1 / p, Y),
-        guesses=[(p, lambda m: min(1 / m.mean, 1 - 1e-3))],
-        limits=[(A > 15, "a probability goes to 1, where all counts are 1", None)],
-        barrier=_barrier(log_odds(p), -softplus(A)),
-        draw=lambda g, a: g.geometric(np.exp(-np.logaddexp(0, -a))),
-        powers=[(p, -1)],
-        ceilings=[(p, _CERTAIN)],
     )
 
 
@@ -477,11 +339,7 @@ FAMILIES: dict[str, Callable[..., Law]] = {
     "Weibull": _weibull,
     "Beta": _beta,
     "Pareto": _pareto,
-    "Bernoulli": lambda p: _binomial(ONE, p),
-    "Binomial": _binomial,
-    "Poisson": _poisson,
-    "NegativeBinomial": _negative_binomial,
-    "Geometric": _geometric,
+    **COUNT_FAMILIES,
     # Only a mixture has one, where a component is written as a number.
     "PointMass": _point_mass,
 }

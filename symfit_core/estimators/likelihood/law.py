@@ -28,6 +28,10 @@ from symfit_core.graph.operations import call, rebuild, substitute
 
 # How an interval may end, as found in the data.
 OPEN_ABOVE, OPEN_BELOW, CLOSED, EXACT = "open above", "open below", "closed", "exact"
+# The coordinates of a named family.
+A, B, C = symbol("\0a"), symbol("\0b"), symbol("\0c")
+# A shape beyond this has as good as reached its limit.
+HUGE_SHAPE = 1e6
 
 
 class Moments(NamedTuple):
@@ -204,6 +208,11 @@ class Law:
         """Limits for `integral`, cut to the support."""
         ends = self.ends[0] - float(self.discrete), self.ends[1]
         return narrowest([ends, (node_of(low), node_of(high))])
+
+
+def named(*coordinates: Node) -> dict[str, Node]:
+    """The `coordinates` of a law in which A, B and C stand for these."""
+    return {name.value: node for name, node in zip((A, B, C), coordinates, strict=False)}
 
 
 def is_infinite(limit: Node) -> bool:
