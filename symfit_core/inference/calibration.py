@@ -9,9 +9,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
-
-import numpy as np
 
 from symfit_core.estimators.likelihood.families import FAMILIES
 from symfit_core.graph.node import ONE, ZERO, Node, factors_of
@@ -58,12 +57,12 @@ def scale_parameters(statements: Sequence[Any], laws: Sequence[Sequence[Law]]) -
     return [names - means for names in scales]
 
 
-def is_scaled_as_a_whole(law: Law, params: Sequence[str]) -> bool:
-    """Whether its parameters multiply the scale of all rows alike, as those of least squares do."""
+def is_scaled_as_a_whole(law: Law, params: Sequence[str], own: set[str]) -> bool:
+    """Whether the parameters `own` multiply the scale of all rows alike, as in least squares."""
     pending = [law.scale] if law.scale else []
     while pending:
         for factor, _ in factors_of(pending.pop()):
-            if factor.names <= set(params) or factor.names.isdisjoint(params):
+            if factor.names <= set(params) or factor.names.isdisjoint(own):
                 continue
             if factor.op != "sqrt":
                 return False
@@ -76,6 +75,7 @@ def widening(observations: float, degrees: float) -> float:
     return math.sqrt(observations / degrees) if degrees > 0 else math.nan
 
 
+@lru_cache(maxsize=64)
 def profile_t_of_scale(t: float, observations: float, degrees: float) -> float:
     """The profile t of a constant scale at its exact quantile, given that quantile as a t.
 
@@ -85,7 +85,6 @@ def profile_t_of_scale(t: float, observations: float, degrees: float) -> float:
     from scipy.special import gammainccinv, gammaincinv, stdtr
 
     tail = max(float(stdtr(degrees, -abs(t))), 1e-300)
-    ratio = 2 * (gammaincinv if t > 0 else gammainccinv)(degrees / 2, tail) / observations
-    with np.errstate(divide="ignore"):
-        excess = min(max(ratio - 1 - np.log(ratio), 0), 700)
+    ratio = 2 * float((gammaincinv if t > 0 else gammainccinv)(degrees / 2, tail)) / observations
+    excess = min(max(ratio - 1 - math.log(ratio), 0), 700) if ratio else 700
     return math.copysign(math.sqrt(degrees * math.expm1(excess)), 1 - ratio)

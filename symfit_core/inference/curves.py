@@ -27,7 +27,7 @@ from symfit_core.estimators.mixture.solution import MixtureSolution
 from symfit_core.graph.node import INFINITY, ONE, ZERO, Node, renamed, select, symbol, total
 from symfit_core.graph.operations import call, evaluate, substitute
 from symfit_core.inference.calibration import NormalErrors, normal_errors
-from symfit_core.inference.delta import errors_of
+from symfit_core.inference.delta import errors_along, gradient_rows, reach_along
 from symfit_core.inference.result import Result
 from symfit_core.language.statement import Statement
 
@@ -166,9 +166,14 @@ class Curve:
         return low, high
 
     def with_errors(
-        self, node: Node, rows: Rows, root: Any = None, given: Quantity | None = None
+        self,
+        node: Node,
+        rows: Rows,
+        root: Any = None,
+        given: Quantity | None = None,
+        level: float | None = None,
     ) -> tuple[Array, Array]:
-        """An expression at each row, and its standard error.
+        """An expression at each row, and its standard error; at a `level`, its interval's reach.
 
         The symbol GIVEN stands for the quantity `given`. That is an input of the kernel, so a new
         one compiles nothing.
@@ -180,11 +185,15 @@ class Curve:
             if given is None:
                 value, *slopes = self.at(nodes, chunk)
             else:
-                level, pulls = given.at_estimates
-                value, *slopes, by_given = self.at(nodes, with_column(chunk, GIVEN, level))
-                unknowns += (moving := np.flatnonzero(pulls).tolist())
+                target, pulls = given.at_estimates
+                value, *slopes, by_given = self.at(nodes, with_column(chunk, GIVEN, target))
+                unknowns += (moving := pulls.nonzero()[0].tolist())
                 slopes += [by_given * pulls[i] for i in moving]
-            errors = errors_of(self.result, slopes, unknowns, chunk.count, root)
+            gradients = gradient_rows(slopes, unknowns, chunk.count, len(self.result.point))
+            if level is None:
+                errors = errors_along(self.result, gradients, root)
+            else:
+                errors = reach_along(self.result, gradients, level)
             found[:, first : first + chunk.count], first = (value, errors), first + chunk.count
         return found[0], found[1]
 
@@ -198,17 +207,19 @@ def curves_of(result: Result) -> dict[str, Curve]:
     """Each response's curve."""
     if "curves" not in result.memory:
         found = _mixed(result) if isinstance(result, MixtureSolution) else _single(result)
-        result.memory["curves"] = {curve.name: curve for curve in found}
-    return result.memory["curves"]
+        # A result that held its own curves would be a cycle, and keep its rows until a collection.
+        result.memory["curves"] = [
+            {name: value for name, value in vars(curve).items() if value is not result}
+            for curve in found
+        ]
+    return {fields["name"]: Curve(result, **fields) for fields in result.memory["curves"]}
 
 
 def curve_of(result: Result, response: Any, hint: str = "response=") -> Curve:
     """The curve of a named response, or of the only one."""
-    curves = curves_of(result)
+    curves = curves_of(result) if response is None else named_curves(result)
     if response is None and len(curves) == 1:
         return next(iter(curves.values()))
-    if response is not None:
-        curves = named_curves(result)
     if (name := tables.name_of(response)) not in curves:
         problem = (
             "The fit has several responses."

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -23,9 +24,13 @@ def checked_level(level: Any) -> float:
 
 def critical(level: Any, degrees: float) -> float:
     """How many standard errors a two-sided interval reaches. NaN without degrees of freedom."""
+    return _upper_quantile((1 - checked_level(level)) / 2, degrees)
+
+
+@lru_cache(maxsize=64)
+def _upper_quantile(tail: float, degrees: float) -> float:
     from scipy.special import ndtri, stdtrit
 
-    tail = (1 - checked_level(level)) / 2
     return -float(ndtri(tail) if degrees == math.inf else stdtrit(degrees, tail))
 
 
@@ -38,16 +43,16 @@ def joint_critical(level: Any, dimensions: int, degrees: float) -> float:
     return float(fdtri(dimensions, degrees, checked_level(level)))
 
 
-def lower_tail(statistic: Any, degrees: float) -> Any:
+def lower_tail(statistic: Any, degrees: Any) -> Any:
     """The distribution function of t, or of z."""
     from scipy.special import ndtr, stdtr
 
-    return ndtr(statistic) if degrees == math.inf else stdtr(degrees, statistic)
+    return ndtr(statistic) if np.all(degrees == math.inf) else stdtr(degrees, statistic)
 
 
 def gradient_rows(slopes: Any, unknowns: Sequence[Any], count: int, size: int) -> Any:
     """A gradient in each row, sparse if the unknowns differ by row. Constants are left out."""
-    pairs = [(slope, i) for slope, i in zip(slopes, unknowns, strict=True) if np.all(i >= 0)]
+    pairs = [(slope, i) for slope, i in zip(slopes, unknowns, strict=True) if _is_free(i)]
     if not any(np.ndim(i) for _, i in pairs):
         matrix = np.zeros((size, count))
         for slope, i in pairs:
@@ -61,16 +66,23 @@ def gradient_rows(slopes: Any, unknowns: Sequence[Any], count: int, size: int) -
     return csr_array((entries, (np.tile(np.arange(count), len(pairs)), columns)), (count, size))
 
 
-def errors_of(
-    result: Result, slopes: Sequence[Any], unknowns: Sequence[Any], count: int, root: Any = None
-) -> Array:
-    """The standard errors of `count` quantities, given their slopes by some of the unknowns."""
-    return errors_along(result, gradient_rows(slopes, unknowns, count, len(result.point)), root)
+def _is_free(unknown: Any) -> bool:
+    return bool((unknown >= 0).all() if isinstance(unknown, np.ndarray) else unknown >= 0)
+
+
+def reach_along(result: Result, gradients: Any, level: float) -> Array:
+    """How far Wald's intervals reach, given a gradient in each row."""
+    errors = errors_along(result, gradients, result.interval_root)
+    if result.variance_function is None:
+        return critical(level, result.degrees) * errors
+    from scipy.special import stdtrit
+
+    return stdtrit(result.degrees_along(gradients), (1 + level) / 2) * errors
 
 
 @np.errstate(all="ignore")
 def errors_along(result: Result, gradients: Any, root: Any = None) -> Array:
-    """The same, given a gradient in each row.
+    """The standard errors of some quantities, given a gradient in each row.
 
     A quantity that the data determine has a finite error even if its parameters have none. One that
     rests only on parameters at their bounds, or on the place of a jump, has NaN.

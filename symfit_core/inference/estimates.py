@@ -15,10 +15,10 @@ from symfit_core.errors import ModelError, listing
 from symfit_core.inference.bootstrap import bootstrap
 from symfit_core.inference.covariance import dense
 from symfit_core.inference.delta import checked_level, critical
-from symfit_core.inference.profiles import profile_interval, warn_of_better_optimum
-from symfit_core.inference.quantities import Quantity, quantity_of
+from symfit_core.inference.profiles import FARTHEST_WITHOUT_ERROR, Profile, warn_of_better_optimum
+from symfit_core.inference.quantities import Quantity, one_unknown, quantity_of
 from symfit_core.inference.result import Result
-from symfit_core.inference.surfaces import surface_of
+from symfit_core.inference.surfaces import Surface, surface_of
 from symfit_core.report.progress import counted
 from symfit_core.report.table import Table, with_error
 
@@ -146,19 +146,50 @@ def intervals(
     found, profiles = [], []
     for quantity in counted(quantities, "profiles", result.options.progress):
         i, error = quantity.unknown, quantity.interval_error
+        if result.variance_function is not None:
+            reach = critical(level, quantity.degrees)
         value = quantity.at_estimates[0] if i is None else float(result.point[i])
         # A fit that is exact to rounding has a profile of mere noise.
         exact = error <= 1e-13 * abs(value) and (
             i is not None or quantity.at_estimates[1].any() or not quantity.moves
         )
         # But a parameter of a term that has vanished is arbitrary, however exact the fit.
-        if surface and not result.definition.is_likelihood and i in surface.forking:
+        if exact and surface and not result.definition.is_likelihood and i in surface.forking:
             exact = False
         if surface is None or exact or (result.is_quadratic and quantity.is_linear):
             found.append((value - reach * error, value + reach * error))
         else:
-            profile, ends = profile_interval(surface, quantity, reach)
+            profile, ends = _profile_interval(surface, quantity, reach)
             profiles.append(profile)
             found.append(ends)
     warn_of_better_optimum([] if quiet else profiles)
     return found
+
+
+def _profile_interval(surface: Surface, quantity: Quantity, critical: float) -> tuple[Profile, Any]:
+    """The profile that was followed, and the two ends."""
+    result = surface.result
+    own = {i for i in quantity.places.values() if i >= 0}
+    if quantity.unknown is None and quantity.is_explicit and len(own) == 1:
+        # A monotone function of one parameter has the image of that one's interval.
+        (i,) = own
+        profile = Profile(surface, one_unknown(result, i, quantity.name))
+        ends = np.array([profile.end(-1, critical), profile.end(1, critical)])
+        step = np.geomspace(1e-3, FARTHEST_WITHOUT_ERROR, 500) * (
+            profile.error + abs(profile.value)
+        )
+        sides = [
+            np.linspace(profile.value, end, 500)
+            if math.isfinite(end)
+            else np.append(profile.value + np.sign(end) * step, end)
+            for end in ends
+        ]
+        grid = np.unique(np.clip(np.hstack(sides), *ends))
+        points = np.repeat(result.point[:, None], len(grid), axis=1)
+        points[i] = grid
+        with np.errstate(all="ignore"):
+            values = quantity.values(points)
+        if (values[1:] >= values[:-1]).all() or (values[1:] <= values[:-1]).all():
+            return profile, tuple(sorted(values[[0, -1]].tolist()))
+    profile = Profile(surface, quantity)
+    return profile, (profile.end(-1, critical), profile.end(1, critical))

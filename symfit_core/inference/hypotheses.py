@@ -83,12 +83,11 @@ def test(result: Result, hypothesis: Any, method: str) -> Test:
             'See fit.notes, or use method="profile".'
         )
     side = {"<": statistic, ">": -statistic}.get(relation[0])
-    tail = lower_tail(-abs(statistic) if side is None else side, result.degrees) * (
-        1 + (side is None)
-    )
-    finite = result.degrees < math.inf
+    degrees = quantity.degrees
+    tail = 2 * lower_tail(-abs(statistic), degrees) if side is None else lower_tail(side, degrees)
+    finite = degrees < math.inf
     return Test(
-        str(hypothesis), "t" if finite else "z", statistic, float(tail), (result.degrees,) * finite
+        str(hypothesis), "t" if finite else "z", statistic, float(tail), (degrees,) * finite
     )
 
 

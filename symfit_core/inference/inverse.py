@@ -33,6 +33,8 @@ _TOWARDS_ZERO = np.geomspace(0.9, 1e-14, 60)
 _CLOSING = np.append(np.linspace(1, 1 / 32, 32), np.geomspace(1 / 64, 1e-12, 32))
 # The scale by which a gap is held at 0 is at most so many times its error at the estimates.
 _MOST_GAP_ERRORS = 3
+# A band is followed for these multiples of the root's error.
+_OUTWARD = np.append(0, np.geomspace(0.1, 1e12, 300))
 _EVEN = np.linspace(0, 1, _GRID)
 
 
@@ -57,14 +59,14 @@ def invert(
             "model does that far out, which its error does not allow for. Check the value to "
             "invert and its units, or add data there."
         )
-    stderr = problem.error(root, calibrated=False)
-    return Estimate(problem.x, root, stderr, partial(problem.interval, root))
+    stderr = problem.error(root)
+    return Estimate(problem.x, root, stderr, partial(problem.interval, root, stderr))
 
 
 def _is_far_outside(root: float, seen: Array) -> bool:
     """Whether it is further from the data than they are wide; for a dilution series, by ratios."""
-    low, middle, high = float(seen.min()), float(np.median(seen)), float(seen.max())
-    if 0 < root < low and middle - low < (high - low) / 10:
+    low, high = float(seen.min()), float(seen.max())
+    if 0 < root < low and np.median(seen) - low < (high - low) / 10:
         return low / root > high / low
     return max(low - root, root - high) > high - low
 
@@ -113,23 +115,24 @@ class _Inversion:
     def gap(self, xs: Array) -> Array:
         return self.curve.at([self.curve.mean], self._rows(xs))[0] - self.response.at_estimates[0]
 
-    def _gap_and_error(self, xs: Array, linked: bool, calibrated: bool) -> tuple[Array, Array]:
+    def _gap_and_error(self, xs: Array, linked: bool, level: float | None) -> tuple[Array, Array]:
         rows, link = self._rows(xs), self.curve.link if linked else lambda node: node
         node, result = link(self.curve.mean) - link(symbol(GIVEN)), self.curve.result
-        root = result.interval_root if calibrated else result.root
-        gap, error = self.curve.with_errors(node, rows, root, self.response)
+        gap, error = self.curve.with_errors(node, rows, given=self.response, level=level)
         if not self.new:
             return gap, error
         deviation = deviation_of(self.curve, rows)
-        if calibrated and result.calibration is not None:
-            deviation = deviation * widening(result.observations, result.degrees)
+        if level is not None:
+            deviation = deviation * critical(level, result.degrees)
+            if result.calibration is not None:
+                deviation = deviation * widening(result.observations, result.degrees)
         return gap, np.hypot(error, deviation)
 
-    def error(self, root: float, calibrated: bool) -> float:
-        """The root's standard error, or if `calibrated` the one that its intervals rest on."""
+    def error(self, root: float, level: float | None = None) -> float:
+        """The root's standard error; at a `level`, the reach of Wald's interval."""
         if not (slope := self.slope(root)):
             return math.inf
-        return float(self._gap_and_error(np.array([root]), False, calibrated)[1][0]) / abs(slope)
+        return float(self._gap_and_error(np.array([root]), False, level)[1][0]) / abs(slope)
 
     @cached_property
     def _point(self) -> dict[str, Node | str]:
@@ -164,9 +167,10 @@ class _Inversion:
         ranked = np.sort(self.seen)
         inside = np.interp(_EVEN * (len(ranked) - 1), np.arange(len(ranked)), ranked)
         even = ranked[0] + _EVEN * (ranked[-1] - ranked[0])
-        grid = np.concatenate([inside, even, self._beyond(-1), self._beyond(1), [low, high]])
-        if math.isfinite(high - low) and (low, high) != (ranked[0], ranked[-1]):
-            grid = np.append(grid, np.linspace(low, high, _GRID))
+        grid = np.concatenate([inside, even, [low, high]])
+        if (low, high) != (ranked[0], ranked[-1]):
+            within = np.linspace(low, high, _GRID) if math.isfinite(high - low) else np.empty(0)
+            grid = np.concatenate([grid, self._beyond(-1), self._beyond(1), within])
         grid = np.unique(grid[(grid >= low) & (grid <= high) & np.isfinite(grid)])
         # Points that only rounding tells apart would each count as a root.
         return grid[
@@ -246,20 +250,21 @@ class _Inversion:
             assert found.lower is not None and found.upper is not None
             return np.maximum(found.lower - y, y - found.upper) - 0.5 * self.curve.discrete
         with np.errstate(invalid="ignore"):
-            gap, error = self._gap_and_error(xs, linked=True, calibrated=True)
-            return abs(gap) - critical(level, result.degrees) * error
+            gap, reach = self._gap_and_error(xs, linked=True, level=level)
+            return abs(gap) - reach
 
     def interval(
         self,
         root: float,
+        error: float,
         level: float,
         method: str | None,
         resampling: Mapping[str, Any],
     ) -> Interval:
         """By default, where the band crosses the response."""
-        result, error = self.curve.result, self.error(root, calibrated=True)
+        result = self.curve.result
         if method == "wald":
-            return root - (half := critical(level, result.degrees) * error), root + half
+            return root - (half := self.error(root, level)), root + half
         if method not in (None, "band") and (self.new or result.definition.has_design):
             raise ModelError(
                 f'This inverse prediction has the methods "band" and "wald", not {method!r}.'
@@ -278,7 +283,7 @@ class _Inversion:
         ends, outside = [], partial(self._outside, level)
         step = error if 0 < error < math.inf else 1e-9 * (np.ptp(self.seen) or 1)
         for side in (-1, 1):
-            grid = root + side * step * np.append(0, np.geomspace(0.1, 1e12, 300))
+            grid = root + side * step * _OUTWARD
             values = self._tolerantly(outside, grid)
             beyond = np.flatnonzero(~(values[1:] <= 0))
             if not len(beyond):

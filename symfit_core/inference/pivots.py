@@ -6,44 +6,47 @@ import math
 
 import numpy as np
 
-from symfit_core.compiler.derivatives import gradient
 from symfit_core.data import Array
 from symfit_core.inference.calibration import profile_t_of_scale
 from symfit_core.inference.curves import curves_of
-from symfit_core.inference.delta import gradient_rows
+from symfit_core.inference.quantities import Quantity
 from symfit_core.inference.result import Result
+from symfit_core.inference.variance_function import Samples, normal_slopes
 
 # A smaller correlation is the error of the fit.
 _UNCORRELATED = 1e-6
 
 
 class Pivot:
-    """That of a quantity with these slopes. The two differ only for the scale of normal errors.
+    """That of a quantity with these slopes. The two differ only for normal errors.
 
-    That scale's estimate is too small, and its exact interval lies higher than its profile's. Any
-    other quantity shares the bias in proportion to its correlation with the scale.
+    The estimate of their scale is too small, and its exact interval lies higher than its profile's.
+    Any other quantity shares the bias in proportion to its correlation with the scale. Under a
+    variance function, each quantity also has a `sample` of its own.
     """
 
-    def __init__(self, result: Result, slopes: Array) -> None:
-        self.result, self.correlation = result, 0.0
-        if result.calibration is not None and result.degrees > 0 and slopes.any():
-            own, scale = slopes @ result.model_root, _scale_slopes(result) @ result.model_root
-            with np.errstate(all="ignore"):
-                found = float(own @ scale / (np.linalg.norm(own) * np.linalg.norm(scale)))
-            self.correlation = found if abs(found) > _UNCORRELATED else 0.0
+    def __init__(self, result: Result, slopes: Array | None) -> None:
+        self.result, self.sample = result, None
+        if result.calibration is not None and slopes is not None and result.degrees > 0:
+            self.sample = _sample_of(result, slopes)
 
     def profile_t(self, statistic: float) -> float:
         """The signed profile t at which the statistic has a value."""
-        if not self.correlation:
+        if self.sample is None:
             return statistic
-        sign, result = math.copysign(1, self.correlation), self.result
-        exact = sign * profile_t_of_scale(sign * statistic, result.observations, result.degrees)
-        share = min(abs(self.correlation), 1)
-        return share * exact + (1 - share) * statistic
+        observations, degrees, inflation, correlation = self.sample
+        if abs(correlation) > _UNCORRELATED:
+            sign, share = math.copysign(1, correlation), min(abs(correlation), 1)
+            exact = sign * profile_t_of_scale(sign * statistic, observations, degrees)
+            statistic = share * exact + (1 - share) * statistic
+        # Twice the loss in log-likelihood is the same for the quantity's sample as for the whole.
+        loss = observations * math.log1p(statistic * statistic * inflation / observations)
+        excess = self.result.degrees * math.expm1(min(loss / self.result.observations, 700))
+        return math.copysign(math.sqrt(excess), statistic)
 
     def statistic(self, profile_t: float) -> float:
         """The statistic at a signed profile t."""
-        if not self.correlation or not math.isfinite(profile_t):
+        if self.sample is None or not math.isfinite(profile_t):
             return profile_t
         from scipy.optimize import brentq
 
@@ -56,17 +59,33 @@ class Pivot:
         return math.sinh(brentq(miss, -300, 300))
 
 
+def _sample_of(result: Result, slopes: Array) -> Samples | None:
+    """None if it is the whole, and the quantity has nothing to do with its scale."""
+    observations, degrees = result.observations, result.degrees
+    if (function := result.variance_function) is not None:
+        found = function.samples(slopes[None], observations, degrees)
+        return Samples(*(float(column[0]) for column in found))
+    own, scale = slopes @ result.model_root, _scale_direction(result)
+    correlation = float(own @ scale) / (math.sqrt(own @ own) or math.inf)
+    if not abs(correlation) > _UNCORRELATED:
+        return None
+    return Samples(observations, degrees, observations / degrees, correlation)
+
+
+def _scale_direction(result: Result) -> Array:
+    """That in which the mean logarithm of the scale grows, in units of the errors."""
+    if "scale direction" not in result.memory:
+        direction = _scale_slopes(result) @ result.model_root
+        result.memory["scale direction"] = direction / (math.hypot(*direction) or math.inf)
+    return result.memory["scale direction"]
+
+
 def _scale_slopes(result: Result) -> Array:
-    """The gradient of the sum over all rows of the logarithm of the scale."""
-    if "scale slopes" not in result.memory:
-        total = np.zeros(len(result.point))
-        for curve in curves_of(result).values():
-            normal = curve.parts[0].normal
-            assert normal is not None
-            nodes = gradient(normal.log_scale, list(curve.places))
-            for rows in result.summable()[curve.k].chunks():
-                unknowns, times = list(curve.unknowns(rows).values()), rows.multiplicities()
-                slopes = gradient_rows(curve.at(nodes, rows), unknowns, rows.count, len(total))
-                total += (np.ones(rows.count) if times is None else times) @ slopes
-        result.memory["scale slopes"] = total
-    return result.memory["scale slopes"]
+    curve, *others = curves_of(result).values()
+    normal = curve.parts[0].normal
+    assert normal is not None
+    if not others and normal.log_scale.names <= result.index.keys():
+        # A constant scale needs no kernel, and no pass over the rows.
+        return Quantity(result, normal.log_scale, "", result.index).at_estimates[1]
+    parts = [counts @ scales for counts, _, scales in normal_slopes(result, result.point)]
+    return np.sum(parts, axis=0)

@@ -114,15 +114,15 @@ def deviation_of(curve: Curve, rows: Rows) -> Array | float:
 def band(curve: Curve, rows: Rows, interval: str | None, level: float) -> Prediction:
     """The prediction at rows that have been read."""
     result = curve.result
-    value, stderr = _mean_and_error(curve, rows, result.root)
+    value, stderr = _mean_and_error(curve, rows)
     if interval is None:
         return Prediction(value, stderr)
     reach = critical(level, result.degrees)
     if interval == "confidence":
-        error = stderr
+        half = reach * stderr
         if result.calibration is not None:
-            error = _mean_and_error(curve, rows, result.interval_root)[1]
-        ends = _confidence_band(curve, rows, value, error, reach)
+            half = _mean_and_error(curve, rows, level)[1]
+        ends = _confidence_band(curve, rows, value, half)
     elif not result.definition.is_likelihood:
         half = reach * np.hypot(stderr, deviation_of(curve, rows))
         ends = [value - half, value + half]
@@ -133,8 +133,8 @@ def band(curve: Curve, rows: Rows, interval: str | None, level: float) -> Predic
     return Prediction(value, stderr, *ends)
 
 
-def _mean_and_error(curve: Curve, rows: Rows, root: Any) -> tuple[Array, Array]:
-    value, error = curve.with_errors(curve.mean, rows, root)
+def _mean_and_error(curve: Curve, rows: Rows, level: float | None = None) -> tuple[Array, Array]:
+    value, error = curve.with_errors(curve.mean, rows, level=level)
     if curve.result.definition.is_likelihood and len(curve.result.lost):
         # A mean that has run off to the end of its range has a slope that underflows.
         at_end = (abs(value - np.array(curve.at(curve.ends, rows))) < 1e-100).any(axis=0)
@@ -142,15 +142,13 @@ def _mean_and_error(curve: Curve, rows: Rows, root: Any) -> tuple[Array, Array]:
     return value, error
 
 
-def _confidence_band(
-    curve: Curve, rows: Rows, value: Array, error: Array, reach: float
-) -> list[Array]:
-    """So many errors to either side, on the scale of the curve's link."""
+def _confidence_band(curve: Curve, rows: Rows, value: Array, reach: Array) -> list[Array]:
+    """So far to either side, on the scale of the curve's link."""
     if curve.link(curve.mean) is curve.mean:
-        return [value - reach * error, value + reach * error]
+        return [value - reach, value + reach]
     low, high = curve.at(curve.ends, rows)
     above, below = value - low, high - value
-    half = reach * error * (1 / above + 1 / below)
+    half = reach * (1 / above + 1 / below)
     ends = []
     for factor, limit in ((np.exp(-half), low), (np.exp(half), high)):
         if curve.ends[1] is INFINITY:
@@ -161,7 +159,7 @@ def _confidence_band(
                 if curve.ends[0] is -INFINITY
                 else (high - low) / (1 + above / below * factor)
             )
-        ends.append(np.select([error == math.inf, error > 0], [limit, end], value + error))
+        ends.append(np.select([reach == math.inf, reach > 0], [limit, end], value + reach))
     return ends
 
 

@@ -6,18 +6,17 @@ import math
 from bisect import bisect, insort
 from collections.abc import Mapping
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from symfit_core.data import Array
 from symfit_core.errors import listing, warn
-from symfit_core.graph.node import symbol
 from symfit_core.inference.calibration import widening
 from symfit_core.inference.delta import errors_along
 from symfit_core.inference.pivots import Pivot
 from symfit_core.inference.poles import approach_to_pole
-from symfit_core.inference.quantities import Quantity
+from symfit_core.inference.quantities import Quantity, one_unknown
 from symfit_core.inference.surfaces import Surface
 
 # A profile that is low and level so many times its scale away has no end. Much further out, the
@@ -26,10 +25,12 @@ _FARTHEST = 1e3
 # Nor has one that is level at this share of its estimate, on the way to a 0 that it cannot pass.
 _VANISHED = 1e-5
 # Without a standard error the scale is only a guess.
-_FARTHEST_WITHOUT_ERROR = 1e9
+FARTHEST_WITHOUT_ERROR = 1e9
 _MOST_STEPS, _MOST_RESTARTS, _MOST_HUMPS = 150, 6, 3
 # The root is superlinear, so the step after one that came this close needs no fit of its own.
 _CLOSE = 1e-6
+# On a smooth profile a short step misses by about the product of the last two misses.
+_CONVERGED, _SHORT = 1e-7, 1e-4
 _BETTER = -1e-3
 # A fit up to so many times the critical value is taken to be in the valley.
 _NEAR = 1.3
@@ -41,8 +42,8 @@ _STRAIGHT = 0.25
 _SURVEY = np.arange(1, 8) / 5
 # Other valleys are looked for from up to so many of those half-widths away.
 _OUTPOST_REACH = 10
-# A profile may fork without bending first, if a nonlinear unknown has such a relative error.
-_LOOSE, _LOOSE_FOR_DERIVED = 0.25, 0.1
+# On the way through 0, a profile is fitted at this share of the distance to it.
+_BEFORE_ZERO = 1 - 1e-3
 # A hump must stand out by so much from the error of the fits. It is then closed in on by halves.
 _HUMP, _HUMP_HALVINGS = 1e-4, 10
 
@@ -100,15 +101,15 @@ class Profile:
                 (own / self.error) ** 2,
                 root @ (gradient @ root / own) / own,
             )
-        self.pivot = Pivot(result, gradient if pins is None else 0 * gradient)
+        self.pivot = Pivot(result, gradient if pins is None else None)
         self.seeds = self._seeds() if i is None and not gradient.any() else []
         # An estimate that ran off says nothing of the scale on which its profile rises.
         self._size = abs(self.value) + (self.error == math.inf and result.definition.is_likelihood)
-        self._farthest = _FARTHEST
+        self._farthest, self._skew = _FARTHEST, 0.0
         if result.calibration is not None:
             self.error *= widening(result.observations, result.degrees)
         if not 0 < self.error < math.inf:
-            self.error, self._farthest = 1e-3 * abs(self.value) or 1e-3, _FARTHEST_WITHOUT_ERROR
+            self.error, self._farthest = 1e-3 * abs(self.value) or 1e-3, FARTHEST_WITHOUT_ERROR
 
     def _seeds(self) -> list[tuple[float, Array]]:
         """Values and points away from a plateau, on which a constraint would have no pull."""
@@ -122,29 +123,37 @@ class Profile:
         return [(float(self.quantity.values(point)), point) for point in points]
 
     def _stop(
-        self, side: int, distance: float, near: Stop, heading: Array, doubtful: float = math.inf
+        self,
+        side: int,
+        distance: float,
+        near: Stop,
+        heading: Array | None,
+        doubtful: float = math.inf,
     ) -> Stop:
         """The fit at a distance from the estimate, reached from one nearby.
 
         The heading may overshoot, so a fit whose root reaches `doubtful` is tried without it too.
         """
         value = min(max(self.value + side * distance, self.limits[0]), self.limits[1])
-        starts = [near.point + heading * (distance - near.distance)] * bool(heading.any())
-        seeds = [point for there, point in self.seeds if side * (there - self.value) > 0][:1]
-        excess, point = math.inf, near.point
-        for start in (*starts, near.point, *seeds):
+        starts = [near.point]
+        if heading is not None:
+            starts.insert(0, near.point + heading * (distance - near.distance))
+        if self.seeds:
+            starts += [point for there, point in self.seeds if side * (there - self.value) > 0][:1]
+        excess, point, root = math.inf, near.point, math.inf
+        for start in starts:
             if self.unknown is None:
                 condition = self.quantity.condition(value, max(self.error, distance / 2), start)
                 found = self.surface.constrained(*condition, start)
             else:
                 found = self.surface.pinned({**self.pins, self.unknown: value}, start)
             if found[0] < excess:
-                excess, point = found
-            if self._root(excess) < doubtful:
+                (excess, point), root = found, self._root(found[0])
+            if root < doubtful:
                 break
         if excess < _BETTER:
             self.better = point
-        return Stop(distance, self._root(excess), point)
+        return Stop(distance, root, point)
 
     def _root(self, excess: float) -> float:
         return math.sqrt(max(excess - self.floor, 0) * self.scaling)
@@ -161,12 +170,19 @@ class Profile:
         path, barrier = [Stop(0.0, 0.0, self.centre)], None
         for _ in range(_MOST_RESTARTS):
             end = self._follow(side, critical, path, barrier)
+            if not self._is_suspect(side, critical, path):
+                break
             barrier = self._barrier(side, critical, path, barrier or 0.0)
             if barrier is not None:
                 del path[bisect(path, barrier, key=_DISTANCE) :]
             elif end == self.limits[side > 0] or not self._changes_valley(side, critical, path):
                 break
         return end
+
+    def _is_suspect(self, side: int, critical: float, path: list[Stop]) -> bool:
+        """Whether anything suggests that the way may hide rejected values, or another valley."""
+        passes_zero = 0 < -side * self.value * _BEFORE_ZERO < path[-1].distance
+        return passes_zero or self._bends(critical, path) or self.surface.is_loose
 
     def _follow(self, side: int, critical: float, path: list[Stop], barrier: float | None) -> float:
         """An end, by secants from the last fit of `path`, to which accepted fits are added.
@@ -178,11 +194,11 @@ class Profile:
         room, farthest = abs(limit - self.value), self._farthest * (self.error + self._size)
         inside = last = path[-1]
         stalls, outside, leap = 0, math.inf, 0.0
-        heading = side * self.heading * (not inside.distance)
-        distance = 1.2 * inside.distance or critical * self.error
+        heading = None if inside.distance else side * self.heading
+        distance = 1.2 * inside.distance or self._first_step(side, critical)
         if barrier is not None:
             distance, outside, leap = (inside.distance + barrier) / 2, barrier, math.inf
-        if self._meets_pole(side, critical, inside):
+        if self._is_derived and self._meets_pole(side, critical, inside):
             return limit
         for _ in range(_MOST_STEPS if room > 0 else 0):
             stop = self._stop(side, min(distance, room), inside, heading, _DOUBTFUL * critical)
@@ -191,28 +207,31 @@ class Profile:
                 abs(stop.root - critical),
                 math.nan,
             )
-            stalls = 0 if miss < 0.5 * abs(last.root - critical) else stalls + 1
+            last_miss = abs(last.root - critical)
+            stalls = 0 if miss < 0.5 * last_miss else stalls + 1
             if stop.root < _NEAR * critical:
                 rise, run = stop.root - last.root, stop.distance - last.distance
                 if rise * run > 0:
                     distance = stop.distance + (critical - stop.root) * run / rise
-                if miss < _CLOSE:
+                left = abs(distance - stop.distance)
+                is_short = self.surface.is_plain and left < _SHORT * stop.distance and not stalls
+                if miss < _CLOSE or (is_short and miss * last_miss < _CONVERGED):
                     path.append(stop)
-                    return self.value + side * (
-                        distance if abs(distance - stop.distance) < abs(run) else stop.distance
-                    )
+                    if self.surface.is_plain:
+                        self._skew = side * (1 / critical - self.error / stop.distance)
+                    return self.value + side * (distance if left < abs(run) else stop.distance)
                 heading, last = (stop.point - inside.point) / step, stop
             if stop.root >= critical:
                 outside, leap = stop.distance, step
                 # A heading that leads to the same poor fit again and again has come from it.
-                heading = heading * (stalls < 2)
+                heading = heading if stalls < 2 else None
             else:
                 path.append(stop)
                 is_far = stop.distance >= max(farthest, 1.5 * inside.distance)
                 is_level = stop.root < inside.root + 1e-3
                 if stop.distance >= room or (is_far and is_level):
                     break
-                if self._meets_pole(side, critical, stop):
+                if self._is_derived and self._meets_pole(side, critical, stop):
                     break
                 # A quantity that vanishes as parameters run off would be bisected for ever.
                 is_near_zero = 0 < -side * self.value - stop.distance < _VANISHED * abs(self.value)
@@ -236,6 +255,15 @@ class Profile:
                 distance = inside.distance + width / 2
         return limit
 
+    def _first_step(self, side: int, critical: float) -> float:
+        """Wald's half-width, corrected for the skewness that the other end has shown."""
+        wald = critical * self.error
+        return (
+            wald / (1 - side * self._skew * critical)
+            if abs(self._skew) * critical < _STRAIGHT
+            else wald
+        )
+
     def _barrier(self, side: int, critical: float, path: list[Stop], clear: float) -> float | None:
         """The distance of a rejected value among the accepted fits of `path`, if one is found.
 
@@ -255,7 +283,7 @@ class Profile:
 
         # A rate, a width or a scale has its mirror image or a pole beyond 0. At 0 itself a model
         # may lose a parameter, and so fit worse than on either side.
-        distances = [-side * self.value * (1 - 1e-3)]
+        distances = [-side * self.value * _BEFORE_ZERO]
         if self.surface.is_plain and self._bends(critical, path):
             distances += (_SURVEY * critical * self.error).tolist()
             distances += [side * (value - self.value) for value in self.quantity.landmarks]
@@ -277,9 +305,8 @@ class Profile:
 
     def _bends(self, critical: float, path: list[Stop]) -> bool:
         """Whether it leaves Wald's line, as it does if it ends without reaching the limit."""
-        return path[-1].root < critical - _CLOSE or any(
-            abs(stop.root - stop.distance / self.error) > _STRAIGHT * critical for stop in path
-        )
+        gaps = [abs(stop.root - stop.distance / self.error) for stop in path]
+        return path[-1].root < critical + _BETTER or max(gaps) > _STRAIGHT * critical
 
     def _changes_valley(self, side: int, critical: float, path: list[Stop]) -> bool:
         """Whether a start from elsewhere fits better at the end of `path`. That fit replaces it."""
@@ -287,13 +314,10 @@ class Profile:
         is_covered = self.pins or list(self.surface.forking) == [self.unknown]
         if is_covered or not last.distance:
             return False
-        result, forking = self.surface.result, list(self.surface.forking)
-        loose = _LOOSE_FOR_DERIVED if self.unknown is None else _LOOSE
-        is_loose = (result.errors[forking] > loose * abs(result.theta[forking])).any()
-        if not (is_loose or self._bends(critical, path)):
+        if not (self.surface.is_loose or self._bends(critical, path)):
             return False
         for point in _outposts(self.surface, critical):
-            stop = self._stop(side, last.distance, last._replace(point=point), 0 * point)
+            stop = self._stop(side, last.distance, last._replace(point=point), None)
             if stop.root < last.root + _BETTER:
                 path[-1] = stop
                 return True
@@ -302,8 +326,6 @@ class Profile:
     def _meets_pole(self, side: int, critical: float, stop: Stop) -> bool:
         """Whether accepted fits lead from a stop to where the quantity is infinite."""
         quantity, surface = self.quantity, self.surface
-        if not self._is_derived:
-            return False
         # Near a pole the slopes grow.
         error = quantity.error_at(stop.point)
         if not error or (stop.distance and error < 2 * self.error):
@@ -372,7 +394,7 @@ def _outposts(surface: Surface, critical: float) -> list[Array]:
     if critical not in surface.outposts:
         found = surface.outposts[critical] = []
         for i in surface.forking:
-            profile = Profile(surface, _unknown(surface, i, ""))
+            profile = Profile(surface, one_unknown(surface.result, i, ""))
             for side in (-1, 1):
                 path = [Stop(0.0, 0.0, profile.centre)]
                 profile._follow(side, critical, path, None)
@@ -380,39 +402,6 @@ def _outposts(surface: Surface, critical: float) -> list[Array]:
                 reach = _OUTPOST_REACH * critical * profile.error
                 found += [stop.point for stop in path[1:] if stop.distance < reach][-1:]
     return surface.outposts[critical]
-
-
-def _unknown(surface: Surface, i: int, name: str) -> Quantity:
-    return Quantity(surface.result, symbol("own"), name, {"own": i})
-
-
-def profile_interval(surface: Surface, quantity: Quantity, critical: float) -> tuple[Profile, Any]:
-    """The profile that was followed, and the two ends."""
-    result = surface.result
-    own = {i for i in quantity.places.values() if i >= 0}
-    if quantity.unknown is None and quantity.is_explicit and len(own) == 1:
-        # A monotone function of one parameter has the image of that one's interval.
-        (i,) = own
-        profile = Profile(surface, _unknown(surface, i, quantity.name))
-        ends = np.array([profile.end(-1, critical), profile.end(1, critical)])
-        step = np.geomspace(1e-3, _FARTHEST_WITHOUT_ERROR, 500) * (
-            profile.error + abs(profile.value)
-        )
-        sides = [
-            np.linspace(profile.value, end, 500)
-            if math.isfinite(end)
-            else np.append(profile.value + np.sign(end) * step, end)
-            for end in ends
-        ]
-        grid = np.unique(np.clip(np.hstack(sides), *ends))
-        points = np.repeat(result.point[:, None], len(grid), axis=1)
-        points[i] = grid
-        with np.errstate(all="ignore"):
-            values = quantity.values(points)
-        if (values[1:] >= values[:-1]).all() or (values[1:] <= values[:-1]).all():
-            return profile, tuple(sorted(values[[0, -1]].tolist()))
-    profile = Profile(surface, quantity)
-    return profile, (profile.end(-1, critical), profile.end(1, critical))
 
 
 def warn_of_better_optimum(profiles: list[Profile]) -> None:

@@ -33,6 +33,7 @@ class Quantity:
     is_explicit = True
     # Values at which the data say most, so that a profile must not leap over them.
     landmarks: Sequence[float] = ()
+    _last: tuple[bytes | None, tuple[float, Array]] = None, (math.nan, np.empty(0))
 
     def __init__(self, result: Result, node: Node, name: str, places: Mapping[str, int]) -> None:
         self.result, self.node, self.name = result, node, name
@@ -97,13 +98,19 @@ class Quantity:
 
     def with_gradient(self, point: Array) -> tuple[float, Array]:
         """Its value, and its derivatives by all of the point."""
-        value, *slopes = self.evaluate([self.node, *self._slopes], point)
-        return float(value), self._spread(slopes)
+        # A constrained fit asks several times at the point where it ends.
+        key, found = self._last
+        if key != point.tobytes():
+            value, *slopes = self.evaluate([self.node, *self._slopes], point)
+            self._last = _, found = point.tobytes(), (float(value), self._spread(slopes))
+        return found
 
     def _spread(self, slopes: Sequence[Any]) -> Array:
-        full = np.zeros(len(self.result.point) + len(self.result.constants))
-        np.add.at(full, np.array(list(self.places.values()), np.intp), slopes)
-        return full[: len(self.result.point)]
+        full = np.zeros(len(self.result.point))
+        for i, slope in zip(self.places.values(), slopes, strict=True):
+            if i >= 0:
+                full[i] += slope
+        return full
 
     @cached_property
     def at_estimates(self) -> tuple[float, Array]:
@@ -127,6 +134,13 @@ class Quantity:
             return float(result.interval_errors[i])
         return float(errors_along(result, self.at_estimates[1][None], result.interval_root)[0])
 
+    @property
+    def degrees(self) -> float:
+        """Those of the t distribution of its intervals and tests."""
+        if self.result.variance_function is None:
+            return self.result.degrees
+        return float(self.result.degrees_along(self.at_estimates[1][None])[0])
+
     @np.errstate(all="ignore")
     def error_at(self, point: Array) -> float:
         """The error that its slopes at another point would give it; 0 if there is none."""
@@ -139,6 +153,11 @@ def parameter(result: Result, name: str) -> Quantity:
     if name not in result.index:
         raise _not_a_parameter(result, name)
     return Quantity(result, symbol(name), name, result.index)
+
+
+def one_unknown(result: Result, i: int, name: str) -> Quantity:
+    """The same by its place."""
+    return Quantity(result, symbol("own"), name, {"own": i})
 
 
 def parameters(result: Result, params: Any) -> list[Quantity]:

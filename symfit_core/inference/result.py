@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from symfit_core.estimators.fitting.options import Options
     from symfit_core.estimators.likelihood.summand import Sampling
     from symfit_core.inference.calibration import Calibration
+    from symfit_core.inference.variance_function import VarianceFunction
     from symfit_core.solvers.driver import Bounds
 
 PHI_NAME = "ar1.phi"
@@ -231,6 +232,11 @@ class Result(ABC):
         """What takes normal errors from maximum likelihood to the intervals of least squares."""
         return None
 
+    @cached_property
+    def variance_function(self) -> VarianceFunction | None:
+        """What gives each quantity its own degrees of freedom, if the scale differs among rows."""
+        return None
+
     @property
     def interval_root(self) -> Any:
         """The root that intervals and tests rest on."""
@@ -250,6 +256,12 @@ class Result(ABC):
         if self.calibration is not None:
             return self.calibration.degrees
         return math.inf if self.scale_is_known else self.freedom
+
+    def degrees_along(self, gradients: Any) -> Any:
+        """The same for quantities with a gradient in each row: one number, unless they differ."""
+        if (function := self.variance_function) is None:
+            return self.degrees
+        return function.samples(gradients, self.observations, self.degrees).degrees
 
     @property
     def freedom(self) -> float:

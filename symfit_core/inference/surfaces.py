@@ -6,11 +6,12 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 
+from symfit_core.compiler.linearity import couplings
 from symfit_core.data import Array
 from symfit_core.errors import ModelError
 from symfit_core.estimators.fitting.local import Outcome, Task
@@ -18,6 +19,7 @@ from symfit_core.estimators.fitting.nuisance import estimate_jointly
 from symfit_core.estimators.fitting.objective import Objective
 from symfit_core.estimators.fitting.optimum import refit
 from symfit_core.estimators.likelihood.estimation import climb
+from symfit_core.estimators.likelihood.law import Law
 from symfit_core.estimators.likelihood.solution import LikelihoodSolution
 from symfit_core.estimators.mixture.information import free_directions
 from symfit_core.estimators.mixture.solution import MixtureSolution
@@ -35,6 +37,8 @@ _MOST_ROUNDS = 30
 # A slope that has changed by so many powers of 10 has a square near the end of the floats.
 _MOST_DECADES = 100
 _MOST_MIXTURE_UNKNOWNS, _MOST_FORKING_UNKNOWNS = 400, 6
+# An unknown with such a relative error is loose, and a point so many errors away is far.
+_LOOSE, _FAR = 0.25, 4
 Found = tuple[float, Array]
 
 
@@ -43,16 +47,25 @@ class Surface(ABC):
 
     # Whether each fit is one run of the solver, and so quick.
     is_plain = False
-    # The unknowns along which a profile may have several valleys, if it is quick to look.
-    forking: Sequence[int] = ()
 
     def __init__(self, result: Result) -> None:
         self.result = result
-        lower, upper = result.limits
-        edge = [1 - 1e-9] * (result.phi is not None)
-        self.lower, self.upper = np.append(lower, np.negative(edge)), np.append(upper, edge)
+        self.lower, self.upper = (limit.copy() for limit in result.limits)
+        if result.phi is not None:
+            edge = 1 - 1e-9
+            self.lower, self.upper = np.append(self.lower, -edge), np.append(self.upper, edge)
         # For each critical value, points at the far ends of the region that is accepted.
         self.outposts: dict[float, list[Array]] = {}
+
+    @property
+    def forking(self) -> Sequence[int]:
+        """The unknowns along which a profile may have several valleys, if it is quick to look."""
+        return ()
+
+    @property
+    def is_loose(self) -> bool:
+        """Whether one of those is so uncertain that a profile may fork without bending first."""
+        return False
 
     def is_out_of_range(self, point: Array) -> bool:
         """Whether a term of the model is about to overflow or underflow at a point."""
@@ -101,9 +114,30 @@ class _SumSurface(Surface):
         self.unit = 1.0
         if not plan.is_likelihood:
             self.unit = max(result.multiplier * result.bend, result.rounding_variance)
-        nonlinear = np.flatnonzero(~objective.layout.is_linear & np.less(*result.limits))
-        if self.is_plain and len(nonlinear) <= _MOST_FORKING_UNKNOWNS:
-            self.forking = nonlinear.tolist()
+
+    @cached_property
+    def forking(self) -> Sequence[int]:
+        size = len(self.result.theta)
+        is_free = self.lower[:size] < self.upper[:size]
+        nonlinear = (is_free & ~self.task.objective.layout.is_linear).nonzero()[0].tolist()
+        return nonlinear if self.is_plain and len(nonlinear) <= _MOST_FORKING_UNKNOWNS else []
+
+    @cached_property
+    def is_loose(self) -> bool:
+        result = self.result
+        loose = {i for i in self.forking if result.errors[i] > _LOOSE * abs(result.theta[i])}
+        if not loose or not isinstance(result, LikelihoodSolution):
+            return bool(loose)
+        # No unknown of a likelihood counts as linear, but an intercept near 0 suggests no fork.
+        definition = result.definition
+        curved = {
+            statement.family(name)
+            for statement, laws in zip(definition.statements, definition.laws, strict=True)
+            for law in laws
+            for name in _curved_symbols(law)
+        }
+        free = sorted(curved.intersection(result.objective.plan.free))
+        return bool(free) and not loose.isdisjoint(result.layout.unknowns_of(free).tolist())
 
     @cached_property
     def _least(self) -> float:
@@ -203,6 +237,11 @@ class _SumSurface(Surface):
             else self.unit
         )
         tied = _Tied(task.objective, quantity, start, order)
+        # Projection takes further passes, but follows a valley along which the linear unknowns run
+        # off and cancel.
+        is_far = (abs(start - self.result.point) > _FAR * self.result.point_errors).any()
+        if task.objective.has_linear and (is_far or self.is_loose):
+            tied.has_linear = quantity.is_linear_in(order[task.objective.layout.is_linear])
         theta, task, before, stalls = start[order], replace(task, objective=tied), math.inf, 0
         tied.target = value
         for _ in range(_MOST_ROUNDS):
@@ -234,6 +273,14 @@ class _SumSurface(Surface):
         return math.inf, start
 
 
+@lru_cache(maxsize=64)
+def _curved_symbols(law: Law) -> list[str]:
+    """Those in which some argument of a law is not linear, even with all others held."""
+    nodes = list(law.coordinates.values()) or [law.log_density]
+    names = sorted(frozenset[str]().union(*(node.names for node in nodes)))
+    return [name for name, others in couplings(nodes, names).items() if name in others]
+
+
 class _Tied(Objective):
     """An objective with one more row, which pulls a quantity towards a target."""
 
@@ -242,9 +289,8 @@ class _Tied(Objective):
     def __init__(self, base: Objective, quantity: Quantity, point: Array, order: Any) -> None:
         self.__dict__.update(base.__dict__)
         self.base, self.quantity, self.point, self.order = base, quantity, point.copy(), order
-        self.weight, self.target, self.curved = 1.0, 0.0, False
-        # Projection follows a valley along which the linear unknowns run off and cancel.
-        self.has_linear = base.has_linear and quantity.is_linear_in(order[base.layout.is_linear])
+        self.weight, self.target, self.curved, self.has_linear = 1.0, 0.0, False, False
+        self.upper_triangle = np.tri(len(order) + 1, dtype=bool).T
 
     def quantity_at(self, theta: Array) -> tuple[float, Array]:
         self.point[self.order] = theta
@@ -262,7 +308,7 @@ class _Tied(Objective):
         matrix = answer[:-2].reshape(len(row), len(row))
         answer[-1] += row[-1] ** 2 + 0 * row.sum()
         if run.state.request != FACTOR:
-            matrix += np.triu(np.outer(row, row))
+            matrix += row[:, None] * row * self.upper_triangle
         elif np.isfinite(answer).all():
             matrix[:] = np.linalg.qr(np.vstack([np.triu(matrix), row]), "r")
 

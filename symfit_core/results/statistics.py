@@ -17,6 +17,7 @@ from symfit_core.estimators.mixture.solution import MixtureSolution
 from symfit_core.inference import assumptions, geometry
 from symfit_core.inference.covariance import dense
 from symfit_core.inference.delta import lower_tail
+from symfit_core.inference.quantities import parameter
 from symfit_core.inference.result import Result
 from symfit_core.report.table import Table
 from symfit_core.results.values import Component, Values, frozen
@@ -102,7 +103,11 @@ class Statistics:
         They are by t where the scale of normal errors is estimated, and otherwise by z.
         """
         sizes = np.abs(list(self._wald_statistics.values()))
-        tails = lower_tail(-sizes, self._solution.degrees)
+        solution = self._solution
+        degrees: Any = solution.degrees
+        if solution.variance_function is not None:
+            degrees = np.array([parameter(solution, name).degrees for name in self.params])
+        tails = lower_tail(-sizes, degrees)
         return Values(zip(self.params, (2 * tails).tolist(), strict=True))
 
     def _by_response(self, values: Sequence[Any]) -> Any:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,9 +19,25 @@ from symfit_core.estimators.likelihood.information import covariance_of
 from symfit_core.estimators.likelihood.law import EXACT
 from symfit_core.inference import calibration
 from symfit_core.inference.calibration import Calibration
+from symfit_core.inference.covariance import dense
 from symfit_core.inference.result import Result
 from symfit_core.inference.solution import Solution
+from symfit_core.inference.variance_function import VarianceFunction, variance_function_of
 from symfit_core.solvers.state import HELD, LOOSE
+
+_NEAR_ZERO = 1e-100
+
+
+class _Scales(NamedTuple):
+    """The parameters that are in the scale of normal errors, and in no mean.
+
+    `further` counts those after each statement's first, and `degrees` are what the fit has left.
+    """
+
+    names: set[str]
+    unknowns: list[int]
+    further: int
+    degrees: float
 
 
 @dataclass
@@ -93,51 +109,87 @@ class LikelihoodSolution(Solution):
         )
 
     @cached_property
-    def calibration(self) -> Calibration | None:
-        """That of normal errors, if any parameter of their scale is estimated.
+    def _scales(self) -> _Scales | None:
+        """Those of normal errors, if any parameter of theirs is estimated.
 
         Responses that are all grouped have no residuals, and so nothing like least squares.
         """
         if any(one.censoring and EXACT not in one.censoring for one in self.sampling):
             return None
-        definition, held = self.definition, self.outcome.run.vector("held")
+        definition, held = self.definition, self.outcome.run.vector("held").tolist()
         free = set(self.objective.plan.free)
-        own = [
-            self.layout.unknowns_of(sorted(names & free))
-            for names in calibration.scale_parameters(definition.statements, definition.laws)
+        names = [
+            some & free
+            for some in calibration.scale_parameters(definition.statements, definition.laws)
         ]
-        own = [found for unknowns in own if len(found := unknowns[held[unknowns] != HELD])]
+        places = [self.layout.unknowns_of(sorted(some)).tolist() for some in names]
+        own = [found for some in places if (found := {i for i in some if held[i] != HELD})]
         if not own:
             return None
-        count = int(np.count_nonzero(held[np.unique(np.concatenate(own))] == LOOSE))
+        unknowns = sorted(set[int]().union(*own))
+        count = sum(held[i] == LOOSE for i in unknowns)
         responses = max(map(len, definition.laws))
         # A statement's first scale is that of least squares. Any further one is estimated from the
         # same residuals, and costs a degree of freedom as a parameter of the mean does.
         further = max(count - len(own), 0) if responses == 1 else 0
         degrees = self.observations - (self.rank - count) / responses - further
-        as_least_squares = not further and self._is_least_squares
-        root = self._covariance_by("expected")[1]() if as_least_squares else self.root
-        return Calibration(degrees, root * calibration.widening(self.observations, degrees))
+        return _Scales(set[str]().union(*names), unknowns, further, degrees)
 
-    @property
-    def _is_least_squares(self) -> bool:
+    @cached_property
+    def calibration(self) -> Calibration | None:
+        """That of normal errors, if any parameter of their scale is estimated."""
+        if (scales := self._scales) is None:
+            return None
+        if self._uneven_scale is not None:
+            return Calibration(scales.degrees, self._uneven_scale[1] @ dense(self.root))
+        as_least_squares = not scales.further and self._is_least_squares(scales.names)
+        root = self._covariance_by("expected")[1]() if as_least_squares else self.root
+        widening = calibration.widening(self.observations, scales.degrees)
+        return Calibration(scales.degrees, root * widening)
+
+    @cached_property
+    def variance_function(self) -> VarianceFunction | None:
+        """That of normal errors, unless a single factor is all that is estimated of their scale."""
+        return self._uneven_scale and self._uneven_scale[0]
+
+    @cached_property
+    def _uneven_scale(self) -> tuple[VarianceFunction, Array] | None:
+        scales = self._scales
+        if scales is None or not (scales.degrees > 0 and self.outcome.converged):
+            return None
+        is_one_factor = len(scales.unknowns) == 1 and self._is_scaled_by(scales.names)
+        if is_one_factor or max(map(len, self.definition.laws)) > 1:
+            return None
+        is_free, point = self.outcome.run.vector("held") == LOOSE, self.point.copy()
+        is_free[scales.unknowns] = True
+        # At 0, a scale that is squared has no slope to show which rows it bears on.
+        point[scales.unknowns] += _NEAR_ZERO * (point[scales.unknowns] == 0)
+        return variance_function_of(self, point, is_free)
+
+    def _is_scaled_by(self, names: set[str]) -> bool:
+        """Whether some parameters multiply the scale of all rows alike."""
+        params = self.definition.params
+        return all(
+            calibration.is_scaled_as_a_whole(law, params, names)
+            for laws in self.definition.laws
+            for law in laws
+        )
+
+    def _is_least_squares(self, scales: set[str]) -> bool:
         """Whether the errors of least squares apply, which leave out the mean's second derivatives.
 
         They take a pass over the rows. Many rows may have changed by then, and have no need of it.
         """
         definition, tables = self.definition, self.dataset.rows
-        scales = set[str]().union(
-            *calibration.scale_parameters(definition.statements, definition.laws)
-        )
-        means = set(definition.params) - scales
+        means = set(self.objective.plan.free) - scales
         return (
             self.outcome.converged
             and self.options.covariance == "observed"
             and not any(one.censoring or one.is_truncated for one in self.sampling)
             and not any(rows.is_sample or rows.count > MOST_COPIED_ROWS for rows in tables)
+            and self._is_scaled_by(scales)
             and all(
-                calibration.is_scaled_as_a_whole(law, definition.params)
-                and means.isdisjoint(map(statement.family, law.scale.names if law.scale else ()))
+                means.isdisjoint(map(statement.family, law.scale.names if law.scale else ()))
                 for statement, laws in zip(definition.statements, definition.laws, strict=True)
                 for law in laws
             )

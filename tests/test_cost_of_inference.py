@@ -1,0 +1,40 @@
+"""Questions to an ordinary fit take few further fits, and leave nothing behind."""
+
+import gc
+import weakref
+
+import numpy as np
+import pytest
+
+import symfit_core as sf
+from symfit_core.inference.profiles import Profile
+
+X = np.repeat([0.05, 0.1, 0.2, 0.5, 1, 2], 2)
+DATA = {"x": X, "y": 9 * X / (0.2 + X) + np.random.default_rng(0).normal(0, 0.4, 12)}
+STATEMENTS = ["y ~ top*x/(half + x)", "y ~ Normal(top*x/(half + x), s)"]
+
+
+@pytest.mark.parametrize("statement", STATEMENTS)
+def test_a_straight_profile_is_searched_no_further(statement, monkeypatch):
+    fit, stops, stop = sf.fit(statement, DATA), [], Profile._stop
+    monkeypatch.setattr(Profile, "_stop", lambda *given: stops.append(1) or stop(*given))
+    fit.confint(params="top half")
+    fit.derive("top/half").confint()
+    assert 6 <= len(stops) <= 6 * 4
+
+
+@pytest.mark.parametrize("statement", [*STATEMENTS, "y ~ Normal(top*x/(half + x), s*x^p)"])
+def test_a_dropped_fit_is_freed_at_once(statement):
+    gc.disable()
+    try:
+        fit = sf.fit(statement, DATA)
+        fit.predict(interval="prediction")
+        fit.bootstrap(20)
+        fit.invert(5).confint()
+        fit.diagnostics()
+        str(fit)
+        solution = weakref.ref(fit._solution)
+        del fit
+        assert solution() is None
+    finally:
+        gc.enable()
