@@ -65,3 +65,19 @@ def test_a_log_normal_that_turns_into_a_power_law_has_no_estimate():
     with pytest.warns(sf.FitWarning, match="run off"):
         fit = sf.fit("y ~ m + s*LogNormal(0, k)", {}, bins=edges, counts=heights)
     assert fit.stderr["s"] == fit.stderr["k"] == math.inf
+
+
+@pytest.mark.parametrize(("seed", "count"), [(4, 25), (11, 60), (12, 25)])
+def test_a_triangle_has_its_mode_on_the_best_response(seed, count):
+    y = stats.triang(0.3, 2, 7).rvs(count, random_state=seed)
+    margins = np.geomspace(1e-6, 2, 30)
+    a, b, c = np.ix_(y.min() - margins, y.max() + margins, y)
+    best = sum(stats.triang.logpdf(value, (c - a) / (b - a), a, b - a) for value in y).max()
+    assert best - 1e-6 < sf.fit("y ~ Triangular(a, b, c)", {"y": y}).loglik < best + 0.1
+
+
+def test_censoring_the_tail_of_a_triangle_hardly_changes_the_error_of_its_mode():
+    y, model = stats.triang(0.3, 2, 7).rvs(90, random_state=4), "y ~ Triangular(a, b, c)"
+    whole = sf.fit(model, {"y": y})
+    censored = sf.fit(model, {"y": np.minimum(y, 7), "seen": y < 7}, event="seen")
+    assert censored.stderr["c"] == pytest.approx(whole.stderr["c"], rel=0.2)

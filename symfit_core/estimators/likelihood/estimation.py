@@ -20,6 +20,7 @@ from symfit_core.estimators.likelihood.dispersion import overdispersion
 from symfit_core.estimators.likelihood.existence import examine, is_vague
 from symfit_core.estimators.likelihood.flatness import may_be_flat, with_flat_directions
 from symfit_core.estimators.likelihood.guesses import guess, is_curved, is_guessable
+from symfit_core.estimators.likelihood.modes import with_best_modes
 from symfit_core.estimators.likelihood.observations import check_support, observe
 from symfit_core.estimators.likelihood.shortcut import LikelihoodShortcut
 from symfit_core.estimators.likelihood.solution import LikelihoodSolution
@@ -70,6 +71,8 @@ def solve(task: Task, definition: LikelihoodDefinition, given: list[float]) -> L
     if best.run.state.status == NOT_FINITE:
         raise _not_finite(task, definition, best.run.theta, "at any values tried")
     plan, unknowns = _plan_of(task), task.objective.layout.unknowns_of
+    if plan.has_threshold and plan.switching and task.options.search is not False:
+        best = with_best_modes(task, best)
     has_equivalents = not is_guessable(task) or is_curved(task)
     if plan.squared and (best.run.theta[unknowns(plan.squared)] < 0).any():
         has_equivalents = True

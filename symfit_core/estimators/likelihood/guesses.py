@@ -170,11 +170,15 @@ def _guess_ends(objective: Objective, k: int, law: Law, theta: Array) -> None:
             found[name] = outermost(beyond, np.nansum(np.sign(beyond - on)))
     for name, value in found.items():
         theta[unknowns[name]] = np.where(np.isnan(known[name]), value, known[name])
-    if law.coordinates:
-        # A mode of one of sympy's families. The features of a Density are left to the search.
-        knots = [knot for knot in law.filled(law.hints[2:]) if knot not in ends]
+    if knots := inner_knots(law):
         places = np.quantile(values, np.linspace(0, 1, len(knots) + 2)[1:-1])
         _match(objective, k, list(zip(knots, places.tolist(), strict=True)), theta)
+
+
+def inner_knots(law: Law) -> list[Node]:
+    """The modes of one of sympy's families. The features of a Density are left to the search."""
+    knots = law.filled(law.hints[2:]) if law.coordinates else []
+    return [knot for knot in knots if knot not in (*law.support, *law.cutoffs)]
 
 
 def _has_features(law: Law, statement: Statement, objective: Objective) -> bool:

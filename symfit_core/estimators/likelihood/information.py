@@ -14,6 +14,7 @@ from symfit_core.errors import ModelError
 from symfit_core.estimators.fitting.layout import MOST_DENSE_UNKNOWNS
 from symfit_core.estimators.fitting.local import Task
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
+from symfit_core.estimators.likelihood.law import EXACT
 from symfit_core.inference.covariance import Covariance, dense, root_of
 from symfit_core.solvers.driver import Run
 from symfit_core.solvers.state import LOOSE
@@ -62,7 +63,11 @@ def covariance_of(
         or definition.is_canonical(plan.shape)
         or not (base.state.from_rows or inexact)
         # A corner of a density rests on a response, where only the scores' spread is informative.
-        or bool(plan.switching and base.state.from_rows and not censored)
+        or bool(
+            plan.switching
+            and base.state.from_rows
+            and (not censored or _has_scored_responses(task))
+        )
     )
     if exact and kind != "sandwich":
         return base.vector("errors").copy(), Covariance(base).root
@@ -83,6 +88,14 @@ def covariance_of(
     with np.errstate(invalid="ignore"):
         errors = np.sqrt(np.einsum("ij,ij->i", root @ inner, root))
     return errors, lambda: root @ root_of(inner)
+
+
+def _has_scored_responses(task: Task) -> bool:
+    """Whether some responses are exact, and the solver's rows are their scores."""
+    plan = task.objective.plan
+    return any(EXACT in one.censoring for one in plan.shape.sampling) and all(
+        law.information is None for summand in plan.summands for law in summand.laws
+    )
 
 
 def score_at(task: Task, point: Array) -> Array:

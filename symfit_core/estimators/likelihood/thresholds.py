@@ -131,7 +131,8 @@ def _normals(task: Task, theta: Array, chosen: Callable[[End], Mask]) -> Array:
     return np.concatenate(found) * np.less(*task.limits)
 
 
-def _with_held(task: Task, theta: Array, held: Mask) -> Task:
+def with_held(task: Task, theta: Array, held: Mask) -> Task:
+    """The task with some unknowns fixed at their values in theta."""
     lower, upper = task.limits
     return replace(task, bounds=(np.where(held, theta, lower), np.where(held, theta, upper)))
 
@@ -209,7 +210,7 @@ def _short_of_pole(task: Task, path: list[Run], touching: Mask) -> Outcome:
     path = [run for run in path if _normals(task, run.theta, is_near).any()] or path[-1:]
     burdens = np.array([max(run.state.cost - _cost(task, run.theta), 1) for run in path])
     theta = path[int(np.argmax(burdens <= 2 * burdens.min()))].theta
-    held = _ascend(_with_held(task, theta, touching), theta)
+    held = _ascend(with_held(task, theta, touching), theta)
     final = task.finished_at(held.run, _released(task, held.run, touching))
     runaway = touching if held.runaway is None else touching | (held.runaway != 0)
     return NoMaximum(final, held.converged, runaway.astype(float), cause=_UNBOUNDED)
@@ -218,7 +219,7 @@ def _short_of_pole(task: Task, path: list[Run], touching: Mask) -> Outcome:
 def _rest(task: Task, theta: Array, normals: Array) -> Outcome:
     """The maximum on a corner with these normals, and the errors given that it stays there."""
     involved = np.abs(normals).sum(axis=0) > 0
-    narrowed = _with_held(task, theta, involved)
+    narrowed = with_held(task, theta, involved)
     held = _ascend(narrowed, theta)
     theta, (lower, upper) = held.run.theta, _released(task, held.run, involved)
     final = task.finished_at(held.run, (np.where(involved, theta, lower), upper))
@@ -249,10 +250,10 @@ def _advance(task: Task, run: Run, path: list[Run]) -> Outcome | None:
     distance, held = distances[unknown], np.arange(len(units)) == unknown
     if not (units[unknown] and 0 < distance < _FAR and path):
         return None
-    last = _with_held(task, run.theta, held).run(run.theta, iterations=_PATIENCE)
+    last = with_held(task, run.theta, held).run(run.theta, iterations=_PATIENCE)
     while distance > 1e-2 * TOUCHING:
         start = np.clip(last.theta - held * 0.75 * distance * units[unknown], *task.limits)
-        run = _with_held(task, start, held).run(start, iterations=_PATIENCE)
+        run = with_held(task, start, held).run(start, iterations=_PATIENCE)
         if not run.state.cost < last.state.cost:
             # The maximum has been passed.
             outcome = task.local(last.theta)
@@ -276,13 +277,13 @@ def _recede(task: Task, run: Run) -> Outcome | None:
     distance, unit, held = distances[unknown], units[unknown], np.arange(len(lower)) == unknown
     if not distance > _FAR:
         return None
-    path = [_with_held(task, run.theta, held).run(run.theta, iterations=_PATIENCE)]
+    path = [with_held(task, run.theta, held).run(run.theta, iterations=_PATIENCE)]
     while distance < _INFINITE or len(path) < 2:
         last = path[-1]
         place = last.theta[unknown] + unit * distance
         starts = [np.where(held, place, point) for point in _predictions(task, path, held, place)]
         start = min(starts, key=lambda point: _cost(task, point))
-        run = _with_held(task, start, held).run(start, iterations=4 * _PATIENCE)
+        run = with_held(task, start, held).run(start, iterations=4 * _PATIENCE)
         if not run.state.gain < 1e-2:
             break
         if run.state.cost > last.state.cost + 1e-7:

@@ -1,0 +1,64 @@
+"""A scan for a mode that is a corner, as a triangle's is: any response may be a local maximum."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from symfit_core.data import Array
+from symfit_core.estimators.fitting.local import Outcome, Task
+from symfit_core.estimators.likelihood.guesses import guess, inner_knots
+from symfit_core.estimators.likelihood.thresholds import maximum_from, with_held
+from symfit_core.graph.operations import evaluate
+from symfit_core.solvers.driver import Run
+
+# With more rows the local maxima lie close together, beside the standard error.
+_MOST_ROWS = 5_000
+# So many responses are tried at a time, and then those around the best.
+_TRIES = 64
+
+
+def with_best_modes(task: Task, outcome: Outcome) -> Outcome:
+    """The outcome, or a better maximum in which a corner of a density lies on another response."""
+    objective = task.objective
+    for k, (summand, rows) in enumerate(
+        zip(objective.plan.summands, objective.dataset.rows, strict=True)
+    ):
+        law = summand.laws[0]
+        if rows.count > _MOST_ROWS or not law.moving_ends:
+            continue
+        for knot in inner_knots(law):
+            if knot.op != "symbol" or knot.value not in objective.plan.switching:
+                continue
+            responses = evaluate([law.response], rows.columns)[0]
+            unknowns = np.broadcast_to(objective.unknowns_by_row(k, rows)[knot.value], rows.count)
+            for unknown in np.unique(unknowns).tolist():
+                outcome = _scanned(task, outcome, unknown, responses[unknowns == unknown])
+    return outcome
+
+
+def _scanned(task: Task, outcome: Outcome, unknown: int, responses: Array) -> Outcome:
+    held = np.arange(len(outcome.run.theta)) == unknown
+    # The first guess leaves room beyond all responses, which the estimates may not.
+    roomy = guess(task, np.where(np.less(*task.limits), math.nan, outcome.run.theta))
+    roomy = np.where(np.isnan(roomy), outcome.run.theta, roomy)
+
+    def profiled(place: float) -> Run:
+        start = np.where(held, place, roomy)
+        return with_held(task, start, held).run(start, iterations=30)
+
+    places = np.unique(np.clip(responses, *(limit[unknown] for limit in task.limits)))
+    while True:
+        stride = math.ceil(len(places) / _TRIES)
+        tried = np.unique([*range(0, len(places), stride), len(places) - 1])
+        runs = [profiled(place) for place in places[tried]]
+        best = int(np.argmin(np.nan_to_num([run.state.cost for run in runs], nan=math.inf)))
+        if stride == 1:
+            break
+        places = places[max(tried[best] - 4 * stride, 0) : tried[best] + 4 * stride + 1]
+    wanted = outcome.run.state.cost - 1e-6
+    if not runs[best].state.cost < wanted:
+        return outcome
+    other = maximum_from(task, runs[best].theta)
+    return other if other.converged and other.run.state.cost < wanted else outcome
