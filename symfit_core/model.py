@@ -14,6 +14,7 @@ import numpy as np
 
 from symfit_core.compiler.linearity import Linearity
 from symfit_core.data import column_keys, is_lazy, level_key, name_of
+from symfit_core.data.units import NO_UNITS
 from symfit_core.errors import ConvergenceError, ModelError, listing, warn
 from symfit_core.estimators.batch.interface import fit_many
 from symfit_core.estimators.fitting import least_squares
@@ -221,12 +222,12 @@ class Model:
             DataError: The data do not suit the model.
             ConvergenceError: No optimum was reached.
         """
-        options = Options(
+        given = [
             start, fixed, bounds, sigma, weights, counts,
             correlation, loss, loss_scale, missing, search, derivatives, seed, threads, progress,
-            event, censoring, upper, truncation, bins, covariance, penalty,
-        )  # fmt: skip
-        return self._fitted(data, options.copied(), warn)
+            event, censoring, upper, truncation, bins, covariance, penalty, NO_UNITS,
+        ]  # fmt: skip
+        return self._fitted(data, Options.copied_from(given), warn)
 
     def _fitted(self, data: Any, options: Options, tell: Callable[[str], None]) -> Fit:
         """`tell` gets each urgent note."""
@@ -321,13 +322,14 @@ def fit(statement: Any, data: Any, *, params: Any = None, **options: Any) -> Fit
     if params is not None:
         model = _model(statements, parameter_names(params), False, parameter_assumptions(params))
         return model.fit(data, **options)
-    sources = data if isinstance(data, list | tuple) else [data]
-    columns = tuple([name for source in sources for name in column_keys(source)])
-    hinted: list[Any] = [options.get(option) for option in ("start", "bounds", "fixed")]
-    named = tuple(
-        [name_of(name) for hint in hinted if hasattr(hint, "items") for name, _ in hint.items()]
-    )
-    return _inferred_model(statements, columns, named).fit(data, **options)
+    columns: list[str] = []
+    for source in data if isinstance(data, (list, tuple)) else [data]:
+        columns += column_keys(source)
+    named: list[str] = []
+    for option in ("start", "bounds", "fixed"):
+        if hasattr(hint := options.get(option), "keys"):
+            named += map(name_of, hint.keys())
+    return _inferred_model(statements, tuple(columns), tuple(named)).fit(data, **options)
 
 
 def define(statements: Sequence[Statement], params: Sequence[str]) -> Definition:

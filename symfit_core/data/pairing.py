@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from symfit_core.data.kinds import type_has
 from symfit_core.data.tables import Overlay, column_keys, columns, is_dask, is_name, is_xarray
 from symfit_core.errors import DataError
 
@@ -20,7 +21,7 @@ _WORDS = "missing", "loss", "search", "derivatives", "censoring", "covariance"
 def is_lazy(data: Any) -> bool:
     """Whether a table, or a column of it, is one of Dask's."""
     if type(data) is dict:
-        return any(type(column) is not np.ndarray and is_dask(column) for column in data.values())
+        return not _are_arrays(data) and any(map(is_dask, data.values()))
     return is_dask(data)
 
 
@@ -142,7 +143,7 @@ def _row_labels(values: Any) -> list[tuple[Any, Any]]:
         return []
     if is_xarray(values):
         return [(dim, values.indexes[dim]) for dim in values.dims if dim in values.indexes]
-    return [(None, values.index)] if hasattr(type(values), "iloc") else []
+    return [(None, values.index)] if type_has(type(values), "iloc") else []
 
 
 def _are_reordered(index: Any, other: Any) -> bool:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from symfit_core.data.kinds import type_has
 from symfit_core.data.vectors import FLOAT, MOST_COPIED_ROWS, Array, numeric
 from symfit_core.errors import DataError, listing, suggestion
 
@@ -25,14 +26,14 @@ def is_name(option: Any) -> bool:
 
 def is_dask(thing: Any) -> bool:
     """Whether a table or a column is one of Dask's, or wraps one."""
-    return hasattr(type(thing), "to_delayed") or (
-        hasattr(type(thing), "__dask_graph__") and thing.__dask_graph__() is not None
+    return type_has(type(thing), "to_delayed") or (
+        type_has(type(thing), "__dask_graph__") and thing.__dask_graph__() is not None
     )
 
 
 def is_xarray(thing: Any) -> bool:
     """Whether it is a DataArray or a Dataset."""
-    return hasattr(type(thing), "dims") and hasattr(type(thing), "coords")
+    return type_has(type(thing), "dims") and type_has(type(thing), "coords")
 
 
 class _Axis(NamedTuple):
@@ -51,21 +52,12 @@ class _Axis(NamedTuple):
         return index.get_level_values(self.name).to_series(index=index)
 
 
-def _axes(owners: Iterable[Any]) -> dict[str, _Axis]:
-    found: dict[str, _Axis] = {}
-    for owner in owners:
-        if type(owner) is np.ndarray:
-            continue
-        if is_xarray(owner):
-            names = list(owner.coords)
-        elif hasattr(type(owner), "reset_index"):
-            names = [owner.index.name] if is_dask(owner) else owner.index.names
-        else:
-            continue
-        for name in names:
-            if name is not None:
-                found.setdefault(name_of(name), _Axis(owner, name))
-    return found
+def _axis_names(owner: Any) -> Iterable[Any]:
+    """Those of a table's or a column's index, or of its coordinates. A name may be None."""
+    if type_has(type(owner), "iloc") or type_has(type(owner), "divisions"):
+        index = owner.index
+        return index.names if type_has(type(index), "levels") else [index.name]
+    return owner.coords if is_xarray(owner) else ()
 
 
 def column_keys(data: Any, axes: bool = True) -> dict[str, Any]:
@@ -76,8 +68,11 @@ def column_keys(data: Any, axes: bool = True) -> dict[str, Any]:
     owners: Iterable[Any] = [data]
     if type(data) is dict:
         keys, owners = list(data), data.values()
+    elif type(data) in _FRAME_TYPES:
+        keys = _frame_columns(data)
     elif isinstance(data, Overlay):
-        return {name: name for name in column_keys(data.data, axes) | data.own}
+        behind = data.keys_of_data if axes else column_keys(data.data, axes)
+        return {name: name for name in behind | data.own}
     elif isinstance(data, Mapping):
         keys, owners = list(data), owners if is_xarray(data) else data.values()
     elif isinstance(data, np.ndarray | np.void) and data.dtype.names:
@@ -87,9 +82,11 @@ def column_keys(data: Any, axes: bool = True) -> dict[str, Any]:
     else:
         keys = _frame_columns(data)
     found = {name_of(key): key for key in keys}
-    if axes:
-        for name, axis in _axes(owners).items():
-            found.setdefault(name, axis)
+    for owner in owners if axes else ():
+        if type(owner) is not np.ndarray:
+            for name in _axis_names(owner):
+                if name is not None:
+                    found.setdefault(name_of(name), _Axis(owner, name))
     return found
 
 
@@ -100,20 +97,20 @@ def _column(data: Any, key: Any) -> Any:
 
 
 def _frame_columns(data: Any) -> list[Any]:
-    if hasattr(type(data), "colnames"):  # A table of astropy's.
+    if type_has(type(data), "colnames"):  # A table of astropy's.
         return list(data.colnames)
     # narwhals takes several times as long as a small fit, so it is asked once for each type.
-    if type(data) not in _FRAME_TYPES and not (hasattr(type(data), "columns") and is_dask(data)):
+    if type(data) not in _FRAME_TYPES and not (type_has(type(data), "columns") and is_dask(data)):
         import narwhals as nw
 
         if not nw.dependencies.is_into_dataframe(data):
-            cure = " Call .collect() on it first." if hasattr(type(data), "collect") else ""
+            cure = " Call .collect() on it first." if type_has(type(data), "collect") else ""
             raise DataError(
                 f"The data are a {type(data).__name__}, but must have named columns: a data frame, "
                 f"a structured array, or a mapping such as {{'x': x, 'y': y}}.{cure}"
             )
         _FRAME_TYPES.add(type(data))
-    names = data.column_names if hasattr(type(data), "column_names") else data.columns
+    names = data.column_names if type_has(type(data), "column_names") else data.columns
     return names if isinstance(names, list) else names.tolist()
 
 
@@ -140,7 +137,7 @@ def columns(data: Any, names: Collection[str]) -> dict[str, Any]:
 
 def _is_one_matrix(data: Any) -> bool:
     """Whether a pandas frame holds only doubles, and few enough of them to copy."""
-    is_small = hasattr(type(data), "iloc") and len(data) <= 5_000 and data.columns.is_unique
+    is_small = type_has(type(data), "iloc") and len(data) <= 5_000 and data.columns.is_unique
     return is_small and all(kind is FLOAT for kind in data.dtypes)
 
 
@@ -148,7 +145,7 @@ def plain_columns(data: Any, names: Collection[str]) -> tuple[dict[str, Array], 
     """The columns and their length, if all are plainly vectors of numbers, and of one length."""
     found, count = {}, -1
     is_frame = type(data) is not dict
-    if is_frame and not (type(data) in _FRAME_TYPES and hasattr(type(data), "to_numpy")):
+    if is_frame and not (type(data) in _FRAME_TYPES and type_has(type(data), "to_numpy")):
         return None
     table: Any = columns(data, names) if is_frame else data
     for name in names:

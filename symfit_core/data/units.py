@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from symfit_core.data.kinds import type_has
 from symfit_core.errors import DataError
 
 LIBRARIES = "astropy", "pint"
@@ -19,7 +20,7 @@ LIBRARIES = "astropy", "pint"
 _ABSOLUTE = {"deg_C": "K", "deg_F": "deg_R"}
 # What the libraries raise for a unit that they cannot read, combine or convert.
 _FAILURES = ValueError, TypeError, AttributeError, ArithmeticError
-_PLAIN = {type(None), np.ndarray, float, int, bool, str}
+_PLAIN = {type(None), np.ndarray, np.float64, float, int, bool, str}
 # A longer list is a column, whose entries are alike.
 _ENTRIES_SEEN = 16
 
@@ -74,7 +75,7 @@ class Unit:
         """The unit of a difference of two values: kelvin for degrees Celsius."""
         if self.library == "astropy" and self.text in _ABSOLUTE:
             return Unit(self.library, _ABSOLUTE[self.text]).beside(self)
-        if hasattr(type(self.own), "function_unit"):  # A magnitude, or another logarithm.
+        if type_has(type(self.own), "function_unit"):  # A magnitude, or another logarithm.
             return Unit.of(self.own.function_unit)
         return unit_of(self.quantity(1.0) - self.quantity(0.0)) or self
 
@@ -117,16 +118,18 @@ def _own_unit(value: Any) -> Any:
     kind = type(value)
     if kind is np.ndarray or kind is float or value is None:
         return None
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return _own_unit(value[0]) if value else None
-    if hasattr(kind, "magnitude"):
+    if type_has(kind, "magnitude"):
         return getattr(value, "units", None)
     if isinstance(value, np.ndarray):
         return getattr(value, "unit", None)
-    if hasattr(kind, "coords"):
-        return _own_unit(value.data) if hasattr(kind, "data") else None
+    if type_has(kind, "coords"):
+        return _own_unit(value.data) if type_has(kind, "data") else None
     # A pandas column has one through pint-pandas.
-    return getattr(getattr(value, "dtype", None), "units", None) if hasattr(kind, "dtype") else None
+    return (
+        getattr(getattr(value, "dtype", None), "units", None) if type_has(kind, "dtype") else None
+    )
 
 
 def holds_units(thing: Any) -> bool:
@@ -134,25 +137,29 @@ def holds_units(thing: Any) -> bool:
     if type(thing) in _PLAIN:
         return False
     if type(thing) is dict:
-        return not _PLAIN.issuperset(map(type, thing.values())) and any(
-            map(holds_units, thing.values())
-        )
-    if isinstance(thing, list | tuple):
-        return any(map(holds_units, thing[:_ENTRIES_SEEN]))
-    if hasattr(type(thing), "data_vars"):
-        return any(holds_units(thing[name]) for name in thing.variables)
-    if isinstance(thing, Mapping):
-        return any(map(holds_units, thing.values()))
-    if hasattr(type(thing), "itercols"):
-        return any(map(holds_units, thing.itercols()))
-    if "pint_pandas" in sys.modules and hasattr(type(thing), "select_dtypes"):
-        return any(hasattr(kind, "units") for kind in thing.dtypes)
-    return _own_unit(thing) is not None
+        parts = thing.values()
+    elif isinstance(thing, (list, tuple)):
+        parts = thing[:_ENTRIES_SEEN]
+    elif type_has(type(thing), "select_dtypes"):
+        return "pint_pandas" in sys.modules and any(hasattr(kind, "units") for kind in thing.dtypes)
+    elif type_has(type(thing), "data_vars"):
+        parts = (thing[name] for name in thing.variables)
+    elif isinstance(thing, Mapping):
+        parts = thing.values()
+    elif type_has(type(thing), "itercols"):
+        parts = thing.itercols()
+    else:
+        return _own_unit(thing) is not None
+    # Each small fit comes here, and any() takes twice as long.
+    for part in parts:  # noqa: SIM110
+        if type(part) not in _PLAIN and holds_units(part):
+            return True
+    return False
 
 
 def magnitude(value: Any) -> Any:
     """The numbers of a quantity in its own unit, in the same kind of container."""
-    if isinstance(value, list | tuple) and holds_units(value) and np.ndim(value[0]):
+    if isinstance(value, (list, tuple)) and holds_units(value) and np.ndim(value[0]):
         # These are several columns, each with a unit of its own.
         return type(value)(map(magnitude, value))
     unit = unit_of(value)
@@ -164,14 +171,14 @@ def converted(value: Any, unit: Unit | None, what: str, is_difference: bool = Fa
 
     `what` names the value in the error, which is raised if the two units are not of one kind.
     """
-    if isinstance(value, list | tuple) and holds_units(value):
+    if isinstance(value, (list, tuple)) and holds_units(value):
         numbers = [converted(entry, unit, what, is_difference) for entry in value]
         return tuple(numbers) if isinstance(value, tuple) else numbers
     if (given := unit_of(value)) is None:
         return value
-    if hasattr(type(value), "coords"):
+    if type_has(type(value), "coords"):
         return value.copy(deep=False, data=converted(value.data, unit, what, is_difference))
-    if hasattr(type(value), "iloc"):
+    if type_has(type(value), "iloc"):
         numbers = converted(value.array.quantity, unit, what, is_difference)
         return type(value)(numbers, value.index, name=value.name)
     numbers, gaps = _numbers_of(value)
@@ -182,7 +189,7 @@ def converted(value: Any, unit: Unit | None, what: str, is_difference: bool = Fa
 
 def _numbers_of(value: Any) -> tuple[Any, Any]:
     """The bare numbers of a quantity, and which of astropy's are masked."""
-    if hasattr(type(value), "magnitude"):
+    if type_has(type(value), "magnitude"):
         return value.magnitude, None
     return np.asarray(getattr(value, "unmasked", value))[()], getattr(value, "mask", None)
 

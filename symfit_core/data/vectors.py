@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from symfit_core.data.kinds import type_has
 from symfit_core.data.units import magnitude, units_in_use
 from symfit_core.errors import DataError
 
@@ -38,7 +39,7 @@ def unwrapped(values: Any) -> Any:
         values = magnitude(values)
     return (
         values.values
-        if hasattr(type(values), "iloc")
+        if type_has(type(values), "iloc")
         and isinstance(values.dtype if values.ndim == 1 else None, np.dtype)
         else values
     )

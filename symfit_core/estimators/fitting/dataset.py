@@ -126,11 +126,10 @@ def read(
     names: Sequence[Sequence[str]] | None = None,
 ) -> Dataset:
     """Take from the data what the statements need, or for each statement the named columns."""
-    if definition.plain_columns and options.is_unweighted():
-        # The usual case, without the steps that would find nothing to do.
-        columns = tables.plain_columns(data, names[0] if names else definition.plain_columns)
-        if columns is not None and columns[0]:
-            return Dataset([Rows(*columns, {})], {})
+    if definition.plain_columns and options.is_plain():
+        plain = _plain_rows(data, names[0] if names else definition.plain_columns, options.sigma)
+        if plain is not None:
+            return Dataset([plain], {})
     count = len(definition.statements)
     sources = (
         list(data)
@@ -155,6 +154,27 @@ def read(
         for rows in dataset.rows:
             _add_previous_rows(rows)
     return dataset
+
+
+def _plain_rows(data: Any, names: Sequence[str], sigma: Any) -> Rows | None:
+    """The usual case, without the steps that would find nothing to do. None for any other."""
+    is_named = type(sigma) is str
+    found = tables.plain_columns(data, [*names, sigma] if is_named else names)
+    if found is None or not names:
+        return None
+    columns, count = found
+    if sigma is None:
+        return Rows(columns, count, {})
+    if isinstance(sigma, float):
+        return Rows(columns, count, {}, float(sigma)) if 0 < sigma < math.inf else None
+    if is_named:
+        columns[SIGMA] = columns[sigma] if sigma in names else columns.pop(sigma)
+    elif type(sigma) is np.ndarray and sigma.shape == (count,):
+        columns[SIGMA] = tables.numeric(sigma, "sigma")
+    else:
+        return None
+    is_valid = count and columns[SIGMA].min() > 0 and columns[SIGMA].max() < math.inf
+    return Rows(columns, count, {}, 1.0) if is_valid else None
 
 
 def _is_table(item: Any) -> bool:

@@ -56,23 +56,32 @@ class Options(NamedTuple):
     # Users do not give these: they are the units in which the columns came.
     units: Units = NO_UNITS
 
+    @classmethod
+    def copied_from(cls, given: list[Any]) -> Options:
+        """A list of all the fields, made safe from any later change to what it holds."""
+        for place in _OF_VALUES:
+            if given[place] is not None:
+                given[place] = _copied(given[place])
+        # A named tuple's own constructor would take a twentieth of a small fit's time.
+        return tuple.__new__(cls, given)
+
     def copied(self) -> Options:
         """The same, safe from any later change to the caller's dicts, lists and arrays."""
-        own = list(self)
-        for place in _OF_VALUES:
-            if own[place] is not None:
-                own[place] = _copied(own[place])
-        return tuple.__new__(Options, own)
+        return self.copied_from(list(self))
 
     def holds_units(self) -> bool:
         """Whether any of them is a quantity, or holds one."""
-        return holds_units([self[place] for place in _OF_VALUES if self[place] is not None])
+        # Each small fit comes here, and any() takes twice as long.
+        for value in _values_among(self):  # noqa: SIM110
+            if value is not None and holds_units(value):
+                return True
+        return False
 
-    def is_unweighted(self) -> bool:
-        """Whether all rows count, alike and independently."""
-        unweighted = self.sigma is self.weights is self.counts is self.correlation is None
+    def is_plain(self) -> bool:
+        """Whether all rows count, once and independently. They may have a sigma."""
+        once = self.weights is self.counts is self.correlation is None
         exact = self.event is self.upper is self.truncation is None
-        return unweighted and exact and self.missing == "raise"
+        return once and exact and self.missing == "raise"
 
     @property
     def window(self) -> tuple[Any, ...]:
@@ -157,6 +166,7 @@ _OF_VALUES = [
     Options._fields.index(name)
     for name in ("start", "fixed", "bounds", *BY_ROW, "loss_scale", "truncation", "bins", "penalty")
 ]
+_values_among = operator.itemgetter(*_OF_VALUES)
 _UNCHANGING = {NoneType, bool, int, float, str, np.float64}
 
 
@@ -179,13 +189,17 @@ def _copied(value: Any) -> Any:
     kind = type(value)
     if kind in _UNCHANGING:
         return value
-    if kind is dict and _UNCHANGING.issuperset(map(type, value.values())):
-        return value.copy()
+    if kind is dict:
+        own = value.copy()
+        for name, entry in value.items():
+            if type(entry) not in _UNCHANGING:
+                own[name] = _copied(entry)
+        return own
     if kind is list or kind is tuple:
-        return kind(value if _UNCHANGING.issuperset(map(type, value)) else map(_copied, value))
+        return kind([entry if type(entry) in _UNCHANGING else _copied(entry) for entry in value])
     if isinstance(value, np.ndarray):
         return value.copy() if value.size <= MOST_COPIED_ROWS else value
-    if kind is dict or isinstance(value, Mapping):
+    if isinstance(value, Mapping):
         return {name: _copied(entry) for name, entry in value.items()}
     if is_dataclass(value) and not isinstance(value, type):
         return replace(

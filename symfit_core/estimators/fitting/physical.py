@@ -14,7 +14,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symfit_core import data as tables
-from symfit_core.data.units import Unit, Units, converted, holds_units, magnitude, product, unit_of
+from symfit_core.data.units import (
+    Unit,
+    Units,
+    converted,
+    holds_units,
+    magnitude,
+    product,
+    unit_of,
+    units_in_use,
+)
 from symfit_core.errors import DataError, ModelError, listing
 from symfit_core.estimators.fitting.dimensions import Dimensions
 from symfit_core.estimators.fitting.options import BY_ROW, Options, for_response
@@ -40,11 +49,8 @@ def without_units(
 
     `statements` are those that the options are for; by default all.
     """
-    if not tables.units_in_use():
-        return data, options
-    if not (
-        holds_units(data.data if type(data) is tables.Overlay else data) or options.holds_units()
-    ):
+    own = data.data if type(data) is tables.Overlay else data
+    if not (units_in_use() and (holds_units(own) or options.holds_units())):
         return data, options
     is_list = isinstance(data, list | tuple)
     sources = list(data) if is_list else [data]
