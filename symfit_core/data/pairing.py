@@ -11,7 +11,7 @@ import numpy as np
 
 from symfit_core.data.kinds import type_has
 from symfit_core.data.tables import Overlay, column_keys, columns, is_dask, is_name, is_xarray
-from symfit_core.errors import DataError
+from symfit_core.errors import DataError, listing
 
 _BARE = {np.ndarray, list, float, int, str}
 # The options of a fit whose text is no column's name.
@@ -53,7 +53,8 @@ def in_memory(
     wanted = [*names, *(str(value) for value in named if is_name(value))]
     # Without any of them, the first column still gives the number of rows.
     found = columns(data, wanted or list(column_keys(data))[:1])
-    found = flattened(_computed(found | given))
+    sigma = str(options["sigma"]) if is_name(options.get("sigma")) else "\0sigma"
+    found = flattened(_computed(found | given), data, sigma)
     options = {key: found.pop(f"\0{key}", value) for key, value in options.items()}
     return found, options
 
@@ -99,20 +100,57 @@ def check_shuffles(lazy: Mapping[str, Any]) -> None:
             )
 
 
-def flattened(found: dict[str, Any]) -> dict[str, Any]:
-    """The columns, with xarray's arrays on a grid made long: a row for each point of it."""
+def flattened(found: dict[str, Any], table: Any = None, sigma: str | None = None) -> dict[str, Any]:
+    """The columns, with xarray's arrays on a grid made long: a row for each point of it.
+
+    `table` is where they came from. The one that `sigma` names may be a covariance instead.
+    """
     arrays = {name: values for name, values in found.items() if is_xarray(values)}
     check_alignment(arrays)
-    grid = max(arrays.values(), key=lambda values: values.ndim, default=None)
-    if grid is None or grid.ndim < 2:
+    if sigma in arrays and _is_covariance(sigma, arrays):
+        del arrays[sigma]
+    dims = {dim for values in arrays.values() for dim in values.dims}
+    # xarray's name for a dimension that was given none says nothing against pairing by position.
+    if len(dims - {"dim_0"}) < 2 and all(values.ndim < 2 for values in arrays.values()):
         return found
-    if not all(set(values.dims) <= set(grid.dims) for values in arrays.values()):
-        # They may be a covariance and its rows. Anything else is refused when it is read.
-        return found
+    grid = _grid_of(arrays, table)
     return found | {
-        name: values.variable.set_dims(dict(grid.sizes)).data.reshape(-1)
+        name: values.variable.squeeze().set_dims(grid).data.reshape(-1)
         for name, values in arrays.items()
     }
+
+
+def _is_covariance(sigma: str, arrays: Mapping[str, Any]) -> bool:
+    """Whether it is a square matrix with a dimension that no column has."""
+    dims = {dim for name, values in arrays.items() if name != sigma for dim in values.dims}
+    matrix = arrays[sigma]
+    return bool(matrix.ndim == 2 and len({*matrix.shape}) == 1 and not dims >= {*matrix.dims})
+
+
+def _grid_of(arrays: Mapping[str, Any], table: Any) -> dict[Any, int]:
+    """The size of each dimension along which the rows lie, in order."""
+    spans = {
+        name: {dim: size for dim, size in values.sizes.items() if size != 1}
+        for name, values in arrays.items()
+    }
+    widest = max(spans, key=lambda name: len(spans[name]))
+    apart = [name for name in spans if not spans[name].keys() <= spans[widest].keys()]
+    if not apart:
+        return spans[widest]
+    whole = {dim: size for span in spans.values() for dim, size in span.items()}
+    if is_xarray(table) and all(name in table.coords for name in spans):
+        # Coordinates span a grid by themselves. In new data it has the order of the response.
+        orders = (one.dims for one in getattr(table, "data_vars", {"": table}).values())
+        order = next((dims for dims in orders if whole.keys() <= {*dims}), table.dims)
+        return {dim: whole[dim] for dim in order if dim in whole}
+    first, second = (
+        f"{_shown(name)} lies along {listing(map(repr, spans[name]))}"
+        for name in (widest, apart[0])
+    )
+    raise DataError(
+        f"{first}, but {second}. If their rows belong together, give the dimensions one name "
+        "with .rename(...), or use .to_numpy(). For every combination, use xarray.broadcast(...)."
+    )
 
 
 def check_alignment(sources: Mapping[str, Any]) -> None:

@@ -54,10 +54,13 @@ class _Axis(NamedTuple):
 
 def _axis_names(owner: Any) -> Iterable[Any]:
     """Those of a table's or a column's index, or of its coordinates. A name may be None."""
-    if type_has(type(owner), "iloc") or type_has(type(owner), "divisions"):
-        index = owner.index
-        return index.names if type_has(type(index), "levels") else [index.name]
-    return owner.coords if is_xarray(owner) else ()
+    if not type_has(type(owner), "reset_index"):
+        return ()
+    if is_xarray(owner):
+        return list(owner.coords)
+    index = owner.index
+    names: Iterable[Any] = index.names if type_has(type(index), "levels") else [index.name]
+    return names
 
 
 def column_keys(data: Any, axes: bool = True) -> dict[str, Any]:
