@@ -137,3 +137,38 @@ def test_a_row_cannot_point_outside_the_levels(level, tmp_path):
     place = "rows", "tables", 0, "codes", "a[h]", "values", 5
     with pytest.raises(sf.DataError, match="a level that a lacks"):
         sf.load(written(changed(json.loads(path.read_text())["fit"], place, level), path))
+
+
+def with_rows(make, path):
+    make(table()).save(path, data=True)
+    return json.loads(path.read_text())["fit"]
+
+
+@pytest.mark.parametrize("value", [40.0, 1e300])
+@pytest.mark.parametrize("kind", ["curve", "levels", "ar1", "lasso", "mixture", "factors"])
+def test_rows_that_did_not_lead_to_the_estimates_are_refused_at_once(kind, value, tmp_path):
+    body = with_rows(KINDS[kind], path := tmp_path / "fit.json")
+    name = next(iter(body["rows"]["tables"][0]["columns"]))
+    place = "rows", "tables", 0, "columns", name, "values", 3
+    with pytest.raises(sf.DataError, match="is damaged"):
+        sf.load(written(changed(body, place, value), path))
+
+
+def test_a_design_must_follow_from_its_originals_and_categories(tmp_path):
+    body = with_rows(lambda d: sf.lm("y ~ log(x + 1) + g", d), path := tmp_path / "fit.json")
+    coding = "model", "linear", "coding"
+    for place, value, cause in [
+        (("originals", "x", "values", 7), 99.0, "originals do not give"),
+        (("originals", "g", 7), "unheard of", "did not see"),
+        (("orders", "g", 0), "unheard of", "categories of g"),
+    ]:
+        with pytest.raises(sf.DataError, match=cause):
+            sf.load(written(changed(body, (*coding, *place), value), path))
+
+
+@pytest.mark.parametrize("on, cause", [(["q"], "'q', which is not"), ("a", "on does not name")])
+def test_a_penalty_must_be_on_what_was_penalised(on, cause, tmp_path):
+    make = lambda d: sf.fit("y ~ a + b*x", d, penalty=sf.Ridge(0.1, on="b"))
+    body = with_rows(make, path := tmp_path / "fit.json")
+    with pytest.raises(sf.DataError, match=cause):
+        sf.load(written(changed(body, ("options", "penalty", "on"), on), path))

@@ -11,6 +11,7 @@ import numpy as np
 from symfit_core.data import Array, Codes
 from symfit_core.errors import ModelError
 from symfit_core.estimators.fitting.dataset import COUNTS, WEIGHTS
+from symfit_core.estimators.fitting.layout import Layout
 from symfit_core.estimators.fitting.local import Task
 from symfit_core.estimators.penalty.design import columns_of
 from symfit_core.estimators.penalty.kinds import ElasticNet
@@ -53,15 +54,7 @@ class Problem(ABC):
                 on is None and name in columns.of_mean and name not in columns.intercepts
             )
         if on is not None:
-            names = [on] if isinstance(on, str) and on in layout.index else parameter_names(on)
-            # The name of a factor stands for all its contrasts.
-            names = [
-                n
-                for one in names
-                for n in [n for n in layout.index if n.startswith(f"{one}[")] or [one]
-            ]
-            for _, unknowns, _ in layout.entries(dict.fromkeys(names), "on"):
-                chosen[unknowns] = True
+            chosen[unknowns_named(layout, on)] = True
         lower, upper = self.task.limits
         if not (chosen := chosen & (lower < upper)).any():
             raise ModelError(
@@ -114,6 +107,17 @@ class Problem(ABC):
     @abstractmethod
     def cost(self, theta: Array) -> float:
         """The weighted sum of squares, or -2 log L."""
+
+
+def unknowns_named(layout: Layout, on: Any) -> list[int]:
+    """Those that a penalty's `on` names. The name of a factor stands for all its contrasts."""
+    given = [on] if isinstance(on, str) and on in layout.index else parameter_names(on)
+    names = [
+        name
+        for one in given
+        for name in [name for name in layout.index if name.startswith(f"{one}[")] or [one]
+    ]
+    return [i for _, unknowns, _ in layout.entries(dict.fromkeys(names), "on") for i in unknowns]
 
 
 def in_units(pull: Array, curvature: Array, spread: Array) -> tuple[float, Array]:

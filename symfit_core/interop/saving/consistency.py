@@ -28,6 +28,7 @@ from symfit_core.estimators.likelihood.summand import Sampling
 from symfit_core.estimators.linear.coding import COLUMN
 from symfit_core.estimators.linear.design import Design
 from symfit_core.estimators.mixture.definition import MixtureDefinition
+from symfit_core.estimators.penalty.problem import unknowns_named
 from symfit_core.inference.calibration import scale_parameters
 from symfit_core.interop.saving.results import Saved
 from symfit_core.interop.saving.schema import require
@@ -70,17 +71,26 @@ def _check_rows(saved: Saved) -> None:
         _check_values(saved, k, rows)
     if saved.is_complete and isinstance(definition, LikelihoodDefinition):
         check_support(definition, dataset)
-    if isinstance(definition, Design) and definition.coder is None:
+    if isinstance(definition, Design):
+        _check_design(saved, definition)
+
+
+def _check_design(saved: Saved, definition: Design) -> None:
+    if (coder := definition.coder) is None:
         read = {COLUMN + name for name in (*definition.variables, *definition.left)}
         used = {*definition.columns[0]}
         is_right = used <= read if definition.aliased else used == read
         require(is_right, "variables", "are not those of the terms")
-    elif isinstance(definition, Design) and definition.coder is not None:
-        rows, originals = dataset.rows[0], definition.coder.originals
+    else:
+        rows, originals = saved.dataset.rows[0], coder.originals
         size = rows.count + rows.dropped * saved.is_complete
         fits = all(len(values) == size for values in originals.values())
         named = originals.keys() == {*definition.variables, *definition.left}
         require(fits and named, "originals", "are not the formula's columns in the fit's rows")
+        for name, (_, state) in coder.spec.encoder_state.items():
+            if "categories" in state and name in coder.orders.keys() - coder.references.keys():
+                is_right = {*state["categories"]} == {*coder.orders[name]}
+                require(is_right, f"the categories of {name}", "are not its levels")
 
 
 def _check_columns(saved: Saved, k: int, rows: Rows, sampling: Sampling) -> None:
@@ -229,6 +239,10 @@ def _check_penalty(saved: Saved) -> None:
     require(len(saved.definition.statements) == 1 and "k" not in record, "penalty", "is misplaced")
     require(set(record["penalized"]) <= names, "penalized", "names what is not a parameter")
     require(not record["statistics"]["df"] > len(names) + 1, "df", "is more than there are")
+    if (on := saved.options.penalty.on) is not None:
+        named = set(unknowns_named(saved.layout, on))
+        is_right = named and named >= {saved.index[name] for name in record["penalized"]}
+        require(is_right, "on", "does not name the penalised parameters")
     path = record["path"]
     require((path is not None) == saved.options.penalty.is_chosen, "path", "is not the penalty's")
     if path is not None:

@@ -16,6 +16,7 @@ from symfit_core.interop.saving.inputs import (
     rows_record,
     units_record,
 )
+from symfit_core.interop.saving.misfit import check_misfits, check_originals, misfits
 from symfit_core.interop.saving.models import definition_from, model_record
 from symfit_core.interop.saving.penalized import SavedPenalizedFit, penalized_record
 from symfit_core.interop.saving.results import Saved, SavedMixture, result_record
@@ -45,7 +46,8 @@ def save(fit: Fit, path: str | os.PathLike[str], data: bool) -> None:
         "result": record,
         "model": model_record(result.definition, data),
         "options": options_record(result.options),
-        "rows": rows_record(result.definition, result.dataset, result.sampling, data),
+        "rows": rows_record(result.definition, result.dataset, result.sampling, data)
+        | ({"misfits": misfits(result)} if data else {}),
     }
     encoding.write(path, content | units_record(result.options.units))
 
@@ -74,4 +76,8 @@ def _fit_from(content: dict[str, Any]) -> Fit:
     check_consistency(result)
     # An expression that has no meaning shows now, and not at some later use.
     curves_of(result)
+    if result.is_complete:
+        check_originals(result)
+    if "misfits" in rows:
+        check_misfits(result, rows["misfits"])
     return (SavedPenalizedFit if "penalized" in record else Fit)(Model._of(definition), result)

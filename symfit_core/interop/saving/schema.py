@@ -270,6 +270,7 @@ _TABLE = _record(
 )
 _CENSORING = _set(_one_of([EXACT, CLOSED, OPEN_ABOVE, OPEN_BELOW]))
 _ROWS = _record(
+    {"misfits": _list(_SIZE, 1)},
     complete=_FLAG,
     levels=_by_name(_set(_TEXT, 1)),
     sampling=_list(_tuple(_CENSORING, _maybe(_LIMIT), _maybe(_LIMIT))),
