@@ -327,7 +327,7 @@ def fit(statement: Any, data: Any, *, params: Any = None, **options: Any) -> Fit
         columns += column_keys(source)
     named: list[str] = []
     for option in ("start", "bounds", "fixed"):
-        if hasattr(hint := options.get(option), "keys"):
+        if (hint := options.get(option)) is not None and hasattr(hint, "keys"):
             named += map(name_of, hint.keys())
     return _inferred_model(statements, tuple(columns), tuple(named)).fit(data, **options)
 

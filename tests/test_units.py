@@ -213,3 +213,68 @@ def test_neither_library_is_imported_unasked(tmp_path):
     code += "print({'astropy', 'pint'} & set(sys.modules))"
     out = subprocess.check_output([sys.executable, "-c", code, tmp_path / "fit.json"], text=True)
     assert out.strip() == "set()"
+
+
+@pytest.mark.parametrize(
+    "statement, t, v",
+    [
+        ("v ~ p + h*cos(t*pi/180)", "deg", "V"),
+        ("v ~ p + h*cos(2*t*pi/180)", "deg", "V"),
+        ("v ~ p + h*sin(t/57.3)^2", "deg", "V"),
+        ("v ~ p + t/1000", "mm", "m"),
+        ("v ~ p - 60*t", "min", "s"),
+    ],
+)
+def test_a_statement_that_converts_a_column_is_left_to_do_so(q, statement, t, v):
+    fit = sf.fit(statement, {"t": q(T, t), "v": q(V, v)})
+    assert_same(fit, sf.fit(statement, PLAIN))
+    assert_allclose(fit.predict({"t": q(T, t)}).value, fit.fitted)
+
+
+def test_a_parameter_beside_such_a_conversion_has_no_known_unit(q):
+    data = {"t": q(T, "deg"), "v": q(V, "V")}
+    with pytest.raises(sf.ModelError, match="do not settle"):
+        sf.fit("v ~ h*cos(t*pi/180 - phase)", data, fixed={"phase": q(0.5, "rad")})
+
+
+def test_an_angular_frequency_is_a_rate(q):
+    fit = sf.fit("v ~ p + h*sin(w*t)", measured(q), fixed={"w": q(30, "deg/min")})
+    assert fit.params["w"] == pytest.approx(np.pi / 360)
+
+
+def test_differences_of_decibels_and_of_temperatures():
+    q = REGISTRY.Quantity
+    for unit in ("dBm", "dB"):
+        fit = sf.fit(DECAY, {"t": T, "v": q(V, unit)}, sigma=q(S, "dB"))
+        assert_same(fit, sf.fit(DECAY, PLAIN, sigma=S))
+    fit = sf.fit(DECAY, {"t": T, "v": q(V, "degC")}, fixed={"h": q(3.6, "delta_degF")})
+    assert fit.params["h"] == pytest.approx(2)
+
+
+def test_a_slope_per_degree_is_one_per_kelvin(q):
+    for slope in (q(300, "mV/K"), q(0.3, "V/deg_C")):
+        fit = sf.fit("v ~ p + r*t", {"t": q(T, "deg_C"), "v": q(V, "V")}, fixed={"r": slope})
+        assert fit.params["r"] == pytest.approx(0.3)
+    data = {"t": q(T, "s"), "v": q(V, "deg_C")}
+    fit = sf.fit("v ~ p + r*t", data, fixed={"r": q(30, "K/min")})
+    assert fit.params["r"] == pytest.approx(0.5)
+
+
+def test_kelvin_is_not_added_to_degrees_celsius(q):
+    with pytest.raises(sf.DataError, match="different zeros: 'v' is in (K|kelvin)"):
+        sf.fit("v ~ p + t + 273.15", {"t": q(T, "deg_C"), "v": q(V, "K")})
+
+
+def test_a_regressor_takes_a_table_of_quantities():
+    regressor = sf.Regressor("v ~ p + r*t").fit(QTable({"t": T * u.s}), V * u.V)
+    found = regressor.predict(QTable({"t": [1500] * u.ms}))
+    assert_allclose(found, np.polyval(np.polyfit(T, V, 1), 1.5))
+
+
+def test_a_regressor_gives_its_fit_the_units(q):
+    x, plain = q(T[:, None], "s"), sf.fit(DECAY, PLAIN, fixed={"b": 0.4, "tau": 1.7})
+    fixed = {"b": q(400, "mV"), "tau": q(1700, "ms")}
+    regressor = sf.Regressor(DECAY, features="t", fixed=fixed).fit(x, q(V, "V"))
+    assert_same(regressor.fit_, plain)
+    for one in (regressor, pickle.loads(pickle.dumps(regressor.set_params(fixed=None)))):
+        assert one.score(q(1e3 * T[:, None], "ms"), q(1e3 * V, "mV")) == pytest.approx(plain.r2)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import reduce
@@ -18,6 +19,7 @@ from symfit_core.errors import DataError
 LIBRARIES = "astropy", "pint"
 # astropy has no units for differences of temperature but those of the absolute scales.
 _ABSOLUTE = {"deg_C": "K", "deg_F": "deg_R"}
+_SHIFTED = re.compile("|".join(_ABSOLUTE))
 # What the libraries raise for a unit that they cannot read, combine or convert.
 _FAILURES = ValueError, TypeError, AttributeError, ArithmeticError
 _PLAIN = {type(None), np.ndarray, np.float64, float, int, bool, str}
@@ -73,11 +75,30 @@ class Unit:
     @property
     def of_differences(self) -> Unit:
         """The unit of a difference of two values: kelvin for degrees Celsius."""
-        if self.library == "astropy" and self.text in _ABSOLUTE:
-            return Unit(self.library, _ABSOLUTE[self.text]).beside(self)
+        if self.library == "astropy" and _SHIFTED.search(self.text):
+            text = _SHIFTED.sub(lambda match: _ABSOLUTE[match[0]], self.text)
+            return Unit(self.library, text).beside(self)
         if type_has(type(self.own), "function_unit"):  # A magnitude, or another logarithm.
             return Unit.of(self.own.function_unit)
-        return unit_of(self.quantity(1.0) - self.quantity(0.0)) or self
+        if self.library == "pint" and self.text.startswith("decibel"):
+            # pint would subtract the ratios that decibels stand for.
+            return Unit("pint", "decibel").beside(self)
+        try:
+            return unit_of(self.quantity(1.0) - self.quantity(0.0)) or self
+        except _FAILURES:
+            return self
+
+    @property
+    def has_offset(self) -> bool:
+        """Whether its zero is a convention, as that of degrees Celsius or of a magnitude is."""
+        # A product, such as degrees Celsius per second, can hold only differences.
+        is_product = self.library == "astropy" and list(getattr(self.own, "powers", [1])) != [1]
+        return not is_product and self.of_differences != self
+
+    @property
+    def is_difference(self) -> bool:
+        """Whether it measures only differences, as pint's delta_degC does."""
+        return self.text.startswith("delta_")
 
     @property
     def is_angle(self) -> bool:
@@ -98,11 +119,16 @@ class Unit:
 
 
 def product(powers: Mapping[Unit, Fraction], like: Unit) -> Unit | None:
-    """Some units to some powers; None if their library has no such unit."""
+    """Some units to some powers; None if their library has no such unit.
+
+    Within a product, a temperature is a difference.
+    """
     if list(powers.values()) == [1]:
         return next(iter(powers))
     try:
-        factors = [unit.beside(like).own ** float(power) for unit, power in powers.items()]
+        factors = [
+            unit.beside(like).of_differences.own ** float(power) for unit, power in powers.items()
+        ]
         return Unit.of(reduce(mul, factors, Unit(like.library, "").beside(like).own))
     except _FAILURES:
         return None
@@ -136,6 +162,7 @@ def holds_units(thing: Any) -> bool:
     """Whether a table, an option or any part of one has a unit."""
     if type(thing) in _PLAIN:
         return False
+    parts: Iterable[Any]
     if type(thing) is dict:
         parts = thing.values()
     elif isinstance(thing, (list, tuple)):
@@ -207,6 +234,8 @@ def _rescaled(numbers: Any, given: Unit, unit: Unit | None, what: str, is_differ
         source, target = given, unit.beside(given)
         if is_difference:
             source, target = source.of_differences, target.of_differences
+        if given.library == "pint" and source == target:
+            return numbers
         if given.library == "pint":
             return source.quantity(numbers).m_as(target.own)
         astropy = sys.modules["astropy.units"]

@@ -11,7 +11,7 @@ import numpy as np
 from symfit_core import data as tables
 from symfit_core.compiler.sites import TARGET
 from symfit_core.data import Array
-from symfit_core.data.units import Units, magnitude, unit_of
+from symfit_core.data.units import Unit, converted, unit_of
 from symfit_core.errors import DataError, ModelError, listing, require, warn
 from symfit_core.graph.node import Node, symbol
 from symfit_core.graph.operations import evaluate, solve, substitute
@@ -66,8 +66,9 @@ class Regressor(_base.RegressorMixin, _base.BaseEstimator):  # type: ignore[name
         statements = self._statements()
         names = list(dict.fromkeys(name for s in statements for name in s.names))
         names += [level.column for s in statements for level in s.levels.values()]
-        self._units = Units({} if (unit := unit_of(X)) is None else {"X": unit})
-        X, y = self._units.plain("X", X), magnitude(y)
+        # scikit-learn's checks take plain numbers. The fit gets the units back.
+        unit, self._unit_of_y = unit_of(X), unit_of(y)
+        X, y = converted(X, unit, "X"), converted(y, self._unit_of_y, "y")
         _validation.validate_data(self, X, y, skip_check_array=True)
         keys = tables.column_keys(X, axes=False) if hasattr(X, "columns") else {}
         self._columns = tuple(keys) if all(isinstance(key, str) for key in keys.values()) else ()
@@ -76,7 +77,7 @@ class Regressor(_base.RegressorMixin, _base.BaseEstimator):  # type: ignore[name
         self._axes = [name for name in every if name in names and name not in keys]
         if not self._columns:
             X = _validation.check_array(X, dtype=np.float64, ensure_min_samples=2, estimator=self)
-        self.features_ = self._features(names, X.shape[1])
+        self.features_ = self._features(names, len(self._columns) or X.shape[1])
         sides = [
             n
             for s in statements
@@ -94,8 +95,11 @@ class Regressor(_base.RegressorMixin, _base.BaseEstimator):  # type: ignore[name
         if sample_weight is not None:
             weights = _validation._check_sample_weight(sample_weight, X, ensure_non_negative=True)
             options["counts" if statements[0].is_distribution else "weights"] = weights
-        data = self._table(X, {*names, *(name for side in sides for name in side.names)})
-        data |= dict(zip(self.responses_, columns, strict=True))
+        data = self._table(X, unit, {*names, *(name for side in sides for name in side.names)})
+        data |= {
+            name: _measured(column, self._unit_of_y)
+            for name, column in zip(self.responses_, columns, strict=True)
+        }
         for side, name in zip(sides, self.responses_, strict=True):
             if side.op != "symbol":
                 inputs = {n: tables.numeric(data[n], n) for n in side.names & data.keys()}
@@ -109,18 +113,23 @@ class Regressor(_base.RegressorMixin, _base.BaseEstimator):  # type: ignore[name
     def predict(self, X: Any) -> Array:
         """The fitted mean at each row."""
         _validation.check_is_fitted(self)
-        X = self._units.plain("X", X)
+        X = converted(X, unit := unit_of(X), "X")
         is_frame = bool(self._columns) and hasattr(X, "columns")
         X = _validation.validate_data(self, X, reset=False, skip_check_array=is_frame)
         definition = self.fit_.model._definition
         table = self._table(
-            X, {*definition.predictors, *(n for c in definition.columns for n in c)}
+            X, unit, {*definition.predictors, *(n for c in definition.columns for n in c)}
         )
         found = []
         for name, (curve, mean) in zip(self.responses_, self.fit_._means(table), strict=True):
             inputs = {n: tables.numeric(table[n], n) for n in curve.response.names - {name}}
             found.append(_solved(curve.response, name, mean, inputs))
         return found[0] if len(found) == 1 else np.column_stack(found)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² of the predictions, with `y` in the unit that it had in the fit."""
+        _validation.check_is_fitted(self)
+        return float(super().score(X, converted(y, self._unit_of_y, "y"), sample_weight))
 
     def _statements(self) -> Sequence[Statement]:
         if not isinstance(self.statement, Model):
@@ -129,10 +138,10 @@ class Regressor(_base.RegressorMixin, _base.BaseEstimator):  # type: ignore[name
             raise ModelError("A model made by sf.lm is tied to its data. Write its terms out.")
         return self.statement._definition.statements
 
-    def _table(self, X: Any, wanted: set[str]) -> dict[str, Any]:
+    def _table(self, X: Any, unit: Unit | None, wanted: set[str]) -> dict[str, Any]:
         places = {name: i for i, name in enumerate(self.features_) if name in wanted}
         if isinstance(X, np.ndarray):
-            return {name: X[:, i] for name, i in places.items()}
+            return {name: _measured(X[:, i], unit) for name, i in places.items()}
         own = {name: X[self._columns[i]] for name, i in places.items()}
         return tables.columns(X, self._axes) | own
 
@@ -171,6 +180,10 @@ class Regressor(_base.RegressorMixin, _base.BaseEstimator):  # type: ignore[name
             f"the statement has {listing(sorted(used) or free)}. Use those names in a data frame, "
             "or give them with features=."
         )
+
+
+def _measured(values: Array, unit: Unit | None) -> Any:
+    return values if unit is None else unit.quantity(values)
 
 
 def _solved(response: Node, name: str, values: Array, inputs: Mapping[str, Array]) -> Array:

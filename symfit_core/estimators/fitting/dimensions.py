@@ -6,13 +6,16 @@ that is a linear equation, and elimination solves all of them for the parameters
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from fractions import Fraction
+from typing import NamedTuple
 
 from symfit_core.graph.node import Node, symbol, walk
 from symfit_core.language.statement import Statement
 
-# A unit, as the power of each column's unit and of each unknown one.
+# A unit, as the power of each column's unit and of each unknown one. A key that is a float is a
+# constant factor, with which a statement may convert a column for itself.
 Powers = dict[Hashable, Fraction]
 
 _ALIKE = {"add", "sub", "max", "min", "hypot", "mod", "neg", "abs", "floor", "ceiling"}
@@ -23,6 +26,27 @@ _OF_ANY_UNIT = {"sign", "heaviside"}
 # The power of the response's unit that an argument of a distribution has.
 _ROLES = dict.fromkeys(("mean", "location", "standard deviation", "scale", "minimum"), 1)
 _ROLES |= {"rate": -1}
+# People write pi/180 as 1/57.3.
+_ROUNDED = 1e-3
+_MOST_FACTORS = 6
+
+
+class Condition(NamedTuple):
+    """A product of columns' units that a statement takes for a plain number, and its constants."""
+
+    powers: dict[str, Fraction]
+    log_factors: list[float]
+
+    def is_converted(self, size: float) -> bool:
+        """Whether some constants make up the product's own size, as in `cos(2*degrees*pi/180)`."""
+        sums = [0.0]
+        for log in self.log_factors[:_MOST_FACTORS]:
+            sums += [total + log for total in sums]
+        return any(abs(total - math.log(size)) < _ROUNDED for total in sums[1:])
+
+
+def _units_in(powers: Powers) -> Powers:
+    return {key: power for key, power in powers.items() if not isinstance(key, float)}
 
 
 def _times(first: Powers, second: Powers, power: Fraction | int = 1) -> Powers:
@@ -40,7 +64,7 @@ class Dimensions:
         self, statements: Sequence[Statement], measured: Collection[str], plain: Collection[str]
     ) -> None:
         self.measured, self.plain = measured, plain
-        self.conditions: list[dict[str, Fraction]] = []
+        self.conditions: list[Condition] = []
         self._solved: dict[Hashable, Powers] = {}
         self._units: dict[Node, Powers] = {}
         # People add plain numbers to quantities, and take their logarithms. Those count last.
@@ -56,7 +80,7 @@ class Dimensions:
 
     def of(self, node: Node) -> Mapping[str, Fraction] | None:
         """The unit of a parameter or a response; None if the statements leave it open."""
-        powers = self._reduced(self._unit(node))
+        powers = _units_in(self._reduced(self._unit(node)))
         known = {key: power for key, power in powers.items() if key in self.measured}
         return {str(key): power for key, power in known.items()} if known == powers else None
 
@@ -69,12 +93,15 @@ class Dimensions:
 
     def _equate(self, first: Powers, second: Powers) -> None:
         ratio = self._reduced(_times(first, second, -1))
-        unknown = next((key for key in ratio if key not in self.measured), None)
+        units = _units_in(ratio)
+        unknown = next((key for key in units if key not in self.measured), None)
         if unknown is not None:
             power = ratio.pop(unknown)
             self._solved[unknown] = _times({}, ratio, -1 / power)
-        elif ratio:
-            self.conditions.append({str(key): power for key, power in ratio.items()})
+        elif units:
+            logs = [power * math.log(key) for key, power in ratio.items() if isinstance(key, float)]
+            powers = {str(key): power for key, power in units.items()}
+            self.conditions.append(Condition(powers, logs))
 
     def _alike(self, nodes: Sequence[Node]) -> Powers:
         first, *others = [self._units[node] for node in nodes if node.op != "const"] or [{}]
@@ -96,6 +123,9 @@ class Dimensions:
         open_unit: Powers = {node: Fraction(1)}
         if op == "symbol":
             return {} if node.value in self.plain else {node.value: Fraction(1)}
+        if op in ("const", "pi"):
+            size = math.pi if op == "pi" else abs(float(node.value))
+            return {size: Fraction(1)} if 0 < size < math.inf else {}
         if op in ("mul", "mul0", "div"):
             return _times(args[0], args[1], -1 if op == "div" else 1)
         if op in _ROOTS:
@@ -108,7 +138,7 @@ class Dimensions:
             return self._state(node)
         if op == "distribution":
             for role, unit in zip(node.value.roles, args, strict=True):
-                if role in _ROLES and unit:
+                if role in _ROLES and _units_in(unit):
                     self._equate(unit, _times({}, open_unit, _ROLES[role]))
             return open_unit
         if op in ("density", "tuple", "voigt"):
@@ -126,9 +156,9 @@ class Dimensions:
         if node.args[1].op == "const" and abs(node.args[1].value) < 1e6:
             return _times({}, base, Fraction(node.args[1].value).limit_denominator(1000))
         self._equate(exponent, {})
-        if len(base) > 1:
+        if len(_units_in(base)) > 1:
             self._usually_plain.append(base)
-        return {node: Fraction(1)} if base else {}
+        return {node: Fraction(1)} if _units_in(base) else {}
 
     def _state(self, node: Node) -> Powers:
         system, place, _ = node.value

@@ -25,7 +25,7 @@ from symfit_core.data.units import (
     units_in_use,
 )
 from symfit_core.errors import DataError, ModelError, listing
-from symfit_core.estimators.fitting.dimensions import Dimensions
+from symfit_core.estimators.fitting.dimensions import Condition, Dimensions
 from symfit_core.estimators.fitting.options import BY_ROW, Options, for_response
 from symfit_core.graph.node import Node, symbol
 
@@ -70,6 +70,8 @@ class _Conversion:
     ) -> None:
         self.definition, self.sources, self.options = definition, sources, options
         self.is_new, self.units = known is not None, Units(known or {})
+        # The columns that a statement converts for itself.
+        self.rescaled: set[str] = set()
         self.names = [*definition.predictors, *definition.response_columns]
         if not definition.has_design:
             self.names += [name for names in definition.columns for name in names]
@@ -125,13 +127,19 @@ class _Conversion:
         """Give one unit to columns that the statements add or compare. A response keeps its own."""
         responses = [n for one in self.definition.statements for n in sorted(one.response.names)]
         order = [*responses, *self.names]
-        conditions = self._dimensions.conditions
+        conditions = []
+        for condition in self._dimensions.conditions:
+            if self._is_settled(condition):
+                self.rescaled.update(condition.powers)
+            else:
+                conditions.append(condition.powers)
         pairs = [
             sorted(c, key=order.index) for c in conditions if len(c) == 2 and not sum(c.values())
         ]
         for _ in pairs:  # A change may reach the next pair.
             for first, second in pairs:
                 if _converts(self.units[second], self.units[first]):
+                    _check_scales({name: self.units[name] for name in (first, second)})
                     self.units[second] = self.units[first]
         for powers in conditions:
             unit = self._product(powers)
@@ -145,6 +153,12 @@ class _Conversion:
                     f"{shown}. Convert them to units that agree, with angles in radians, or give "
                     "them as plain numbers."
                 )
+
+    def _is_settled(self, condition: Condition) -> bool:
+        """Whether a statement does the conversion itself, which must then not be done twice."""
+        unit = self._product(condition.powers)
+        size = unit and unit.size()
+        return bool(size and not math.isclose(size, 1) and condition.is_converted(size))
 
     def plain_tables(self) -> list[Any]:
         """The tables, with the plain columns in place of the user's."""
@@ -219,20 +233,44 @@ class _Conversion:
     def _for_parameter(self, name: str, value: Any) -> Any:
         if not holds_units(value):
             return value
-        unit = self._unit_of(symbol(name.partition("[")[0]))
-        if unit is None:
+        unit = self._unit_of(node := symbol(name.partition("[")[0]))
+        # A parameter may be on either side of the statement's own conversion.
+        if unit is None or not self.rescaled.isdisjoint(self._dimensions.of(node) or ()):
             raise ModelError(
                 f"{name} is given as {value}, but the units of the columns do not settle its own. "
                 "Give it as a plain number, in the units of the columns."
             )
-        for end in value if isinstance(value, list | tuple) else [value]:
-            given = unit_of(end)
-            if given and given != unit and (_has_offset(given) or _has_offset(unit)):
-                raise ModelError(
-                    f"{name} is given in {given} and fitted in {unit}, but could be a point on "
-                    f"that scale or a difference. Give it in {unit}."
-                )
-        return converted(value, unit, f"The value of {name}")
+        if isinstance(value, list | tuple):
+            ends = [_parameter_value(name, end, unit) for end in value]
+            return ends if isinstance(value, list) else tuple(ends)
+        return _parameter_value(name, value, unit)
+
+
+def _check_scales(units: Mapping[str, Unit]) -> None:
+    """Refuse kelvin beside degrees Celsius: it may be a difference, or 273.15 may be added."""
+    if len({unit.has_offset for unit in units.values()}) > 1:
+        shown = listing(f"{name!r} is in {unit}" for name, unit in units.items())
+        raise DataError(
+            f"The model combines columns whose scales have different zeros: {shown}. "
+            "Give them one unit, or give them as plain numbers."
+        )
+
+
+def _parameter_value(name: str, value: Any, unit: Unit) -> Any:
+    """A start, a fixed value or one bound, as a number in the parameter's unit."""
+    if (given := unit_of(value)) is None:
+        return value
+    if given != unit and not given.is_difference and (given.has_offset or unit.has_offset):
+        raise ModelError(
+            f"{name} is given in {given} and fitted in {unit}, but could be a point on "
+            f"that scale or a difference. Give it in {unit}."
+        )
+    if given.library == unit.library == "astropy":
+        # A sine takes radians for plain numbers, so the unit of w in sin(w*t) may have one.
+        turning = product({unit: Fraction(1), Unit("astropy", "rad"): Fraction(1)}, given)
+        unit = turning if turning and _converts(given, turning) else unit
+    # What has passed the test above is in the very unit, or else is a difference.
+    return converted(value, unit, f"The value of {name}", is_difference=True)
 
 
 def plain_sigma(sigma: Any, unit: Unit | None) -> Any:
@@ -254,11 +292,7 @@ def plain_curve(x: Any, y: Any, sigma: Any) -> tuple[Any, Any, Any]:
 def _power_of_differences(unit: Unit | None, power: int, like: Unit) -> Unit | None:
     if unit is None or unit.library != like.library:
         return None
-    return product({unit.beside(like).of_differences: Fraction(power)}, like)
-
-
-def _has_offset(unit: Unit) -> bool:
-    return unit.of_differences != unit
+    return product({unit: Fraction(power)}, like)
 
 
 def _converts(given: Unit, unit: Unit | None) -> bool:

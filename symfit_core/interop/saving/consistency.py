@@ -241,7 +241,7 @@ def _check_penalty(saved: Saved) -> None:
     require(not record["statistics"]["df"] > len(names) + 1, "df", "is more than there are")
     if (on := saved.options.penalty.on) is not None:
         named = set(unknowns_named(saved.layout, on))
-        is_right = named and named >= {saved.index[name] for name in record["penalized"]}
+        is_right = bool(named) and named >= {saved.index[name] for name in record["penalized"]}
         require(is_right, "on", "does not name the penalised parameters")
     path = record["path"]
     require((path is not None) == saved.options.penalty.is_chosen, "path", "is not the penalty's")
