@@ -219,7 +219,19 @@ def _check_errors(saved: Saved) -> None:
         require(np.isfinite(saved.noise_scales).all(), "noise_scales", "are not those of stderr")
     if (calibration := record.get("calibration")) is not None:
         _check_root(calibration["root"], len(places), len(saved.point))
+        if "variance_function" in calibration:
+            _check_variance_function(calibration["variance_function"], len(places))
         _check_calibration(saved, calibration["degrees"])
+
+
+def _check_variance_function(record: dict[str, Any], size: int) -> None:
+    rank = len(record["bias"])
+    shapes = {"whitener": (size, rank), "scale": (rank * rank, rank), "inflation": (rank, rank)}
+    fits = rank > 0 and all(record[name].shape == shape for name, shape in shapes.items())
+    is_finite = all(np.isfinite(part).all() for part in record.values())
+    require(fits and is_finite, "variance_function", "does not fit the parameters")
+    is_positive = np.linalg.eigvalsh(record["inflation"])[0] > 0
+    require(is_positive, "variance_function", "has variances that are not positive")
 
 
 def _check_calibration(saved: Saved, degrees: float) -> None:

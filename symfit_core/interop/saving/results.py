@@ -29,6 +29,7 @@ from symfit_core.estimators.mixture.solution import Candidate, MixtureSolution, 
 from symfit_core.inference.calibration import Calibration
 from symfit_core.inference.result import PHI_NAME, Note, Result
 from symfit_core.inference.solution import Solution
+from symfit_core.inference.variance_function import VarianceFunction
 from symfit_core.report.summary import method_of, verdict_of
 
 _STATISTICS = (
@@ -70,6 +71,11 @@ def result_record(result: Result) -> dict[str, Any]:
     if result.calibration is not None:
         degrees, root = result.calibration
         record["calibration"] = {"degrees": degrees, "root": _root_record(root[places])}
+        if (function := result.variance_function) is not None:
+            record["calibration"]["variance_function"] = function._asdict() | {
+                "whitener": function.whitener[places],
+                "scale": np.concatenate(function.scale),
+            }
     if isinstance(result, MixtureSolution):
         record |= {"k": result.layout.k, "selection": result.selection}
     return record
@@ -169,6 +175,15 @@ class Saved(Result):
         record = self.record.get("calibration")
         return record and Calibration(record["degrees"], self._placed_root(record["root"]))
 
+    @cached_property
+    def variance_function(self) -> VarianceFunction | None:
+        """What gives each quantity its own degrees of freedom."""
+        if (record := self.record.get("calibration", {}).get("variance_function")) is None:
+            return None
+        rank = len(record["bias"])
+        whitener, scale = self._placed(record["whitener"]), record["scale"].reshape([rank] * 3)
+        return VarianceFunction(whitener, scale, record["bias"], record["inflation"])
+
     def _placed_root(self, root: Any) -> Any:
         if not isinstance(root, dict):
             return self._placed(root)
@@ -246,6 +261,7 @@ class Saved(Result):
                     found.point[places] = list(start.values())
                     found.theta[:] = found.point[: len(found.theta)]
                     vars(found)["calibration"] = self.calibration
+                    vars(found)["variance_function"] = self.variance_function
                     return found
         raise DataError("The saved rows no longer lead to the saved estimates. Fit them again.")
 

@@ -279,11 +279,16 @@ _ROWS = _record(
 
 _ESTIMATES = {"params": _by_name(_FINITE), "constant": _NAMES, "dense": _FLAG}
 _SPARSE = _record(shape=_tuple(_COUNT, _COUNT), starts=_PLACES, columns=_PLACES, values=_VECTOR)
+_VARIANCE_FUNCTION = _record(whitener=_MATRIX, scale=_MATRIX, bias=_VECTOR, inflation=_MATRIX)
 _RESULT = _record(
     {
         "k": _K,
         "selection": _list(_tuple(_K, _NUMBER, _SIZE, _NUMBER, _TEXT)),
-        "calibration": _record(degrees=_FINITE, root=_either(_MATRIX, _SPARSE)),
+        "calibration": _record(
+            {"variance_function": _VARIANCE_FUNCTION},
+            degrees=_FINITE,
+            root=_either(_MATRIX, _SPARSE),
+        ),
     },
     **_ESTIMATES,
     stderr=_by_name(_SIZE),
