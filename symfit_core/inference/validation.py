@@ -13,10 +13,12 @@ import numpy as np
 
 from symfit_core import data as tables
 from symfit_core.data import Array, Codes
+from symfit_core.data.units import converted, unit_of
 from symfit_core.errors import ConvergenceError, DataError, FitWarning, ModelError, listing, warn
 from symfit_core.estimators.fitting.definition import Definition
 from symfit_core.estimators.fitting.experiments import doubts_about_experiments
 from symfit_core.estimators.fitting.options import DEFAULTS, Options
+from symfit_core.estimators.fitting.physical import without_units
 from symfit_core.estimators.folds import folds_of, mean_and_error
 from symfit_core.estimators.linear.lm import lm
 from symfit_core.estimators.smoothing.smooth import Smooth, smooth
@@ -103,7 +105,8 @@ def cross_validate(
     by = given["by"]
     raw = tables.columns(data, list(dict.fromkeys(needed)))
     tables.check_alignment(raw)
-    observed = _observed(list(own.values()), data, response)
+    raw = _in_units_of([one for one in listed if isinstance(one, Fit | Smooth)], raw)
+    observed = _observed(list(own.values()), raw, response)
     designs = [one.definition for one in own.values() if one.definition.has_design]
     factors = {name for design in designs for name in design.level_orders(0, {})}
     table, rows = _complete(raw, observed, missing, factors)
@@ -209,9 +212,29 @@ def _reads(candidate: _Candidate) -> list[str]:
     ]
 
 
+def _in_units_of(fits: list[Fit | Smooth], raw: dict[str, Any]) -> dict[str, Any]:
+    """The columns in the units of some fits, whose options are plain numbers in those."""
+    found = dict(raw)
+    for name, values in raw.items():
+        units = {fit._options.units[name] for fit in fits if name in fit._options.units}
+        if len(units) > 1:
+            raise DataError(
+                f"The candidates were fitted with {name!r} in {listing(sorted(map(str, units)))}. "
+                "Fit them all to columns in the same units."
+            )
+        # A list of quantities becomes one, so that its rows can be taken.
+        if (units or isinstance(values, list | tuple)) and (given := unit_of(values)) is not None:
+            numbers = converted(values, unit := next(iter(units), given), f"Column {name!r}")
+            found[name] = unit.beside(given).quantity(tables.numeric(numbers, name))
+    return found
+
+
 def _observed(candidates: list[_Candidate], data: Any, response: Any) -> Array:
     """The response in every row, which must be the same for all."""
-    found = {c.definition.responses[0]: c.definition.observed(data) for c in candidates}
+    found = {
+        one.responses[0]: one.observed(without_units(one, data, DEFAULTS)[0])
+        for one in (candidate.definition for candidate in candidates)
+    }
     if response is not None:
         found[tables.name_of(response)] = tables.numeric(
             tables.named_or_given(data, response), str(response)
