@@ -238,3 +238,18 @@ def test_a_penalty_of_strength_0_leaves_out_aliased_terms(frame):
     with pytest.warns(sf.FitWarning, match="aliased"):
         fit = sf.lm("y ~ x + I(2*x)", frame, penalty=sf.Ridge(0))
     assert fit.params == pytest.approx(sf.lm("y ~ x", frame).params)
+
+
+def test_a_dot_that_could_only_mean_the_index(frame):
+    indexed = frame.set_index("x")[["y"]]
+    assert sf.lm("y ~ 1", indexed).params == pytest.approx({"Intercept": frame.y.mean()})
+    with pytest.raises(sf.ModelError, match="Name them: x"):
+        sf.lm("y ~ .", indexed)
+
+
+@pytest.mark.parametrize(
+    "term", ["relevel(g, ref='b ')", "factor(g, levels=c('b ', 'a'))", "I(g != 'b ')"]
+)
+def test_a_level_in_a_formula_is_spelt_as_in_the_data(frame, term):
+    fit = sf.lm(f"y ~ {term}", frame.assign(g=np.where(frame.wet, "b ", "a")))
+    assert fit.params["Intercept"] == pytest.approx(frame.y[frame.wet].mean())

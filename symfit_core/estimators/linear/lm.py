@@ -43,6 +43,8 @@ def lm(formula: str, data: Any, **options: Any) -> Fit:
         raise TypeError(f"lm has no option {listing(map(repr, sorted(unknown)))}.")
     columns = tuple(tables.column_keys(data, axes=False))
     parsed = wilkinson.parse(formula, columns)
+    if not parsed.variables:
+        _check_dot(formula, data)
     if set(parsed.left) <= set(parsed.variables):
         raise ModelError(
             f"The response {parsed.response.name} is also among the terms of {formula[:200]!r}. "
@@ -62,6 +64,15 @@ def lm(formula: str, data: Any, **options: Any) -> Fit:
     else:
         design, table = _coded_design(formula, parsed, raw, given.get("missing") == "drop", most)
     return _fitted(design, tables.Overlay(table, data), Options(**given).copied())
+
+
+def _check_dot(formula: str, data: Any) -> None:
+    """Refuse a dot that stands for nothing, where it may have been meant for the table's axes."""
+    if axes := wilkinson.parse(formula, tuple(tables.column_keys(data))).variables:
+        raise ModelError(
+            f"In {formula[:200]!r} the dot stands for no column, since it leaves out indexes and "
+            f"coordinates. Name them: {listing(axes)}."
+        )
 
 
 def _fitted(design: Design, data: Any, options: Options) -> Fit:

@@ -145,6 +145,8 @@ class PythonEvaluator(Evaluator):
         return value if hasattr(value, "iloc") else np.asarray(value)[()]
 
     def _value(self, node: ast.expr) -> Any:
+        if isinstance(node, ast.Constant):
+            return node.value
         if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
             operand = self._numbers(node.operand)
             # A file holds a boolean column as floats.

@@ -88,7 +88,8 @@ class Evaluator:
 
     def _value(self, node: ast.expr) -> Any:
         if isinstance(node, ast.Constant):
-            return node.value
+            # A text names a level, and is spelt as levels in the data are.
+            return tables.label_of(node.value) if isinstance(node.value, str) else node.value
         if isinstance(node, ast.Name):
             if node.id in self.factor.columns:
                 return self.frame[self.factor.columns[node.id]]
