@@ -184,8 +184,12 @@ FAMILIES = {
         ["(1 + (x/K)**(1/d))**(-g*d)", "1/((x/K)**(1/d) + 1)**(d*g)"],
         {"K": (-1, 1), "d": (-4, 0), "g": (-1, 0.5, "±"), "x": (-4, 4)},
     ),
-    "its logarithm": Family(
+    "the logarithm of a broken power law": Family(
         ["log1p(m*x**h)", "log(1 + m*x**h)"], {"m": (-9, 9), "h": (0, 4, "±"), "x": (-4, 4)}
+    ),
+    "a smooth minimum": Family(
+        ["x*K/(K**n + x**n)**(1/n)", "(x**(-n) + K**(-n))**(-1/n)"],
+        {"K": (-12, 12), "n": (-0.5, 3), "x": lambda p, z: p["K"] * np.exp(3 * z)},
     ),
     "a gamma variate": Family(
         ["(x/t)**k*exp(k*(1 - x/t))", "exp(k)*(x/t)**k/exp(k*x/t)"],

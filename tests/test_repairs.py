@@ -46,7 +46,8 @@ AT_ZERO = """
     a*(c/x)**2*exp(c/x)/(1 + exp(c/x))**2; a/x*exp(-c/x)/(1 + b*exp(-c/x));
     a*c/x*(x/b)**c/(1 + (x/b)**c)**2; a*(c/x)/cosh(c/x);
     a*sqrt(c/x)*besseli(1, 2*sqrt(c*x)/b)*exp(-(x + c)/b); a*x**(900*b)*exp(900*b*(1 - x/c));
-    a*(900*b)**(900*b)*x**(900*b - 1)*exp(-c*x)/gamma(900*b); a*(1 + (x/c)**(-b))**(-c)
+    a*(900*b)**(900*b)*x**(900*b - 1)*exp(-c*x)/gamma(900*b); a*(1 + (x/c)**(-b))**(-c);
+    a*x/(c**b + x**b)**(1/b); ((c/x)**b + (a/x)**c)**(-a); (x**(-b) + c**(-b))**(-1/b)
 """
 
 
@@ -136,6 +137,13 @@ def test_a_reactant_runs_out_at_an_arrhenius_rate():
     found = sf.Model(ode, "n E").evaluate({"t": [1, 3, 7]}, [0.5, 2], order=1)
     np.testing.assert_allclose(found.value, [2.25, 0.25, 0], atol=1e-7)
     np.testing.assert_allclose(found.jacobian[:, 1], [0.75, 0.75, 0], atol=1e-6)
+
+
+def test_a_long_sum_beside_a_special_function():
+    orders, x = np.arange(1, 400), np.array([0.3, 2.0])
+    series = " + ".join(f"x**2/{n}" for n in orders)
+    found = sf.Model(f"y ~ erfc(a*x) + {series}", "a").evaluate({"x": x}, [0.7]).value
+    np.testing.assert_allclose(found, special.erfc(0.7 * x) + x**2 * np.sum(1 / orders))
 
 
 def test_a_sharp_break_is_fitted_without_a_start():

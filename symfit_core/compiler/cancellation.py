@@ -19,6 +19,7 @@ from symfit_core.graph.node import (
     terms_of,
     total,
     whole_number,
+    whole_sums,
 )
 from symfit_core.graph.operations import alternating_sign, call, rebuild, sign
 
@@ -27,6 +28,8 @@ _HARMLESS_EXPONENT = 1000
 # Past exp(40), an added 1 changes no bit.
 _LOG_OF_HUGE = 40
 _MOST_SIGMOIDS = 4
+# The beginnings of a longer sum are not searched one by one, which would take quadratic time.
+_LONGEST_PARTIAL_SUM = 16
 _EXPONENTIALS = ("exp", "expm1", "sinh", "cosh")
 
 
@@ -38,12 +41,14 @@ def avoid_cancellation(root: Node) -> Node:
 def by_tails(root: Node, most: int = _MOST_SIGMOIDS) -> Node:
     """The same function, with sums of up to `most` sigmoids written by their tails."""
     saturating: set[Node] = set()
+    used_whole = whole_sums(root)
 
     def rule(node: Node, args: list[Node]) -> Node:
         result = rebuild(node, args)
         if _sigmoid(node, 1) or _sigmoid(node, -1) or not saturating.isdisjoint(node.args):
             saturating.add(node)
-            if result.op in ("add", "sub"):
+            is_sum = result.op in ("add", "sub")
+            if is_sum and (node in used_whole or len(terms_of(result)) <= _LONGEST_PARTIAL_SUM):
                 return _with_tails(result, most)
         return result
 

@@ -32,6 +32,7 @@ from symfit_core.graph.node import (
     select,
     terms_of,
     total,
+    walk,
 )
 from symfit_core.graph.operations import call, with_leaves
 from symfit_core.graph.special import bernoulli
@@ -54,8 +55,9 @@ def without_cancellation(root: Node) -> Node:
 
 
 def _hides_arithmetic(node: Node) -> bool:
-    arms = node.args[1:] if node.op == "select" else ()
-    return any(is_rational(arm) or _hides_arithmetic(arm) for arm in arms)
+    """Whether the node is a choice with a sum or a product in some arm, however deep."""
+    choices = walk([node], skip=lambda below: below.op != "select")
+    return any(is_rational(arm) for choice in choices for arm in choice.args[1:])
 
 
 def _in_each_branch(root: Node, choices: int) -> Node | None:

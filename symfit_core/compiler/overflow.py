@@ -17,11 +17,12 @@ from symfit_core.graph.node import (
     ZERO,
     Node,
     horner,
+    is_rational,
     rewrite,
     select,
     total,
-    walk,
     whole_number,
+    whole_sums,
 )
 from symfit_core.graph.operations import alternating_sign, call, rebuild
 
@@ -52,8 +53,8 @@ class _Scaled(NamedTuple):
 
     @property
     def exponent(self) -> Node:
-        """The scale, as it is best computed."""
-        return without_cancellation(self.scale) if self.special else self.scale
+        """The scale, as it is best computed. That of a sum is made of its terms' exponents."""
+        return without_cancellation(self.scale) if self.special and not self.terms else self.scale
 
     @property
     def value(self) -> Node:
@@ -72,12 +73,12 @@ def prevent_overflow(root: Node) -> Node:
     forms: dict[Node, _Scaled] = {}
     # The logarithms of special functions, and the sums that hold some.
     logarithmic: set[Node] = set()
-    used_whole = {root, *(a for node in walk([root]) if node.op not in _SUMS for a in node.args)}
+    used_whole = whole_sums(root)
 
     def rule(node: Node, args: list[Node]) -> Node:
         plain = rebuild(node, args)
         parts = [forms.get(old) or _Scaled(new) for old, new in zip(node.args, args, strict=True)]
-        if node.op not in ("mul", "div", "neg", "select"):
+        if not _follows_powers(node, parts):
             parts = [
                 _Scaled(new) if part.passive else part
                 for part, new in zip(parts, args, strict=True)
@@ -100,6 +101,16 @@ def prevent_overflow(root: Node) -> Node:
     return rewrite([root], rule)[0]
 
 
+def _follows_powers(node: Node, parts: list[_Scaled]) -> bool:
+    """Whether the scales of passive powers are still of use after this operation."""
+    if node.op in ("add", "sub"):
+        return all(part.passive and part.steep for part in parts)
+    if node.op in ("pow", "sqrt", "log") and not is_rational(node):
+        # The terms of (x**n + y**n)**(1/n) leave the range long before the whole does.
+        return parts[0].summed
+    return node.op in ("mul", "div", "neg", "select")
+
+
 def _form(op: str, args: list[Node], parts: list[_Scaled]) -> tuple[_Scaled | None, bool]:
     """The scaled form of an operation, and whether computing it directly could overflow."""
     if op in ("exp", "expm1", "sinh", "cosh"):
@@ -114,7 +125,8 @@ def _form(op: str, args: list[Node], parts: list[_Scaled]) -> tuple[_Scaled | No
     if op == "neg":
         return _negated(a), False
     if op in ("add", "sub"):
-        return _sum(a, b if op == "add" else _negated(b)), False
+        form = _sum(a, b if op == "add" else _negated(b))
+        return form._replace(passive=a.passive, steep=a.passive), False
     if op == "select":
         return _choice(args[0], parts[1], b), False
     if op in ("mul", "div"):
@@ -177,14 +189,16 @@ def _sum(a: _Scaled, b: _Scaled) -> _Scaled:
         first = (first & ~a.mantissa.equals(0)) | b.mantissa.equals(0)
     ratio = call("exp", select(first, t - s, s - t))
     if ZERO not in (s, t):
-        ratio = select(select(first, t, s).equals(-INFINITY), 0, ratio)
+        # Two infinite scales have no difference, and either term will do.
+        ratio = select(abs(select(first, t, s)).equals(INFINITY), 0, ratio)
     times = "mul0" if special else "mul"
     mantissa = call(times, a.mantissa, select(first, 1, ratio))
     mantissa += call(times, b.mantissa, select(first, ratio, 1))
+    whole = _Scaled(mantissa, select(first, s, t), summed=True, hazard=special, special=special)
+    if not special:
+        return whole
     terms = (a.terms or (a,)) + (b.terms or (b,))
-    kept = terms if special and len(terms) <= _MOST_TERMS else ()
-    scale = select(first, s, t)
-    return _Scaled(mantissa, scale, summed=True, hazard=special, special=special, terms=kept)
+    return whole._replace(terms=terms if len(terms) <= _MOST_TERMS else (whole,))
 
 
 def _product(op: str, a: _Scaled, b: _Scaled) -> _Scaled:

@@ -262,6 +262,13 @@ def terms_of(node: Node) -> list[tuple[int, Node]]:
     return terms
 
 
+def whole_sums(root: Node) -> set[Node]:
+    """The sums below the root that are more than a part of a longer sum."""
+    sums = ("add", "sub", "neg")
+    used = (arg for node in walk([root]) if node.op not in sums for arg in node.args)
+    return {node for node in (root, *used) if node.op in sums}
+
+
 def factors_of(node: Node) -> list[tuple[Node, int]]:
     """A product as (factor, whole power) pairs."""
     factors, stack = [], [(node, 1)]
