@@ -146,7 +146,11 @@ def _statistics(fit: Fit, solution: Result) -> list[str]:
         return [*lines, f"robust scale {scale}"]
     if solution.definition.is_likelihood:
         lines += [] if math.isnan(fit.deviance) else [f"deviance {fit.deviance:.6g}"]
-        if solution.calibration is not None:
+        if solution.variance_function is not None:
+            lines.append(
+                "t and intervals on Satterthwaite's df, errors widened for the variance function"
+            )
+        elif solution.calibration is not None:
             lines.append(
                 f"t and intervals on {solution.degrees:g} df, errors widened as in least squares"
             )

@@ -80,13 +80,14 @@ def profiles(result: Result, params: Any, level: float) -> Any:
             f"There are {len(quantities)} free parameters. Choose 1 to {_MOST_PROFILES} with "
             "params=."
         )
-    surface, reach = surface_of(result), critical(level, result.degrees)
+    surface = surface_of(result)
     drawn, axes = canvas.panels(
         len(quantities), 4 if len(quantities) > 4 or len(quantities) == 3 else 2
     )
     traced = [Profile(surface, one) for one in quantities]
     for profile, ax in zip(counted(traced, "profiles", result.options.progress), axes, strict=True):
         centre, error = profile.value, profile.quantity.interval_error
+        reach = critical(level, profile.quantity.degrees)
         ends = np.array([profile.end(side, reach) for side in (-1, 1)])
         widths = abs(ends - centre)
         usual = (
