@@ -81,3 +81,11 @@ def test_censoring_the_tail_of_a_triangle_hardly_changes_the_error_of_its_mode()
     whole = sf.fit(model, {"y": y})
     censored = sf.fit(model, {"y": np.minimum(y, 7), "seen": y < 7}, event="seen")
     assert censored.stderr["c"] == pytest.approx(whole.stderr["c"], rel=0.2)
+
+
+def test_a_density_with_a_very_steep_pole_is_still_integrated():
+    y = np.random.default_rng(0).gamma(0.05, 1, 500)
+    shape, _, scale = stats.gamma.fit(y, floc=0)
+    density = sf.Density("y", "y**(k - 1)*exp(-y/s)", (0, None))
+    fit = sf.fit(density, {"y": y}, start={"k": 0.2, "s": 1})
+    assert (fit.params["k"], fit.params["s"]) == pytest.approx((shape, scale), rel=1e-6)

@@ -25,7 +25,8 @@ _STRIDE = 48
 _DEPTH = 1000
 _MOST_PANELS = 30_000
 _TOLERANCE = 1e-12
-# A pole that needs narrower panels takes the sums into subnormal numbers, where they never settle.
+# A pole that needs narrower panels takes the sums into subnormal numbers. There they settle at once
+# or never, so only enough panels are left for the way back.
 _NARROWEST = 1e-280
 # A log-density beyond this has few digits left, and is nearly always on its way to infinity.
 _LARGEST_LOGARITHM = 1e12
@@ -107,9 +108,9 @@ def _stretch(
         # No halving can remove the rounding errors of a large logarithm, or those of the nodes.
         tolerance = _TOLERANCE + 1e-15 * abs(work[_TOP])
         rough = abs(error) > tolerance * max(work[_ESTIMATE], out[0]) + blur
-        if rough and width < _NARROWEST:
-            out[0] = math.nan
-        elif rough and depth < _DEPTH and width > 1e-15 * abs(a):
+        if width < _NARROWEST:
+            work[_PANELS] = max(work[_PANELS], _MOST_PANELS - 2.0 * _DEPTH)
+        if rough and depth < _DEPTH and width > 1e-15 * abs(a):
             ends[depth], depth = 0.5 * a + 0.5 * b, depth + 1
         else:
             share += _accumulate(factors, _ORDER + 1, out, values) / out[0]
