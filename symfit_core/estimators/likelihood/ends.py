@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,13 +15,15 @@ from symfit_core.data import Array, Codes, Mask
 from symfit_core.estimators.fitting.dataset import COUNTS, HIGH, LOW
 from symfit_core.estimators.fitting.objective import Objective
 from symfit_core.estimators.likelihood.guesses import values_at
-from symfit_core.graph.node import Node
+from symfit_core.estimators.likelihood.law import Law
+from symfit_core.graph.node import Node, symbol
 from symfit_core.graph.operations import evaluate, substitute
 
 # A distance to an end, in units of the responses' spread, that counts as none.
 TOUCHING = 1e-6
 # A rise in a log-density that rounding cannot explain.
 _LEAST_RISE = 1e-7
+_STEP = "\0step"
 
 
 class End:
@@ -31,7 +33,7 @@ class End:
         self.k, self.side, self.outwards, self.size = k, side, 2 * side - 1, len(theta)
         self.summand, self.rows = objective.plan.summands[k], objective.dataset.rows[k]
         self.law, self.values = self.summand.laws[0], values_at(objective, k, self.rows, theta)
-        self.place, other = self.law.filled([self.law.ends[side], self.law.ends[1 - side]])
+        self.place, other = _places(self.law)[side], _places(self.law)[1 - side]
         unknowns = objective.unknowns_by_row(k, self.rows)
         # For each symbol that moves it, the unknown of each row. Its own symbols come first.
         self.unknowns: dict[str, Codes] = {
@@ -76,13 +78,9 @@ class End:
         rows = self.on_response()
         if not rows.any():
             return rows
-        end, step = self.law.ends[self.side], self.outwards * self.spread * TOUCHING
-        near, middle, far = (
-            substitute([self.law.log_density], {Y: end - share * step})[0]
-            for share in (0.01, 1, 100)
-        )
+        values = self.values | {_STEP: self.outwards * self.spread * TOUCHING}
+        last, earlier = evaluate(_rises(self.law, self.side), values)
         # Towards a pole each decade adds as much as the last. Towards a finite value, a tenth.
-        last, earlier = map(self._at, self.law.filled([near - middle, middle - far]))
         return np.asarray(rows & (last > _LEAST_RISE) & (last > 0.3 * earlier))
 
     @np.errstate(invalid="ignore")
@@ -101,6 +99,8 @@ class End:
     def normals(self, rows: Mask) -> Array:
         """Its distinct gradients by the unknowns in some rows."""
         found = np.zeros((np.count_nonzero(rows), self.size))
+        if not len(found):
+            return found
         slopes = gradient(self.place, list(self.unknowns))
         for unknowns, slope in zip(self.unknowns.values(), slopes, strict=True):
             found[np.arange(len(found)), unknowns[rows]] += self._at(slope)[rows]
@@ -119,6 +119,22 @@ class End:
             if slope.op == "const" and slope.value:
                 return unknowns, self.outwards * self.spread / slope.value
         return None
+
+
+@lru_cache(maxsize=64)
+def _rises(law: Law, side: int) -> list[Node]:
+    """How much the log-density gains in the two decades after and before a step from an end."""
+    near, middle, far = (
+        substitute([law.log_density], {Y: law.ends[side] - share * symbol(_STEP)})[0]
+        for share in (0.01, 1, 100)
+    )
+    return law.filled([near - middle, middle - far])
+
+
+@lru_cache(maxsize=64)
+def _places(law: Law) -> list[Node]:
+    """A law's ends in the user's symbols."""
+    return law.filled(law.ends)
 
 
 def ends_at(objective: Objective, theta: Array) -> Iterator[End]:
