@@ -79,6 +79,8 @@ class Profile:
         self.unknown = i = quantity.unknown
         self._is_derived = i is None and quantity.is_explicit
         self.better: Array | None = None
+        if i is not None and centre is None and quantity.stderr == math.inf:
+            self.centre = surface.drawn_in(i)
         if i is None:
             (self.value, gradient), self.limits = quantity.at_estimates, (-math.inf, math.inf)
         else:
@@ -165,7 +167,14 @@ class Profile:
         rejected, into another piece of the confidence set, so the way is then searched for those.
         A profile that bends may also go on in another valley.
         """
-        target = self.pivot.profile_t(side * critical)
+        end = self._end_at(self.pivot.profile_t(side * critical))
+        # Beyond 0 a scale that is squared grows again, and so has the limit of its other side.
+        has_passed_zero = self.pivot.sample and side * self.value <= 0 < side * end
+        if has_passed_zero and self.unknown in self.surface.squared:
+            return self._end_at(-self.pivot.profile_t(-side * critical))
+        return end
+
+    def _end_at(self, target: float) -> float:
         side, critical = (1 if target > 0 else -1), abs(target)
         path, barrier = [Stop(0.0, 0.0, self.centre)], None
         for _ in range(_MOST_RESTARTS):
@@ -400,6 +409,8 @@ def _outposts(surface: Surface, critical: float) -> list[Array]:
                 profile._follow(side, critical, path, None)
                 # An open end is a degenerate fit, and a poor start.
                 reach = _OUTPOST_REACH * critical * profile.error
+                if profile.quantity.stderr == math.inf and path[-1].root > critical + _BETTER:
+                    reach = math.inf
                 found += [stop.point for stop in path[1:] if stop.distance < reach][-1:]
     return surface.outposts[critical]
 

@@ -18,6 +18,7 @@ from symfit_core.estimators.fitting.local import Outcome, Task
 from symfit_core.estimators.fitting.nuisance import estimate_jointly
 from symfit_core.estimators.fitting.objective import Objective
 from symfit_core.estimators.fitting.optimum import refit
+from symfit_core.estimators.likelihood.definition import LikelihoodPlan
 from symfit_core.estimators.likelihood.estimation import climb
 from symfit_core.estimators.likelihood.law import Law
 from symfit_core.estimators.likelihood.solution import LikelihoodSolution
@@ -39,6 +40,8 @@ _MOST_DECADES = 100
 _MOST_MIXTURE_UNKNOWNS, _MOST_FORKING_UNKNOWNS = 400, 6
 # An unknown with such a relative error is loose, and a point so many errors away is far.
 _LOOSE, _FAR = 0.25, 4
+# An estimate that ran off is multiplied by this, up to so many times, while the excess is level.
+_DRAW, _MOST_DRAWS, _LEVEL = 1e-3, 10, 1e-3
 Found = tuple[float, Array]
 
 
@@ -66,6 +69,27 @@ class Surface(ABC):
     def is_loose(self) -> bool:
         """Whether one of those is so uncertain that a profile may fork without bending first."""
         return False
+
+    @property
+    def squared(self) -> Sequence[int]:
+        """The unknowns of a likelihood that are squared, as in a sum of variances."""
+        return ()
+
+    def drawn_in(self, i: int) -> Array:
+        """A fit as good as the best, with an unknown that has run off brought back towards 0.
+
+        From as far out as a fit may stop, the end of its profile would be lost in rounding.
+        """
+        point = self.result.point
+        for _ in range(_MOST_DRAWS):
+            if not self.lower[i] < (value := _DRAW * float(point[i])) < self.upper[i]:
+                return point
+            excess, nearer = self.pinned({i: value}, point)
+            if not abs(excess) < _LEVEL:
+                return point
+            point = nearer
+        # It has not run off, but makes no difference anywhere.
+        return self.result.point
 
     def is_out_of_range(self, point: Array) -> bool:
         """Whether a term of the model is about to overflow or underflow at a point."""
@@ -121,6 +145,12 @@ class _SumSurface(Surface):
         is_free = self.lower[:size] < self.upper[:size]
         nonlinear = (is_free & ~self.task.objective.layout.is_linear).nonzero()[0].tolist()
         return nonlinear if self.is_plain and len(nonlinear) <= _MOST_FORKING_UNKNOWNS else []
+
+    @property
+    def squared(self) -> Sequence[int]:
+        plan = self.result.objective.plan
+        names = plan.squared if isinstance(plan, LikelihoodPlan) else []
+        return self.result.layout.unknowns_of(names).tolist() if names else []
 
     @cached_property
     def is_loose(self) -> bool:
