@@ -143,3 +143,49 @@ def test_a_fit_with_nothing_to_spare_or_to_estimate_refuses():
     assert fit.derive(["a", "2*a"]).value.tolist() == [1, 2]
     with pytest.raises(sf.ModelError, match="fixed"):
         fit.bootstrap()
+
+
+LINE = np.linspace(1, 10, 12)
+
+
+@pytest.mark.parametrize("form", ["{}", "Normal({}, s)"])
+@pytest.mark.parametrize("unit", [1e-4, 1, 1e5])
+def test_parameters_that_ran_off_have_a_near_end(form, unit):
+    """The data bend upwards, so the best saturating curve is a straight line."""
+    x, y = unit * LINE, 3 * LINE + 0.01 * LINE**2 + np.random.default_rng(7).normal(0, 0.6, 12)
+    data, options = {"x": x, "y": y}, {"bounds": {"half": (0, None)}}
+    plain = sf.fit("y ~ top*x/(half + x)", data, **options)
+    fit = sf.fit("y ~ " + form.format("top*x/(half + x)"), data, **options)
+    assert fit.stderr["half"] == math.inf
+    grid = unit * np.geomspace(1e6, 1, 60)
+    low = first_rejected(plain, lambda half: least_rss([x / (half + x)], y), grid)
+    assert fit.confint()["half"] == pytest.approx((low, math.inf), rel=1e-4)
+
+    def rss_at(slope):
+        def at_bend(bend):
+            return ((y - slope * x / (1 + bend * LINE)) ** 2).sum()
+
+        return min(at_bend(0), optimize.minimize_scalar(at_bend, bounds=(0, 0.1)).fun)
+
+    slope = fit.derive("top/half")
+    ways = [slope.value * np.linspace(1, 1 + side, 50) for side in (-0.5, 0.5)]
+    expected = [first_rejected(plain, rss_at, way) for way in ways]
+    assert slope.confint() == pytest.approx(expected, rel=1e-4)
+
+
+def test_a_likelihood_goes_on_where_a_linear_parameter_passes_through_infinity():
+    y = 2 * LINE + np.random.default_rng(3).normal(0, 0.3, 12)
+    data, mean = {"x": LINE, "y": y}, "a*(1 - exp(-k*x))"
+    plain, fit = sf.fit(f"y ~ {mean}", data), sf.fit(f"y ~ Normal({mean}, s)", data)
+    assert np.prod(fit.confint()["k"]) < 0
+
+    def rss_at(slope):
+        def at_rate(k):
+            return ((y + slope * np.expm1(-k * LINE) / k) ** 2).sum()
+
+        return optimize.minimize_scalar(at_rate, bounds=(-0.2, 0.3), options={"xatol": 1e-9}).fun
+
+    slope = fit.derive("a*k")
+    ways = [slope.value * np.linspace(1, 1 + side, 50) for side in (-0.3, 0.3)]
+    expected = [first_rejected(plain, rss_at, way) for way in ways]
+    assert slope.confint() == pytest.approx(expected, rel=1e-4)

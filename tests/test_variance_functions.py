@@ -81,3 +81,20 @@ def test_coverage_of_a_scale_beside_a_known_one():
     truth = {"a": 2, "b": 1, "s": 1.5}
     found = coverage("y ~ Normal(a + b*x, sqrt(known^2 + s^2))", data, truth, "profile", "s")
     assert found == pytest.approx([0.95], abs=0.03)
+
+
+@pytest.mark.filterwarnings("ignore::symfit_core.FitWarning")
+def test_a_squared_scale_that_may_be_zero_has_one_limit_for_both_signs():
+    fit = sf.fit("y ~ Normal(m, sqrt(1 + s^2))", {"y": MANY})
+    low, high = fit.confint()["s"]
+    assert low == pytest.approx(-high, rel=1e-5)
+
+
+@pytest.mark.parametrize("rows", [False, True])
+def test_a_saved_fit_keeps_the_degrees_of_each_quantity(rows, tmp_path):
+    fit = sf.fit(GROUPS, DATA)
+    fit.save(tmp_path / "fit.json", data=rows)
+    loaded, method = sf.load(tmp_path / "fit.json"), "profile" if rows else "wald"
+    assert loaded.p_values == pytest.approx(fit.p_values, rel=1e-9, abs=0)
+    found, expected = (one.derive("m[few] - m[many]") for one in (loaded, fit))
+    assert found.confint(method=method) == pytest.approx(expected.confint(method=method), rel=1e-5)

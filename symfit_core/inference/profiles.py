@@ -124,6 +124,15 @@ class Profile:
         ]
         return [(float(self.quantity.values(point)), point) for point in points]
 
+    def _detours(self, critical: float) -> list[tuple[float, Array]]:
+        """Values and points of accepted fits in which several unknowns have changed their signs.
+
+        One may have passed through infinity as another passed through 0, where no fit can follow.
+        """
+        points = _outposts(self.surface, critical)
+        beyond = [point for point in points if np.count_nonzero(point * self.centre < 0) > 1]
+        return [(float(self.quantity.values(point)), point) for point in beyond]
+
     def _stop(
         self,
         side: int,
@@ -177,6 +186,8 @@ class Profile:
     def _end_at(self, target: float) -> float:
         side, critical = (1 if target > 0 else -1), abs(target)
         path, barrier = [Stop(0.0, 0.0, self.centre)], None
+        if self.unknown is None and not self.seeds and self.surface.needs_detours:
+            self.seeds = self._detours(critical)
         for _ in range(_MOST_RESTARTS):
             end = self._follow(side, critical, path, barrier)
             if not self._is_suspect(side, critical, path):

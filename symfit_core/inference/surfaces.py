@@ -71,6 +71,11 @@ class Surface(ABC):
         return False
 
     @property
+    def needs_detours(self) -> bool:
+        """Whether linear unknowns may run off and return, with no projection to follow them."""
+        return self.result.definition.is_likelihood and self.is_loose
+
+    @property
     def squared(self) -> Sequence[int]:
         """The unknowns of a likelihood that are squared, as in a sum of variances."""
         return ()
