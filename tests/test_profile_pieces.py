@@ -189,3 +189,13 @@ def test_a_likelihood_goes_on_where_a_linear_parameter_passes_through_infinity()
     ways = [slope.value * np.linspace(1, 1 + side, 50) for side in (-0.3, 0.3)]
     expected = [first_rejected(plain, rss_at, way) for way in ways]
     assert slope.confint() == pytest.approx(expected, rel=1e-4)
+
+
+def test_a_limit_that_fits_leaves_an_end_open_though_the_floats_run_out():
+    """As the midpoint and the top run off, the logistic curve becomes an exponential."""
+    x = np.linspace(0.3, 8, 10)
+    y = 5 / (1 + np.exp(4 - x)) + np.random.default_rng(4).normal(0, 0.8, 10)
+    fit = sf.fit("y ~ top/(1 + exp((middle - x)/w))", {"x": x, "y": y})
+    assert first_rejected(fit, lambda w: least_rss([np.exp(x / w)], y), [0, 4]) is None
+    assert fit.confint()["middle"][1] == math.inf
+    assert fit.derive("middle + 2*w").confint()[1] == math.inf

@@ -44,6 +44,8 @@ _SURVEY = np.arange(1, 8) / 5
 _OUTPOST_REACH = 10
 # On the way through 0, a profile is fitted at this share of the distance to it.
 _BEFORE_ZERO = 1 - 1e-3
+# A slope that has changed by so many powers of 10 has a square near or past the end of the floats.
+_NEAR_OVERFLOW, _OVERFLOW = 100, 150
 # A hump must stand out by so much from the error of the fits. It is then closed in on by halves.
 _HUMP, _HUMP_HALVINGS = 1e-4, 10
 
@@ -197,6 +199,9 @@ class Profile:
                 del path[bisect(path, barrier, key=_DISTANCE) :]
             elif end == self.limits[side > 0] or not self._changes_valley(side, critical, path):
                 break
+        is_far = path[-1].distance > _OUTPOST_REACH * critical * self.error
+        if is_far and self.surface.decades_moved(path[-1].point) > _OVERFLOW:
+            return self._past_floats(side, end)
         return end
 
     def _is_suspect(self, side: int, critical: float, path: list[Stop]) -> bool:
@@ -374,13 +379,16 @@ class Profile:
     def _edge(self, side: int, inside: Stop, width: float) -> float:
         """An end at which the profile jumps: the edge of what the model allows."""
         edge = self.value + side * inside.distance
-        if self.surface.is_out_of_range(inside.point):
-            # The floats end there, but the model does not. It goes on to the bound, or to 0.
-            limit = self.limits[side > 0]
-            return 0.0 if side * edge < 0 < side * limit else limit
+        if self.surface.decades_moved(inside.point) > _NEAR_OVERFLOW:
+            return self._past_floats(side, edge)
         if self._is_derived:
             edge = float(self.quantity.values(inside.point))
         return 0.0 if abs(edge) <= 10 * width + 1e-9 * self.error * (self.unknown is None) else edge
+
+    def _past_floats(self, side: int, end: float) -> float:
+        """The floats end there, but the model does not. It goes on to the bound, or to 0."""
+        limit = self.limits[side > 0]
+        return 0.0 if side * end < 0 < side * limit else limit
 
     def trace(self, values: Array) -> tuple[Array, Array]:
         """The signed profile t at increasing values, and the fits there, one in each row."""

@@ -35,8 +35,6 @@ _TOLERANCE = 1e-7
 # A quantity is held by one further row, whose residual is 1 at this share of the quantity's scale.
 _SLACK = 0.03
 _MOST_ROUNDS = 30
-# A slope that has changed by so many powers of 10 has a square near the end of the floats.
-_MOST_DECADES = 100
 _MOST_MIXTURE_UNKNOWNS, _MOST_FORKING_UNKNOWNS = 400, 6
 # An unknown with such a relative error is loose, and a point so many errors away is far.
 _LOOSE, _FAR = 0.25, 4
@@ -96,9 +94,9 @@ class Surface(ABC):
         # It has not run off, but makes no difference anywhere.
         return self.result.point
 
-    def is_out_of_range(self, point: Array) -> bool:
-        """Whether a term of the model is about to overflow or underflow at a point."""
-        return False
+    def decades_moved(self, point: Array) -> float:
+        """By how many powers of 10 any slope of the model has changed at a point."""
+        return 0.0
 
     @abstractmethod
     def pinned(self, pins: Mapping[int, float], start: Array) -> Found:
@@ -204,14 +202,14 @@ class _SumSurface(Surface):
         result = self.result
         return result.degrees * math.expm1(min((cost - self._least) / result.observations, 700))
 
-    def is_out_of_range(self, point: Array) -> bool:
+    def decades_moved(self, point: Array) -> float:
         theta = self.result.theta
         there, here = (
             self.task.run(one, iterations=0, thorough=False).vector("norms").copy()
             for one in (point[: len(theta)], theta)
         )
         both = (there > 0) & (here > 0)
-        return bool((abs(np.log10(there[both]) - np.log10(here[both])) > _MOST_DECADES).any())
+        return float(abs(np.log10(there[both]) - np.log10(here[both])).max(initial=0))
 
     def _descend(self, task: Task, theta: Array, phi: float | None = None) -> Outcome:
         if self.is_joint:
