@@ -53,3 +53,14 @@ def test_an_absurd_formula_is_damage(formula, tmp_path):
     encoding.write(tmp_path / "absurd.json", content)
     with pytest.raises(sf.DataError, match="damaged"):
         sf.load(tmp_path / "absurd.json")
+
+
+@pytest.mark.filterwarnings("ignore::symfit_core.FitWarning")
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("*.json")), ids=lambda path: path.stem)
+def test_cross_validation_keeps_the_meaning(path):
+    fit, data, errors = sf.load(path), table(), []
+    for left_out in np.eye(18, dtype=bool):
+        rest = fit.model.fit({name: values[~left_out] for name, values in data.items()})
+        errors.append((fit.fitted + fit.residuals - rest.predict(data).value)[left_out])
+    found = sf.cross_validate([fit], data, folds=18)
+    assert found["mse"][0] == pytest.approx(np.mean(np.square(errors)))

@@ -20,7 +20,8 @@ from symfit_core.estimators.fitting.experiments import doubts_about_experiments
 from symfit_core.estimators.fitting.options import DEFAULTS, Options
 from symfit_core.estimators.fitting.physical import without_units
 from symfit_core.estimators.folds import folds_of, mean_and_error
-from symfit_core.estimators.linear.lm import lm
+from symfit_core.estimators.linear.design import Design
+from symfit_core.estimators.linear.lm import refit
 from symfit_core.estimators.smoothing.smooth import Smooth, smooth
 from symfit_core.language.statement import parameter_names
 from symfit_core.model import fit
@@ -116,6 +117,8 @@ def cross_validate(
         for name, values in raw.items()
         if tables.is_categorical(values) or tables.holds_units(values)
     }
+    # In a saved formula, a sum of booleans may be their "or".
+    typed |= {n: table[n] == 1 for n in raw if str(getattr(raw[n], "dtype", "")) == "bool"}
     fold = folds_of(rows, folds, seed, data, by)
     titles = [
         own[i].title if i in own else " ".join(repr(one).split())[:50]
@@ -180,7 +183,7 @@ def _candidate(one: Any, data: Any, missing: str) -> _Candidate:
     return _Candidate(
         title,
         definition,
-        partial(lm, definition.texts[0]) if definition.has_design else found.model.fit,
+        partial(refit, definition) if isinstance(definition, Design) else found.model.fit,
         options,
         doubts,
     )

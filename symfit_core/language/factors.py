@@ -6,9 +6,10 @@ An expression becomes a checked syntax tree. It is never run as Python.
 from __future__ import annotations
 
 import ast
+import copy
 import math
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeGuard
 
@@ -28,10 +29,10 @@ CONSTANTS = {"pi": math.pi, "np.pi": math.pi, "TRUE": True, "T": True, "FALSE": 
 _FUNCTIONS = NUMERIC | CATEGORICAL | STATEFUL | CONTRASTS | {"I", "c"}
 _KEYWORDS = {"True", "False", "None", "and", "or", "not"}
 # Python's words bind as R's signs do.
-_SIGNS = {"^": "**", "&": "and", "|": "or", "!": "not", "~": "not", "%%": "%", "%/%": "//"}
+_SIGNS = {"^": "**", "&": "and", "|": "or", "!": "not", "%%": "%", "%/%": "//"}
 _SYNTAX = (
     ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.Call, ast.keyword, ast.Name, ast.Constant,
-    ast.List, ast.Tuple, ast.Load, ast.boolop, ast.UAdd, ast.USub, ast.Not,
+    ast.List, ast.Tuple, ast.Load, ast.boolop, ast.UAdd, ast.USub, ast.Not, ast.Invert,
     ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Pow, ast.Mod, ast.FloorDiv,
     ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.Eq, ast.NotEq,
 )  # fmt: skip
@@ -102,9 +103,12 @@ def is_condition(node: ast.expr) -> bool:
     """Whether an expression is true or false, whatever its columns hold."""
     if isinstance(node, ast.Call) and function_of(node) == "I":
         return is_condition(node.args[0])
-    return isinstance(node, ast.Compare | ast.BoolOp) or isinstance(
-        getattr(node, "op", None), ast.Not
-    )
+    return isinstance(node, ast.Compare | ast.BoolOp) or is_negation(node)
+
+
+def is_negation(node: ast.expr) -> TypeGuard[ast.UnaryOp]:
+    """Whether it is R's `!`, which binds less tightly than a comparison, or numpy's tight `~`."""
+    return isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not | ast.Invert)
 
 
 def column_factor(column: str) -> Factor:
@@ -143,7 +147,38 @@ def read_factor(tokens: Sequence[Token], columns: Collection[str]) -> Factor:
     check(tree, written, used)
     if isinstance(tree, ast.Name) and used:
         return column_factor(used[tree.id])
-    return Factor(_respelt(ast.unparse(tree), tokens), False, tree, used)
+    shown = tree
+    if any(token.text in ("%%", "%/%") for token in tokens):
+        _bind_remainders(tree)
+        shown = _with_bracketed_dividends(tree)
+    return Factor(_respelt(ast.unparse(shown), tokens), False, tree, used)
+
+
+def _remainders_of_products(tree: ast.expr) -> Iterator[tuple[ast.BinOp, ast.BinOp]]:
+    """Each `%%` or `%/%` of a product or a ratio, with that operand. Inner ones come first."""
+    for node in reversed(list(ast.walk(tree))):
+        match node:
+            case ast.BinOp(
+                ast.BinOp(op=ast.Mult() | ast.Div()) as left, ast.Mod() | ast.FloorDiv()
+            ):
+                yield node, left
+
+
+def _bind_remainders(tree: ast.expr) -> None:
+    """Regroup `a*b %% c`, which Python reads from the left, as R's `a*(b %% c)`."""
+    for node, product in _remainders_of_products(tree):
+        # A product in brackets begins later than the whole.
+        if product.col_offset == node.col_offset:
+            node.right = ast.BinOp(product.right, node.op, node.right)
+            node.left, node.op = product.left, product.op
+
+
+def _with_bracketed_dividends(tree: ast.expr) -> ast.expr:
+    """A copy for printing, which keeps the brackets of `(a*b) %% c` that Python would not need."""
+    tree = copy.deepcopy(tree)
+    for node, product in _remainders_of_products(tree):
+        node.left = ast.Name(f"({ast.unparse(product)})")
+    return tree
 
 
 def _respelt(code: str, tokens: Sequence[Token]) -> str:
@@ -151,8 +186,8 @@ def _respelt(code: str, tokens: Sequence[Token]) -> str:
     signs = {text for kind, text in tokens if kind == "sign" and text in _SIGNS}
     spellings = {}
     for sign in signs:
-        word = "not " if sign in "!~" else f" {_SIGNS[sign]} "
-        spellings[word] = sign if sign in "^!~" else f" {sign} "
+        word = "not " if sign == "!" else f" {_SIGNS[sign]} "
+        spellings[word] = sign if sign in "^!" else f" {sign} "
     pattern = r"""`[^`]*`|'[^']*'|"[^"]*"|\bnot | (?:\*\*|and|or|%|//) """
     return re.sub(pattern, lambda found: spellings.get(found[0], found[0]), code)
 

@@ -164,7 +164,10 @@ class Parser:
     def term(self, node: Node) -> Node:
         """A term of a sum, as a number. There `(x|g)` is a random effect, whatever x and g hold."""
         if node in self.bare_bars:
-            raise _not_conditions("|", node.args[0].args[0].args[0])
+            raise ModelError(
+                f"A term of two names joined by '|' reads as a random effect. {RANDOM_EFFECTS}. "
+                "If it means that either of two conditions holds, write ((u == 1) | (v == 1))."
+            )
         return as_number(node)
 
     def _logical(self, name: str, sign: str, operands: list[Node]) -> Node:

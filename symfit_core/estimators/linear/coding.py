@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import copy
 import itertools
 import math
 import re
@@ -113,6 +114,12 @@ class Coder:
                 return None
             column = column.replace(_stand_in(name), label)
         return column
+
+    def untrained(self) -> Coder:
+        """One that reads the same formula in the same way, but has learnt no centres or knots."""
+        other = copy.copy(self)
+        other.state = {}
+        return other
 
     def frame(self, raw: Mapping[str, Any]) -> Any:
         """New data as a pandas frame, with the levels spelt as in the fit."""

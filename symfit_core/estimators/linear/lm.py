@@ -17,7 +17,7 @@ from symfit_core.estimators.fitting.options import Options
 from symfit_core.estimators.linear.aliasing import aliased_in
 from symfit_core.estimators.linear.coding import COLUMN, Coder, check_width, frame_for
 from symfit_core.estimators.linear.design import Design
-from symfit_core.estimators.linear.transforms import TRUTHS
+from symfit_core.estimators.linear.transforms import TRUTHS, Evaluator
 from symfit_core.graph.node import ONE, mul, symbol
 from symfit_core.language import wilkinson
 from symfit_core.language.statement import MOST_PARAMETERS
@@ -66,6 +66,25 @@ def lm(formula: str, data: Any, **options: Any) -> Fit:
     return _fitted(design, tables.Overlay(table, data), Options(**given).copied())
 
 
+def refit(design: Design, data: Any, **options: Any) -> Fit:
+    """A design's formula on other complete rows, from which its transforms learn anew.
+
+    The text of a loaded design may be in formulaic's notation, so `lm` must not read that again.
+    """
+    formula, coder = design.texts[0], design.coder
+    if coder is None:
+        design = design.without([])
+    elif coder.evaluator is Evaluator:
+        return lm(formula, data, **options)
+    else:
+        coder = coder.untrained()
+        frame = coder.frame(tables.columns(data, [*design.left, *design.variables]))
+        coder.originals = _originals(frame, coder.factors)
+        coder.learn(frame, MOST_TERMS, {})
+        design = _design_of(formula, coder)
+    return _fitted(design, data, Options(**options).copied())
+
+
 def _check_dot(formula: str, data: Any) -> None:
     """Refuse a dot that stands for nothing, where it may have been meant for the table's axes."""
     if axes := wilkinson.parse(formula, tuple(tables.column_keys(data))).variables:
@@ -88,24 +107,38 @@ def _fitted(design: Design, data: Any, options: Options) -> Fit:
     else:
         aliased = _aliased(design, data, options) if notes and fit.unidentifiable else []
     if aliased:
-        design = design.without(aliased)
-        notes = list(design.remarks)
-        fit = Model._of(design)._fitted(data, options, notes.append)
+        reduced = design.without(aliased)
+        notes = list(reduced.remarks)
+        if options.start is not None:
+            start = {
+                n: v for n, v in dict(options.start).items() if tables.name_of(n) not in aliased
+            }
+            options = options._replace(start=start or None)
+        fit = Model._of(reduced)._fitted(data, options, notes.append)
+        if _are_needed(aliased, fit, design, data, options):
+            notes = []
+            fit = Model._of(design)._fitted(data, options, notes.append)
     for note in notes:
         warn(note)
     return fit
 
 
 def _aliased(design: Design, data: Any, options: Options) -> list[str]:
-    """The coefficients to leave out. A penalty settles them, and so may a start or a bound."""
+    """The coefficients to leave out. A penalty settles them, and so may a bound."""
     if options.penalty is None or not (options.penalty.is_chosen or options.penalty.strength):
         # The fit itself reports what is wrong with the data or the options.
         with suppress(ValueError, TypeError):
             aliased = aliased_in(design, data, options)
-            hints = [hint for hint in (options.start, options.bounds) if hint is not None]
-            named = {tables.name_of(name) for hint in hints for name in dict(hint)}
-            return aliased if named.isdisjoint(aliased) else []
+            bounded = map(tables.name_of, dict(options.bounds or {}))
+            return aliased if set(aliased).isdisjoint(bounded) else []
     return []
+
+
+def _are_needed(aliased: list[str], fit: Fit, whole: Design, data: Any, options: Options) -> bool:
+    """Whether a bound keeps some earlier coefficient from taking up an aliased one's effect."""
+    held = {name: fit.params[name] for name in fit.at_bound}
+    fixed = dict(options.fixed or {}) | held
+    return bool(held) and aliased_in(whole, data, options._replace(fixed=fixed)) != aliased
 
 
 @lru_cache(maxsize=128)
@@ -136,7 +169,7 @@ def _coded_design(
         if name not in declared and not tables.is_categorical(raw[name]):
             _check_text(name, labels)
     frame = frame_for(raw, coded, {})
-    originals = {name: np.array(frame[name], object if name in coded else float) for name in raw}
+    originals = _originals(frame, coded)
     gaps = {
         name: coded[name][1] < 0 if name in coded else np.isnan(originals[name]) for name in raw
     }
@@ -168,10 +201,17 @@ def _coded_design(
     table = coder.learn(frame, most, {}) | {coder.response: coder.observed(frame)}
     if not complete.all():
         table = {name: _with_gaps(values, complete) for name, values in table.items()}
+    return _design_of(formula, coder), table
+
+
+def _design_of(formula: str, coder: Coder) -> Design:
     terms = {n: ONE if n == "Intercept" else symbol(COLUMN + n) for n in coder.names}
-    return Design(
-        formula, symbol(coder.response), terms, parsed.variables, parsed.left, coder
-    ), table
+    parsed = coder.formula
+    return Design(formula, symbol(coder.response), terms, parsed.variables, parsed.left, coder)
+
+
+def _originals(frame: Any, factors: Collection[str]) -> dict[str, Any]:
+    return {name: np.array(frame[name], object if name in factors else float) for name in frame}
 
 
 def _used_levels(frame: Any, name: str) -> list[Any]:

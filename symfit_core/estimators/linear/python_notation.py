@@ -127,9 +127,6 @@ class _Respelling(ast.NodeTransformer):
 
     visit_Attribute = visit_Name
 
-    def visit_Invert(self, node: ast.Invert) -> ast.Not:
-        return ast.Not()
-
     def visit_Call(self, node: ast.Call) -> ast.Call:
         first = [word.value for word in node.keywords if word.arg == "data"]
         args = [self.visit(arg) for arg in (*first, *node.args)]
@@ -147,7 +144,7 @@ class PythonEvaluator(Evaluator):
     def _value(self, node: ast.expr) -> Any:
         if isinstance(node, ast.Constant):
             return node.value
-        if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
+        if factors.is_negation(node):
             operand = self._numbers(node.operand)
             # A file holds a boolean column as floats.
             return 1 - operand if operand.dtype.kind == "f" else ~operand

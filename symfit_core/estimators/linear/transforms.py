@@ -102,9 +102,9 @@ class Evaluator:
             return OPERATORS[type(node.op)](self._numbers(node.left), self._numbers(node.right))
         if isinstance(node, ast.BoolOp):
             return reduce(OPERATORS[type(node.op)], map(self._condition, node.values))
+        if factors.is_negation(node):
+            return 1 - self._condition(node.operand)
         if isinstance(node, ast.UnaryOp):
-            if isinstance(node.op, ast.Not):
-                return 1 - self._condition(node.operand)
             return OPERATORS[type(node.op)](self._numbers(node.operand))
         if isinstance(node, ast.Compare):
             pairs = zip([node.left, *node.comparators], node.ops, node.comparators, strict=False)
@@ -204,15 +204,18 @@ class Evaluator:
                     f"In {self.factor.name}, {reference} could be a level or, as in R, the place "
                     "of one. Name the level in quotes, as in ref='4'."
                 )
-            # R names a level as text, even if it is a number.
-            if _holds_numbers(values) and tables.reads_as_number(reference):
-                reference = float(reference)
-            args, keywords = [transform("Treatment")(reference)], {}
+            args, keywords = [transform("Treatment")(_as_held(reference, values))], {}
         elif name != "C" and args:
             args, keywords = args[1:], {"levels": args[0], **keywords}
-        if "levels" in keywords and (lacking := set(values.dropna()) - set(keywords["levels"])):
-            raise DataError(f"The levels of {self.factor.name} lack {listing(map(repr, lacking))}.")
+        if "levels" in keywords:
+            keywords["levels"] = self._levels(values, keywords["levels"])
         return transform("C")(values, *args, **keywords)
+
+    def _levels(self, values: Any, written: list[Any]) -> list[Any]:
+        levels = [_as_held(level, values) for level in written]
+        if lacking := sorted(set(values.dropna().unique().tolist()) - set(levels)):
+            raise DataError(f"The levels of {self.factor.name} lack {listing(map(repr, lacking))}.")
+        return levels
 
 
 def as_levels(values: Any, is_condition: bool) -> Any:
@@ -223,6 +226,16 @@ def as_levels(values: Any, is_condition: bool) -> Any:
         codes = np.nan_to_num(values, nan=-1).astype(np.int8)
         return pd.Series(pd.Categorical.from_codes(codes, [False, True]))
     return pd.Series(values).convert_dtypes()
+
+
+def _as_held(level: Any, column: Any) -> Any:
+    """A level in its column's own type. As in R, '2' names the number 2, and 2 the text."""
+    held = column.cat.categories if hasattr(column, "cat") else column.dropna()
+    if isinstance(next(iter(held), None), str):
+        return tables.label_of(level)
+    if isinstance(level, str) and tables.reads_as_number(level):
+        return int(level) if level.removeprefix("-").isdecimal() else float(level)
+    return level
 
 
 def _is_factor(value: Any) -> bool:
