@@ -14,14 +14,14 @@ import numpy as np
 
 from symfit_core.compiler.linearity import Linearity
 from symfit_core.data import column_keys, is_lazy, level_key, name_of
-from symfit_core.data.units import NO_UNITS
+from symfit_core.data.units import NO_UNITS, holds_units, units_in_use
 from symfit_core.errors import ConvergenceError, ModelError, listing, warn
 from symfit_core.estimators.batch.interface import fit_many
 from symfit_core.estimators.fitting import least_squares
 from symfit_core.estimators.fitting.dataset import Dataset, mistyped_levels
 from symfit_core.estimators.fitting.definition import Definition
 from symfit_core.estimators.fitting.experiments import doubts_about_experiments
-from symfit_core.estimators.fitting.options import AR1, Options
+from symfit_core.estimators.fitting.options import AR1, Options, bare_copy
 from symfit_core.estimators.fitting.physical import without_units
 from symfit_core.estimators.fitting.premises import upheld
 from symfit_core.estimators.fitting.shortcut import Quick
@@ -222,17 +222,25 @@ class Model:
             DataError: The data do not suit the model.
             ConvergenceError: No optimum was reached.
         """
-        given = [
+        given: list[Any] = [
             start, fixed, bounds, sigma, weights, counts,
             correlation, loss, loss_scale, missing, search, derivatives, seed, threads, progress,
             event, censoring, upper, truncation, bins, covariance, penalty, NO_UNITS,
         ]  # fmt: skip
-        return self._fitted(data, Options.copied_from(given), warn)
+        # Most calls have no units, and nothing to copy but a few numbers by name.
+        is_usual = sigma is weights is counts is event is upper is bins is None
+        is_usual = is_usual and loss_scale is None and truncation is None and penalty is None
+        if is_usual and not (units_in_use() and holds_units(data)) and (own := bare_copy(given)):
+            return self._estimated(data, own, warn)
+        return self._fitted(data, Options(*given).copied(), warn)
 
     def _fitted(self, data: Any, options: Options, tell: Callable[[str], None]) -> Fit:
         """`tell` gets each urgent note."""
+        return self._estimated(*without_units(self._definition, data, options), tell)
+
+    def _estimated(self, data: Any, options: Options, tell: Callable[[str], None]) -> Fit:
+        """The same, for data and options in plain numbers."""
         definition = self._definition
-        data, options = without_units(definition, data, options)
         options.check(definition.is_likelihood)
         if definition.premises:
             options = upheld(definition, data, options, tell)
@@ -318,7 +326,7 @@ def fit(statement: Any, data: Any, *, params: Any = None, **options: Any) -> Fit
     """
     if isinstance(statement, Model) and params is None:
         return statement.fit(data, **options)
-    statements = several(statement)
+    statements = (statement,) if type(statement) is str else several(statement)
     if params is not None:
         model = _model(statements, parameter_names(params), False, parameter_assumptions(params))
         return model.fit(data, **options)

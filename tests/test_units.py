@@ -12,6 +12,7 @@ import pytest
 import scipy.optimize
 import xarray as xr
 from astropy.table import MaskedColumn, QTable, Table
+from astropy.time import Time
 from numpy.testing import assert_allclose
 
 import symfit_core as sf
@@ -269,6 +270,11 @@ def test_a_regressor_takes_a_table_of_quantities():
     regressor = sf.Regressor("v ~ p + r*t").fit(QTable({"t": T * u.s}), V * u.V)
     found = regressor.predict(QTable({"t": [1500] * u.ms}))
     assert_allclose(found, np.polyval(np.polyfit(T, V, 1), 1.5))
+
+
+def test_astropys_times_are_refused_with_their_own_cure():
+    with pytest.raises(sf.DataError, match=r"'t' holds astropy's times .* \.mjd"):
+        sf.fit(DECAY, {"t": Time(58_000 + T, format="mjd"), "v": V})
 
 
 def test_a_regressor_gives_its_fit_the_units(q):

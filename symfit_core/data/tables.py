@@ -153,15 +153,17 @@ def plain_columns(data: Any, names: Collection[str]) -> tuple[dict[str, Array], 
     table: Any = columns(data, names) if is_frame else data
     for name in names:
         values = table.get(name)
-        if is_frame:
-            values = values if type(values) is np.ndarray else values.to_numpy()
-            if values.dtype.kind not in "fi":
-                return None
+        if is_frame and type(values) is not np.ndarray:
+            values = values.to_numpy()
         if type(values) is not np.ndarray or values.ndim != 1 or -1 != count != len(values):
             return None
         count = len(values)
-        is_usual = values.dtype is FLOAT and count <= MOST_COPIED_ROWS
-        found[name] = values.copy() if is_usual else numeric(values, name)
+        if values.dtype is FLOAT and count <= MOST_COPIED_ROWS:
+            found[name] = values.copy()
+        elif is_frame and values.dtype.kind not in "fi":
+            return None
+        else:
+            found[name] = numeric(values, name)
     return found, count
 
 

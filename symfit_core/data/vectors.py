@@ -149,6 +149,8 @@ def _not_numbers(items: Any, name: str) -> DataError:
             "Convert it to numbers (pandas.to_numeric, or decimal=',' and na_values= when you read "
             f"the file). If it holds group labels, index a parameter by it: a[{name}]."
         )
+    elif hasattr(item, "mjd"):
+        what, cure = "astropy's times", "Take numbers from them, as with .mjd or (t - t[0]).sec."
     elif "date" in kind or "time" in kind:
         what = "dates or times"
         cure = "Convert it to numbers in a unit that you choose: (t - t.min()).dt.total_seconds()."

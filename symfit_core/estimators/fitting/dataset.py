@@ -127,7 +127,7 @@ def read(
 ) -> Dataset:
     """Take from the data what the statements need, or for each statement the named columns."""
     if definition.plain_columns and options.is_plain():
-        plain = _plain_rows(data, names[0] if names else definition.plain_columns, options.sigma)
+        plain = _plain_rows(data, names[0] if names else definition.plain_columns, options)
         if plain is not None:
             return Dataset([plain], {})
     count = len(definition.statements)
@@ -156,25 +156,26 @@ def read(
     return dataset
 
 
-def _plain_rows(data: Any, names: Sequence[str], sigma: Any) -> Rows | None:
+def _plain_rows(data: Any, names: Sequence[str], options: Options) -> Rows | None:
     """The usual case, without the steps that would find nothing to do. None for any other."""
-    is_named = type(sigma) is str
-    found = tables.plain_columns(data, [*names, sigma] if is_named else names)
+    key, given = (SIGMA, options.sigma) if options.weights is None else (WEIGHTS, options.weights)
+    is_named = type(given) is str
+    found = tables.plain_columns(data, [*names, given] if is_named else names)
     if found is None or not names:
         return None
     columns, count = found
-    if sigma is None:
+    if given is None:
         return Rows(columns, count, {})
-    if isinstance(sigma, float):
-        return Rows(columns, count, {}, float(sigma)) if 0 < sigma < math.inf else None
+    if key is SIGMA and isinstance(given, float):
+        return Rows(columns, count, {}, float(given)) if 0 < given < math.inf else None
     if is_named:
-        columns[SIGMA] = columns[sigma] if sigma in names else columns.pop(sigma)
-    elif type(sigma) is np.ndarray and sigma.shape == (count,):
-        columns[SIGMA] = tables.numeric(sigma, "sigma")
+        columns[key] = columns[given] if given in names else columns.pop(given)
+    elif type(given) is np.ndarray and given.shape == (count,):
+        columns[key] = tables.numeric(given, key)
     else:
         return None
-    is_valid = count and columns[SIGMA].min() > 0 and columns[SIGMA].max() < math.inf
-    return Rows(columns, count, {}, 1.0) if is_valid else None
+    is_valid = count and columns[key].min() > 0 and columns[key].max() < math.inf
+    return Rows(columns, count, {}, 1.0 if key is SIGMA else None) if is_valid else None
 
 
 def _is_table(item: Any) -> bool:

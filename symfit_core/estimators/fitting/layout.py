@@ -114,15 +114,15 @@ class Layout:
 
     def values(self, given: Any, option: str) -> list[float]:
         """A value for each unknown, NaN where none is given."""
-        result = [math.nan] * self.size
         if type(given) is dict and self.is_plain and len(given) == self.size:
             # The usual call, spared the checks that only a failure needs.
             try:
                 found = [given[name] + 0.0 for name in self.index]
-                if type(total := sum(found)) in (float, np.float64) and math.isfinite(total):
+                if isinstance(total := sum(found), float) and math.isfinite(total):
                     return found
             except (KeyError, TypeError, OverflowError):
                 pass
+        result = [math.nan] * self.size
         for name, unknowns, value in self.entries(given, option) if given is not None else ():
             if value is not None or option != "start":
                 checked = finite(value, f"{option}[{name!r}]")

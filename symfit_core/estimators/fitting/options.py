@@ -56,30 +56,23 @@ class Options(NamedTuple):
     # Users do not give these: they are the units in which the columns came.
     units: Units = NO_UNITS
 
-    @classmethod
-    def copied_from(cls, given: list[Any]) -> Options:
-        """A list of all the fields, made safe from any later change to what it holds."""
-        for place in _OF_VALUES:
-            if given[place] is not None:
-                given[place] = _copied(given[place])
-        # A named tuple's own constructor would take a twentieth of a small fit's time.
-        return tuple.__new__(cls, given)
-
     def copied(self) -> Options:
         """The same, safe from any later change to the caller's dicts, lists and arrays."""
-        return self.copied_from(list(self))
+        own = list(self)
+        for place in _OF_VALUES:
+            if own[place] is not None:
+                own[place] = _copied(own[place])
+        return tuple.__new__(Options, own)
 
     def holds_units(self) -> bool:
         """Whether any of them is a quantity, or holds one."""
-        # Each small fit comes here, and any() takes twice as long.
-        for value in _values_among(self):  # noqa: SIM110
-            if value is not None and holds_units(value):
-                return True
-        return False
+        return any(holds_units(value) for value in _values_among(self) if value is not None)
 
     def is_plain(self) -> bool:
-        """Whether all rows count, once and independently. They may have a sigma."""
-        once = self.weights is self.counts is self.correlation is None
+        """Whether each row is one exact and independent value, with at most a sigma or a weight."""
+        once = self.counts is self.correlation is None and (
+            self.weights is None or self.sigma is None
+        )
         exact = self.event is self.upper is self.truncation is None
         return once and exact and self.missing == "raise"
 
@@ -168,6 +161,25 @@ _OF_VALUES = [
 ]
 _values_among = operator.itemgetter(*_OF_VALUES)
 _UNCHANGING = {NoneType, bool, int, float, str, np.float64}
+
+
+def bare_copy(given: list[Any]) -> Options | None:
+    """All the fields as options, with copies of the start, the fixed values and the bounds.
+
+    It is None unless those are dicts of bare numbers. `Options.copied` takes any, but it and the
+    search for units would add a tenth to the time of a small fit.
+    """
+    for place in 0, 1, 2:
+        if (values := given[place]) is not None:
+            if type(values) is not dict:
+                return None
+            for value in values.values():
+                if type(value) not in _UNCHANGING and not (
+                    type(value) is tuple and _UNCHANGING.issuperset(map(type, value))
+                ):
+                    return None
+            given[place] = values.copy()
+    return tuple.__new__(Options, given)
 
 
 def for_response(value: Any, option: str, responses: Sequence[str], k: int) -> Any:

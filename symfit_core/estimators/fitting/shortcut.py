@@ -18,7 +18,7 @@ from symfit_core.estimators.fitting.definition import Definition
 from symfit_core.estimators.fitting.diagnosis import doubts_about_states
 from symfit_core.estimators.fitting.head_start import ROWS_FOR_HEAD_START, HeadStart
 from symfit_core.estimators.fitting.local import Outcome, Task
-from symfit_core.estimators.fitting.optimum import looks_poor
+from symfit_core.estimators.fitting.optimum import merits_search
 from symfit_core.estimators.fitting.options import Options
 from symfit_core.estimators.fitting.refinement import LEAST_INFLATION
 from symfit_core.estimators.search.equivalents import may_have_strayed
@@ -50,8 +50,9 @@ def key_of(dataset: Dataset, options: Options) -> Hashable:
     if options.fixed is None and options.bounds is None:
         return rows.scale, options.derivatives, *rows.columns
     try:
-        given = [() if o is None else tuple(o.items()) for o in (options.fixed, options.bounds)]
-        key = rows.scale, options.derivatives, *rows.columns, *given
+        fixed = () if options.fixed is None else tuple(options.fixed.items())
+        bounds = () if options.bounds is None else tuple(options.bounds.items())
+        key = rows.scale, options.derivatives, *rows.columns, fixed, bounds
         hash(key)
     except (TypeError, AttributeError, ValueError):
         return None
@@ -99,11 +100,13 @@ class Shortcut:
         self._point_to(dataset)
         if not self._solve(self.zeros if self.is_linear else start, options):
             return None
-        if not self.is_linear and (
-            (options.search and looks_poor(self.run, self.plan))
-            or may_have_strayed(self.plan, start, self.theta.tolist(), self.layout.index)
-        ):
-            return None
+        if not self.is_linear:
+            # No estimate is at a bound, so without a finding there is nothing to weigh.
+            findings = options.search and self.run.looks_poor()
+            if findings and merits_search(findings, 0, self.plan):
+                return None
+            if may_have_strayed(self.plan, start, self.theta.tolist(), self.layout.index):
+                return None
         deviation = 1.0 if rows.scale else math.sqrt(self.run.state.cost / freedom)
         whole = partial(self._solution, dataset, options, self.run.snapshot(), start)
         return self._answer(deviation, whole)
@@ -132,7 +135,7 @@ class Shortcut:
         return self.solution_type(Task(objective, self.bounds, options), outcome, start)
 
     def _answer(self, deviation: float, whole: Callable[[], Solution]) -> Quick:
-        theta, errors = self.theta.tolist(), [*map(deviation.__mul__, self.errors.tolist())]
+        theta, errors = self.theta.tolist(), [deviation * error for error in self.errors.tolist()]
         for place, value in self.fixed:
             theta.insert(place, value)
             errors.insert(place, 0.0)

@@ -57,7 +57,7 @@ def result_record(result: Result) -> dict[str, Any]:
     squares = [math.nan]
     with suppress(ModelError):  # A mixture on a cluster has none.
         squares = result.sums_of_squares
-    record = layout_record(result) | {
+    record: dict[str, Any] = layout_record(result) | {
         "stderr": result.named(result.point_errors, [0.0] * len(result.constants)),
         "root": _root_record(result.root[places]),
         "flat": None if flat is None else np.append(flat, 0)[places],
