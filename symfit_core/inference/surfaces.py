@@ -51,7 +51,8 @@ class Surface(ABC):
 
     def __init__(self, result: Result) -> None:
         self.result = result
-        self.lower, self.upper = (limit.copy() for limit in result.limits)
+        self.bounds = lower, upper = result.limits
+        self.lower, self.upper = lower.copy(), upper.copy()
         if result.phi is not None:
             edge = 1 - 1e-9
             self.lower, self.upper = np.append(self.lower, -edge), np.append(self.upper, edge)
@@ -135,7 +136,7 @@ class _SumSurface(Surface):
             objective = objective.reshaped(loss=result.loss)
         self.has_kink = isinstance(result, LikelihoodSolution) and result.is_sharp
         objective = objective.copied() if self.is_joint or self.has_kink else objective
-        self.task = Task(objective, result.limits, result.options._replace(progress=False))
+        self.task = Task(objective, self.bounds, result.options._replace(progress=False))
         self.is_plain = not (self.is_joint or self.has_kink or plan.switching)
         # A perfect fit still has the noise of its rounding.
         self.unit = 1.0
@@ -158,7 +159,8 @@ class _SumSurface(Surface):
     @cached_property
     def is_loose(self) -> bool:
         result = self.result
-        loose = {i for i in self.forking if result.errors[i] > _LOOSE * abs(result.theta[i])}
+        loose = set((result.errors > _LOOSE * abs(result.theta)).nonzero()[0].tolist())
+        loose = loose and loose.intersection(self.forking)
         if not loose or not isinstance(result, LikelihoodSolution):
             return bool(loose)
         # No unknown of a likelihood counts as linear, but an intercept near 0 suggests no fork.

@@ -32,7 +32,7 @@ class OutOfRangeError(ConvergenceError):
     """The optimum needs a factor that is too large or too small to be found."""
 
 
-def range_advice(names: list[str], theta: Array) -> str:
+def range_advice(names: dict[int, str], theta: Array) -> str:
     """A sentence on the estimate that has grown out of reach, for a fit that failed; or none."""
     for i in np.flatnonzero(beyond(theta, math.exp(2 * _LARGE_EXPONENT)))[:1].tolist():
         return (
