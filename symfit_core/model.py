@@ -6,12 +6,13 @@ import os
 import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
+from symfit_core.caching import cached_property
 from symfit_core.compiler.linearity import Linearity
 from symfit_core.data import column_keys, is_lazy, level_key, name_of
 from symfit_core.data.units import NO_UNITS, holds_units, units_in_use

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 
+from symfit_core.caching import cached_property
 from symfit_core.compiler.compensated import compensate
 from symfit_core.compiler.derivatives import hessian, second_along
 from symfit_core.compiler.differences import slopes

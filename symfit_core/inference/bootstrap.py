@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from symfit_core.caching import cached_property
 from symfit_core.data import Array
 from symfit_core.errors import ModelError, warn
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from fractions import Fraction
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from symfit_core.caching import cached_property
 from symfit_core.data import Array, Codes
 from symfit_core.solvers.driver import Run
 from symfit_core.solvers.state import DEPENDENT, LOOSE

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property, partial
+from functools import partial
 from itertools import islice, takewhile
 from typing import Any
 
 import numpy as np
 
+from symfit_core.caching import cached_property
 from symfit_core.compiler.derivatives import gradient
 from symfit_core.data import Array, label_of, name_of
 from symfit_core.errors import DataError, ModelError, listing, warn

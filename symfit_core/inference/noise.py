@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from functools import cached_property
 
 import numpy as np
 
+from symfit_core.caching import cached_property
 from symfit_core.data import Array
 from symfit_core.estimators.fitting.dataset import GAP, Rows
 from symfit_core.inference.solution import Solution

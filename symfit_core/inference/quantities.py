@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from symfit_core.caching import cached_property
 from symfit_core.compiler.derivatives import gradient
 from symfit_core.compiler.linearity import couplings
 from symfit_core.data import Array

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NamedTuple
 
+from symfit_core.caching import cached_property
 from symfit_core.data import name_of
 from symfit_core.errors import ModelError
 from symfit_core.graph.node import Node, renamed, symbol, symbols_in, walk

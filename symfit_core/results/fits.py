@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from symfit_core.caching import cached_property
 from symfit_core.errors import DataError, listing
 from symfit_core.estimators.batch.outputs import OK, STATUSES, Outputs
 from symfit_core.estimators.batch.sources import group_key, keys_of

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import html
 import math
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from symfit_core.caching import cached_property
 from symfit_core.compiler.summand import MOST_FUSED_UNKNOWNS
 from symfit_core.data import Array, changed_data
 from symfit_core.errors import ModelError, NoMemberError, listing

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from symfit_core.caching import cached_property
 from symfit_core.data import Array
 from symfit_core.errors import NoMemberError
 from symfit_core.estimators.fitting.options import Options

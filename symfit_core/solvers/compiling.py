@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _imp
 import importlib
 import os
 import signal
@@ -33,6 +34,8 @@ def _before_fork() -> None:
     while True:
         for lock in _LOCKS:
             lock.acquire()
+        # No further import can begin while this is held.
+        _imp.acquire_lock()
         importing = set(sys.modules["importlib._bootstrap"]._module_locks) - awaited
         names = [name for name in importing if name.partition(".")[0] in _LAZY_PACKAGES]
         if not names:
@@ -46,6 +49,7 @@ def _before_fork() -> None:
 
 
 def _after_fork() -> None:
+    _imp.release_lock()
     for lock in _LOCKS:
         lock.release()
 

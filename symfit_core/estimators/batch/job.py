@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from symfit_core import data as tables
+from symfit_core.caching import cached_property
 from symfit_core.data import Codes, name_of
 from symfit_core.errors import DataError, ModelError
 from symfit_core.estimators.batch.block import Block

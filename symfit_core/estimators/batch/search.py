@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from symfit_core.caching import cached_property
 from symfit_core.data import Array, Codes, Mask
 from symfit_core.estimators.batch.block import Block
 from symfit_core.estimators.batch.engine import Records

@@ -6,11 +6,11 @@ import math
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from symfit_core.caching import cached_property
 from symfit_core.data import Array, Codes, level_key, name_of
 from symfit_core.errors import ModelError, listing, suggestion
 from symfit_core.estimators.fitting.options import number

@@ -8,12 +8,12 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from symfit_core import data as tables
+from symfit_core.caching import cached_property
 from symfit_core.data.units import (
     Unit,
     Units,

@@ -5,10 +5,10 @@ from __future__ import annotations
 from array import array
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from symfit_core.caching import cached_property
 from symfit_core.compiler.derivatives import gradients
 from symfit_core.compiler.jit import Kernel
 from symfit_core.compiler.linearity import couplings, largest_linear_set, switching

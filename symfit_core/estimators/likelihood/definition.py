@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 
+from symfit_core.caching import cached_property
 from symfit_core.compiler.integrals import Y
 from symfit_core.compiler.linearity import Linearity, classify, couplings
 from symfit_core.compiler.stabilize import stabilize

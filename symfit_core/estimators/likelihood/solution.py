@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from symfit_core.caching import cached_property
 from symfit_core.data import MOST_COPIED_ROWS, Array
 from symfit_core.errors import ModelError
 from symfit_core.estimators.fitting.dataset import COUNTS, Rows

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
+from symfit_core.caching import cached_property
 from symfit_core.compiler.linearity import Linearity
 from symfit_core.errors import ModelError, listing, suggestion
 from symfit_core.estimators.fitting.dataset import Labels

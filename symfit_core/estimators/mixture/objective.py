@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from ctypes import addressof
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from symfit_core.caching import cached_property
 from symfit_core.data import Array
 from symfit_core.errors import ModelError
 from symfit_core.estimators.fitting.dataset import COUNTS, Done, Rows

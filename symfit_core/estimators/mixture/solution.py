@@ -6,11 +6,11 @@ import math
 import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from symfit_core.caching import cached_property
 from symfit_core.data import MOST_COPIED_ROWS, Array, Codes, changed_data
 from symfit_core.errors import ModelError, listing
 from symfit_core.estimators.fitting.dataset import COUNTS, Dataset, Rows, recode

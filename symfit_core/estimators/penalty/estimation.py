@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from symfit_core.caching import cached_property
 from symfit_core.data import Array, Codes, is_lazy
 from symfit_core.errors import ConvergenceError, ModelError, listing, warn
 from symfit_core.estimators.fitting import dataset as datasets

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property
 
 import numpy as np
 
+from symfit_core.caching import cached_property
 from symfit_core.data import Array, Codes
 from symfit_core.errors import ConvergenceError
 from symfit_core.estimators.fitting import least_squares

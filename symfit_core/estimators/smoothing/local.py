@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, reduce
+from functools import lru_cache, reduce
 from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
 
+from symfit_core.caching import cached_property
 from symfit_core.compiler.jit import Kernel, kernel_for
 from symfit_core.compiler.program import Program
 from symfit_core.data import Array

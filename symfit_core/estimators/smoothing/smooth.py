@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
 from symfit_core import data as tables
+from symfit_core.caching import cached_property
 from symfit_core.data import Array
 from symfit_core.errors import DataError, ModelError, listing
 from symfit_core.estimators.fitting import dataset as datasets

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from symfit_core.caching import cached_property
 from symfit_core.data import Array
 from symfit_core.estimators.fitting.least_squares import set_up
 from symfit_core.estimators.penalty.estimation import Path, problem_on

@@ -6,11 +6,11 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from symfit_core.caching import cached_property
 from symfit_core.data import Array, Codes
 from symfit_core.errors import ConvergenceError, DataError, ModelError
 from symfit_core.estimators.fitting import least_squares
