@@ -42,7 +42,6 @@ from symfit_core.solvers.collocation import (
 from symfit_core.solvers.compiling import compiling
 from symfit_core.solvers.native import address
 from symfit_core.solvers.quadrature import integrate, work_size
-from symfit_core.solvers.state import INTEGRAL_WORK
 
 _POINTER, _INTEGER = ctypes.c_void_p, ctypes.c_int64
 _SIGNATURE = ctypes.CFUNCTYPE(
@@ -51,6 +50,8 @@ _SIGNATURE = ctypes.CFUNCTYPE(
 # A short loop body waits on its own results, so it gets two vectors at a time. A long one has
 # enough to do meanwhile, and would only take twice as long to compile.
 _LONGEST_DOUBLED_BODY = 150
+# An integral takes microseconds as a rule, but hundreds of times as long at unlucky values.
+INTEGRAL_WORK = 250_000
 # Python hears Ctrl-C only between two calls of a kernel, so each does no more work than this.
 _WORK_AT_ONCE = 100 * INTEGRAL_WORK
 # The work of a call to scipy, and of a state, beside that of an operation on vectors.

@@ -250,10 +250,10 @@ def _step_work(problem: Problem) -> int:
 def most_work(objective: Objective) -> int:
     """A cautious measure of a pass and a step, by which a call is judged to be short or long."""
     problem = objective.problem
-    products = problem.rows * problem.widest**2 // 8
-    # An integration at unlucky values takes far more steps than usual.
-    integration = 100 * problem.extra_work
-    return _work(problem) + products + integration + objective.kernel_work() + _step_work(problem)
+    row = 5 + problem.widest * (problem.widest + 8) // 8
+    # An integration at unlucky values takes far more steps than usual, for each sensitivity.
+    integration = 8 * problem.widest * problem.extra_work
+    return problem.rows * row + integration + objective.kernel_work() + _step_work(problem)
 
 
 def call(entry: Entry, work: int, problem: Problem, *arguments: int) -> None:

@@ -24,12 +24,11 @@ from symfit_core.solvers.state import (
     END,
     FACTOR,
     FREE,
-    INTEGRAL_WORK,
+    INTEGRATES,
     LAYERS,
     PAIRS,
     PART,
     PART_FIELDS,
-    ROW_WORK,
     SECOND,
     SEGMENT_FIELDS,
     SOURCES,
@@ -187,7 +186,7 @@ def sweep(p: Problem, s: Solver, first: int, last: int, answer: Doubles, scratch
     while first < last and not p.stopped:
         segment, start, stop = next_run(p, first, last)
         part = gather_uniforms(p, segment, s.trial, uniforms)
-        if part[ROW_WORK] >= INTEGRAL_WORK:
+        if part[INTEGRATES]:
             # A kernel cannot be stopped, so one that integrates in each row gets few at a time.
             stop = min(stop, start + _DEAR_ROWS)
         first += stop - start

@@ -22,11 +22,8 @@ PREDICTORS = KINDS + 3  # how many columns, from the first, the model is a funct
 WIDE = KINDS + 4  # whether it is too wide to sum in one kernel, so that SUMS stores its rows
 PAIRS = KINDS + 5  # the address of the count, then the (i, j) pairs, of the outputs of SECOND
 LAYERS = KINDS + 6  # how many rows of [J r] each row of data makes
-ROW_WORK = KINDS + 7  # what its dearest kernel may spend on a row, in the units of `driver`
-CALL_WORK = KINDS + 8  # what it may spend before its first row
-PART_FIELDS = KINDS + 9
-# An integral takes microseconds as a rule, but thousands of times as long at unlucky values.
-INTEGRAL_WORK = 1_000_000
+INTEGRATES = KINDS + 7  # whether a kernel takes an integral for each row
+PART_FIELDS = KINDS + 8
 
 # The record of a segment: a run of a part's rows for which all parameters are the same.
 END = 0  # its last row + 1, counting through all segments

@@ -202,6 +202,9 @@ def attend(subject: Stoppable, calls: Sequence[Callable[[], object]], threads: i
 
 def share(calls: Sequence[Callable[[], object]], threads: int) -> None:
     """Make short calls that draw on one stock of work. The first does all that others have not."""
+    if len(calls) == 1:
+        calls[0]()
+        return
     with Team() as team:
         for call in calls[1:]:
             team.start(call, threads)

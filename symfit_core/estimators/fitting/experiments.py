@@ -39,7 +39,7 @@ def _doubts(statement: Statement, state: Node, rows: Rows) -> Iterator[str]:
     time, elapsed = state.value[0].time, state.args[0]
     if rows.count < _FEWEST_ROWS or (times := rows.columns.get(time)) is None:
         return
-    first, last = times.min(), times.max()
+    first, last = float(times.min()), float(times.max())
     if elapsed.op == "symbol" and first > 5 * (last - first) > 0:
         yield (
             f"The data run from {time} = {first:g} to {last:g}, but the initial values hold at 0. "

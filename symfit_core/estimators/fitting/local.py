@@ -118,6 +118,9 @@ class Task:
         ends there holds k away from its optimum.
         """
         theta, state = run.theta, run.state
+        # Nearly every fit ends here, and Python looks at a few numbers faster than numpy.
+        if all(1 / END_OF_RANGE <= abs(value) <= END_OF_RANGE for value in theta.tolist()):
+            return False
         extreme = beyond(theta, END_OF_RANGE)
         if not extreme.any() or state.status == NOT_FINITE:
             return False

@@ -18,11 +18,8 @@ from symfit_core.solvers.native import address
 from symfit_core.solvers.passes import scratch_size
 from symfit_core.solvers.state import (
     ADDRESSES,
-    CALL_WORK,
     END,
     PART,
-    PART_FIELDS,
-    ROW_WORK,
     SEGMENT_FIELDS,
     SOURCES,
     START,
@@ -134,9 +131,8 @@ class Objective:
 
     def kernel_work(self) -> int:
         """The most that the kernels which are compiled so far may spend on a pass."""
-        parts, problem = self.plan.parts, self.problem
-        row, call = max(parts[ROW_WORK::PART_FIELDS]), max(parts[CALL_WORK::PART_FIELDS])
-        return problem.rows * row + problem.segment_count * call
+        plan, problem = self.plan, self.problem
+        return problem.rows * plan.row_work + problem.segment_count * plan.call_work
 
     def answer(self, run: Run) -> None:
         """The kernels do the passes."""

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from symfit_core.caching import cached_property
 from symfit_core.compiler.derivatives import gradients
-from symfit_core.compiler.jit import Kernel
+from symfit_core.compiler.jit import INTEGRAL_WORK, Kernel
 from symfit_core.compiler.linearity import couplings, largest_linear_set, switching
 from symfit_core.compiler.program import Program
 from symfit_core.compiler.sites import Role
@@ -80,6 +80,8 @@ class Plan:
         self.layers = max(summand.layers for summand in self.summands)
 
         self.parts = array("q", bytes(8 * state.PART_FIELDS * len(self.summands)))
+        # The most that any kernel compiled so far may spend on a row, and before its first.
+        self.row_work = self.call_work = 0
         self._last_layout: Layout | None = None
         self._pairs: list[array[int]] = []
         self._gathered: dict[tuple[int, str], Kernel] = {}
@@ -221,9 +223,9 @@ class Plan:
                 )
                 self.parts[at + state.PAIRS] = table.buffer_info()[0]
             kernel = self._kernel(getattr(summand, program)())
-            row, call = at + state.ROW_WORK, at + state.CALL_WORK
-            self.parts[row] = max(self.parts[row], kernel.row_work)
-            self.parts[call] = max(self.parts[call], kernel.call_work)
+            self.row_work = max(self.row_work, kernel.row_work)
+            self.call_work = max(self.call_work, kernel.call_work)
+            self.parts[at + state.INTEGRATES] |= kernel.row_work >= INTEGRAL_WORK
             self.parts[at + request] = kernel.address
 
     def by_row(self, k: int, name: str) -> Kernel:

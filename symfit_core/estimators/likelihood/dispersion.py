@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from symfit_core.compiler.jit import kernel_for
+from symfit_core.compiler.program import Program
 from symfit_core.data import Array
 from symfit_core.estimators.fitting.dataset import COUNTS, Rows
 from symfit_core.estimators.fitting.objective import Objective
 from symfit_core.estimators.likelihood.summand import dispersion_terms
 from symfit_core.graph.node import symbol
-from symfit_core.graph.operations import evaluate
 from symfit_core.inference.solution import Solution
 
 # At three times the variance, a 95% interval covers 74%.
@@ -27,6 +28,9 @@ _FALSE_ALARMS = 2e-5
 LEAST_EXCESS = 5.0
 # With more parameters the residuals may be so shrunken that the kernel's sum misses it.
 MOST_SCREENED = 12
+_POISSON_SUMS = Program(
+    (), ("residual", "variance"), tuple(dispersion_terms(symbol("residual"), symbol("variance")))
+)
 FOR_BINS = (
     "Either the distribution does not describe the histogram (see fit.plot()), or its heights are "
     "not counts of independent events. Choose another distribution, or fit weighted heights by "
@@ -126,8 +130,5 @@ def _sums_of_bins(objective: Objective, theta: Array) -> Array:
     once = replace(rows, columns=rows.columns | {COUNTS: np.ones(rows.count)})
     expected = counts.sum() * np.exp(objective.stored(0, "log_likelihoods", theta, once)[0])
     possible = expected > 0
-    terms = evaluate(
-        dispersion_terms(symbol("residual"), symbol("variance")),
-        {"residual": (counts - expected)[possible], "variance": expected[possible]},
-    )
-    return np.sum(np.broadcast_arrays(*terms), axis=1)
+    columns = {"residual": (counts - expected)[possible], "variance": expected[possible]}
+    return kernel_for(_POISSON_SUMS).by_name(columns, int(possible.sum()))[0]

@@ -121,7 +121,8 @@ class Quadratic:
         root[:, order - 1] = np.triu(factor[:rank])
         scales = sizes / self.spread[chosen]
         root *= scales
-        if 2 * rank > len(chosen) and scales.max() < _MOST_UNEVEN * scales.min():
+        is_large = rank > max(len(chosen) / 2, _MOST_UNATTENDED)
+        if is_large and scales.max() < _MOST_UNEVEN * scales.min():
             # This is several times as fast, but would lose a column that is small beside the rest.
             values, vectors = np.linalg.eigh(root.T @ root)
             return np.maximum(values[-rank:], 0), vectors.T[-rank:]

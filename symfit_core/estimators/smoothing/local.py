@@ -27,6 +27,7 @@ _GAUSSIAN_REACH = 8.6
 # Past so many pairs of a target and a row, a smooth curve is interpolated between exact points.
 _MOST_PAIRS, _FEWEST_KNOTS = 1e9, 1_000
 _PAIRS_AT_ONCE, _MOST_VALIDATED_ROWS, _CANDIDATES = 1e6, 5_000, 20
+_TARGETS_AT_ONCE = 500
 _SMALLEST_PIVOT = 1e-11
 _LONG_WINDOW = 1_500
 
@@ -89,7 +90,7 @@ class Local:
         """From each target to the row that is so many nearest."""
         if len(at) > 1:
             # The tree's own threads would go on after Ctrl-C, in memory that has been freed.
-            tree, size = self._tree, 1 + int(_PAIRS_AT_ONCE / (10 * rank + 100))
+            tree, size = self._tree, 1 + min(_TARGETS_AT_ONCE, int(_PAIRS_AT_ONCE / (10 * rank)))
             parts = (at.T[first : first + size] for first in range(0, at.shape[1], size))
             found = in_threads(lambda part: tree.query(part, [rank])[0][:, 0], parts, self.threads)
             return np.concatenate(list(found))
