@@ -16,6 +16,7 @@ lint: .venv/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
 
 benchmark: .venv/has-benchmark
 	for name in corners speed drop_in scipy_tests odes likelihood mixtures inference batch lanes choosing kernel linear levels nist textbook waiting memory; do \

@@ -4,9 +4,9 @@ import math
 import platform
 import time
 
-from symfit_core.compiler.jit import host_lanes
-from symfit_core.report.table import aligned
+from symfit_core.backends.cpu.jit import host_lanes
 from symfit_core.solvers.cores import usable_cores
+from symfit_core.support.table import aligned
 
 
 def race(contenders, seconds=0.3, rounds=3):

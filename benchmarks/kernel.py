@@ -10,8 +10,8 @@ import numpy as np
 import symfit_core as sf
 from benchmarks.common import race, show
 from benchmarks.speed import CASES, problem
-from symfit_core.compiler.jit import Kernel
-from symfit_core.estimators.fitting.plan import INVERSE_SCALE, Shape
+from symfit_core.backends.cpu.jit import Kernel
+from symfit_core.problem.plan import INVERSE_SCALE, Shape
 
 ROWS = 30_000
 # For each model, C that sets the row j of [J r].

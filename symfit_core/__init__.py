@@ -9,38 +9,38 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from symfit_core.api.comparison import Comparison, compare
+from symfit_core.api.derivatives import DerivativeComparison, compare_derivatives
+from symfit_core.api.interop.curve_fit import curve_fit
+from symfit_core.api.lm import lm
+from symfit_core.api.model import Model, fit
+from symfit_core.api.results.fit import Fit
+from symfit_core.api.results.fits import Fits
+from symfit_core.api.results.penalized import PenalizedFit
+from symfit_core.api.saving.files import load
+from symfit_core.api.smooth import Smooth, smooth
+from symfit_core.api.validation import cross_validate
 from symfit_core.compiler.linearity import Linearity
-from symfit_core.errors import ConvergenceError, DataError, FitWarning, ModelError
-from symfit_core.estimators.fitting.options import AR1
-from symfit_core.estimators.linear.lm import lm
+from symfit_core.estimators.evaluation.values import Evaluation
 from symfit_core.estimators.mixture.solution import Classification
 from symfit_core.estimators.penalty.estimation import Path
 from symfit_core.estimators.penalty.kinds import ElasticNet, Lasso, Ridge
-from symfit_core.estimators.smoothing.smooth import Smooth, smooth
-from symfit_core.evaluation.derivatives import DerivativeComparison, compare_derivatives
-from symfit_core.evaluation.values import Evaluation
 from symfit_core.inference.bootstrap import Bootstrap
-from symfit_core.inference.comparison import Comparison, compare
 from symfit_core.inference.estimates import Estimate, Estimates
 from symfit_core.inference.geometry import Curvature, TangentSpace
 from symfit_core.inference.hypotheses import Test
 from symfit_core.inference.prediction import Prediction
 from symfit_core.inference.propagation import propagate
 from symfit_core.inference.regions import Region
-from symfit_core.inference.validation import cross_validate
-from symfit_core.interop.curve_fit import curve_fit
-from symfit_core.interop.saving.files import load
 from symfit_core.language.distributions import Density
 from symfit_core.language.mixture import Mixture
 from symfit_core.language.ode import ODE
-from symfit_core.model import Model, fit
-from symfit_core.report.table import Table
-from symfit_core.results.fit import Fit
-from symfit_core.results.fits import Fits
-from symfit_core.results.penalized import PenalizedFit
+from symfit_core.problem.options import AR1
+from symfit_core.support.errors import ConvergenceError, DataError, FitWarning, ModelError
+from symfit_core.support.table import Table
 
 if TYPE_CHECKING:
-    from symfit_core.interop.regressor import Regressor as Regressor
+    from symfit_core.api.interop.regressor import Regressor as Regressor
     from symfit_core.language.to_sympy import expit, logit, voigt
 
 __version__ = "0.1.0"
@@ -97,5 +97,5 @@ def __getattr__(name: str) -> Any:
         return getattr(importlib.import_module("symfit_core.language.to_sympy"), name)
     # This needs an extra, and so is not among the names that `import *` takes.
     if name == "Regressor":
-        return importlib.import_module("symfit_core.interop.regressor").Regressor
+        return importlib.import_module("symfit_core.api.interop.regressor").Regressor
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -8,21 +8,21 @@ import scipy.optimize
 import xarray as xr
 
 import symfit_core as sf
+from symfit_core.api.interop.curve_fit import _MOST_ROWS_CHECKED
 from symfit_core.compiler.program import PADDING
 from symfit_core.compiler.summand import MOST_FUSED_UNKNOWNS
-from symfit_core.data import MOST_COPIED_ROWS
-from symfit_core.estimators.batch.search import _SCREENED_ROWS
-from symfit_core.estimators.cluster.partitions import SAMPLE_ROWS as CLUSTER_SAMPLE_ROWS
-from symfit_core.estimators.fitting.dataset import CHUNK_ROWS
-from symfit_core.estimators.fitting.head_start import ROWS_FOR_HEAD_START
-from symfit_core.estimators.fitting.objective import _STRIDE
 from symfit_core.estimators.likelihood.estimation import _SEARCH_ROWS
 from symfit_core.estimators.likelihood.guesses import _MOMENT_ROWS
 from symfit_core.estimators.penalty.design import _MOST_TILED_COLUMNS
-from symfit_core.estimators.search.explore import LARGE_SAMPLE_ROWS, SAMPLE_ROWS
-from symfit_core.interop.curve_fit import _MOST_ROWS_CHECKED
+from symfit_core.execution.batch.search import _SCREENED_ROWS
+from symfit_core.execution.cluster.partitions import SAMPLE_ROWS as CLUSTER_SAMPLE_ROWS
+from symfit_core.problem.dataset import CHUNK_ROWS
+from symfit_core.problem.objective import _STRIDE
+from symfit_core.search.explore import LARGE_SAMPLE_ROWS, SAMPLE_ROWS
+from symfit_core.search.head_start import ROWS_FOR_HEAD_START
 from symfit_core.solvers.batches import LANES
 from symfit_core.solvers.driver import _THREADED_WORK
+from symfit_core.support.data import MOST_COPIED_ROWS
 
 SMALL_THRESHOLDS = [
     3 * PADDING,

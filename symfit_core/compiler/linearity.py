@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 
 from symfit_core.compiler.derivatives import gradients
 from symfit_core.compiler.polynomials import Algebra
-from symfit_core.errors import listing
 from symfit_core.graph.node import CONDITIONS, ZERO, Node, walk
 from symfit_core.graph.operations import ROUNDINGS
 from symfit_core.graph.printing import text
+from symfit_core.support.errors import listing
 
 Couplings = dict[str, set[str]]
 

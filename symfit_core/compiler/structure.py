@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from symfit_core.caching import cached_property
 from symfit_core.compiler.derivatives import gradient
 from symfit_core.compiler.sites import TARGET, Role, Site, find_sites
 from symfit_core.compiler.systems import states_in
 from symfit_core.graph.node import ZERO, Node, const, symbol, terms_of, walk
 from symfit_core.graph.operations import ROUNDINGS, evaluate, solve, substitute
+from symfit_core.support.caching import cached_property
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,7 +17,6 @@ import numpy as np
 from symfit_core.compiler.derivatives import gradient, gradients, tangents
 from symfit_core.compiler.program import Program
 from symfit_core.compiler.stabilize import stabilize, with_all_digits, with_limits
-from symfit_core.errors import ModelError
 from symfit_core.graph.node import (
     INFINITY,
     ONE,
@@ -30,6 +29,7 @@ from symfit_core.graph.node import (
     walk,
 )
 from symfit_core.graph.operations import call, rebuild, substitute
+from symfit_core.support.errors import ModelError
 
 Direction = tuple[int, ...]
 # The time since the start; and any time between the two switches of the rates that enclose it.
@@ -67,7 +67,7 @@ class System(NamedTuple):
 
     def evaluate(self, node: Node, args: Sequence[Any]) -> Any:
         """One of its nodes at arrays of arguments."""
-        from symfit_core.compiler.jit import kernel_for
+        from symfit_core.backends.cpu.jit import kernel_for
 
         names, arrays = (ELAPSED.value, *self.inputs), np.broadcast_arrays(*args)
         plain = make("state", *map(symbol, names), value=node.value)

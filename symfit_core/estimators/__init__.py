@@ -1,1 +1,1 @@
-"""From a model and data to estimates. All build on `fitting`, which is least squares."""
+"""The ways in which an objective becomes estimates with a covariance."""

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core import data as tables
-from symfit_core.data import Array, Codes
-from symfit_core.errors import DataError, ModelError
+from symfit_core.support import data as tables
+from symfit_core.support.data import Array, Codes
+from symfit_core.support.errors import DataError, ModelError
 
 
 def folds_of(rows: Codes, count: Any, seed: Any, data: Any = None, by: Any = None) -> Any:

@@ -6,17 +6,17 @@ import math
 
 import numpy as np
 
-from symfit_core.data import Array, Codes
-from symfit_core.errors import DataError
-from symfit_core.estimators.fitting.dataset import COUNTS
+from symfit_core.estimators.result import Result
+from symfit_core.estimators.solution import Solution
 from symfit_core.inference.curves import Curve, curves_of
 from symfit_core.inference.delta import lower_tail
 from symfit_core.inference.geometry import leverage, tangent_space
 from symfit_core.inference.hypotheses import Test, chi_square_test
 from symfit_core.inference.noise import Noise
-from symfit_core.inference.result import Result
-from symfit_core.inference.solution import Solution
-from symfit_core.results.values import Values
+from symfit_core.problem.dataset import COUNTS
+from symfit_core.support.data import Array, Codes
+from symfit_core.support.errors import DataError
+from symfit_core.support.values import Values
 
 _FEWEST_ROWS = 5
 # scipy's P-value for Shapiro and Wilk's test holds up to here.

@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core.caching import cached_property
-from symfit_core.data import Array
-from symfit_core.errors import ModelError, warn
+from symfit_core.estimators.calibration import widening
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
-from symfit_core.inference.calibration import widening
+from symfit_core.estimators.result import Result
 from symfit_core.inference.delta import checked_level, critical
 from symfit_core.inference.quantities import Quantity, parameter
 from symfit_core.inference.resampling import Resampler, default_kind
-from symfit_core.inference.result import Result
-from symfit_core.report.progress import Progress
-from symfit_core.report.table import Table
-from symfit_core.results.values import Values, frozen
 from symfit_core.solvers.driver import in_threads
+from symfit_core.support.caching import cached_property
+from symfit_core.support.data import Array
+from symfit_core.support.errors import ModelError, warn
+from symfit_core.support.progress import Progress
+from symfit_core.support.table import Table
+from symfit_core.support.values import Values, frozen
 
 DRAWS = 2_000
 _FEWEST_DRAWS, _MOST_VALUES = 20, 200_000_000

@@ -10,27 +10,27 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from symfit_core import data as tables
-from symfit_core.caching import cached_property
 from symfit_core.compiler.derivatives import gradient
 from symfit_core.compiler.integrals import Y, integral
 from symfit_core.compiler.systems import states_in
-from symfit_core.data import Array, Codes
-from symfit_core.errors import ModelError, listing, suggestion
-from symfit_core.estimators.fitting.dataset import HIGH, LOW, Rows, read_new
-from symfit_core.estimators.fitting.options import DEFAULTS, Options
+from symfit_core.estimators.calibration import NormalErrors, normal_errors
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
 from symfit_core.estimators.likelihood.families import FAMILIES, ROUNDING
 from symfit_core.estimators.likelihood.law import Law, is_infinite
 from symfit_core.estimators.likelihood.summand import LikelihoodSummand, Sampling
 from symfit_core.estimators.mixture.definition import WEIGHT
 from symfit_core.estimators.mixture.solution import MixtureSolution
+from symfit_core.estimators.result import Result
 from symfit_core.graph.node import INFINITY, ONE, ZERO, Node, renamed, select, symbol, total
 from symfit_core.graph.operations import call, evaluate, substitute
-from symfit_core.inference.calibration import NormalErrors, normal_errors
 from symfit_core.inference.delta import errors_along, gradient_rows, reach_along
-from symfit_core.inference.result import Result
 from symfit_core.language.statement import Statement
+from symfit_core.problem.dataset import HIGH, LOW, Rows, read_new
+from symfit_core.problem.options import DEFAULTS, Options
+from symfit_core.support import data as tables
+from symfit_core.support.caching import cached_property
+from symfit_core.support.data import Array, Codes
+from symfit_core.support.errors import ModelError, listing, suggestion
 
 if TYPE_CHECKING:
     from symfit_core.inference.quantities import Quantity

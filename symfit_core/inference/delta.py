@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core.data import Array
-from symfit_core.errors import ModelError
-from symfit_core.estimators.fitting.options import number
-from symfit_core.inference.result import Result
+from symfit_core.estimators.result import Result
+from symfit_core.problem.options import number
+from symfit_core.support.data import Array
+from symfit_core.support.errors import ModelError
 
 
 def checked_level(level: Any) -> float:

@@ -10,17 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core.data import Array, name_of
-from symfit_core.errors import ModelError, listing
+from symfit_core.estimators.result import Result
 from symfit_core.inference.bootstrap import bootstrap
-from symfit_core.inference.covariance import dense
 from symfit_core.inference.delta import checked_level, critical
 from symfit_core.inference.profiles import FARTHEST_WITHOUT_ERROR, Profile, warn_of_better_optimum
 from symfit_core.inference.quantities import Quantity, one_unknown, quantity_of
-from symfit_core.inference.result import Result
 from symfit_core.inference.surfaces import Surface, surface_of
-from symfit_core.report.progress import counted
-from symfit_core.report.table import Table, with_error
+from symfit_core.problem.covariance import dense
+from symfit_core.support.data import Array, name_of
+from symfit_core.support.errors import ModelError, listing
+from symfit_core.support.progress import counted
+from symfit_core.support.table import Table, with_error
 
 Interval = tuple[float, float]
 METHODS = "profile", "wald", "bootstrap"

@@ -12,19 +12,19 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core.data import Array, Codes
-from symfit_core.errors import DataError, ModelError
-from symfit_core.estimators.fitting.dataset import COUNTS, Rows
-from symfit_core.estimators.fitting.objective import thinned
-from symfit_core.estimators.fitting.whitening import WhitenedObjective
-from symfit_core.inference.covariance import dense
+from symfit_core.estimators.result import Result
+from symfit_core.estimators.solution import Solution
 from symfit_core.inference.curves import curves_of
 from symfit_core.inference.delta import gradient_rows, joint_critical
-from symfit_core.inference.result import Result
-from symfit_core.inference.solution import Solution
-from symfit_core.report.table import Table
-from symfit_core.results.values import Values
+from symfit_core.problem.covariance import dense
+from symfit_core.problem.dataset import COUNTS, Rows
+from symfit_core.problem.objective import thinned
+from symfit_core.problem.whitening import WhitenedObjective
 from symfit_core.solvers.state import LOOSE
+from symfit_core.support.data import Array, Codes
+from symfit_core.support.errors import DataError, ModelError
+from symfit_core.support.table import Table
+from symfit_core.support.values import Values
 
 MOST_CURVED_UNKNOWNS = 100
 # Bates and Watts's guide: past this share of the critical value, the linear approximation is poor.

@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core.data import Array
-from symfit_core.errors import DataError, ModelError
-from symfit_core.estimators.fitting.dataset import COUNTS, LOW, Rows
+from symfit_core.estimators.result import Result
+from symfit_core.estimators.solution import Solution
 from symfit_core.graph.operations import evaluate
 from symfit_core.inference.curves import Curve, curve_of, curves_of
 from symfit_core.inference.delta import lower_tail
 from symfit_core.inference.geometry import least_squares
 from symfit_core.inference.profiles import Profile, warn_of_better_optimum
 from symfit_core.inference.quantities import hypothesis_of
-from symfit_core.inference.result import Result
-from symfit_core.inference.solution import Solution
 from symfit_core.inference.surfaces import surface_of
+from symfit_core.problem.dataset import COUNTS, LOW, Rows
+from symfit_core.support.data import Array
+from symfit_core.support.errors import DataError, ModelError
 
 # Pearson's statistic follows chi-square only if the cells expect about so many.
 _LEAST_EXPECTED = 5

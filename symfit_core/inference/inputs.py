@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core.data import Array, holds_units, name_of
-from symfit_core.errors import DataError, listing, suggestion
+from symfit_core.support.data import Array, holds_units, name_of
+from symfit_core.support.errors import DataError, listing, suggestion
 
 
 def covariance_of(given: Any, names: list[str], option: str) -> Array:

@@ -10,19 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core.caching import cached_property
 from symfit_core.compiler.derivatives import gradient
-from symfit_core.data import Array, label_of, name_of
-from symfit_core.errors import DataError, ModelError, listing, warn
-from symfit_core.estimators.fitting.layout import interval_of as pair_of
-from symfit_core.estimators.fitting.options import DEFAULTS
+from symfit_core.estimators.calibration import widening
 from symfit_core.graph.node import Node, const, symbol
-from symfit_core.inference.calibration import widening
 from symfit_core.inference.curves import GIVEN, Curve
 from symfit_core.inference.delta import critical
 from symfit_core.inference.estimates import Estimate, Interval, interval_of
 from symfit_core.inference.prediction import band, deviation_of, noise_options
 from symfit_core.inference.quantities import Quantity, curve_at, quantity_of, slope_at
+from symfit_core.problem.layout import interval_of as pair_of
+from symfit_core.problem.options import DEFAULTS
+from symfit_core.support.caching import cached_property
+from symfit_core.support.data import Array, label_of, name_of
+from symfit_core.support.errors import DataError, ModelError, listing, warn
 
 _X = "\0x"
 _GRID = 1_001

@@ -6,10 +6,10 @@ import math
 
 import numpy as np
 
-from symfit_core.caching import cached_property
-from symfit_core.data import Array
-from symfit_core.estimators.fitting.dataset import GAP, Rows
-from symfit_core.inference.solution import Solution
+from symfit_core.estimators.solution import Solution
+from symfit_core.problem.dataset import GAP, Rows
+from symfit_core.support.caching import cached_property
+from symfit_core.support.data import Array
 
 
 class Noise:

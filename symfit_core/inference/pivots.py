@@ -6,12 +6,12 @@ import math
 
 import numpy as np
 
-from symfit_core.data import Array
-from symfit_core.inference.calibration import profile_t_of_scale
+from symfit_core.estimators.calibration import profile_t_of_scale
+from symfit_core.estimators.result import Result
+from symfit_core.estimators.variance_function import Samples, normal_slopes
 from symfit_core.inference.curves import curves_of
 from symfit_core.inference.quantities import Quantity
-from symfit_core.inference.result import Result
-from symfit_core.inference.variance_function import Samples, normal_slopes
+from symfit_core.support.data import Array
 
 # A smaller correlation is the error of the fit.
 _UNCORRELATED = 1e-6

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from symfit_core.data import Array
+from symfit_core.support.data import Array
 
 _COARSE = np.append(0, np.geomspace(1e-9, 1, 128))
 _FINE = np.linspace(0, 1, 65)

@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core import data as tables
-from symfit_core.data import Array
-from symfit_core.errors import DataError, ModelError
-from symfit_core.estimators.fitting.dataset import SIGMA, WEIGHTS, Rows
-from symfit_core.estimators.fitting.options import Options
+from symfit_core.estimators.calibration import widening
+from symfit_core.estimators.result import Result
 from symfit_core.graph.node import INFINITY
-from symfit_core.inference.calibration import widening
 from symfit_core.inference.curves import AT, Curve, with_column
 from symfit_core.inference.delta import checked_level, critical
-from symfit_core.inference.result import Result
-from symfit_core.report.table import Table, frame_of
+from symfit_core.problem.dataset import SIGMA, WEIGHTS, Rows
+from symfit_core.problem.options import Options
+from symfit_core.support import data as tables
+from symfit_core.support.data import Array
+from symfit_core.support.errors import DataError, ModelError
+from symfit_core.support.table import Table, frame_of
 
 
 @dataclass(frozen=True, repr=False, eq=False)

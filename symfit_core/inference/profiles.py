@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symfit_core.data import Array
-from symfit_core.errors import listing, warn
-from symfit_core.inference.calibration import widening
+from symfit_core.estimators.calibration import widening
 from symfit_core.inference.delta import errors_along
 from symfit_core.inference.pivots import Pivot
 from symfit_core.inference.poles import approach_to_pole
 from symfit_core.inference.quantities import Quantity, one_unknown
 from symfit_core.inference.surfaces import Surface
+from symfit_core.support.data import Array
+from symfit_core.support.errors import listing, warn
 
 # A profile that is low and level so many times its scale away has no end. Much further out, the
 # parameters of a limiting model cancel, and rounding would raise the profile.

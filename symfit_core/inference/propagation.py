@@ -12,20 +12,20 @@ import numpy as np
 
 from symfit_core.compiler.derivatives import gradients, hessian
 from symfit_core.compiler.linearity import couplings
-from symfit_core.data import Array, name_of
-from symfit_core.errors import ModelError, listing, suggestion, warn
-from symfit_core.estimators.fitting.layout import finite
+from symfit_core.estimators.calibration import widening
+from symfit_core.estimators.result import Result
 from symfit_core.graph.node import Node
 from symfit_core.graph.operations import evaluate, substitute
-from symfit_core.inference.calibration import widening
-from symfit_core.inference.covariance import root_of
 from symfit_core.inference.delta import critical, lower_tail
 from symfit_core.inference.estimates import Estimate, Estimates, Interval, listed
 from symfit_core.inference.inputs import covariance_of
-from symfit_core.inference.result import Result
 from symfit_core.language.expressions import expression_of
-from symfit_core.report.table import Table
-from symfit_core.results.values import Values
+from symfit_core.problem.covariance import root_of
+from symfit_core.problem.layout import finite
+from symfit_core.support.data import Array, name_of
+from symfit_core.support.errors import ModelError, listing, suggestion, warn
+from symfit_core.support.table import Table
+from symfit_core.support.values import Values
 
 _METHODS = "linear", "second_order", "monte_carlo"
 _MOST_INPUTS, _MOST_DRAWN_VALUES, _CHUNK_CELLS = 5_000, 200_000_000, 1_000_000

@@ -8,20 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core.caching import cached_property
 from symfit_core.compiler.derivatives import gradient
 from symfit_core.compiler.linearity import couplings
-from symfit_core.data import Array
-from symfit_core.errors import ModelError, listing, suggestion
+from symfit_core.estimators.result import Result
 from symfit_core.graph.node import Node, const, make, symbol, walk
 from symfit_core.graph.operations import evaluate, substitute
 from symfit_core.graph.printing import text
 from symfit_core.inference.curves import Curve, curve_of, named_curves
 from symfit_core.inference.delta import errors_along
-from symfit_core.inference.result import Result
 from symfit_core.language.expressions import ExpressionParser, expression_of
 from symfit_core.language.functions import as_number, is_function
 from symfit_core.language.statement import parameter_names
+from symfit_core.support.caching import cached_property
+from symfit_core.support.data import Array
+from symfit_core.support.errors import ModelError, listing, suggestion
 
 _RELATIONS = "<", "<=", ">", ">=", "=", "==", "!="
 

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core.data import Array, name_of
-from symfit_core.errors import ModelError
-from symfit_core.inference.covariance import dense, root_of
+from symfit_core.estimators.result import Result
 from symfit_core.inference.delta import joint_critical
 from symfit_core.inference.profiles import Profile, warn_of_better_optimum
 from symfit_core.inference.quantities import Quantity, parameter
-from symfit_core.inference.result import Result
 from symfit_core.inference.surfaces import surface_of
-from symfit_core.report.progress import counted
+from symfit_core.problem.covariance import dense, root_of
+from symfit_core.support.data import Array, name_of
+from symfit_core.support.errors import ModelError
+from symfit_core.support.progress import counted
 
 _SLICES = 80
 # An open region is followed for so many times the reach of the ellipse.

@@ -10,14 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core.data import Array
-from symfit_core.errors import ConvergenceError, DataError, ModelError, listing
-from symfit_core.estimators.batch.engine import Engine
-from symfit_core.estimators.fitting import least_squares
-from symfit_core.estimators.fitting.dataset import COUNTS, PREVIOUS, Dataset, Rows
-from symfit_core.estimators.fitting.definition import Definition
-from symfit_core.estimators.fitting.local import Task
-from symfit_core.estimators.fitting.objective import Objective
+from symfit_core.estimators.evaluation.simulation import draws
+from symfit_core.estimators.least_squares import estimation as least_squares
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
 from symfit_core.estimators.likelihood.estimation import climb
 from symfit_core.estimators.likelihood.solution import LikelihoodSolution
@@ -27,14 +21,20 @@ from symfit_core.estimators.mixture.layout import MixtureLayout
 from symfit_core.estimators.mixture.objective import EMRun, MixtureObjective, distinct_rows
 from symfit_core.estimators.mixture.regularity import flaw_of
 from symfit_core.estimators.mixture.solution import MixtureSolution
-from symfit_core.evaluation.simulation import draws
+from symfit_core.estimators.result import Result
+from symfit_core.estimators.solution import Solution
+from symfit_core.execution.batch.engine import Engine
 from symfit_core.graph.node import symbol
 from symfit_core.graph.operations import evaluate
 from symfit_core.inference.curves import curves_of
 from symfit_core.inference.noise import Noise
-from symfit_core.inference.result import Result
-from symfit_core.inference.solution import Solution
+from symfit_core.problem.dataset import COUNTS, PREVIOUS, Dataset, Rows
+from symfit_core.problem.definition import Definition
+from symfit_core.problem.objective import Objective
+from symfit_core.search.local import Task
 from symfit_core.solvers.batches import DOUBTFUL
+from symfit_core.support.data import Array
+from symfit_core.support.errors import ConvergenceError, DataError, ModelError, listing
 
 KINDS = "residual", "case", "parametric"
 # A refit stops within this many standard errors of its optimum.

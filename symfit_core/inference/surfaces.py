@@ -11,25 +11,25 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core.caching import cached_property
 from symfit_core.compiler.linearity import couplings
-from symfit_core.data import Array
-from symfit_core.errors import ModelError
-from symfit_core.estimators.fitting.local import Outcome, Task
-from symfit_core.estimators.fitting.nuisance import estimate_jointly
-from symfit_core.estimators.fitting.objective import Objective
-from symfit_core.estimators.fitting.optimum import refit
+from symfit_core.estimators.least_squares.nuisance import estimate_jointly
 from symfit_core.estimators.likelihood.definition import LikelihoodPlan
 from symfit_core.estimators.likelihood.estimation import climb
 from symfit_core.estimators.likelihood.law import Law
 from symfit_core.estimators.likelihood.solution import LikelihoodSolution
 from symfit_core.estimators.mixture.information import free_directions
 from symfit_core.estimators.mixture.solution import MixtureSolution
+from symfit_core.estimators.result import Result
+from symfit_core.estimators.solution import Solution
 from symfit_core.inference.quantities import Quantity
-from symfit_core.inference.result import Result
-from symfit_core.inference.solution import Solution
+from symfit_core.problem.objective import Objective
+from symfit_core.search.local import Outcome, Task
+from symfit_core.search.optimum import refit
 from symfit_core.solvers.driver import Run
 from symfit_core.solvers.state import CONVERGED, FACTOR
+from symfit_core.support.caching import cached_property
+from symfit_core.support.data import Array
+from symfit_core.support.errors import ModelError
 
 # The cost is then within 1e-14 of its own size.
 _TOLERANCE = 1e-7

@@ -6,14 +6,14 @@ import sys
 
 import numpy as np
 
-from symfit_core.errors import DataError, ModelError, listing
+from symfit_core.estimators.calibration import scale_parameters
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
-from symfit_core.inference.calibration import scale_parameters
+from symfit_core.estimators.result import Result
+from symfit_core.estimators.solution import Solution
 from symfit_core.inference.estimates import intervals
 from symfit_core.inference.geometry import ACCEPTABLE, curvature
 from symfit_core.inference.quantities import parameter
-from symfit_core.inference.result import Result
-from symfit_core.inference.solution import Solution
+from symfit_core.support.errors import DataError, ModelError, listing
 
 _CURE = "Use fit.confint(), whose profile intervals allow for it."
 # A summary must be quick, so larger fits are judged on a sample or not at all.

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any, NamedTuple
 
-from symfit_core.errors import ModelError, listing
 from symfit_core.graph.node import Node, make, symbol
+from symfit_core.support.errors import ModelError, listing
 
 MOST_DIMENSIONS = 40
 

@@ -7,11 +7,11 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from symfit_core.errors import ModelError, listing, suggestion
 from symfit_core.graph.node import Node, const
 from symfit_core.graph.printing import text
 from symfit_core.language.formula import Parser
 from symfit_core.language.functions import as_number
+from symfit_core.support.errors import ModelError, listing, suggestion
 
 
 class ExpressionParser(Parser):

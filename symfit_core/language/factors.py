@@ -13,8 +13,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeGuard
 
-from symfit_core.errors import ModelError, listing
 from symfit_core.language.statement import MOST_DEPTH, too_deep
+from symfit_core.support.errors import ModelError, listing
 
 NUMERIC = {"log", "log2", "log10", "log1p", "exp", "exp2", "expm1", "sqrt", "abs", "sin", "cos"}
 NUMERIC |= {"tan", "tanh", "floor", "ceiling", "minimum", "maximum", "pmin", "pmax", "ifelse"}

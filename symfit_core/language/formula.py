@@ -11,7 +11,6 @@ import re
 from collections.abc import Collection
 from typing import NamedTuple, NoReturn
 
-from symfit_core.errors import ModelError
 from symfit_core.graph.node import CONDITIONS, Node, const, make, symbol
 from symfit_core.language.distributions import ARGUMENTS, distribution
 from symfit_core.language.functions import FALSE, TRUE, apply, as_number, is_function, piecewise
@@ -24,6 +23,7 @@ from symfit_core.language.statement import (
     statement_of,
     too_deep,
 )
+from symfit_core.support.errors import ModelError
 
 MOST_CHARACTERS = 100_000
 

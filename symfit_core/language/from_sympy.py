@@ -10,8 +10,6 @@ from typing import Any
 
 import sympy as sp
 
-from symfit_core.data import name_of
-from symfit_core.errors import ModelError
 from symfit_core.graph.node import ONE, Node, const, make, symbol
 from symfit_core.graph.printing import text
 from symfit_core.language.functions import (
@@ -36,6 +34,8 @@ from symfit_core.language.statement import (
     too_deep,
     too_large,
 )
+from symfit_core.support.data import name_of
+from symfit_core.support.errors import ModelError
 
 _RELATIONS = {"<": "Lt", "<=": "Le", ">": "Gt", ">=": "Ge", "==": "Eq", "!=": "Ne"}
 # A coefficient beyond exp(+-this) was split off an exponential, and goes back inside it.

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import reduce
 
-from symfit_core.errors import ModelError, suggestion
 from symfit_core.graph.node import CONDITIONS, NAN, ONE, ZERO, Node, const, make, whole_number
 from symfit_core.graph.operations import OPERATIONS, SHORTHANDS, substitute
 from symfit_core.language.distributions import ARGUMENTS
+from symfit_core.support.errors import ModelError, suggestion
 
 MOST_POLYGAMMA_ORDER = 20
 # Marks a state that is called with a time, until its `ODE` has been read.

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from symfit_core.errors import ModelError, listing
 from symfit_core.graph.node import Node, factors_of, symbol, symbols_in, walk
 from symfit_core.language.statement import Statement
+from symfit_core.support.errors import ModelError, listing
 
 _FUNCTIONS = {"exp", "log", "ln", "log2", "log10", "sqrt", "sin", "cos", "tan", "abs"}
 _EULER = {"e", "E", "\N{SCRIPT SMALL E}"}

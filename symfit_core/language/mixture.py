@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from symfit_core.errors import ModelError, listing
 from symfit_core.graph.node import ZERO, make, symbol
 from symfit_core.language.distributions import Written, distribution
 from symfit_core.language.statement import Statement, parameter_names
+from symfit_core.support.errors import ModelError, listing
 
 MOST_COMPONENTS = 500
 # The parameter that a component written as a mean function gets for its noise.

@@ -10,8 +10,6 @@ from typing import Any
 
 from symfit_core.compiler.structure import jumping
 from symfit_core.compiler.systems import ELAPSED, System, states_in, switched
-from symfit_core.data import name_of, reads_as_number
-from symfit_core.errors import ModelError, listing, suggestion
 from symfit_core.graph.node import ZERO, Node, make, rewrite, symbol, symbols_in, walk
 from symfit_core.graph.operations import call, substitute
 from symfit_core.graph.printing import text
@@ -19,6 +17,8 @@ from symfit_core.language.functions import STATE_AT
 from symfit_core.language.mixture import MixtureStatement
 from symfit_core.language.statement import Findings, Statement
 from symfit_core.solvers.trajectories import MOST_STATES
+from symfit_core.support.data import name_of, reads_as_number
+from symfit_core.support.errors import ModelError, listing, suggestion
 
 
 @dataclass(frozen=True, init=False)

@@ -8,7 +8,6 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
-from symfit_core.errors import ModelError
 from symfit_core.graph.node import Node, const, make, symbol
 from symfit_core.graph.printing import text
 from symfit_core.language.distributions import Density
@@ -17,6 +16,7 @@ from symfit_core.language.misreadings import check_responses
 from symfit_core.language.mixture import Mixture, mixture_of
 from symfit_core.language.ode import ODE, Observed, with_states
 from symfit_core.language.statement import Findings, Statement, statement_of
+from symfit_core.support.errors import ModelError
 
 
 def several(statement: Any) -> tuple[Any, ...]:

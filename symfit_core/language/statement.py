@@ -7,12 +7,12 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from symfit_core.caching import cached_property
-from symfit_core.data import name_of
-from symfit_core.errors import ModelError
 from symfit_core.graph.node import Node, renamed, symbol, symbols_in, walk
 from symfit_core.language.distributions import with_entries
 from symfit_core.language.functions import REAL_ONLY
+from symfit_core.support.caching import cached_property
+from symfit_core.support.data import name_of
+from symfit_core.support.errors import ModelError
 
 MOST_NODES = 20_000
 MOST_DEPTH = 100

@@ -8,12 +8,12 @@ import sympy as sp
 import sympy.stats
 from sympy.stats import crv_types, drv_types, frv_types
 
-from symfit_core.errors import ModelError
 from symfit_core.graph.node import Node, make, walk
 from symfit_core.language.distributions import ARGUMENTS, distribution
 from symfit_core.language.from_sympy import Reader
 from symfit_core.language.statement import Statement
 from symfit_core.language.to_sympy import expression_of
+from symfit_core.support.errors import ModelError
 
 _VARIABLE = "\0y"
 

@@ -11,10 +11,10 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple, NoReturn
 
-from symfit_core.errors import ModelError
 from symfit_core.language.factors import Factor, Token, column_factor, read_factor, tokens_of
 from symfit_core.language.formula import MOST_CHARACTERS, RANDOM_EFFECTS
 from symfit_core.language.statement import MOST_DEPTH, too_deep
+from symfit_core.support.errors import ModelError
 
 MOST_TERMS = 3_000
 _TIGHTNESS = {"+": 1, "-": 1, "*": 2, "/": 2, "%in%": 3, ":": 4, "^": 5, "**": 5}

@@ -6,11 +6,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from html import escape
 
-from symfit_core.estimators.fitting.definition import Definition
 from symfit_core.graph.node import Node, walk
 from symfit_core.graph.printing import number
 from symfit_core.language.mixture import MixtureStatement
-from symfit_core.report.table import PLAIN, Table, as_html
+from symfit_core.problem.definition import Definition
+from symfit_core.support.table import PLAIN, Table, as_html
 
 _MOST_NODES, _LONGEST = 300, 20_000
 _GREEK = dict(

@@ -8,21 +8,21 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from symfit_core.errors import listing
-from symfit_core.estimators.fitting.dataset import COUNTS, WEIGHTS, Rows
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
 from symfit_core.estimators.likelihood.solution import LikelihoodSolution
 from symfit_core.estimators.mixture.solution import MixtureSolution
+from symfit_core.estimators.solution import Solution
 from symfit_core.graph.printing import text
-from symfit_core.inference.solution import Solution
 from symfit_core.inference.trust import verdict
+from symfit_core.problem.dataset import COUNTS, WEIGHTS, Rows
 from symfit_core.report.notebook import page
-from symfit_core.report.table import aligned, shortlist, significant
+from symfit_core.support.errors import listing
+from symfit_core.support.table import aligned, shortlist, significant
 
 if TYPE_CHECKING:
+    from symfit_core.api.results.fit import Fit
     from symfit_core.estimators.likelihood.summand import Sampling
-    from symfit_core.inference.result import Result
-    from symfit_core.results.fit import Fit
+    from symfit_core.estimators.result import Result
 
 _MOST_EQUATIONS = 60
 _WIDTH = 88

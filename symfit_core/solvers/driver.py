@@ -12,7 +12,6 @@ from typing import Any, Protocol, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from symfit_core.report.progress import Progress
 from symfit_core.solvers import passes, state, trust_region
 from symfit_core.solvers.loops import iterate, iterate_from_each
 from symfit_core.solvers.native import Entry, address
@@ -21,6 +20,7 @@ from symfit_core.solvers.residual_check import looks_poor
 from symfit_core.solvers.state import MATRICES, RESIDUALS, RUNNING, VECTORS, Problem, Solver
 from symfit_core.solvers.threads import attend, heed, share, threads_for
 from symfit_core.solvers.threads import in_threads as in_threads
+from symfit_core.support.progress import Progress
 
 Array = NDArray[np.float64]
 Bounds = tuple[Array, Array]

@@ -22,10 +22,10 @@ from numba.core.compiler import Compiler
 from numba.extending import intrinsic, is_jitted, models, register_model
 from numpy.typing import NDArray
 
-from symfit_core.caching import cached_property
 from symfit_core.solvers.cache import SolverCache
 from symfit_core.solvers.compiling import compiling, hear_signals, jit_enabled
 from symfit_core.solvers.threads import heed
+from symfit_core.support.caching import cached_property
 
 Doubles = Annotated[Any, types.CPointer(types.float64)]
 Integers = Annotated[Any, types.CPointer(types.int64)]

@@ -9,12 +9,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from symfit_core.data import Array, Mask
-from symfit_core.estimators.fitting.local import Task
 from symfit_core.estimators.likelihood.factors import observed_information, with_factor
-from symfit_core.inference.covariance import Covariance, dense
+from symfit_core.problem.covariance import Covariance, dense
+from symfit_core.search.local import Task
 from symfit_core.solvers.driver import Bounds, Run
 from symfit_core.solvers.state import LOOSE, NOT_FINITE
+from symfit_core.support.data import Array, Mask
 
 # How much more curvature stands across a corner than along it.
 _STIFFNESS = 1e9

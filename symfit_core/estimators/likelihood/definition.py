@@ -5,14 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from symfit_core.caching import cached_property
 from symfit_core.compiler.integrals import Y
 from symfit_core.compiler.linearity import Linearity, classify, couplings
 from symfit_core.compiler.stabilize import stabilize
-from symfit_core.errors import ModelError
-from symfit_core.estimators.fitting.dataset import COUNTS
-from symfit_core.estimators.fitting.definition import Definition
-from symfit_core.estimators.fitting.plan import INVERSE_SCALE, PHI, Plan, Shape
 from symfit_core.estimators.likelihood.families import ROUNDING
 from symfit_core.estimators.likelihood.law import Law
 from symfit_core.estimators.likelihood.laws import laws_of
@@ -21,6 +16,11 @@ from symfit_core.estimators.likelihood.supports import constraints_of
 from symfit_core.graph.node import ONE, ZERO, Node, factors_of, symbol, terms_of, total, walk
 from symfit_core.graph.operations import call, substitute
 from symfit_core.language.statement import Statement
+from symfit_core.problem.dataset import COUNTS
+from symfit_core.problem.definition import Definition
+from symfit_core.problem.plan import INVERSE_SCALE, PHI, Plan, Shape
+from symfit_core.support.caching import cached_property
+from symfit_core.support.errors import ModelError
 
 
 class LikelihoodPlan(Plan):

@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symfit_core.compiler.jit import kernel_for
+from symfit_core.backends.cpu.jit import kernel_for
 from symfit_core.compiler.program import Program
-from symfit_core.data import Array
-from symfit_core.estimators.fitting.dataset import COUNTS, Rows
-from symfit_core.estimators.fitting.objective import Objective
 from symfit_core.estimators.likelihood.summand import dispersion_terms
+from symfit_core.estimators.solution import Solution
 from symfit_core.graph.node import symbol
-from symfit_core.inference.solution import Solution
+from symfit_core.problem.dataset import COUNTS, Rows
+from symfit_core.problem.objective import Objective
+from symfit_core.support.data import Array
 
 # At three times the variance, a 95% interval covers 74%.
 _GROSS = 3.0

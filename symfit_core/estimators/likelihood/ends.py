@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core.caching import cached_property
 from symfit_core.compiler.derivatives import gradient
 from symfit_core.compiler.integrals import Y
-from symfit_core.data import Array, Codes, Mask
-from symfit_core.estimators.fitting.dataset import COUNTS, HIGH, LOW
-from symfit_core.estimators.fitting.objective import Objective
 from symfit_core.estimators.likelihood.guesses import values_at
 from symfit_core.estimators.likelihood.law import Law
 from symfit_core.graph.node import Node, symbol
 from symfit_core.graph.operations import evaluate, substitute
+from symfit_core.problem.dataset import COUNTS, HIGH, LOW
+from symfit_core.problem.objective import Objective
+from symfit_core.support.caching import cached_property
+from symfit_core.support.data import Array, Codes, Mask
 
 # A distance to an end, in units of the responses' spread, that counts as none.
 TOUCHING = 1e-6

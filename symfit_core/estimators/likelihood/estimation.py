@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core.data import Array
-from symfit_core.errors import ConvergenceError, DataError, listing
-from symfit_core.estimators.fitting.diagnosis import check_states
-from symfit_core.estimators.fitting.least_squares import set_up
-from symfit_core.estimators.fitting.local import Outcome, Task
-from symfit_core.estimators.fitting.optimum import explore, preferred, refit
-from symfit_core.estimators.fitting.options import Options
-from symfit_core.estimators.fitting.shortcut import Quick, key_of, leave_shortcut, try_shortcut
+from symfit_core.estimators.least_squares.estimation import set_up
+from symfit_core.estimators.least_squares.shortcut import (
+    Quick,
+    key_of,
+    leave_shortcut,
+    try_shortcut,
+)
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition, LikelihoodPlan
 from symfit_core.estimators.likelihood.dispersion import overdispersion
 from symfit_core.estimators.likelihood.existence import examine, is_vague
@@ -34,7 +33,13 @@ from symfit_core.estimators.likelihood.thresholds import (
 )
 from symfit_core.graph.node import walk
 from symfit_core.graph.operations import evaluate
+from symfit_core.problem.diagnosis import check_states
+from symfit_core.problem.options import Options
+from symfit_core.search.local import Outcome, Task
+from symfit_core.search.optimum import explore, preferred, refit
 from symfit_core.solvers.state import NOT_FINITE
+from symfit_core.support.data import Array
+from symfit_core.support.errors import ConvergenceError, DataError, listing
 
 _SEARCH_ROWS = 1_024
 # A row that needs an integral of its own costs as much as a thousand others.

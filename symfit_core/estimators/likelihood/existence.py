@@ -6,16 +6,16 @@ from functools import partial
 
 import numpy as np
 
-from symfit_core.data import Array, Mask
-from symfit_core.estimators.fitting.local import Outcome, Task
-from symfit_core.estimators.fitting.objective import Objective
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
 from symfit_core.estimators.likelihood.flatness import with_flat_directions
 from symfit_core.estimators.likelihood.thresholds import RUNNING_OFF, NoMaximum, Resting
 from symfit_core.graph.operations import evaluate
-from symfit_core.inference.covariance import Covariance
+from symfit_core.problem.covariance import Covariance
+from symfit_core.problem.objective import Objective
+from symfit_core.search.local import Outcome, Task
 from symfit_core.solvers.driver import Run
 from symfit_core.solvers.state import NOT_FINITE
+from symfit_core.support.data import Array, Mask
 
 _COLLAPSE = "a scale goes to 0, since the model fits some rows exactly"
 

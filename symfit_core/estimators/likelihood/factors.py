@@ -6,13 +6,13 @@ from functools import partial
 
 import numpy as np
 
-from symfit_core.data import Array, Codes
-from symfit_core.estimators.fitting.local import Task
-from symfit_core.estimators.fitting.objective import Objective
 from symfit_core.estimators.likelihood.information import hessian_along, score_at
-from symfit_core.inference.covariance import Covariance, dense
+from symfit_core.problem.covariance import Covariance, dense
+from symfit_core.problem.objective import Objective
+from symfit_core.search.local import Task
 from symfit_core.solvers.driver import Bounds, Run
 from symfit_core.solvers.state import LOOSE, Problem
+from symfit_core.support.data import Array, Codes
 
 
 def observed_information(task: Task, here: Run) -> Array:

@@ -12,13 +12,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from symfit_core.data import Array, Mask
-from symfit_core.estimators.fitting.layout import MOST_DENSE_UNKNOWNS
-from symfit_core.estimators.fitting.local import Outcome, Task
 from symfit_core.estimators.likelihood.factors import observed_information, with_factor
-from symfit_core.inference.covariance import Covariance, dense
+from symfit_core.problem.covariance import Covariance, dense
+from symfit_core.problem.layout import MOST_DENSE_UNKNOWNS
+from symfit_core.search.local import Outcome, Task
 from symfit_core.solvers.driver import Run
 from symfit_core.solvers.state import DEPENDENT, LOOSE, NOT_FINITE
+from symfit_core.support.data import Array, Mask
 
 # A pivot of the observed information counts as 0 at this share of the pivot of the rows.
 _FLAT = 1e-6

@@ -14,20 +14,20 @@ from symfit_core.compiler.derivatives import gradients
 from symfit_core.compiler.integrals import Y
 from symfit_core.compiler.linearity import couplings
 from symfit_core.compiler.sites import TARGET
-from symfit_core.data import Array
-from symfit_core.errors import ConvergenceError, DataError
-from symfit_core.estimators.fitting.dataset import COUNTS, LOW, Dataset, Rows
-from symfit_core.estimators.fitting.definition import Definition
-from symfit_core.estimators.fitting.local import Task
-from symfit_core.estimators.fitting.objective import Objective, thinned
-from symfit_core.estimators.fitting.optimum import find_optimum
-from symfit_core.estimators.fitting.origins import OutOfRangeError
-from symfit_core.estimators.fitting.plan import Shape
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition, squared_in
 from symfit_core.estimators.likelihood.law import Law, Moments, Shift, is_infinite
 from symfit_core.graph.node import ONE, ZERO, Node, symbol
 from symfit_core.graph.operations import evaluate, solve, substitute
 from symfit_core.language.statement import Statement
+from symfit_core.problem.dataset import COUNTS, LOW, Dataset, Rows
+from symfit_core.problem.definition import Definition
+from symfit_core.problem.objective import Objective, thinned
+from symfit_core.problem.plan import Shape
+from symfit_core.search.local import Task
+from symfit_core.search.optimum import find_optimum
+from symfit_core.search.origins import OutOfRangeError
+from symfit_core.support.data import Array
+from symfit_core.support.errors import ConvergenceError, DataError
 
 _SAMPLE_ROWS = 20_000
 _MOMENT_ROWS = 2_000

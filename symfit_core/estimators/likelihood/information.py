@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core.data import Array, Codes
-from symfit_core.errors import ModelError
-from symfit_core.estimators.fitting.layout import MOST_DENSE_UNKNOWNS
-from symfit_core.estimators.fitting.local import Task
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
 from symfit_core.estimators.likelihood.law import EXACT
-from symfit_core.inference.covariance import Covariance, dense, root_of
+from symfit_core.problem.covariance import Covariance, dense, root_of
+from symfit_core.problem.layout import MOST_DENSE_UNKNOWNS
+from symfit_core.search.local import Task
 from symfit_core.solvers.driver import Run
 from symfit_core.solvers.state import LOOSE
+from symfit_core.support.data import Array, Codes
+from symfit_core.support.errors import ModelError
 
 # The step, in standard errors, of the differences of the score.
 _STEP = 2e-3

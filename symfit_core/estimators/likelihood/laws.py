@@ -9,13 +9,13 @@ from dataclasses import replace
 from symfit_core.compiler.derivatives import gradient
 from symfit_core.compiler.integrals import Y
 from symfit_core.compiler.linearity import couplings
-from symfit_core.errors import ModelError
 from symfit_core.estimators.likelihood.densities import density_law
 from symfit_core.estimators.likelihood.families import FAMILIES
 from symfit_core.estimators.likelihood.law import Law, shifted
 from symfit_core.graph.node import ONE, ZERO, Node, rewrite, select, symbol, total, walk
 from symfit_core.graph.operations import call, rebuild, substitute
 from symfit_core.language.statement import Statement
+from symfit_core.support.errors import ModelError
 
 # For each family that a shift and a scale leave in the family: the places of those two arguments.
 _LOCATED = {"Normal": (0, 1), "Cauchy": (0, 1), "Laplace": (0, 1), "Logistic": (0, 1)}

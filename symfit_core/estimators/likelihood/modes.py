@@ -6,12 +6,12 @@ import math
 
 import numpy as np
 
-from symfit_core.data import Array
-from symfit_core.estimators.fitting.local import Outcome, Task
 from symfit_core.estimators.likelihood.guesses import guess, inner_knots
 from symfit_core.estimators.likelihood.thresholds import maximum_from, with_held
 from symfit_core.graph.operations import evaluate
+from symfit_core.search.local import Outcome, Task
 from symfit_core.solvers.driver import Run
+from symfit_core.support.data import Array
 
 # With more rows the local maxima lie close together, beside the standard error.
 _MOST_ROWS = 5_000

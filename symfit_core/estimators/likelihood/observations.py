@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from symfit_core import data as tables
-from symfit_core.data import Array
-from symfit_core.errors import DataError, ModelError
-from symfit_core.estimators.fitting import dataset as datasets
-from symfit_core.estimators.fitting.dataset import (
+from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
+from symfit_core.estimators.likelihood.law import CLOSED, EXACT, OPEN_ABOVE, OPEN_BELOW, Law
+from symfit_core.estimators.likelihood.summand import Sampling
+from symfit_core.graph.operations import evaluate
+from symfit_core.problem import dataset as datasets
+from symfit_core.problem.dataset import (
     CEILING,
     COUNTS,
     EVENT,
@@ -22,11 +23,10 @@ from symfit_core.estimators.fitting.dataset import (
     Dataset,
     Rows,
 )
-from symfit_core.estimators.fitting.options import Options
-from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
-from symfit_core.estimators.likelihood.law import CLOSED, EXACT, OPEN_ABOVE, OPEN_BELOW, Law
-from symfit_core.estimators.likelihood.summand import Sampling
-from symfit_core.graph.operations import evaluate
+from symfit_core.problem.options import Options
+from symfit_core.support import data as tables
+from symfit_core.support.data import Array
+from symfit_core.support.errors import DataError, ModelError
 
 if TYPE_CHECKING:
     from symfit_core.estimators.mixture.definition import MixtureDefinition

@@ -7,18 +7,18 @@ from functools import partial
 
 import numpy as np
 
-from symfit_core.data import Array
-from symfit_core.estimators.fitting.dataset import Dataset
-from symfit_core.estimators.fitting.local import Task
-from symfit_core.estimators.fitting.options import Options
-from symfit_core.estimators.fitting.shortcut import Quick, Shortcut
+from symfit_core.estimators.least_squares.shortcut import Quick, Shortcut
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition, LikelihoodPlan
 from symfit_core.estimators.likelihood.dispersion import may_be_overdispersed
 from symfit_core.estimators.likelihood.existence import ended_fast, is_vague
 from symfit_core.estimators.likelihood.flatness import may_be_flat
 from symfit_core.estimators.likelihood.guesses import guess, is_curved
 from symfit_core.estimators.likelihood.solution import LikelihoodSolution
-from symfit_core.estimators.search.equivalents import may_have_strayed
+from symfit_core.problem.dataset import Dataset
+from symfit_core.problem.options import Options
+from symfit_core.search.equivalents import may_have_strayed
+from symfit_core.search.local import Task
+from symfit_core.support.data import Array
 
 
 class LikelihoodShortcut(Shortcut):

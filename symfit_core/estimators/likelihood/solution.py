@@ -10,21 +10,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symfit_core.caching import cached_property
-from symfit_core.data import MOST_COPIED_ROWS, Array
-from symfit_core.errors import ModelError
-from symfit_core.estimators.fitting.dataset import COUNTS, Rows
-from symfit_core.estimators.fitting.objective import Objective
+from symfit_core.estimators import calibration
+from symfit_core.estimators.calibration import Calibration
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
 from symfit_core.estimators.likelihood.information import covariance_of
 from symfit_core.estimators.likelihood.law import EXACT
-from symfit_core.inference import calibration
-from symfit_core.inference.calibration import Calibration
-from symfit_core.inference.covariance import dense
-from symfit_core.inference.result import Result
-from symfit_core.inference.solution import Solution
-from symfit_core.inference.variance_function import VarianceFunction, variance_function_of
+from symfit_core.estimators.result import Result
+from symfit_core.estimators.solution import Solution
+from symfit_core.estimators.variance_function import VarianceFunction, variance_function_of
+from symfit_core.problem.covariance import dense
+from symfit_core.problem.dataset import COUNTS, Rows
+from symfit_core.problem.objective import Objective
 from symfit_core.solvers.state import HELD, LOOSE
+from symfit_core.support.caching import cached_property
+from symfit_core.support.data import MOST_COPIED_ROWS, Array
+from symfit_core.support.errors import ModelError
 
 _NEAR_ZERO = 1e-100
 

@@ -11,13 +11,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from symfit_core.caching import cached_property
 from symfit_core.compiler.derivatives import gradient, hessian
 from symfit_core.compiler.integrals import Y
 from symfit_core.compiler.program import Program
 from symfit_core.compiler.summand import MOST_FUSED_UNKNOWNS
-from symfit_core.estimators.fitting.dataset import CEILING, FLOOR, HIGH, LIMITS, LOW
-from symfit_core.estimators.fitting.plan import INVERSE_SCALE
 from symfit_core.estimators.likelihood.families import ROUNDING
 from symfit_core.estimators.likelihood.law import (
     CLOSED,
@@ -41,6 +38,9 @@ from symfit_core.graph.node import (
     walk,
 )
 from symfit_core.graph.operations import call
+from symfit_core.problem.dataset import CEILING, FLOOR, HIGH, LIMITS, LOW
+from symfit_core.problem.plan import INVERSE_SCALE
+from symfit_core.support.caching import cached_property
 
 
 class Sampling(NamedTuple):

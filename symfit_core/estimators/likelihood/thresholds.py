@@ -15,20 +15,20 @@ from functools import partial
 
 import numpy as np
 
-from symfit_core.data import Array, Mask
-from symfit_core.errors import DataError
-from symfit_core.estimators.fitting.dataset import COUNTS, HIGH, LOW
-from symfit_core.estimators.fitting.layout import MOST_DENSE_UNKNOWNS
-from symfit_core.estimators.fitting.local import Outcome, Task
-from symfit_core.estimators.fitting.optimum import refit
 from symfit_core.estimators.likelihood.corners import along_corner
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
 from symfit_core.estimators.likelihood.ends import TOUCHING, End, ends_at
 from symfit_core.estimators.likelihood.flatness import with_flat_directions
 from symfit_core.estimators.likelihood.guesses import guess
 from symfit_core.graph.operations import evaluate
+from symfit_core.problem.dataset import COUNTS, HIGH, LOW
+from symfit_core.problem.layout import MOST_DENSE_UNKNOWNS
+from symfit_core.search.local import Outcome, Task
+from symfit_core.search.optimum import refit
 from symfit_core.solvers.driver import MOST_ITERATIONS, Bounds, Run
 from symfit_core.solvers.state import CONVERGED, NOT_FINITE
+from symfit_core.support.data import Array, Mask
+from symfit_core.support.errors import DataError
 
 # Distances from a threshold to the data, in units of their spread: up to where it is just short of
 # them, from where it may be receding, and where no sample could tell it from infinity.

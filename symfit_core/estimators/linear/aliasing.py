@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core.data import Array
-from symfit_core.estimators.fitting import least_squares
-from symfit_core.estimators.fitting.dataset import COUNTS, read
-from symfit_core.estimators.fitting.options import Options
+from symfit_core.estimators.least_squares import estimation as least_squares
 from symfit_core.estimators.linear.design import Design
-from symfit_core.inference.covariance import MOST_INFLATION
-from symfit_core.inference.solution import Solution
+from symfit_core.estimators.solution import Solution
+from symfit_core.problem.covariance import MOST_INFLATION
+from symfit_core.problem.dataset import COUNTS, read
+from symfit_core.problem.options import Options
 from symfit_core.solvers.state import DEPENDENT
+from symfit_core.support.data import Array
 
 # With columns of length 1, a smaller share in a combination is rounding. It is R's tolerance.
 _LEAST_SHARE = 1e-7

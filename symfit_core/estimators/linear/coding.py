@@ -13,9 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core import data as tables
-from symfit_core.data import Array
-from symfit_core.errors import DataError, ModelError, listing, require
 from symfit_core.estimators.linear import python_notation
 from symfit_core.estimators.linear.python_notation import PythonEvaluator
 from symfit_core.estimators.linear.transforms import TRUTHS, Evaluator, as_levels
@@ -23,6 +20,9 @@ from symfit_core.language import wilkinson
 from symfit_core.language.factors import Factor
 from symfit_core.language.statement import MOST_PARAMETERS
 from symfit_core.language.wilkinson import MOST_TERMS, Formula
+from symfit_core.support import data as tables
+from symfit_core.support.data import Array
+from symfit_core.support.errors import DataError, ModelError, listing, require
 
 # A coefficient has the name of its column, so in the graph the column carries this mark.
 COLUMN = "\0"

@@ -6,15 +6,15 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from symfit_core import data as tables
-from symfit_core.data import Array
-from symfit_core.errors import ModelError, listing
-from symfit_core.estimators.fitting.dataset import Labels, Rows
-from symfit_core.estimators.fitting.definition import Definition
-from symfit_core.estimators.fitting.layout import MOST_DENSE_UNKNOWNS
 from symfit_core.estimators.linear.coding import COLUMN, Coder
 from symfit_core.graph.node import Node, symbol, total
 from symfit_core.language.statement import Level, Statement
+from symfit_core.problem.dataset import Labels, Rows
+from symfit_core.problem.definition import Definition
+from symfit_core.problem.layout import MOST_DENSE_UNKNOWNS
+from symfit_core.support import data as tables
+from symfit_core.support.data import Array
+from symfit_core.support.errors import ModelError, listing
 
 
 class Design(Definition):

@@ -15,13 +15,13 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core import data as tables
-from symfit_core.errors import ModelError, require
 from symfit_core.estimators.linear.transforms import OPERATORS, Evaluator, transform
 from symfit_core.language import factors
 from symfit_core.language.factors import Factor, function_of
 from symfit_core.language.formula import MOST_CHARACTERS
 from symfit_core.language.wilkinson import MOST_TERMS, Formula
+from symfit_core.support import data as tables
+from symfit_core.support.errors import ModelError, require
 
 _QUOTED = re.compile(r"`[^`]*`")
 _ONE_FACTOR = re.compile(r"%in%|`[^`]*`|\{[^}]*\}|[\w.]+\((?:[^()]|\([^()]*\))*\)|[\w.]+")

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core import data as tables
-from symfit_core.errors import DataError, ModelError, listing, require
 from symfit_core.language import factors
 from symfit_core.language.factors import Factor, function_of
+from symfit_core.support import data as tables
+from symfit_core.support.errors import DataError, ModelError, listing, require
 
 TRUTHS = ["False", "True"]
 OPERATORS: dict[type, Callable[..., Any]] = {

@@ -6,15 +6,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from symfit_core.data import Array
-from symfit_core.errors import DataError
-from symfit_core.estimators.fitting.dataset import COUNTS, HIGH, LOW, Dataset, Rows
-from symfit_core.estimators.fitting.least_squares import set_up
-from symfit_core.estimators.fitting.options import Options
+from symfit_core.estimators.least_squares.estimation import set_up
 from symfit_core.estimators.likelihood.estimation import from_guess
 from symfit_core.estimators.likelihood.guesses import guess
 from symfit_core.estimators.mixture.objective import MixtureObjective, Setting
 from symfit_core.graph.operations import evaluate
+from symfit_core.problem.dataset import COUNTS, HIGH, LOW, Dataset, Rows
+from symfit_core.problem.options import Options
+from symfit_core.support.data import Array
+from symfit_core.support.errors import DataError
 
 
 def pooled(objective: MixtureObjective, given: Array, options: Options) -> Array:

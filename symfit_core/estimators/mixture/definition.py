@@ -7,18 +7,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from symfit_core.caching import cached_property
 from symfit_core.compiler.linearity import Linearity
-from symfit_core.errors import ModelError, listing, suggestion
-from symfit_core.estimators.fitting.dataset import Labels
-from symfit_core.estimators.fitting.definition import Definition
-from symfit_core.estimators.fitting.layout import MOST_DENSE_UNKNOWNS
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
 from symfit_core.estimators.likelihood.law import Law
 from symfit_core.graph.node import ZERO, Node, const, whole_number
 from symfit_core.graph.operations import substitute
 from symfit_core.language.mixture import MixtureStatement
 from symfit_core.language.statement import Statement
+from symfit_core.problem.dataset import Labels
+from symfit_core.problem.definition import Definition
+from symfit_core.problem.layout import MOST_DENSE_UNKNOWNS
+from symfit_core.support.caching import cached_property
+from symfit_core.support.errors import ModelError, listing, suggestion
 
 WEIGHT = "weight"
 

@@ -8,10 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core.data import Array, name_of
-from symfit_core.errors import ConvergenceError, DataError, ModelError
-from symfit_core.estimators.fitting.dataset import Dataset, Rows
-from symfit_core.estimators.fitting.options import Options
 from symfit_core.estimators.likelihood.observations import observe, refuse
 from symfit_core.estimators.likelihood.summand import Sampling
 from symfit_core.estimators.mixture.definition import MixtureDefinition
@@ -28,7 +24,11 @@ from symfit_core.estimators.mixture.regularity import NoMaximumError, failure, o
 from symfit_core.estimators.mixture.search import Search
 from symfit_core.estimators.mixture.solution import Candidate, MixtureSolution, fingerprint
 from symfit_core.graph.operations import evaluate
-from symfit_core.report.progress import counted
+from symfit_core.problem.dataset import Dataset, Rows
+from symfit_core.problem.options import Options
+from symfit_core.support.data import Array, name_of
+from symfit_core.support.errors import ConvergenceError, DataError, ModelError
+from symfit_core.support.progress import counted
 
 # A maximum is clearly better if -2 log L is lower by this much.
 _CLEARLY_BETTER, _FAR_BETTER = 0.5, 10

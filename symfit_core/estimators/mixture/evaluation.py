@@ -7,21 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core.data import Array, name_of
-from symfit_core.errors import ModelError
-from symfit_core.estimators.fitting import dataset as datasets
-from symfit_core.estimators.fitting.dataset import Rows
-from symfit_core.estimators.fitting.options import DEFAULTS
+from symfit_core.estimators.evaluation.simulation import draws
+from symfit_core.estimators.evaluation.values import Evaluation
 from symfit_core.estimators.likelihood.families import ROUNDING
 from symfit_core.estimators.likelihood.summand import Sampling
 from symfit_core.estimators.mixture.definition import WEIGHT, MixtureDefinition
 from symfit_core.estimators.mixture.layout import MixtureLayout
 from symfit_core.estimators.mixture.objective import Setting, posterior_of
 from symfit_core.estimators.mixture.programs import Term
-from symfit_core.evaluation.simulation import draws
-from symfit_core.evaluation.values import Evaluation
 from symfit_core.graph.node import ZERO, Node
 from symfit_core.graph.operations import substitute
+from symfit_core.problem import dataset as datasets
+from symfit_core.problem.dataset import Rows
+from symfit_core.problem.options import DEFAULTS
+from symfit_core.support.data import Array, name_of
+from symfit_core.support.errors import ModelError
 
 
 @lru_cache(maxsize=64)

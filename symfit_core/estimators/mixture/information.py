@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symfit_core.data import Array, Mask
-from symfit_core.estimators.fitting.dataset import COUNTS, Rows
 from symfit_core.estimators.likelihood.information import hessian_along
 from symfit_core.estimators.mixture.evaluation import scores
 from symfit_core.estimators.mixture.objective import MixtureObjective, Setting, posterior_of
 from symfit_core.graph.operations import evaluate
-from symfit_core.inference.covariance import irregular, root_of
+from symfit_core.problem.covariance import irregular, root_of
+from symfit_core.problem.dataset import COUNTS, Rows
+from symfit_core.support.data import Array, Mask
 
 _CHUNK_CELLS = 2_000_000
 _SAMPLE_ROWS = 2_000

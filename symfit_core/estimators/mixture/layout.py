@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core.caching import cached_property
-from symfit_core.data import Array, Codes, name_of
-from symfit_core.errors import ModelError
-from symfit_core.estimators.fitting.layout import Layout
 from symfit_core.estimators.mixture.definition import WEIGHT, MixtureDefinition
 from symfit_core.graph.node import ZERO
+from symfit_core.problem.layout import Layout
+from symfit_core.support.caching import cached_property
+from symfit_core.support.data import Array, Codes, name_of
+from symfit_core.support.errors import ModelError
 
 
 class MixtureLayout(Layout):

@@ -10,21 +10,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from symfit_core.caching import cached_property
-from symfit_core.data import Array
-from symfit_core.errors import ModelError
-from symfit_core.estimators.fitting.dataset import COUNTS, Done, Rows
-from symfit_core.estimators.fitting.layout import MOST_DENSE_UNKNOWNS
-from symfit_core.estimators.fitting.objective import sorted_by_cell
 from symfit_core.estimators.likelihood.summand import Sampling
 from symfit_core.estimators.mixture.definition import WEIGHT, MixtureDefinition
 from symfit_core.estimators.mixture.layout import MixtureLayout
 from symfit_core.estimators.mixture.programs import Term, programs_of, term_of
 from symfit_core.graph.operations import evaluate
+from symfit_core.problem.dataset import COUNTS, Done, Rows
+from symfit_core.problem.layout import MOST_DENSE_UNKNOWNS
+from symfit_core.problem.objective import sorted_by_cell
 from symfit_core.solvers import em, expectation
 from symfit_core.solvers.driver import Run
 from symfit_core.solvers.native import address
 from symfit_core.solvers.state import MixtureProblem, MixtureSolver
+from symfit_core.support.caching import cached_property
+from symfit_core.support.data import Array
+from symfit_core.support.errors import ModelError
 
 # Rows a power of 2 apart would all compete for the same few lines of the cache.
 _STRIDE = 272
@@ -325,8 +325,8 @@ def objective_of(setting: Setting, rows: Rows) -> MixtureObjective:
     """The objective on all of a fit's rows, wherever they are."""
     if not rows.is_sample:
         return MixtureObjective(setting, distinct_rows(setting, rows))
-    from symfit_core.estimators.cluster.objectives import ClusterMixture
-    from symfit_core.estimators.cluster.partitions import SampleRows
+    from symfit_core.execution.cluster.objectives import ClusterMixture
+    from symfit_core.execution.cluster.partitions import SampleRows
 
     assert isinstance(rows, SampleRows)
     return ClusterMixture(setting, rows)

@@ -9,10 +9,9 @@ from dataclasses import replace
 from functools import lru_cache, reduce
 from typing import NamedTuple
 
-from symfit_core.compiler.jit import Kernel, kernel_for
+from symfit_core.backends.cpu.jit import Kernel, kernel_for
 from symfit_core.compiler.program import Program
 from symfit_core.compiler.vector_math import exp_of_negative
-from symfit_core.estimators.fitting.dataset import COUNTS, HIGH, LOW
 from symfit_core.estimators.likelihood.families import ROUNDING
 from symfit_core.estimators.likelihood.law import OPEN_ABOVE, OPEN_BELOW, is_infinite
 from symfit_core.estimators.likelihood.summand import LikelihoodSummand, Sampling
@@ -30,6 +29,7 @@ from symfit_core.graph.node import (
     walk,
 )
 from symfit_core.graph.operations import call, substitute
+from symfit_core.problem.dataset import COUNTS, HIGH, LOW
 
 # The two columns that a pass adds to those of the data. Their product is the responsibility.
 _PAIR = "\0relative", "\0scale"

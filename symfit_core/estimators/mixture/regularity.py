@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symfit_core.data import Array
-from symfit_core.errors import ConvergenceError, DataError
 from symfit_core.estimators.mixture.objective import EMRun, MixtureObjective
 from symfit_core.graph.operations import evaluate
 from symfit_core.solvers import state
+from symfit_core.support.data import Array
+from symfit_core.support.errors import ConvergenceError, DataError
 
 # A cluster of just enough rows loses a little of each to its neighbours.
 _SLACK = 0.1

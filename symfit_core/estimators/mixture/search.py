@@ -12,20 +12,20 @@ from itertools import combinations
 
 import numpy as np
 
-from symfit_core.data import Array, Codes
-from symfit_core.errors import ConvergenceError, DataError
-from symfit_core.estimators.fitting.dataset import COUNTS, Rows
-from symfit_core.estimators.fitting.objective import spread
-from symfit_core.estimators.fitting.options import Options
 from symfit_core.estimators.likelihood.guesses import trend_of
 from symfit_core.estimators.mixture.alone import alone, pooled
 from symfit_core.estimators.mixture.objective import EMRun, MixtureObjective
 from symfit_core.estimators.mixture.regularity import Flaw, flaw_of, twins
 from symfit_core.estimators.mixture.starts import Starts, standardised
 from symfit_core.graph.operations import evaluate
+from symfit_core.problem.dataset import COUNTS, Rows
+from symfit_core.problem.objective import spread
+from symfit_core.problem.options import Options
 from symfit_core.solvers.native import address
 from symfit_core.solvers.state import COLLAPSED, CONVERGED, EXHAUSTED, RUNNING
 from symfit_core.solvers.threads import in_threads
+from symfit_core.support.data import Array, Codes
+from symfit_core.support.errors import ConvergenceError, DataError
 
 MOST_ITERATIONS = 3_000
 _TOLERANCE, _ROUGH_TOLERANCE, _SHORT_TOLERANCE = 1e-9, 1e-5, 1e-3

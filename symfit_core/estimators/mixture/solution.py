@@ -10,12 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symfit_core.caching import cached_property
-from symfit_core.data import MOST_COPIED_ROWS, Array, Codes, changed_data
-from symfit_core.errors import ModelError, listing
-from symfit_core.estimators.fitting.dataset import COUNTS, Dataset, Rows, recode
-from symfit_core.estimators.fitting.options import Options
-from symfit_core.estimators.fitting.physical import without_units
 from symfit_core.estimators.likelihood.observations import observe
 from symfit_core.estimators.mixture.definition import WEIGHT, MixtureDefinition
 from symfit_core.estimators.mixture.evaluation import moments
@@ -28,8 +22,7 @@ from symfit_core.estimators.mixture.objective import (
     posterior_of,
 )
 from symfit_core.estimators.mixture.regularity import Overlooked
-from symfit_core.graph.operations import evaluate
-from symfit_core.inference.result import (
+from symfit_core.estimators.result import (
     Note,
     Result,
     left_basin,
@@ -37,8 +30,15 @@ from symfit_core.inference.result import (
     not_determined,
     on_bounds,
 )
-from symfit_core.report.table import Table
+from symfit_core.graph.operations import evaluate
+from symfit_core.problem.dataset import COUNTS, Dataset, Rows, recode
+from symfit_core.problem.options import Options
+from symfit_core.problem.physical import without_units
 from symfit_core.solvers.driver import Bounds
+from symfit_core.support.caching import cached_property
+from symfit_core.support.data import MOST_COPIED_ROWS, Array, Codes, changed_data
+from symfit_core.support.errors import ModelError, listing
+from symfit_core.support.table import Table
 
 # The information is a dense matrix: its memory grows as the square of this, and its time faster.
 MOST_UNKNOWNS_FOR_ERRORS = 5_000

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from symfit_core.data import Array, Codes
+from symfit_core.support.data import Array, Codes
 
 _LLOYD_STEPS = 3
 _MOST_SPLITS = 6

@@ -6,11 +6,11 @@ from typing import Any
 
 import sympy as sp
 
-from symfit_core.errors import ModelError
 from symfit_core.estimators.mixture.definition import WEIGHT, MixtureDefinition
 from symfit_core.estimators.mixture.layout import MixtureLayout
 from symfit_core.language.sympy_stats import log_density_of
 from symfit_core.language.to_sympy import matrix_of
+from symfit_core.support.errors import ModelError
 
 
 def mixture_matrix(definition: MixtureDefinition, order: int) -> Any:

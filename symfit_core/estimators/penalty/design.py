@@ -10,17 +10,17 @@ from typing import NamedTuple
 import numpy as np
 
 from symfit_core.compiler.derivatives import gradient
-from symfit_core.data import Array, Codes
-from symfit_core.estimators.fitting.dataset import COUNTS, Rows
-from symfit_core.estimators.fitting.objective import Objective, spread
-from symfit_core.estimators.fitting.plan import Plan
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
 from symfit_core.estimators.likelihood.guesses import trend_of
 from symfit_core.graph.node import INFINITY, ZERO, Node, symbol, walk
 from symfit_core.graph.operations import evaluate, substitute
+from symfit_core.problem.dataset import COUNTS, Rows
+from symfit_core.problem.objective import Objective, spread
+from symfit_core.problem.plan import Plan
 from symfit_core.solvers.native import address
 from symfit_core.solvers.passes import TILE_SPACE, add_gram
 from symfit_core.solvers.threads import in_threads
+from symfit_core.support.data import Array, Codes
 
 _BLOCK_VALUES, _FEWEST_BLOCK_ROWS = 200_000, 1_000
 # BLAS is slow on few columns, and slower still when threads call it at once.

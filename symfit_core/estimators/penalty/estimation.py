@@ -10,16 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core.caching import cached_property
-from symfit_core.data import Array, Codes, is_lazy
-from symfit_core.errors import ConvergenceError, ModelError, listing, warn
-from symfit_core.estimators.fitting import dataset as datasets
-from symfit_core.estimators.fitting.definition import Definition
-from symfit_core.estimators.fitting.layout import MOST_DENSE_UNKNOWNS
-from symfit_core.estimators.fitting.least_squares import set_up
-from symfit_core.estimators.fitting.local import Task
-from symfit_core.estimators.fitting.options import Options
 from symfit_core.estimators.folds import folds_of, mean_and_error
+from symfit_core.estimators.least_squares.estimation import set_up
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
 from symfit_core.estimators.likelihood.observations import check_support, observe
 from symfit_core.estimators.likelihood.summand import Sampling
@@ -28,8 +20,16 @@ from symfit_core.estimators.penalty.kinds import ElasticNet
 from symfit_core.estimators.penalty.linear import Linear
 from symfit_core.estimators.penalty.problem import Problem
 from symfit_core.graph.node import CONDITIONS, walk
-from symfit_core.report.progress import Progress
-from symfit_core.results.values import Values, frozen
+from symfit_core.problem import dataset as datasets
+from symfit_core.problem.definition import Definition
+from symfit_core.problem.layout import MOST_DENSE_UNKNOWNS
+from symfit_core.problem.options import Options
+from symfit_core.search.local import Task
+from symfit_core.support.caching import cached_property
+from symfit_core.support.data import Array, Codes, is_lazy
+from symfit_core.support.errors import ConvergenceError, ModelError, listing, warn
+from symfit_core.support.progress import Progress
+from symfit_core.support.values import Values, frozen
 
 _STRENGTHS = 100
 

@@ -8,12 +8,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from symfit_core.caching import cached_property
-from symfit_core.data import Array, Codes
-from symfit_core.errors import ConvergenceError
-from symfit_core.estimators.fitting import least_squares
-from symfit_core.estimators.fitting.local import Task
-from symfit_core.estimators.fitting.objective import Objective
+from symfit_core.estimators.least_squares import estimation as least_squares
 from symfit_core.estimators.likelihood import estimation
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
 from symfit_core.estimators.likelihood.guesses import guess, is_curved
@@ -21,8 +16,13 @@ from symfit_core.estimators.penalty.design import Design, spreads
 from symfit_core.estimators.penalty.kinds import ElasticNet
 from symfit_core.estimators.penalty.problem import Problem, in_units
 from symfit_core.estimators.penalty.quadratic import Quadratic, Terms
+from symfit_core.problem.objective import Objective
+from symfit_core.search.local import Task
 from symfit_core.solvers.driver import Run
 from symfit_core.solvers.state import FACTOR, SUMS
+from symfit_core.support.caching import cached_property
+from symfit_core.support.data import Array, Codes
+from symfit_core.support.errors import ConvergenceError
 
 _MOST_STEPS = 1_000
 # A fold's last step goes untried if its squared length is below this. Newton's method, which a

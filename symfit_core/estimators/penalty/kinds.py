@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from symfit_core.errors import ModelError
-from symfit_core.estimators.fitting.options import number
+from symfit_core.problem.options import number
+from symfit_core.support.errors import ModelError
 
 
 @dataclass(frozen=True)

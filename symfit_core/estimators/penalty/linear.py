@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core.caching import cached_property
-from symfit_core.data import Array, Codes
-from symfit_core.errors import DataError
-from symfit_core.estimators.fitting.local import Task
 from symfit_core.estimators.penalty.design import Design, spreads
 from symfit_core.estimators.penalty.kinds import ElasticNet
 from symfit_core.estimators.penalty.problem import Problem, in_units
 from symfit_core.estimators.penalty.quadratic import Quadratic, Terms
+from symfit_core.search.local import Task
 from symfit_core.solvers.threads import in_threads
+from symfit_core.support.caching import cached_property
+from symfit_core.support.data import Array, Codes
+from symfit_core.support.errors import DataError
 
 _MOST_FOLD_CELLS = 10_000_000
 

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core.data import Array, Codes
-from symfit_core.errors import ModelError
-from symfit_core.estimators.fitting.dataset import COUNTS, WEIGHTS
-from symfit_core.estimators.fitting.layout import Layout
-from symfit_core.estimators.fitting.local import Task
 from symfit_core.estimators.penalty.design import columns_of
 from symfit_core.estimators.penalty.kinds import ElasticNet
 from symfit_core.estimators.penalty.quadratic import Terms
 from symfit_core.language.statement import parameter_names
+from symfit_core.problem.dataset import COUNTS, WEIGHTS
+from symfit_core.problem.layout import Layout
+from symfit_core.search.local import Task
+from symfit_core.support.data import Array, Codes
+from symfit_core.support.errors import ModelError
 
 
 class Problem(ABC):

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symfit_core.data import Array, Codes
 from symfit_core.solvers.elastic import Net, descend
 from symfit_core.solvers.native import address
 from symfit_core.solvers.threads import attend
+from symfit_core.support.data import Array, Codes
 
 _TOLERANCE = 1e-11
 # A column that others explain but for this share is theirs, as far as sums of squares can tell.

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from symfit_core.data import Array
+from symfit_core.support.data import Array
 
 
 def condensed(table: Array, ends: Any, targets: Array, degree: int) -> tuple[Array, Any]:

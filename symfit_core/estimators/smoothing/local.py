@@ -10,17 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core.caching import cached_property
-from symfit_core.compiler.jit import Kernel, kernel_for
+from symfit_core.backends.cpu.jit import Kernel, kernel_for
 from symfit_core.compiler.program import Program
-from symfit_core.data import Array
-from symfit_core.estimators.fitting.objective import spread
 from symfit_core.estimators.smoothing.condensing import condensed
 from symfit_core.graph.node import Node, mul, select, symbol, total
 from symfit_core.graph.operations import call
+from symfit_core.problem.objective import spread
 from symfit_core.solvers.native import address
 from symfit_core.solvers.threads import in_threads
 from symfit_core.solvers.windows import sum_windows
+from symfit_core.support.caching import cached_property
+from symfit_core.support.data import Array
 
 # So many bandwidths out, a Gaussian weight is lost in rounding.
 _GAUSSIAN_REACH = 8.6

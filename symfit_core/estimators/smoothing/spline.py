@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from symfit_core.data import Array
+from symfit_core.support.data import Array
 
 # More knots would not change a curve that is smooth enough to be of use.
 MOST_KNOTS = 400

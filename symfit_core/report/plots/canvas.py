@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core.data import Array, Codes
-from symfit_core.errors import require
-from symfit_core.estimators.fitting.objective import spread
+from symfit_core.problem.objective import spread
+from symfit_core.support.data import Array, Codes
+from symfit_core.support.errors import require
 
 # Okabe and Ito's colours, which readers who are colour-blind can tell apart.
 _COLOURS = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#7F7F7F", "#000000"

@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core.data import Array
-from symfit_core.errors import ModelError
+from symfit_core.estimators.result import Result
 from symfit_core.inference import regions
 from symfit_core.inference.assumptions import cooks_distance, normal_residuals
 from symfit_core.inference.curves import Curve, curves_of
 from symfit_core.inference.delta import critical
 from symfit_core.inference.profiles import Profile, warn_of_better_optimum
 from symfit_core.inference.quantities import parameters
-from symfit_core.inference.result import Result
 from symfit_core.inference.surfaces import surface_of
 from symfit_core.report.plots import canvas
-from symfit_core.report.progress import counted
+from symfit_core.support.data import Array
+from symfit_core.support.errors import ModelError
+from symfit_core.support.progress import counted
 
 _MOST_PROFILES = 24
 

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from symfit_core.data import Array, name_of
-from symfit_core.errors import ModelError, listing
-from symfit_core.estimators.smoothing.smooth import Smooth, smooth
+from symfit_core.api.smooth import Smooth, smooth
 from symfit_core.report.plots import canvas, grids
+from symfit_core.support.data import Array, name_of
+from symfit_core.support.errors import ModelError, listing
 
 if TYPE_CHECKING:
-    from symfit_core.results.penalized import PenalizedFit
+    from symfit_core.api.results.penalized import PenalizedFit
 
 
 def _axes(ax: Any) -> Any:

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core.data import Array
-from symfit_core.errors import ModelError
-from symfit_core.estimators.fitting.dataset import COUNTS, LOW, Rows
 from symfit_core.estimators.mixture.solution import MixtureSolution
 from symfit_core.graph.operations import evaluate, substitute
 from symfit_core.inference.curves import Curve
+from symfit_core.problem.dataset import COUNTS, LOW, Rows
 from symfit_core.report.plots import canvas, grids
+from symfit_core.support.data import Array
+from symfit_core.support.errors import ModelError
 
 _MOST_WHOLE_NUMBERS, _MOST_BINS, _MOST_DIMENSIONS = 600, 200, 5
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from symfit_core.data import Array, Codes
+from symfit_core.support.data import Array, Codes
 
 _EVEN_POINTS, _PROBES, _MOST_POINTS = 300, 2048, 20_000
 # The error that a line may have, as a share of the curve's height: well below a pixel.

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from symfit_core.data import name_of
-from symfit_core.errors import ModelError, listing
+from symfit_core.estimators.result import Result
 from symfit_core.inference.curves import curves_of
 from symfit_core.inference.delta import checked_level
-from symfit_core.inference.result import Result
 from symfit_core.report.plots import canvas, distributions
 from symfit_core.report.plots.regression import Regression
+from symfit_core.support.data import name_of
+from symfit_core.support.errors import ModelError, listing
 
 
 def overview(result: Result, x: Any, level: float, smooth: Any, ax: Any) -> Any:

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core.data import Array, name_of
-from symfit_core.estimators.fitting.dataset import HIGH, LOW, SIGMA, WEIGHTS
 from symfit_core.estimators.mixture.solution import MixtureSolution
 from symfit_core.graph.operations import evaluate
 from symfit_core.inference.assumptions import normal_residuals
 from symfit_core.inference.curves import Curve
 from symfit_core.inference.prediction import band
+from symfit_core.problem.dataset import HIGH, LOW, SIGMA, WEIGHTS
 from symfit_core.report.plots import canvas, grids
 from symfit_core.report.plots.choices import overlay
+from symfit_core.support.data import Array, name_of
 
 _MOST_CURVES = 60
 # Positive values that span so many decades, about evenly in their logarithm, get a log axis.

@@ -1,0 +1,1 @@
+"""What users call: models, fits, saved files and other libraries' interfaces."""

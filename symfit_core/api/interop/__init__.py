@@ -1,0 +1,1 @@
+"""The interfaces of scipy and of scikit-learn."""

@@ -1,0 +1,237 @@
+"""The `Fit`, and the questions that it answers."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from symfit_core.api.results.statistics import Statistics
+from symfit_core.estimators.mixture.solution import Classification
+from symfit_core.inference import (
+    assumptions,
+    estimates,
+    geometry,
+    hypotheses,
+    inverse,
+    prediction,
+    regions,
+)
+from symfit_core.inference.assumptions import Diagnostics
+from symfit_core.inference.bootstrap import DRAWS, Bootstrap, bootstrap
+from symfit_core.inference.curves import Curve, curve_of, curves_of
+from symfit_core.inference.estimates import Estimate
+from symfit_core.inference.geometry import Curvature, TangentSpace
+from symfit_core.inference.hypotheses import Test
+from symfit_core.inference.quantities import parameters
+from symfit_core.inference.regions import Region
+from symfit_core.report.summary import Report, summary
+from symfit_core.support.data import Array
+from symfit_core.support.table import frame_of
+from symfit_core.support.values import Values
+
+
+class Fit(Statistics):
+    """Estimates, their errors and the statistics of a fit. `print(fit)` shows the summary.
+
+    A `Fit` cannot be changed. The conventions are those of R's `nls` and `lm`. With several
+    responses, `sigma`, `fitted` and `residuals` map each response to its own.
+    """
+
+    def confint(
+        self,
+        level: float = 0.95,
+        method: Literal["profile", "wald", "bootstrap"] = "profile",
+        *,
+        params: Any = None,
+        **resampling: Any,
+    ) -> dict[str, tuple[float, float]]:
+        """Confidence intervals by name, for all parameters or for those in `params`.
+
+        A "profile" interval holds the values at which the best fit is not significantly worse. It
+        is right however the model is parametrised; an open end is the bound, or infinite. "wald" is
+        the estimate plus or minus so many errors. "bootstrap" takes the options of `bootstrap`.
+        """
+        quantities = parameters(self._solution, params)
+        found = estimates.intervals(self._solution, quantities, level, method, resampling)
+        return Values(zip((one.name for one in quantities), found, strict=True))
+
+    def bootstrap(
+        self,
+        draws: int = DRAWS,
+        kind: Literal["residual", "case", "parametric"] | None = None,
+        seed: Any = 0,
+    ) -> Bootstrap:
+        """Refit so many versions of the data, each from the estimates.
+
+        "residual" draws the residuals again, and is the default for least squares. "case" draws
+        whole rows, and assumes least; it is the default otherwise. "parametric" simulates anew.
+        """
+        return bootstrap(self._solution, draws, kind, seed)
+
+    def region(
+        self,
+        first: Any,
+        second: Any,
+        level: float = 0.95,
+        method: Literal["profile", "wald"] = "profile",
+    ) -> Region:
+        """The joint confidence region of two parameters: the exact contour, or Wald's ellipse."""
+        return regions.region(self._solution, first, second, level, method)
+
+    def derive(self, expression: Any) -> Any:
+        """A function of the parameters, as an `Estimate` with its error by the delta method.
+
+        A formula may use the fit at a point: `curve(35.7)` and `slope(100)`, or with several
+        predictors `curve(x=1, group=a)`, where the slope is by the first. A list or a mapping of
+        expressions gives their estimates with their covariance.
+        """
+        return estimates.derive(self._solution, expression)
+
+    def predict(
+        self,
+        data: Any = None,
+        interval: Literal["confidence", "prediction"] | None = None,
+        level: float = 0.95,
+        *,
+        response: Any = None,
+        sigma: Any = None,
+        weights: Any = None,
+    ) -> Any:
+        """The mean at new rows, or at the fit's own: a `Prediction`, or one for each response.
+
+        A "confidence" band is for the mean, and a "prediction" band for one new observation; both
+        hold row by row. If the fit's rows differed in their noise, the second needs `sigma` or
+        `weights` for the new rows, or the column that the fit read them from. `response` names one
+        response, or any state of an `ODE`.
+        """
+        result = self._solution
+        curves = curves_of(result).values() if response is None else [curve_of(result, response)]
+        found = {
+            c.name: prediction.predict(c, data, interval, level, sigma, weights) for c in curves
+        }
+        return Values(found) if len(found) > 1 else next(iter(found.values()))
+
+    def _means(self, data: Any) -> list[tuple[Curve, Array]]:
+        """Each response's mean at new rows, without the work of its errors."""
+        found = []
+        for curve in curves_of(self._solution).values():
+            (rows := curve.rows(data)).check_finite()
+            found.append((curve, curve.at([curve.mean], rows)[0]))
+        return found
+
+    def invert(
+        self,
+        y: Any,
+        x: Any = None,
+        new: bool = False,
+        within: tuple[float | None, float | None] | None = None,
+        *,
+        at: Mapping[Any, Any] | None = None,
+        response: Any = None,
+        sigma: Any = None,
+        weights: Any = None,
+    ) -> Estimate:
+        """The value of the predictor `x` at which the curve equals `y`, a number or an expression.
+
+        With `new`, y is one new observation, and has noise of its own. The root is looked for
+        `within` a range; by default among the data, and then beyond them. No root, or several, is a
+        `DataError`. `at` has the values of any other predictors.
+        """
+        return inverse.invert(
+            curve_of(self._solution, response), y, x, new, within, at, sigma, weights
+        )
+
+    def test(self, hypothesis: Any, method: Literal["wald", "profile"] = "wald") -> Test:
+        """Test for an alternative such as `"lambda > 75"` or `"slope(100) < 0"`; `=` is two-sided.
+
+        A small P-value is evidence for an inequality, and against an equation.
+        """
+        return hypotheses.test(self._solution, hypothesis, method)
+
+    def lack_of_fit(self) -> Test:
+        """The F test of the residuals against the scatter among replicates."""
+        return hypotheses.lack_of_fit(self._solution.with_rows)
+
+    def goodness_of_fit(self) -> Test:
+        """The chi-square test: for a known `sigma`, for counts, or for a histogram."""
+        return hypotheses.goodness_of_fit(self._solution.with_rows)
+
+    def diagnostics(self, response: Any = None) -> Diagnostics:
+        """Tests of equal variance, of independence in row order, and of normality.
+
+        A distribution's residuals are first put on the normal scale, so the last tests its family.
+        """
+        return assumptions.diagnostics(curve_of(self._solution.with_rows, response))
+
+    def curvature(self, level: float = 0.95) -> Curvature:
+        """How nonlinear a least-squares fit is, with the bias and skewness of its estimates."""
+        return geometry.curvature(self._solution.with_rows, level)
+
+    def tangent_space(self) -> TangentSpace:
+        """The span of a least-squares fit's Jacobian, with the projection on it."""
+        return geometry.tangent_space(self._solution.with_rows)
+
+    def classify(self, data: Any, **observation: Any) -> Classification:
+        """A mixture's responsibilities, labels and density at new rows.
+
+        Responses that are censored take `event`, `censoring` or `upper`, as in a fit.
+        """
+        return self._mixture("components to classify into").classify(data, observation)
+
+    def plot(
+        self, x: Any = None, level: float = 0.95, *, smooth: Any = None, ax: Any = None
+    ) -> Any:
+        """The data with the fit, its bands and its residuals; without predictors, a histogram.
+
+        `smooth` overlays a `Smooth`, or one of a named method through the points that are drawn.
+        Gives a matplotlib figure, or draws the main panel on `ax`. Needs the `plot` extra.
+        """
+        from symfit_core.report.plots.overview import overview
+
+        return overview(self._solution.with_rows, x, level, smooth, ax)
+
+    def plot_diagnostics(self, response: Any = None) -> Any:
+        """The residuals against the fit, the normal and their row; and each row's influence."""
+        from symfit_core.report.plots.checks import diagnostics
+
+        return diagnostics(curve_of(self._solution.with_rows, response))
+
+    def plot_profiles(self, params: Any = None, level: float = 0.95) -> Any:
+        """Each parameter's profile, beside the straight lines that Wald's interval assumes."""
+        from symfit_core.report.plots.checks import profiles
+
+        return profiles(self._solution.with_rows, params, level)
+
+    def plot_region(self, first: Any, second: Any, level: float = 0.95, *, ax: Any = None) -> Any:
+        """The exact joint region of two parameters, and Wald's ellipse."""
+        from symfit_core.report.plots.checks import region
+
+        return region(self._solution.with_rows, first, second, level, ax)
+
+    def save(self, path: str | os.PathLike[str], data: bool = False) -> None:
+        """Write a JSON file for `sf.load`, replacing any earlier one in a single step.
+
+        Estimates, errors, predictions and Wald's intervals need no more. `data=True` adds the rows,
+        which residuals, profiles, the bootstrap and pictures need.
+        """
+        from symfit_core.api.saving.files import save
+
+        save(self, path, data)
+
+    def to_frame(self) -> Any:
+        """The estimates as a pandas data frame, with a row for each parameter."""
+        columns = {"estimate": self.params, "stderr": self.stderr, "p_value": self.p_values}
+        return frame_of(
+            {name: list(values.values()) for name, values in columns.items()}, list(self.params)
+        )
+
+    def summary(self) -> Report:
+        """The estimates and statistics as a table; in a notebook, with the model typeset."""
+        return summary(self, self._solution)
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()

@@ -1,0 +1,281 @@
+"""The values of a fit."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from symfit_core.estimators.least_squares.shortcut import Quick
+from symfit_core.estimators.mixture.solution import MixtureSolution
+from symfit_core.estimators.result import Result
+from symfit_core.inference import assumptions, geometry
+from symfit_core.inference.delta import lower_tail
+from symfit_core.inference.quantities import parameter
+from symfit_core.problem.covariance import dense
+from symfit_core.problem.options import Options
+from symfit_core.support.caching import cached_property
+from symfit_core.support.data import Array
+from symfit_core.support.errors import NoMemberError
+from symfit_core.support.table import Table
+from symfit_core.support.values import Component, Values, frozen
+
+if TYPE_CHECKING:
+    from symfit_core.api.model import Model
+
+
+class Statistics:
+    """The part of a `Fit` that is values. Its methods are in `Fit` itself."""
+
+    model: Model
+
+    def __init__(self, model: Model, solution: Result | Quick) -> None:
+        known = self.__dict__
+        known["model"] = model
+        if isinstance(solution, tuple):
+            names, estimates, errors, known["_make_solution"] = solution
+            # zip's keyword would cost a hundredth of a small fit.
+            known["params"] = Values(zip(names, estimates))  # noqa: B905
+            known["stderr"] = Values(zip(names, errors))  # noqa: B905
+        else:
+            known["_solution"] = solution
+
+    @cached_property
+    def _solution(self) -> Result:
+        return self.__dict__["_make_solution"]()
+
+    @cached_property
+    def _options(self) -> Options:
+        return self._solution.options
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.model, self._solution)
+
+    def __setattr__(self, name: str, value: Any) -> NoReturn:
+        raise AttributeError(f"A Fit cannot be changed, so {name!r} cannot be set.")
+
+    @cached_property
+    def params(self) -> dict[str, float]:
+        """The estimates by name, fixed parameters included."""
+        return Values(self._solution.named(self._solution.point, self._solution.constants))
+
+    @cached_property
+    def stderr(self) -> dict[str, float]:
+        """The standard errors by name.
+
+        They are 0 for a fixed parameter and infinite for one that the data do not determine. They
+        are NaN at a bound, for the place of a jump, and without residual degrees of freedom.
+        """
+        solution = self._solution
+        return Values(solution.named(solution.point_errors, [0.0] * len(solution.constants)))
+
+    @cached_property
+    def cov(self) -> Array:
+        """The covariance matrix of the estimates, in the order of `params`."""
+        solution = self._solution
+        places = np.array(list(solution.index.values()), np.intp)
+        unknown = np.flatnonzero(places >= 0)
+        errors = np.array(list(self.stderr.values()))
+        matrix = np.zeros((len(errors), len(errors)))
+        with np.errstate(over="ignore", invalid="ignore"):
+            root = solution.root[places[unknown]]
+            matrix[np.ix_(unknown, unknown)] = dense(root @ root.T)
+            matrix[~np.isfinite(errors)] = matrix[:, ~np.isfinite(errors)] = math.nan
+            np.fill_diagonal(matrix, errors**2)
+        return frozen(matrix)
+
+    @cached_property
+    def _wald_statistics(self) -> dict[str, float]:
+        """Each estimate over the error that its test rests on; NaN if it has no ordinary one."""
+        solution = self._solution
+        errors = solution.named(solution.interval_errors, [0.0] * len(solution.constants))
+        return {
+            name: value / errors[name] if 0 < errors[name] < math.inf else math.nan
+            for name, value in self.params.items()
+        }
+
+    @cached_property
+    def p_values(self) -> dict[str, float]:
+        """Two-sided Wald tests that each parameter is 0; NaN if it has no finite, positive error.
+
+        They are by t where the scale of normal errors is estimated, and otherwise by z.
+        """
+        sizes = np.abs(list(self._wald_statistics.values()))
+        solution = self._solution
+        degrees: Any = solution.degrees
+        if solution.variance_function is not None:
+            degrees = np.array([parameter(solution, name).degrees for name in self.params])
+        tails = lower_tail(-sizes, degrees)
+        return Values(zip(self.params, (2 * tails).tolist(), strict=True))
+
+    def _by_response(self, values: Sequence[Any]) -> Any:
+        responses = self._solution.response_names
+        return values[0] if len(values) == 1 else Values(zip(responses, values, strict=True))
+
+    @property
+    def n(self) -> float:
+        """The number of observations: the rows used, times their `counts`."""
+        return _whole(self._solution.observations)
+
+    @property
+    def n_dropped(self) -> int:
+        """How many rows `missing="drop"` left out."""
+        return sum(rows.dropped for rows in self._solution.dataset.rows)
+
+    @property
+    def df_resid(self) -> float:
+        """The observations, less the parameters that were estimated from them."""
+        return _whole(self._solution.freedom)
+
+    @property
+    def rss(self) -> float:
+        """The weighted residual sum of squares, which is chi-square if `sigma` was given."""
+        return sum(self._solution.sums_of_squares)
+
+    @property
+    def sigma(self) -> Any:
+        """The standard deviation of a residual of weight 1: sqrt(rss/df_resid).
+
+        It is the robust scale under a `loss`, and the marginal one with AR(1) errors.
+        """
+        return self._by_response(self._solution.sigmas)
+
+    @property
+    def r2(self) -> float:
+        """The weighted share of variance explained; about 0 if a linear model has no intercept."""
+        return self._solution.explained
+
+    @property
+    def adj_r2(self) -> float:
+        """`r2`, adjusted for the number of parameters."""
+        means = self._solution.has_intercept * len(self._solution.dataset.rows)
+        return (
+            1 - (1 - self.r2) * (self.n - means) / self.df_resid if self.df_resid > 0 else math.nan
+        )
+
+    @property
+    def loglik(self) -> float:
+        """The log-likelihood; for least squares, that of normal errors. NaN for a robust fit."""
+        return self._solution.log_likelihood
+
+    @property
+    def aic(self) -> float:
+        """Akaike's criterion, which counts an estimated scale as a parameter."""
+        return 2 * self._solution.estimated - 2 * self.loglik
+
+    @property
+    def aicc(self) -> float:
+        """AIC with the correction for a small sample."""
+        count = self._solution.estimated
+        spare = self.n - count - 1
+        return self.aic + 2 * count * (count + 1) / spare if spare > 0 else math.inf
+
+    @property
+    def bic(self) -> float:
+        """Schwarz's criterion, which counts an estimated scale as a parameter."""
+        return math.log(self.n) * self._solution.estimated - 2 * self.loglik
+
+    @property
+    def fitted(self) -> Any:
+        """The mean at the estimates, for each row that was used."""
+        return self._by_response([frozen(rows[1]) for rows in self._solution.by_row])
+
+    @property
+    def residuals(self) -> Any:
+        """The response minus `fitted`, unweighted."""
+        return self._by_response([frozen(rows[2]) for rows in self._solution.by_row])
+
+    @property
+    def deviance(self) -> float:
+        """As R's `glm` gives it, and `rss` for least squares. NaN without a saturated model."""
+        return self._solution.deviance
+
+    @property
+    def pearson_residuals(self) -> Any:
+        """The residuals over their standard deviations, or times their root weights."""
+        return self._by_response([frozen(rows) for rows in self._solution.pearson_residuals()])
+
+    @property
+    def deviance_residuals(self) -> Any:
+        """The signed root of each row's share of the deviance, without its counts."""
+        return self._by_response([frozen(rows) for rows in self._solution.deviance_residuals()])
+
+    @cached_property
+    def leverage(self) -> Any:
+        """How far each fitted value follows its own response: the diagonal of the hat matrix."""
+        return self._by_response(list(map(frozen, geometry.leverage(self._solution.with_rows))))
+
+    @cached_property
+    def standardized_residuals(self) -> Any:
+        """Each residual over its own standard deviation, its leverage allowed for."""
+        return self._by_response(
+            list(map(frozen, assumptions.standardized_residuals(self._solution.with_rows)))
+        )
+
+    @cached_property
+    def cooks_distance(self) -> Any:
+        """How far leaving out each row would move the fit. Above about 1, it decides the fit."""
+        return self._by_response(
+            list(map(frozen, assumptions.cooks_distance(self._solution.with_rows)))
+        )
+
+    @property
+    def iterations(self) -> int:
+        """How many steps the solver took on the whole data."""
+        return self._solution.iterations
+
+    @property
+    def unidentifiable(self) -> tuple[str, ...]:
+        """The parameters that the data do not determine. `notes` says what they do determine."""
+        return self._solution.names_of(self._solution.undetermined)
+
+    @property
+    def at_bound(self) -> tuple[str, ...]:
+        """The parameters that ended at one of their bounds."""
+        return self._solution.names_of(self._solution.at_bound)
+
+    @cached_property
+    def notes(self) -> tuple[str, ...]:
+        """Everything about the fit that a reader of its numbers should know."""
+        return tuple(note.text for note in self._solution.notes())
+
+    def _mixture(self, member: str) -> MixtureSolution:
+        if not isinstance(self._solution, MixtureSolution):
+            raise NoMemberError(f"Only the fit of an sf.Mixture has {member}.")
+        return self._solution
+
+    @property
+    def weights(self) -> Array:
+        """A mixture's weights, which add up to 1."""
+        solution = self._mixture("weights")
+        return frozen(solution.theta[solution.layout.weights].copy())
+
+    @cached_property
+    def components(self) -> tuple[dict[str, Any], ...]:
+        """For each of a mixture's components, its parameters as its statement names them."""
+        found = []
+        for values, arrays in self._mixture("components").components():
+            found.append(Component(values))
+            found[-1].arrays = {name: frozen(array) for name, array in arrays.items()}
+        return tuple(found)
+
+    @property
+    def responsibilities(self) -> Array:
+        """For each row that was used, the probability that it came from each component: n x k."""
+        return frozen(self._mixture("responsibilities").own_classification.responsibilities)
+
+    @property
+    def labels(self) -> Any:
+        """For each row that was used, the number of its most probable component."""
+        return self._mixture("labels").own_classification.labels
+
+    @property
+    def selection(self) -> Table:
+        """Each number of components that was tried, with its BIC."""
+        return self._mixture("a selection").selection_table()
+
+
+def _whole(value: float) -> float:
+    return int(value) if value == int(value) else value

@@ -1,0 +1,1 @@
+"""Vector machine code for this processor, through LLVM."""

@@ -1,0 +1,232 @@
+"""Machine code for a program, on the processor that numba is set to compile for."""
+
+from __future__ import annotations
+
+import ctypes
+import importlib
+import itertools
+from array import array
+from collections.abc import Mapping
+from functools import cache, lru_cache
+from typing import Any
+
+import llvmlite.binding as llvm
+import numpy as np
+from numba import config
+from numba.core.codegen import get_host_cpu_features
+from numba.extending import get_cython_function_address
+from numpy.typing import NDArray
+
+from symfit_core.backends.cpu.llvm import module_text
+from symfit_core.backends.cpu.lowering import lower
+from symfit_core.compiler.program import PADDING, Program
+from symfit_core.compiler.systems import (
+    ELAPSED,
+    Direction,
+    System,
+    programs,
+    stay_positive,
+    switched,
+)
+from symfit_core.graph.node import Node, walk
+from symfit_core.graph.operations import OPERATIONS
+from symfit_core.solvers import trajectories
+from symfit_core.solvers.collocation import (
+    MOST_ROUGH_STEPS,
+    MOST_STEPS,
+    ROUGH_TOLERANCE,
+    TOLERANCE,
+    Equations,
+    tableau,
+)
+from symfit_core.solvers.compiling import compiling
+from symfit_core.solvers.native import address
+from symfit_core.solvers.quadrature import integrate, work_size
+
+_POINTER, _INTEGER = ctypes.c_void_p, ctypes.c_int64
+_SIGNATURE = ctypes.CFUNCTYPE(
+    None, _POINTER, _POINTER, _INTEGER, _INTEGER, _POINTER, _POINTER, _INTEGER
+)
+# A short loop body waits on its own results, so it gets two vectors at a time. A long one has
+# enough to do meanwhile, and would only take twice as long to compile.
+_LONGEST_DOUBLED_BODY = 150
+# An integral takes microseconds as a rule, but hundreds of times as long at unlucky values.
+INTEGRAL_WORK = 250_000
+# Python hears Ctrl-C only between two calls of a kernel, so each does no more work than this.
+_WORK_AT_ONCE = 100 * INTEGRAL_WORK
+# The work of a call to scipy, and of a state, beside that of an operation on vectors.
+_SCALAR_WORK = 1_000
+# An engine takes as much memory as four kernels, and can free its kernels only all together.
+_KERNELS_TO_AN_ENGINE = 8
+_kernel_numbers = itertools.count()
+
+
+@cache
+def _processor() -> tuple[str, str]:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    name = config.CPU_NAME or llvm.get_host_cpu_name()  # type: ignore[attr-defined]
+    features = config.CPU_FEATURES  # type: ignore[attr-defined]
+    return name, get_host_cpu_features() if features is None else features
+
+
+def host_lanes() -> int:
+    """How many doubles the processor's widest vectors hold."""
+    features = _processor()[1].split(",")
+    return 8 if "+avx512f" in features else 4 if "+avx" in features else 2
+
+
+def _new_machine() -> Any:
+    name, features = _processor()
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    return target.create_target_machine(name, features, opt=2, jit=True)
+
+
+_shared_machine = cache(_new_machine)
+
+
+@lru_cache(maxsize=1)
+def _engine(generation: int) -> Any:
+    """What holds the code of some kernels in memory, until the last of them has gone."""
+    with llvm.parse_assembly("") as placeholder:
+        engine = llvm.create_mcjit_compiler(placeholder, _new_machine())
+        engine.remove_module(placeholder)
+    return engine
+
+
+def _loaded(text: str) -> tuple[Any, int]:
+    """The machine code for a module of LLVM IR: what keeps it in memory, and its address.
+
+    A code generator that has been used holds a megabyte, so one serves all kernels. A context keeps
+    every constant that it has seen, so each module has its own. Only the object code is kept.
+    """
+    number = next(_kernel_numbers)
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        module.get_function("kernel").name = name = f"kernel{number}"
+        code = _shared_machine().emit_object(module)
+    engine = _engine(number // _KERNELS_TO_AN_ENGINE)
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    return engine, int(engine.get_function_address(name))
+
+
+@cache
+def c_function_address(path: str) -> int:
+    """The real-valued C entry behind a function of scipy.special."""
+    module, name = "scipy.special.cython_special", path.rpartition(".")[2]
+    return int(get_cython_function_address(module, c_function_name(name)))
+
+
+def c_function_name(name: str) -> str:
+    """The exported name of the overload that takes and returns doubles."""
+    exported = importlib.import_module("scipy.special.cython_special").__pyx_capi__
+    overloads = [name, *(f"__pyx_fuse_{i}{name}" for i in range(3))]
+    return next(key for key in overloads if '"double (double, ' in repr(exported.get(key)))
+
+
+@lru_cache(maxsize=256)
+def kernel_for(program: Program) -> Kernel:
+    """A program's machine code. Recent ones are kept, so a model made again compiles nothing."""
+    return Kernel(program)
+
+
+def _work(nodes: list[Node]) -> int:
+    """A cautious measure of the time for some lowered nodes, in the units of `driver`."""
+    among, scalar, integrations = set(nodes), 0, set()
+    for node in nodes:
+        # A state whose inputs stay the same is only looked up in its trajectory.
+        if node.op == "integral" or (node.op == "state" and not among.isdisjoint(node.args[1:])):
+            integrations.add((node.value[0], node.args))
+        elif node.op == "state" or "scipy" in str(getattr(OPERATIONS.get(node.op), "numeric", "")):
+            scalar += 1
+    return len(nodes) // 8 + _SCALAR_WORK * scalar + INTEGRAL_WORK * len(integrations)
+
+
+class Kernel:
+    """A compiled program. Its code lives as long as this object.
+
+    `row_work` and `call_work` are cautious measures of the time for a row, and before the first.
+    """
+
+    def __init__(self, program: Program, lanes: int | None = None) -> None:
+        self.program = program
+        self._linked: list[Any] = []
+        lowered, columns = lower(program), frozenset(program.columns)
+        nodes = walk([*lowered.summed, *lowered.stored])
+        body = [node for node in nodes if not node.names.isdisjoint(columns)]
+        self.row_work = _work(body)
+        self.call_work = _work(nodes) - self.row_work
+        lanes = lanes or host_lanes()
+        depth = 2 if len(body) <= _LONGEST_DOUBLED_BODY and 2 * lanes <= program.padding else 1
+        # Linking imports modules, and a child that was forked meanwhile could never import them.
+        with compiling():
+            self._engine, self.address = _loaded(module_text(lowered, lanes, depth, self))
+        self._call = _SIGNATURE(self.address)
+
+    def function(self, path: str) -> int:
+        """The C function for an operation that has no vector form."""
+        return c_function_address(path)
+
+    def quadrature(self, integrand: Program) -> tuple[int, int, int]:
+        """An integrand's kernel, the routine that integrates it, and how much space that needs."""
+        self._linked.append(kernel := kernel_for(integrand))
+        return kernel.address, integrate.address, work_size(len(integrand.stored) - 1)
+
+    def states(self, family: list[Node]) -> tuple[int, ...]:
+        """The routine that gives some states of one system, and its first arguments."""
+        system = family[0].value[0]
+        linked = _linked_system(system, frozenset(node.value[2] for node in family))
+        places = [
+            linked.directions.index(n.value[2]) * len(system.states) + n.value[1] for n in family
+        ]
+        wanted, memory = np.array([len(places), *places], np.int64), trajectories.stores()
+        self._linked += [linked, wanted]
+        first = ctypes.addressof(linked.equations), address(memory), len(memory), address(wanted)
+        return trajectories.look_up.address, *first
+
+    def by_name(
+        self, inputs: Mapping[str, Any], rows: int
+    ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """Run over contiguous columns: the sums, and the stored outputs, one to a row."""
+        stride = -(-rows // PADDING) * PADDING
+        program = self.program
+        values = array("d", [inputs[name] for name in program.uniforms])
+        pointers = array("q", [address(inputs[name]) for name in program.columns])
+        sums, stored = np.zeros(len(program.summed) + 1), np.empty((len(program.stored), stride))
+        sources, output = (values.buffer_info()[0], pointers.buffer_info()[0]), address(stored)
+        at_once = PADDING * (1 + _WORK_AT_ONCE // (PADDING * (1 + self.row_work)))
+        for first in range(0, rows, at_once):
+            some = np.zeros_like(sums) if first else sums
+            last = min(first + at_once, rows)
+            self._call(*sources, first, last, address(some), output + 8 * first, stride)
+            if first:
+                with np.errstate(all="ignore"):
+                    sums += some
+        return sums[:-1], stored[:, :rows]
+
+
+class _LinkedSystem:
+    """The kernels of a system with some sensitivities, as the integrator takes them."""
+
+    _numbers = itertools.count(1)
+
+    def __init__(self, system: System, wanted: frozenset[Direction]) -> None:
+        self.directions, *parts, entries = programs(
+            system._replace(is_rough=False), wanted, trajectories.MOST_COMPONENTS
+        )
+        self._kernels = [kernel_for(part) if isinstance(part, Program) else None for part in parts]
+        self._tables = [np.array([*one, 0], np.int64) for one in (entries, stay_positive(system))]
+        self.equations = Equations(
+            next(self._numbers),
+            len(system.states),
+            len(system.states) * len(self.directions),
+            len(system.inputs),
+            *((ROUGH_TOLERANCE, MOST_ROUGH_STEPS) if system.is_rough else (TOLERANCE, MOST_STEPS)),
+            *(kernel.address if kernel else 0 for kernel in self._kernels),
+            any(ELAPSED.names <= rate.names for rate in switched(system)[0]),
+            len(entries),
+            *map(address, (*self._tables, tableau())),
+        )
+
+
+_linked_system = lru_cache(maxsize=64)(_LinkedSystem)

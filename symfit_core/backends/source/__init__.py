@@ -1,0 +1,1 @@
+"""A readable Python module of numba functions."""

@@ -1,1 +1,0 @@
-"""Estimators: a model, data and options become a problem, which is solved and checked."""

@@ -1,0 +1,1 @@
+"""Least squares: plain, robust, or with correlated errors."""

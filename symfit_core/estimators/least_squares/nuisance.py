@@ -1,0 +1,178 @@
+"""Scales and the AR(1) coefficient: the kernels' constants that are estimated between fits."""
+
+from __future__ import annotations
+
+import cmath
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from symfit_core.graph.operations import evaluate
+from symfit_core.problem.dataset import COUNTS, GAP, Rows
+from symfit_core.problem.objective import Objective
+from symfit_core.search.local import Outcome, Task
+from symfit_core.search.optimum import refit
+from symfit_core.support.data import Array
+
+_MOST_ROUNDS = 200
+# The median of |r| for normal r, rounded as in R's MASS.
+NORMAL_MEDIAN = 0.6745
+_LARGEST_PHI = 1 - 1e-12
+
+
+def estimate_jointly(
+    task: Task,
+    theta: Array,
+    unknown_scales: Sequence[int],
+    phi: float | None = None,
+    tolerance: float = 1e-10,
+) -> Outcome:
+    """Alternate between the parameters and the constants until both are at rest. `phi` holds it."""
+    objective, iterations = task.objective, 0
+    if not (unknown_scales or objective.plan.shape.lag):
+        return refit(task, theta)
+    blur = objective.problem.inexactness
+    floors = [
+        max(1e-15, blur) * spread_of_response(objective, k, centred=False) for k in unknown_scales
+    ]
+    point = _update(objective, theta, unknown_scales, floors, phi)
+    previous: tuple[Array, Array] | None = None
+    for _ in range(_MOST_ROUNDS):
+        scales = objective.scales
+        for k, logarithm in zip(unknown_scales, point.tolist(), strict=False):
+            scales[k] = math.exp(logarithm)
+        objective.set_scales(scales)
+        objective.constants[-1] = math.tanh(point[-1])
+        outcome = refit(task, theta)
+        state, theta = outcome.run.state, outcome.run.theta
+        iterations = state.iterations = iterations + state.iterations
+        if (not outcome.converged and previous is not None) or state.cost == math.inf:
+            return outcome
+        target = _update(objective, theta, unknown_scales, floors, phi)
+        change = target - point
+        size = abs(change).max()
+        if size < max(tolerance, 100 * blur) or (
+            previous is not None and abs(previous[1]).max() <= size < 1e-6
+        ):
+            return outcome
+        # The secant through the last two rounds turns linear convergence into superlinear.
+        point = target
+        if previous is not None and (difference := change - previous[1]).any():
+            weight = np.clip(change @ difference / (difference @ difference), -4, 0.7)
+            point = target - weight * (target - previous[0])
+        previous = target, change
+    # Residuals at the level of rounding have no steady scale, and need none.
+    outcome.converged &= bool(np.any(np.exp(target[:-1]) < 1e4 * np.array(floors)))
+    return outcome
+
+
+def spread_of_response(objective: Objective, k: int, centred: bool = True) -> float:
+    """A positive size of a weighted response, in its own units."""
+    rows = objective.dataset.rows[k]
+    rows.check_finite()
+    response = evaluate([objective.plan.summands[k].response], rows.columns)[0]
+    for values in (response - response.mean() * centred, response):
+        if 0 < (size := math.sqrt(np.mean((values * rows.root_weights()) ** 2))) < math.inf:
+            return size
+    return 1.0
+
+
+def weighted_residuals(objective: Objective, k: int, theta: Array) -> Array:
+    """A statement's residuals times their root weights."""
+    residuals: Array = objective.stored(k, "residuals", theta)[2]
+    return residuals * objective.dataset.rows[k].root_weights()
+
+
+def robust_scale(residuals: Array, rows: Rows) -> float:
+    """The median absolute residual, as an estimate of a normal standard deviation."""
+    sizes, times = abs(residuals), rows.multiplicities()
+    if times is None:
+        sizes.partition(half := len(sizes) // 2)
+        below = sizes[half] if len(sizes) % 2 else sizes[:half].max()
+        return float(below + sizes[half]) / 2 / NORMAL_MEDIAN
+    order = np.argsort(sizes)
+    reached = np.cumsum(times[order])
+    middle = [np.searchsorted(reached, reached[-1] / 2, side) for side in ("left", "right")]
+    return float(sizes[order[middle]].mean()) / NORMAL_MEDIAN
+
+
+def _update(
+    objective: Objective,
+    theta: Array,
+    unknown: Sequence[int],
+    floors: list[float],
+    phi: float | None,
+) -> Array:
+    """The logarithms of the unknown scales, then atanh(phi), that suit the residuals at theta."""
+    shape, tables = objective.plan.shape, objective.dataset.rows
+    residuals = [weighted_residuals(objective, k, theta) for k in range(len(tables))]
+    if shape.lag:
+        series = [_Series(r, rows) for r, rows in zip(residuals, tables, strict=True)]
+        phi = _best_phi(series) if phi is None else phi
+        scales = [math.sqrt(max(series[k].squares(phi).real, 0) / tables[k].count) for k in unknown]
+    elif shape.loss:
+        scales = [robust_scale(residuals[k], tables[k]) for k in unknown]
+    else:
+        scales = [
+            math.sqrt(
+                (residuals[k] ** 2 * tables[k].columns.get(COUNTS, 1)).sum()
+                / tables[k].observations()
+            )
+            for k in unknown
+        ]
+    return np.append(np.log(np.maximum(scales, floors)), math.atanh(phi or 0))
+
+
+class _Series:
+    """What the AR(1) likelihood needs of the residuals, for each distance between rows."""
+
+    def __init__(self, residuals: Array, rows: Rows) -> None:
+        gaps = rows.columns[GAP][1:].astype(np.intp)
+        now, before = residuals[1:], residuals[:-1]
+        counts = np.bincount(gaps)
+        kinds = np.flatnonzero(counts)
+        sums = [np.bincount(gaps, v) for v in (now * now, now * before, before * before)]
+        # Plain numbers, since there is seldom more than one kind of gap.
+        self.kinds = list(
+            zip(kinds.tolist(), *(v[kinds].tolist() for v in (counts, *sums)), strict=True)
+        )
+        self.rows, self.first = rows.count, float(residuals[0]) ** 2
+
+    def squares(self, phi: complex) -> complex:
+        total: complex = self.first
+        for gap, _, now, across, before in self.kinds:
+            carried = _power(phi, gap)
+            total += (now - carried * (2 * across - carried * before)) / (1 - carried * carried)
+        return total
+
+    def deviance(self, phi: complex) -> complex:
+        total = self.rows * cmath.log(self.squares(phi))
+        for gap, count, *_ in self.kinds:
+            total += count * cmath.log(1 - _power(phi, 2 * gap))
+        return total
+
+
+def _power(phi: complex, n: int) -> complex:
+    # Python's own takes a high power through the angle, which loses the complex step.
+    return complex(phi.real**n, n * phi.real ** (n - 1) * phi.imag)
+
+
+def _best_phi(series: list[_Series]) -> float:
+    """The root of the slope of the deviance, which a complex step gives exactly."""
+    series = [one for one in series if one.squares(0).real > 0]
+    ends, slopes = [-_LARGEST_PHI, _LARGEST_PHI], [-math.inf, math.inf]
+    phi, last = 0.0, None
+    for turn in range(60 if series else 0):
+        slope = sum([one.deviance(complex(phi, 1e-30)) for one in series]).imag
+        side = int(slope > 0)
+        # Halving the end that has stayed twice keeps false position from stalling.
+        slopes[1 - side] /= 2 if side == last else 1
+        ends[side], slopes[side], last = phi, slope, side
+        rise = slopes[1] - slopes[0]
+        phi = ends[0] + (ends[1] - ends[0]) * (
+            -slopes[0] / rise if turn > 2 and 0 < rise < math.inf else 0.5
+        )
+        if abs(phi - ends[side]) < 1e-14:
+            break
+    return phi

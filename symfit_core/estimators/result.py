@@ -1,0 +1,363 @@
+"""What every estimator's result offers to `Fit`, to the reports and to further inference."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from symfit_core.support.caching import cached_property
+from symfit_core.support.data import Array, Codes
+from symfit_core.support.errors import ModelError
+
+if TYPE_CHECKING:
+    from symfit_core.estimators.calibration import Calibration
+    from symfit_core.estimators.likelihood.summand import Sampling
+    from symfit_core.estimators.variance_function import VarianceFunction
+    from symfit_core.problem.dataset import Dataset, Rows
+    from symfit_core.problem.definition import Definition
+    from symfit_core.problem.layout import Layout
+    from symfit_core.problem.options import Options
+    from symfit_core.solvers.driver import Bounds
+
+PHI_NAME = "ar1.phi"
+
+
+class Note(NamedTuple):
+    """`urgent` notes are also raised as warnings."""
+
+    text: str
+    urgent: bool = False
+
+
+class Result(ABC):
+    """Estimates as the solver's unknowns. The defaults are those of a likelihood."""
+
+    @property
+    @abstractmethod
+    def options(self) -> Options:
+        """The options of the fit."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in self.__dict__.items() if name != "memory"}
+
+    @cached_property
+    def memory(self) -> dict[Any, Any]:
+        """What further inference has worked out, and need not again."""
+        return {}
+
+    @property
+    @abstractmethod
+    def definition(self) -> Definition:
+        """The model."""
+
+    @property
+    @abstractmethod
+    def layout(self) -> Layout:
+        """The names of the unknowns."""
+
+    @property
+    @abstractmethod
+    def dataset(self) -> Dataset:
+        """The rows, which may since have changed."""
+
+    @property
+    @abstractmethod
+    def theta(self) -> Array:
+        """The estimates of the unknowns."""
+
+    @property
+    @abstractmethod
+    def errors(self) -> Array:
+        """The standard errors of the unknowns."""
+
+    @abstractmethod
+    def unknowns_root(self) -> Any:
+        """A matrix, perhaps sparse, whose product with its transpose is the covariance."""
+
+    @property
+    @abstractmethod
+    def limits(self) -> Bounds:
+        """The bounds of the unknowns."""
+
+    @abstractmethod
+    def summable(self) -> list[Rows]:
+        """Each statement's rows, once it is certain that they are still those that were fitted."""
+
+    @property
+    @abstractmethod
+    def flat(self) -> Array | None:
+        """A change in the unknowns that leaves the fit as it is, if there is one."""
+
+    @property
+    @abstractmethod
+    def lost(self) -> Codes:
+        """The undetermined unknowns that `flat` does not account for."""
+
+    @property
+    @abstractmethod
+    def undetermined(self) -> Codes:
+        """The unknowns that the data do not determine."""
+
+    @property
+    @abstractmethod
+    def at_bound(self) -> Codes:
+        """The unknowns that ended at a bound."""
+
+    @property
+    @abstractmethod
+    def fixed_names(self) -> list[str]:
+        """The parameters that the user held."""
+
+    @property
+    @abstractmethod
+    def rank(self) -> int:
+        """How many parameters the data were used to estimate."""
+
+    @property
+    @abstractmethod
+    def observations(self) -> float:
+        """The number of observations: rows, times their counts, without those of weight 0."""
+
+    @property
+    @abstractmethod
+    def iterations(self) -> int:
+        """How many steps the solver took on the whole data."""
+
+    @property
+    @abstractmethod
+    def log_likelihood(self) -> float:
+        """The log-likelihood, with all its constants."""
+
+    @property
+    @abstractmethod
+    def response_names(self) -> list[str]:
+        """One name for each entry of `by_row`."""
+
+    @property
+    @abstractmethod
+    def by_row(self) -> list[Array]:
+        """For each response: its scaled residuals, fitted values and plain residuals."""
+
+    @property
+    @abstractmethod
+    def sums_of_squares(self) -> list[float]:
+        """Each statement's sum of squared residuals."""
+
+    @abstractmethod
+    def deviance_residuals(self) -> list[Array]:
+        """The signed roots of the rows' deviances."""
+
+    @abstractmethod
+    def notes(self) -> Iterator[Note]:
+        """The remarks on it, the most serious first."""
+
+    @property
+    @abstractmethod
+    def sampling(self) -> tuple[Sampling, ...]:
+        """For each statement of a likelihood, how its responses were observed."""
+
+    @property
+    def with_rows(self) -> Result:
+        """The result that has the rows and a solver. Only a saved one is not that itself."""
+        return self
+
+    @property
+    def is_quadratic(self) -> bool:
+        """Whether its profiles are those that Wald's intervals assume."""
+        return False
+
+    @property
+    def noise_scales(self) -> list[float]:
+        """For each mean function, the errors' own deviation of a residual of weight 1."""
+        return []
+
+    @property
+    def constants(self) -> Sequence[float]:
+        """The fixed parameters that are no unknowns."""
+        return ()
+
+    @property
+    def phi(self) -> float | None:
+        """The coefficient of AR(1) errors, if the fit has them."""
+        return None
+
+    @cached_property
+    def point(self) -> Array:
+        """The unknowns, then phi if there is one. It is all that has an error."""
+        return np.append(self.theta, [] if self.phi is None else self.phi)
+
+    @cached_property
+    def index(self) -> Mapping[str, int]:
+        """Each parameter's place in `extended`."""
+        return (
+            self.layout.index
+            if self.phi is None
+            else self.layout.index | {PHI_NAME: self.layout.size}
+        )
+
+    def extended(self, points: Array) -> Array:
+        """A point, or one in each column, followed by the constants: the first of them last."""
+        if not len(self.constants):
+            return points
+        constants = np.multiply.outer(np.flip(self.constants), np.ones(points.shape[1:]))
+        return np.concatenate([points, constants])
+
+    @cached_property
+    def point_errors(self) -> Array:
+        """The standard errors of `point`."""
+        if self.phi is None:
+            return self.errors
+        return np.append(self.errors, math.sqrt((1 - self.phi**2) / self.observations))
+
+    @cached_property
+    def root(self) -> Any:
+        """`unknowns_root` for `point`. An estimate of phi is independent of the others."""
+        if self.phi is None:
+            return self.unknowns_root()
+        root = np.pad(self.unknowns_root(), (0, 1))
+        root[-1, -1] = self.point_errors[-1]
+        return root
+
+    @property
+    def model_root(self) -> Any:
+        """The root that the objective itself gives, even if the errors are the sandwich's."""
+        return self.root
+
+    @cached_property
+    def calibration(self) -> Calibration | None:
+        """What takes normal errors from maximum likelihood to the intervals of least squares."""
+        return None
+
+    @cached_property
+    def variance_function(self) -> VarianceFunction | None:
+        """What gives each quantity its own degrees of freedom, if the scale differs among rows."""
+        return None
+
+    @property
+    def interval_root(self) -> Any:
+        """The root that intervals and tests rest on."""
+        return self.root if self.calibration is None else self.calibration.root
+
+    @cached_property
+    def interval_errors(self) -> Array:
+        """The errors of `point` that intervals and tests rest on."""
+        if self.calibration is None:
+            return self.point_errors
+        errors, root = self.point_errors, self.calibration.root
+        return np.where(np.isfinite(errors), np.sqrt((root * root).sum(axis=1)), errors)
+
+    @property
+    def degrees(self) -> float:
+        """Those of the t distribution that tests and intervals use: infinite for a z test."""
+        if self.calibration is not None:
+            return self.calibration.degrees
+        return math.inf if self.scale_is_known else self.freedom
+
+    def degrees_along(self, gradients: Any) -> Any:
+        """The same for quantities with a gradient in each row: one number, unless they differ."""
+        if (function := self.variance_function) is None:
+            return self.degrees
+        return function.samples(gradients, self.observations, self.degrees).degrees
+
+    @property
+    def freedom(self) -> float:
+        """The residual degrees of freedom."""
+        return self.observations - self.rank
+
+    @property
+    def estimated(self) -> int:
+        """How many quantities the information criteria count."""
+        return self.rank
+
+    @property
+    def scale_is_known(self) -> bool:
+        """Whether the errors need no scale from the residuals, beyond any among the parameters."""
+        return True
+
+    @property
+    def sigmas(self) -> list[float]:
+        """Each statement's residual standard deviation. A likelihood's is among its parameters."""
+        return [math.nan]
+
+    @property
+    def explained(self) -> float:
+        """R², which a likelihood does not have."""
+        return math.nan
+
+    @property
+    def has_intercept(self) -> bool:
+        """Whether R² is taken about the mean."""
+        return True
+
+    @property
+    def deviance(self) -> float:
+        """NaN without a saturated model."""
+        return math.nan
+
+    def pearson_residuals(self) -> list[Array]:
+        """The residuals over their standard deviations."""
+        return [rows[0] for rows in self.by_row]
+
+    def named(self, point: Array, constants: Sequence[float]) -> dict[str, float]:
+        """Values by the names that users see, given those of `point` and of the constants."""
+        values = [*point.tolist(), *reversed(constants)]
+        return {name: values[i] for name, i in self.index.items()}
+
+    def tables(self) -> list[Rows]:
+        """The same, for what needs each row at hand."""
+        if any(rows.is_sample for rows in self.dataset.rows):
+            raise ModelError(
+                "This needs every row in memory, but the fit's rows are in Dask partitions. "
+                "Apply fit.predict to each partition, or fit a part of the data in memory."
+            )
+        return self.summable()
+
+    def names_of(self, unknowns: Codes) -> tuple[str, ...]:
+        """The names of some unknowns, in the order in which users see them."""
+        chosen = set(np.asarray(unknowns).tolist())
+        return tuple(name for name, i in self.layout.index.items() if i in chosen)
+
+    def dropped_notes(self) -> Iterator[Note]:
+        """The remark on rows with missing values, if there were any."""
+        if dropped := sum(rows.dropped for rows in self.dataset.rows):
+            yield Note(f"Dropped {dropped} row{'s' * (dropped > 1)} with missing values.")
+
+
+def left_basin(worse: str) -> Note:
+    """The remark that the start led to a worse optimum."""
+    return Note(
+        f"The fit left the basin of its start, which led to {worse}. "
+        "Pass search=False to stay near the start.",
+        urgent=True,
+    )
+
+
+def no_maximum(names: str, cause: str) -> Note:
+    """The remark that a likelihood has no maximum in some parameters."""
+    return Note(
+        f"The maximum-likelihood estimate of {names} does not exist: the likelihood keeps rising "
+        f"as {cause}. These values are only where the fit stopped, and their errors are infinite. "
+        "Simplify the model, add data or set bounds.",
+        urgent=True,
+    )
+
+
+def not_determined(names: str, details: str = ".") -> Note:
+    """The remark that some parameters are arbitrary."""
+    return Note(
+        f"The data do not determine {names}{details} Their values are arbitrary, and their errors "
+        "infinite. Fix a parameter, simplify the model or add data.",
+        urgent=True,
+    )
+
+
+def on_bounds(names: str) -> Note:
+    """The remark on parameters at their bounds."""
+    return Note(
+        f"At a bound: {names}. Such a parameter has no standard error, and the other errors are "
+        "conditional on it."
+    )

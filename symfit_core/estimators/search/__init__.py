@@ -1,1 +1,0 @@
-"""Finding the best optimum without a start, and choosing among equivalent ones."""

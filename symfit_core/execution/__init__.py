@@ -1,0 +1,1 @@
+"""Many fits at once, and fits to rows that lie on a cluster."""

@@ -1,0 +1,1 @@
+"""A model's parameters, rows and options, and the objective that they make."""

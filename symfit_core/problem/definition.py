@@ -1,0 +1,279 @@
+"""A model's statements with its parameters declared, and all that has been compiled for it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from symfit_core.backends.cpu.jit import Kernel, kernel_for
+from symfit_core.compiler.derivatives import gradient, hessian
+from symfit_core.compiler.differences import slopes
+from symfit_core.compiler.linearity import Linearity, classify
+from symfit_core.compiler.program import Program
+from symfit_core.compiler.stabilize import stabilize
+from symfit_core.compiler.systems import states_in
+from symfit_core.graph.node import Node, symbols_in, walk
+from symfit_core.graph.operations import evaluate, substitute
+from symfit_core.graph.printing import text
+from symfit_core.language.statement import MOST_PARAMETERS, NONNEGATIVE, NONPOSITIVE, Statement
+from symfit_core.problem.dataset import Labels, Rows
+from symfit_core.problem.plan import Plan, Shape
+from symfit_core.solvers.trajectories import MOST_COMPONENTS
+from symfit_core.support.caching import cached_property
+from symfit_core.support.data import Array, columns, numeric
+from symfit_core.support.errors import ModelError, listing, suggestion
+
+
+class Definition:
+    """What a `Model` is inside."""
+
+    plan_type = Plan
+    is_likelihood, needs_parameters = False, True
+    # Whether the statements read columns that `prepare` makes from the user's.
+    has_design, most_parameters = False, MOST_PARAMETERS
+    # What the summary of every fit must say about the model.
+    remarks: Sequence[str] = ()
+
+    def __init__(self, statements: Sequence[Statement], params: Sequence[str]) -> None:
+        self.statements, self.params = tuple(statements), tuple(params)
+        if self.params or self.needs_parameters:
+            _check(self.statements, self.params, self.most_parameters)
+        self.families = {level.family for s in statements for level in s.levels.values()}
+        self.statement_predictors = [
+            tuple(name for name in s.names if name not in self.params) for s in statements
+        ]
+        self.columns = [
+            tuple(dict.fromkeys([*predictors, *symbols_in([s.response])]))
+            for s, predictors in zip(statements, self.statement_predictors, strict=True)
+        ]
+        names = [text(s.response, spell=str) for s in statements]
+        self.responses = [
+            name if names.count(name) == 1 else f"{name} #{k}" for k, name in enumerate(names)
+        ]
+        self.evaluated_columns = self.statement_predictors
+        self.texts = [s.text for s in statements]
+        self.equations = list(dict.fromkeys(line for s in statements for line in s.equations))
+        # A response may break its symbol's assumptions by its noise alone.
+        self.premises = sorted(
+            {
+                pair
+                for s in statements
+                for pair in s.premises
+                if pair[0] in map(s.family, s.mean.names)
+            }
+        )
+        simple = len(statements) == 1 and not self.families
+        self.plain_columns = self.columns[0] if simple else ()
+        self.shape = Shape(tuple(self.columns))
+        self.shortcuts: dict[Hashable, Any] = {}
+        self._derivatives: dict[tuple[int, int, str], dict[tuple[int, ...], Node]] = {}
+        self._plans: dict[Shape, Plan] = {}
+        self._kernels: dict[Program, Kernel] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_plans": {}, "_kernels": {}, "shortcuts": {}}
+
+    def prepare(self, data: Any) -> Any:
+        """The table from which the statements read their columns."""
+        return data
+
+    @property
+    def response_columns(self) -> Sequence[str]:
+        """The user's columns that the first response is made of."""
+        return symbols_in([self.statements[0].response])
+
+    def observed(self, data: Any) -> Array:
+        """The first response in each row of a table."""
+        names = symbols_in([self.statements[0].response])
+        found = {n: numeric(values, n) for n, values in columns(self.prepare(data), names).items()}
+        return evaluate(self.stable_responses[:1], found)[0]
+
+    def originals(self, k: int, rows: Rows, labels: Labels) -> dict[str, Any]:
+        """The predictors of a statement's rows as the user gave them: numbers, or labels."""
+        found: dict[str, Any] = {name: rows.columns[name] for name in self.statement_predictors[k]}
+        for name, (family, column) in self.statements[k].levels.items():
+            found.setdefault(column, np.array(labels[family], object)[rows.codes[name]])
+        return found
+
+    def level_orders(self, k: int, labels: Labels) -> Labels:
+        """The levels in each of a statement's columns of levels, in order."""
+        return {
+            column: labels[family]
+            for family, column in reversed([*self.statements[k].levels.values()])
+        }
+
+    def level_name(self, family: str, label: str) -> str | None:
+        """The name of a parameter's value at one level; None if it has none there."""
+        return f"{family}[{label}]"
+
+    @property
+    def predictors(self) -> tuple[str, ...]:
+        """The columns on the right-hand sides, those of levels included."""
+        numeric = [name for names in self.statement_predictors for name in names]
+        grouping = [level.column for s in self.statements for level in s.levels.values()]
+        return tuple(dict.fromkeys(numeric + grouping))
+
+    @cached_property
+    def assumed_bounds(self) -> dict[str, tuple[float, float]]:
+        """The (low, high) of each parameter whose sign is among its sympy assumptions."""
+        premises = set(self.premises)
+        return {
+            name: (
+                0.0 if (name, NONNEGATIVE) in premises else -math.inf,
+                0.0 if (name, NONPOSITIVE) in premises else math.inf,
+            )
+            for name in self.params
+            if premises & {(name, NONNEGATIVE), (name, NONPOSITIVE)}
+        }
+
+    @cached_property
+    def states(self) -> list[list[Node]]:
+        """For each statement, one state of an ODE for each time at which it reads some."""
+        return [states_in([s.mean]) for s in self.statements]
+
+    @cached_property
+    def means(self) -> list[Node]:
+        """The right-hand sides in primitive operations."""
+        return substitute([s.mean for s in self.statements], {})
+
+    @cached_property
+    def pooled_means(self) -> list[Node]:
+        """The same, with each per-level parameter as one symbol."""
+        return [s.pooled(mean) for s, mean in zip(self.statements, self.means, strict=True)]
+
+    @cached_property
+    def stable_means(self) -> list[Node]:
+        """The right-hand sides as the kernels compute them."""
+        pairs = zip(self.statements, self.means, strict=True)
+        return [stabilize(mean, frozenset(s.symbols(self.params))) for s, mean in pairs]
+
+    @cached_property
+    def stable_responses(self) -> list[Node]:
+        """The left-hand sides as the kernels compute them."""
+        return [stabilize(node) for node in substitute([s.response for s in self.statements], {})]
+
+    def source(self) -> str:
+        """The statements as a Python module."""
+        from symfit_core.backends.source.python import module_source
+
+        if self.equations:
+            raise ModelError(
+                "Differential equations cannot be exported. Use Model.evaluate for their solution."
+            )
+        return module_source(self)
+
+    def check_sensitivities(self, fixed: Collection[str], order: int) -> None:
+        """Refuse an ODE whose derivatives up to some order are too many, before taking any."""
+        free = set(self.params).difference(fixed)
+        for statement, states in zip(self.statements, self.states, strict=True):
+            for system, inputs in ((state.value[0], state.args[1:]) for state in states):
+                moved = sum(not free.isdisjoint(map(statement.family, n.names)) for n in inputs)
+                size = len(system.states) * math.comb(moved + order, order)
+                if size > MOST_COMPONENTS:
+                    raise ModelError(
+                        f"The {len(system.states)} states and their derivatives by {moved} "
+                        f"parameters make {size:,} equations, past the limit of "
+                        f"{MOST_COMPONENTS:,}. Fix some parameters, or use fewer states."
+                    )
+
+    def plan(self, shape: Shape) -> Plan:
+        """The compiled form for one shape of fit."""
+        return self._plans.get(shape) or self._plans.setdefault(shape, self.plan_type(self, shape))
+
+    def linearity(self) -> Linearity:
+        """How the right-hand sides depend on the parameters."""
+        return classify(self.pooled_means, self.params)
+
+    def derivatives(
+        self, k: int, names: list[str], order: int, scheme: str
+    ) -> dict[tuple[int, ...], Node]:
+        """A statement's mean and its derivatives, each under the symbols that it is taken by."""
+        outputs: dict[tuple[int, ...], Node] = {(): self.stable_means[k]}
+        first = slopes(self.stable_means[k], names, scheme) if order else []
+        outputs.update({(i,): slope for i, slope in enumerate(first)})
+        outputs.update(hessian(first, names).items() if order > 1 else ())
+        return outputs
+
+    def slopes(self, names: list[str]) -> dict[str, Node]:
+        """The derivatives of the first statement's mean."""
+        return dict(zip(names, gradient(self.stable_means[0], names), strict=True))
+
+    def remembered_derivatives(
+        self, k: int, order: int, scheme: str
+    ) -> dict[tuple[int, ...], Node]:
+        """`derivatives` by all of a statement's parameters, worked out once."""
+        if (k, order, scheme) not in self._derivatives:
+            self.check_sensitivities((), order if scheme == "analytic" else 0)
+            names = self.statements[k].symbols(self.params)
+            self._derivatives[k, order, scheme] = self.derivatives(k, names, order, scheme)
+        return self._derivatives[k, order, scheme]
+
+    def stored(self, nodes: Sequence[Node], inputs: Mapping[str, Any], rows: int) -> Array:
+        """Some expressions at each row. An input is a number or a column."""
+        columns = tuple(name for name, value in inputs.items() if isinstance(value, np.ndarray))
+        program = Program(
+            tuple(name for name in inputs if name not in columns), columns, stored=tuple(nodes)
+        )
+        return self.kernel(program).by_name(inputs, rows)[1]
+
+    def kernel(self, program: Program) -> Kernel:
+        """A program's machine code, kept for as long as the model."""
+        return self._kernels.get(program) or self._kernels.setdefault(program, kernel_for(program))
+
+
+def _check(statements: Sequence[Statement], params: Sequence[str], most: int) -> None:
+    shown = "; ".join(s.text for s in statements)[:200]
+    if not params:
+        raise ModelError(
+            f"The statement '{shown}' has no parameters: write them out, as in 'y ~ a + b*x'. "
+            "For R's notation, in which 'y ~ x' implies them, use sf.lm."
+        )
+    if len(params) > most:
+        raise ModelError(
+            f"The model has {len(params):,} parameters, past the limit of {most:,}. "
+            "Use per-level parameters, as in a[group]."
+        )
+    if len(set(params)) < len(params):
+        raise ModelError(
+            f"params lists {listing({p for p in params if params.count(p) > 1})} twice."
+        )
+    used = {name for s in statements for name in s.names}
+    for s in statements:
+        if inside := sorted({s.family(name) for name in s.response.names}.intersection(params)):
+            raise ModelError(
+                f"The response {s.response} holds the parameter {inside[0]!r}. "
+                "Solve the statement for a column, so that all parameters are on the right."
+            )
+        for node in walk([s.mean]):
+            if node.op == "state" and (time := node.value[0].time) in params:
+                raise ModelError(
+                    f"The time {time!r} would be a parameter, but must be a column of the data."
+                )
+            if node.op.startswith("bessel") and set(map(s.family, node.args[0].names)) & set(
+                params
+            ):
+                raise ModelError(
+                    f"The order of {node.op} is {node.args[0]}, which holds a parameter. "
+                    "There is no derivative by the order: write a number or a column there."
+                )
+        if not s.response.names:
+            raise ModelError(f"The response {s.response} must name a column of the data.")
+    for name in params:
+        if name not in used:
+            raise ModelError(
+                f"The parameter {name!r} does not appear in '{shown}'.{suggestion(name, used)}"
+            )
+    plain = {name for s in statements for name in s.mean.names - s.levels.keys()}
+    for level in (level for s in statements for level in s.levels.values()):
+        if level.family not in params or level.column in params:
+            raise ModelError(
+                f"In {level.name}, {level.family!r} must be a parameter and {level.column!r} a "
+                f"column, but the parameters are {listing(params)}."
+            )
+        if level.family in plain:
+            raise ModelError(
+                f"{level.family!r} appears both alone and as {level.name}. Rename one of them."
+            )

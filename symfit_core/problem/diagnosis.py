@@ -1,0 +1,112 @@
+"""Saying why a model is not finite: the row, and the part of the expression that is to blame."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from symfit_core.compiler.systems import states_in
+from symfit_core.graph.node import Node, symbols_in, walk
+from symfit_core.graph.operations import evaluate, interpret, substitute
+from symfit_core.problem.dataset import Rows
+from symfit_core.problem.experiments import doubts_about_experiments
+from symfit_core.problem.objective import Objective
+from symfit_core.solvers.collocation import MOST_STEPS
+from symfit_core.solvers.trajectories import REACHED, TAKEN
+from symfit_core.support.data import Array
+from symfit_core.support.errors import ConvergenceError, DataError, ModelError, listing
+
+
+def check_finite(objective: Objective, theta: Array, where: str, cure: str) -> None:
+    """Raise a DataError if the data, or the model at theta, are not finite in some row."""
+    for rows in objective.dataset.rows:
+        rows.check_finite()
+    for k, table in enumerate(objective.dataset.rows):
+        for rows in table.chunks():
+            bad = np.flatnonzero(~np.isfinite(objective.stored(k, "residuals", theta, rows)[2]))
+            if len(bad):
+                raise _explain(objective, k, rows.take(bad[:1]), theta, where, cure)
+
+
+def _explain(
+    objective: Objective, k: int, row: Rows, theta: Array, where: str, cure: str
+) -> DataError:
+    statement = objective.plan.definition.statements[k]
+    values: dict[str, Any] = {name: column[0] for name, column in row.columns.items()}
+    values |= objective.fixed_values()
+    values |= {n: theta[places[0]] for n, places in objective.unknowns_by_row(k, row).items()}
+    root = substitute([statement.response], {})[0] - objective.plan.definition.means[k]
+    known: dict[Node, Any] = {}
+    with np.errstate(all="ignore"):
+        for node in walk([root]):
+            known[node] = interpret(node, [known[arg] for arg in node.args], values)
+    culprit = root
+    while True:
+        args = culprit.args
+        if culprit.op == "select":
+            args = (args[1] if known[args[0]] else args[2],)
+        bad = [arg for arg in args if not np.isfinite(known[arg])]
+        if not bad:
+            break
+        if not bad[0].names:
+            if culprit.op != "select":
+                raise ModelError(
+                    f"The model holds a constant that is not a real number, in {culprit}."
+                )
+            where, cure = "", "No branch covers this row: end the Piecewise with (value, True)."
+            break
+        culprit = bad[0]
+    assert row.numbers is not None
+    check_states(root, values, int(row.numbers[0]), where, cure)
+    if culprit.names <= row.columns.keys() and "Piecewise" not in cure:
+        where, cure = (
+            "",
+            "No parameter can change that: correct or remove the row, or change the model.",
+        )
+    elif culprit.op == "exp":
+        cure += " If a predictor is far from 0, subtract an origin, as in exp(-k*(t - 2000))."
+    inputs = listing(f"{name} = {values[name]:.6g}" for name in symbols_in([culprit]))
+    return DataError(
+        f"The model is not finite{where}: in row {row.numbers[0]} (from 0), "
+        f"{culprit} is {known[culprit]}, with {inputs}. {cure}"
+    )
+
+
+def check_states(root: Node, values: Mapping[str, Any], row: int, where: str, cure: str) -> None:
+    """Raise if differential equations have no solution at a row, and say how far they got."""
+    for node in states_in([root]):
+        system, args = node.value[0], evaluate(node.args, values)
+        now = values[system.time]
+        if args[0] < 0:
+            raise DataError(
+                f"In row {row} (from 0), where {system.time} = {now:g}, the states are needed "
+                f"{-args[0]:g} before the initial time. Remove the row, or give the ODE an earlier "
+                "initial_time."
+            )
+        if np.isfinite(system.evaluate(node, args)):
+            continue
+        reached, taken = (
+            system.evaluate(system.node(c, node.args), args) for c in (REACHED, TAKEN)
+        )
+        states = listing(
+            f"{name} = {system.evaluate(system.node(i, node.args), [reached, *args[1:]]):.6g}"
+            for i, name in enumerate(system.states)
+        )
+        inputs = listing(f"{name} = {values[name]:.6g}" for name in symbols_in(node.args[1:]))
+        cause = (
+            f"it took the limit of {MOST_STEPS:,} steps to get there"
+            if taken > MOST_STEPS
+            else "the solution blows up or is undefined there"
+        )
+        raise ConvergenceError(
+            f"The differential equations cannot be solved{where}. With {inputs or 'no inputs'}, "
+            f"the integration towards {system.time} = {now:.6g} (row {row}, from 0) stops at "
+            f"{system.time} = {now - args[0] + reached:.6g}, where {states}: {cause}. {cure}"
+        )
+
+
+def doubts_about_states(objective: Objective) -> list[str]:
+    """What in the data suggests that differential equations were meant otherwise."""
+    return doubts_about_experiments(objective.plan.definition, objective.dataset)

@@ -1,0 +1,213 @@
+"""Which unknown each parameter is, and the user's values and bounds in that order."""
+
+from __future__ import annotations
+
+import math
+from array import array
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from symfit_core.problem.options import number
+from symfit_core.support.caching import cached_property
+from symfit_core.support.data import Array, Codes, level_key, name_of
+from symfit_core.support.errors import ModelError, listing, suggestion
+
+if TYPE_CHECKING:
+    from symfit_core.problem.plan import Plan
+
+# Unknowns outside the blocks are dense: memory grows as their square, and time as their cube.
+MOST_DENSE_UNKNOWNS = 3_000
+
+
+class Layout:
+    """The parameters of one column of levels form blocks, one a level; all others the border."""
+
+    def __init__(self, plan: Plan, labels: Mapping[str, Sequence[str]]) -> None:
+        self.labels, self.has_levels = labels, bool(labels)
+        self.blocked_families = _blocked_families(plan, labels)
+        self.block = len(self.blocked_families)
+        self.levels = len(labels[self.blocked_families[0]]) if self.block else 0
+        self.places: dict[str, Codes] = {
+            family: np.arange(self.levels) * self.block + i
+            for i, family in enumerate(self.blocked_families)
+        }
+        self.size = self.blocked = self.levels * self.block
+        for family in plan.free:
+            if family not in self.places:
+                count = len(labels[family]) if family in labels else 1
+                self.places[family] = np.arange(self.size, self.size + count)
+                self.size += count
+        self.width = self.size - self.blocked + self.block + 1
+        if self.size - self.blocked > MOST_DENSE_UNKNOWNS:
+            raise ModelError(
+                f"{self.size - self.blocked:,} parameters lie outside the largest column of "
+                f"levels, past the limit of {MOST_DENSE_UNKNOWNS:,}. Only one column may have very "
+                "many levels, and with AR(1) errors none."
+            )
+
+        # Every name that a result shows, in order, with its unknown: -1 - i for fixed value i.
+        self.index: dict[str, int] = {}
+        # Unknowns that a design leaves out. They stay at 0.
+        self.absent: list[int] = []
+        for family in plan.definition.params:
+            if family in plan.shape.fixed:
+                self.index[family] = -1 - plan.shape.fixed.index(family)
+            elif family not in labels:
+                self.index[family] = int(self.places[family][0])
+            else:
+                for label, place in zip(labels[family], self.places[family].tolist(), strict=True):
+                    if (name := plan.definition.level_name(family, label)) is None:
+                        self.absent.append(place)
+                    else:
+                        self.index[name] = place
+        self.names = {place: name for name, place in self.index.items()}
+        self.is_plain = not labels and not plan.shape.fixed
+
+        flags = np.zeros(self.size + 1, np.int64)
+        for family in plan.linear:
+            flags[self.places[family]] = plan.amplitude_marks.get(family, 1)
+        self.is_linear = flags[:-1] > 0
+        self.nonlinear: list[int] = np.flatnonzero(~self.is_linear).tolist()
+        self.linear_flags = array("q", flags.tolist())
+
+    def unknowns_of(self, families: Sequence[str]) -> Codes:
+        """The unknowns of some parameters."""
+        return np.concatenate([np.empty(0, np.intp), *(self.places[name] for name in families)])
+
+    def order_from(self, other: Layout, families: Sequence[str]) -> Codes:
+        """For each of these unknowns, its place in another layout. `families` lists them all."""
+        order = np.empty(self.size, np.intp)
+        order[self.unknowns_of(families)] = other.unknowns_of(families)
+        return order
+
+    def entries(self, given: Any, option: str) -> Iterator[tuple[str, list[int], Any]]:
+        """(name, unknowns, value) for an option. A level's own entry overrides its family's."""
+        if not hasattr(given, "items"):
+            raise ModelError(
+                f"{option} is a {type(given).__name__}, but must map names to values, "
+                f"as in {option}={{{next(iter(self.index))!r}: ...}}."
+            )
+        named = [(self._spelt(name_of(key)), value) for key, value in given.items()]
+        for name, value in sorted(named, key=lambda item: item[0] not in self.labels):
+            if name in self.index:
+                yield name, [self.index[name]] * (self.index[name] >= 0), value
+            elif name in self.places:
+                yield name, self.places[name].tolist(), value
+            elif not (name == "ar1.phi" and option in ("start", "values")):
+                raise ModelError(
+                    f"{option} names {name!r}, which is not a parameter."
+                    f"{suggestion(name, self.index)} The parameters are {listing(self.index)}."
+                )
+
+    def _spelt(self, name: str) -> str:
+        """A parameter's name, with its level spelt as here, whatever its spaces or Unicode form."""
+        if name in self.index or not self.has_levels:
+            return name
+        return self._by_key.get(_key_of(name), name)
+
+    @cached_property
+    def _by_key(self) -> dict[tuple[str, str], str]:
+        return {_key_of(name): name for name in self.index if name.endswith("]")}
+
+    def values(self, given: Any, option: str) -> list[float]:
+        """A value for each unknown, NaN where none is given."""
+        if type(given) is dict and self.is_plain and len(given) == self.size:
+            # The usual call, spared the checks that only a failure needs.
+            try:
+                found = [given[name] + 0.0 for name in self.index]
+                if isinstance(total := sum(found), float) and math.isfinite(total):
+                    return found
+            except (KeyError, TypeError, OverflowError):
+                pass
+        result = [math.nan] * self.size
+        for name, unknowns, value in self.entries(given, option) if given is not None else ():
+            if value is not None or option != "start":
+                checked = finite(value, f"{option}[{name!r}]")
+                for i in unknowns:
+                    result[i] = checked
+        return result
+
+    def point(self, values: Any) -> Array:
+        """A value for every unknown, from a mapping or from a list in the order of the names."""
+        if not hasattr(values, "items"):
+            if np.shape(values) != (len(self.index),):
+                raise ModelError(
+                    "values must map names to numbers, "
+                    f"or give one for each of {listing(self.index)}."
+                )
+            values = dict(zip(self.index, values, strict=True))
+        elif self.has_levels:
+            # A fit's values may cover levels that these data lack.
+            values = {
+                name: value
+                for name, value in (
+                    (self._spelt(name_of(key)), value) for key, value in values.items()
+                )
+                if name in self.index or name in self.places or "[" not in name
+            }
+        theta = np.array(self.values(values, "values"))
+        theta[self.absent] = 0
+        if lacking := [name for name, i in self.index.items() if math.isnan(theta[i])]:
+            raise ModelError(f"values has no entry for {listing(lacking)}.")
+        return theta
+
+    def bounds(self, given: Any, fixed: Mapping[str, float]) -> tuple[Array, Array]:
+        """The lower and upper bounds. A level's fixed value is a pair of equal ones."""
+        lower, upper = np.full(self.size, -math.inf), np.full(self.size, math.inf)
+        for name, unknowns, pair in self.entries(given, "bounds") if given is not None else ():
+            low, high = interval_of(f"bounds[{name!r}]", pair, name)
+            lower[unknowns], upper[unknowns] = low, high
+            if name in fixed and not low <= fixed[name] <= high:
+                raise ModelError(f"{name} is fixed at {fixed[name]}, outside its bounds {pair}.")
+        for _, unknowns, value in self.entries(fixed, "fixed"):
+            lower[unknowns] = upper[unknowns] = value
+        lower[self.absent] = upper[self.absent] = 0
+        return lower, upper
+
+
+def _key_of(name: str) -> tuple[str, str]:
+    family, _, level = name.partition("[")
+    return family, level_key(level.removesuffix("]"))
+
+
+def finite(value: Any, what: str) -> float:
+    """A finite number, or an error that says what it was meant to be."""
+    if math.isinf(result := number(value, what)):
+        raise ModelError(f"{what} is {result}, but must be finite.")
+    return result
+
+
+def interval_of(option: str, pair: Any, name: str) -> tuple[float, float]:
+    """The ends that an option gives."""
+    try:
+        low, high = (None, None) if pair is None else pair
+    except (TypeError, ValueError):
+        raise ModelError(
+            f"{option} is {pair!r}, but must be (low, high), with None for no limit."
+        ) from None
+    low = -math.inf if low is None else number(low, f"The lower bound of {name}")
+    high = math.inf if high is None else number(high, f"The upper bound of {name}")
+    if low > high or low == math.inf or high == -math.inf:
+        raise ModelError(
+            f"The bounds of {name} are crossed: the lower is {low:g} and the upper {high:g}. "
+            "Give them as (low, high)."
+        )
+    return low, high
+
+
+def _blocked_families(plan: Plan, labels: Mapping[str, Sequence[str]]) -> list[str]:
+    """The largest set of per-level parameters of which each row sees one and the same level."""
+    if not labels or plan.shape.lag or plan.shape.dense:
+        return []
+    columns = defaultdict(set)
+    for statement in plan.definition.statements:
+        for family, column in statement.levels.values():
+            columns[family].add(column)
+    sets = defaultdict(list)
+    for family in plan.free:
+        if len(columns[family]) == 1:
+            sets[*columns[family], tuple(labels[family])].append(family)
+    return max(sets.values(), key=lambda names: len(names) * len(labels[names[0]]), default=[])

@@ -1,0 +1,240 @@
+"""The options of a fit, and their checks."""
+
+from __future__ import annotations
+
+import copy
+import math
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields, is_dataclass, replace
+from types import NoneType
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from symfit_core.compiler.differences import SCHEMES
+from symfit_core.compiler.losses import LOSSES
+from symfit_core.support.data import MOST_COPIED_ROWS, is_lazy, is_name, name_of
+from symfit_core.support.data.units import NO_UNITS, Units, holds_units
+from symfit_core.support.errors import ModelError, listing
+
+
+@dataclass(frozen=True)
+class AR1:
+    """Errors that follow a first-order autoregression in row order: `correlation=sf.AR1()`.
+
+    The coefficient is estimated by exact maximum likelihood and reported as "ar1.phi". Sort the
+    rows by time first; they are taken to be equally spaced, and a dropped row counts as a gap.
+    """
+
+
+class Options(NamedTuple):
+    """See `Model.fit`."""
+
+    start: Mapping[Any, Any] | None = None
+    fixed: Mapping[Any, Any] | None = None
+    bounds: Mapping[Any, Any] | None = None
+    sigma: Any = None
+    weights: Any = None
+    counts: Any = None
+    correlation: AR1 | None = None
+    loss: str | None = None
+    loss_scale: float | None = None
+    missing: Literal["raise", "drop"] = "raise"
+    search: Literal["auto"] | bool = "auto"
+    derivatives: str = "analytic"
+    seed: int = 0
+    threads: int | None = None
+    progress: bool = True
+    event: Any = None
+    censoring: str = "right"
+    upper: Any = None
+    truncation: tuple[Any, Any] | None = None
+    bins: Any = None
+    covariance: str = "observed"
+    penalty: Any = None
+    # Users do not give these: they are the units in which the columns came.
+    units: Units = NO_UNITS
+
+    def copied(self) -> Options:
+        """The same, safe from any later change to the caller's dicts, lists and arrays."""
+        own = list(self)
+        for place in _OF_VALUES:
+            if own[place] is not None:
+                own[place] = _copied(own[place])
+        return tuple.__new__(Options, own)
+
+    def holds_units(self) -> bool:
+        """Whether any of them is a quantity, or holds one."""
+        return any(holds_units(value) for value in _values_among(self) if value is not None)
+
+    def is_plain(self) -> bool:
+        """Whether each row is one exact and independent value, with at most a sigma or a weight."""
+        once = self.counts is self.correlation is None and (
+            self.weights is None or self.sigma is None
+        )
+        exact = self.event is self.upper is self.truncation is None
+        return once and exact and self.missing == "raise"
+
+    @property
+    def window(self) -> tuple[Any, ...]:
+        """The two limits of truncation, each None if there is none."""
+        return (None, None) if self.truncation is None else tuple(self.truncation)
+
+    def with_each_value(self, change: Callable[[Any, str], Any]) -> Options:
+        """The same with every start, fixed value and bound changed. Each comes with its name."""
+        changes: dict[str, Any] = {}
+        for key in ("start", "fixed", "bounds"):
+            if hasattr(given := getattr(self, key), "items"):
+                changes[key] = {
+                    name: tuple(change(end, f"A bound of {name}") for end in value)
+                    if key == "bounds" and hasattr(value, "__len__")
+                    else change(value, f"{key}[{name!r}]")
+                    for name, value in given.items()
+                }
+        return self._replace(**changes)
+
+    def check(self, is_likelihood: bool) -> None:
+        """Raise for a value, or a combination, that has no meaning."""
+        plain = not is_likelihood or self.sigma is self.weights is None
+        if plain and all(map(operator.is_, self[6:], _DEFAULT_CHOICES)):
+            return
+        for name in _FOR_LEAST_SQUARES if is_likelihood else _FOR_DISTRIBUTIONS:
+            value, default = getattr(self, name), getattr(DEFAULTS, name)
+            if value is not default and not (isinstance(value, str) and value == default):
+                raise ModelError(
+                    f"{name} applies only to least squares. In a distribution, write the "
+                    "spread as an argument, and repeated rows as counts."
+                    if is_likelihood
+                    else f"{name} needs a distribution, as in 'y ~ Normal(a + b*x, s)'."
+                )
+        if sum(option is not None for option in (self.event, self.upper, self.bins)) > 1:
+            raise ModelError("Give only one of event, upper and bins.")
+        limits = self.truncation
+        is_pair = isinstance(limits, tuple | list) and len(limits) == 2
+        if not (limits is None or is_pair or getattr(limits, "shape", ()) == (2,)):
+            raise ModelError(f"truncation is {self.truncation!r}, but must be (low, high).")
+        for name in ("event", "upper"):
+            if isinstance(getattr(self, name), int | float):
+                raise ModelError(f"{name} must be a column's name, or have one value a row.")
+        for name, allowed in _CHOICES.items():
+            if (value := getattr(self, name)) not in allowed:
+                raise ModelError(f"{name}={value!r} is not one of {listing(map(repr, allowed))}.")
+        if self.correlation is not None:
+            if not isinstance(self.correlation, AR1):
+                raise ModelError(f"correlation={self.correlation!r} must be sf.AR1() or None.")
+            for name in ("sigma", "counts", "loss"):
+                if getattr(self, name) is not None:
+                    cure = " Pass weights=1/sigma**2 instead." if name == "sigma" else ""
+                    raise ModelError(f"AR(1) errors cannot be combined with {name}.{cure}")
+        if self.loss_scale is not None:
+            if self.loss is None or self.sigma is not None:
+                raise ModelError(
+                    "loss_scale needs a loss, and no sigma, which is the scale itself."
+                )
+            if not 0 < number(self.loss_scale, "loss_scale") < math.inf:
+                raise ModelError(f"loss_scale={self.loss_scale!r} must be a positive number.")
+        for name, least in (("threads", 1), ("seed", 0)):
+            value = getattr(self, name)
+            if value is not None and not (hasattr(value, "__index__") and value >= least):
+                raise ModelError(f"{name}={value!r} must be a whole number, {least} or more.")
+
+
+_CHOICES: dict[str, Sequence[object]] = {
+    "loss": (None, *LOSSES),
+    "missing": ("raise", "drop"),
+    "search": ("auto", True, False),
+    "derivatives": SCHEMES,
+    "censoring": ("right", "left"),
+    "covariance": ("observed", "expected", "sandwich"),
+}
+_FOR_LEAST_SQUARES = "sigma", "weights", "correlation", "loss", "loss_scale", "derivatives"
+_FOR_DISTRIBUTIONS = "event", "censoring", "upper", "truncation", "bins", "covariance"
+# The options that have a value for each row.
+BY_ROW = "sigma", "weights", "counts", "event", "upper"
+DEFAULTS = Options()
+_DEFAULT_CHOICES = DEFAULTS[6:]
+# The places of the options that hold values, and are not just a choice.
+_OF_VALUES = [
+    Options._fields.index(name)
+    for name in ("start", "fixed", "bounds", *BY_ROW, "loss_scale", "truncation", "bins", "penalty")
+]
+_values_among = operator.itemgetter(*_OF_VALUES)
+_UNCHANGING = {NoneType, bool, int, float, str, np.float64}
+
+
+def bare_copy(given: list[Any]) -> Options | None:
+    """All the fields as options, with copies of the start, the fixed values and the bounds.
+
+    It is None unless those are dicts of bare numbers. `Options.copied` takes any, but it and the
+    search for units would add a tenth to the time of a small fit.
+    """
+    for place in 0, 1, 2:
+        if (values := given[place]) is not None:
+            if type(values) is not dict:
+                return None
+            for value in values.values():
+                if type(value) not in _UNCHANGING and not (
+                    type(value) is tuple and _UNCHANGING.issuperset(map(type, value))
+                ):
+                    return None
+            given[place] = values.copy()
+    return tuple.__new__(Options, given)
+
+
+def for_response(value: Any, option: str, responses: Sequence[str], k: int) -> Any:
+    """The value of an option for statement k, if it maps each response to its own."""
+    if not isinstance(value, Mapping):
+        return value
+    given = {name_of(key): entry for key, entry in value.items()}
+    plain = [response.partition(" #")[0] for response in responses]
+    if unknown := given.keys() - {*responses, *plain}:
+        raise ModelError(
+            f"{option} names {listing(map(repr, sorted(unknown)))}, "
+            f"but the responses are {listing(map(repr, responses))}."
+        )
+    return given.get(responses[k], given.get(plain[k]))
+
+
+def _copied(value: Any) -> Any:
+    """A copy of whatever the caller could change later, unless it is long or lazy."""
+    kind = type(value)
+    if kind in _UNCHANGING:
+        return value
+    if kind is dict:
+        own = value.copy()
+        for name, entry in value.items():
+            if type(entry) not in _UNCHANGING:
+                own[name] = _copied(entry)
+        return own
+    if kind is list or kind is tuple:
+        return kind([entry if type(entry) in _UNCHANGING else _copied(entry) for entry in value])
+    if isinstance(value, np.ndarray):
+        return value.copy() if value.size <= MOST_COPIED_ROWS else value
+    if isinstance(value, Mapping):
+        return {name: _copied(entry) for name, entry in value.items()}
+    if is_dataclass(value) and not isinstance(value, type):
+        return replace(
+            value, **{f.name: _copied(getattr(value, f.name)) for f in fields(value) if f.init}
+        )
+    if (
+        is_lazy(value)
+        or is_name(value)
+        or math.prod(getattr(value, "shape", ())) > MOST_COPIED_ROWS
+    ):
+        return value
+    try:
+        return copy.deepcopy(value)
+    except TypeError:  # It is no value that an option takes, and is refused where it is read.
+        return value
+
+
+def number(value: Any, what: str) -> float:
+    """A real number that is not NaN, or an error that says what it was meant to be."""
+    try:
+        result = math.nan if isinstance(value, str | bytes) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        result = math.nan
+    if math.isnan(result):
+        raise ModelError(f"{what} is {value!r}, but must be a number.")
+    return result

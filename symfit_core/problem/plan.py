@@ -1,0 +1,250 @@
+"""A model compiled for one shape of fit: which parameters are fixed, and how rows are weighted."""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from symfit_core.backends.cpu.jit import INTEGRAL_WORK, Kernel
+from symfit_core.compiler.derivatives import gradients
+from symfit_core.compiler.linearity import couplings, largest_linear_set, switching
+from symfit_core.compiler.program import Program
+from symfit_core.compiler.sites import Role
+from symfit_core.compiler.structure import Structure
+from symfit_core.compiler.summand import Summand
+from symfit_core.compiler.systems import roughened, states_in
+from symfit_core.graph.node import ONE, Node, renamed, select, symbol
+from symfit_core.graph.operations import call
+from symfit_core.problem.dataset import COUNTS, GAP, PREVIOUS, SIGMA, WEIGHTS
+from symfit_core.problem.layout import Layout
+from symfit_core.solvers import state
+from symfit_core.solvers.residual_check import PLACED, WAVE
+from symfit_core.support.caching import cached_property
+
+if TYPE_CHECKING:
+    from symfit_core.problem.definition import Definition
+
+INVERSE_SCALE, PHI = "\0inverse scale", "\0phi"
+_PROGRAMS = {
+    state.SUMS: "sums",
+    state.FACTOR: "rows",
+    state.SECOND: "second",
+    state.BEND: "bend",
+    state.RESIDUALS: "residuals",
+}
+
+
+class Shape(NamedTuple):
+    """All that the kernels depend on, besides the statements."""
+
+    # For each statement, the names of its columns.
+    columns: tuple[tuple[str, ...], ...]
+    fixed: tuple[str, ...] = ()
+    derivatives: str = "analytic"
+    loss: str | None = None
+    # Whether the rows are coupled by a full covariance matrix, which leaves no blocks.
+    dense: bool = False
+    # With AR(1) errors: 1 if all rows are neighbours, 2 if some lie further apart.
+    lag: int = 0
+    # For each statement of a likelihood, how its responses were observed.
+    sampling: tuple[Any, ...] = ()
+    # Whether differential equations are solved only well enough for a search.
+    rough: bool = False
+    # Whether the ends of a likelihood's support are softened, by the constant phi.
+    softened: bool = False
+
+
+class Plan:
+    """The summands of a model, whose kernels are compiled when they are first asked for.
+
+    Their constants are the fixed parameters, then each statement's inverse scale, then phi.
+    """
+
+    is_likelihood = False
+
+    def __init__(self, definition: Definition, shape: Shape) -> None:
+        self.definition, self.shape = definition, shape
+        self.free = tuple(name for name in definition.params if name not in shape.fixed)
+        self.summands = [self._summand(k) for k in range(len(definition.statements))]
+        self.switching = switching(definition.pooled_means, self.free)
+        coupled = couplings(definition.pooled_means, self.free)
+        self.linear = () if self.is_likelihood else tuple(largest_linear_set(coupled))
+        self.shaped_by = {name: coupled[name] for name in self.linear}
+        self.nonlinear = tuple(name for name in self.free if name not in self.linear)
+        self.states = [states_in([mean]) for mean in definition.means]
+        self.has_states = any(self.states)
+        self.widest = max(max(len(s.free + s.constants), len(s.columns)) for s in self.summands)
+        self.layers = max(summand.layers for summand in self.summands)
+
+        self.parts = array("q", bytes(8 * state.PART_FIELDS * len(self.summands)))
+        # The most that any kernel compiled so far may spend on a row, and before its first.
+        self.row_work = self.call_work = 0
+        self._last_layout: Layout | None = None
+        self._pairs: list[array[int]] = []
+        self._gathered: dict[tuple[int, str], Kernel] = {}
+        for k, summand in enumerate(self.summands):
+            at = k * state.PART_FIELDS
+            self.parts[at + state.FREE] = len(summand.free)
+            self.parts[at + state.UNIFORMS] = len(summand.free + summand.constants)
+            self.parts[at + state.LAYERS] = summand.layers
+            self.parts[at + state.COLUMNS] = len(summand.columns)
+            self.parts[at + state.PREDICTORS] = len(definition.statement_predictors[k])
+        self.parts_address = self.parts.buffer_info()[0]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.definition.plan, (self.shape,)
+
+    def _summand(self, k: int) -> Any:
+        definition, shape, columns = self.definition, self.shape, self.shape.columns[k]
+        statement = definition.statements[k]
+        fitted, response = definition.stable_means[k], definition.stable_responses[k]
+        free = tuple(statement.symbols(self.free))
+        root_weight = symbol(INVERSE_SCALE)
+        if SIGMA in columns:
+            root_weight /= symbol(SIGMA)
+        if WEIGHTS in columns:
+            root_weight *= call("sqrt", symbol(WEIGHTS))
+        residual = root_weight * (response - fitted)
+        if shape.lag:
+            earlier = {name: PREVIOUS + name for name in (*columns, *statement.levels)}
+            residual = _innovation(residual, renamed(residual, earlier), shape.lag > 1)
+            free += tuple(PREVIOUS + name for name in statement.levels)
+        return Summand(
+            residual,
+            root_weight,
+            fitted,
+            response,
+            free,
+            (*shape.fixed, INVERSE_SCALE, *[PHI][: shape.lag]),
+            columns,
+            symbol(COUNTS) if COUNTS in columns else ONE,
+            shape.loss,
+            shape.derivatives,
+        )
+
+    def family(self, k: int, name: str) -> str:
+        """The parameter behind one of a summand's free symbols."""
+        return self.definition.statements[k].family(name.removeprefix(PREVIOUS))
+
+    @cached_property
+    def layout(self) -> Layout:
+        """The unknowns of a model without levels, which are the same for any data."""
+        return Layout(self, {})
+
+    def layout_for(self, labels: Mapping[str, Sequence[str]]) -> Layout:
+        """The unknowns for some levels. A loop of fits has the same ones each time."""
+        if not labels:
+            return self.layout
+        last = self._last_layout
+        if last is None or last.labels != labels:
+            last = self._last_layout = Layout(self, labels)
+        return last
+
+    def constant_sources(self, k: int) -> list[int]:
+        """Where a summand's constants come from, as `Problem.sources` counts."""
+        fixed = len(self.shape.fixed)
+        places = [*range(fixed), fixed + k, fixed + len(self.summands)]
+        return [-1 - place for place in places[: len(self.summands[k].constants)]]
+
+    @cached_property
+    def source_starts(self) -> list[int]:
+        """Where each summand's entries in `sources` begin."""
+        return [0, *accumulate(len(s.free + s.constants) for s in self.summands)]
+
+    @cached_property
+    def sources(self) -> array[int]:
+        """Where the uniforms of a model without levels come from."""
+        result = array("q")
+        for k, summand in enumerate(self.summands):
+            result.extend(
+                [*(self.layout.index[name] for name in summand.free), *self.constant_sources(k)]
+            )
+        return result
+
+    @cached_property
+    def structure(self) -> Structure:
+        """What the search and the choice among equivalent optima need to know."""
+        columns = frozenset(name for names in self.definition.columns for name in names)
+        return Structure(
+            self.definition.pooled_means,
+            self.nonlinear,
+            self.linear,
+            columns,
+            not self.is_likelihood,
+        )
+
+    @cached_property
+    def amplitude_marks(self) -> dict[str, int]:
+        """The linear parameters that scale a feature which a start can miss."""
+        marks = {}
+        for name, shaping in self.shaped_by.items():
+            roles = {role for other in shaping for role in self.structure.roles(other)}
+            if Role.FREQUENCY in roles:
+                marks[name] = WAVE
+            elif roles & {Role.LOCATION, Role.BREAK}:
+                marks[name] = PLACED
+        return marks
+
+    @cached_property
+    def has_intercept(self) -> bool:
+        """False only for a linear model without a constant term, whose R² is taken about 0."""
+        slopes = gradients(self.definition.pooled_means, self.definition.params)
+        constant = any(slope.op == "const" and slope.value for row in slopes for slope in row)
+        return constant or bool(self.nonlinear or self.shape.fixed)
+
+    @property
+    def has_jumps(self) -> bool:
+        """Whether a parameter moves a step in the model. Without a switch, no analysis is made."""
+        return bool(self.switching and self.structure.jumps)
+
+    @cached_property
+    def has_many_optima(self) -> bool:
+        """Whether even a close fit may be the wrong one: a slight pattern then merits a search."""
+        return (
+            bool(self.amplitude_marks) or len(self.nonlinear) > 2 or bool(self.structure.like_terms)
+        )
+
+    def prepare(self, request: int) -> None:
+        """Compile the kernels of one kind of pass."""
+        if self.parts[request]:
+            return
+        # The first part is what callers look at, so it is filled in last.
+        for k, summand in reversed(list(enumerate(self.summands))):
+            at, program = k * state.PART_FIELDS, _PROGRAMS[request]
+            if request == state.SUMS and summand.is_wide:
+                self.parts[at + state.WIDE], program = 1, "rows"
+            if request == state.SECOND:
+                pairs = summand.second_order
+                self._pairs.append(
+                    table := array("q", [len(pairs), *(i for p in pairs for i in p)])
+                )
+                self.parts[at + state.PAIRS] = table.buffer_info()[0]
+            kernel = self._kernel(getattr(summand, program)())
+            self.row_work = max(self.row_work, kernel.row_work)
+            self.call_work = max(self.call_work, kernel.call_work)
+            self.parts[at + state.INTEGRATES] |= kernel.row_work >= INTEGRAL_WORK
+            self.parts[at + request] = kernel.address
+
+    def by_row(self, k: int, name: str) -> Kernel:
+        """The kernel of one of a summand's programs, with per-level parameters read as columns."""
+        if (k, name) not in self._gathered:
+            program = getattr(self.summands[k], name)()
+            levels = tuple(n for n in self.summands[k].free if self.family(k, n) != n)
+            uniforms = tuple(n for n in program.uniforms if n not in levels)
+            program = replace(program, uniforms=uniforms, columns=program.columns + levels)
+            self._gathered[k, name] = self._kernel(program)
+        return self._gathered[k, name]
+
+    def _kernel(self, program: Program) -> Kernel:
+        return self.definition.kernel(roughened(program) if self.shape.rough else program)
+
+
+def _innovation(residual: Node, previous: Node, gaps: bool) -> Node:
+    """What is new in an AR(1) residual, scaled to the variance of the residual itself."""
+    gap, phi = symbol(GAP), symbol(PHI)
+    carried = call("pow", phi, gap) if gaps else phi
+    fresh = (residual - carried * previous) / call("sqrt", (1 - carried) * (1 + carried))
+    return select(gap.equals(0), residual, fresh)

@@ -1,0 +1,1 @@
+"""What every other folder may use: errors, tables of data and of results, and progress bars."""

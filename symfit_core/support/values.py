@@ -1,0 +1,39 @@
+"""Mappings and arrays that cannot be changed."""
+
+from __future__ import annotations
+
+from typing import Any, NoReturn
+
+from symfit_core.support.data import Array
+
+
+class Values(dict[str, Any]):
+    """A dict that cannot be changed, and that also takes sympy symbols as keys."""
+
+    def __missing__(self, key: Any) -> Any:
+        if str(key) in self:
+            return self[str(key)]
+        raise KeyError(key)
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError("The values of a Fit cannot be changed. Make a copy with dict(...).")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (dict(self),), self.__dict__
+
+
+class Component(Values):
+    """One component's values. The name of a vector or a matrix gives all its entries."""
+
+    arrays: dict[str, Array]
+
+    def __missing__(self, key: Any) -> Any:
+        return self.arrays[str(key)] if str(key) in self.arrays else super().__missing__(key)
+
+
+def frozen(array: Array) -> Array:
+    """The array, made read-only."""
+    array.flags.writeable = False
+    return array
