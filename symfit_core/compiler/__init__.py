@@ -1,1 +1,1 @@
-"""From a statement to machine code: stable rewrites, derivatives, structure and kernels."""
+"""From a statement to programs: stable rewrites, derivatives and structure."""

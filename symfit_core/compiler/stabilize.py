@@ -23,6 +23,7 @@ from symfit_core.graph.node import (
 )
 from symfit_core.graph.operations import ROUNDINGS, call, rebuild, substitute, with_leaves
 
+_ARITHMETIC = {"symbol", "const", "add", "sub", "neg", "mul", "div"}
 _PASSING_ERRORS = ("add", "sub", "neg", "mul", "div", "pow")
 # A fit's exp(y*log(x)) is within this of a whole x**y below 1e15.
 _ERROR_OF_A_POWER = 2.0**-46
@@ -37,6 +38,13 @@ def stabilize(root: Node, params: frozenset[str] = frozenset()) -> Node:
     `params` names those of its symbols that are known not to be columns.
     """
     return with_all_digits(with_limits(root, params))
+
+
+def repaired(root: Node) -> Node:
+    """`stabilize` for an expression of parameters alone. Plain arithmetic is left as it is."""
+    if all(node.op in _ARITHMETIC for node in walk([root])):
+        return root
+    return stabilize(root, root.names)
 
 
 def with_limits(root: Node, params: frozenset[str] = frozenset()) -> Node:

@@ -12,6 +12,7 @@ import numpy as np
 
 from symfit_core.compiler.derivatives import gradients, hessian
 from symfit_core.compiler.linearity import couplings
+from symfit_core.compiler.stabilize import repaired
 from symfit_core.estimators.calibration import widening
 from symfit_core.estimators.result import Result
 from symfit_core.graph.node import Node
@@ -141,7 +142,7 @@ def propagate(
 @lru_cache(maxsize=128)
 def _read(expression: Any, names: tuple[str, ...]) -> tuple[Node, str]:
     node, text = expression_of(expression, names)
-    return substitute([node], {})[0], text
+    return repaired(substitute([node], {})[0]), text
 
 
 @lru_cache(maxsize=128)

@@ -10,6 +10,7 @@ import numpy as np
 
 from symfit_core.compiler.derivatives import gradient
 from symfit_core.compiler.linearity import couplings
+from symfit_core.compiler.stabilize import repaired
 from symfit_core.estimators.result import Result
 from symfit_core.graph.node import Node, const, make, symbol, walk
 from symfit_core.graph.operations import evaluate, substitute
@@ -179,22 +180,22 @@ def quantity_of(result: Result, expression: Any) -> Quantity:
     """A formula, a sympy expression or a number, in the fit's parameters."""
     parser = _QuantityParser(result, expression) if isinstance(expression, str) else None
     node, name = expression_of(expression, result.index, parser)
-    return _checked(result, node, name, parser.places if parser else result.index)
+    return _checked(result, node, name, parser)
 
 
 def hypothesis_of(result: Result, hypothesis: Any) -> tuple[Quantity, str, float]:
     """A comparison, as a quantity, a relation and the value that the quantity is compared with."""
-    places = result.index
+    parser = None
     if isinstance(hypothesis, str):
         parser = _QuantityParser(result, hypothesis)
         left = as_number(parser.expression(4))
         relation = next(filter(parser.accept, _RELATIONS), None)
         if relation is None:
             parser.fail("a hypothesis compares two things, as in 'k > 0' or 'a = b'")
-        right, places = as_number(parser.expression(4)), parser.places
+        right = as_number(parser.expression(4))
         parser.finish()
     elif getattr(hypothesis, "is_Relational", False):
-        left, right = (expression_of(side, places)[0] for side in hypothesis.args)
+        left, right = (expression_of(side, result.index)[0] for side in hypothesis.args)
         relation = hypothesis.rel_op
     else:
         raise ModelError(
@@ -203,24 +204,19 @@ def hypothesis_of(result: Result, hypothesis: Any) -> tuple[Quantity, str, float
         )
     right = substitute([right], {})[0]
     node, value = (left, right.value) if right.op == "const" else (left - right, 0.0)
-    return (
-        _checked(
-            result,
-            node,
-            text(node, 60, str)
-            if places is result.index or node.op == "symbol"
-            else "the expression",
-            places,
-        ),
-        relation,
-        value,
-    )
+    name = text(node, 60, str) if parser is None or node.op == "symbol" else "the expression"
+    return _checked(result, node, name, parser), relation, value
 
 
-def _checked(result: Result, node: Node, name: str, places: Mapping[str, int]) -> Quantity:
+def _checked(result: Result, node: Node, name: str, parser: _QuantityParser | None) -> Quantity:
+    places = parser.places if parser else result.index
     for unknown in sorted(n for n in node.names if n not in places):
         raise _not_a_parameter(result, unknown)
-    return Quantity(result, substitute([node], {})[0], name, places)
+    # The fitted curves have been repaired already.
+    curves = {one: symbol(f"\0curve {i}") for i, one in enumerate(parser.curves if parser else ())}
+    own = repaired(substitute([node], curves)[0])
+    whole = substitute([own], {stand_in: one for one, stand_in in curves.items()})
+    return Quantity(result, whole[0] if curves else own, name, places)
 
 
 def _not_a_parameter(result: Result, name: str) -> ModelError:
@@ -287,6 +283,7 @@ class _QuantityParser(ExpressionParser):
     def __init__(self, result: Result, formula: str) -> None:
         super().__init__(formula, result.index)
         self.result, self.places = result, dict(result.index)
+        self.curves: list[Node] = []
 
     def _call(self, name: str) -> Node:
         curves = named_curves(self.result)
@@ -299,10 +296,14 @@ class _QuantityParser(ExpressionParser):
         curve = curve_of(self.result, response, f"{name}(response, ...)")
         values = self._point(curve, name)
         if name != "slope":
-            return curve_at(curve, values, self.places)
-        if not values:
+            found = curve_at(curve, values, self.places)
+        elif values:
+            found = slope_at(curve, next(iter(values)), values, self.places)
+        else:
             self.fail("slope needs a predictor, as in slope(x=1)")
-        return slope_at(curve, next(iter(values)), values, self.places)
+        if found.args:
+            self.curves.append(found)
+        return found
 
     def _point(self, curve: Curve, function: str) -> dict[str, Node | str]:
         originals = self.result.definition.originals(

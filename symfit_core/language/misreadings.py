@@ -46,14 +46,16 @@ def _predictors(statement: Statement) -> set[str]:
 
 
 def _response_on_right(response: Node, statement: Statement) -> ModelError:
+    place = f"on the right-hand side of '{statement.text}'"
     if statement.equations:
+        place += ", or in its equations"
         cure = "Write the state in its place; an initial value can be a parameter."
     elif response is statement.response and not statement.is_distribution:
         cure = "Solve the equation for the response, or write a rate of change with sf.ODE."
     else:
         cure = "Write the expression for its mean in its place."
     return ModelError(
-        f"The response {response} is on the right-hand side of '{statement.text}', where its "
+        f"The response {response} is {place}, where its "
         f"measured values, noise and all, would count as a predictor. {cure} If the measured "
         "values are meant, copy the column under another name."
     )
@@ -107,7 +109,8 @@ def _is_eulers_number(e: Node, users: list[Node], nodes: list[Node], fitted: set
         if is_ratio_of_logs and node.args[1].args[0] is e:
             return True
     exponents = [node.args[1] for node in users if node.op == "pow" and node.args[0] is e]
-    if any(not exponent.names <= fitted for exponent in exponents):
+    of_inverse = [node.args[1] for node in nodes if node.op == "pow" and node.args[0] is 1 / e]
+    if any(not exponent.names <= fitted for exponent in exponents + of_inverse):
         return True
     # In a Hill curve, x^b/(e^b + x^b), another base has the same exponent.
     shared = {node.args[1] for node in nodes if node.op == "pow" and node.args[0] is not e}

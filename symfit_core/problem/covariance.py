@@ -144,7 +144,8 @@ def combinations(
         simple = {j: _simple_fraction(power) for j, power in powers.items()}
         all_linear = all(linear[j] for j in (i, *slopes))
         plain_sum = all_linear or all(abs(abs(s) - 1) < 1e-6 for s in slopes.values())
-        if all(simple.values()) and not all_linear:
+        is_product = all(simple.values()) and not all_linear
+        if is_product:
             text = names[i] + "".join(
                 _factor_text(names[j], power) for j, power in simple.items() if power
             )
@@ -154,7 +155,8 @@ def combinations(
         else:
             text = names[i] + "".join(_term_text(names[j], slope) for j, slope in slopes.items())
             value = theta[i] + sum(slope * theta[j] for j, slope in slopes.items())
-            text += "" if plain_sum else " (near these estimates)"
+        # Where the estimates are equal, a sum and a product have the same flat direction.
+        text += "" if plain_sum != is_product else " (near these estimates)"
         found.append(f"{text} = {value:.6g}")
     return found
 

@@ -1,1 +1,1 @@
-"""Results as text."""
+"""Results as text and as pictures."""

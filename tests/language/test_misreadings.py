@@ -69,6 +69,7 @@ def test_boolean_columns_are_conditions(data):
     [
         ("y ~ a*e**(-k*x)", "exp"),
         ("y ~ a/(1 + e^x)", "exp"),
+        ("y ~ a*(1/e)^(k*x)", "exp"),
         ("y ~ e^a*x^b", "exp"),
         ("y ~ a + log(x, e)", "np.e"),
         ("y ~ Gamma(k, e^(a + b*x))", "exp"),

@@ -187,7 +187,7 @@ def _answer(
     """The results, once the function's own values have confirmed the expression."""
     covariance = found.covariance
     if details or not (len(y) > _MOST_ROWS_CHECKED and _agrees_on_a_sample(found, f, x, len(y))):
-        residuals = found.whitened(np.asarray(f(x, *found.estimates)) - y)
+        residuals = found.whitened(_values(found, f, x, len(y)) - y)
         length = math.sqrt(
             residuals.dot(residuals) if len(y) < 9_000 else np.einsum("i,i", residuals, residuals)
         )
@@ -213,6 +213,16 @@ def _answer(
         "The last step was negligible beside the residuals.",
         2,
     )
+
+
+def _values(found: Fitter, f: Any, x: Any, count: int) -> Array:
+    """The function at the estimates. Where only it overflows, the repaired expression stands in."""
+    values = np.asarray(f(x, *found.estimates))
+    if values.shape == (count,) and not math.isfinite(np.add.reduce(values)):
+        lost, values = np.flatnonzero(~np.isfinite(values)), values.astype(float)
+        if len(lost) < count:
+            values[lost] = found.fitted(lost)
+    return values
 
 
 def _coarseness(tape: Tape) -> float:
