@@ -1,24 +1,27 @@
-"""A cached property that takes no lock."""
+"""A cached property for objects that threads share."""
 
 from __future__ import annotations
 
-import sys
+import functools
 from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING or sys.version_info >= (3, 12):
+if TYPE_CHECKING:
     from functools import cached_property as cached_property
 else:
-    import functools
 
     class cached_property(functools.cached_property):
-        """As in Python 3.12.
+        """It takes no lock, and threads that race to compute it all get the first value.
 
-        That of 3.11 holds one lock for all instances while it computes. Fits in several threads
-        then wait for one another, and a process that is forked meanwhile waits for ever.
+        That of Python 3.11 holds one lock for all instances, which a forked child may inherit and
+        wait on for ever. That of 3.12 lets a later value replace an array whose address is in use.
         """
 
         def __get__(self, instance: Any, owner: Any = None) -> Any:
             """Compute the value, and keep it on the instance."""
             if instance is None:
                 return self
-            return instance.__dict__.setdefault(self.attrname, self.func(instance))
+            value = self.func(instance)
+            # A value that a subclass has asked of `super()` is not the instance's own.
+            if getattr(type(instance), self.attrname) is not self:
+                return value
+            return instance.__dict__.setdefault(self.attrname, value)
