@@ -32,7 +32,7 @@ assert sf.load("fit.json").params == fit.params
 found = sf.curve_fit(lambda x, a, b: a * b**x, data["x"], data["y"])[0]
 assert abs(found[0] - fit.params["a"]) < 1e-6
 assert "njit" in sf.Model("y ~ a*x", "a").source() and sf.Model("y ~ a*x", "a").jacobian
-needs = {"plot": fit.plot, "frames": fit.to_frame, "lm": lambda: sf.lm("y ~ x", data)}
+needs = {"plot": fit.plot, "frames": fit.to_frame, "lm": lambda: sf.lm("y ~ C(x)", data)}
 for extra, call in (needs | {"sklearn": lambda: sf.Regressor}).items():
     try:
         call()

@@ -51,7 +51,7 @@ class Coder:
 
     def record(self, variables: Sequence[str], with_data: bool) -> dict[str, Any]:
         """All that makes it again, as plain data. Without the data, a column has two values."""
-        import pandas as pd
+        pd = require("pandas", "lm")
 
         originals: dict[str, Any] = {}
         for name, values in self.originals.items():
@@ -188,7 +188,7 @@ class Coder:
 
     def _reduced(self, frame: Any) -> Any:
         """The frame as formulaic is to see it."""
-        import pandas as pd
+        pd = require("pandas", "lm")
 
         frame = frame.copy(deep=False)
         for name, reference in self.references.items():
@@ -210,7 +210,7 @@ class Coder:
         return values | {factor: as_levels(values[factor], True) for factor in conditions}
 
     def _matrix(self, values: Mapping[Factor, Any], rows: int) -> Any:
-        import pandas as pd
+        pd = require("pandas", "lm")
 
         errors = require("formulaic", "lm").errors
         context = {factor.name: found for factor, found in values.items()}
@@ -314,7 +314,7 @@ def frame_for(
 
     `coded` has the labels and codes of the factors, and `orders` the levels of an earlier fit.
     """
-    import pandas as pd
+    pd = require("pandas", "lm")
 
     columns: dict[str, Any] = {}
     for name, values in raw.items():

@@ -151,7 +151,7 @@ class PythonEvaluator(Evaluator):
         return super()._value(node)
 
     def _compared(self, left: ast.expr, op: ast.cmpop, right: ast.expr) -> Any:
-        import pandas as pd
+        pd = require("pandas", "lm")
 
         sides = [self._value(left), self._value(right)]
         if any(side is None for side in sides):
@@ -176,6 +176,6 @@ class PythonEvaluator(Evaluator):
         return super()._call(call)
 
     def _categorical(self, name: str, of: ast.expr, args: list[Any], keywords: Any) -> Any:
-        import pandas as pd
+        pd = require("pandas", "lm")
 
         return transform(name)(pd.Series(self._value(of)), *args, **keywords)

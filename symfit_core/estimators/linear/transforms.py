@@ -220,7 +220,7 @@ class Evaluator:
 
 def as_levels(values: Any, is_condition: bool) -> Any:
     """Computed numbers as a column of levels. A condition has both levels, whichever occur."""
-    import pandas as pd
+    pd = require("pandas", "lm")
 
     if is_condition:
         codes = np.nan_to_num(values, nan=-1).astype(np.int8)
