@@ -2,17 +2,27 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any, NoReturn
+
+import numpy as np
 
 from symfit_core.support.data import Array
 
 
 class Values(dict[str, Any]):
-    """A dict that cannot be changed, and that also takes sympy symbols as keys."""
+    """A dict that cannot be changed, and that also takes sympy symbols as keys.
+
+    The bare name of a per-level parameter gives its values as one array, a level to a row.
+    """
 
     def __missing__(self, key: Any) -> Any:
         if str(key) in self:
             return self[str(key)]
+        # An interaction such as `g[T.b]:x` is not one of the levels of g.
+        of_level = re.compile(re.escape(str(key)) + r"\[(?!.*\]:).*\]", re.DOTALL)
+        if found := [value for name, value in self.items() if of_level.fullmatch(str(name))]:
+            return frozen(np.array(found))
         raise KeyError(key)
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:

@@ -87,6 +87,23 @@ class Statistics:
         return frozen(matrix)
 
     @cached_property
+    def corr(self) -> Array:
+        """The correlation matrix of the estimates, in the order of `params`.
+
+        A parameter without a finite, positive error has NaN in its row and its column.
+        """
+        solution = self._solution
+        places = np.array(list(solution.index.values()), np.intp)
+        errors = np.array(list(self.stderr.values()))
+        ordinary = np.flatnonzero((errors > 0) & np.isfinite(errors))
+        # The root is scaled first, since `cov` may overflow or underflow in extreme units.
+        root = dense(solution.root[places[ordinary]]) / errors[ordinary, None]
+        matrix = np.full((len(errors), len(errors)), math.nan)
+        matrix[np.ix_(ordinary, ordinary)] = np.clip(root @ root.T, -1, 1)
+        matrix[ordinary, ordinary] = 1
+        return frozen(matrix)
+
+    @cached_property
     def _wald_statistics(self) -> dict[str, float]:
         """Each estimate over the error that its test rests on; NaN if it has no ordinary one."""
         solution = self._solution
