@@ -20,7 +20,7 @@ from symfit_core.language import wilkinson
 from symfit_core.language.statement import MOST_PARAMETERS
 from symfit_core.language.wilkinson import MOST_TERMS, Formula
 from symfit_core.problem.layout import MOST_DENSE_UNKNOWNS
-from symfit_core.problem.options import Options
+from symfit_core.problem.options import Options, check_option_names
 from symfit_core.support import data as tables
 from symfit_core.support.data import Array
 from symfit_core.support.errors import ConvergenceError, DataError, ModelError, listing, warn
@@ -35,12 +35,11 @@ def lm(formula: str, data: Any, **options: Any) -> Fit:
     Text, categorical and boolean columns are factors, with the first level as the reference;
     `factor(x)` or `C(x)` makes one of a numeric column. The coefficients have formulaic's names
     ("Intercept", "sex[T.M]"). One whose column is a combination of earlier ones is left out, with a
-    warning. The options are those of `Model.fit`. Needs the `lm` extra.
+    warning. The options are those of `Model.fit`. Factors and bases need the `lm` extra.
     """
     if not isinstance(formula, str):
         raise ModelError(f"sf.lm takes one formula string, not a {type(formula).__name__}.")
-    if unknown := options.keys() - set(Options._fields[:-1]):
-        raise TypeError(f"lm has no option {listing(map(repr, sorted(unknown)))}.")
+    check_option_names(options, "lm")
     columns = tuple(tables.column_keys(data, axes=False))
     parsed = wilkinson.parse(formula, columns)
     if not parsed.variables:

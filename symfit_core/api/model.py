@@ -40,7 +40,7 @@ from symfit_core.language.statement import Statement, parameter_assumptions, par
 from symfit_core.problem.dataset import Dataset, mistyped_levels
 from symfit_core.problem.definition import Definition
 from symfit_core.problem.experiments import doubts_about_experiments
-from symfit_core.problem.options import AR1, Options, bare_copy
+from symfit_core.problem.options import AR1, Options, bare_copy, check_option_names
 from symfit_core.problem.physical import without_units
 from symfit_core.problem.premises import upheld
 from symfit_core.support.caching import cached_property
@@ -305,8 +305,7 @@ class Model:
 
         A curve that cannot be fitted gets NaN and a status, and one warning sums those up.
         """
-        if unknown := options.keys() - set(Options._fields[:-1]):
-            raise TypeError(f"fit_many has no option {listing(map(repr, sorted(unknown)))}.")
+        check_option_names(options, "fit_many")
         data, settings = without_units(self._definition, data, Options(**options).copied())
         if settings.penalty is not None:
             raise ModelError("fit_many takes no penalty. Call fit for each curve.")

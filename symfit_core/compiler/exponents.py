@@ -35,7 +35,7 @@ from symfit_core.graph.node import (
     walk,
 )
 from symfit_core.graph.operations import call, with_leaves
-from symfit_core.graph.special import bernoulli
+from symfit_core.graph.special import stirling_coefficients
 
 # From here on, five terms of Stirling's series give all digits.
 LARGE_GAMMA = 30
@@ -238,5 +238,4 @@ def _paired(terms: list[Node]) -> Node:
 
 
 def _stirling_series(x: Node) -> Node:
-    series = [float(bernoulli(2 * k)) / (2 * k * (2 * k - 1)) for k in range(1, 6)]
-    return horner(series, (1 / x) ** 2) / x
+    return horner(stirling_coefficients(5), (1 / x) ** 2) / x

@@ -19,6 +19,11 @@ def bernoulli(n: int) -> Fraction:
     return -sum((math.comb(n + 1, k) * bernoulli(k) for k in range(n)), Fraction(0)) / (n + 1)
 
 
+def stirling_coefficients(count: int) -> list[float]:
+    """Those of 1/x, 1/x**3 and so on in Stirling's series for loggamma(x)."""
+    return [float(bernoulli(2 * k)) / (2 * k * (2 * k - 1)) for k in range(1, count + 1)]
+
+
 def _double_factorial(n: int) -> int:
     return math.prod(range(n, 0, -2))
 

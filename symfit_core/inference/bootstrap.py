@@ -13,7 +13,7 @@ from symfit_core.estimators.result import Result
 from symfit_core.inference.delta import checked_level, critical
 from symfit_core.inference.quantities import Quantity, parameter
 from symfit_core.inference.resampling import Resampler, default_kind
-from symfit_core.solvers.driver import in_threads
+from symfit_core.solvers.threads import in_threads
 from symfit_core.support.caching import cached_property
 from symfit_core.support.data import Array
 from symfit_core.support.errors import ModelError, warn

@@ -50,9 +50,11 @@ def _doubts(statement: Statement, state: Node, rows: Rows) -> Iterator[str]:
         # Experiments that each have their own initial time may well follow one another.
         times = evaluate([elapsed], rows.columns)[0]
         inputs = {name: values for name, values in inputs.items() if name not in elapsed.names}
+    if not inputs:
+        return
     # In the usual design, every experiment has a row at the first time.
     experiments = _joined(list(inputs.values()), rows.count)
-    if not inputs or len(np.unique(experiments[times == times.min()])) > experiments.max():
+    if len(np.unique(experiments[times == times.min()])) > experiments.max():
         return
     cure = f"write it as a function of {time}, such as 10*({time} < 20)"
     for name, values in inputs.items():

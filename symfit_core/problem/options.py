@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
 from types import NoneType
 from typing import Any, Literal, NamedTuple
@@ -161,6 +161,12 @@ _OF_VALUES = [
 ]
 _values_among = operator.itemgetter(*_OF_VALUES)
 _UNCHANGING = {NoneType, bool, int, float, str, np.float64}
+
+
+def check_option_names(names: Iterable[str], function: str) -> None:
+    """Refuse keywords that are not options of a fit, as Python would for a written signature."""
+    if unknown := set(names) - (set(Options._fields) - {"units"}):
+        raise TypeError(f"{function} has no option {listing(map(repr, sorted(unknown)))}.")
 
 
 def bare_copy(given: list[Any]) -> Options | None:

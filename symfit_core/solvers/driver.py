@@ -19,7 +19,6 @@ from symfit_core.solvers.passes import Shift, merge, work
 from symfit_core.solvers.residual_check import looks_poor
 from symfit_core.solvers.state import MATRICES, RESIDUALS, RUNNING, VECTORS, Problem, Solver
 from symfit_core.solvers.threads import attend, heed, share, threads_for
-from symfit_core.solvers.threads import in_threads as in_threads
 from symfit_core.support.progress import Progress
 
 Array = NDArray[np.float64]

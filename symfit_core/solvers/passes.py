@@ -44,7 +44,7 @@ from symfit_core.solvers.state import (
 # which exposes NaN in the data even where the model would hide it.
 LEADING_SUMS = 3
 TILE_SPACE = 9
-_DEAR_ROWS = 64
+_INTEGRATED_ROWS_AT_ONCE = 64
 
 
 def scratch_size(widest: int, layers: int, stride: int, width: int) -> int:
@@ -188,7 +188,7 @@ def sweep(p: Problem, s: Solver, first: int, last: int, answer: Doubles, scratch
         part = gather_uniforms(p, segment, s.trial, uniforms)
         if part[INTEGRATES]:
             # A kernel cannot be stopped, so one that integrates in each row gets few at a time.
-            stop = min(stop, start + _DEAR_ROWS)
+            stop = min(stop, start + _INTEGRATED_ROWS_AT_ONCE)
         first += stop - start
         free, sources = part[FREE], offset(p.sources, segment[SOURCES])
         columns = offset(p.addresses, segment[ADDRESSES])

@@ -17,7 +17,7 @@ from symfit_core.graph.node import (
     whole_number,
 )
 from symfit_core.graph.operations import call
-from symfit_core.graph.special import bernoulli
+from symfit_core.graph.special import stirling_coefficients
 
 HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
@@ -115,7 +115,7 @@ def stirling_error(x: Node) -> Node:
     """loggamma(x) less Stirling's formula. With it, large gamma functions cancel on paper."""
     small = x < 10
     z = select(small, x + 10, x)
-    series = [float(bernoulli(2 * k)) / (2 * k * (2 * k - 1)) for k in range(1, 9)]
+    series = stirling_coefficients(8)
     rising = math.prod((x + k for k in range(2, 10)), start=x + 1)
     shift = (z - 0.5) * call("log", z) - (x + 0.5) * call("log", x) - call("log", rising) - 10
     return horner(series, 1 / (z * z)) / z + select(small, shift, 0)

@@ -18,7 +18,8 @@ _TOLERANCE = 1e-11
 # A column that others explain but for this share is theirs, as far as sums of squares can tell.
 _DEPENDENT = 1e-14
 _STRENGTHS_FOR_SPECTRUM = 4
-_MOST_UNEVEN = 10
+# Above this rank a spectrum comes from the Gram matrix, if no two scales differ by this ratio.
+_MOST_RANK_FOR_SVD, _MOST_UNEVEN = 100, 10
 # With more unknowns, one descent may be too long to keep Ctrl-C waiting.
 _MOST_UNATTENDED = 100
 
@@ -121,7 +122,7 @@ class Quadratic:
         root[:, order - 1] = np.triu(factor[:rank])
         scales = sizes / self.spread[chosen]
         root *= scales
-        is_large = rank > max(len(chosen) / 2, _MOST_UNATTENDED)
+        is_large = rank > max(len(chosen) / 2, _MOST_RANK_FOR_SVD)
         if is_large and scales.max() < _MOST_UNEVEN * scales.min():
             # This is several times as fast, but would lose a column that is small beside the rest.
             values, vectors = np.linalg.eigh(root.T @ root)

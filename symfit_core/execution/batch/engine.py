@@ -22,6 +22,7 @@ from symfit_core.support.data import Array, Codes, Mask
 
 # What is left after the last step is this share of the residuals' length.
 TOLERANCE = 1e-8
+# A fit from a fair start takes about so many passes, by which a call's length is judged.
 _USUAL_PASSES = 6
 
 
