@@ -38,10 +38,11 @@ def repeated(calls, seconds=0.06):
                 continue
             # BLAS threads spin for a while after a call, which would slow whoever comes next.
             time.sleep(0.1 * (turn > 0))
-            times = []
-            while sum(times) < seconds or (len(times) < 2 and sum(times) < 0.5):
+            times, spent = [], 0.0
+            while spent < seconds or (len(times) < 2 and spent < 0.5):
                 elapsed, answers[name] = once(call)
                 times.append(elapsed)
+                spent += elapsed
             best[name] = min(best[name], sorted(times)[(len(times) - 1) // 2])
     return best, answers
 
