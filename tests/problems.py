@@ -9,13 +9,13 @@ import xarray as xr
 
 import symfit_core as sf
 from symfit_core.api.interop.curve_fit import _MOST_ROWS_CHECKED
-from symfit_core.compiler.program import PADDING
 from symfit_core.compiler.summand import MOST_FUSED_UNKNOWNS
 from symfit_core.estimators.likelihood.estimation import _SEARCH_ROWS
 from symfit_core.estimators.likelihood.guesses import _MOMENT_ROWS
 from symfit_core.estimators.penalty.design import _MOST_TILED_COLUMNS
 from symfit_core.execution.batch.search import _SCREENED_ROWS
 from symfit_core.execution.cluster.partitions import SAMPLE_ROWS as CLUSTER_SAMPLE_ROWS
+from symfit_core.graph.program import PADDING
 from symfit_core.problem.dataset import CHUNK_ROWS
 from symfit_core.problem.objective import _STRIDE
 from symfit_core.search.explore import LARGE_SAMPLE_ROWS, SAMPLE_ROWS

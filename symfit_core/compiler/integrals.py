@@ -7,9 +7,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from symfit_core.compiler.derivatives import gradient
-from symfit_core.compiler.program import Program
 from symfit_core.graph.node import INFINITY, ZERO, Node, Operand, make, symbol
 from symfit_core.graph.operations import call, substitute
+from symfit_core.graph.program import Program
 
 # The variable of integration, and the response in every density.
 Y = symbol("\0y")

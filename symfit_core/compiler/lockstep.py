@@ -9,8 +9,8 @@ from __future__ import annotations
 import operator
 from functools import lru_cache, reduce
 
-from symfit_core.compiler.program import Program
 from symfit_core.graph.node import INFINITY, ONE, ZERO, Node, select, symbol, total
+from symfit_core.graph.program import Program
 from symfit_core.solvers.batches import AGAIN, ARRIVED, STATE_SCALARS
 
 # Past a variance inflation of the inverse of this, normal equations would spoil the errors.

@@ -8,9 +8,9 @@ from symfit_core.compiler.compensated import compensate
 from symfit_core.compiler.derivatives import hessian, second_along
 from symfit_core.compiler.differences import slopes
 from symfit_core.compiler.losses import LOSSES, Loss
-from symfit_core.compiler.program import Program
 from symfit_core.graph.node import ONE, ZERO, Node, symbol, total
 from symfit_core.graph.operations import call
+from symfit_core.graph.program import Program
 from symfit_core.support.caching import cached_property
 
 # Past this many unknowns, the sums no longer fit in one kernel's registers and cache line by line:

@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symfit_core.compiler.derivatives import gradient, gradients, tangents
-from symfit_core.compiler.program import Program
 from symfit_core.compiler.stabilize import stabilize, with_all_digits, with_limits
 from symfit_core.graph.node import (
     INFINITY,
@@ -29,6 +28,7 @@ from symfit_core.graph.node import (
     walk,
 )
 from symfit_core.graph.operations import call, rebuild, substitute
+from symfit_core.graph.program import Program
 from symfit_core.support.errors import ModelError
 
 Direction = tuple[int, ...]

@@ -12,12 +12,12 @@ from symfit_core.backends.cpu.jit import Kernel, kernel_for
 from symfit_core.compiler.derivatives import gradient, hessian
 from symfit_core.compiler.differences import slopes
 from symfit_core.compiler.linearity import Linearity, classify
-from symfit_core.compiler.program import Program
 from symfit_core.compiler.stabilize import stabilize
 from symfit_core.compiler.systems import states_in
 from symfit_core.graph.node import Node, symbols_in, walk
 from symfit_core.graph.operations import evaluate, substitute
 from symfit_core.graph.printing import text
+from symfit_core.graph.program import Program
 from symfit_core.language.statement import MOST_PARAMETERS, NONNEGATIVE, NONPOSITIVE, Statement
 from symfit_core.problem.dataset import Labels, Rows
 from symfit_core.problem.plan import Plan, Shape

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from symfit_core.backends.cpu.jit import INTEGRAL_WORK, Kernel
 from symfit_core.compiler.derivatives import gradients
 from symfit_core.compiler.linearity import couplings, largest_linear_set, switching
-from symfit_core.compiler.program import Program
 from symfit_core.compiler.sites import Role
 from symfit_core.compiler.structure import Structure
 from symfit_core.compiler.summand import Summand
 from symfit_core.compiler.systems import roughened, states_in
 from symfit_core.graph.node import ONE, Node, renamed, select, symbol
 from symfit_core.graph.operations import call
+from symfit_core.graph.program import Program
 from symfit_core.problem.dataset import COUNTS, GAP, PREVIOUS, SIGMA, WEIGHTS
 from symfit_core.problem.layout import Layout
 from symfit_core.solvers import state

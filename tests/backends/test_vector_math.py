@@ -11,9 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from symfit_core.backends.cpu.jit import Kernel, kernel_for
-from symfit_core.compiler.program import Program
 from symfit_core.graph.node import make, symbol
 from symfit_core.graph.operations import evaluate
+from symfit_core.graph.program import Program
 
 MOST_ULP = 4
 NAMES = "exp expm1 log log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh".split()

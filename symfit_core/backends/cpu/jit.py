@@ -19,7 +19,6 @@ from numpy.typing import NDArray
 
 from symfit_core.backends.cpu.llvm import module_text
 from symfit_core.backends.cpu.lowering import lower
-from symfit_core.compiler.program import PADDING, Program
 from symfit_core.compiler.systems import (
     ELAPSED,
     Direction,
@@ -30,6 +29,7 @@ from symfit_core.compiler.systems import (
 )
 from symfit_core.graph.node import Node, walk
 from symfit_core.graph.operations import OPERATIONS
+from symfit_core.graph.program import PADDING, Program
 from symfit_core.solvers import trajectories
 from symfit_core.solvers.collocation import (
     MOST_ROUGH_STEPS,

@@ -9,9 +9,9 @@ from __future__ import annotations
 import struct
 from typing import Protocol
 
-from symfit_core.compiler.program import Program
 from symfit_core.graph.node import CONDITIONS, ONE, ZERO, Node, walk
 from symfit_core.graph.operations import OPERATIONS
+from symfit_core.graph.program import Program
 
 _BINARY = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
 _BINARY |= {"lt": "fcmp olt", "le": "fcmp ole", "eq": "fcmp oeq"}

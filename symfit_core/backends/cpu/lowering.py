@@ -9,7 +9,6 @@ from __future__ import annotations
 from dataclasses import replace
 
 from symfit_core.compiler import vector_math
-from symfit_core.compiler.program import Program
 from symfit_core.graph.node import (
     INFINITY,
     ONE,
@@ -22,6 +21,7 @@ from symfit_core.graph.node import (
     whole_number,
 )
 from symfit_core.graph.operations import OPERATIONS, ROUNDINGS
+from symfit_core.graph.program import Program
 
 # Here one rounding error can change a branch, or step outside the domain: sqrt(R**2 - x**2).
 _TOUCHY = {"lt", "le", "eq", "min", "max", *ROUNDINGS}

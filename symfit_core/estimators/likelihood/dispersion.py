@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symfit_core.backends.cpu.jit import kernel_for
-from symfit_core.compiler.program import Program
 from symfit_core.estimators.likelihood.summand import dispersion_terms
 from symfit_core.estimators.solution import Solution
 from symfit_core.graph.node import symbol
+from symfit_core.graph.program import Program
 from symfit_core.problem.dataset import COUNTS, Rows
 from symfit_core.problem.objective import Objective
 from symfit_core.support.data import Array

@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 from symfit_core.compiler.derivatives import gradient, hessian
 from symfit_core.compiler.integrals import Y
-from symfit_core.compiler.program import Program
 from symfit_core.compiler.summand import MOST_FUSED_UNKNOWNS
 from symfit_core.estimators.likelihood.families import ROUNDING
 from symfit_core.estimators.likelihood.law import (
@@ -38,6 +37,7 @@ from symfit_core.graph.node import (
     walk,
 )
 from symfit_core.graph.operations import call
+from symfit_core.graph.program import Program
 from symfit_core.problem.dataset import CEILING, FLOOR, HIGH, LIMITS, LOW
 from symfit_core.problem.plan import INVERSE_SCALE
 from symfit_core.support.caching import cached_property

@@ -10,7 +10,6 @@ from functools import lru_cache, reduce
 from typing import NamedTuple
 
 from symfit_core.backends.cpu.jit import Kernel, kernel_for
-from symfit_core.compiler.program import Program
 from symfit_core.compiler.vector_math import exp_of_negative
 from symfit_core.estimators.likelihood.families import ROUNDING
 from symfit_core.estimators.likelihood.law import OPEN_ABOVE, OPEN_BELOW, is_infinite
@@ -29,6 +28,7 @@ from symfit_core.graph.node import (
     walk,
 )
 from symfit_core.graph.operations import call, substitute
+from symfit_core.graph.program import Program
 from symfit_core.problem.dataset import COUNTS, HIGH, LOW
 
 # The two columns that a pass adds to those of the data. Their product is the responsibility.

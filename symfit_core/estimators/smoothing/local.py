@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from symfit_core.backends.cpu.jit import Kernel, kernel_for
-from symfit_core.compiler.program import Program
 from symfit_core.estimators.smoothing.condensing import condensed
 from symfit_core.graph.node import Node, mul, select, symbol, total
 from symfit_core.graph.operations import call
+from symfit_core.graph.program import Program
 from symfit_core.problem.objective import spread
 from symfit_core.solvers.native import address
 from symfit_core.solvers.threads import in_threads

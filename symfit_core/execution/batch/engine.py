@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from symfit_core.compiler.lockstep import step_program
-from symfit_core.compiler.program import PADDING
+from symfit_core.graph.program import PADDING
 from symfit_core.problem.objective import Objective
 from symfit_core.solvers import batches
 from symfit_core.solvers.batches import LANES, RECORD_FIELDS, STATE_SCALARS, Batch
