@@ -6,6 +6,21 @@ from symfit_core.support.data.checks import (
     missing_value,
     unequal_lengths,
 )
+from symfit_core.support.data.kinds import (
+    Array,
+    ByName,
+    Codes,
+    Column,
+    Data,
+    Foreign,
+    Mask,
+    Matrix,
+    Name,
+    Number,
+    PerRow,
+    Seed,
+    Symbolic,
+)
 from symfit_core.support.data.levels import (
     factor,
     holds_labels,
@@ -29,9 +44,6 @@ from symfit_core.support.data.tables import (
 from symfit_core.support.data.units import holds_units, units_in_use
 from symfit_core.support.data.vectors import (
     MOST_COPIED_ROWS,
-    Array,
-    Codes,
-    Mask,
     is_categorical,
     numeric,
     reads_as_number,
@@ -39,11 +51,10 @@ from symfit_core.support.data.vectors import (
 )
 
 __all__ = [
-    "MOST_COPIED_ROWS", "Array", "Codes", "Mask", "Overlay", "changed_data", "check_alignment",
-    "check_finite", "column_keys", "columns", "factor", "holds_labels", "holds_units",
-    "in_memory",
-    "is_categorical", "is_lazy", "is_name", "is_xarray",
-    "label_of", "labelled", "level_key", "missing_value",
-    "name_of", "named_or_given", "numeric", "places_among", "plain_columns", "reads_as_number",
-    "twin_notes", "unequal_lengths", "units_in_use", "unwrapped",
+    "MOST_COPIED_ROWS", "Array", "ByName", "Codes", "Column", "Data", "Foreign", "Mask", "Matrix",
+    "Name", "Number", "Overlay", "PerRow", "Seed", "Symbolic", "changed_data", "check_alignment",
+    "check_finite", "column_keys", "columns", "factor", "holds_labels", "holds_units", "in_memory",
+    "is_categorical", "is_lazy", "is_name", "is_xarray", "label_of", "labelled", "level_key",
+    "missing_value", "name_of", "named_or_given", "numeric", "places_among", "plain_columns",
+    "reads_as_number", "twin_notes", "unequal_lengths", "units_in_use", "unwrapped",
 ]  # fmt: skip

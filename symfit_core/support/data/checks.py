@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from symfit_core.support.data.vectors import Array, Codes
+from symfit_core.support.data.kinds import Array, Codes
 from symfit_core.support.errors import DataError, listing
 
 

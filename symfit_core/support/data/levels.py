@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from symfit_core.support.data.kinds import Codes
 from symfit_core.support.data.vectors import (
-    Codes,
     as_vector,
     hidden_gaps,
     is_categorical,

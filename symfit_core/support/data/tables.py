@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symfit_core.support.data.kinds import type_has
-from symfit_core.support.data.vectors import FLOAT, MOST_COPIED_ROWS, Array, numeric
+from symfit_core.support.data.kinds import Array, type_has
+from symfit_core.support.data.vectors import FLOAT, MOST_COPIED_ROWS, numeric
 from symfit_core.support.errors import DataError, listing, suggestion
 
 _FRAME_TYPES: set[type] = set()

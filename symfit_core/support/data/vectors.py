@@ -10,13 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from symfit_core.support.data.kinds import type_has
+from symfit_core.support.data.kinds import Array, type_has
 from symfit_core.support.data.units import magnitude, units_in_use
 from symfit_core.support.errors import DataError
-
-Array = NDArray[np.float64]
-Codes = NDArray[np.intp]
-Mask = NDArray[np.bool_]
 
 # Columns up to this length are copied, so that a fit cannot change with the user's arrays.
 MOST_COPIED_ROWS = 100_000
