@@ -46,7 +46,7 @@ def compiled_c(body, size, library):
 def measure(name, folder):
     x, y, start = problem(CASES[name], ROWS)
     plan = sf.Model(CASES[name].formula, list(start))._definition.plan(Shape((("x", "y"),)))
-    kernel, inputs = Kernel(plan.summands[0].sums()), {**start, "x": x, "y": y, INVERSE_SCALE: 1}
+    kernel, inputs = Kernel(plan.terms[0].sums()), {**start, "x": x, "y": y, INVERSE_SCALE: 1}
     function = compiled_c(BODIES[name], len(start) + 1, str(Path(folder) / f"{name}.so"))
     expected, point = kernel.by_name(inputs, ROWS)[0][3:], np.array(list(start.values()))
     found = np.zeros_like(expected)

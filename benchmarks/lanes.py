@@ -28,7 +28,7 @@ def contest(points):
     engine = Block(definition, CURVES, {"x": x, "y": y}, {}, {}, {}, {}).engine()
     records, scratch = Records.starting(theta), array("d", bytes(800))
     batch, _kept = engine._batch(np.arange(CURVES), records, None)
-    along = definition.kernel(engine.objective.plan.summands[0].sums())
+    along = definition.kernel(engine.objective.plan.terms[0].sums())
     arguments = addressof(engine._problem), addressof(batch), along.address, 0, 0, 0
 
     mean = definition.stable_means[0]

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symfit_core.estimators.least_squares.estimation import set_up, solve
-from symfit_core.estimators.mixture.solution import MixtureSolution
-from symfit_core.estimators.result import Result
-from symfit_core.estimators.solution import Solution
+from symfit_core.estimators.mixture.optimum import MixtureOptimum
+from symfit_core.estimators.optimum import Optimum
+from symfit_core.estimators.solved import SolverOptimum
 from symfit_core.inference.curves import Curve, curves_of
 from symfit_core.inference.hypotheses import Test, chi_square_test, f_test
 from symfit_core.inference.resampling import Resampler
@@ -60,9 +60,9 @@ def compare(*fits: Fit, names: Any = None) -> Comparison:
     found: list[Any] = list(
         fits[0] if len(fits) == 1 and isinstance(fits[0], list | tuple) else fits
     )
-    if not found or not all(hasattr(type(fit), "_solution") for fit in found):
+    if not found or not all(hasattr(type(fit), "_optimum") for fit in found):
         raise ModelError("compare takes fits, as in sf.compare(first, second).")
-    results: list[Result] = [fit._solution.with_rows for fit in found]
+    results: list[Optimum] = [fit._optimum.with_rows for fit in found]
     labels = (
         [_shortened("; ".join(r.definition.texts)) for r in results]
         if names is None
@@ -71,7 +71,7 @@ def compare(*fits: Fit, names: Any = None) -> Comparison:
     if len(labels) != len(found):
         raise ModelError(f"names has {len(labels)} entries, for {len(found)} fits.")
     for place, result in enumerate(results):
-        if isinstance(result, Solution) and result.loss:
+        if isinstance(result, SolverOptimum) and result.loss:
             raise ModelError(
                 f"Fit {place} has a robust loss, and so no likelihood to compare. Use its .test."
             )
@@ -121,7 +121,7 @@ def _has_same_rows(a: Curve, b: Curve) -> bool:
     )
 
 
-def _check_same_data(first: Result, other: Result, place: int) -> None:
+def _check_same_data(first: Optimum, other: Optimum, place: int) -> None:
     mine, theirs = curves_of(first), curves_of(other)
     pair, cure = f"Fits 0 and {place}", "Likelihoods can be compared only on the same values."
     if first.observations * len(mine) / len(first.dataset.rows) != other.observations * len(
@@ -160,21 +160,21 @@ def _check_same_data(first: Result, other: Result, place: int) -> None:
             )
 
 
-def _windows(result: Result) -> list[float]:
+def _windows(result: Optimum) -> list[float]:
     """The distinct limits of truncation."""
     given = [float(end) for end in result.options.window if isinstance(end, Real)]
     limits = [rows.columns.get(end, ()) for rows in result.tables() for end in (FLOOR, CEILING)]
     return [end for end in np.unique(np.hstack([given, *limits])).tolist() if math.isfinite(end)]
 
 
-def _nested_test(small: Result, large: Result) -> Test | str:
+def _nested_test(small: Optimum, large: Optimum) -> Test | str:
     extra = large.estimated - small.estimated
     gain = 2 * (large.log_likelihood - small.log_likelihood)
     if not extra:
         return "There is no test: with equal numbers of parameters, the models are not nested."
     if _windows(small) != _windows(large):
         return "There is no test: the fits are truncated differently, so they are not nested."
-    sizes = [r.layout.k if isinstance(r, MixtureSolution) else 1 for r in (small, large)]
+    sizes = [r.layout.k if isinstance(r, MixtureOptimum) else 1 for r in (small, large)]
     if sizes[0] != sizes[1]:
         return (
             "There is no test: between numbers of components the ratio is not chi-square. Use BIC."
@@ -187,7 +187,7 @@ def _nested_test(small: Result, large: Result) -> Test | str:
             "fit's .test."
         )
     if (
-        not (isinstance(small, Solution) and isinstance(large, Solution))
+        not (isinstance(small, SolverOptimum) and isinstance(large, SolverOptimum))
         or small.definition.is_likelihood
         or large.definition.is_likelihood
     ):
@@ -206,7 +206,7 @@ def _nested_test(small: Result, large: Result) -> Test | str:
     return _f_test("extra sum of squares", large, gain, extra)
 
 
-def _f_test(name: str, large: Result, gain: float, extra: float) -> Test | str:
+def _f_test(name: str, large: Optimum, gain: float, extra: float) -> Test | str:
     """For normal errors, twice the gain in log-likelihood is n log(ratio of sums of squares)."""
     if not large.degrees > 0:
         return "There is no test: the larger model has no residual degrees of freedom."
@@ -215,7 +215,7 @@ def _f_test(name: str, large: Result, gain: float, extra: float) -> Test | str:
     return f_test(name, math.expm1(min(gain / large.observations, 700)), extra, 1.0, large.degrees)
 
 
-def _same_weights(first: Solution, second: Solution) -> bool:
+def _same_weights(first: SolverOptimum, second: SolverOptimum) -> bool:
     for a, b in zip(first.dataset.rows, second.dataset.rows, strict=False):
         weighted = not {SIGMA, WEIGHTS}.isdisjoint([*a.columns, *b.columns]) and a.count == b.count
         u, v = (np.sort(np.atleast_1d(r.root_weights() / (r.scale or 1)))[::-1] for r in (a, b))
@@ -227,7 +227,7 @@ def _same_weights(first: Solution, second: Solution) -> bool:
     return first.phi is None or second.phi is not None
 
 
-def _contains(large: Solution, small: Solution) -> bool:
+def _contains(large: SolverOptimum, small: SolverOptimum) -> bool:
     """Whether the larger model can pass through the smaller one's fitted values."""
     resampler, pairs = (
         Resampler(large, "residual", check=False),

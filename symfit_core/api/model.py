@@ -27,11 +27,11 @@ from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
 from symfit_core.estimators.mixture import evaluation as mixtures
 from symfit_core.estimators.mixture.definition import MixtureDefinition
 from symfit_core.estimators.mixture.estimation import fit as fit_mixture
-from symfit_core.estimators.mixture.solution import MixtureSolution
+from symfit_core.estimators.mixture.optimum import MixtureOptimum
+from symfit_core.estimators.optimum import Optimum
 from symfit_core.estimators.penalty.estimation import minimum_of, problem_of
 from symfit_core.estimators.penalty.kinds import ElasticNet
-from symfit_core.estimators.result import Result
-from symfit_core.estimators.solution import Solution
+from symfit_core.estimators.solved import SolverOptimum
 from symfit_core.language.misreadings import check_inferred
 from symfit_core.language.mixture import MixtureStatement
 from symfit_core.language.ode import with_lags
@@ -251,31 +251,29 @@ class Model:
                 self._doubt(problem.task.objective.dataset, tell, experiments=True)
                 return PenalizedFit(self, problem, *minimum_of(problem))
             options = options._replace(penalty=None)
-        solution: Result | Quick
+        optimum: Optimum | Quick
         if "dask" in sys.modules and is_lazy(data):
             from symfit_core.execution.cluster.estimation import fit as fit_on_cluster
 
-            solution = fit_on_cluster(definition, data, options)
+            optimum = fit_on_cluster(definition, data, options)
         elif not definition.is_likelihood:
-            solution = least_squares.fit(definition, data, options)
+            optimum = least_squares.fit(definition, data, options)
         elif isinstance(definition, LikelihoodDefinition):
-            solution = estimation.fit(definition, data, options)
+            optimum = estimation.fit(definition, data, options)
         else:
             assert isinstance(definition, MixtureDefinition)
-            solution = fit_mixture(definition, data, options)
-        result = Fit(self, solution)
-        if isinstance(solution, tuple):
+            optimum = fit_mixture(definition, data, options)
+        result = Fit(self, optimum)
+        if isinstance(optimum, tuple):
             return result
-        self._doubt(solution.dataset, tell, experiments=isinstance(solution, MixtureSolution))
-        if isinstance(solution, Solution):
-            solution.outcome.run.shrink()
-            if health.is_unremarkable(solution):
+        self._doubt(optimum.dataset, tell, experiments=isinstance(optimum, MixtureOptimum))
+        if isinstance(optimum, SolverOptimum):
+            optimum.outcome.run.shrink()
+            if health.is_unremarkable(optimum):
                 return result
-            if reason := health.failure(solution):
+            if reason := health.failure(optimum):
                 raise ConvergenceError(reason, result)
-        for note in (
-            solution.warnings() if isinstance(solution, MixtureSolution) else solution.notes()
-        ):
+        for note in optimum.warnings() if isinstance(optimum, MixtureOptimum) else optimum.notes():
             if note.urgent:
                 tell(note.text)
         return result

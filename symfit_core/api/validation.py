@@ -186,7 +186,7 @@ def _candidate(one: Any, data: Any, missing: str) -> _Candidate:
     title = f"{type(given.penalty).__name__}: {title}" if given.penalty else title
     # Whoever made a fit has been warned already.
     is_new_ode = found is not one and definition.equations
-    doubts = doubts_about_experiments(definition, found._solution.dataset) if is_new_ode else []
+    doubts = doubts_about_experiments(definition, found._optimum.dataset) if is_new_ode else []
     return _Candidate(
         title,
         definition,

@@ -1,4 +1,4 @@
-"""What a user must be told about a solution, in words."""
+"""What a user must be told about a optimum, in words."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from symfit_core.estimators.result import Note, left_basin, no_maximum, not_determined, on_bounds
+from symfit_core.estimators.optimum import Note, left_basin, no_maximum, not_determined, on_bounds
 from symfit_core.problem.covariance import combinations
 from symfit_core.problem.diagnosis import doubts_about_states
 from symfit_core.search.origins import range_advice
@@ -16,33 +16,33 @@ from symfit_core.solvers.state import DEPENDENT, EXHAUSTED
 from symfit_core.support.errors import listing
 
 if TYPE_CHECKING:
-    from symfit_core.estimators.solution import Solution
+    from symfit_core.estimators.solved import SolverOptimum
 
 _MOST_DIRECTIONS = 8
 
 
-def is_unremarkable(solution: Solution) -> bool:
+def is_unremarkable(optimum: SolverOptimum) -> bool:
     """Whether it is certain, without any work, that no note is urgent."""
-    outcome = solution.outcome
+    outcome = optimum.outcome
     regular = outcome.is_sound and outcome.run.state.inflation < 1e20
-    regular = regular and not (solution.objective.plan.switching or outcome.on_edge)
-    regular = regular and not solution.cautions
-    if solution.objective.plan.has_states and any(doubts_about_states(solution.objective)):
+    regular = regular and not (optimum.objective.plan.switching or outcome.on_edge)
+    regular = regular and not optimum.cautions
+    if optimum.objective.plan.has_states and any(doubts_about_states(optimum.objective)):
         return False
-    return regular and solution.abandoned_cost is None and solution.freedom > 0
+    return regular and optimum.abandoned_cost is None and optimum.freedom > 0
 
 
-def failure(solution: Solution) -> str | None:
-    """Why the solution is no optimum, if it is none."""
-    run = solution.outcome.run
+def failure(optimum: SolverOptimum) -> str | None:
+    """Why the optimum is no optimum, if it is none."""
+    run = optimum.outcome.run
     state = run.state
-    if not solution.outcome.converged:
-        advice = range_advice(solution.objective.layout.names, run.theta)
-        if solution.outcome.out_of_range:
+    if not optimum.outcome.converged:
+        advice = range_advice(optimum.objective.layout.names, run.theta)
+        if optimum.outcome.out_of_range:
             return f"The optimum lies past the range of floats.{advice}"
         how = "used up its" if state.status == EXHAUSTED else "could not go on after"
         left = (
-            state.gain / math.sqrt(state.level / solution.objective.problem.rows)
+            state.gain / math.sqrt(state.level / optimum.objective.problem.rows)
             if state.cost
             else 0
         )
@@ -55,8 +55,8 @@ def failure(solution: Solution) -> str | None:
     if (
         state.dependent
         and state.cost > 0
-        and not solution.rank
-        and run.theta.tolist() == solution.start
+        and not optimum.rank
+        and run.theta.tolist() == optimum.start
     ):
         return (
             "The fit could not leave its start, at which the model does not change with any "
@@ -65,72 +65,72 @@ def failure(solution: Solution) -> str | None:
     return None
 
 
-def _worse_optimum(solution: Solution) -> str:
-    old, new = solution.abandoned_cost or 0, solution.outcome.run.state.cost
-    if solution.objective.plan.is_likelihood:
+def _worse_optimum(optimum: SolverOptimum) -> str:
+    old, new = optimum.abandoned_cost or 0, optimum.outcome.run.state.cost
+    if optimum.objective.plan.is_likelihood:
         return f"a log-likelihood {(old - new) / 2:.4g} below the one that a search found"
     return f"a sum of squares of {old:.6g}; a search found {new:.6g}"
 
 
-def notes(solution: Solution) -> Iterator[Note]:
-    """The remarks on a solution, the most serious first."""
-    layout = solution.objective.layout
+def notes(optimum: SolverOptimum) -> Iterator[Note]:
+    """The remarks on a optimum, the most serious first."""
+    layout = optimum.objective.layout
 
     def named(unknowns: np.ndarray) -> str:
         return listing(layout.names[i] for i in unknowns.tolist())
 
-    if not solution.outcome.converged:
+    if not optimum.outcome.converged:
         yield Note("The fit did not converge: these values are only its last iterate.")
-    yield from (Note(text, urgent=True) for text in doubts_about_states(solution.objective))
-    yield from map(Note, solution.definition.remarks)
-    if solution.abandoned_cost is not None:
-        yield left_basin(_worse_optimum(solution))
-    if solution.nonexistence and len(solution.undetermined):
-        yield no_maximum(named(solution.undetermined), solution.nonexistence)
-    elif len(solution.undetermined):
+    yield from (Note(text, urgent=True) for text in doubts_about_states(optimum.objective))
+    yield from map(Note, optimum.definition.remarks)
+    if optimum.abandoned_cost is not None:
+        yield left_basin(_worse_optimum(optimum))
+    if optimum.nonexistence and len(optimum.undetermined):
+        yield no_maximum(named(optimum.undetermined), optimum.nonexistence)
+    elif len(optimum.undetermined):
         limit = " The fit improves for as long as they run off." * (
-            solution.outcome.runaway is not None
+            optimum.outcome.runaway is not None
         )
-        known = _determined(solution)
+        known = _determined(optimum)
         only = f", only {listing(known, 4)}" if known else ""
-        yield not_determined(named(solution.undetermined), f"{only}.{limit}")
-    yield from (Note(text, urgent=True) for text in solution.cautions)
-    if solution.outcome.on_edge:
+        yield not_determined(named(optimum.undetermined), f"{only}.{limit}")
+    yield from (Note(text, urgent=True) for text in optimum.cautions)
+    if optimum.outcome.on_edge:
         yield Note(
             "The maximum lies on the edge of what the distribution allows: in some row a mean is "
             "0, or a probability 0 or 1. The errors are conditional on that, and so too small. "
             "Use a form that cannot reach the edge, such as exp(...) or expit(...).",
             urgent=True,
         )
-    if not solution.freedom > 0 and not solution.scale_is_known:
+    if not optimum.freedom > 0 and not optimum.scale_is_known:
         yield Note(
             "No residual degrees of freedom are left, so the errors cannot be estimated. "
             "Add data, or give sigma.",
             urgent=True,
         )
-    if len(solution.at_bound):
-        yield on_bounds(named(solution.at_bound))
-    if len(solution.jumps):
+    if len(optimum.at_bound):
+        yield on_bounds(named(optimum.at_bound))
+    if len(optimum.jumps):
         yield Note(
-            f"Located by a scan: {named(solution.jumps)}. The place of a jump is known only to lie "
+            f"Located by a scan: {named(optimum.jumps)}. The place of a jump is known only to lie "
             "between two rows, and has no standard error; the other errors are conditional on it."
         )
-    yield from solution.dropped_notes()
+    yield from optimum.dropped_notes()
 
 
 @np.errstate(all="ignore")
-def _determined(solution: Solution) -> list[str]:
+def _determined(optimum: SolverOptimum) -> list[str]:
     """The combinations of the undetermined parameters that the data do determine."""
-    covariance, layout = solution.covariance, solution.objective.layout
-    dependent = np.intersect1d(np.flatnonzero(covariance.held == DEPENDENT), solution.undetermined)
+    covariance, layout = optimum.covariance, optimum.objective.layout
+    dependent = np.intersect1d(np.flatnonzero(covariance.held == DEPENDENT), optimum.undetermined)
     directions = {}
     for j in dependent[:_MOST_DIRECTIONS].tolist():
         direction = covariance.flat_direction(1.0 * (np.arange(layout.size) == j))
-        direction[np.setdiff1d(np.arange(layout.size), solution.undetermined)] = 0
+        direction[np.setdiff1d(np.arange(layout.size), optimum.undetermined)] = 0
         directions[j] = direction / covariance.norms * covariance.norms[j]
-    if not directions and (runaway := solution.outcome.runaway) is not None:
+    if not directions and (runaway := optimum.outcome.runaway) is not None:
         j = int(np.flatnonzero(runaway)[-1])
         directions[j] = runaway / runaway[j]
     if not directions or (len(dependent) > _MOST_DIRECTIONS and not layout.blocked):
         return []
-    return combinations(directions, solution.outcome.run.theta, layout.names, layout.is_linear)
+    return combinations(directions, optimum.outcome.run.theta, layout.names, layout.is_linear)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symfit_core.compiler.derivatives import gradient
-from symfit_core.estimators.result import Result
+from symfit_core.estimators.optimum import Optimum
 from symfit_core.inference.delta import gradient_rows
 from symfit_core.problem.covariance import dense
 from symfit_core.support.data import Array
@@ -73,7 +73,7 @@ class VarianceFunction(NamedTuple):
         )
 
 
-def normal_slopes(result: Result, point: Array) -> Iterator[tuple[Array, Any, Any]]:
+def normal_slopes(result: Optimum, point: Array) -> Iterator[tuple[Array, Any, Any]]:
     """For some rows at a time: their counts, and the gradients of their means over their scales,
     and of the logarithms of their scales."""
     from symfit_core.inference.curves import curves_of
@@ -92,7 +92,7 @@ def normal_slopes(result: Result, point: Array) -> Iterator[tuple[Array, Any, An
 
 @np.errstate(all="ignore")
 def variance_function_of(
-    result: Result, point: Array, is_free: Any
+    result: Optimum, point: Array, is_free: Any
 ) -> tuple[VarianceFunction, Array] | None:
     """That of some unknowns at a point, and the matrix that widens a root of their covariance.
 

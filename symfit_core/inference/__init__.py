@@ -1,1 +1,1 @@
-"""What a solution says about the parameters."""
+"""What a optimum says about the parameters."""

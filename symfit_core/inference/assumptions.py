@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
-from symfit_core.estimators.result import Result
-from symfit_core.estimators.solution import Solution
+from symfit_core.estimators.optimum import Optimum
+from symfit_core.estimators.solved import SolverOptimum
 from symfit_core.inference.curves import Curve, curves_of
 from symfit_core.inference.delta import lower_tail
 from symfit_core.inference.geometry import leverage, tangent_space
@@ -32,14 +32,14 @@ class Diagnostics(Values):
         return "\n".join(map(repr, self.values()))
 
 
-def _scaled(result: Result) -> list[Array]:
+def _scaled(result: Optimum) -> list[Array]:
     """For each response, its residuals in units of their noise, and independent."""
-    if not isinstance(result, Solution) or result.definition.is_likelihood:
+    if not isinstance(result, SolverOptimum) or result.definition.is_likelihood:
         return result.pearson_residuals()
     return [Noise(result, k).whitened(rows[2]) for k, rows in enumerate(result.by_row)]
 
 
-def _each_leverage(result: Result) -> list[Array]:
+def _each_leverage(result: Optimum) -> list[Array]:
     """That of one observation, where a row stands for several."""
     counts = [
         result.dataset.rows[curve.k].columns.get(COUNTS, 1.0)
@@ -49,14 +49,14 @@ def _each_leverage(result: Result) -> list[Array]:
 
 
 @np.errstate(all="ignore")
-def standardized_residuals(result: Result) -> list[Array]:
+def standardized_residuals(result: Optimum) -> list[Array]:
     """See `Fit.standardized_residuals`."""
     pairs = zip(_scaled(result), _each_leverage(result), strict=True)
     return [np.where(h < 1 - 1e-10, scaled / np.sqrt(1 - h), math.nan) for scaled, h in pairs]
 
 
 @np.errstate(all="ignore")
-def cooks_distance(result: Result) -> list[Array]:
+def cooks_distance(result: Optimum) -> list[Array]:
     """See `Fit.cooks_distance`."""
     size = result.rank
     if result.definition.is_likelihood:
@@ -126,7 +126,7 @@ def _equal_variance(residuals: Array, fitted: Array) -> Test:
     return chi_square_test("equal variance (Breusch-Pagan)", float(statistic), 1)
 
 
-def _independence(result: Result, residuals: Array, used: Codes) -> Test:
+def _independence(result: Optimum, residuals: Array, used: Codes) -> Test:
     """Durbin and Watson's statistic in row order, beside its exact mean and variance."""
     count = len(residuals)
     basis = np.full((count, 1), count**-0.5)

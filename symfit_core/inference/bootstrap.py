@@ -9,7 +9,7 @@ import numpy as np
 
 from symfit_core.estimators.calibration import widening
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
-from symfit_core.estimators.result import Result
+from symfit_core.estimators.optimum import Optimum
 from symfit_core.inference.delta import checked_level, critical
 from symfit_core.inference.quantities import Quantity, parameter
 from symfit_core.inference.resampling import Resampler, default_kind
@@ -30,7 +30,7 @@ _BATCH_ROWS = 50_000
 class Bootstrap:
     """The refits of a bootstrap of some `kind`. `failed` counts those that did not converge."""
 
-    def __init__(self, result: Result, kind: str, points: Array, failed: int) -> None:
+    def __init__(self, result: Optimum, kind: str, points: Array, failed: int) -> None:
         self._result, self.kind, self._points, self.failed = result, kind, points, failed
 
     @cached_property
@@ -105,7 +105,7 @@ class Bootstrap:
 
 
 def bootstrap(
-    result: Result, draws: int = DRAWS, kind: str | None = None, seed: Any = 0
+    result: Optimum, draws: int = DRAWS, kind: str | None = None, seed: Any = 0
 ) -> Bootstrap:
     """See `Fit.bootstrap`."""
     result = result.with_rows

@@ -17,10 +17,10 @@ from symfit_core.estimators.calibration import NormalErrors, normal_errors
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
 from symfit_core.estimators.likelihood.families import FAMILIES, ROUNDING
 from symfit_core.estimators.likelihood.law import Law, is_infinite
-from symfit_core.estimators.likelihood.summand import LikelihoodSummand, Sampling
+from symfit_core.estimators.likelihood.term import LikelihoodTerm, Sampling
 from symfit_core.estimators.mixture.definition import WEIGHT
-from symfit_core.estimators.mixture.solution import MixtureSolution
-from symfit_core.estimators.result import Result
+from symfit_core.estimators.mixture.optimum import MixtureOptimum
+from symfit_core.estimators.optimum import Optimum
 from symfit_core.graph.node import INFINITY, ONE, ZERO, Node, renamed, select, symbol, total
 from symfit_core.graph.operations import call, evaluate, substitute
 from symfit_core.inference.delta import errors_along, gradient_rows, reach_along
@@ -59,7 +59,7 @@ class Part:
 class Curve:
     """One response of statement k, before any censoring or truncation."""
 
-    result: Result
+    result: Optimum
     name: str
     k: int
     response: Node
@@ -204,10 +204,10 @@ def with_column(rows: Rows, name: str, values: Any) -> Rows:
     return replace(rows, columns=rows.columns | {name: np.full(rows.count, values, float)})
 
 
-def curves_of(result: Result) -> dict[str, Curve]:
+def curves_of(result: Optimum) -> dict[str, Curve]:
     """Each response's curve."""
     if "curves" not in result.memory:
-        found = _mixed(result) if isinstance(result, MixtureSolution) else _single(result)
+        found = _mixed(result) if isinstance(result, MixtureOptimum) else _single(result)
         # A result that held its own curves would be a cycle, and keep its rows until a collection.
         result.memory["curves"] = [
             {name: value for name, value in vars(curve).items() if value is not result}
@@ -216,7 +216,7 @@ def curves_of(result: Result) -> dict[str, Curve]:
     return {fields["name"]: Curve(result, **fields) for fields in result.memory["curves"]}
 
 
-def curve_of(result: Result, response: Any, hint: str = "response=") -> Curve:
+def curve_of(result: Optimum, response: Any, hint: str = "response=") -> Curve:
     """The curve of a named response, or of the only one."""
     curves = curves_of(result) if response is None else named_curves(result)
     if response is None and len(curves) == 1:
@@ -231,7 +231,7 @@ def curve_of(result: Result, response: Any, hint: str = "response=") -> Curve:
     return curves[name]
 
 
-def named_curves(result: Result) -> dict[str, Curve]:
+def named_curves(result: Optimum) -> dict[str, Curve]:
     """The responses, and the states of differential equations that share no name with one."""
     found = {}
     for curve in reversed(curves_of(result).values()) if result.definition.equations else ():
@@ -242,7 +242,7 @@ def named_curves(result: Result) -> dict[str, Curve]:
     return found | curves_of(result)
 
 
-def _single(result: Result) -> Iterator[Curve]:
+def _single(result: Optimum) -> Iterator[Curve]:
     definition, layout, names = result.definition, result.layout, iter(result.response_names)
     for k, statement in enumerate(definition.statements):
         places = {
@@ -263,7 +263,7 @@ def _single(result: Result) -> Iterator[Curve]:
             yield Curve(result, next(names), k, law.response, [_part(law)], places, _trials([law]))
 
 
-def _mixed(result: MixtureSolution) -> Iterator[Curve]:
+def _mixed(result: MixtureOptimum) -> Iterator[Curve]:
     definition, grid, sampling = result.definition, result.layout.grid, result.setting.sampling
     written = [
         _marginals(statement) or definition.distinct_components[i].stable_laws[0]
@@ -329,6 +329,6 @@ def _part(law: Law) -> Part:
         logarithm = substitute(law.tails[:1], {Y: at})[0]
     below = call("min", call("exp", law.filled([logarithm])[0]), 1)
     below = select(at >= high, 1, select(at < low if law.discrete else at <= low, 0, below))
-    ((mean, variance),) = LikelihoodSummand([law], Sampling(), (), (), ()).moments
+    ((mean, variance),) = LikelihoodTerm([law], Sampling(), (), (), ()).moments
     mean, variance, below = substitute([mean, variance, below], {ROUNDING: ZERO})
     return Part(ONE, mean, variance, below, law.support, law.discrete, normal_errors(law))

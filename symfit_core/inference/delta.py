@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core.estimators.result import Result
+from symfit_core.estimators.optimum import Optimum
 from symfit_core.problem.options import number
 from symfit_core.support.data import Array
 from symfit_core.support.errors import ModelError
@@ -70,7 +70,7 @@ def _is_free(unknown: Any) -> bool:
     return bool((unknown >= 0).all() if isinstance(unknown, np.ndarray) else unknown >= 0)
 
 
-def reach_along(result: Result, gradients: Any, level: float) -> Array:
+def reach_along(result: Optimum, gradients: Any, level: float) -> Array:
     """How far Wald's intervals reach, given a gradient in each row."""
     errors = errors_along(result, gradients, result.interval_root)
     if result.variance_function is None:
@@ -81,7 +81,7 @@ def reach_along(result: Result, gradients: Any, level: float) -> Array:
 
 
 @np.errstate(all="ignore")
-def errors_along(result: Result, gradients: Any, root: Any = None) -> Array:
+def errors_along(result: Optimum, gradients: Any, root: Any = None) -> Array:
     """The standard errors of some quantities, given a gradient in each row.
 
     A quantity that the data determine has a finite error even if its parameters have none. One that

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core.estimators.result import Result
+from symfit_core.estimators.optimum import Optimum
 from symfit_core.inference.bootstrap import bootstrap
 from symfit_core.inference.delta import checked_level, critical
 from symfit_core.inference.profiles import FARTHEST_WITHOUT_ERROR, Profile, warn_of_better_optimum
@@ -92,7 +92,7 @@ def listed(expressions: Any) -> dict[str | int, Any] | None:
     return dict(enumerate(expressions)) if several else None
 
 
-def derive(result: Result, expressions: Any) -> Estimate | Estimates:
+def derive(result: Optimum, expressions: Any) -> Estimate | Estimates:
     """See `Fit.derive`."""
     named = listed(expressions)
     quantities = [
@@ -124,7 +124,7 @@ def interval_of(
 
 
 def intervals(
-    result: Result,
+    result: Optimum,
     quantities: Sequence[Quantity],
     level: float,
     method: str,

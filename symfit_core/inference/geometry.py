@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core.estimators.result import Result
-from symfit_core.estimators.solution import Solution
+from symfit_core.estimators.optimum import Optimum
+from symfit_core.estimators.solved import SolverOptimum
 from symfit_core.inference.curves import curves_of
 from symfit_core.inference.delta import gradient_rows, joint_critical
 from symfit_core.problem.covariance import dense
@@ -91,9 +91,9 @@ class Curvature:
         return f"{Table(sizes)!r}\n\n{Table(each)!r}"
 
 
-def least_squares(result: Result, what: str, instead: str) -> Solution:
+def least_squares(result: Optimum, what: str, instead: str) -> SolverOptimum:
     """The result, if it is one of least squares."""
-    if not isinstance(result, Solution) or result.definition.is_likelihood:
+    if not isinstance(result, SolverOptimum) or result.definition.is_likelihood:
         raise ModelError(
             f"{what} belongs to least squares, and has no meaning for a distribution. {instead}"
         )
@@ -101,10 +101,10 @@ def least_squares(result: Result, what: str, instead: str) -> Solution:
 
 
 def _stored(
-    solution: Solution, program: str, tables: list[Rows], width: int
+    optimum: SolverOptimum, program: str, tables: list[Rows], width: int
 ) -> Iterator[tuple[int, Array, list[Any]]]:
     """For some rows of a statement at a time: a program's outputs, and the unknown of each slot."""
-    objective = solution.objective
+    objective = optimum.objective
     for k, table in enumerate(tables):
         root = objective.roots[k] if isinstance(objective, WhitenedObjective) else None
         for rows in table.chunks(
@@ -113,13 +113,13 @@ def _stored(
             unknowns = objective.unknowns_by_row(k, rows)
             yield (
                 k,
-                objective.stored(k, program, solution.theta, rows),
+                objective.stored(k, program, optimum.theta, rows),
                 [i if n in rows.codes else i[0] for n, i in unknowns.items()],
             )
 
 
-def _decorrelated(solution: Solution, k: int, matrix: Any) -> Any:
-    objective = solution.objective
+def _decorrelated(optimum: SolverOptimum, k: int, matrix: Any) -> Any:
+    objective = optimum.objective
     if not isinstance(objective, WhitenedObjective) or objective.roots[k] is None:
         return matrix
     from scipy.linalg import solve_triangular
@@ -127,32 +127,32 @@ def _decorrelated(solution: Solution, k: int, matrix: Any) -> Any:
     return solve_triangular(objective.roots[k], dense(matrix), lower=True)
 
 
-def _tangents(solution: Solution) -> Iterator[tuple[int, Any]]:
+def _tangents(optimum: SolverOptimum) -> Iterator[tuple[int, Any]]:
     """Rows of an orthonormal basis, which is sparse if the levels are."""
-    root, size = solution.covariance.root(), len(solution.theta)
-    root = root[:, solution.covariance.held == LOOSE]
+    root, size = optimum.covariance.root(), len(optimum.theta)
+    root = root[:, optimum.covariance.held == LOOSE]
     for k, stored, unknowns in _stored(
-        solution, "rows", solution.tables(), solution.objective.plan.widest
+        optimum, "rows", optimum.tables(), optimum.objective.plan.widest
     ):
         # The slope by a parameter at its bound may be infinite.
         slopes = np.nan_to_num(stored[:-1], posinf=0, neginf=0)
         yield (
             k,
             _decorrelated(
-                solution, k, gradient_rows(slopes, unknowns, stored.shape[1], size) @ root
+                optimum, k, gradient_rows(slopes, unknowns, stored.shape[1], size) @ root
             ),
         )
 
 
-def tangent_space(result: Result) -> TangentSpace:
+def tangent_space(result: Optimum) -> TangentSpace:
     """See `Fit.tangent_space`."""
-    solution = least_squares(result, "The tangent space", "Its leverage is defined, however.")
-    return TangentSpace(np.vstack([dense(rows) for _, rows in _tangents(solution)]))
+    optimum = least_squares(result, "The tangent space", "Its leverage is defined, however.")
+    return TangentSpace(np.vstack([dense(rows) for _, rows in _tangents(optimum)]))
 
 
-def leverage(result: Result) -> list[Array]:
+def leverage(result: Optimum) -> list[Array]:
     """For each response, how far each fitted value follows its own row."""
-    if isinstance(result, Solution) and not result.definition.is_likelihood:
+    if isinstance(result, SolverOptimum) and not result.definition.is_likelihood:
         parts: list[list[Array]] = [[] for _ in result.dataset.rows]
         for k, rows in _tangents(result):
             parts[k].append((rows * rows).sum(axis=1))
@@ -171,28 +171,28 @@ def leverage(result: Result) -> list[Array]:
     return found
 
 
-def curvature(result: Result, level: float = 0.95, most_rows: int | None = None) -> Curvature:
+def curvature(result: Optimum, level: float = 0.95, most_rows: int | None = None) -> Curvature:
     """See `Fit.curvature`. With `most_rows` it is quick: a sample stands for the rows, and the
     maxima are NaN."""
-    solution = least_squares(result, "Curvature", "Compare its profile and Wald intervals.")
-    loose = np.flatnonzero(solution.covariance.held == LOOSE)
-    size, deviation = len(loose), math.sqrt(solution.multiplier)
-    if size > MOST_CURVED_UNKNOWNS and solution.objective.plan.nonlinear:
+    optimum = least_squares(result, "Curvature", "Compare its profile and Wald intervals.")
+    loose = np.flatnonzero(optimum.covariance.held == LOOSE)
+    size, deviation = len(loose), math.sqrt(optimum.multiplier)
+    if size > MOST_CURVED_UNKNOWNS and optimum.objective.plan.nonlinear:
         raise ModelError(
             f"Curvature is limited to {MOST_CURVED_UNKNOWNS} parameters, and the fit has {size:,}."
         )
-    if len(solution.undetermined) or not size:
+    if len(optimum.undetermined) or not size:
         raise ModelError(
             "The data do not determine every free parameter, so the fit has no curvature."
         )
-    limit = 1 / math.sqrt(joint_critical(level, size, solution.degrees))
+    limit = 1 / math.sqrt(joint_critical(level, size, optimum.degrees))
     bias, skewness, sizes = (
-        np.zeros(len(solution.theta)),
-        np.zeros(len(solution.theta)),
+        np.zeros(len(optimum.theta)),
+        np.zeros(len(optimum.theta)),
         [(0.0, 0.0)] * 2,
     )
-    if solution.objective.plan.nonlinear:
-        inverse, faces = _faces(solution, loose, most_rows)
+    if optimum.objective.plan.nonlinear:
+        inverse, faces = _faces(optimum, loose, most_rows)
         along, across = faces[:size], faces[size:]
         bias[loose] = -0.5 * deviation**2 * inverse @ np.trace(along, axis1=1, axis2=2)
         unit = inverse / np.linalg.norm(inverse, axis=1)[:, None]
@@ -202,34 +202,34 @@ def curvature(result: Result, level: float = 0.95, most_rows: int | None = None)
             for part in (across, along)
         ]
     each = [
-        Values({name: float(values[i]) for name, i in solution.layout.index.items() if i in loose})
+        Values({name: float(values[i]) for name, i in optimum.layout.index.items() if i in loose})
         for values in (bias, skewness)
     ]
     return Curvature(sizes[0][0], sizes[1][0], sizes[0][1], sizes[1][1], limit, *each)
 
 
-def _faces(solution: Solution, loose: Codes, most_rows: int | None) -> tuple[Array, Array]:
+def _faces(optimum: SolverOptimum, loose: Codes, most_rows: int | None) -> tuple[Array, Array]:
     """R's inverse, and the second derivatives where J is orthonormal: first q faces along J.
 
     Rows are folded into the triangular factor of [J V], V being the distinct second derivatives,
     so that no array has both the rows and two parameters as its axes.
     """
-    size, whole, summands = len(loose), solution.tables(), solution.objective.plan.summands
+    size, whole, terms = len(loose), optimum.tables(), optimum.objective.plan.terms
     tables = (
         whole
-        if most_rows is None or solution.objective.answers_itself
-        else thinned(solution.dataset, most_rows)
+        if most_rows is None or optimum.objective.answers_itself
+        else thinned(optimum.dataset, most_rows)
     )
     # The unknowns that are held all go to a spare place.
-    place = np.full(len(solution.theta), size)
+    place = np.full(len(optimum.theta), size)
     place[loose] = np.arange(size)
     pairs: dict[int, int] = {}
     factor: Any = np.zeros((0, size))
-    width = max(len(s.free) + len(s.bends) for s in summands)
-    for k, stored, unknowns in _stored(solution, "second_rows", tables, width):
+    width = max(len(s.free) + len(s.bends) for s in terms)
+    for k, stored, unknowns in _stored(optimum, "second_rows", tables, width):
         slopes, bends, count = stored[: len(unknowns)], stored[len(unknowns) :], stored.shape[1]
         columns = [np.where(place[i] < size, place[i], -1) for i in unknowns]
-        for (a, b), bend in zip(summands[k].bends, bends, strict=True):
+        for (a, b), bend in zip(terms[k].bends, bends, strict=True):
             first, second = (
                 np.minimum(place[unknowns[a]], place[unknowns[b]]),
                 np.maximum(place[unknowns[a]], place[unknowns[b]]),
@@ -247,7 +247,7 @@ def _faces(solution: Solution, loose: Codes, most_rows: int | None) -> tuple[Arr
         block = gradient_rows(
             [*slopes, *bends], [np.where(c < 0, spare, c)[()] for c in columns], count, spare + 1
         )
-        block = _decorrelated(solution, k, dense(block)[:, :-1]) * math.sqrt(
+        block = _decorrelated(optimum, k, dense(block)[:, :-1]) * math.sqrt(
             whole[k].count / tables[k].count
         )
         factor = np.linalg.qr(

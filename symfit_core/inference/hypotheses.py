@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core.estimators.result import Result
-from symfit_core.estimators.solution import Solution
+from symfit_core.estimators.optimum import Optimum
+from symfit_core.estimators.solved import SolverOptimum
 from symfit_core.graph.operations import evaluate
 from symfit_core.inference.curves import Curve, curve_of, curves_of
 from symfit_core.inference.delta import lower_tail
@@ -61,7 +61,7 @@ def chi_square_test(name: str, statistic: float, df: float) -> Test:
     return Test(name, "chi-square", max(statistic, 0), float(chdtrc(df, max(statistic, 0))), (df,))
 
 
-def test(result: Result, hypothesis: Any, method: str) -> Test:
+def test(result: Optimum, hypothesis: Any, method: str) -> Test:
     """See `Fit.test`."""
     if method not in ("wald", "profile"):
         raise ModelError(f"method={method!r} is not one of 'wald', 'profile'.")
@@ -91,31 +91,31 @@ def test(result: Result, hypothesis: Any, method: str) -> Test:
     )
 
 
-def lack_of_fit(result: Result) -> Test:
+def lack_of_fit(result: Optimum) -> Test:
     """See `Fit.lack_of_fit`."""
-    solution = least_squares(
+    optimum = least_squares(
         result, "The F test for lack of fit", "For counts there is goodness_of_fit."
     )
-    if solution.loss or solution.phi is not None or solution.objective.answers_itself:
+    if optimum.loss or optimum.phi is not None or optimum.objective.answers_itself:
         raise ModelError("The test for lack of fit needs independent errors, and no robust loss.")
     pure = cells = 0.0
     for curve, (_, _, residuals), scale in zip(
-        curves_of(solution).values(), solution.by_row, solution.objective.scales, strict=True
+        curves_of(optimum).values(), optimum.by_row, optimum.objective.scales, strict=True
     ):
-        rows = solution.dataset.rows[curve.k]
+        rows = optimum.dataset.rows[curve.k]
         weights = np.full(
             rows.count, (rows.root_weights() / scale) ** 2 * rows.columns.get(COUNTS, 1)
         )
         cell = np.zeros(rows.count, np.intp)
         column: Any
         for column in (
-            *(rows.columns[n] for n in solution.definition.statement_predictors[curve.k]),
+            *(rows.columns[n] for n in optimum.definition.statement_predictors[curve.k]),
             *rows.codes.values(),
         ):
             # A design's transforms may differ in the last place for equal values.
             column = (
                 np.round(column / (abs(column).max() or 1), 13)
-                if solution.definition.has_design
+                if optimum.definition.has_design
                 else column
             )
             cell = np.unique(
@@ -127,24 +127,24 @@ def lack_of_fit(result: Result) -> Test:
             pure + float(weights @ (residuals - means[cell]) ** 2),
             cells + np.count_nonzero(totals),
         )
-    if not solution.observations > cells or not pure > 0:
+    if not optimum.observations > cells or not pure > 0:
         raise DataError(
             "The test for lack of fit needs replicates: rows with the same predictors, and "
             "responses that differ."
         )
-    if not cells > solution.rank:
+    if not cells > optimum.rank:
         raise DataError(
-            f"The model has {solution.rank} parameters for {cells:g} distinct points, so it "
+            f"The model has {optimum.rank} parameters for {cells:g} distinct points, so it "
             "can lack nothing."
         )
-    lack = solution.outcome.run.state.cost - pure
-    return f_test("lack of fit", lack, cells - solution.rank, pure, solution.observations - cells)
+    lack = optimum.outcome.run.state.cost - pure
+    return f_test("lack of fit", lack, cells - optimum.rank, pure, optimum.observations - cells)
 
 
-def goodness_of_fit(result: Result) -> Test:
+def goodness_of_fit(result: Optimum) -> Test:
     """See `Fit.goodness_of_fit`."""
     if not result.definition.is_likelihood:
-        assert isinstance(result, Solution)
+        assert isinstance(result, SolverOptimum)
         if not result.scale_is_known:
             raise ModelError(
                 "Chi-square tests a fit only if sigma is known: here the scale was estimated from "

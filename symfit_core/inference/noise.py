@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from symfit_core.estimators.solution import Solution
+from symfit_core.estimators.solved import SolverOptimum
 from symfit_core.problem.dataset import GAP, Rows
 from symfit_core.support.caching import cached_property
 from symfit_core.support.data import Array
@@ -15,15 +15,15 @@ from symfit_core.support.data import Array
 class Noise:
     """That of one statement. Arrays have the rows along their last axis."""
 
-    def __init__(self, solution: Solution, k: int) -> None:
-        rows: Rows = solution.tables()[k]
+    def __init__(self, optimum: SolverOptimum, k: int) -> None:
+        rows: Rows = optimum.tables()[k]
         # A perfect fit still has the noise of its rounding.
-        scale = solution.noise_scales[k] or math.sqrt(solution.rounding_variance)
+        scale = optimum.noise_scales[k] or math.sqrt(optimum.rounding_variance)
         self.roots = np.full(rows.count, rows.root_weights() / scale)
         self.factor = None if rows.covariance is None else np.linalg.cholesky(rows.covariance)
         self.carried = None
-        if solution.phi is not None:
-            self.carried = np.append(0, solution.phi ** rows.columns[GAP][1:])
+        if optimum.phi is not None:
+            self.carried = np.append(0, optimum.phi ** rows.columns[GAP][1:])
 
     def whitened(self, residuals: Array) -> Array:
         """Residuals, or any change in the responses, as independent values of variance 1."""

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from symfit_core.estimators.calibration import profile_t_of_scale
-from symfit_core.estimators.result import Result
+from symfit_core.estimators.optimum import Optimum
 from symfit_core.estimators.variance_function import Samples, normal_slopes
 from symfit_core.inference.curves import curves_of
 from symfit_core.inference.quantities import Quantity
@@ -25,7 +25,7 @@ class Pivot:
     variance function, each quantity also has a `sample` of its own.
     """
 
-    def __init__(self, result: Result, slopes: Array | None) -> None:
+    def __init__(self, result: Optimum, slopes: Array | None) -> None:
         self.result, self.sample = result, None
         if result.calibration is not None and slopes is not None and result.degrees > 0:
             self.sample = _sample_of(result, slopes)
@@ -59,7 +59,7 @@ class Pivot:
         return math.sinh(brentq(miss, -300, 300))
 
 
-def _sample_of(result: Result, slopes: Array) -> Samples | None:
+def _sample_of(result: Optimum, slopes: Array) -> Samples | None:
     """None if it is the whole, and the quantity has nothing to do with its scale."""
     observations, degrees = result.observations, result.degrees
     if (function := result.variance_function) is not None:
@@ -72,7 +72,7 @@ def _sample_of(result: Result, slopes: Array) -> Samples | None:
     return Samples(observations, degrees, observations / degrees, correlation)
 
 
-def _scale_direction(result: Result) -> Array:
+def _scale_direction(result: Optimum) -> Array:
     """That in which the mean logarithm of the scale grows, in units of the errors."""
     if "scale direction" not in result.memory:
         direction = _scale_slopes(result) @ result.model_root
@@ -80,7 +80,7 @@ def _scale_direction(result: Result) -> Array:
     return result.memory["scale direction"]
 
 
-def _scale_slopes(result: Result) -> Array:
+def _scale_slopes(result: Optimum) -> Array:
     curve, *others = curves_of(result).values()
     normal = curve.parts[0].normal
     assert normal is not None

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from symfit_core.estimators.calibration import widening
-from symfit_core.estimators.result import Result
+from symfit_core.estimators.optimum import Optimum
 from symfit_core.graph.node import INFINITY
 from symfit_core.inference.curves import AT, Curve, with_column
 from symfit_core.inference.delta import checked_level, critical
@@ -81,7 +81,7 @@ def predict(
     return found
 
 
-def noise_options(result: Result, k: int, data: Any, sigma: Any, weights: Any) -> Options:
+def noise_options(result: Optimum, k: int, data: Any, sigma: Any, weights: Any) -> Options:
     """How noisy new rows are: as given, or by the column that the fit itself read."""
     fitted = result.dataset.rows[k]
     if weights is not None and fitted.scale is not None and not result.options.loss:

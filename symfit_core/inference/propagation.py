@@ -14,7 +14,7 @@ from symfit_core.compiler.derivatives import gradients, hessian
 from symfit_core.compiler.linearity import couplings
 from symfit_core.compiler.stabilize import repaired
 from symfit_core.estimators.calibration import widening
-from symfit_core.estimators.result import Result
+from symfit_core.estimators.optimum import Optimum
 from symfit_core.graph.node import Node
 from symfit_core.graph.operations import evaluate, substitute
 from symfit_core.inference.delta import critical, lower_tail
@@ -98,7 +98,7 @@ def propagate(
     """
     if method not in _METHODS:
         raise ModelError(f"method={method!r} is not one of {listing(map(repr, _METHODS))}.")
-    fit = values if hasattr(type(values), "_solution") else None
+    fit = values if hasattr(type(values), "_optimum") else None
     values = values if fit is None else fit.params
     if not hasattr(values, "items") or len(values) > _MOST_INPUTS:
         raise ModelError(
@@ -121,10 +121,10 @@ def propagate(
         raise ModelError(f"values has no entry for {name!r}.{suggestion(name, names)}")
     if (cov is not None) + (sigma is not None) > 1 or (cov is sigma is systematic is fit is None):
         raise ModelError("Give the inputs' uncertainty once: as cov, or as sigma.")
-    source: Result | None = None
+    source: Optimum | None = None
     if cov is sigma is None and fit is not None:
         used = np.array([any(name in node.names for node in nodes) for name in names])
-        cov, source = np.where(np.outer(used, used), fit.cov, 0), fit._solution
+        cov, source = np.where(np.outer(used, used), fit.cov, 0), fit._optimum
         for i in np.flatnonzero(~np.isfinite(cov.diagonal())).tolist():
             raise ModelError(
                 f"The fit gives {names[i]} no finite error to propagate. Use fit.derive, which "
@@ -157,7 +157,7 @@ class _Propagation:
         labels: list[str],
         centre: dict[str, float],
         parts: list[Array],
-        source: Result | None,
+        source: Optimum | None,
     ) -> None:
         # The fit that the statistical errors come from, if they do.
         self.source = source

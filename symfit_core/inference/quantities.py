@@ -11,7 +11,7 @@ import numpy as np
 from symfit_core.compiler.derivatives import gradient
 from symfit_core.compiler.linearity import couplings
 from symfit_core.compiler.stabilize import repaired
-from symfit_core.estimators.result import Result
+from symfit_core.estimators.optimum import Optimum
 from symfit_core.graph.node import Node, const, make, symbol, walk
 from symfit_core.graph.operations import evaluate, substitute
 from symfit_core.graph.printing import text
@@ -36,7 +36,7 @@ class Quantity:
     landmarks: Sequence[float] = ()
     _last: tuple[bytes | None, tuple[float, Array]] = None, (math.nan, np.empty(0))
 
-    def __init__(self, result: Result, node: Node, name: str, places: Mapping[str, int]) -> None:
+    def __init__(self, result: Optimum, node: Node, name: str, places: Mapping[str, int]) -> None:
         self.result, self.node, self.name = result, node, name
         self.places = {name: places[name] for name in sorted(node.names) if name in places}
 
@@ -149,19 +149,19 @@ class Quantity:
         return error if error < math.inf else 0.0
 
 
-def parameter(result: Result, name: str) -> Quantity:
+def parameter(result: Optimum, name: str) -> Quantity:
     """One parameter, as a quantity."""
     if name not in result.index:
         raise _not_a_parameter(result, name)
     return Quantity(result, symbol(name), name, result.index)
 
 
-def one_unknown(result: Result, i: int, name: str) -> Quantity:
+def one_unknown(result: Optimum, i: int, name: str) -> Quantity:
     """The same by its place."""
     return Quantity(result, symbol("own"), name, {"own": i})
 
 
-def parameters(result: Result, params: Any) -> list[Quantity]:
+def parameters(result: Optimum, params: Any) -> list[Quantity]:
     """All parameters, or some. A name such as `Vm` stands for all of `Vm[...]`."""
     if params is None:
         return [parameter(result, name) for name in result.index]
@@ -176,14 +176,14 @@ def parameters(result: Result, params: Any) -> list[Quantity]:
     ]
 
 
-def quantity_of(result: Result, expression: Any) -> Quantity:
+def quantity_of(result: Optimum, expression: Any) -> Quantity:
     """A formula, a sympy expression or a number, in the fit's parameters."""
     parser = _QuantityParser(result, expression) if isinstance(expression, str) else None
     node, name = expression_of(expression, result.index, parser)
     return _checked(result, node, name, parser)
 
 
-def hypothesis_of(result: Result, hypothesis: Any) -> tuple[Quantity, str, float]:
+def hypothesis_of(result: Optimum, hypothesis: Any) -> tuple[Quantity, str, float]:
     """A comparison, as a quantity, a relation and the value that the quantity is compared with."""
     parser = None
     if isinstance(hypothesis, str):
@@ -208,7 +208,7 @@ def hypothesis_of(result: Result, hypothesis: Any) -> tuple[Quantity, str, float
     return _checked(result, node, name, parser), relation, value
 
 
-def _checked(result: Result, node: Node, name: str, parser: _QuantityParser | None) -> Quantity:
+def _checked(result: Optimum, node: Node, name: str, parser: _QuantityParser | None) -> Quantity:
     places = parser.places if parser else result.index
     for unknown in sorted(n for n in node.names if n not in places):
         raise _not_a_parameter(result, unknown)
@@ -219,7 +219,7 @@ def _checked(result: Result, node: Node, name: str, parser: _QuantityParser | No
     return Quantity(result, whole[0] if curves else own, name, places)
 
 
-def _not_a_parameter(result: Result, name: str) -> ModelError:
+def _not_a_parameter(result: Optimum, name: str) -> ModelError:
     if name in result.definition.predictors:
         return ModelError(
             f"{name!r} is a column. For the fit at a point, write curve({name}=1) or "
@@ -280,7 +280,7 @@ def slope_at(
 class _QuantityParser(ExpressionParser):
     """It also knows `curve(...)` and `slope(...)`."""
 
-    def __init__(self, result: Result, formula: str) -> None:
+    def __init__(self, result: Optimum, formula: str) -> None:
         super().__init__(formula, result.index)
         self.result, self.places = result, dict(result.index)
         self.curves: list[Node] = []

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core.estimators.result import Result
+from symfit_core.estimators.optimum import Optimum
 from symfit_core.inference.delta import joint_critical
 from symfit_core.inference.profiles import Profile, warn_of_better_optimum
 from symfit_core.inference.quantities import Quantity, parameter
@@ -45,7 +45,7 @@ class Region:
         return bool(np.count_nonzero(heights > second) % 2)
 
 
-def region(result: Result, first: Any, second: Any, level: float, method: str) -> Region:
+def region(result: Optimum, first: Any, second: Any, level: float, method: str) -> Region:
     """See `Fit.region`."""
     if method not in ("profile", "wald"):
         raise ModelError(f"method={method!r} is not one of 'profile', 'wald'.")
@@ -74,7 +74,7 @@ def region(result: Result, first: Any, second: Any, level: float, method: str) -
 
 
 def _contour(
-    result: Result, first: Quantity, second: Quantity, radius: float
+    result: Optimum, first: Quantity, second: Quantity, radius: float
 ) -> tuple[Array, bool]:
     """Slices across the first parameter follow a curved region, as rays would not."""
     surface, i, j = surface_of(result), result.index[first.name], result.index[second.name]

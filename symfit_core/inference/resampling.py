@@ -14,15 +14,15 @@ from symfit_core.estimators.evaluation.simulation import draws
 from symfit_core.estimators.least_squares import estimation as least_squares
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
 from symfit_core.estimators.likelihood.estimation import climb
-from symfit_core.estimators.likelihood.solution import LikelihoodSolution
+from symfit_core.estimators.likelihood.optimum import LikelihoodOptimum
 from symfit_core.estimators.mixture.definition import MixtureDefinition
 from symfit_core.estimators.mixture.evaluation import draw
 from symfit_core.estimators.mixture.layout import MixtureLayout
 from symfit_core.estimators.mixture.objective import EMRun, MixtureObjective, distinct_rows
+from symfit_core.estimators.mixture.optimum import MixtureOptimum
 from symfit_core.estimators.mixture.regularity import flaw_of
-from symfit_core.estimators.mixture.solution import MixtureSolution
-from symfit_core.estimators.result import Result
-from symfit_core.estimators.solution import Solution
+from symfit_core.estimators.optimum import Optimum
+from symfit_core.estimators.solved import SolverOptimum
 from symfit_core.execution.batch.engine import Engine
 from symfit_core.graph.node import symbol
 from symfit_core.graph.operations import evaluate
@@ -43,13 +43,13 @@ _ACCURACY = 1e-3
 Versions = list[dict[str, Array]]
 
 
-def default_kind(result: Result) -> str:
+def default_kind(result: Optimum) -> str:
     """Residuals for least squares, unless rows have counts; otherwise cases."""
     counted = any(COUNTS in rows.columns for rows in result.dataset.rows)
     return "case" if result.definition.is_likelihood or counted else "residual"
 
 
-def _check(result: Result, kind: str) -> None:
+def _check(result: Optimum, kind: str) -> None:
     tables, options = result.dataset.rows, result.options
     if kind not in KINDS:
         raise ModelError(f"kind={kind!r} is not one of {listing(map(repr, KINDS))}.")
@@ -88,7 +88,7 @@ def _with_plain_responses(definition: Definition) -> Definition:
 class Resampler:
     """Makes versions of the data, and fits them from the estimates."""
 
-    def __init__(self, result: Result, kind: str, check: bool = True) -> None:
+    def __init__(self, result: Optimum, kind: str, check: bool = True) -> None:
         if check:
             _check(result, kind)
         self.result, self.kind, self.curves = result, kind, list(curves_of(result).values())
@@ -110,7 +110,11 @@ class Resampler:
                 )
         self.tolerance = _ACCURACY / math.sqrt(result.observations)
         self.noises = []
-        if kind != "case" and isinstance(result, Solution) and not result.definition.is_likelihood:
+        if (
+            kind != "case"
+            and isinstance(result, SolverOptimum)
+            and not result.definition.is_likelihood
+        ):
             self.noises = [Noise(result, k) for k in range(len(self.tables))]
         self.pools = [self._pool(k) for k in range(len(self.noises) * (kind == "residual"))]
         self.objective = self._compiled_objective()
@@ -124,11 +128,11 @@ class Resampler:
     def _compiled_objective(self) -> Objective | None:
         """The objective, if nothing has to happen in Python between its steps."""
         result = self.result
-        if not isinstance(result, Solution) or result.loss or result.phi is not None:
+        if not isinstance(result, SolverOptimum) or result.loss or result.phi is not None:
             return None
         plan, sharp = (
             result.objective.plan,
-            isinstance(result, LikelihoodSolution) and result.is_sharp,
+            isinstance(result, LikelihoodOptimum) and result.is_sharp,
         )
         joint = len(self.tables) > 1 and not result.scale_is_known
         if sharp or joint or plan.switching or plan.shape.dense:
@@ -136,7 +140,7 @@ class Resampler:
         return self._objective_on(self.tables)
 
     def _objective_on(self, tables: list[Rows]) -> Objective:
-        assert isinstance(self.result, Solution)
+        assert isinstance(self.result, SolverOptimum)
         like = self.result.objective
         shape = like.plan.shape._replace(columns=tuple(tuple(rows.columns) for rows in tables))
         return Objective(
@@ -193,7 +197,7 @@ class Resampler:
             rows.take(np.tile(np.arange(rows.count), count)),
             self.definition.statements[k].response,
         )
-        if isinstance(result, MixtureSolution):
+        if isinstance(result, MixtureOptimum):
             values = list(draw(result.setting, repeated, result.theta, random))
         else:
             assert isinstance(definition, LikelihoodDefinition)
@@ -250,7 +254,7 @@ class Resampler:
     def _fit(self, tables: list[Rows]) -> tuple[Array | float, bool]:
         result = self.result
         options = result.options._replace(search=False, progress=False, start=None, threads=1)
-        if isinstance(result, MixtureSolution):
+        if isinstance(result, MixtureOptimum):
             assert isinstance(self.definition, MixtureDefinition)
             layout = MixtureLayout(self.definition, result.layout.k, result.dataset.labels)
             setting = replace(result.setting, layout=layout)
@@ -264,7 +268,7 @@ class Resampler:
             )
             run.solve(threads=1)
             return math.nan if flaw_of(run, patient=True) else run.theta, not flaw_of(run)
-        assert isinstance(result, Solution)
+        assert isinstance(result, SolverOptimum)
         if isinstance(self.definition, LikelihoodDefinition):
             outcome = climb(
                 Task(self._objective_on(tables), result.task.bounds, options),
@@ -281,5 +285,5 @@ class Resampler:
         )
         task, _ = least_squares.set_up(self.definition, dataset, options)
         order = task.objective.layout.order_from(result.layout, task.objective.plan.free)
-        solution = least_squares.solve(task, result.theta[order].tolist())
-        return solution.point, solution.outcome.converged
+        optimum = least_squares.solve(task, result.theta[order].tolist())
+        return optimum.point, optimum.outcome.converged

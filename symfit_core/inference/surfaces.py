@@ -16,15 +16,15 @@ from symfit_core.estimators.least_squares.nuisance import estimate_jointly
 from symfit_core.estimators.likelihood.definition import LikelihoodPlan
 from symfit_core.estimators.likelihood.estimation import climb
 from symfit_core.estimators.likelihood.law import Law
-from symfit_core.estimators.likelihood.solution import LikelihoodSolution
+from symfit_core.estimators.likelihood.optimum import LikelihoodOptimum
 from symfit_core.estimators.mixture.information import free_directions
-from symfit_core.estimators.mixture.solution import MixtureSolution
-from symfit_core.estimators.result import Result
-from symfit_core.estimators.solution import Solution
+from symfit_core.estimators.mixture.optimum import MixtureOptimum
+from symfit_core.estimators.optimum import Optimum
+from symfit_core.estimators.solved import SolverOptimum
 from symfit_core.inference.quantities import Quantity
 from symfit_core.problem.objective import Objective
 from symfit_core.search.local import Outcome, Task
-from symfit_core.search.optimum import refit
+from symfit_core.search.policy import refit
 from symfit_core.solvers.driver import Run
 from symfit_core.solvers.state import CONVERGED, FACTOR
 from symfit_core.support.caching import cached_property
@@ -50,7 +50,7 @@ class Surface(ABC):
     # Whether each fit is one run of the solver, and so quick.
     is_plain = False
 
-    def __init__(self, result: Result) -> None:
+    def __init__(self, result: Optimum) -> None:
         self.result = result
         self.bounds = lower, upper = result.limits
         self.lower, self.upper = lower.copy(), upper.copy()
@@ -109,24 +109,24 @@ class Surface(ABC):
         """The same with a quantity at a value. `scale` is about its distance from the estimate."""
 
 
-def surface_of(result: Result) -> Surface:
+def surface_of(result: Optimum) -> Surface:
     """A surface with a solver of its own."""
     result = result.with_rows
     result.summable()
     if not result.degrees > 0:
         raise ModelError("The fit has no residual degrees of freedom, and so no profiles.")
-    if isinstance(result, MixtureSolution):
+    if isinstance(result, MixtureOptimum):
         return _MixtureSurface(result)
-    assert isinstance(result, Solution)
+    assert isinstance(result, SolverOptimum)
     return _SumSurface(result)
 
 
 class _SumSurface(Surface):
     """Least squares, robust losses and likelihoods, by the shared solver."""
 
-    result: Solution
+    result: SolverOptimum
 
-    def __init__(self, result: Solution) -> None:
+    def __init__(self, result: SolverOptimum) -> None:
         super().__init__(result)
         objective, plan, tables = result.objective, result.objective.plan, result.dataset.rows
         several = len(tables) > 1 and not (plan.is_likelihood or result.loss)
@@ -135,7 +135,7 @@ class _SumSurface(Surface):
         self.is_joint = bool(self.scales or plan.shape.lag)
         if result.loss:
             objective = objective.reshaped(loss=result.loss)
-        self.has_kink = isinstance(result, LikelihoodSolution) and result.is_sharp
+        self.has_kink = isinstance(result, LikelihoodOptimum) and result.is_sharp
         objective = objective.copied() if self.is_joint or self.has_kink else objective
         self.task = Task(objective, self.bounds, result.options._replace(progress=False))
         self.is_plain = not (self.is_joint or self.has_kink or plan.switching)
@@ -162,7 +162,7 @@ class _SumSurface(Surface):
         result = self.result
         loose = set((result.errors > _LOOSE * abs(result.theta)).nonzero()[0].tolist())
         loose = loose and loose.intersection(self.forking)
-        if not loose or not isinstance(result, LikelihoodSolution):
+        if not loose or not isinstance(result, LikelihoodOptimum):
             return bool(loose)
         # No unknown of a likelihood counts as linear, but an intercept near 0 suggests no fork.
         definition = result.definition
@@ -217,7 +217,7 @@ class _SumSurface(Surface):
     def _descend(self, task: Task, theta: Array, phi: float | None = None) -> Outcome:
         if self.is_joint:
             return estimate_jointly(task, theta, self.scales, phi)
-        if isinstance(self.result, LikelihoodSolution):
+        if isinstance(self.result, LikelihoodOptimum):
             return climb(task, self.result.definition, theta)
         return refit(task, theta)
 
@@ -226,7 +226,7 @@ class _SumSurface(Surface):
         run = task.run(theta, bounds=(theta, theta), iterations=0)
         cost, point = run.state.cost, np.empty(len(theta))
         if self.is_joint and cost < math.inf:
-            cost = -2 * Solution(task, Outcome(run, True), []).log_likelihood
+            cost = -2 * SolverOptimum(task, Outcome(run, True), []).log_likelihood
         point[order] = theta
         return self._excess(cost), np.append(
             point, task.objective.constants[-1:] if self.result.phi is not None else []
@@ -352,9 +352,9 @@ class _Tied(Objective):
 class _MixtureSurface(Surface):
     """EM's steps cannot keep to a condition, so scipy's SLSQP does, in units of the errors."""
 
-    result: MixtureSolution
+    result: MixtureOptimum
 
-    def __init__(self, result: MixtureSolution) -> None:
+    def __init__(self, result: MixtureOptimum) -> None:
         super().__init__(result)
         if len(result.theta) > _MOST_MIXTURE_UNKNOWNS or np.isnan(result.model_root).any():
             raise ModelError(

@@ -8,8 +8,8 @@ import numpy as np
 
 from symfit_core.estimators.calibration import scale_parameters
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
-from symfit_core.estimators.result import Result
-from symfit_core.estimators.solution import Solution
+from symfit_core.estimators.optimum import Optimum
+from symfit_core.estimators.solved import SolverOptimum
 from symfit_core.inference.estimates import intervals
 from symfit_core.inference.geometry import ACCEPTABLE, curvature
 from symfit_core.inference.quantities import parameter
@@ -22,13 +22,13 @@ _MOST_UNKNOWNS, _SAMPLE_ROWS, _MOST_PROFILE_WORK = 30, 5_000, 300_000
 _SKEWED, _OFF = 0.25, 0.3
 
 
-def verdict(result: Result) -> str | None:
+def verdict(result: Optimum) -> str | None:
     """Why the errors mislead, if they do."""
     regular = np.isfinite(result.errors).any() and not len(result.undetermined)
     if (
         not regular
         or len(result.theta) > _MOST_UNKNOWNS
-        or (isinstance(result, Solution) and not result.outcome.converged)
+        or (isinstance(result, SolverOptimum) and not result.outcome.converged)
     ):
         return None
     try:
@@ -37,7 +37,7 @@ def verdict(result: Result) -> str | None:
         return None
 
 
-def _by_curvature(result: Result) -> str | None:
+def _by_curvature(result: Optimum) -> str | None:
     found = curvature(result, most_rows=sys.maxsize if result.dataset.labels else _SAMPLE_ROWS)
     effects, intrinsic = found.parameter_effects / found.critical, found.intrinsic / found.critical
     skewed = [name for name, value in found.skewness.items() if abs(value) > _SKEWED]
@@ -52,9 +52,9 @@ def _by_curvature(result: Result) -> str | None:
     )
 
 
-def _by_profiles(result: Result) -> str | None:
+def _by_profiles(result: Optimum) -> str | None:
     rows = sum(table.count for table in result.dataset.rows)
-    slow = 1 if isinstance(result, Solution) else 10
+    slow = 1 if isinstance(result, SolverOptimum) else 10
     if (rows + 300) * len(result.theta) ** 2 * slow > _MOST_PROFILE_WORK:
         return None
     definition, scales = result.definition, set[str]()

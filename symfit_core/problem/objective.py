@@ -113,10 +113,10 @@ class Objective:
                 continue
             rows, starts = sorted_by_cell(rows)
             ordered.append(rows)
-            summand = self.plan.summands[k]
-            slots = np.empty((len(starts), len(summand.free + summand.constants)), np.int64)
-            slots[:, len(summand.free) :] = self.plan.constant_sources(k)
-            for j, name in enumerate(summand.free):
+            term = self.plan.terms[k]
+            slots = np.empty((len(starts), len(term.free + term.constants)), np.int64)
+            slots[:, len(term.free) :] = self.plan.constant_sources(k)
+            for j, name in enumerate(term.free):
                 places = self.layout.places[self.plan.family(k, name)]
                 slots[:, j] = places[rows.codes[name][starts]] if name in rows.codes else places
             fields = np.empty((SEGMENT_FIELDS, len(starts)), np.int64)
@@ -188,7 +188,7 @@ class Objective:
 
     def unknowns_by_row(self, k: int, rows: Rows) -> dict[str, Codes]:
         """For each free symbol of a statement its unknown: one for all rows, or one for each."""
-        places = {n: self.layout.places[self.plan.family(k, n)] for n in self.plan.summands[k].free}
+        places = {n: self.layout.places[self.plan.family(k, n)] for n in self.plan.terms[k].free}
         return {n: p[rows.codes[n]] if n in rows.codes else p for n, p in places.items()}
 
     def stored(self, k: int, program: str, theta: Array, rows: Rows | None = None) -> Array:

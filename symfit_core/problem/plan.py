@@ -12,8 +12,8 @@ from symfit_core.backends.cpu.jit import INTEGRAL_WORK, Kernel
 from symfit_core.compiler.derivatives import gradients
 from symfit_core.compiler.linearity import couplings, largest_linear_set, switching
 from symfit_core.compiler.sites import Role
+from symfit_core.compiler.squares import SquaresTerm
 from symfit_core.compiler.structure import Structure
-from symfit_core.compiler.summand import Summand
 from symfit_core.compiler.systems import roughened, states_in
 from symfit_core.graph.node import ONE, Node, renamed, select, symbol
 from symfit_core.graph.operations import call
@@ -58,7 +58,7 @@ class Shape(NamedTuple):
 
 
 class Plan:
-    """The summands of a model, whose kernels are compiled when they are first asked for.
+    """The terms of a model, whose kernels are compiled when they are first asked for.
 
     Their constants are the fixed parameters, then each statement's inverse scale, then phi.
     """
@@ -68,7 +68,7 @@ class Plan:
     def __init__(self, definition: Definition, shape: Shape) -> None:
         self.definition, self.shape = definition, shape
         self.free = tuple(name for name in definition.params if name not in shape.fixed)
-        self.summands = [self._summand(k) for k in range(len(definition.statements))]
+        self.terms = [self._term(k) for k in range(len(definition.statements))]
         self.switching = switching(definition.pooled_means, self.free)
         coupled = couplings(definition.pooled_means, self.free)
         self.linear = () if self.is_likelihood else tuple(largest_linear_set(coupled))
@@ -76,28 +76,28 @@ class Plan:
         self.nonlinear = tuple(name for name in self.free if name not in self.linear)
         self.states = [states_in([mean]) for mean in definition.means]
         self.has_states = any(self.states)
-        self.widest = max(max(len(s.free + s.constants), len(s.columns)) for s in self.summands)
-        self.layers = max(summand.layers for summand in self.summands)
+        self.widest = max(max(len(s.free + s.constants), len(s.columns)) for s in self.terms)
+        self.layers = max(term.layers for term in self.terms)
 
-        self.parts = array("q", bytes(8 * state.PART_FIELDS * len(self.summands)))
+        self.parts = array("q", bytes(8 * state.PART_FIELDS * len(self.terms)))
         # The most that any kernel compiled so far may spend on a row, and before its first.
         self.row_work = self.call_work = 0
         self._last_layout: Layout | None = None
         self._pairs: list[array[int]] = []
         self._gathered: dict[tuple[int, str], Kernel] = {}
-        for k, summand in enumerate(self.summands):
+        for k, term in enumerate(self.terms):
             at = k * state.PART_FIELDS
-            self.parts[at + state.FREE] = len(summand.free)
-            self.parts[at + state.UNIFORMS] = len(summand.free + summand.constants)
-            self.parts[at + state.LAYERS] = summand.layers
-            self.parts[at + state.COLUMNS] = len(summand.columns)
+            self.parts[at + state.FREE] = len(term.free)
+            self.parts[at + state.UNIFORMS] = len(term.free + term.constants)
+            self.parts[at + state.LAYERS] = term.layers
+            self.parts[at + state.COLUMNS] = len(term.columns)
             self.parts[at + state.PREDICTORS] = len(definition.statement_predictors[k])
         self.parts_address = self.parts.buffer_info()[0]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self.definition.plan, (self.shape,)
 
-    def _summand(self, k: int) -> Any:
+    def _term(self, k: int) -> Any:
         definition, shape, columns = self.definition, self.shape, self.shape.columns[k]
         statement = definition.statements[k]
         fitted, response = definition.stable_means[k], definition.stable_responses[k]
@@ -112,7 +112,7 @@ class Plan:
             earlier = {name: PREVIOUS + name for name in (*columns, *statement.levels)}
             residual = _innovation(residual, renamed(residual, earlier), shape.lag > 1)
             free += tuple(PREVIOUS + name for name in statement.levels)
-        return Summand(
+        return SquaresTerm(
             residual,
             root_weight,
             fitted,
@@ -126,7 +126,7 @@ class Plan:
         )
 
     def family(self, k: int, name: str) -> str:
-        """The parameter behind one of a summand's free symbols."""
+        """The parameter behind one of a term's free symbols."""
         return self.definition.statements[k].family(name.removeprefix(PREVIOUS))
 
     @cached_property
@@ -144,23 +144,23 @@ class Plan:
         return last
 
     def constant_sources(self, k: int) -> list[int]:
-        """Where a summand's constants come from, as `Problem.sources` counts."""
+        """Where a term's constants come from, as `Problem.sources` counts."""
         fixed = len(self.shape.fixed)
-        places = [*range(fixed), fixed + k, fixed + len(self.summands)]
-        return [-1 - place for place in places[: len(self.summands[k].constants)]]
+        places = [*range(fixed), fixed + k, fixed + len(self.terms)]
+        return [-1 - place for place in places[: len(self.terms[k].constants)]]
 
     @cached_property
     def source_starts(self) -> list[int]:
-        """Where each summand's entries in `sources` begin."""
-        return [0, *accumulate(len(s.free + s.constants) for s in self.summands)]
+        """Where each term's entries in `sources` begin."""
+        return [0, *accumulate(len(s.free + s.constants) for s in self.terms)]
 
     @cached_property
     def sources(self) -> array[int]:
         """Where the uniforms of a model without levels come from."""
         result = array("q")
-        for k, summand in enumerate(self.summands):
+        for k, term in enumerate(self.terms):
             result.extend(
-                [*(self.layout.index[name] for name in summand.free), *self.constant_sources(k)]
+                [*(self.layout.index[name] for name in term.free), *self.constant_sources(k)]
             )
         return result
 
@@ -212,27 +212,27 @@ class Plan:
         if self.parts[request]:
             return
         # The first part is what callers look at, so it is filled in last.
-        for k, summand in reversed(list(enumerate(self.summands))):
+        for k, term in reversed(list(enumerate(self.terms))):
             at, program = k * state.PART_FIELDS, _PROGRAMS[request]
-            if request == state.SUMS and summand.is_wide:
+            if request == state.SUMS and term.is_wide:
                 self.parts[at + state.WIDE], program = 1, "rows"
             if request == state.SECOND:
-                pairs = summand.second_order
+                pairs = term.second_order
                 self._pairs.append(
                     table := array("q", [len(pairs), *(i for p in pairs for i in p)])
                 )
                 self.parts[at + state.PAIRS] = table.buffer_info()[0]
-            kernel = self._kernel(getattr(summand, program)())
+            kernel = self._kernel(getattr(term, program)())
             self.row_work = max(self.row_work, kernel.row_work)
             self.call_work = max(self.call_work, kernel.call_work)
             self.parts[at + state.INTEGRATES] |= kernel.row_work >= INTEGRAL_WORK
             self.parts[at + request] = kernel.address
 
     def by_row(self, k: int, name: str) -> Kernel:
-        """The kernel of one of a summand's programs, with per-level parameters read as columns."""
+        """The kernel of one of a term's programs, with per-level parameters read as columns."""
         if (k, name) not in self._gathered:
-            program = getattr(self.summands[k], name)()
-            levels = tuple(n for n in self.summands[k].free if self.family(k, n) != n)
+            program = getattr(self.terms[k], name)()
+            levels = tuple(n for n in self.terms[k].free if self.family(k, n) != n)
             uniforms = tuple(n for n in program.uniforms if n not in levels)
             program = replace(program, uniforms=uniforms, columns=program.columns + levels)
             self._gathered[k, name] = self._kernel(program)

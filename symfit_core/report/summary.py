@@ -9,9 +9,9 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
-from symfit_core.estimators.likelihood.solution import LikelihoodSolution
-from symfit_core.estimators.mixture.solution import MixtureSolution
-from symfit_core.estimators.solution import Solution
+from symfit_core.estimators.likelihood.optimum import LikelihoodOptimum
+from symfit_core.estimators.mixture.optimum import MixtureOptimum
+from symfit_core.estimators.solved import SolverOptimum
 from symfit_core.graph.printing import text
 from symfit_core.inference.trust import verdict
 from symfit_core.problem.dataset import COUNTS, WEIGHTS, Rows
@@ -21,8 +21,8 @@ from symfit_core.support.table import aligned, shortlist, significant
 
 if TYPE_CHECKING:
     from symfit_core.api.results.fit import Fit
-    from symfit_core.estimators.likelihood.summand import Sampling
-    from symfit_core.estimators.result import Result
+    from symfit_core.estimators.likelihood.term import Sampling
+    from symfit_core.estimators.optimum import Optimum
 
 _MOST_EQUATIONS = 60
 _WIDTH = 88
@@ -40,9 +40,9 @@ class Report(str):
         return self.html()
 
 
-def summary(fit: Fit, solution: Result) -> Report:
+def summary(fit: Fit, optimum: Optimum) -> Report:
     """The model, the estimates, the statistics and the notes."""
-    definition, method = solution.definition, method_of(solution)
+    definition, method = optimum.definition, method_of(optimum)
     details = [textwrap.shorten(line, 400) for line in definition.equations[:_MOST_EQUATIONS]]
     if (unseen := len(definition.equations) - _MOST_EQUATIONS) > 0:
         details.append(f"... {unseen:,} more equations")
@@ -53,13 +53,13 @@ def summary(fit: Fit, solution: Result) -> Report:
         f"parameters: {listing(fit.model.params)}; columns: "
         f"{listing(fit.model.predictors) or 'none'}"
     )
-    estimates, statistics = _estimates(fit, solution), _statistics(fit, solution)
+    estimates, statistics = _estimates(fit, optimum), _statistics(fit, optimum)
     tables = (
         [fit.selection]
-        if isinstance(solution, MixtureSolution) and len(solution.selection) > 1
+        if isinstance(optimum, MixtureOptimum) and len(optimum.selection) > 1
         else []
     )
-    notes = [f"Note: {note}" for note in (*fit.notes, verdict_of(solution)) if note]
+    notes = [f"Note: {note}" for note in (*fit.notes, verdict_of(optimum)) if note]
 
     lines = [method, *(f"  {textwrap.shorten(line, 400)}" for line in definition.texts)]
     lines += [*(f"  {line}" for line in details), "", *aligned(estimates), "", *statistics]
@@ -70,30 +70,30 @@ def summary(fit: Fit, solution: Result) -> Report:
     return report
 
 
-def verdict_of(solution: Result) -> str | None:
+def verdict_of(optimum: Optimum) -> str | None:
     """Why the errors mislead, if they do."""
-    return solution.memory["verdict"] if "verdict" in solution.memory else verdict(solution)
+    return optimum.memory["verdict"] if "verdict" in optimum.memory else verdict(optimum)
 
 
-def method_of(solution: Result) -> str:
+def method_of(optimum: Optimum) -> str:
     """The estimator, in words."""
-    if "method" in solution.memory:
-        return str(solution.memory["method"])
-    tables = solution.dataset.rows
-    if isinstance(solution, MixtureSolution):
-        kind = "sandwich" if solution.options.covariance == "sandwich" else solution.information
-        method = f"Maximum likelihood by EM, k = {solution.layout.k}"
-        return _likelihood_method(method, tables, [solution.setting.sampling], kind)
-    assert isinstance(solution, Solution)
-    plan = solution.objective.plan
-    if isinstance(solution, LikelihoodSolution):
+    if "method" in optimum.memory:
+        return str(optimum.memory["method"])
+    tables = optimum.dataset.rows
+    if isinstance(optimum, MixtureOptimum):
+        kind = "sandwich" if optimum.options.covariance == "sandwich" else optimum.information
+        method = f"Maximum likelihood by EM, k = {optimum.layout.k}"
+        return _likelihood_method(method, tables, [optimum.setting.sampling], kind)
+    assert isinstance(optimum, SolverOptimum)
+    plan = optimum.objective.plan
+    if isinstance(optimum, LikelihoodOptimum):
         return _likelihood_method(
-            "Maximum likelihood", tables, plan.shape.sampling, solution.information
+            "Maximum likelihood", tables, plan.shape.sampling, optimum.information
         )
     words = "Nonlinear" if plan.nonlinear else "Linear"
-    words += f" robust fit ({solution.loss} loss)" if solution.loss else " least squares"
+    words += f" robust fit ({optimum.loss} loss)" if optimum.loss else " least squares"
     extras = {
-        "known sigma": solution.scale_is_known and not plan.shape.dense,
+        "known sigma": optimum.scale_is_known and not plan.shape.dense,
         "a known covariance": plan.shape.dense,
         "weights": any(WEIGHTS in rows.columns for rows in tables),
         "counts": any(COUNTS in rows.columns for rows in tables),
@@ -116,13 +116,13 @@ def _likelihood_method(
     return f"{method}, with " + ", ".join([*filter(features.get, features), source])
 
 
-def _estimates(fit: Fit, solution: Result) -> list[list[str]]:
-    letter = "z" if solution.degrees == math.inf else "t"
+def _estimates(fit: Fit, optimum: Optimum) -> list[list[str]]:
+    letter = "z" if optimum.degrees == math.inf else "t"
     rows = [["", "estimate", "std. error", letter, f"P(>|{letter}|)", ""]]
     remarks = dict.fromkeys(fit.at_bound, "at bound") | dict.fromkeys(
         fit.unidentifiable, "undetermined"
     )
-    remarks |= dict.fromkeys(solution.fixed_names, "fixed")
+    remarks |= dict.fromkeys(optimum.fixed_names, "fixed")
     params, errors, p_values = fit.params, fit.stderr, fit.p_values
     names = shortlist(params, remarks)
     for name in names:
@@ -138,23 +138,23 @@ def _estimates(fit: Fit, solution: Result) -> list[list[str]]:
     return rows
 
 
-def _statistics(fit: Fit, solution: Result) -> list[str]:
+def _statistics(fit: Fit, optimum: Optimum) -> list[str]:
     sigmas = fit.sigma if isinstance(fit.sigma, dict) else {"": fit.sigma}
     scale = listing(f"{value:.4g}" + f" for {name}" * bool(name) for name, value in sigmas.items())
     lines = [f"observations {fit.n:,}   residual df {fit.df_resid:,}   iterations {fit.iterations}"]
-    if solution.options.loss:
+    if optimum.options.loss:
         return [*lines, f"robust scale {scale}"]
-    if solution.definition.is_likelihood:
+    if optimum.definition.is_likelihood:
         lines += [] if math.isnan(fit.deviance) else [f"deviance {fit.deviance:.6g}"]
-        if solution.variance_function is not None:
+        if optimum.variance_function is not None:
             lines.append(
                 "t and intervals on Satterthwaite's df, errors widened for the variance function"
             )
-        elif solution.calibration is not None:
+        elif optimum.calibration is not None:
             lines.append(
-                f"t and intervals on {solution.degrees:g} df, errors widened as in least squares"
+                f"t and intervals on {optimum.degrees:g} df, errors widened as in least squares"
             )
-    elif solution.scale_is_known:
+    elif optimum.scale_is_known:
         reduced = fit.rss / fit.df_resid if fit.df_resid > 0 else math.nan
         lines.append(f"chi-square {fit.rss:.6g}   per df {reduced:.4g}   R-squared {fit.r2:.4f}")
     else:

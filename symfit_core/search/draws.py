@@ -215,5 +215,5 @@ class Sampler:
 
 def response_of(objective: Objective, k: int, rows: Rows) -> Array:
     """A statement's left-hand side on some rows."""
-    response: Array = evaluate([objective.plan.summands[k].response], rows.columns)[0]
+    response: Array = evaluate([objective.plan.terms[k].response], rows.columns)[0]
     return response

@@ -43,8 +43,8 @@ expressions = st.recursive(
 )
 
 
-def summand_of(formula, params):
-    return sf.Model(formula, params)._definition.plan(Shape((("x", "y"),))).summands[0]
+def term_of(formula, params):
+    return sf.Model(formula, params)._definition.plan(Shape((("x", "y"),))).terms[0]
 
 
 @settings(derandomize=True, max_examples=120, deadline=None)
@@ -59,16 +59,14 @@ def test_random_expressions_against_mpmath(first, second):
 
     y = np.array([0.5, -1.0, 2.0])
     inputs = {**VALUES, "x": X, "y": y, "\0inverse scale": 1.0}
-    summand = summand_of(f"y ~ {expression}", "a b c")
+    term = term_of(f"y ~ {expression}", "a b c")
     rows = np.column_stack([jacobian, y - value])
     gram = (rows.T @ rows)[np.triu_indices(4)]
-    sums = Kernel(summand.sums()).by_name(inputs, 3)[0][3:]
+    sums = Kernel(term.sums()).by_name(inputs, 3)[0][3:]
     np.testing.assert_allclose(sums, gram, rtol=1e-10, atol=1e-11 * abs(gram).max())
     second_order = -np.einsum("i,ijk->jk", y - value, hessian)
     ours = np.zeros((3, 3))
-    ours[*zip(*summand.second_order, strict=True)] = Kernel(summand.second()).by_name(inputs, 3)[0][
-        3:
-    ]
+    ours[*zip(*term.second_order, strict=True)] = Kernel(term.second()).by_name(inputs, 3)[0][3:]
     np.testing.assert_allclose(ours, np.triu(second_order), atol=1e-10 * abs(second_order).max())
 
 
@@ -114,8 +112,8 @@ def test_every_function_against_mpmath(expression):
 
 @pytest.mark.parametrize("lanes", [2, 4, 8])
 def test_every_row_count_from_1_to_70(lanes):
-    summand = summand_of("y ~ a*exp(-b*x) + c*log(x) + d", "a b c d")
-    sums, rows = Kernel(summand.sums(), lanes), Kernel(summand.rows(), lanes)
+    term = term_of("y ~ a*exp(-b*x) + c*log(x) + d", "a b c d")
+    sums, rows = Kernel(term.sums(), lanes), Kernel(term.rows(), lanes)
     x, y = np.random.default_rng(0).uniform(0.5, 2, (2, 70))
     decay = np.exp(-2 * x)
     expected = np.array(
@@ -139,7 +137,7 @@ def test_every_row_count_through_a_fit():
 
 
 def test_the_loop_of_a_gaussian_holds_no_division_and_one_exponential():
-    program = lower(summand_of("y ~ a*exp(-(x - m)**2/(2*w**2)) + c", "a m w c").sums())
+    program = lower(term_of("y ~ a*exp(-(x - m)**2/(2*w**2)) + c", "a m w c").sums())
     loop = [node.op for node in walk(program.summed) if node.names & {"x", "y"}]
     assert "div" not in loop
     assert loop.count("bits_lshr") == 1

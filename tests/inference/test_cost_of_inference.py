@@ -33,7 +33,7 @@ def test_a_dropped_fit_is_freed_at_once(statement):
         fit.invert(5).confint()
         fit.diagnostics()
         str(fit)
-        solution = weakref.ref(fit._solution)
+        solution = weakref.ref(fit._optimum)
         del fit
         assert solution() is None
     finally:

@@ -43,7 +43,7 @@ def fitted(name, **more):
 def profile_t(fit, other):
     """The size of the profile t, from the likelihoods of two whole fits."""
     gain = 2 * (fit.loglik - other.loglik)
-    known = math.isnan(fit.r2) or fit._solution.scale_is_known
+    known = math.isnan(fit.r2) or fit._optimum.scale_is_known
     return math.sqrt(gain if known else fit.df_resid * math.expm1(gain / fit.n)), known
 
 
@@ -205,7 +205,7 @@ def test_the_bootstrap_finds_the_errors_again(name, kind):
 )
 def test_a_case_refit_is_the_fit_with_those_counts(name):
     fit = fitted(name)
-    resampler = Resampler(fit._solution, "case")
+    resampler = Resampler(fit._optimum, "case")
     versions = resampler.versions(2, np.random.default_rng(0))
     counts = {
         response: own[COUNTS][1]
@@ -214,7 +214,7 @@ def test_a_case_refit_is_the_fit_with_those_counts(name):
         )
     }
     again = fitted(name, counts=counts if len(counts) > 1 else versions[0][COUNTS][1])
-    assert resampler.fits(versions)[0][1] == pytest.approx(again._solution.point, rel=1e-4)
+    assert resampler.fits(versions)[0][1] == pytest.approx(again._optimum.point, rel=1e-4)
 
 
 def test_bootstrap_refits_are_fits():

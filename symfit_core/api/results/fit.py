@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from symfit_core.api.results.statistics import Statistics
-from symfit_core.estimators.mixture.solution import Classification
+from symfit_core.estimators.mixture.optimum import Classification
 from symfit_core.inference import (
     assumptions,
     estimates,
@@ -52,8 +52,8 @@ class Fit(Statistics):
         is right however the model is parametrised; an open end is the bound, or infinite. "wald" is
         the estimate plus or minus so many errors. "bootstrap" takes the options of `bootstrap`.
         """
-        quantities = parameters(self._solution, params)
-        found = estimates.intervals(self._solution, quantities, level, method, resampling)
+        quantities = parameters(self._optimum, params)
+        found = estimates.intervals(self._optimum, quantities, level, method, resampling)
         return Values(zip((one.name for one in quantities), found, strict=True))
 
     def bootstrap(
@@ -67,7 +67,7 @@ class Fit(Statistics):
         "residual" draws the residuals again, and is the default for least squares. "case" draws
         whole rows, and assumes least; it is the default otherwise. "parametric" simulates anew.
         """
-        return bootstrap(self._solution, draws, kind, seed)
+        return bootstrap(self._optimum, draws, kind, seed)
 
     def region(
         self,
@@ -77,7 +77,7 @@ class Fit(Statistics):
         method: Literal["profile", "wald"] = "profile",
     ) -> Region:
         """The joint confidence region of two parameters: the exact contour, or Wald's ellipse."""
-        return regions.region(self._solution, first, second, level, method)
+        return regions.region(self._optimum, first, second, level, method)
 
     def derive(self, expression: Any) -> Any:
         """A function of the parameters, as an `Estimate` with its error by the delta method.
@@ -86,7 +86,7 @@ class Fit(Statistics):
         predictors `curve(x=1, group=a)`, where the slope is by the first. A list or a mapping of
         expressions gives their estimates with their covariance.
         """
-        return estimates.derive(self._solution, expression)
+        return estimates.derive(self._optimum, expression)
 
     def predict(
         self,
@@ -105,7 +105,7 @@ class Fit(Statistics):
         `weights` for the new rows, or the column that the fit read them from. `response` names one
         response, or any state of an `ODE`.
         """
-        result = self._solution
+        result = self._optimum
         curves = curves_of(result).values() if response is None else [curve_of(result, response)]
         found = {
             c.name: prediction.predict(c, data, interval, level, sigma, weights) for c in curves
@@ -115,7 +115,7 @@ class Fit(Statistics):
     def _means(self, data: Any) -> list[tuple[Curve, Array]]:
         """Each response's mean at new rows, without the work of its errors."""
         found = []
-        for curve in curves_of(self._solution).values():
+        for curve in curves_of(self._optimum).values():
             (rows := curve.rows(data)).check_finite()
             found.append((curve, curve.at([curve.mean], rows)[0]))
         return found
@@ -139,7 +139,7 @@ class Fit(Statistics):
         `DataError`. `at` has the values of any other predictors.
         """
         return inverse.invert(
-            curve_of(self._solution, response), y, x, new, within, at, sigma, weights
+            curve_of(self._optimum, response), y, x, new, within, at, sigma, weights
         )
 
     def test(self, hypothesis: Any, method: Literal["wald", "profile"] = "wald") -> Test:
@@ -147,30 +147,30 @@ class Fit(Statistics):
 
         A small P-value is evidence for an inequality, and against an equation.
         """
-        return hypotheses.test(self._solution, hypothesis, method)
+        return hypotheses.test(self._optimum, hypothesis, method)
 
     def lack_of_fit(self) -> Test:
         """The F test of the residuals against the scatter among replicates."""
-        return hypotheses.lack_of_fit(self._solution.with_rows)
+        return hypotheses.lack_of_fit(self._optimum.with_rows)
 
     def goodness_of_fit(self) -> Test:
         """The chi-square test: for a known `sigma`, for counts, or for a histogram."""
-        return hypotheses.goodness_of_fit(self._solution.with_rows)
+        return hypotheses.goodness_of_fit(self._optimum.with_rows)
 
     def diagnostics(self, response: Any = None) -> Diagnostics:
         """Tests of equal variance, of independence in row order, and of normality.
 
         A distribution's residuals are first put on the normal scale, so the last tests its family.
         """
-        return assumptions.diagnostics(curve_of(self._solution.with_rows, response))
+        return assumptions.diagnostics(curve_of(self._optimum.with_rows, response))
 
     def curvature(self, level: float = 0.95) -> Curvature:
         """How nonlinear a least-squares fit is, with the bias and skewness of its estimates."""
-        return geometry.curvature(self._solution.with_rows, level)
+        return geometry.curvature(self._optimum.with_rows, level)
 
     def tangent_space(self) -> TangentSpace:
         """The span of a least-squares fit's Jacobian, with the projection on it."""
-        return geometry.tangent_space(self._solution.with_rows)
+        return geometry.tangent_space(self._optimum.with_rows)
 
     def classify(self, data: Any, **observation: Any) -> Classification:
         """A mixture's responsibilities, labels and density at new rows.
@@ -189,25 +189,25 @@ class Fit(Statistics):
         """
         from symfit_core.report.plots.overview import overview
 
-        return overview(self._solution.with_rows, x, level, smooth, ax)
+        return overview(self._optimum.with_rows, x, level, smooth, ax)
 
     def plot_diagnostics(self, response: Any = None) -> Any:
         """The residuals against the fit, the normal and their row; and each row's influence."""
         from symfit_core.report.plots.checks import diagnostics
 
-        return diagnostics(curve_of(self._solution.with_rows, response))
+        return diagnostics(curve_of(self._optimum.with_rows, response))
 
     def plot_profiles(self, params: Any = None, level: float = 0.95) -> Any:
         """Each parameter's profile, beside the straight lines that Wald's interval assumes."""
         from symfit_core.report.plots.checks import profiles
 
-        return profiles(self._solution.with_rows, params, level)
+        return profiles(self._optimum.with_rows, params, level)
 
     def plot_region(self, first: Any, second: Any, level: float = 0.95, *, ax: Any = None) -> Any:
         """The exact joint region of two parameters, and Wald's ellipse."""
         from symfit_core.report.plots.checks import region
 
-        return region(self._solution.with_rows, first, second, level, ax)
+        return region(self._optimum.with_rows, first, second, level, ax)
 
     def save(self, path: str | os.PathLike[str], data: bool = False) -> None:
         """Write a JSON file for `sf.load`, replacing any earlier one in a single step.
@@ -228,7 +228,7 @@ class Fit(Statistics):
 
     def summary(self) -> Report:
         """The estimates and statistics as a table; in a notebook, with the model typeset."""
-        return summary(self, self._solution)
+        return summary(self, self._optimum)
 
     def __repr__(self) -> str:
         return str(self.summary())

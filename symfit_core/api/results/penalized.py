@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from symfit_core.api.results.fit import Fit
-from symfit_core.compiler.summand import MOST_FUSED_UNKNOWNS
-from symfit_core.estimators.likelihood.solution import LikelihoodSolution
+from symfit_core.compiler.squares import MOST_FUSED_UNKNOWNS
+from symfit_core.estimators.likelihood.optimum import LikelihoodOptimum
 from symfit_core.estimators.penalty.estimation import Path, path_of
 from symfit_core.estimators.penalty.linear import Linear
 from symfit_core.estimators.penalty.problem import Problem
-from symfit_core.estimators.solution import Solution
+from symfit_core.estimators.solved import SolverOptimum
 from symfit_core.graph.operations import evaluate
 from symfit_core.inference.curves import Curve, curve_of
 from symfit_core.inference.prediction import Prediction
@@ -64,7 +64,7 @@ class PenalizedFit(Fit):
         )
 
     @cached_property
-    def _solution(self) -> NoReturn:
+    def _optimum(self) -> NoReturn:
         raise NoMemberError(_NO_ERRORS)
 
     @cached_property
@@ -74,7 +74,7 @@ class PenalizedFit(Fit):
     @cached_property
     def _curve(self) -> Curve:
         task = self._problem.task
-        kind = LikelihoodSolution if task.objective.plan.is_likelihood else Solution
+        kind = LikelihoodOptimum if task.objective.plan.is_likelihood else SolverOptimum
         run = Run(task.objective, self._theta)
         run.state.cost = self._cost
         return curve_of(kind(task, Outcome(run, True), []), None)

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from symfit_core.estimators.least_squares.shortcut import Quick
-from symfit_core.estimators.mixture.solution import MixtureSolution
-from symfit_core.estimators.result import Result
+from symfit_core.estimators.mixture.optimum import MixtureOptimum
+from symfit_core.estimators.optimum import Optimum
 from symfit_core.inference import assumptions, geometry
 from symfit_core.inference.delta import lower_tail
 from symfit_core.inference.quantities import parameter
@@ -31,27 +31,27 @@ class Statistics:
 
     model: Model
 
-    def __init__(self, model: Model, solution: Result | Quick) -> None:
+    def __init__(self, model: Model, optimum: Optimum | Quick) -> None:
         known = self.__dict__
         known["model"] = model
-        if isinstance(solution, tuple):
-            names, estimates, errors, known["_make_solution"] = solution
+        if isinstance(optimum, tuple):
+            names, estimates, errors, known["_make_optimum"] = optimum
             # zip's keyword would cost a hundredth of a small fit.
             known["params"] = Values(zip(names, estimates))  # noqa: B905
             known["stderr"] = Values(zip(names, errors))  # noqa: B905
         else:
-            known["_solution"] = solution
+            known["_optimum"] = optimum
 
     @cached_property
-    def _solution(self) -> Result:
-        return self.__dict__["_make_solution"]()
+    def _optimum(self) -> Optimum:
+        return self.__dict__["_make_optimum"]()
 
     @cached_property
     def _options(self) -> Options:
-        return self._solution.options
+        return self._optimum.options
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.model, self._solution)
+        return type(self), (self.model, self._optimum)
 
     def __setattr__(self, name: str, value: Any) -> NoReturn:
         raise AttributeError(f"A Fit cannot be changed, so {name!r} cannot be set.")
@@ -59,7 +59,7 @@ class Statistics:
     @cached_property
     def params(self) -> dict[str, float]:
         """The estimates by name, fixed parameters included."""
-        return Values(self._solution.named(self._solution.point, self._solution.constants))
+        return Values(self._optimum.named(self._optimum.point, self._optimum.constants))
 
     @cached_property
     def stderr(self) -> dict[str, float]:
@@ -68,19 +68,19 @@ class Statistics:
         They are 0 for a fixed parameter and infinite for one that the data do not determine. They
         are NaN at a bound, for the place of a jump, and without residual degrees of freedom.
         """
-        solution = self._solution
-        return Values(solution.named(solution.point_errors, [0.0] * len(solution.constants)))
+        optimum = self._optimum
+        return Values(optimum.named(optimum.point_errors, [0.0] * len(optimum.constants)))
 
     @cached_property
     def cov(self) -> Array:
         """The covariance matrix of the estimates, in the order of `params`."""
-        solution = self._solution
-        places = np.array(list(solution.index.values()), np.intp)
+        optimum = self._optimum
+        places = np.array(list(optimum.index.values()), np.intp)
         unknown = np.flatnonzero(places >= 0)
         errors = np.array(list(self.stderr.values()))
         matrix = np.zeros((len(errors), len(errors)))
         with np.errstate(over="ignore", invalid="ignore"):
-            root = solution.root[places[unknown]]
+            root = optimum.root[places[unknown]]
             matrix[np.ix_(unknown, unknown)] = dense(root @ root.T)
             matrix[~np.isfinite(errors)] = matrix[:, ~np.isfinite(errors)] = math.nan
             np.fill_diagonal(matrix, errors**2)
@@ -92,12 +92,12 @@ class Statistics:
 
         A parameter without a finite, positive error has NaN in its row and its column.
         """
-        solution = self._solution
-        places = np.array(list(solution.index.values()), np.intp)
+        optimum = self._optimum
+        places = np.array(list(optimum.index.values()), np.intp)
         errors = np.array(list(self.stderr.values()))
         ordinary = np.flatnonzero((errors > 0) & np.isfinite(errors))
         # The root is scaled first, since `cov` may overflow or underflow in extreme units.
-        root = dense(solution.root[places[ordinary]]) / errors[ordinary, None]
+        root = dense(optimum.root[places[ordinary]]) / errors[ordinary, None]
         matrix = np.full((len(errors), len(errors)), math.nan)
         matrix[np.ix_(ordinary, ordinary)] = np.clip(root @ root.T, -1, 1)
         matrix[ordinary, ordinary] = 1
@@ -106,8 +106,8 @@ class Statistics:
     @cached_property
     def _wald_statistics(self) -> dict[str, float]:
         """Each estimate over the error that its test rests on; NaN if it has no ordinary one."""
-        solution = self._solution
-        errors = solution.named(solution.interval_errors, [0.0] * len(solution.constants))
+        optimum = self._optimum
+        errors = optimum.named(optimum.interval_errors, [0.0] * len(optimum.constants))
         return {
             name: value / errors[name] if 0 < errors[name] < math.inf else math.nan
             for name, value in self.params.items()
@@ -120,36 +120,36 @@ class Statistics:
         They are by t where the scale of normal errors is estimated, and otherwise by z.
         """
         sizes = np.abs(list(self._wald_statistics.values()))
-        solution = self._solution
-        degrees: Any = solution.degrees
-        if solution.variance_function is not None:
-            degrees = np.array([parameter(solution, name).degrees for name in self.params])
+        optimum = self._optimum
+        degrees: Any = optimum.degrees
+        if optimum.variance_function is not None:
+            degrees = np.array([parameter(optimum, name).degrees for name in self.params])
         tails = lower_tail(-sizes, degrees)
         return Values(zip(self.params, (2 * tails).tolist(), strict=True))
 
     def _by_response(self, values: Sequence[Any]) -> Any:
-        responses = self._solution.response_names
+        responses = self._optimum.response_names
         return values[0] if len(values) == 1 else Values(zip(responses, values, strict=True))
 
     @property
     def n(self) -> float:
         """The number of observations: the rows used, times their `counts`."""
-        return _whole(self._solution.observations)
+        return _whole(self._optimum.observations)
 
     @property
     def n_dropped(self) -> int:
         """How many rows `missing="drop"` left out."""
-        return sum(rows.dropped for rows in self._solution.dataset.rows)
+        return sum(rows.dropped for rows in self._optimum.dataset.rows)
 
     @property
     def df_resid(self) -> float:
         """The observations, less the parameters that were estimated from them."""
-        return _whole(self._solution.freedom)
+        return _whole(self._optimum.freedom)
 
     @property
     def rss(self) -> float:
         """The weighted residual sum of squares, which is chi-square if `sigma` was given."""
-        return sum(self._solution.sums_of_squares)
+        return sum(self._optimum.sums_of_squares)
 
     @property
     def sigma(self) -> Any:
@@ -157,17 +157,17 @@ class Statistics:
 
         It is the robust scale under a `loss`, and the marginal one with AR(1) errors.
         """
-        return self._by_response(self._solution.sigmas)
+        return self._by_response(self._optimum.sigmas)
 
     @property
     def r2(self) -> float:
         """The weighted share of variance explained; about 0 if a linear model has no intercept."""
-        return self._solution.explained
+        return self._optimum.explained
 
     @property
     def adj_r2(self) -> float:
         """`r2`, adjusted for the number of parameters."""
-        means = self._solution.has_intercept * len(self._solution.dataset.rows)
+        means = self._optimum.has_intercept * len(self._optimum.dataset.rows)
         return (
             1 - (1 - self.r2) * (self.n - means) / self.df_resid if self.df_resid > 0 else math.nan
         )
@@ -175,99 +175,99 @@ class Statistics:
     @property
     def loglik(self) -> float:
         """The log-likelihood; for least squares, that of normal errors. NaN for a robust fit."""
-        return self._solution.log_likelihood
+        return self._optimum.log_likelihood
 
     @property
     def aic(self) -> float:
         """Akaike's criterion, which counts an estimated scale as a parameter."""
-        return 2 * self._solution.estimated - 2 * self.loglik
+        return 2 * self._optimum.estimated - 2 * self.loglik
 
     @property
     def aicc(self) -> float:
         """AIC with the correction for a small sample."""
-        count = self._solution.estimated
+        count = self._optimum.estimated
         spare = self.n - count - 1
         return self.aic + 2 * count * (count + 1) / spare if spare > 0 else math.inf
 
     @property
     def bic(self) -> float:
         """Schwarz's criterion, which counts an estimated scale as a parameter."""
-        return math.log(self.n) * self._solution.estimated - 2 * self.loglik
+        return math.log(self.n) * self._optimum.estimated - 2 * self.loglik
 
     @property
     def fitted(self) -> Any:
         """The mean at the estimates, for each row that was used."""
-        return self._by_response([frozen(rows[1]) for rows in self._solution.by_row])
+        return self._by_response([frozen(rows[1]) for rows in self._optimum.by_row])
 
     @property
     def residuals(self) -> Any:
         """The response minus `fitted`, unweighted."""
-        return self._by_response([frozen(rows[2]) for rows in self._solution.by_row])
+        return self._by_response([frozen(rows[2]) for rows in self._optimum.by_row])
 
     @property
     def deviance(self) -> float:
         """As R's `glm` gives it, and `rss` for least squares. NaN without a saturated model."""
-        return self._solution.deviance
+        return self._optimum.deviance
 
     @property
     def pearson_residuals(self) -> Any:
         """The residuals over their standard deviations, or times their root weights."""
-        return self._by_response([frozen(rows) for rows in self._solution.pearson_residuals()])
+        return self._by_response([frozen(rows) for rows in self._optimum.pearson_residuals()])
 
     @property
     def deviance_residuals(self) -> Any:
         """The signed root of each row's share of the deviance, without its counts."""
-        return self._by_response([frozen(rows) for rows in self._solution.deviance_residuals()])
+        return self._by_response([frozen(rows) for rows in self._optimum.deviance_residuals()])
 
     @cached_property
     def leverage(self) -> Any:
         """How far each fitted value follows its own response: the diagonal of the hat matrix."""
-        return self._by_response(list(map(frozen, geometry.leverage(self._solution.with_rows))))
+        return self._by_response(list(map(frozen, geometry.leverage(self._optimum.with_rows))))
 
     @cached_property
     def standardized_residuals(self) -> Any:
         """Each residual over its own standard deviation, its leverage allowed for."""
         return self._by_response(
-            list(map(frozen, assumptions.standardized_residuals(self._solution.with_rows)))
+            list(map(frozen, assumptions.standardized_residuals(self._optimum.with_rows)))
         )
 
     @cached_property
     def cooks_distance(self) -> Any:
         """How far leaving out each row would move the fit. Above about 1, it decides the fit."""
         return self._by_response(
-            list(map(frozen, assumptions.cooks_distance(self._solution.with_rows)))
+            list(map(frozen, assumptions.cooks_distance(self._optimum.with_rows)))
         )
 
     @property
     def iterations(self) -> int:
         """How many steps the solver took on the whole data."""
-        return self._solution.iterations
+        return self._optimum.iterations
 
     @property
     def unidentifiable(self) -> tuple[str, ...]:
         """The parameters that the data do not determine. `notes` says what they do determine."""
-        return self._solution.names_of(self._solution.undetermined)
+        return self._optimum.names_of(self._optimum.undetermined)
 
     @property
     def at_bound(self) -> tuple[str, ...]:
         """The parameters that ended at one of their bounds."""
-        return self._solution.names_of(self._solution.at_bound)
+        return self._optimum.names_of(self._optimum.at_bound)
 
     @cached_property
     def notes(self) -> tuple[str, ...]:
         """Everything about the fit that a reader of its numbers should know."""
-        return tuple(note.text for note in self._solution.notes())
+        return tuple(note.text for note in self._optimum.notes())
 
-    def _mixture(self, member: str) -> MixtureSolution:
-        if not isinstance(self._solution, MixtureSolution):
+    def _mixture(self, member: str) -> MixtureOptimum:
+        if not isinstance(self._optimum, MixtureOptimum):
             raise NoMemberError(f"Only the fit of an sf.Mixture has {member}.")
-        return self._solution
+        return self._optimum
 
     @property
     def weights(self) -> Array:
         """A mixture's weights, which add up to 1."""
-        solution = self._mixture("weights")
-        return frozen(solution.theta[solution.layout.weights].copy())
+        optimum = self._mixture("weights")
+        return frozen(optimum.theta[optimum.layout.weights].copy())
 
     @cached_property
     def components(self) -> tuple[dict[str, Any], ...]:

@@ -13,7 +13,7 @@ from symfit_core.api.saving.schema import require
 from symfit_core.estimators.calibration import scale_parameters
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
 from symfit_core.estimators.likelihood.observations import check_support
-from symfit_core.estimators.likelihood.summand import Sampling
+from symfit_core.estimators.likelihood.term import Sampling
 from symfit_core.estimators.linear.coding import COLUMN
 from symfit_core.estimators.linear.design import Design
 from symfit_core.estimators.mixture.definition import MixtureDefinition

@@ -35,7 +35,7 @@ _LONGEST_REASON = 400
 
 def save(fit: Fit, path: str | os.PathLike[str], data: bool) -> None:
     """See `Fit.save`."""
-    result = fit._curve.result if isinstance(fit, PenalizedFit) else fit._solution
+    result = fit._curve.result if isinstance(fit, PenalizedFit) else fit._optimum
     if data:
         result.tables()
     if isinstance(result, Saved):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from symfit_core.api.saving.schema import require
-from symfit_core.estimators.likelihood.summand import Sampling
+from symfit_core.estimators.likelihood.term import Sampling
 from symfit_core.estimators.penalty.kinds import ElasticNet
 from symfit_core.language.statement import parameter_names
 from symfit_core.problem.dataset import Dataset, Rows

@@ -11,7 +11,7 @@ import numpy as np
 from symfit_core.api.saving.schema import require
 from symfit_core.estimators.linear.design import Design
 from symfit_core.estimators.linear.transforms import Evaluator
-from symfit_core.estimators.result import Result
+from symfit_core.estimators.optimum import Optimum
 from symfit_core.inference.curves import Curve, curves_of
 from symfit_core.support.errors import ModelError
 
@@ -19,12 +19,12 @@ from symfit_core.support.errors import ModelError
 _OF_MISFIT, _OF_RESPONSE = 1e-3, 1e-7
 
 
-def misfits(result: Result) -> list[float]:
+def misfits(result: Optimum) -> list[float]:
     """The length of each response's weighted residuals; NaN for one that has no mean."""
     return [_lengths(curve)[0] for curve in curves_of(result).values()]
 
 
-def check_misfits(result: Result, stated: Sequence[float]) -> None:
+def check_misfits(result: Optimum, stated: Sequence[float]) -> None:
     """Raise a ValueError unless the rows lie as far from the model as when they were saved."""
     curves = curves_of(result).values()
     require(len(stated) == len(curves), "misfits", "must have one for each response")
@@ -35,7 +35,7 @@ def check_misfits(result: Result, stated: Sequence[float]) -> None:
         require(agrees, f"the rows of {curve.name}", "are not those that led to the estimates")
 
 
-def check_originals(result: Result) -> None:
+def check_originals(result: Optimum) -> None:
     """Raise a ValueError unless a design's columns are what its recipe makes of the user's."""
     coder = result.definition.coder if isinstance(result.definition, Design) else None
     # A formula in Python's notation tells booleans from numbers, which its originals do not.

@@ -14,13 +14,13 @@ from symfit_core.estimators.calibration import Calibration
 from symfit_core.estimators.least_squares import estimation as least_squares
 from symfit_core.estimators.likelihood import estimation as likelihood
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
-from symfit_core.estimators.likelihood.summand import Sampling
+from symfit_core.estimators.likelihood.term import Sampling
 from symfit_core.estimators.mixture import estimation as mixture
 from symfit_core.estimators.mixture.definition import MixtureDefinition
 from symfit_core.estimators.mixture.layout import MixtureLayout
-from symfit_core.estimators.mixture.solution import Candidate, MixtureSolution, fingerprint
-from symfit_core.estimators.result import PHI_NAME, Note, Result
-from symfit_core.estimators.solution import Solution
+from symfit_core.estimators.mixture.optimum import Candidate, MixtureOptimum, fingerprint
+from symfit_core.estimators.optimum import PHI_NAME, Note, Optimum
+from symfit_core.estimators.solved import SolverOptimum
 from symfit_core.estimators.variance_function import VarianceFunction
 from symfit_core.problem.dataset import Dataset, Rows
 from symfit_core.problem.definition import Definition
@@ -40,9 +40,9 @@ _STATISTICS = (
 _MARKED = "lost", "undetermined", "at_bound"
 
 
-def layout_record(result: Result) -> dict[str, Any]:
+def layout_record(result: Optimum) -> dict[str, Any]:
     """The estimates by name, and what decides the order of the unknowns."""
-    shape = result.objective.plan.shape if isinstance(result, Solution) else Shape(())
+    shape = result.objective.plan.shape if isinstance(result, SolverOptimum) else Shape(())
     return {
         "params": result.named(result.point, result.constants),
         "constant": shape.fixed,
@@ -50,7 +50,7 @@ def layout_record(result: Result) -> dict[str, Any]:
     }
 
 
-def result_record(result: Result) -> dict[str, Any]:
+def result_record(result: Optimum) -> dict[str, Any]:
     """All that is known without the rows. Vectors, and the root's rows, follow the free names."""
     places = np.array([i for i in result.index.values() if i >= 0], np.intp)
     flat = result.flat
@@ -76,7 +76,7 @@ def result_record(result: Result) -> dict[str, Any]:
                 "whitener": function.whitener[places],
                 "scale": np.concatenate(function.scale),
             }
-    if isinstance(result, MixtureSolution):
+    if isinstance(result, MixtureOptimum):
         record |= {"k": result.layout.k, "selection": result.selection}
     return record
 
@@ -100,7 +100,7 @@ def _marked(name: str) -> Any:
     return property(lambda self: np.array([self.index[n] for n in self.record[name]], np.intp))
 
 
-class Saved(Result):
+class Saved(Optimum):
     """It gives the saved numbers. What needs the rows comes from a fit that begins at them."""
 
     def __init__(
@@ -245,7 +245,7 @@ class Saved(Result):
         return self.with_rows.deviance_residuals()
 
     @cached_property
-    def with_rows(self) -> Result:
+    def with_rows(self) -> Optimum:
         """The same fit as a solver has it."""
         tables, start = self.tables(), {n: self.record["params"][n] for n in self._free[0]}
         for options in (self.options._replace(start=start, search=False), self.options):
@@ -265,14 +265,14 @@ class Saved(Result):
                     return found
         raise DataError("The saved rows no longer lead to the saved estimates. Fit them again.")
 
-    def _refitted(self, dataset: Dataset, options: Options) -> Result:
+    def _refitted(self, dataset: Dataset, options: Options) -> Optimum:
         task, start = least_squares.set_up(self.definition, dataset, options, self.sampling)
         if isinstance(self.definition, LikelihoodDefinition):
             return likelihood.solve(task, self.definition, start)
         return least_squares.solve(task, start)
 
 
-class SavedMixture(Saved, MixtureSolution):
+class SavedMixture(Saved, MixtureOptimum):
     """It can also classify."""
 
     @cached_property
@@ -288,7 +288,7 @@ class SavedMixture(Saved, MixtureSolution):
     )
     selection = property(lambda self: [Candidate(*one) for one in self.record["selection"]])
 
-    def _refitted(self, dataset: Dataset, options: Options) -> Result:
+    def _refitted(self, dataset: Dataset, options: Options) -> Optimum:
         found = mixture.solve(
             *mixture.set_up(self.layout, self.sampling[0], options), dataset, options
         )

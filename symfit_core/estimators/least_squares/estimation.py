@@ -18,7 +18,7 @@ from symfit_core.estimators.least_squares.shortcut import (
     leave_shortcut,
     try_shortcut,
 )
-from symfit_core.estimators.solution import Solution
+from symfit_core.estimators.solved import SolverOptimum
 from symfit_core.problem import dataset as datasets
 from symfit_core.problem.dataset import GAP, Dataset
 from symfit_core.problem.definition import Definition
@@ -28,14 +28,14 @@ from symfit_core.problem.options import Options
 from symfit_core.problem.plan import Shape
 from symfit_core.problem.whitening import WhitenedObjective
 from symfit_core.search.local import Outcome, Task
-from symfit_core.search.optimum import find_optimum
+from symfit_core.search.policy import find_optimum
 from symfit_core.solvers.state import NOT_FINITE
 from symfit_core.support.data import name_of
 from symfit_core.support.errors import ConvergenceError, DataError, ModelError, listing
 
 
-def fit(definition: Definition, data: Any, options: Options) -> Solution | Quick:
-    """Estimate the parameters. The solution says whether that succeeded."""
+def fit(definition: Definition, data: Any, options: Options) -> SolverOptimum | Quick:
+    """Estimate the parameters. The optimum says whether that succeeded."""
     dataset = datasets.read(definition, data, options)
     key = key_of(dataset, options)
     if (quick := try_shortcut(definition, key, dataset, options)) is not None:
@@ -45,7 +45,7 @@ def fit(definition: Definition, data: Any, options: Options) -> Solution | Quick
     return solve(task, start)
 
 
-def solve(task: Task, start: list[float]) -> Solution:
+def solve(task: Task, start: list[float]) -> SolverOptimum:
     """The fit of a task that `set_up` has made."""
     options, dataset, definition = (
         task.options,
@@ -70,9 +70,9 @@ def solve(task: Task, start: list[float]) -> Solution:
             "The sum of squares or its derivatives are not finite at the start. "
             "Choose another start, or leave it out and one will be found."
         )
-    solution = Solution(task, outcome, start, abandoned.run.state.cost if abandoned else None)
+    optimum = SolverOptimum(task, outcome, start, abandoned.run.state.cost if abandoned else None)
     if options.loss:
-        return _robust(task, solution, unknown_scales)
+        return _robust(task, optimum, unknown_scales)
     theta = outcome.run.theta
     if options.correlation is not None:
         gaps = any(rows.columns[GAP].max() > 1 for rows in tables)
@@ -83,12 +83,12 @@ def solve(task: Task, start: list[float]) -> Solution:
     elif not unknown_scales:
         if not objective.plan.nonlinear and objective.curved:
             refine(outcome.run, objective, task.bounds)
-        return solution
-    solution.task = task
-    solution.outcome = estimate_jointly(task, theta, unknown_scales)
+        return optimum
+    optimum.task = task
+    optimum.outcome = estimate_jointly(task, theta, unknown_scales)
     if unknown_scales:
-        _correct_scales(task, solution, unknown_scales)
-    return solution
+        _correct_scales(task, optimum, unknown_scales)
+    return optimum
 
 
 def set_up(
@@ -144,27 +144,25 @@ def _check_rows(definition: Definition, dataset: Dataset, free: int) -> None:
         )
 
 
-def _robust(plain: Task, solution: Solution, unknown_scales: list[int]) -> Solution:
-    task, outcome = fit_robustly(plain, solution.start, solution.outcome.run.theta, unknown_scales)
+def _robust(plain: Task, optimum: SolverOptimum, unknown_scales: list[int]) -> SolverOptimum:
+    task, outcome = fit_robustly(plain, optimum.start, optimum.outcome.run.theta, unknown_scales)
     plain.objective.set_scales(task.objective.scales)
     errors = plain.finished_at(outcome.run, outcome.run.bounds)
-    solution.outcome, solution.abandoned_cost = (
+    optimum.outcome, optimum.abandoned_cost = (
         Outcome(errors, outcome.converged, outcome.runaway),
         None,
     )
-    solution.loss = plain.options.loss
-    solution.variance, solution.bend = sandwich_variance(
-        task.objective, errors.theta, solution.rank
-    )
-    return solution
+    optimum.loss = plain.options.loss
+    optimum.variance, optimum.bend = sandwich_variance(task.objective, errors.theta, optimum.rank)
+    return optimum
 
 
-def _correct_scales(task: Task, solution: Solution, unknown_scales: list[int]) -> None:
+def _correct_scales(task: Task, optimum: SolverOptimum, unknown_scales: list[int]) -> None:
     """Take the errors with each response's variance corrected for its share of the parameters.
 
     Responses that share no parameter then get the errors of separate fits.
     """
-    objective, outcome = task.objective, solution.outcome
+    objective, outcome = task.objective, optimum.outcome
     theta, tables = outcome.run.theta, objective.dataset.rows
     information = np.zeros((len(tables), len(theta)))
     for k, rows in enumerate(tables):
@@ -189,4 +187,4 @@ def _correct_scales(task: Task, solution: Solution, unknown_scales: list[int]) -
         scales[k] *= math.sqrt(count / (count - shares[k]))
     objective.set_scales(scales)
     errors = task.finished_at(outcome.run, outcome.run.bounds)
-    solution.outcome, solution.variance = replace(outcome, run=errors), 1.0
+    optimum.outcome, optimum.variance = replace(outcome, run=errors), 1.0

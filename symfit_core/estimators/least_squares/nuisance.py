@@ -12,7 +12,7 @@ from symfit_core.graph.operations import evaluate
 from symfit_core.problem.dataset import COUNTS, GAP, Rows
 from symfit_core.problem.objective import Objective
 from symfit_core.search.local import Outcome, Task
-from symfit_core.search.optimum import refit
+from symfit_core.search.policy import refit
 from symfit_core.support.data import Array
 
 _MOST_ROUNDS = 200
@@ -71,7 +71,7 @@ def spread_of_response(objective: Objective, k: int, centred: bool = True) -> fl
     """A positive size of a weighted response, in its own units."""
     rows = objective.dataset.rows[k]
     rows.check_finite()
-    response = evaluate([objective.plan.summands[k].response], rows.columns)[0]
+    response = evaluate([objective.plan.terms[k].response], rows.columns)[0]
     for values in (response - response.mean() * centred, response):
         if 0 < (size := math.sqrt(np.mean((values * rows.root_weights()) ** 2))) < math.inf:
             return size

@@ -20,7 +20,7 @@ from symfit_core.problem.objective import Objective
 from symfit_core.search.draws import response_of
 from symfit_core.search.explore import LARGE_SAMPLE_ROWS
 from symfit_core.search.local import Outcome, Task
-from symfit_core.search.optimum import find_optimum
+from symfit_core.search.policy import find_optimum
 from symfit_core.solvers.driver import Run
 from symfit_core.support.data import Array
 from symfit_core.support.errors import ConvergenceError

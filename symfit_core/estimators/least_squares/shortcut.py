@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any
 
 from symfit_core.estimators.least_squares.refinement import LEAST_INFLATION
-from symfit_core.estimators.solution import Solution
+from symfit_core.estimators.solved import SolverOptimum
 from symfit_core.problem.dataset import COUNTS, WEIGHTS, Dataset
 from symfit_core.problem.definition import Definition
 from symfit_core.problem.diagnosis import doubts_about_states
@@ -21,15 +21,15 @@ from symfit_core.problem.options import Options
 from symfit_core.search.equivalents import may_have_strayed
 from symfit_core.search.head_start import ROWS_FOR_HEAD_START, HeadStart
 from symfit_core.search.local import Outcome, Task
-from symfit_core.search.optimum import merits_search
+from symfit_core.search.policy import merits_search
 from symfit_core.solvers.driver import Repeater, Run
 from symfit_core.solvers.state import CONVERGED
 from symfit_core.support.data import MOST_COPIED_ROWS, Array
 
 _MOST_SHORTCUTS = 16
 _NO_DATA = Dataset([], {})
-# The names, estimates and errors, and what makes the whole solution when it is needed.
-Quick = tuple[Iterable[str], list[float], list[float], Callable[[], Solution]]
+# The names, estimates and errors, and what makes the whole optimum when it is needed.
+Quick = tuple[Iterable[str], list[float], list[float], Callable[[], SolverOptimum]]
 
 
 def key_of(dataset: Dataset, options: Options) -> Hashable:
@@ -62,7 +62,7 @@ def key_of(dataset: Dataset, options: Options) -> Hashable:
 class Shortcut:
     """One solver with its memory, which one thread at a time may use."""
 
-    solution_type = Solution
+    solution_type = SolverOptimum
 
     def __init__(self, task: Task) -> None:
         self.plan, self.layout, self.bounds = (
@@ -108,7 +108,7 @@ class Shortcut:
             if may_have_strayed(self.plan, start, self.theta.tolist(), self.layout.index):
                 return None
         deviation = 1.0 if rows.scale else math.sqrt(self.run.state.cost / freedom)
-        whole = partial(self._solution, dataset, options, self.run.snapshot(), start)
+        whole = partial(self._optimum, dataset, options, self.run.snapshot(), start)
         return self._answer(deviation, whole)
 
     def _solve(self, start: Sequence[float] | Array, options: Options) -> bool:
@@ -127,14 +127,14 @@ class Shortcut:
             and state.inflation < (LEAST_INFLATION if self.is_linear else 1e20)
         )
 
-    def _solution(
+    def _optimum(
         self, dataset: Dataset, options: Options, snapshot: Any, start: list[float]
-    ) -> Solution:
+    ) -> SolverOptimum:
         objective = self.objective.with_rows(dataset.rows)
         outcome = Outcome(Run.restored(objective, snapshot), True)
         return self.solution_type(Task(objective, self.bounds, options), outcome, start)
 
-    def _answer(self, deviation: float, whole: Callable[[], Solution]) -> Quick:
+    def _answer(self, deviation: float, whole: Callable[[], SolverOptimum]) -> Quick:
         theta, errors = self.theta.tolist(), [deviation * error for error in self.errors.tolist()]
         for place, value in self.fixed:
             theta.insert(place, value)

@@ -1,1 +1,1 @@
-"""Maximum likelihood: distributions as summands for the same kernels and solver."""
+"""Maximum likelihood: distributions as terms for the same kernels and solver."""

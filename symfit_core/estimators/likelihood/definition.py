@@ -11,8 +11,8 @@ from symfit_core.compiler.stabilize import stabilize
 from symfit_core.estimators.likelihood.families import ROUNDING
 from symfit_core.estimators.likelihood.law import Law
 from symfit_core.estimators.likelihood.laws import laws_of
-from symfit_core.estimators.likelihood.summand import LikelihoodSummand, Sampling
 from symfit_core.estimators.likelihood.supports import constraints_of
+from symfit_core.estimators.likelihood.term import LikelihoodTerm, Sampling
 from symfit_core.graph.node import ONE, ZERO, Node, factors_of, symbol, terms_of, total, walk
 from symfit_core.graph.operations import call, substitute
 from symfit_core.language.statement import Statement
@@ -29,13 +29,13 @@ class LikelihoodPlan(Plan):
     is_likelihood = True
     definition: LikelihoodDefinition
 
-    def _summand(self, k: int) -> LikelihoodSummand:
+    def _term(self, k: int) -> LikelihoodTerm:
         columns, free = self.shape.columns[k], self.definition.statements[k].symbols(self.free)
         constants = (*self.shape.fixed, INVERSE_SCALE, PHI)
         counts = symbol(COUNTS) if COUNTS in columns else ONE
         sampling = self.shape.sampling[k] if self.shape.sampling else Sampling()
         laws = self.definition.stable_laws[k]
-        return LikelihoodSummand(
+        return LikelihoodTerm(
             laws, sampling, tuple(free), constants, columns, counts, self.shape.softened
         )
 
@@ -59,9 +59,9 @@ class LikelihoodPlan(Plan):
     def has_threshold(self) -> bool:
         """Whether a free parameter moves an end of some continuous support."""
         return any(
-            not end.names.isdisjoint(summand.free)
-            for summand in self.summands
-            for law in summand.laws
+            not end.names.isdisjoint(term.free)
+            for term in self.terms
+            for law in term.laws
             for end in law.filled(law.moving_ends or ())
         )
 
@@ -171,16 +171,16 @@ class LikelihoodDefinition(Definition):
         self, k: int, names: list[str], order: int, scheme: str
     ) -> dict[tuple[int, ...], Node]:
         """A statement's log-density and its derivatives."""
-        summand = LikelihoodSummand(self.stable_laws[k], Sampling(), tuple(names), (), ())
+        term = LikelihoodTerm(self.stable_laws[k], Sampling(), tuple(names), (), ())
         if scheme != "analytic":
             raise ModelError("Finite differences are offered only for least squares.")
-        value = summand.value
+        value = term.value
         for law in self.laws[k]:
             if (outside := law.is_outside()) is not None:
                 value = call("select", outside, float("-inf"), value)
         outputs: dict[tuple[int, ...], Node] = {(): value}
-        outputs.update({(i,): slope for i, slope in enumerate(summand.score if order else ())})
-        outputs.update(summand.hessian().items() if order > 1 else ())
+        outputs.update({(i,): slope for i, slope in enumerate(term.score if order else ())})
+        outputs.update(term.hessian().items() if order > 1 else ())
         return dict(zip(outputs, substitute(list(outputs.values()), {ROUNDING: ZERO}), strict=True))
 
     def source(self) -> str:

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symfit_core.backends.cpu.jit import kernel_for
-from symfit_core.estimators.likelihood.summand import dispersion_terms
-from symfit_core.estimators.solution import Solution
+from symfit_core.estimators.likelihood.term import dispersion_terms
+from symfit_core.estimators.solved import SolverOptimum
 from symfit_core.graph.node import symbol
 from symfit_core.graph.program import Program
 from symfit_core.problem.dataset import COUNTS, Rows
@@ -76,34 +76,34 @@ def may_be_overdispersed(factor: Array) -> bool:
     return factor.item(-3) > LEAST_EXCESS
 
 
-def dispersions(solution: Solution) -> Iterator[tuple[int, Dispersion]]:
+def dispersions(optimum: SolverOptimum) -> Iterator[tuple[int, Dispersion]]:
     """The number and the dispersion of each statement whose counts may be overdispersed."""
-    objective, run = solution.objective, solution.outcome.run
-    summands = objective.plan.summands
-    for k, (summand, table) in enumerate(zip(summands, objective.dataset.rows, strict=True)):
-        if solution.options.bins is not None:
+    objective, run = optimum.objective, optimum.outcome.run
+    terms = objective.plan.terms
+    for k, (term, table) in enumerate(zip(terms, objective.dataset.rows, strict=True)):
+        if optimum.options.bins is not None:
             if not (objective.plan.definition.statement_predictors[k] or table.codes):
-                yield k, Dispersion.of(_sums_of_bins(objective, solution.theta), solution.rank + 1)
+                yield k, Dispersion.of(_sums_of_bins(objective, optimum.theta), optimum.rank + 1)
             continue
-        if not summand.laws[0].overdispersion_cure or summand.sampling.censoring:
+        if not term.laws[0].overdispersion_cure or term.sampling.censoring:
             continue
-        if solution.options.covariance == "sandwich":
+        if optimum.options.covariance == "sandwich":
             continue
-        is_screened = len(summands) == 1 and len(run.theta) <= MOST_SCREENED
-        is_screened &= not (run.state.from_rows or summand.sampling.is_truncated)
+        is_screened = len(terms) == 1 and len(run.theta) <= MOST_SCREENED
+        is_screened &= not (run.state.from_rows or term.sampling.is_truncated)
         if is_screened and not may_be_overdispersed(run.matrix("factor")):
             continue
-        parts = table.mapped(partial(_sums, objective.without_rows(), k, solution.theta))
-        used = solution.rank * table.observations() / solution.observations
+        parts = table.mapped(partial(_sums, objective.without_rows(), k, optimum.theta))
+        used = optimum.rank * table.observations() / optimum.observations
         yield k, Dispersion.of(np.sum(parts, axis=0), used)
 
 
-def overdispersion(solution: Solution) -> Iterator[str]:
+def overdispersion(optimum: SolverOptimum) -> Iterator[str]:
     """A warning for each statement whose counts are grossly overdispersed."""
-    for k, (ratio, freedom, deviate) in dispersions(solution):
+    for k, (ratio, freedom, deviate) in dispersions(optimum):
         if is_significant(deviate):
-            law = solution.objective.plan.summands[k].laws[0]
-            is_binned = solution.options.bins is not None
+            law = optimum.objective.plan.terms[k].laws[0]
+            is_binned = optimum.options.bins is not None
             subject = "The counts in the bins are" if is_binned else f"{law.response} is"
             yield (
                 f"{subject} overdispersed: Pearson's chi-square is {ratio:.3g} times its "

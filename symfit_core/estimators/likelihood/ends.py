@@ -32,8 +32,8 @@ class End:
 
     def __init__(self, objective: Objective, k: int, side: int, theta: Array) -> None:
         self.k, self.side, self.outwards, self.size = k, side, 2 * side - 1, len(theta)
-        self.summand, self.rows = objective.plan.summands[k], objective.dataset.rows[k]
-        self.law, self.values = self.summand.laws[0], values_at(objective, k, self.rows, theta)
+        self.term, self.rows = objective.plan.terms[k], objective.dataset.rows[k]
+        self.law, self.values = self.term.laws[0], values_at(objective, k, self.rows, theta)
         self.place, other = _places(self.law)[side], _places(self.law)[1 - side]
         unknowns = objective.unknowns_by_row(k, self.rows)
         # For each symbol that moves it, the unknown of each row. Its own symbols come first.
@@ -88,7 +88,7 @@ class End:
     def on_limit(self) -> Mask:
         """The rows in which it touches a limit of their interval, or of their truncation."""
         columns, place = self.rows.columns, self._at(self.place)
-        limits = [self._at(limit) for limit in self.summand.sampling.window]
+        limits = [self._at(limit) for limit in self.term.sampling.window]
         if LOW in columns:
             limits += [np.where(self._is_exact, math.inf, columns[key]) for key in (LOW, HIGH)]
         return np.asarray((abs(np.array(limits) - place) < TOUCHING * self.spread).any(axis=0))
@@ -110,7 +110,7 @@ class End:
     @np.errstate(invalid="ignore")
     def is_hidden(self) -> bool:
         """Whether it lies beyond the limits of truncation in every row."""
-        limit = self.summand.sampling.window[self.side]
+        limit = self.term.sampling.window[self.side]
         return bool(np.all(self.outwards * (self._at(self.place) - self._at(limit)) > 0))
 
     def lever(self) -> tuple[Codes, float] | None:
@@ -140,7 +140,7 @@ def _places(law: Law) -> list[Node]:
 
 def ends_at(objective: Objective, theta: Array) -> Iterator[End]:
     """The ends that some unknown moves."""
-    for k, summand in enumerate(objective.plan.summands):
-        for side in (0, 1) if summand.laws[0].moving_ends else ():
+    for k, term in enumerate(objective.plan.terms):
+        for side in (0, 1) if term.laws[0].moving_ends else ():
             if (end := End(objective, k, side, theta)).unknowns:
                 yield end

@@ -21,9 +21,9 @@ from symfit_core.estimators.likelihood.flatness import may_be_flat, with_flat_di
 from symfit_core.estimators.likelihood.guesses import guess, is_curved, is_guessable
 from symfit_core.estimators.likelihood.modes import with_best_modes
 from symfit_core.estimators.likelihood.observations import check_support, observe
+from symfit_core.estimators.likelihood.optimum import LikelihoodOptimum
 from symfit_core.estimators.likelihood.shortcut import LikelihoodShortcut
-from symfit_core.estimators.likelihood.solution import LikelihoodSolution
-from symfit_core.estimators.likelihood.summand import Sampling
+from symfit_core.estimators.likelihood.term import Sampling
 from symfit_core.estimators.likelihood.thresholds import (
     NoMaximum,
     Resting,
@@ -36,7 +36,7 @@ from symfit_core.graph.operations import evaluate
 from symfit_core.problem.diagnosis import check_states
 from symfit_core.problem.options import Options
 from symfit_core.search.local import Outcome, Task
-from symfit_core.search.optimum import explore, preferred, refit
+from symfit_core.search.policy import explore, preferred, refit
 from symfit_core.solvers.state import NOT_FINITE
 from symfit_core.support.data import Array
 from symfit_core.support.errors import ConvergenceError, DataError, listing
@@ -49,10 +49,8 @@ _WIDEST_CORNER = 0.1
 _CLEARLY_BETTER = 0.5
 
 
-def fit(
-    definition: LikelihoodDefinition, data: Any, options: Options
-) -> LikelihoodSolution | Quick:
-    """Estimate the parameters. The solution says whether that succeeded."""
+def fit(definition: LikelihoodDefinition, data: Any, options: Options) -> LikelihoodOptimum | Quick:
+    """Estimate the parameters. The optimum says whether that succeeded."""
     dataset, sampling = observe(definition, data, options)
     key = None if sampling or options.covariance != "observed" else key_of(dataset, options)
     if (quick := try_shortcut(definition, key, dataset, options)) is not None:
@@ -65,7 +63,7 @@ def fit(
     return solve(task, definition, given)
 
 
-def solve(task: Task, definition: LikelihoodDefinition, given: list[float]) -> LikelihoodSolution:
+def solve(task: Task, definition: LikelihoodDefinition, given: list[float]) -> LikelihoodOptimum:
     """The fit of a task that `set_up` has made."""
     bound_by_responses(task, definition)
     start = np.array(given)
@@ -92,20 +90,20 @@ def finish(
     outcome: Outcome,
     given: list[float],
     abandoned: float | None,
-) -> LikelihoodSolution:
-    """The solution at a maximum, with what is amiss there: limits, flatness and overdispersion."""
+) -> LikelihoodOptimum:
+    """The optimum at a maximum, with what is amiss there: limits, flatness and overdispersion."""
     outcome, cause = examine(task, definition, outcome)
-    solution = LikelihoodSolution(task, outcome, given, abandoned, nonexistence=cause)
+    optimum = LikelihoodOptimum(task, outcome, given, abandoned, nonexistence=cause)
     if not outcome.converged:
-        return solution
-    if outcome.runaway is None and not (solution.is_sharp or isinstance(outcome, Resting)):
-        errors = solution.errors
+        return optimum
+    if outcome.runaway is None and not (optimum.is_sharp or isinstance(outcome, Resting)):
+        errors = optimum.errors
         if task.options.covariance == "sandwich":
-            errors = np.sqrt((solution.model_root**2).sum(axis=1))
+            errors = np.sqrt((optimum.model_root**2).sum(axis=1))
         if may_be_flat(outcome.run, errors) and (flat := with_flat_directions(task, outcome)):
-            solution = LikelihoodSolution(task, flat, given, abandoned, nonexistence=cause)
-    solution.cautions = tuple(overdispersion(solution))
-    return solution
+            optimum = LikelihoodOptimum(task, flat, given, abandoned, nonexistence=cause)
+    optimum.cautions = tuple(overdispersion(optimum))
+    return optimum
 
 
 def _plan_of(task: Task) -> LikelihoodPlan:
@@ -174,9 +172,9 @@ def _explored(
 def _integrates_each_row(task: Task) -> bool:
     """Whether single responses need quadrature. Bins do too, but a search needs all of those."""
     return task.options.bins is None and any(
-        node.op == "integral" and not node.names.isdisjoint(summand.columns)
-        for summand in task.objective.plan.summands
-        for node in walk([summand.value])
+        node.op == "integral" and not node.names.isdisjoint(term.columns)
+        for term in task.objective.plan.terms
+        for node in walk([term.value])
     )
 
 

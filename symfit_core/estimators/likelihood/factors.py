@@ -18,7 +18,7 @@ from symfit_core.support.data import Array, Codes
 def observed_information(task: Task, here: Run) -> Array:
     """Minus the Hessian of the log-likelihood where a run has ended."""
     objective, problem = task.objective, task.objective.problem
-    if any(summand.is_wide for summand in objective.plan.summands):
+    if any(term.is_wide for term in objective.plan.terms):
         covariance = Covariance(here)
         factor = dense(covariance.factor())
         directions = dense(covariance.root())[:, here.vector("held") == LOOSE]

@@ -24,8 +24,8 @@ from symfit_core.problem.definition import Definition
 from symfit_core.problem.objective import Objective, thinned
 from symfit_core.problem.plan import Shape
 from symfit_core.search.local import Task
-from symfit_core.search.optimum import find_optimum
 from symfit_core.search.origins import OutOfRangeError
+from symfit_core.search.policy import find_optimum
 from symfit_core.support.data import Array
 from symfit_core.support.errors import ConvergenceError, DataError
 
@@ -85,8 +85,8 @@ def _margin(objective: Objective, k: int, rows: Rows, residuals: Array, side: in
 
     That is within the limits of truncation, since outside them the likelihood may be level.
     """
-    moments, summand = _moments(residuals, residuals, rows), objective.plan.summands[k]
-    response, limit = evaluate([summand.response, summand.sampling.window[side]], rows.columns)
+    moments, term = _moments(residuals, residuals, rows), objective.plan.terms[k]
+    response, limit = evaluate([term.response, term.sampling.window[side]], rows.columns)
     room = float(np.min(abs(limit - response))) or math.inf
     return min(0.5 * moments.deviation, moments.quartile, 0.5 * room)
 

@@ -34,7 +34,7 @@ def covariance_of(
     assert isinstance(definition, LikelihoodDefinition)
     censored = any(sampling.censoring for sampling in plan.shape.sampling)
     # The kernels hold no Hessian if they are wide, and miss what a corner adds to an integral's.
-    inexact = any(summand.is_wide for summand in plan.summands) or (censored and plan.switching)
+    inexact = any(term.is_wide for term in plan.terms) or (censored and plan.switching)
     if kind == "observed" and not (run.state.from_rows or inexact or len(lost) or sharp):
         return run.vector("errors").copy(), Covariance(run).root
 
@@ -94,7 +94,7 @@ def _has_scored_responses(task: Task) -> bool:
     """Whether some responses are exact, and the solver's rows are their scores."""
     plan = task.objective.plan
     return any(EXACT in one.censoring for one in plan.shape.sampling) and all(
-        law.information is None for summand in plan.summands for law in summand.laws
+        law.information is None for term in plan.terms for law in term.laws
     )
 
 

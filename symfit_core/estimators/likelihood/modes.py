@@ -22,10 +22,10 @@ _TRIES = 64
 def with_best_modes(task: Task, outcome: Outcome) -> Outcome:
     """The outcome, or a better maximum in which a corner of a density lies on another response."""
     objective = task.objective
-    for k, (summand, rows) in enumerate(
-        zip(objective.plan.summands, objective.dataset.rows, strict=True)
+    for k, (term, rows) in enumerate(
+        zip(objective.plan.terms, objective.dataset.rows, strict=True)
     ):
-        law = summand.laws[0]
+        law = term.laws[0]
         if rows.count > _MOST_ROWS or not law.moving_ends:
             continue
         for knot in inner_knots(law):

@@ -9,7 +9,7 @@ import numpy as np
 
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
 from symfit_core.estimators.likelihood.law import CLOSED, EXACT, OPEN_ABOVE, OPEN_BELOW, Law
-from symfit_core.estimators.likelihood.summand import Sampling
+from symfit_core.estimators.likelihood.term import Sampling
 from symfit_core.graph.operations import evaluate
 from symfit_core.problem import dataset as datasets
 from symfit_core.problem.dataset import (

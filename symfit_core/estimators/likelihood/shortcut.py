@@ -13,7 +13,7 @@ from symfit_core.estimators.likelihood.dispersion import may_be_overdispersed
 from symfit_core.estimators.likelihood.existence import ended_fast, is_vague
 from symfit_core.estimators.likelihood.flatness import may_be_flat
 from symfit_core.estimators.likelihood.guesses import guess, is_curved
-from symfit_core.estimators.likelihood.solution import LikelihoodSolution
+from symfit_core.estimators.likelihood.optimum import LikelihoodOptimum
 from symfit_core.problem.dataset import Dataset
 from symfit_core.problem.options import Options
 from symfit_core.search.equivalents import may_have_strayed
@@ -24,14 +24,14 @@ from symfit_core.support.data import Array
 class LikelihoodShortcut(Shortcut):
     """The kernels refuse a response outside the support, so it needs no check of its own."""
 
-    solution_type = LikelihoodSolution
+    solution_type = LikelihoodOptimum
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
         definition = self.plan.definition
         assert isinstance(definition, LikelihoodDefinition)
         moving = any(edge.names for law in definition.laws[0] for edge in law.support)
-        special = moving or definition.has_kink or self.plan.summands[0].is_wide
+        special = moving or definition.has_kink or self.plan.terms[0].is_wide
         self.is_familiar, self.factor = definition.is_familiar, self.run.matrix("factor")
         # With a canonical link the solver itself finds every flat direction.
         self.is_canonical = definition.is_canonical(self.plan.shape)
@@ -64,5 +64,5 @@ class LikelihoodShortcut(Shortcut):
         ):
             return None
         return self._answer(
-            1.0, partial(self._solution, dataset, options, self.run.snapshot(), given)
+            1.0, partial(self._optimum, dataset, options, self.run.snapshot(), given)
         )

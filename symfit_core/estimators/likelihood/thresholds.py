@@ -24,7 +24,7 @@ from symfit_core.graph.operations import evaluate
 from symfit_core.problem.dataset import COUNTS, HIGH, LOW
 from symfit_core.problem.layout import MOST_DENSE_UNKNOWNS
 from symfit_core.search.local import Outcome, Task
-from symfit_core.search.optimum import refit
+from symfit_core.search.policy import refit
 from symfit_core.solvers.driver import MOST_ITERATIONS, Bounds, Run
 from symfit_core.solvers.state import CONVERGED, NOT_FINITE
 from symfit_core.support.data import Array, Mask
@@ -63,7 +63,7 @@ def bound_by_responses(task: Task, definition: LikelihoodDefinition) -> None:
     objective = task.objective
     for k, (laws, rows) in enumerate(zip(definition.laws, objective.dataset.rows, strict=True)):
         for side, edge in enumerate(laws[0].support):
-            if edge.op != "symbol" or edge.value not in objective.plan.summands[k].free:
+            if edge.op != "symbol" or edge.value not in objective.plan.terms[k].free:
                 continue
             values = rows.columns.get(
                 (HIGH, LOW)[side], evaluate([laws[0].response], rows.columns)[0]

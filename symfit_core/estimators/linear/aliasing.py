@@ -9,7 +9,7 @@ import numpy as np
 
 from symfit_core.estimators.least_squares import estimation as least_squares
 from symfit_core.estimators.linear.design import Design
-from symfit_core.estimators.solution import Solution
+from symfit_core.estimators.solved import SolverOptimum
 from symfit_core.problem.covariance import MOST_INFLATION
 from symfit_core.problem.dataset import COUNTS, read
 from symfit_core.problem.options import Options
@@ -24,20 +24,20 @@ _MOST_ENTRIES = 10**7
 
 def aliased_in(design: Design, data: Any, options: Options) -> list[str]:
     """The coefficients that R would leave out. None are, if the rest would fit every row."""
-    solution, observations = _plain_fit(design, data, options)
-    if solution is None:
+    optimum, observations = _plain_fit(design, data, options)
+    if optimum is None:
         return []
-    every, aliased = list(solution.objective.layout.index), []
-    while solution is not None and (lost := _lost_in_rounding(solution)):
+    every, aliased = list(optimum.objective.layout.index), []
+    while optimum is not None and (lost := _lost_in_rounding(optimum)):
         aliased += lost
-        solution, _ = _plain_fit(design.without(aliased), data, options)
-    if solution is None or solution.rank >= observations:
+        optimum, _ = _plain_fit(design.without(aliased), data, options)
+    if optimum is None or optimum.rank >= observations:
         return []
-    found = {*aliased, *_dependent(solution)}
+    found = {*aliased, *_dependent(optimum)}
     return [name for name in every if name in found]
 
 
-def _plain_fit(design: Design, data: Any, options: Options) -> tuple[Solution | None, float]:
+def _plain_fit(design: Design, data: Any, options: Options) -> tuple[SolverOptimum | None, float]:
     """A fit by least squares, unless it would be too large; and the number of observations."""
     dataset = read(design, data, options._replace(correlation=None))
     rows = dataset.rows[0]
@@ -54,7 +54,7 @@ def _plain_fit(design: Design, data: Any, options: Options) -> tuple[Solution | 
     return least_squares.solve(task, start), observations
 
 
-def _lost_in_rounding(solution: Solution) -> list[str]:
+def _lost_in_rounding(optimum: SolverOptimum) -> list[str]:
     """Coefficients whose columns differ from combinations of earlier ones only by rounding.
 
     Beside a time in Unix seconds, the same in hours since noon is such a column. Its pivot is not
@@ -63,17 +63,17 @@ def _lost_in_rounding(solution: Solution) -> list[str]:
     """
     from scipy.sparse import csc_array
 
-    covariance = solution.covariance
+    covariance = optimum.covariance
     inverse = csc_array(csc_array(covariance.root()).multiply(covariance.norms[:, None]))
     inverse.eliminate_zeros()
     huge = np.flatnonzero(abs(inverse).max(axis=0).toarray() > MOST_INFLATION)
     first = huge[np.diff(inverse[huge][:, huge].indptr) == 1] if len(huge) else huge
-    return [solution.objective.layout.names[j] for j in first.tolist()]
+    return [optimum.objective.layout.names[j] for j in first.tolist()]
 
 
-def _dependent(solution: Solution) -> list[str]:
+def _dependent(optimum: SolverOptimum) -> list[str]:
     """The coefficients that R would leave out in place of those that the solver has held."""
-    layout, covariance = solution.objective.layout, solution.covariance
+    layout, covariance = optimum.objective.layout, optimum.covariance
     names = [name for name, place in layout.index.items() if place >= 0]
     order, unknowns = [layout.index[name] for name in names], np.arange(layout.size)
     dependent = np.flatnonzero(covariance.held == DEPENDENT)

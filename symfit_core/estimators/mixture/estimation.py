@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from symfit_core.estimators.likelihood.observations import observe, refuse
-from symfit_core.estimators.likelihood.summand import Sampling
+from symfit_core.estimators.likelihood.term import Sampling
 from symfit_core.estimators.mixture.definition import MixtureDefinition
 from symfit_core.estimators.mixture.information import standing
 from symfit_core.estimators.mixture.layout import MixtureLayout
@@ -20,9 +20,9 @@ from symfit_core.estimators.mixture.objective import (
     distinct_rows,
     objective_of,
 )
+from symfit_core.estimators.mixture.optimum import Candidate, MixtureOptimum, fingerprint
 from symfit_core.estimators.mixture.regularity import NoMaximumError, failure, overlooked, ties
 from symfit_core.estimators.mixture.search import Search
-from symfit_core.estimators.mixture.solution import Candidate, MixtureSolution, fingerprint
 from symfit_core.graph.operations import evaluate
 from symfit_core.problem.dataset import Dataset, Rows
 from symfit_core.problem.options import Options
@@ -34,14 +34,14 @@ from symfit_core.support.progress import counted
 _CLEARLY_BETTER, _FAR_BETTER = 0.5, 10
 
 
-def fit(definition: MixtureDefinition, data: Any, options: Options) -> MixtureSolution:
+def fit(definition: MixtureDefinition, data: Any, options: Options) -> MixtureOptimum:
     """The best regular maximum; among several numbers of components, that with the lowest BIC."""
     return fit_dataset(definition, *observe(definition, data, options), options)
 
 
 def fit_dataset(
     definition: MixtureDefinition, dataset: Dataset, observed: Sequence[Sampling], options: Options
-) -> MixtureSolution:
+) -> MixtureOptimum:
     """The same, for rows that have been read."""
     if options.covariance == "expected":
         raise ModelError('A mixture has no expected information: use "observed" or "sandwich".')
@@ -60,17 +60,17 @@ def fit_dataset(
     for k in counted(definition.counts, "mixtures", options.progress):
         try:
             layout = MixtureLayout(definition, k, dataset.labels)
-            solution = solve(*set_up(layout, sampling, options), dataset, options)
+            optimum = solve(*set_up(layout, sampling, options), dataset, options)
         except (NoMaximumError, ConvergenceError) as error:
             tried.append(Candidate(k, failure=getattr(error, "brief", "did not converge")))
             errors.append(error)
             discarded.append(getattr(error, "overlooked", None))
             continue
-        bic = solution.cost + solution.rank * math.log(solution.observations)
+        bic = optimum.cost + optimum.rank * math.log(optimum.observations)
         if best is None or bic < min(one.bic for one in tried if not one.failure):
-            best = solution
-        tried.append(Candidate(k, solution.log_likelihood, solution.rank, bic))
-        discarded.append(solution.overlooked)
+            best = optimum
+        tried.append(Candidate(k, optimum.log_likelihood, optimum.rank, bic))
+        discarded.append(optimum.overlooked)
     if best is None:
         raise DataError(*errors[0].args) if isinstance(errors[0], DataError) else errors[0]
     bar = min(one.bic for one in tried if not one.failure) - _FAR_BETTER
@@ -105,7 +105,7 @@ def set_up(layout: MixtureLayout, sampling: Sampling, options: Options) -> tuple
     return Setting(layout, sampling, lower, upper, ceiling), np.where(lower == upper, lower, start)
 
 
-def solve(setting: Setting, given: Array, dataset: Dataset, options: Options) -> MixtureSolution:
+def solve(setting: Setting, given: Array, dataset: Dataset, options: Options) -> MixtureOptimum:
     """The best regular maximum for one number of components."""
     layout, rows = setting.layout, dataset.rows[0]
     if (count := rows.observations()) < max(setting.fewest.sum(), 1):
@@ -153,7 +153,7 @@ def solve(setting: Setting, given: Array, dataset: Dataset, options: Options) ->
     )
     cost = search.final_cost(best)
     found_standing = standing(whole, theta, options.threads)
-    return MixtureSolution(
+    return MixtureOptimum(
         setting,
         dataset,
         options,

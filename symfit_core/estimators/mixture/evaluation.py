@@ -10,11 +10,11 @@ import numpy as np
 from symfit_core.estimators.evaluation.simulation import draws
 from symfit_core.estimators.evaluation.values import Evaluation
 from symfit_core.estimators.likelihood.families import ROUNDING
-from symfit_core.estimators.likelihood.summand import Sampling
+from symfit_core.estimators.likelihood.term import Sampling
 from symfit_core.estimators.mixture.definition import WEIGHT, MixtureDefinition
 from symfit_core.estimators.mixture.layout import MixtureLayout
 from symfit_core.estimators.mixture.objective import Setting, posterior_of
-from symfit_core.estimators.mixture.programs import Term
+from symfit_core.estimators.mixture.programs import ComponentTerm
 from symfit_core.graph.node import ZERO, Node
 from symfit_core.graph.operations import substitute
 from symfit_core.problem import dataset as datasets
@@ -25,7 +25,7 @@ from symfit_core.support.errors import ModelError
 
 
 @lru_cache(maxsize=64)
-def _derivatives(term: Term, order: int) -> tuple[list[Node], list[tuple[int, int]]]:
+def _derivatives(term: ComponentTerm, order: int) -> tuple[list[Node], list[tuple[int, int]]]:
     second = term.summand.hessian() if order > 1 else {}
     return substitute(
         term.clipped([*term.summand.score, *second.values()]), {ROUNDING: ZERO}
@@ -83,7 +83,7 @@ def moments(setting: Setting, rows: Rows, theta: Array) -> list[tuple[Array, Arr
     ]
 
 
-def marginal_moments(term: Term) -> list[tuple[Node, Node]]:
+def marginal_moments(term: ComponentTerm) -> list[tuple[Node, Node]]:
     """A component's mean and variance of each response, whatever the other responses are."""
     laws = term.summand.laws
     if len(laws) == 1:

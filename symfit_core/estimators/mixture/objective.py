@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from symfit_core.estimators.likelihood.summand import Sampling
+from symfit_core.estimators.likelihood.term import Sampling
 from symfit_core.estimators.mixture.definition import WEIGHT, MixtureDefinition
 from symfit_core.estimators.mixture.layout import MixtureLayout
-from symfit_core.estimators.mixture.programs import Term, programs_of, term_of
+from symfit_core.estimators.mixture.programs import ComponentTerm, programs_of, term_of
 from symfit_core.graph.operations import evaluate
 from symfit_core.problem.dataset import COUNTS, Done, Rows
 from symfit_core.problem.layout import MOST_DENSE_UNKNOWNS
@@ -139,7 +139,7 @@ class Setting:
             return False
         return bool((theta[self.powers == 2] > 0).all())
 
-    def term(self, j: int) -> Term:
+    def term(self, j: int) -> ComponentTerm:
         """A component's log-likelihood."""
         return term_of(self.definition, self.definition.components(self.layout.k)[j], self.sampling)
 

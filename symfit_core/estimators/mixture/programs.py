@@ -13,7 +13,7 @@ from symfit_core.backends.cpu.jit import Kernel, kernel_for
 from symfit_core.compiler.vector_math import exp_of_negative
 from symfit_core.estimators.likelihood.families import ROUNDING
 from symfit_core.estimators.likelihood.law import OPEN_ABOVE, OPEN_BELOW, is_infinite
-from symfit_core.estimators.likelihood.summand import LikelihoodSummand, Sampling
+from symfit_core.estimators.likelihood.term import LikelihoodTerm, Sampling
 from symfit_core.estimators.mixture.definition import Component, Gaussian, MixtureDefinition
 from symfit_core.graph.node import (
     CONDITIONS,
@@ -106,7 +106,7 @@ def programs_of(
     )
 
 
-class Term:
+class ComponentTerm:
     """A component's log-likelihood of one row, which may hold a value that only others allow."""
 
     def __init__(
@@ -143,7 +143,7 @@ class Term:
             sampling = sampling._replace(floor=-math.inf)
         if high.op == "const" and sampling.ceiling is not None and sampling.ceiling >= high.value:
             sampling = sampling._replace(ceiling=math.inf)
-        self.summand = LikelihoodSummand(laws, sampling, tuple(component.slots), (), ())
+        self.summand = LikelihoodTerm(laws, sampling, tuple(component.slots), (), ())
 
     def clipped(self, nodes: Sequence[Node]) -> list[Node]:
         """Expressions of the summand, with each row's interval cut to this component's support."""
@@ -176,9 +176,9 @@ class Term:
 
 
 @lru_cache(maxsize=128)
-def term_of(mixture: MixtureDefinition, component: Component, sampling: Sampling) -> Term:
+def term_of(mixture: MixtureDefinition, component: Component, sampling: Sampling) -> ComponentTerm:
     """A component's term, made once."""
-    return Term(mixture, component, sampling)
+    return ComponentTerm(mixture, component, sampling)
 
 
 def _any(conditions: Sequence[Node | None]) -> Node | None:
@@ -202,7 +202,7 @@ def _taken_out(
     )
 
 
-def _kernels(summand: LikelihoodSummand, outputs: list[Node], columns: tuple[str, ...]) -> Kernels:
+def _kernels(summand: LikelihoodTerm, outputs: list[Node], columns: tuple[str, ...]) -> Kernels:
     # A kernel is called for every block, so what is uniform, an integral above all, is done before.
     inputs, hoisted = (*summand.free, _WEIGHT, ROUNDING.value), dict[Node, Node]()
     value, *rest = _taken_out(outputs, lambda node: node.names <= set(inputs), hoisted, "\0hoisted")

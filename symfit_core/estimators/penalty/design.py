@@ -40,7 +40,7 @@ class Columns(NamedTuple):
 @lru_cache(maxsize=32)
 def columns_of(plan: Plan) -> Columns:
     """They are taken from the formula itself, so that no wide model is differentiated."""
-    definition, names = plan.definition, list(plan.summands[0].free)
+    definition, names = plan.definition, list(plan.terms[0].free)
     statement, data = definition.statements[0], set(definition.columns[0])
     if not isinstance(definition, LikelihoodDefinition):
         found = definition.slopes(names)

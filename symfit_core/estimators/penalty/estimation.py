@@ -14,7 +14,7 @@ from symfit_core.estimators.folds import folds_of, mean_and_error
 from symfit_core.estimators.least_squares.estimation import set_up
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
 from symfit_core.estimators.likelihood.observations import check_support, observe
-from symfit_core.estimators.likelihood.summand import Sampling
+from symfit_core.estimators.likelihood.term import Sampling
 from symfit_core.estimators.penalty.general import General
 from symfit_core.estimators.penalty.kinds import ElasticNet
 from symfit_core.estimators.penalty.linear import Linear

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core.estimators.likelihood.summand import Sampling
+from symfit_core.estimators.likelihood.term import Sampling
 from symfit_core.execution.batch.engine import Engine
 from symfit_core.graph.operations import evaluate
 from symfit_core.problem.dataset import COUNTS, Dataset, Rows
@@ -119,7 +119,7 @@ class Block:
 
     def variation(self, about_mean: bool) -> Array:
         """Each response's weighted sum of squares."""
-        response = evaluate([self.plan.summands[0].response], self.columns)[0]
+        response = evaluate([self.plan.terms[0].response], self.columns)[0]
         weights = self.rows().weights()
         is_even, weights = np.ndim(weights) == 0, np.broadcast_to(weights, response.shape)
         if about_mean and is_even:

@@ -162,10 +162,8 @@ class Engine:
     def has_lockstep(self) -> bool:
         """Whether the sums come from one quick, exact kernel, in the order of the unknowns."""
         objective = self.objective
-        return len(objective.plan.summands) == 1 and not (
-            objective.dataset.labels
-            or objective.plan.summands[0].is_wide
-            or objective.plan.has_states
+        return len(objective.plan.terms) == 1 and not (
+            objective.dataset.labels or objective.plan.terms[0].is_wide or objective.plan.has_states
         )
 
     def _in_lockstep(self, run: Run, batch: Batch) -> None:
@@ -194,7 +192,7 @@ class Engine:
     def stored(
         self, program: str, curves: Codes, theta: Array, constants: Array | None = None
     ) -> Array:
-        """What one of the summand's programs stores, by output, then by fit, then by row."""
+        """What one of the term's programs stores, by output, then by fit, then by row."""
         kernel, rows = self.objective.plan.by_row(0, program), self._problem.rows
         stride, records = -(-rows // PADDING) * PADDING, Records.starting(theta)
         found, uniforms = (

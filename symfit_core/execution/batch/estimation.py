@@ -196,7 +196,7 @@ class _Batch:
         data, options = self.job.single(curve)
         try:
             fit = self.model._fitted(data, options, lambda text: None)
-            if fit.unidentifiable or not (fit.df_resid > 0 or fit._solution.scale_is_known):
+            if fit.unidentifiable or not (fit.df_resid > 0 or fit._optimum.scale_is_known):
                 self.outputs.fail(
                     curve, UNDETERMINED if fit.unidentifiable else SHORT, fit.notes[0]
                 )
@@ -214,11 +214,11 @@ class _Batch:
             )
         else:
             found |= {
-                "estimated": fit._solution.estimated,
+                "estimated": fit._optimum.estimated,
                 "sigma": math.nan if isinstance(fit.sigma, dict) else fit.sigma,
             }
             self.outputs.put(
-                curve, (fit.params, fit.stderr, found | worst_dispersion(fit._solution))
+                curve, (fit.params, fit.stderr, found | worst_dispersion(fit._optimum))
             )
             return fit.params
         return None

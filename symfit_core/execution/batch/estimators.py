@@ -21,7 +21,7 @@ from symfit_core.execution.batch.engine import Records
 from symfit_core.execution.batch.search import BatchSearch
 from symfit_core.problem.dataset import COUNTS
 from symfit_core.problem.options import Options
-from symfit_core.search.optimum import merits_search
+from symfit_core.search.policy import merits_search
 from symfit_core.solvers.residual_check import FAINT, PATTERNED, WEAK
 from symfit_core.support.data import Array, Mask
 

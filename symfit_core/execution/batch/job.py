@@ -10,7 +10,7 @@ import numpy as np
 
 from symfit_core.estimators.least_squares.estimation import set_up
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
-from symfit_core.estimators.likelihood.summand import Sampling
+from symfit_core.estimators.likelihood.term import Sampling
 from symfit_core.execution.batch.block import Block
 from symfit_core.execution.batch.outputs import INVALID, MISSING
 from symfit_core.execution.batch.sources import Groups, Source, Stack
@@ -161,7 +161,7 @@ class Job:
             return False
         moving = definition.support_names.intersection(definition.params)
         return not (
-            moving or definition.has_kink or self._plan.switching or self._plan.summands[0].is_wide
+            moving or definition.has_kink or self._plan.switching or self._plan.terms[0].is_wide
         )
 
     @property

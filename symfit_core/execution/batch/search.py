@@ -17,7 +17,7 @@ from symfit_core.execution.batch.engine import Records
 from symfit_core.problem.dataset import Rows
 from symfit_core.problem.objective import spread
 from symfit_core.search.draws import Sampler
-from symfit_core.search.optimum import CLEARLY_BETTER, merits_search
+from symfit_core.search.policy import CLEARLY_BETTER, merits_search
 from symfit_core.solvers.residual_check import FAINT, PATTERNED, WAVE, WEAK
 from symfit_core.support.caching import cached_property
 from symfit_core.support.data import Array, Codes, Mask

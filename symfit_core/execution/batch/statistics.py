@@ -14,8 +14,8 @@ from symfit_core.estimators.likelihood.dispersion import (
     Dispersion,
     dispersions,
 )
-from symfit_core.estimators.likelihood.solution import LikelihoodSolution
-from symfit_core.estimators.result import Result
+from symfit_core.estimators.likelihood.optimum import LikelihoodOptimum
+from symfit_core.estimators.optimum import Optimum
 from symfit_core.execution.batch.block import Block
 from symfit_core.execution.batch.estimators import Fitted
 from symfit_core.support.data import Array
@@ -64,7 +64,7 @@ def _of_likelihood(block: Block, theta: Array, rank: Array) -> dict[str, Any]:
     engine, every = block.engine(), np.arange(block.count)
     loglik, squares, excess = engine.stored("summary_terms", every, theta).sum(axis=2)
     found = {"loglik": loglik, "rss": squares, "sigma": math.nan, "r2": math.nan}
-    if block.plan.summands[0].laws[0].overdispersion_cure:
+    if block.plan.terms[0].laws[0].overdispersion_cure:
         suspects = every[(excess > LEAST_EXCESS) | (theta.shape[1] > MOST_SCREENED)]
         if len(suspects):
             sums = engine.stored("dispersion_by_row", suspects, theta[suspects]).sum(axis=2)
@@ -74,11 +74,11 @@ def _of_likelihood(block: Block, theta: Array, rank: Array) -> dict[str, Any]:
     return found
 
 
-def worst_dispersion(solution: Result) -> dict[str, float]:
+def worst_dispersion(optimum: Optimum) -> dict[str, float]:
     """The `DISPERSION` of a curve that has had a whole fit."""
     pairs = []
-    if isinstance(solution, LikelihoodSolution) and solution.cautions:
-        pairs = [(one.ratio, one.deviate) for _, one in dispersions(solution)]
+    if isinstance(optimum, LikelihoodOptimum) and optimum.cautions:
+        pairs = [(one.ratio, one.deviate) for _, one in dispersions(optimum)]
     return dict(zip(DISPERSION, max(pairs, key=itemgetter(1), default=(0.0, 0.0)), strict=True))
 
 

@@ -11,11 +11,11 @@ from symfit_core.estimators.least_squares import estimation as least_squares
 from symfit_core.estimators.least_squares.robust import sandwich_variance
 from symfit_core.estimators.likelihood import estimation
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
-from symfit_core.estimators.likelihood.summand import Sampling
+from symfit_core.estimators.likelihood.term import Sampling
 from symfit_core.estimators.mixture.definition import MixtureDefinition
 from symfit_core.estimators.mixture.estimation import fit_dataset
-from symfit_core.estimators.result import Result
-from symfit_core.estimators.solution import Solution
+from symfit_core.estimators.optimum import Optimum
+from symfit_core.estimators.solved import SolverOptimum
 from symfit_core.execution.cluster.objectives import ClusterObjective
 from symfit_core.execution.cluster.partitions import SampleRows, survey
 from symfit_core.problem.dataset import Dataset
@@ -26,8 +26,8 @@ from symfit_core.support.data import is_xarray
 from symfit_core.support.errors import ModelError
 
 
-def fit(definition: Definition, data: Any, options: Options) -> Result:
-    """Estimate the parameters. The solution says whether that succeeded."""
+def fit(definition: Definition, data: Any, options: Options) -> Optimum:
+    """Estimate the parameters. The optimum says whether that succeeded."""
     _refuse_what_is_no_sum(definition, options)
     dataset, sampling, options = survey(definition, data, options)
     if isinstance(definition, MixtureDefinition):
@@ -55,18 +55,16 @@ def fit(definition: Definition, data: Any, options: Options) -> Result:
         return estimation.finish(whole, definition, outcome, start, _abandoned(first, outcome))
     if not options.loss:
         outcome = whole.local(theta)
-        return Solution(whole, outcome, start, _abandoned(first, outcome))
+        return SolverOptimum(whole, outcome, start, _abandoned(first, outcome))
     robust = replace(whole, objective=whole.objective.reshaped(loss=options.loss))
     outcome = robust.local(theta)
     errors = whole.finished_at(outcome.run, outcome.run.bounds)
-    solution = Solution(whole, replace(outcome, run=errors), start, loss=options.loss)
-    solution.variance, solution.bend = sandwich_variance(
-        robust.objective, errors.theta, solution.rank
-    )
-    return solution
+    optimum = SolverOptimum(whole, replace(outcome, run=errors), start, loss=options.loss)
+    optimum.variance, optimum.bend = sandwich_variance(robust.objective, errors.theta, optimum.rank)
+    return optimum
 
 
-def _abandoned(first: Solution, outcome: Outcome) -> float | None:
+def _abandoned(first: SolverOptimum, outcome: Outcome) -> float | None:
     """The cost that the start would have led to on all rows, going by the sample."""
     if first.abandoned_cost is None:
         return None

@@ -15,7 +15,7 @@ import numpy as np
 
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
 from symfit_core.estimators.likelihood.observations import check_support, observe
-from symfit_core.estimators.likelihood.summand import Sampling
+from symfit_core.estimators.likelihood.term import Sampling
 from symfit_core.estimators.mixture.definition import MixtureDefinition
 from symfit_core.execution.batch.job import gathered
 from symfit_core.graph.operations import evaluate

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core.estimators.result import Result
+from symfit_core.estimators.optimum import Optimum
 from symfit_core.inference import regions
 from symfit_core.inference.assumptions import cooks_distance, normal_residuals
 from symfit_core.inference.curves import Curve, curves_of
@@ -72,7 +72,7 @@ def diagnostics(curve: Curve) -> Any:
     return drawn
 
 
-def profiles(result: Result, params: Any, level: float) -> Any:
+def profiles(result: Optimum, params: Any, level: float) -> Any:
     """See `Fit.plot_profiles`."""
     quantities = [one for one in parameters(result, params) if one.moves]
     if not 0 < len(quantities) <= _MOST_PROFILES:
@@ -142,7 +142,7 @@ def profiles(result: Result, params: Any, level: float) -> Any:
     return drawn
 
 
-def region(result: Result, first: Any, second: Any, level: float, ax: Any) -> Any:
+def region(result: Optimum, first: Any, second: Any, level: float, ax: Any) -> Any:
     """See `Fit.plot_region`."""
     ellipse = regions.region(result, first, second, level, "wald")
     ax, entries = canvas.panels(1, 1, (5.4, 4.4))[1][0] if ax is None else ax, []

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core.estimators.mixture.solution import MixtureSolution
+from symfit_core.estimators.mixture.optimum import MixtureOptimum
 from symfit_core.graph.operations import evaluate, substitute
 from symfit_core.inference.curves import Curve
 from symfit_core.problem.dataset import COUNTS, LOW, Rows
@@ -215,7 +215,7 @@ def pairs(curves: Sequence[Curve]) -> Any:
     values = [
         column[used] for column in evaluate([curve.response for curve in curves], rows.columns)
     ]
-    if isinstance(result, MixtureSolution):
+    if isinstance(result, MixtureOptimum):
         labels, statements = (
             result.own_classification.labels[used],
             result.definition.statement.components,
@@ -254,7 +254,7 @@ def pairs(curves: Sequence[Curve]) -> Any:
             )
             weight = (
                 f"component {j} ({result.theta[j - len(normals)]:.0%})"
-                if isinstance(result, MixtureSolution)
+                if isinstance(result, MixtureOptimum)
                 else "95% of the fit"
             )
             entries[j] = ax.plot(*outline, color=canvas.colour(j), lw=1.3)[0], weight

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from symfit_core.estimators.result import Result
+from symfit_core.estimators.optimum import Optimum
 from symfit_core.inference.curves import curves_of
 from symfit_core.inference.delta import checked_level
 from symfit_core.report.plots import canvas, distributions
@@ -13,7 +13,7 @@ from symfit_core.support.data import name_of
 from symfit_core.support.errors import ModelError, listing
 
 
-def overview(result: Result, x: Any, level: float, smooth: Any, ax: Any) -> Any:
+def overview(result: Optimum, x: Any, level: float, smooth: Any, ax: Any) -> Any:
     """See `Fit.plot`."""
     curves, level = list(curves_of(result).values()), checked_level(level)
     predictors = [name for name in result.definition.predictors if name != curves[0].trials]

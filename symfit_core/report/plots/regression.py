@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core.estimators.mixture.solution import MixtureSolution
+from symfit_core.estimators.mixture.optimum import MixtureOptimum
 from symfit_core.graph.operations import evaluate
 from symfit_core.inference.assumptions import normal_residuals
 from symfit_core.inference.curves import Curve
@@ -125,7 +125,7 @@ class Regression:
                 entries.append(
                     (artist, f"{name}{': ' * bool(name)}mean, {self.level:.0%} interval")
                 )
-            elif isinstance(result, MixtureSolution) and len(groups) == 1:
+            elif isinstance(result, MixtureOptimum) and len(groups) == 1:
                 tints[:] = [canvas.colour(j) for j in result.own_classification.labels[self.used]]
                 entries = self._components(ax, members, where)
             elif i < _MOST_CURVES:

@@ -15,8 +15,8 @@ from symfit_core.estimators.calibration import Calibration
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
 from symfit_core.estimators.likelihood.information import covariance_of
 from symfit_core.estimators.likelihood.law import EXACT
-from symfit_core.estimators.result import Result
-from symfit_core.estimators.solution import Solution
+from symfit_core.estimators.optimum import Optimum
+from symfit_core.estimators.solved import SolverOptimum
 from symfit_core.estimators.variance_function import VarianceFunction, variance_function_of
 from symfit_core.problem.covariance import dense
 from symfit_core.problem.dataset import COUNTS, Rows
@@ -42,7 +42,7 @@ class _Scales(NamedTuple):
 
 
 @dataclass
-class LikelihoodSolution(Solution):
+class LikelihoodOptimum(SolverOptimum):
     """Any scale is a parameter. Tests are z tests, unless normal errors have a `calibration`."""
 
     def __post_init__(self) -> None:
@@ -222,8 +222,8 @@ class LikelihoodSolution(Solution):
         """The sum of the squared differences between the responses and their means."""
         return [self._total("residuals", lambda stored, counts: counts * stored[2::3] ** 2)]
 
-    # `Solution` has those of least squares.
-    sigmas, explained, estimated = Result.sigmas, Result.explained, Result.estimated
+    # `SolverOptimum` has those of least squares.
+    sigmas, explained, estimated = Optimum.sigmas, Optimum.explained, Optimum.estimated
 
     @property
     def response_names(self) -> list[str]:

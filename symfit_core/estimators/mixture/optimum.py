@@ -22,9 +22,9 @@ from symfit_core.estimators.mixture.objective import (
     posterior_of,
 )
 from symfit_core.estimators.mixture.regularity import Overlooked
-from symfit_core.estimators.result import (
+from symfit_core.estimators.optimum import (
     Note,
-    Result,
+    Optimum,
     left_basin,
     no_maximum,
     not_determined,
@@ -82,7 +82,7 @@ def fingerprint(rows: Rows) -> list[int]:
 
 
 @dataclass
-class MixtureSolution(Result):
+class MixtureOptimum(Optimum):
     """The errors take passes over the data, and so wait until they are asked for."""
 
     setting: Setting

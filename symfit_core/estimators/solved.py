@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symfit_core.estimators import health
-from symfit_core.estimators.result import Note, Result
+from symfit_core.estimators.optimum import Note, Optimum
 from symfit_core.problem.covariance import Covariance, irregular
 from symfit_core.problem.dataset import COUNTS, GAP, SIGMA, WEIGHTS, Dataset, Rows
 from symfit_core.problem.whitening import WhitenedObjective
@@ -32,7 +32,7 @@ _NONE = np.empty(0, np.intp)
 
 
 @dataclass
-class Solution(Result):
+class SolverOptimum(Optimum):
     """`outcome.run` holds the estimates, and their errors for residuals of variance 1."""
 
     task: Task

@@ -21,7 +21,7 @@ MOST_SECOND_DERIVATIVES = 400
 
 
 @dataclass(frozen=True, eq=False)
-class Summand:
+class SquaresTerm:
     """`counts * loss(residual)`, where the residual is already weighted.
 
     The kernels read `free` and then `constants` as uniforms. `fitted` and `response` serve only

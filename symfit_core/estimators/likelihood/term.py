@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from symfit_core.compiler.derivatives import gradient, hessian
 from symfit_core.compiler.integrals import Y
-from symfit_core.compiler.summand import MOST_FUSED_UNKNOWNS
+from symfit_core.compiler.squares import MOST_FUSED_UNKNOWNS
 from symfit_core.estimators.likelihood.families import ROUNDING
 from symfit_core.estimators.likelihood.law import (
     CLOSED,
@@ -65,7 +65,7 @@ class Sampling(NamedTuple):
         return (self.floor, self.ceiling) != (-math.inf, math.inf)
 
 
-class _Term:
+class _LawShare:
     """One law's log-likelihood and its derivatives, by the chain rule through the coordinates."""
 
     def __init__(self, law: Law, sampling: Sampling, free: Sequence[str], softened: bool) -> None:
@@ -250,7 +250,7 @@ def _ratio(a: Node, b: Node) -> Node:
 
 
 @dataclass(frozen=True, eq=False)
-class LikelihoodSummand:
+class LikelihoodTerm:
     """`-2 * counts * log L`, less the terms that hold no parameter."""
 
     laws: Sequence[Law]
@@ -277,24 +277,25 @@ class LikelihoodSummand:
         return len(self.layer_rows)
 
     @cached_property
-    def _terms(self) -> list[_Term]:
-        return [_Term(law, self.sampling, self.free, self.softened) for law in self.laws]
+    def _shares(self) -> list[_LawShare]:
+        return [_LawShare(law, self.sampling, self.free, self.softened) for law in self.laws]
 
     @cached_property
     def value(self) -> Node:
         """The log-likelihood of one observation."""
-        return total(term.value for term in self._terms)
+        return total(term.value for term in self._shares)
 
     @cached_property
     def score(self) -> list[Node]:
         """Its gradient."""
         return [
-            total(entries) for entries in zip(*(term.gradient for term in self._terms), strict=True)
+            total(entries)
+            for entries in zip(*(term.gradient for term in self._shares), strict=True)
         ]
 
     def hessian(self, times: Node = ONE) -> dict[tuple[int, int], Node]:
         """Its second derivatives (i <= j)."""
-        parts = [term.hessian(times) for term in self._terms]
+        parts = [term.hessian(times) for term in self._shares]
         return {pair: total(part[pair] for part in parts) for pair in parts[0]}
 
     @cached_property
@@ -302,7 +303,7 @@ class LikelihoodSummand:
         """An observation's rows of [J r]."""
         if self.sampling.information == "outer":
             return [[*self.score, ONE]]
-        return [row for term in self._terms for row in term.rows()] or [[*self.score, ONE]]
+        return [row for term in self._shares for row in term.rows()] or [[*self.score, ONE]]
 
     def _counted(self, node: Node, power: float = 1) -> Node:
         """A row that never occurred has no effect, however unlikely it is."""

@@ -15,7 +15,7 @@ from symfit_core.support.errors import ModelError
 
 if TYPE_CHECKING:
     from symfit_core.estimators.calibration import Calibration
-    from symfit_core.estimators.likelihood.summand import Sampling
+    from symfit_core.estimators.likelihood.term import Sampling
     from symfit_core.estimators.variance_function import VarianceFunction
     from symfit_core.problem.dataset import Dataset, Rows
     from symfit_core.problem.definition import Definition
@@ -33,7 +33,7 @@ class Note(NamedTuple):
     urgent: bool = False
 
 
-class Result(ABC):
+class Optimum(ABC):
     """Estimates as the solver's unknowns. The defaults are those of a likelihood."""
 
     @property
@@ -161,7 +161,7 @@ class Result(ABC):
         """For each statement of a likelihood, how its responses were observed."""
 
     @property
-    def with_rows(self) -> Result:
+    def with_rows(self) -> Optimum:
         """The result that has the rows and a solver. Only a saved one is not that itself."""
         return self
 
