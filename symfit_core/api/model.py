@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from symfit_core.api.export import source_of
 from symfit_core.api.fit_many import fit_many
 from symfit_core.api.results.fit import Fit
 from symfit_core.api.results.fits import Fits
@@ -146,7 +147,7 @@ class Model:
 
     def source(self) -> str:
         """The model as a readable Python module of numba functions. See `export`."""
-        return self._definition.source()
+        return source_of(self._definition)
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write `source()` to a file, which runs with only numpy, scipy and numba installed.

@@ -34,6 +34,8 @@ class Definition:
     is_likelihood, needs_parameters = False, True
     # Whether the statements read columns that `prepare` makes from the user's.
     has_design, most_parameters = False, MOST_PARAMETERS
+    # Whether the density is a weighted sum of others, each with terms of its own.
+    has_components = False
     # What the summary of every fit must say about the model.
     remarks: Sequence[str] = ()
 
@@ -154,16 +156,6 @@ class Definition:
     def stable_responses(self) -> list[Node]:
         """The left-hand sides as the kernels compute them."""
         return [stabilize(node) for node in substitute([s.response for s in self.statements], {})]
-
-    def source(self) -> str:
-        """The statements as a Python module."""
-        from symfit_core.backends.source.python import module_source
-
-        if self.equations:
-            raise ModelError(
-                "Differential equations cannot be exported. Use Model.evaluate for their solution."
-            )
-        return module_source(self)
 
     def check_sensitivities(self, fixed: Collection[str], order: int) -> None:
         """Refuse an ODE whose derivatives up to some order are too many, before taking any."""

@@ -183,12 +183,6 @@ class LikelihoodDefinition(Definition):
         outputs.update(term.hessian().items() if order > 1 else ())
         return dict(zip(outputs, substitute(list(outputs.values()), {ROUNDING: ZERO}), strict=True))
 
-    def source(self) -> str:
-        """Only a mean function can be exported."""
-        raise ModelError(
-            "A distribution cannot be exported. Use Model.evaluate for its log-density."
-        )
-
     def is_canonical(self, shape: Shape) -> bool:
         """Whether the observed information is the expected one, as in logistic regression."""
         if any(sampling != Sampling() for sampling in shape.sampling):

@@ -82,12 +82,6 @@ class Design(Definition):
         """Each coefficient's column."""
         return {name: self.terms[self.statements[0].family(name)] for name in names}
 
-    def source(self) -> str:
-        """A design cannot be exported."""
-        raise ModelError(
-            "A model made by sf.lm cannot be exported. Write its terms out for sf.Model."
-        )
-
     def originals(self, k: int, rows: Rows, labels: Labels) -> dict[str, Any]:
         """The predictors of some rows as the user gave them."""
         if self.coder is None:

@@ -62,6 +62,7 @@ class MixtureDefinition(Definition):
     """`counts` are the numbers of components to choose among."""
 
     is_likelihood, needs_parameters = True, False
+    has_components = True
 
     def __init__(self, statements: Sequence[Statement], params: Sequence[str]) -> None:
         statement = statements[0]
@@ -172,10 +173,6 @@ class MixtureDefinition(Definition):
         }
         reasons = dict.fromkeys(self.params, "nonlinear, since it is part of a mixture")
         return replace(Linearity((), self.params, reasons), arguments=each)
-
-    def source(self) -> str:
-        """Only a mean function can be exported."""
-        raise ModelError("A Mixture cannot be exported. Use Model.evaluate for its log-density.")
 
 
 def _gaussian(statement: MixtureStatement, params: Sequence[str]) -> Gaussian | None:
