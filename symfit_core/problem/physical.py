@@ -49,8 +49,10 @@ def without_units(
 
     `statements` are those that the options are for; by default all.
     """
-    own = data.data if type(data) is tables.Overlay else data
-    if not (units_in_use() and (holds_units(own) or options.holds_units())):
+    if not units_in_use():
+        return data, options
+    _, table = tables.layers(data)
+    if not (holds_units(table) or options.holds_units()):
         return data, options
     is_list = isinstance(data, list | tuple)
     sources = list(data) if is_list else [data]
@@ -306,6 +308,4 @@ def _converts(given: Unit, unit: Unit | None) -> bool:
 def _replaced(source: Any, plain: dict[str, Any]) -> Any:
     if not plain:
         return source
-    if isinstance(source, tables.Overlay):
-        return tables.Overlay(source.own | plain, source.data)
     return tables.columns(source, tables.column_keys(source)) | plain

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from functools import cached_property as cached_property
 else:
 
     class cached_property(functools.cached_property):
-        """It takes no lock, and threads that race to compute it all get the first value.
+        """A cached property with no lock. Threads that race to compute it all get the first value.
 
-        That of Python 3.11 holds one lock for all instances, which a forked child may inherit and
-        wait on for ever. That of 3.12 lets a later value replace an array whose address is in use.
+        In Python 3.11, functools' version holds one lock for all instances, which a forked child
+        may inherit and wait on for ever. In 3.12 it lets a later value replace an array whose
+        address is in use.
         """
 
-        def __get__(self, instance: Any, owner: Any = None) -> Any:
+        def __get__(self, instance: object, owner: type | None = None) -> object:
             """Compute the value, and keep it on the instance."""
             if instance is None:
                 return self

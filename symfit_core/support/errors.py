@@ -7,10 +7,8 @@ import importlib
 import sys
 import warnings
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from symfit_core.api.results.fit import Fit
+from types import ModuleType
+from typing import Any
 
 
 class ModelError(ValueError):
@@ -22,15 +20,16 @@ class DataError(ValueError):
 
 
 class ConvergenceError(RuntimeError):
-    """A fit did not reach an optimum. `fit` holds the last iterate."""
+    """A fit did not reach an optimum. `fit` is a `Fit` at the last iterate, or None."""
 
-    def __init__(self, message: str, fit: Fit | None = None) -> None:
+    def __init__(self, message: str, fit: object = None) -> None:
         super().__init__(message)
-        self.fit = fit
+        # `Fit` is built on this module, and so cannot be named here.
+        self.fit: Any = fit
 
 
 class NoMemberError(ModelError, AttributeError):
-    """As an AttributeError, it lets `hasattr` and a prompt's completion pass over the member."""
+    """A result lacks a member. Being an AttributeError, it lets `hasattr` and completion work."""
 
 
 class FitWarning(UserWarning):
@@ -39,14 +38,16 @@ class FitWarning(UserWarning):
 
 def warn(text: str) -> None:
     """Raise a `FitWarning` at the user's own line."""
-    frame, depth = sys._getframe(), 1
+    frame = sys._getframe()
+    depth = 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("symfit_core."):
-        frame, depth = frame.f_back, depth + 1
+        frame = frame.f_back
+        depth += 1
     warnings.warn(text, FitWarning, stacklevel=depth)
 
 
-def require(module: str, extra: str) -> Any:
-    """A module that comes with one of the package's extras."""
+def require(module: str, extra: str) -> ModuleType:
+    """Import a module that comes with one of the package's extras, or say how to install it."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from symfit_core.support.data import Column, Foreign
 from symfit_core.support.errors import require
 
 # Marks an element in which a notebook must not take a dollar sign for mathematics.
@@ -16,6 +17,10 @@ PLAIN = 'class="tex2jax_ignore mathjax_ignore"'
 # A table is shortened past this many rows, but keeps up to _MOST_SHARED parameters without levels.
 _MOST_ROWS, _MOST_SHARED = 60, 200
 _FEWEST_PER_FAMILY = 3
+# The significant digits of a number: those usually shown, and all that a double can be trusted for.
+_USUAL_DIGITS, _MOST_DIGITS = 6, 15
+# In this range, criteria such as AIC are compared by their differences, and so keep two decimals.
+_WITH_DECIMALS = 1e4, 1e12
 
 
 def shortlist(names: Iterable[str], remarkable: Collection[str] = ()) -> list[str]:
@@ -35,8 +40,12 @@ def shortlist(names: Iterable[str], remarkable: Collection[str] = ()) -> list[st
 
 
 def _evenly(names: list[str], index: str, room: int) -> list[str]:
-    """Names from each family in turn. Those of a family differ only in the pattern `index`."""
-    counts, turns = Counter[str](), {}
+    """About `room` names, taken from each family in turn.
+
+    The names of one family differ only in what matches the pattern `index`.
+    """
+    counts = Counter[str]()
+    turns = {}
     for name in names:
         family = re.sub(index, "", name)
         turns[name] = counts[family]
@@ -69,8 +78,8 @@ def as_html(rows: Sequence[Sequence[str]]) -> str:
     return f"<table {PLAIN}><thead>{line(rows[0], 'th')}</thead><tbody>{body}</tbody></table>"
 
 
-def frame_of(columns: Mapping[str, Any], index: Sequence[str] | None = None) -> Any:
-    """A pandas data frame."""
+def frame_of(columns: Mapping[str, Column], index: Sequence[str] | None = None) -> Foreign:
+    """Some columns as a pandas data frame, whose row labels are `index`."""
     return require("pandas", "frames").DataFrame(dict(columns), index)
 
 
@@ -78,10 +87,8 @@ class Table(Mapping[str, list[Any]]):
     """Columns by name. It prints aligned, and `to_frame()` gives a pandas data frame."""
 
     def __init__(self, columns: Mapping[str, Any], footer: str = "") -> None:
-        self._columns, self._footer = (
-            {name: list(values) for name, values in columns.items()},
-            footer,
-        )
+        self._columns = {name: list(values) for name, values in columns.items()}
+        self._footer = footer
 
     def __getitem__(self, name: str) -> list[Any]:
         return list(self._columns[name])
@@ -92,7 +99,7 @@ class Table(Mapping[str, list[Any]]):
     def __len__(self) -> int:
         return len(self._columns)
 
-    def to_frame(self) -> Any:
+    def to_frame(self) -> Foreign:
         """The table as a pandas data frame."""
         return frame_of(self._columns)
 
@@ -101,30 +108,34 @@ class Table(Mapping[str, list[Any]]):
         return [list(self._columns), *([_cell(value) for value in row] for row in rows)]
 
     def __repr__(self) -> str:
-        return "\n".join([*aligned(self._cells()), *[self._footer] * bool(self._footer)])
+        lines = aligned(self._cells())
+        if self._footer:
+            lines.append(self._footer)
+        return "\n".join(lines)
 
     def _repr_html_(self) -> str:
-        return as_html(self._cells()) + f"<p>{html.escape(self._footer)}</p>" * bool(self._footer)
+        footer = f"<p>{html.escape(self._footer)}</p>" if self._footer else ""
+        return as_html(self._cells()) + footer
 
 
-def _cell(value: Any) -> str:
+def _cell(value: object) -> str:
     if not isinstance(value, float):
         return str(value)
-    return (
-        "" if math.isnan(value) else f"{value:.2f}" if 1e4 <= abs(value) < 1e12 else f"{value:.6g}"
-    )
+    if math.isnan(value):
+        return ""
+    low, high = _WITH_DECIMALS
+    return f"{value:.2f}" if low <= abs(value) < high else f"{value:.{_USUAL_DIGITS}g}"
 
 
 def with_error(value: float, error: float) -> str:
-    """A value and its error."""
+    """The text "value ± error"."""
     return f"{significant(value, error)} ± {error:.4g}"
 
 
 def significant(value: float, error: float) -> str:
-    """A value with enough digits to show its error's second one, as a time stamp needs."""
-    digits = (
-        math.log10(abs(value) / error) + 3
-        if 0 < error < math.inf and 0 < abs(value) < math.inf
-        else 0
-    )
-    return f"{value:.{int(min(max(digits, 6), 15))}g}"
+    """A value as text, with enough digits to show its error's second one, as a time stamp needs."""
+    digits = _USUAL_DIGITS
+    if 0 < error < math.inf and 0 < abs(value) < math.inf:
+        needed = math.log10(abs(value) / error) + 3
+        digits = int(min(max(needed, _USUAL_DIGITS), _MOST_DIGITS))
+    return f"{value:.{digits}g}"

@@ -16,7 +16,7 @@ class Values(dict[str, Any]):
     The bare name of a per-level parameter gives its values as one array, a level to a row.
     """
 
-    def __missing__(self, key: Any) -> Any:
+    def __missing__(self, key: object) -> Any:
         if str(key) in self:
             return self[str(key)]
         # An interaction such as `g[T.b]:x` is not one of the levels of g.
@@ -25,21 +25,21 @@ class Values(dict[str, Any]):
             return frozen(np.array(found))
         raise KeyError(key)
 
-    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+    def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
         raise TypeError("The values of a Fit cannot be changed. Make a copy with dict(...).")
 
     __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return type(self), (dict(self),), self.__dict__
 
 
 class Component(Values):
-    """One component's values. The name of a vector or a matrix gives all its entries."""
+    """The values of one component of a mixture. The name of a vector or a matrix gives it whole."""
 
     arrays: dict[str, Array]
 
-    def __missing__(self, key: Any) -> Any:
+    def __missing__(self, key: object) -> Any:
         return self.arrays[str(key)] if str(key) in self.arrays else super().__missing__(key)
 
 

@@ -101,11 +101,13 @@ class Design(Definition):
 
     def prepare(self, data: Any) -> Any:
         """The design's columns, in front of the user's."""
-        if isinstance(data, tables.Overlay):
+        present = tables.column_keys(data).keys()
+        if present >= set(self.columns[0]):
             return data
-        raw, keys = tables.columns(data, self.variables), tables.column_keys(data)
+        raw = tables.columns(data, self.variables)
         # The response is there for a fit, and may be absent for an evaluation.
-        raw |= tables.columns(data, self.left) if keys.keys() >= set(self.left) else {}
+        if present >= set(self.left):
+            raw |= tables.columns(data, self.left)
         if self.coder is not None:
             return tables.Overlay(self.coder.table(raw), data)
         return tables.Overlay({COLUMN + name: values for name, values in raw.items()}, data)

@@ -37,9 +37,10 @@ def check_finite(columns: Mapping[str, Array], rows: Codes | None = None) -> Non
 def missing_value(name: str, value: float, bad_rows: Codes) -> DataError:
     """The error for a column with gaps or infinities."""
     others = f", and not finite in {len(bad_rows) - 1} more" if len(bad_rows) > 1 else ""
-    what, cure = (
-        ("missing (NaN)", 'Pass missing="drop" to leave such rows out.')
-        if math.isnan(value)
-        else (str(value), "Correct the value or remove the row.")
-    )
+    if math.isnan(value):
+        what = "missing (NaN)"
+        cure = 'Pass missing="drop" to leave such rows out.'
+    else:
+        what = str(value)
+        cure = "Correct the value or remove the row."
     return DataError(f"Column {name!r} is {what} in row {bad_rows[0]} (from 0){others}. {cure}")

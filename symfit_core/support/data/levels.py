@@ -9,11 +9,10 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 
-from symfit_core.support.data.kinds import Codes
+from symfit_core.support.data.kinds import Codes, Foreign
 from symfit_core.support.data.vectors import (
     as_vector,
     hidden_gaps,
@@ -32,9 +31,16 @@ _DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)?)?(Z|[+-]\
 _GENOTYPE = re.compile(r"(?:([a-z])/?\1)+")
 _GAPS = re.compile(r"[\s_]")
 _DURATION_UNITS = "D", "h", "m", "s", "ms", "us", "ns"
+# From here on, a double cannot tell neighbouring whole numbers apart.
+_EXACT_INTEGERS = 2**53
+# A whole float below this is spelt as an integer. Above, its last digits would be made up.
+_SPELT_AS_INTEGER = 1e15
+# A mistyped level has at most a fifth of its twin's rows; or a third, if it has only one or two.
+_RARE_RATIO = 5
+_RARE_RATIO_OF_FEW = 3
 
 
-def labelled(values: Any, name: str, known: Sequence[str] = ()) -> tuple[list[str], Codes]:
+def labelled(values: object, name: str, known: Sequence[str] = ()) -> tuple[list[str], Codes]:
     """The levels of a column in order, and each row's place among them; -1 where it is missing.
 
     Spellings with one `level_key` are one level. A level among the `known` labels, which are
@@ -45,34 +51,36 @@ def labelled(values: Any, name: str, known: Sequence[str] = ()) -> tuple[list[st
         # They are in order, and each has one spelling. Identifiers may be very many.
         return list(map(str, distinct)), codes
     present = [i for i, item in enumerate(distinct) if not is_missing(item)]
-    labels = {i: label_of(distinct[i]) for i in present}
-    _check_one_type([distinct[i] for i in present], list(labels.values()), name)
-    keys = {i: level_key(label) for i, label in labels.items()}
-    if len(known):
-        # A file may hold a fit that tells two such spellings apart, so the very one comes first.
-        spellings = [distinct[i] for i in present]
-        for i, place in zip(present, places_among(spellings, known), strict=True):
-            if place >= 0:
-                labels[i], keys[i] = known[place], f"\0{place}"
-    declared = places_among([distinct[i] for i in present], _declared_order(values))
-    ranks = {
-        i: (place, (0, distinct[i]) if _is_number(distinct[i]) else (1, labels[i]))
-        for i, place in zip(present, declared, strict=True)
-    }
+    items = [distinct[i] for i in present]
+    labels = [label_of(item) for item in items]
+    _check_one_type(items, labels, name)
+    keys = [level_key(label) for label in labels]
+    # A file may hold a fit that tells two spellings apart, so a known label is a level of its own.
+    for i, place in enumerate(places_among(items, known)):
+        if place >= 0:
+            labels[i] = known[place]
+            keys[i] = f"\0{place}"
+    # A declared order comes first. Otherwise numbers go by size, and before text.
+    declared = places_among(items, _declared_order(values))
+    ranks = [
+        (place, (0, item) if _is_number(item) else (1, label))
+        for place, item, label in zip(declared, items, labels, strict=True)
+    ]
     levels: list[str] = []
     places: dict[str, int] = {}
     recode = np.full(len(distinct), -1, np.intp)
-    for i in sorted(present, key=ranks.__getitem__):
-        recode[i] = place = places.setdefault(keys[i], len(levels))
-        if place == len(levels):
+    for i in sorted(range(len(items)), key=ranks.__getitem__):
+        if keys[i] not in places:
+            places[keys[i]] = len(levels)
             levels.append(labels[i])
+        recode[present[i]] = places[keys[i]]
     codes = recode[codes]
     if (hidden := hidden_gaps(values)) is not None:
         codes[hidden] = -1
     return levels, codes
 
 
-def factor(values: Any, name: str, known: Sequence[str] = ()) -> tuple[list[str], Codes]:
+def factor(values: object, name: str, known: Sequence[str] = ()) -> tuple[list[str], Codes]:
     """`labelled`, with a warning of any mistyped level in data that are to be fitted."""
     labels, codes = labelled(values, name, known)
     if not len(known):
@@ -81,14 +89,15 @@ def factor(values: Any, name: str, known: Sequence[str] = ()) -> tuple[list[str]
     return labels, codes
 
 
-def _distinct(values: Any, name: str) -> tuple[list[Any], Codes]:
+def _distinct(values: Foreign, name: str) -> tuple[list[object], Codes]:
+    """The distinct items of a column, and each row's place among them."""
     array = as_vector(
         np.array(values, object) if isinstance(values, list | tuple) else values, name
     )
     if (
         array.dtype.kind == "f"
         and np.isnan(array).any()
-        and np.nanmax(abs(array), initial=0) >= 2**53
+        and np.nanmax(abs(array), initial=0) >= _EXACT_INTEGERS
     ):
         # Whole numbers with gaps come to numpy as floats, which would merge long identifiers.
         array = np.array(
@@ -105,28 +114,28 @@ def _distinct(values: Any, name: str) -> tuple[list[Any], Codes]:
     return list(places), np.fromiter(map(places.__getitem__, items), np.intp, len(items))
 
 
-def _are_bare_integers(values: Any) -> bool:
+def _are_bare_integers(values: object) -> bool:
     array = unwrapped(values)
     return type(array) is np.ndarray and array.dtype.kind in "iu"
 
 
-def _is_number(item: Any) -> bool:
+def _is_number(item: object) -> bool:
     return isinstance(item, numbers.Real) and not isinstance(item, np.timedelta64)
 
 
-def _check_one_type(items: list[Any], labels: list[str], name: str) -> None:
+def _check_one_type(items: list[object], labels: list[str], name: str) -> None:
     if len(set(labels)) == len(labels):
         return
     pairs = list(zip(items, labels, strict=True))
     texts = {label for item, label in pairs if isinstance(item, str | bytes)}
-    for label in (label for item, label in pairs if label in texts and _is_number(item)):
+    if both := [label for item, label in pairs if label in texts and _is_number(item)]:
         raise DataError(
-            f"Column {name!r} holds the level {label} both as a number and as text. "
+            f"Column {name!r} holds the level {both[0]} both as a number and as text. "
             "Give it one type, as with .astype(str)."
         )
 
 
-def holds_labels(values: Any) -> bool:
+def holds_labels(values: object) -> bool:
     """Whether a column is categorical, or holds text."""
     if is_categorical(values):
         return True
@@ -136,24 +145,29 @@ def holds_labels(values: Any) -> bool:
     return array.dtype.kind in "UST"
 
 
-def _declared_order(values: Any) -> list[str]:
+def _declared_order(values: Foreign) -> list[str]:
     """The labels of a pandas categorical, a polars enum or an ordered Arrow dictionary."""
-    kind: Any = getattr(values, "dtype", None)
+    kind: Foreign = getattr(values, "dtype", None)
     if hasattr(getattr(kind, "categories", None), "to_list"):
         return list(map(_spelling, kind.categories.to_list()))
     if hasattr(kind, "pyarrow_dtype"):
-        values = getattr(values, "array", values).__arrow_array__()
+        array: Foreign = getattr(values, "array", values)
+        values = array.__arrow_array__()
     if not getattr(getattr(values, "type", None), "ordered", False):
         return []
     chunks = values.unify_dictionaries().chunks[:1] if hasattr(values, "chunks") else [values]
     return [_spelling(item) for chunk in chunks for item in chunk.dictionary.to_pylist()]
 
 
-def _spelling(item: Any) -> str:
+def _spelling(item: object) -> str:
     """A level as text. Numbers, dates and durations do not show the type that held them."""
     if isinstance(item, str):
         return str(item)
-    if isinstance(item, float | np.floating) and -1e15 < item < 1e15 and item == int(item):
+    if (
+        isinstance(item, float | np.floating)
+        and abs(float(item)) < _SPELT_AS_INTEGER
+        and item == int(item)
+    ):
         return str(int(item))
     if isinstance(item, datetime.datetime) and item.tzinfo is None:
         item = item.to_numpy() if hasattr(item, "to_numpy") else np.datetime64(item)
@@ -167,7 +181,7 @@ def _spelling(item: Any) -> str:
     return item.decode(errors="replace") if isinstance(item, bytes) else str(item)
 
 
-def label_of(item: Any) -> str:
+def label_of(item: object) -> str:
     """A level's name, which does not depend on the type that the table happened to give it."""
     text = _spelling(item)
     if not text.isascii():
@@ -175,7 +189,7 @@ def label_of(item: Any) -> str:
     return text.rstrip("\0").strip()  # Fixed-width fields are padded with NULs.
 
 
-def level_key(item: Any) -> str:
+def level_key(item: object) -> str:
     """What all spellings of a level share, whatever their Unicode form, or a date's time zone."""
     text = label_of(item)
     if not text.isascii():
@@ -191,7 +205,7 @@ def level_key(item: Any) -> str:
     return text
 
 
-def places_among(items: Sequence[Any], known: Sequence[str]) -> list[int]:
+def places_among(items: Sequence[object], known: Sequence[str]) -> list[int]:
     """The place of each level among some labels; -1 for one that is not there."""
     if not len(known):
         return [-1] * len(items)
@@ -220,11 +234,11 @@ def twin_notes(name: str, labels: Sequence[str], codes: Sequence[Codes]) -> Iter
         if count and not _GENOTYPE.fullmatch(text):
             twins[text].append((count, label))
     for *others, (most, usual) in map(sorted, twins.values()):
-        # A slip of the hand makes a row or two, or else a small share of many.
         for count, label in others:
-            if most >= count * (3 if count <= 2 else 5):
+            if most >= count * (_RARE_RATIO_OF_FEW if count <= 2 else _RARE_RATIO):
+                rows = "rows" if count > 1 else "row"
                 yield (
-                    f"Column {name!r} has the level {label!r} in {count} row{'s' * (count > 1)}, "
+                    f"Column {name!r} has the level {label!r} in {count} {rows}, "
                     f"and {usual!r} in {most}. They are fitted apart: if they are one level, "
                     "spell them alike."
                 )

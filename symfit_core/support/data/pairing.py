@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 
-from symfit_core.support.data.kinds import type_has
+from symfit_core.support.data.kinds import Data, Foreign, type_has
 from symfit_core.support.data.tables import (
     Overlay,
     column_keys,
@@ -17,15 +16,17 @@ from symfit_core.support.data.tables import (
     is_dask,
     is_name,
     is_xarray,
+    layers,
 )
 from symfit_core.support.errors import DataError, listing
 
+# The types of column that have no row labels, and are not lazy.
 _BARE = {np.ndarray, list, float, int, str}
 # The options of a fit whose text is no column's name.
 _WORDS = "missing", "loss", "search", "derivatives", "censoring", "covariance"
 
 
-def is_lazy(data: Any) -> bool:
+def is_lazy(data: object) -> bool:
     """Whether a table, or a column of it, is one of Dask's."""
     if type(data) is dict:
         return not _are_arrays(data) and any(map(is_dask, data.values()))
@@ -33,8 +34,8 @@ def is_lazy(data: Any) -> bool:
 
 
 def in_memory(
-    data: Any, names: Iterable[str], options: Mapping[str, Any]
-) -> tuple[Any, Mapping[str, Any]]:
+    data: Data, names: Iterable[str], options: Mapping[str, Foreign]
+) -> tuple[Data, Mapping[str, Foreign]]:
     """A table and some options, with Dask's columns computed and xarray's grids flattened.
 
     Both must be done to all columns at once, or their rows would come apart. Such a table comes
@@ -44,38 +45,43 @@ def in_memory(
         return data, options
     if type(data) is dict and _are_arrays(data) and _are_arrays(options):
         return data, options
-    if isinstance(data, Overlay):
-        behind, options = in_memory(data.data, [n for n in names if n not in data.own], options)
-        return data if behind is data.data else Overlay(data.own, behind), options
-    given = {f"\0{key}": value for key, value in options.items() if _is_foreign(value)}
-    parts = data.values() if isinstance(data, Mapping) and not is_xarray(data) else [data]
-    if not (given or any(map(_is_foreign, parts))):
+    own, table = layers(data)
+    # Options that hold values join the columns, under names that no column can have.
+    given = {f"\0{key}": value for key, value in options.items() if _needs_loading(value)}
+    parts = table.values() if isinstance(table, Mapping) and not is_xarray(table) else [table]
+    if not (given or any(map(_needs_loading, parts))):
         return data, options
+    wanted = [*(name for name in names if name not in own), *_columns_named_by(options)]
+    # Without any of them, the first column still gives the number of rows.
+    found = columns(table, wanted or list(column_keys(table))[:1])
+    sigma = str(options["sigma"]) if is_name(options.get("sigma")) else "\0sigma"
+    found = flattened(_computed(found | given), table, sigma)
+    options = {key: found.pop(f"\0{key}", value) for key, value in options.items()}
+    return (Overlay(own, found) if own else found), options
+
+
+def _columns_named_by(options: Mapping[str, object]) -> list[str]:
     # A penalty names the column of its folds.
-    named = (
-        getattr(v, "by", None) if key == "penalty" else v
-        for key, v in options.items()
+    values = (
+        getattr(value, "by", None) if key == "penalty" else value
+        for key, value in options.items()
         if key not in _WORDS
     )
-    wanted = [*names, *(str(value) for value in named if is_name(value))]
-    # Without any of them, the first column still gives the number of rows.
-    found = columns(data, wanted or list(column_keys(data))[:1])
-    sigma = str(options["sigma"]) if is_name(options.get("sigma")) else "\0sigma"
-    found = flattened(_computed(found | given), data, sigma)
-    options = {key: found.pop(f"\0{key}", value) for key, value in options.items()}
-    return found, options
+    return [str(value) for value in values if is_name(value)]
 
 
-def _are_arrays(found: Mapping[str, Any]) -> bool:
+def _are_arrays(found: Mapping[str, object]) -> bool:
     """A quick test for the usual case, in which there is nothing to pair or to compute."""
     return _BARE.issuperset(map(type, found.values()))
 
 
-def _is_foreign(thing: Any) -> bool:
+def _needs_loading(thing: object) -> bool:
+    """Whether a table or a column is Dask's or xarray's, and so may be lazy or on a grid."""
     return type(thing) is not np.ndarray and (is_dask(thing) or is_xarray(thing))
 
 
-def _computed(found: dict[str, Any]) -> dict[str, Any]:
+def _computed(found: dict[str, Foreign]) -> dict[str, Foreign]:
+    """The columns, with Dask's among them computed in one go."""
     lazy = {name: values for name, values in found.items() if is_dask(values)}
     if not lazy:
         return found
@@ -87,7 +93,7 @@ def _computed(found: dict[str, Any]) -> dict[str, Any]:
     return found | dict(zip(lazy, dask.compute(*lazy.values()), strict=True))
 
 
-def shuffles_in(values: Any) -> frozenset[str]:
+def shuffles_in(values: Foreign) -> frozenset[str]:
     """The steps behind a Dask column that leave its rows in another order each time."""
     from dask.utils import key_split
 
@@ -95,7 +101,7 @@ def shuffles_in(values: Any) -> frozenset[str]:
     return frozenset(name for name in names if key_split(name).endswith("barrier"))
 
 
-def check_shuffles(lazy: Mapping[str, Any]) -> None:
+def check_shuffles(lazy: Mapping[str, object]) -> None:
     """Refuse Dask columns that come from different shuffles, which nothing can pair again."""
     shuffled = [(name, steps) for name, values in lazy.items() if (steps := shuffles_in(values))]
     for (first, steps), (second, others) in combinations(shuffled, 2):
@@ -107,7 +113,9 @@ def check_shuffles(lazy: Mapping[str, Any]) -> None:
             )
 
 
-def flattened(found: dict[str, Any], table: Any = None, sigma: str | None = None) -> dict[str, Any]:
+def flattened(
+    found: dict[str, Foreign], table: Foreign = None, sigma: str | None = None
+) -> dict[str, Foreign]:
     """The columns, with xarray's arrays on a grid made long: a row for each point of it.
 
     `table` is where they came from. The one that `sigma` names may be a covariance instead.
@@ -127,14 +135,15 @@ def flattened(found: dict[str, Any], table: Any = None, sigma: str | None = None
     }
 
 
-def _is_covariance(sigma: str, arrays: Mapping[str, Any]) -> bool:
-    """Whether it is a square matrix with a dimension that no column has."""
+def _is_covariance(sigma: str, arrays: Mapping[str, Foreign]) -> bool:
+    """Whether the array `sigma` is a square matrix with a dimension that no column has."""
     dims = {dim for name, values in arrays.items() if name != sigma for dim in values.dims}
     matrix = arrays[sigma]
-    return bool(matrix.ndim == 2 and len({*matrix.shape}) == 1 and not dims >= {*matrix.dims})
+    is_square = matrix.ndim == 2 and matrix.shape[0] == matrix.shape[1]
+    return is_square and not dims.issuperset(matrix.dims)
 
 
-def _grid_of(arrays: Mapping[str, Any], table: Any) -> dict[Any, int]:
+def _grid_of(arrays: Mapping[str, Foreign], table: Foreign) -> dict[Hashable, int]:
     """The size of each dimension along which the rows lie, in order."""
     spans = {
         name: {dim: size for dim, size in values.sizes.items() if size != 1}
@@ -160,11 +169,11 @@ def _grid_of(arrays: Mapping[str, Any], table: Any) -> dict[Any, int]:
     )
 
 
-def check_alignment(sources: Mapping[str, Any]) -> None:
+def check_alignment(sources: Mapping[str, object]) -> None:
     """Refuse columns whose row labels contradict their positions: their pairing is unclear."""
     if _are_arrays(sources):
         return
-    indexes: list[tuple[str, Any, Any]] = []
+    indexes: list[tuple[str, Hashable, Foreign]] = []
     for name, values in sources.items():
         for dim, index in _row_labels(values):
             if not any(dim == seen and index.equals(other) for _, seen, other in indexes):
@@ -182,7 +191,7 @@ def check_alignment(sources: Mapping[str, Any]) -> None:
             )
 
 
-def _row_labels(values: Any) -> list[tuple[Any, Any]]:
+def _row_labels(values: Foreign) -> list[tuple[Hashable, Foreign]]:
     """Each index of a column, with the name of its dimension if it is xarray's."""
     if type(values) is np.ndarray:
         return []
@@ -191,7 +200,8 @@ def _row_labels(values: Any) -> list[tuple[Any, Any]]:
     return [(None, values.index)] if type_has(type(values), "iloc") else []
 
 
-def _are_reordered(index: Any, other: Any) -> bool:
+def _are_reordered(index: Foreign, other: Foreign) -> bool:
+    """Whether two pandas indexes hold the same labels in different orders."""
     same_shape = len(index) == len(other) and index.nlevels == other.nlevels
     return bool(same_shape and not index.equals(other) and other.isin(index).all())
 

@@ -9,11 +9,10 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import reduce
 from operator import mul
-from typing import Any
 
 import numpy as np
 
-from symfit_core.support.data.kinds import type_has
+from symfit_core.support.data.kinds import Foreign, Mask, type_has
 from symfit_core.support.errors import DataError
 
 LIBRARIES = "astropy", "pint"
@@ -22,13 +21,14 @@ _ABSOLUTE = {"deg_C": "K", "deg_F": "deg_R"}
 _SHIFTED = re.compile("|".join(_ABSOLUTE))
 # What the libraries raise for a unit that they cannot read, combine or convert.
 _FAILURES = ValueError, TypeError, AttributeError, ArithmeticError
+# The types that cannot have a unit.
 _PLAIN = {type(None), np.ndarray, np.float64, float, int, bool, str}
 # A longer list is a column, whose entries are alike.
 _ENTRIES_SEEN = 16
 
 
 def units_in_use() -> bool:
-    """Whether anything at all can have a unit."""
+    """Whether a library of units has been imported, without which nothing has a unit."""
     return "astropy.units" in sys.modules or "pint" in sys.modules
 
 
@@ -38,30 +38,30 @@ class Unit:
 
     library: str
     text: str
-    own: Any = field(default=None, compare=False, repr=False)
+    own: Foreign = field(default=None, compare=False, repr=False)
 
     def __str__(self) -> str:
         return self.text or "dimensionless"
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         # pint's objects are tied to a registry, which another process lacks.
         return Unit, (self.library, self.text, self.own if self.library == "astropy" else None)
 
     @classmethod
-    def of(cls, own: Any) -> Unit:
-        """The unit that one of the libraries' objects is."""
+    def of(cls, own: Foreign) -> Unit:
+        """Wrap a unit object of astropy's or pint's."""
         if hasattr(own, "to_string"):
             return cls("astropy", own.to_string(), own)
         return cls("pint", f"{own:D}", own)
 
-    def quantity(self, numbers: Any) -> Any:
-        """Some numbers in this unit."""
+    def quantity(self, numbers: object) -> Foreign:
+        """The library's quantity of some numbers in this unit."""
         if self.library == "pint":
             return (1 * self.own**0).__class__(numbers, self.own)
         return sys.modules["astropy.units"].Quantity(numbers, self.own, subok=True, copy=None)
 
     def beside(self, other: Unit) -> Unit:
-        """The same unit, with an object that can be combined with another's."""
+        """This unit, with an `own` object from the same library and registry as the other's."""
         if self.library != other.library:
             raise TypeError(f"one is {self.library}'s and the other {other.library}'s")
         if self.library == "pint":
@@ -119,9 +119,9 @@ class Unit:
 
 
 def product(powers: Mapping[Unit, Fraction], like: Unit) -> Unit | None:
-    """Some units to some powers; None if their library has no such unit.
+    """The product of some units to some powers; None if their library has no such unit.
 
-    Within a product, a temperature is a difference.
+    `like` gives the library and the registry. Within a product, a temperature is a difference.
     """
     if list(powers.values()) == [1]:
         return next(iter(powers))
@@ -134,13 +134,14 @@ def product(powers: Mapping[Unit, Fraction], like: Unit) -> Unit | None:
         return None
 
 
-def unit_of(value: Any) -> Unit | None:
+def unit_of(value: object) -> Unit | None:
     """The unit of a quantity, of a table's column, or of a list of quantities."""
     own = _own_unit(value)
     return None if own is None else Unit.of(own)
 
 
-def _own_unit(value: Any) -> Any:
+def _own_unit(value: Foreign) -> Foreign:
+    """The library's object for a value's unit, or None."""
     kind = type(value)
     if kind is np.ndarray or kind is float or value is None:
         return None
@@ -152,17 +153,16 @@ def _own_unit(value: Any) -> Any:
         return getattr(value, "unit", None)
     if type_has(kind, "coords"):
         return _own_unit(value.data) if type_has(kind, "data") else None
-    # A pandas column has one through pint-pandas.
-    return (
-        getattr(getattr(value, "dtype", None), "units", None) if type_has(kind, "dtype") else None
-    )
+    if type_has(kind, "dtype"):  # A pandas column has one through pint-pandas.
+        return getattr(getattr(value, "dtype", None), "units", None)
+    return None
 
 
-def holds_units(thing: Any) -> bool:
+def holds_units(thing: Foreign) -> bool:
     """Whether a table, an option or any part of one has a unit."""
     if type(thing) in _PLAIN:
         return False
-    parts: Iterable[Any]
+    parts: Iterable[object]
     if type(thing) is dict:
         parts = thing.values()
     elif isinstance(thing, (list, tuple)):
@@ -184,7 +184,7 @@ def holds_units(thing: Any) -> bool:
     return False
 
 
-def magnitude(value: Any) -> Any:
+def magnitude(value: object) -> Foreign:
     """The numbers of a quantity in its own unit, in the same kind of container."""
     if isinstance(value, (list, tuple)) and holds_units(value) and np.ndim(value[0]):
         # These are several columns, each with a unit of its own.
@@ -193,7 +193,7 @@ def magnitude(value: Any) -> Any:
     return value if unit is None else converted(value, unit, "A value")
 
 
-def converted(value: Any, unit: Unit | None, what: str, is_difference: bool = False) -> Any:
+def converted(value: Foreign, unit: Unit | None, what: str, is_difference: bool = False) -> Foreign:
     """The numbers of a quantity in a unit. Plain numbers are taken to be in it already.
 
     `what` names the value in the error, which is raised if the two units are not of one kind.
@@ -214,14 +214,17 @@ def converted(value: Any, unit: Unit | None, what: str, is_difference: bool = Fa
     return numbers if gaps is None else np.where(gaps, np.nan, numbers)
 
 
-def _numbers_of(value: Any) -> tuple[Any, Any]:
+def _numbers_of(value: Foreign) -> tuple[Foreign, Mask | None]:
     """The bare numbers of a quantity, and which of astropy's are masked."""
     if type_has(type(value), "magnitude"):
         return value.magnitude, None
     return np.asarray(getattr(value, "unmasked", value))[()], getattr(value, "mask", None)
 
 
-def _rescaled(numbers: Any, given: Unit, unit: Unit | None, what: str, is_difference: bool) -> Any:
+def _rescaled(
+    numbers: Foreign, given: Unit, unit: Unit | None, what: str, is_difference: bool
+) -> Foreign:
+    """Bare numbers in the `given` unit as numbers in another. See `converted`."""
     if unit is None:
         raise DataError(
             f"{what} is in {given}, but what it is compared with has no unit that is known. "
@@ -239,7 +242,9 @@ def _rescaled(numbers: Any, given: Unit, unit: Unit | None, what: str, is_differ
         if given.library == "pint":
             return source.quantity(numbers).m_as(target.own)
         astropy = sys.modules["astropy.units"]
-        rules = astropy.temperature() + astropy.dimensionless_angles() * (not target.text)
+        rules = astropy.temperature()
+        if not target.text:
+            rules = rules + astropy.dimensionless_angles()
         return source.quantity(numbers).to_value(target.own, rules)
     except _FAILURES as error:
         raise DataError(
@@ -251,7 +256,7 @@ def _rescaled(numbers: Any, given: Unit, unit: Unit | None, what: str, is_differ
 class Units(dict[str, Unit]):
     """The units of a fit's columns and responses, by name."""
 
-    def plain(self, name: str, value: Any) -> Any:
+    def plain(self, name: str, value: object) -> Foreign:
         """A value of a column or a response, or a pair of them, as numbers in the fit's unit."""
         return converted(value, self.get(name), repr(name))
 

@@ -5,43 +5,40 @@ from __future__ import annotations
 import math
 import numbers
 import operator
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
-from symfit_core.support.data.kinds import Array, type_has
+from symfit_core.support.data.kinds import Array, Foreign, Mask, type_has
 from symfit_core.support.data.units import magnitude, units_in_use
 from symfit_core.support.errors import DataError
 
 # Columns up to this length are copied, so that a fit cannot change with the user's arrays.
 MOST_COPIED_ROWS = 100_000
 FLOAT = np.dtype(np.float64)
+# Python's integers and fractions have no limit, and `float` raises for one far past this.
+_FLOAT_LIMIT = 2**1023
 
 
-def numeric(values: Any, name: str) -> Array:
+def numeric(values: object, name: str) -> Array:
     """A contiguous float64 vector with NaN for what is missing. Large ones are not copied."""
     if type(values) is not np.ndarray or values.dtype is not FLOAT or values.ndim != 1:
         values = _as_floats(values, name)
-    array: Array = values
-    if len(array) <= MOST_COPIED_ROWS:
-        return array.copy()
-    return np.require(array, requirements=["C_CONTIGUOUS", "ALIGNED"])
+    if len(values) <= MOST_COPIED_ROWS:
+        return values.copy()
+    return np.require(values, requirements=["C_CONTIGUOUS", "ALIGNED"])
 
 
-def unwrapped(values: Any) -> Any:
+def unwrapped(values: Foreign) -> Foreign:
     """The numbers of a quantity, or the array in a pandas column, which numpy is slow to get."""
     if units_in_use():
         values = magnitude(values)
-    return (
-        values.values
-        if type_has(type(values), "iloc")
-        and isinstance(values.dtype if values.ndim == 1 else None, np.dtype)
-        else values
-    )
+    if type_has(type(values), "iloc") and values.ndim == 1 and isinstance(values.dtype, np.dtype):
+        return values.values
+    return values
 
 
-def as_vector(values: Any, name: str) -> NDArray[Any]:
+def as_vector(values: object, name: str) -> np.ndarray:
     """A column as a flat array of its own type."""
     try:
         array = np.asarray(unwrapped(values))
@@ -57,7 +54,7 @@ def as_vector(values: Any, name: str) -> NDArray[Any]:
     return array.reshape(-1)
 
 
-def _as_floats(values: Any, name: str) -> Array:
+def _as_floats(values: object, name: str) -> Array:
     name = name.lstrip("\0")
     array = as_vector(values, name)
     if array.dtype.kind in "biuf":
@@ -74,26 +71,24 @@ def _as_floats(values: Any, name: str) -> Array:
     return floats if hidden is None else np.where(hidden, np.nan, floats)
 
 
-def hidden_gaps(values: Any) -> NDArray[np.bool_] | None:
+def hidden_gaps(values: Foreign) -> Mask | None:
     """The missing rows of a masked array or an arrow dictionary, which numpy fills with values."""
     if np.ma.isMaskedArray(values):
         return np.ma.getmaskarray(values).reshape(-1)
-    return (
-        np.asarray(values.is_null())
-        if is_categorical(values) and hasattr(values, "is_null")
-        else None
-    )
+    if is_categorical(values) and hasattr(values, "is_null"):
+        return np.asarray(values.is_null())
+    return None
 
 
-def is_categorical(values: Any) -> bool:
+def is_categorical(values: object) -> bool:
     """Whether a table declares a column to be a set of levels."""
     kind = values.dtype if hasattr(values, "dtype") else getattr(values, "type", "")
-    return not isinstance(kind, np.dtype) and str(kind).lower().startswith(
-        ("categor", "enum", "dict")
-    )
+    if isinstance(kind, np.dtype):
+        return False
+    return str(kind).lower().startswith(("categor", "enum", "dict"))
 
 
-def reads_as_number(text: Any) -> bool:
+def reads_as_number(text: str | bytes) -> bool:
     """Whether a piece of text spells a number."""
     try:
         float(text)
@@ -102,28 +97,29 @@ def reads_as_number(text: Any) -> bool:
     return True
 
 
-def is_missing(item: Any) -> bool:
-    """None, and whatever is not plainly equal to itself: NaN, NaT, pandas' NA, a masked value."""
+def is_missing(item: object) -> bool:
+    """Whether an item is None, or not plainly equal to itself, as NaN, NaT and pandas' NA are."""
     same = operator.eq(item, item)
     return (
         item is None
         or same is False
         or same is np.False_
+        # NA and a masked value give themselves when compared.
         or (same is item and not isinstance(item, bool | np.bool_))
     )
 
 
-def _as_float(item: Any) -> float:
-    if isinstance(item, numbers.Number | np.bool_) and not isinstance(
-        item, complex | np.timedelta64
-    ):
-        return float(item) if abs(item) < 2**1023 or item != item else math.inf  # type: ignore
+def _as_float(item: Foreign) -> float:
+    """One item as a float, or NaN if it is missing. Raises a TypeError if it is no real number."""
+    is_number = isinstance(item, numbers.Number | np.bool_)
+    if is_number and not isinstance(item, complex | np.timedelta64):
+        return float(item) if abs(item) < _FLOAT_LIMIT or item != item else math.inf
     if is_missing(item):
         return math.nan
     raise TypeError
 
 
-def _worst_row(items: Any) -> int:
+def _worst_row(items: Sequence[object] | np.ndarray) -> int:
     """The row to show. One stray word makes a file's whole column text, and is the cell to mend."""
     first = None
     for row, item in enumerate(items):
@@ -136,8 +132,10 @@ def _worst_row(items: Any) -> int:
     return first or 0
 
 
-def _not_numbers(items: Any, name: str) -> DataError:
-    item = items[row := _worst_row(items)]
+def _not_numbers(items: Sequence[object] | np.ndarray, name: str) -> DataError:
+    """The error for a column that is not all numbers, with the cure for what it holds."""
+    row = _worst_row(items)
+    item = items[row]
     kind = type(item).__name__.lower()
     if isinstance(item, str | bytes):
         what = "text"
@@ -146,13 +144,16 @@ def _not_numbers(items: Any, name: str) -> DataError:
             f"the file). If it holds group labels, index a parameter by it: a[{name}]."
         )
     elif hasattr(item, "mjd"):
-        what, cure = "astropy's times", "Take numbers from them, as with .mjd or (t - t[0]).sec."
+        what = "astropy's times"
+        cure = "Take numbers from them, as with .mjd or (t - t[0]).sec."
     elif "date" in kind or "time" in kind:
         what = "dates or times"
         cure = "Convert it to numbers in a unit that you choose: (t - t.min()).dt.total_seconds()."
     elif "complex" in kind:
-        what, cure = "complex numbers", "Fit the real and the imaginary part as two responses."
+        what = "complex numbers"
+        cure = "Fit the real and the imaginary part as two responses."
     else:
-        what, cure = f"a {type(item).__name__}", "Each row must hold one real number."
+        what = f"a {type(item).__name__}"
+        cure = "Each row must hold one real number."
     shown = repr(str(item)) if isinstance(item, str) else str(item)
     return DataError(f"Column {name!r} holds {what} ({shown[:60]} in row {row}). {cure}")
