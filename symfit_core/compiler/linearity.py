@@ -75,17 +75,9 @@ def couplings(roots: Sequence[Node], names: Sequence[str]) -> Couplings:
             couple(node.names, node.args[1].names)
         elif node.op == "select":
             couple(node.names, node.args[0].names)
-        elif node.op == "state":
-            # A linear system is linear in what only feeds it: doses, sources and initial values.
-            system = node.value[0]
-            inner = couplings([*system.rates, *system.initial], [*system.states, *system.inputs])
-            is_linear = all(inner[state].isdisjoint(system.states) for state in system.states)
-            held = {n: arg.names for n, arg in zip(system.inputs, node.args[1:], strict=True)}
-            couple(node.args[0].names, node.names)
-            for name, mine in held.items():
-                feeds = is_linear and inner[name].isdisjoint(system.states)
-                for other in inner[name] if feeds else held:
-                    couple(mine, held[other])
+        elif node.op == "callout":
+            for i, j in node.callout.coupled(len(node.args)):
+                couple(node.args[i].names, node.args[j].names)
         elif node.op not in ("add", "sub", "neg", "symbol"):
             couple(node.names, node.names)
     return coupled

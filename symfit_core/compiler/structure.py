@@ -10,7 +10,7 @@ import numpy as np
 
 from symfit_core.compiler.derivatives import gradient
 from symfit_core.compiler.sites import TARGET, Role, Site, find_sites
-from symfit_core.compiler.systems import states_in
+from symfit_core.compiler.states import readouts_in
 from symfit_core.graph.node import ZERO, Node, const, symbol, terms_of, walk
 from symfit_core.graph.operations import ROUNDINGS, evaluate, solve, substitute
 from symfit_core.support.caching import cached_property
@@ -37,7 +37,7 @@ class Structure:
     @cached_property
     def inputs(self) -> frozenset[str]:
         """The names within differential equations. They have no sites."""
-        args = [arg for node in states_in(self.means) for arg in node.args[1:]]
+        args = [arg for readout in readouts_in(self.means) for arg in readout.args[1:]]
         return frozenset(name for arg in args for name in arg.names)
 
     def roles(self, name: str) -> set[Role]:

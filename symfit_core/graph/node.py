@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
+
+if TYPE_CHECKING:
+    from symfit_core.graph.callout import CallOut
 
 _INTERNED: WeakValueDictionary[tuple[Any, ...], Node] = WeakValueDictionary()
 
@@ -17,11 +20,17 @@ class Node:
     difference, because the user's grouping is often what keeps a model accurate.
     """
 
-    __slots__ = ("__weakref__", "args", "names", "op", "value")
+    __slots__ = ("__weakref__", "args", "callout", "name", "names", "number", "op", "value")
     op: str
     args: tuple[Node, ...]
-    value: Any
+    # The names of all the symbols in it.
     names: frozenset[str]
+    # What tells it from other nodes with the same operation and arguments; as a rule None.
+    value: Any
+    # The value under its own type. Each exists only on a `const`, a `symbol` or a `callout`.
+    number: float
+    name: str
+    callout: CallOut
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A flat list, since pickle would recurse once for each term of a long sum.
@@ -88,6 +97,10 @@ class Node:
     def __invert__(self) -> Node:
         return make("not", self)
 
+    def with_args(self, args: Iterable[Node]) -> Node:
+        """The same operation on other arguments, with nothing folded."""
+        return make(self.op, *args, value=self.value)
+
     def equals(self, other: Operand) -> Node:
         """The condition that two values are equal. (`==` compares the nodes themselves.)"""
         return make("eq", self, node_of(other))
@@ -104,7 +117,14 @@ def make(op: str, *args: Node, value: Any = None) -> Node:
     if node is None:
         node = Node()
         node.op, node.args, node.value = op, args, value
-        names = frozenset((value,) if op == "symbol" else ())
+        names = frozenset[str]()
+        if op == "const":
+            node.number = value
+        elif op == "symbol":
+            node.name = value
+            names = frozenset([value])
+        elif op == "callout":
+            node.callout = value
         for arg in args:
             if not arg.names <= names:
                 names = arg.names if names <= arg.names else names | arg.names

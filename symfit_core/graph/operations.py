@@ -97,9 +97,9 @@ _ordered = lru_cache(maxsize=512)(walk)
 def interpret(node: Node, args: Sequence[Any], values: Mapping[str, Any]) -> Any:
     """The value of one node, given those of its arguments."""
     if not args:
-        return node.value if node.op == "const" else values[node.value]
-    if node.op == "state":
-        return node.value[0].evaluate(node, args)
+        return node.number if node.op == "const" else values[node.name]
+    if node.op == "callout":
+        return node.callout.evaluate(args)
     operation = OPERATIONS[node.op]
     if operation.numeric is not None:
         return _resolve(operation.numeric)(*args)
@@ -303,10 +303,7 @@ OPERATIONS: dict[str, Operation] = {
     "lambertw": Operation(
         2, None, lambda f, x, k: (call("exp", -f) / (1 + f), 0), "LambertW", special.lambertw
     ),
-    # Its value holds the integrand, which knows its own derivatives: see `compiler.integrals`.
-    "integral": Operation(0, None, lambda f, *args: f.value[0].partials(f)),
-    # Likewise a state of differential equations: see `compiler.systems`.
-    "state": Operation(0, None, lambda f, *args: f.value[0].partials(f)),
+    "callout": Operation(0, None, lambda f, *args: f.callout.partials(args)),
     "voigt_wave": Operation(5, None, _voigt_partials, definition=special.voigt_wave),
 }
 

@@ -8,7 +8,7 @@ from symfit_core.graph.node import Node, walk
 
 # A piece of text, and how tightly it binds.
 Piece = tuple[str, int]
-ATOM = 9
+PRODUCT, ATOM = 5, 9
 _INFIX = {
     "or": (" | ", 1),
     "and": (" & ", 2),
@@ -74,12 +74,8 @@ def _piece(node: Node, args: list[Piece], spell: Callable[[str], str]) -> Piece:
             return spell(node.value), ATOM
         case "pi":
             return "pi", ATOM
-        case "state":
-            system, state, direction = node.value
-            own_time = node.args[0].op == "symbol" or system.origin or direction
-            by = "" if own_time else f"({words[0]})"
-            by += "".join(f"/d{words[1 + j]}" for j in direction)
-            return "d" * len(direction) + spell(system.states[state]) + by, 5 if direction else ATOM
+        case "callout":
+            return node.callout.text(node.args, words, spell)
         case "tuple":
             return f"({', '.join(words)})", ATOM
         case "distribution":

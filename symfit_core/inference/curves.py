@@ -12,7 +12,7 @@ import numpy as np
 
 from symfit_core.compiler.derivatives import gradient
 from symfit_core.compiler.integrals import Y, integral
-from symfit_core.compiler.systems import states_in
+from symfit_core.compiler.states import readouts_in
 from symfit_core.estimators.calibration import NormalErrors, normal_errors
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
 from symfit_core.estimators.likelihood.families import FAMILIES, ROUNDING
@@ -235,9 +235,9 @@ def named_curves(result: Optimum) -> dict[str, Curve]:
     """The responses, and the states of differential equations that share no name with one."""
     found = {}
     for curve in reversed(curves_of(result).values()) if result.definition.equations else ():
-        for node in reversed(states_in([curve.mean])):
-            for i, name in enumerate(node.value[0].states):
-                parts = [Part(ONE, node.value[0].node(i, node.args))]
+        for readout in reversed(readouts_in([curve.mean])):
+            for i, name in enumerate(readout.system.states):
+                parts = [Part(ONE, readout.state(i))]
                 found[name] = replace(curve, name=name, parts=parts, is_observed=False)
     return found | curves_of(result)
 

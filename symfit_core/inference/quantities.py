@@ -12,7 +12,7 @@ from symfit_core.compiler.derivatives import gradient
 from symfit_core.compiler.linearity import couplings
 from symfit_core.compiler.stabilize import repaired
 from symfit_core.estimators.optimum import Optimum
-from symfit_core.graph.node import Node, const, make, symbol, walk
+from symfit_core.graph.node import Node, const, symbol
 from symfit_core.graph.operations import evaluate, substitute
 from symfit_core.graph.printing import text
 from symfit_core.inference.curves import Curve, curve_of, named_curves
@@ -69,22 +69,7 @@ class Quantity:
         """Some expressions in its symbols, at a point or at one in each column."""
         extended = self.result.extended(points)
         inputs = {name: extended[i] for name, i in self.places.items()} | others
-        if not self._has_integral:
-            return evaluate(nodes, inputs)
-        # Only the quadrature is compiled, and its arguments are inputs, so it serves any numbers.
-        integrals = [node for node in walk(nodes) if node.op == "integral"]
-        names = {node: symbol(f"\0integral {i}") for i, node in enumerate(integrals)}
-        for node, name in names.items():
-            args = np.broadcast_arrays(*evaluate(substitute(node.args, names), inputs))
-            columns = {f"\0{i}": np.array(arg, float).ravel() for i, arg in enumerate(args)}
-            plain = make("integral", *map(symbol, columns), value=node.value)
-            found = self.result.definition.stored([plain], columns, args[0].size)[0]
-            inputs[name.value] = found.reshape(args[0].shape)[()]
-        return evaluate(substitute(nodes, names), inputs)
-
-    @cached_property
-    def _has_integral(self) -> bool:
-        return any(node.op == "integral" for node in walk([self.node]))
+        return evaluate(nodes, inputs)
 
     def condition(self, value: float, scale: float, point: Array) -> tuple[Quantity, float, float]:
         """What holds it at a value: a quantity, its target, and its scale near a point.

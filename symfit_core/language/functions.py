@@ -22,7 +22,7 @@ REAL_ONLY = (
 _COMPLEX = {"re", "real", "im", "imag", "arg", "angle", "phase", "conj", "conjugate", "complex"}
 
 _INTERNAL = {"add", "sub", "mul", "div", "neg", "mul0", "select", "pi", "indicator"}
-_INTERNAL |= {"voigt_wave", "besseli_scaled", "besselk_scaled", "integral", "state"}
+_INTERNAL |= {"voigt_wave", "besseli_scaled", "besselk_scaled", "callout"}
 _INTERNAL |= {"pow1p", "log1p_size"}
 _ARITY = {name: entry.arity for name, entry in (OPERATIONS | SHORTHANDS).items()}
 _ARITY |= {"select": 3}

@@ -118,8 +118,7 @@ def _is_eulers_number(e: Node, users: list[Node], nodes: list[Node], fitted: set
 
 
 def _nodes(statements: Sequence[Statement]) -> list[Node]:
-    """All that is on the right-hand sides, with the equations behind their states."""
+    """All that is on the right-hand sides, with what their call-outs hold, such as rates."""
     nodes = walk([statement.mean for statement in statements])
-    systems = {node.value[0] for node in nodes if node.op == "state"}
-    inside = walk([part for system in systems for part in (*system.rates, *system.initial)])
-    return [node for node in nodes if node.op != "state"] + inside
+    held = [part for node in nodes if node.op == "callout" for part in node.callout.expressions()]
+    return [node for node in nodes if node.op != "callout"] + walk(held)

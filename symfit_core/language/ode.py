@@ -8,8 +8,9 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from symfit_core.compiler.states import State
 from symfit_core.compiler.structure import jumping
-from symfit_core.compiler.systems import ELAPSED, System, states_in, switched
+from symfit_core.compiler.systems import ELAPSED, System, switched
 from symfit_core.graph.node import ZERO, Node, make, rewrite, symbol, symbols_in, walk
 from symfit_core.graph.operations import call, substitute
 from symfit_core.graph.printing import text
@@ -202,10 +203,10 @@ def with_states(
     _check_switches(system)
 
     def state(name: str, when: Node) -> Node:
-        if states_in([when]):
+        if State.found_in([when]):
             raise ModelError(f"The time at which {name} is read cannot hold a state.")
         elapsed = substitute([when], {})[0] - origin
-        return system.node(states.index(name), [elapsed, *map(symbol, system.inputs)])
+        return State(system, states.index(name)).at([elapsed, *map(symbol, system.inputs)])
 
     def solved(node: Node, args: list[Node]) -> Node:
         if node.op == STATE_AT:
@@ -232,14 +233,13 @@ def with_states(
 
 def with_lags(statement: Statement, params: Collection[str]) -> Statement:
     """Where a parameter says when the states start, they keep their initial values until then."""
+    states = {node for _, node in State.found_in([statement.mean])}
 
     def rule(node: Node, args: list[Node]) -> Node:
-        is_lagged = node.op == "state" and not set(map(statement.family, args[0].names)).isdisjoint(
-            params
-        )
+        is_lagged = node in states and any(statement.family(n) in params for n in args[0].names)
         if is_lagged and not (args[0].op == "max" and args[0].args[1] is ZERO):
             args[0] = call("max", args[0], 0)
-        return make(node.op, *args, value=node.value)
+        return node.with_args(args)
 
     changes: dict[str, Any] = {"mean": rewrite([statement.mean], rule)[0]}
     if isinstance(statement, MixtureStatement):
@@ -250,7 +250,7 @@ def with_lags(statement: Statement, params: Collection[str]) -> Statement:
 def _check_switches(system: System) -> None:
     """A jump that is not at a known time could be missed, and its derivatives would be wrong."""
     moving = [*system.states, ELAPSED.value]
-    for name, rate in zip(system.states, switched(system)[0], strict=True):
+    for name, rate in zip(system.states, switched(system).rates, strict=True):
         for node in jumping(rate, moving, rate.names):
             shown = substitute([node], {ELAPSED: symbol(system.time) - system.origin})[0]
             raise ModelError(

@@ -92,8 +92,8 @@ def expression_of(root: Node, statement: Statement) -> Any:
             known[node] = sp.Float(evaluate(substitute([node], {}), {})[0])
         elif node.op in ("distribution", "density", "tuple"):
             known[node] = sp.Function(node.op)(*args)
-        elif node.op == "state":
-            known[node] = sp.Function(node.value[0].states[node.value[1]])(*args)
+        elif node.op == "callout":
+            known[node] = node.callout.to_sympy(args)
         elif node.op != "symbol":
             known[node] = _builder(node.op)(*args)
         elif level := statement.levels.get(node.value):

@@ -13,7 +13,7 @@ from symfit_core.compiler.derivatives import gradient, hessian
 from symfit_core.compiler.differences import slopes
 from symfit_core.compiler.linearity import Linearity, classify
 from symfit_core.compiler.stabilize import stabilize
-from symfit_core.compiler.systems import states_in
+from symfit_core.compiler.states import Readout, readouts_in
 from symfit_core.graph.node import Node, symbols_in, walk
 from symfit_core.graph.operations import evaluate, substitute
 from symfit_core.graph.printing import text
@@ -132,9 +132,9 @@ class Definition:
         }
 
     @cached_property
-    def states(self) -> list[list[Node]]:
-        """For each statement, one state of an ODE for each time at which it reads some."""
-        return [states_in([s.mean]) for s in self.statements]
+    def states(self) -> list[list[Readout]]:
+        """For each statement, its ODE at each of the times at which it reads the states."""
+        return [readouts_in([s.mean]) for s in self.statements]
 
     @cached_property
     def means(self) -> list[Node]:
@@ -161,7 +161,7 @@ class Definition:
         """Refuse an ODE whose derivatives up to some order are too many, before taking any."""
         free = set(self.params).difference(fixed)
         for statement, states in zip(self.statements, self.states, strict=True):
-            for system, inputs in ((state.value[0], state.args[1:]) for state in states):
+            for system, (_, *inputs) in states:
                 moved = sum(not free.isdisjoint(map(statement.family, n.names)) for n in inputs)
                 size = len(system.states) * math.comb(moved + order, order)
                 if size > MOST_COMPONENTS:
@@ -239,11 +239,11 @@ def _check(statements: Sequence[Statement], params: Sequence[str], most: int) ->
                 f"The response {s.response} holds the parameter {inside[0]!r}. "
                 "Solve the statement for a column, so that all parameters are on the right."
             )
+        for time in {readout.system.time for readout in readouts_in([s.mean])} & set(params):
+            raise ModelError(
+                f"The time {time!r} would be a parameter, but must be a column of the data."
+            )
         for node in walk([s.mean]):
-            if node.op == "state" and (time := node.value[0].time) in params:
-                raise ModelError(
-                    f"The time {time!r} would be a parameter, but must be a column of the data."
-                )
             if node.op.startswith("bessel") and set(map(s.family, node.args[0].names)) & set(
                 params
             ):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core.compiler.systems import states_in
+from symfit_core.compiler.states import State, readouts_in
 from symfit_core.graph.node import Node, symbols_in, walk
 from symfit_core.graph.operations import evaluate, interpret, substitute
 from symfit_core.problem.dataset import Rows
@@ -76,8 +76,8 @@ def _explain(
 
 def check_states(root: Node, values: Mapping[str, Any], row: int, where: str, cure: str) -> None:
     """Raise if differential equations have no solution at a row, and say how far they got."""
-    for node in states_in([root]):
-        system, args = node.value[0], evaluate(node.args, values)
+    for system, nodes in readouts_in([root]):
+        args = evaluate(nodes, values)
         now = values[system.time]
         if args[0] < 0:
             raise DataError(
@@ -85,16 +85,12 @@ def check_states(root: Node, values: Mapping[str, Any], row: int, where: str, cu
                 f"{-args[0]:g} before the initial time. Remove the row, or give the ODE an earlier "
                 "initial_time."
             )
-        if np.isfinite(system.evaluate(node, args)):
+        own = [State(system, i) for i in range(len(system.states))]
+        if all(np.isfinite(state.evaluate(args)) for state in own):
             continue
-        reached, taken = (
-            system.evaluate(system.node(c, node.args), args) for c in (REACHED, TAKEN)
-        )
-        states = listing(
-            f"{name} = {system.evaluate(system.node(i, node.args), [reached, *args[1:]]):.6g}"
-            for i, name in enumerate(system.states)
-        )
-        inputs = listing(f"{name} = {values[name]:.6g}" for name in symbols_in(node.args[1:]))
+        reached, taken = (State(system, code).evaluate(args) for code in (REACHED, TAKEN))
+        states = listing(f"{one.name} = {one.evaluate([reached, *args[1:]]):.6g}" for one in own)
+        inputs = listing(f"{name} = {values[name]:.6g}" for name in symbols_in(nodes[1:]))
         cause = (
             f"it took the limit of {MOST_STEPS:,} steps to get there"
             if taken > MOST_STEPS

@@ -11,7 +11,7 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
-from symfit_core.graph.node import Node, symbol, walk
+from symfit_core.graph.node import Node, walk
 from symfit_core.language.statement import Statement
 
 # A unit, as the power of each column's unit and of each unknown one. A key that is a float is a
@@ -134,8 +134,8 @@ class Dimensions:
             return self._alike(node.args[op == "select" :])
         if op == "pow":
             return self._power(node, *args)
-        if op == "state":
-            return self._state(node)
+        if op == "callout":
+            return self._callout(node)
         if op == "distribution":
             for role, unit in zip(node.value.roles, args, strict=True):
                 if role in _ROLES and _units_in(unit):
@@ -160,12 +160,10 @@ class Dimensions:
             self._usually_plain.append(base)
         return {node: Fraction(1)} if _units_in(base) else {}
 
-    def _state(self, node: Node) -> Powers:
-        system, place, _ = node.value
-        states = [self._unit(symbol(name)) for name in system.states]
-        time = self._units[node.args[0]]
-        for nodes, power in ((system.rates, -1), (system.initial, 0)):
-            for state, one in zip(states, system.given(nodes, node.args), strict=True):
-                if one.op != "const":
-                    self._equate(self._unit(one), _times(state, time, power))
-        return states[place]
+    def _callout(self, node: Node) -> Powers:
+        units = node.callout.units(node.args)
+        if units is None:
+            return {node: Fraction(1)}
+        for first, second in units.equal:
+            self._equate(self._unit(first), self._unit(second))
+        return self._unit(units.like)

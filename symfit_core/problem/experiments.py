@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core.graph.node import Node
+from symfit_core.compiler.states import Readout
 from symfit_core.graph.operations import evaluate
 from symfit_core.language.statement import Statement
 from symfit_core.problem.dataset import Dataset, Rows
@@ -35,8 +35,8 @@ def doubts_about_experiments(definition: Definition, dataset: Dataset) -> list[s
     return list(dict.fromkeys(doubts))
 
 
-def _doubts(statement: Statement, state: Node, rows: Rows) -> Iterator[str]:
-    time, elapsed = state.value[0].time, state.args[0]
+def _doubts(statement: Statement, state: Readout, rows: Rows) -> Iterator[str]:
+    time, elapsed = state.system.time, state.args[0]
     if rows.count < _FEWEST_ROWS or (times := rows.columns.get(time)) is None:
         return
     first, last = float(times.min()), float(times.max())
@@ -75,7 +75,7 @@ def _doubts(statement: Statement, state: Node, rows: Rows) -> Iterator[str]:
             )
 
 
-def _varying_inputs(statement: Statement, state: Node, rows: Rows) -> dict[str, Codes]:
+def _varying_inputs(statement: Statement, state: Readout, rows: Rows) -> dict[str, Codes]:
     """The columns that tell experiments apart, each with its distinct values numbered from 0."""
     found: dict[str, Any] = {}
     for name in sorted({name for arg in state.args[1:] for name in arg.names}):

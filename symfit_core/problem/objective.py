@@ -90,8 +90,8 @@ class Objective:
     def _experiments(self) -> int:
         """About how many trajectories a pass integrates."""
         most = self.problem.segment_count // len(self.dataset.rows)
-        for nodes, rows in zip(self.plan.states, self.dataset.rows, strict=True):
-            for name in (n for node in nodes for arg in node.args[1:] for n in arg.names):
+        for readouts, rows in zip(self.plan.states, self.dataset.rows, strict=True):
+            for name in (n for one in readouts for arg in one.args[1:] for n in arg.names):
                 if (values := rows.columns.get(name)) is not None:
                     changes = int(np.count_nonzero(values[1:] != values[:-1]))
                     most = max(most, min(changes, rows.count // 8))

@@ -8,13 +8,14 @@ from dataclasses import replace
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from symfit_core.backends.cpu.jit import INTEGRAL_WORK, Kernel
+from symfit_core.backends.cpu.jit import Kernel
 from symfit_core.compiler.derivatives import gradients
 from symfit_core.compiler.linearity import couplings, largest_linear_set, switching
 from symfit_core.compiler.sites import Role
 from symfit_core.compiler.squares import SquaresTerm
+from symfit_core.compiler.states import readouts_in
 from symfit_core.compiler.structure import Structure
-from symfit_core.compiler.systems import roughened, states_in
+from symfit_core.graph.callout import INTEGRAL_WORK, roughened
 from symfit_core.graph.node import ONE, Node, renamed, select, symbol
 from symfit_core.graph.operations import call
 from symfit_core.graph.program import Program
@@ -74,7 +75,7 @@ class Plan:
         self.linear = () if self.is_likelihood else tuple(largest_linear_set(coupled))
         self.shaped_by = {name: coupled[name] for name in self.linear}
         self.nonlinear = tuple(name for name in self.free if name not in self.linear)
-        self.states = [states_in([mean]) for mean in definition.means]
+        self.states = [readouts_in([mean]) for mean in definition.means]
         self.has_states = any(self.states)
         self.widest = max(max(len(s.free + s.constants), len(s.columns)) for s in self.terms)
         self.layers = max(term.layers for term in self.terms)

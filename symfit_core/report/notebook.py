@@ -123,10 +123,10 @@ def _name(name: str) -> str:
 def _piece(node: Node, args: list[Piece]) -> Piece:
     listed = "<mo>,</mo>".join(markup for markup, _ in args)
     match node.op:
-        case "state":
-            name = _name(node.value[0].states[node.value[1]])
-            is_plain = node.args[0].op == "symbol" or node.value[0].origin
-            return name if is_plain else f"<mrow>{name}{_bracketed(args[0][0])}</mrow>", _ATOM
+        case "callout":
+            name = _name(node.callout.name)
+            shown = "<mo>,</mo>".join(args[i][0] for i in node.callout.shown(node.args))
+            return f"<mrow>{name}{_bracketed(shown)}</mrow>" if shown else name, _ATOM
         case "const":
             digits = number(abs(node.value))[0].replace("inf", "&infin;")
             return (

@@ -130,9 +130,9 @@ class Explorer:
         pairs = list(zip(objective.plan.states, objective.dataset.rows, strict=True))
         for share in (0.1, 0.2, 0.35, 0.6):
             tables = []
-            for nodes, rows in pairs:
-                if nodes and rows.count:
-                    times = rows.columns[nodes[0].value[0].time]
+            for readouts, rows in pairs:
+                if readouts and rows.count:
+                    times = rows.columns[readouts[0].system.time]
                     rows = rows.take(np.flatnonzero(times <= np.quantile(times, share)))
                 tables.append(rows)
             if sum(rows.count for rows in tables) > 1.5 * objective.layout.size:

@@ -17,9 +17,9 @@ import numpy as np
 
 from symfit_core.compiler.derivatives import gradient, gradients
 from symfit_core.compiler.sites import TARGET
-from symfit_core.compiler.systems import states_in
-from symfit_core.graph.node import CONDITIONS, ZERO, Node, rewrite, symbol, terms_of, walk
-from symfit_core.graph.operations import call, evaluate, rebuild, solve, substitute
+from symfit_core.compiler.states import State, readouts_in
+from symfit_core.graph.node import CONDITIONS, ZERO, Node, symbol, terms_of, walk
+from symfit_core.graph.operations import call, evaluate, solve, substitute
 from symfit_core.problem.dataset import Rows
 from symfit_core.problem.objective import Objective
 from symfit_core.support.data import Array
@@ -42,11 +42,11 @@ def draw_inputs(
             continue
         places = random.integers(rows.count, size=count)
         known = {name: values[places] for name, values in rows.columns.items()} | known
-        for node in states_in([mean]):
-            system = node.value[0]
-            parts = system.given([*system.rates, *system.initial], node.args)
+        for readout in readouts_in([mean]):
+            system = readout.system
+            parts = readout.given([*system.rates, *system.initial])
             for i, name in enumerate(system.states):
-                rates["\0" + name] = parts[i], parts[len(system.states) + i], node.args[0]
+                rates["\0" + name] = parts[i], parts[len(system.states) + i], readout.args[0]
         observations.append((mean, response[random.integers(rows.count, size=count)]))
 
     states = {symbol(name[1:]): symbol(name) for name in rates}
@@ -78,20 +78,16 @@ def draw_inputs(
 
 
 def _with_plain_states(mean: Node) -> Node:
-    def rule(node: Node, args: list[Node]) -> Node:
-        if node.op != "state":
-            return rebuild(node, args)
-        return symbol("\0" + node.value[0].states[node.value[1]])
-
-    return rewrite([mean], rule)[0]
+    plain = {node: symbol("\0" + state.name) for state, node in State.found_in([mean])}
+    return substitute([mean], plain)[0]
 
 
 def _times(sample: Objective, k: int, rows: Rows) -> Array:
     """The times since the start at which there are data."""
-    for node in states_in([sample.plan.structure.means[k]]):
-        times = rows.columns[node.value[0].time]
-        if node.args[0].names <= rows.columns.keys():
-            times = evaluate(node.args[:1], rows.columns)[0]
+    for system, (elapsed, *_) in readouts_in([sample.plan.structure.means[k]]):
+        times = rows.columns[system.time]
+        if elapsed.names <= rows.columns.keys():
+            times = evaluate([elapsed], rows.columns)[0]
         elif rows.count:
             times = times - times.min()
         return times[times > 0]
@@ -243,13 +239,13 @@ def exchanged_rates(
     found = {}
     for mean, rows in zip(sample.plan.structure.means, sample.dataset.rows, strict=True):
         values |= {name: column[0] for name, column in rows.columns.items() if rows.count}
-        for node in states_in([mean]):
-            system = node.value[0]
+        for readout in readouts_in([mean]):
+            system = readout.system
             slopes = gradients(system.rates, system.states)
             for i, j in itertools.permutations(range(len(slopes)), 2):
                 if slopes[j][i] is ZERO or slopes[i][j] is not ZERO:
                     continue
-                first, second = system.given([slopes[i][i], slopes[j][j]], node.args)
+                first, second = readout.given([slopes[i][i], slopes[j][j]])
                 both = first.names | second.names
                 if not (both <= values.keys() and both & set(sample.plan.free) <= set(names)):
                     continue

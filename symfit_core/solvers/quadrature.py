@@ -45,9 +45,10 @@ _PLACES = np.clip((1 - np.cos(np.arange(_ORDER + 1) * np.pi / _ORDER)) / 2, 1e-1
 _FINE, _COARSE = _weights(_ORDER), np.insert(_weights(_ORDER // 2), range(1, _ORDER // 2 + 1), 0)
 
 
-def work_size(factors: int) -> int:
-    """How many doubles `integrate` needs."""
-    return _NODES + (factors + 2) * _STRIDE + _DEPTH
+def work_size(knots: int, inputs: int, factors: int) -> int:
+    """How many doubles `integrate` needs in `out`, after its results."""
+    one_row = (4 + knots + inputs) + (1 + factors)
+    return one_row + _NODES + (factors + 2) * _STRIDE + _DEPTH
 
 
 @compiled
@@ -118,8 +119,8 @@ def _stretch(
     return share
 
 
-@Entry
-def integrate(
+@compiled
+def _integrate_row(
     kernel: int, knots: int, factors: int, discrete: int, args: Doubles, out: Doubles, work: Doubles
 ) -> None:
     """The logarithm of the mass between two limits, then the mean of each of the kernel's factors.
@@ -161,3 +162,29 @@ def integrate(
     for k in range(1, factors + 1):
         out[k] = out[k] / out[0] if out[0] != 0.0 else 0.0
     out[0] = work[_TOP] + math.log(out[0]) if work[_PANELS] < _MOST_PANELS else math.nan
+
+
+@Entry
+def integrate(
+    kernel: int,
+    knots: int,
+    inputs: int,
+    factors: int,
+    discrete: int,
+    rows: int,
+    stride: int,
+    args: Doubles,
+    out: Doubles,
+) -> None:
+    """`_integrate_row` for each of a few rows, whose arguments and results lie `stride` apart."""
+    arg_count = 4 + knots + inputs
+    row_args = offset(out, (1 + factors) * stride)
+    row_out = offset(row_args, arg_count)
+    work = offset(row_out, 1 + factors)
+    for row in range(stride):
+        if row < rows:
+            for j in range(arg_count):
+                row_args[j] = args[j * stride + row]
+            _integrate_row(kernel, knots, factors, discrete, row_args, row_out, work)
+        for k in range(1 + factors):
+            out[k * stride + row] = row_out[k] if row < rows else math.nan

@@ -11,9 +11,9 @@ from typing import Any
 
 from symfit_core.api.model import define
 from symfit_core.api.saving.schema import require
-from symfit_core.compiler.systems import ELAPSED, INSIDE, System
 from symfit_core.estimators.linear.coding import Coder
 from symfit_core.estimators.linear.design import Design
+from symfit_core.graph.callout import Saved
 from symfit_core.graph.node import CONDITIONS, Node, const, make, symbol, walk
 from symfit_core.graph.operations import OPERATIONS, SHORTHANDS
 from symfit_core.language.distributions import Written
@@ -21,9 +21,8 @@ from symfit_core.language.functions import apply
 from symfit_core.language.mixture import MixtureStatement
 from symfit_core.language.statement import MOST_DEPTH, MOST_NODES, Level, Statement
 from symfit_core.problem.definition import Definition
-from symfit_core.solvers.trajectories import MOST_STATES
 
-_ARITY = {name: one.arity for name, one in (OPERATIONS | SHORTHANDS).items() if name != "integral"}
+_ARITY = {name: one.arity for name, one in (OPERATIONS | SHORTHANDS).items() if name != "callout"}
 _ARITY |= {"density": 3}
 # A long sum or a long list of cases is a deep graph, but is not nested as it is written.
 _CHAINED = {"add", "sub", "mul", "div", "neg", "and", "or", "max", "min", "select"}
@@ -58,18 +57,19 @@ class _Writer:
     def place(self, root: Node) -> int:
         for node in walk([root], skip=self.places.__contains__):
             if node not in self.places:
-                value = self._state(node) if node.op == "state" else node.value
-                self.nodes.append([node.op, [self.places[arg] for arg in node.args], value])
+                op, value = node.op, node.value
+                if op == "callout":
+                    saved = node.callout.saved()
+                    op, value = saved.tag, self._fields(saved)
+                self.nodes.append([op, [self.places[arg] for arg in node.args], value])
                 self.places[node] = len(self.nodes) - 1
         return self.places[root]
 
-    def _state(self, node: Node) -> dict[str, Any]:
-        system, state, _ = node.value
-        parts = {
-            name: list(map(self.place, getattr(system, name))) for name in ("rates", "initial")
-        }
-        names = {"states": system.states, "inputs": system.inputs, "time": system.time}
-        return {"state": state, "origin": system.origin, **names, **parts}
+    def _fields(self, saved: Saved) -> dict[str, object]:
+        record = dict(vars(saved))
+        for name in _node_fields(saved.tag):
+            record[name] = [self.place(node) for node in record[name]]
+        return record
 
     def statement(self, one: Statement) -> dict[str, Any]:
         record = {
@@ -92,6 +92,12 @@ class _Writer:
                 "implied": one.implied,
             }
         return record
+
+
+def _node_fields(tag: str) -> list[str]:
+    """The fields of a saved call-out that hold nodes; none for any other operation."""
+    fields = Saved.by_tag[tag].fields() if tag in Saved.by_tag else {}
+    return [name for name, kind in fields.items() if kind == tuple[Node, ...]]
 
 
 def definition_from(record: Mapping[str, Any]) -> Definition:
@@ -117,7 +123,7 @@ def _check_size(records: list[Any]) -> None:
     sizes: list[int] = []
     depths: list[int] = []
     for op, places, value in records:
-        parts = [*places, *value["rates"], *value["initial"]] if op == "state" else places
+        parts = [*places, *(i for name in _node_fields(op) for i in value[name])]
         require(max(parts, default=-1) < len(sizes), "a node", "comes before its arguments")
         sizes.append(1 + sum(sizes[i] for i in parts))
         depths.append((op not in _CHAINED) + max((depths[i] for i in parts), default=0))
@@ -140,20 +146,9 @@ def _node(op: str, args: list[Node], value: Any, nodes: list[Node]) -> Node:
     if op == "distribution":
         require(len(args) == len(value[1]), value[0], f"has {len(args)} arguments")
         return make(op, *args, value=Written(str(value[0]), tuple(map(str, value[1]))))
-    if op == "state":
-        states, inputs = (tuple(map(str, value[name])) for name in ("states", "inputs"))
-        rates, initial = (tuple(nodes[i] for i in value[name]) for name in ("rates", "initial"))
-        if not (
-            len(states) == len(rates) == len(initial) <= MOST_STATES
-            and len(args) == len(inputs) + 1
-        ):
-            raise ValueError("its differential equations do not match their states")
-        own = {*states, *inputs, ELAPSED.value, INSIDE.value}
-        for node in (*rates, *initial):
-            is_closed = node.names <= (own if node in rates else {*inputs})
-            require(is_closed and node.op not in CONDITIONS, "a rate", "has another's symbols")
-        system = System(states, inputs, rates, initial, str(value["time"]), float(value["origin"]))
-        return system.node(range(len(states)).index(value["state"]), args)
+    if form := Saved.by_tag.get(op):
+        fields = value | {name: [nodes[i] for i in value[name]] for name in _node_fields(op)}
+        return form.from_fields(fields).restored(args)
     if op != "tuple" and len(args) != _ARITY[op]:
         raise ValueError(f"{op} has {len(args)} arguments")
     return apply(op, args) if op in ("polygamma", "lambertw") else make(op, *args)

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 
 from symfit_core.estimators.likelihood.law import CLOSED, EXACT, OPEN_ABOVE, OPEN_BELOW
+from symfit_core.graph.callout import Saved
+from symfit_core.graph.node import Node
 from symfit_core.language.mixture import MOST_COMPONENTS
 from symfit_core.language.statement import PREMISES
 from symfit_core.support.data.units import LIBRARIES
@@ -174,21 +176,23 @@ _NODE_VALUES: dict[str, Check] = {
     "const": _NUMBER,
     "symbol": _TEXT,
     "distribution": _tuple(_TEXT, _list(_TEXT)),
-    "state": _record(
-        state=_COUNT,
-        origin=_NUMBER,
-        states=_set(_TEXT, 1),
-        inputs=_NAMES,
-        time=_TEXT,
-        rates=_list(_COUNT),
-        initial=_list(_COUNT),
-    ),
+}
+# The fields of a call-out's saved form, by their annotations. A node is saved as its place.
+_CALLOUT_FIELDS: dict[object, Check] = {
+    int: _COUNT,
+    float: _NUMBER,
+    str: _TEXT,
+    tuple[str, ...]: _NAMES,
+    tuple[Node, ...]: _list(_COUNT),
 }
 
 
 def _node(value: Any, place: str) -> None:
     _tuple(_TEXT, _list(_COUNT), lambda value, place: None)(value, place)
-    _NODE_VALUES.get(value[0], _kind("null", lambda value: value is None))(value[2], f"{place}[2]")
+    check = _NODE_VALUES.get(value[0], _kind("null", lambda value: value is None))
+    if form := Saved.by_tag.get(value[0]):
+        check = _record(**{name: _CALLOUT_FIELDS[kind] for name, kind in form.fields().items()})
+    check(value[2], f"{place}[2]")
 
 
 def _statement(**more: Check) -> Check:

@@ -19,29 +19,12 @@ from numpy.typing import NDArray
 
 from symfit_core.backends.cpu.llvm import module_text
 from symfit_core.backends.cpu.lowering import lower
-from symfit_core.compiler.systems import (
-    ELAPSED,
-    Direction,
-    System,
-    programs,
-    stay_positive,
-    switched,
-)
+from symfit_core.graph.callout import INTEGRAL_WORK, SCALAR_WORK, CallOut, Link, calls_among
 from symfit_core.graph.node import Node, walk
 from symfit_core.graph.operations import OPERATIONS
 from symfit_core.graph.program import PADDING, Program
-from symfit_core.solvers import trajectories
-from symfit_core.solvers.collocation import (
-    MOST_ROUGH_STEPS,
-    MOST_STEPS,
-    ROUGH_TOLERANCE,
-    TOLERANCE,
-    Equations,
-    tableau,
-)
 from symfit_core.solvers.compiling import compiling
 from symfit_core.solvers.native import address
-from symfit_core.solvers.quadrature import integrate, work_size
 
 _POINTER, _INTEGER = ctypes.c_void_p, ctypes.c_int64
 _SIGNATURE = ctypes.CFUNCTYPE(
@@ -50,12 +33,8 @@ _SIGNATURE = ctypes.CFUNCTYPE(
 # A short loop body waits on its own results, so it gets two vectors at a time. A long one has
 # enough to do meanwhile, and would only take twice as long to compile.
 _LONGEST_DOUBLED_BODY = 150
-# An integral takes microseconds as a rule, but hundreds of times as long at unlucky values.
-INTEGRAL_WORK = 250_000
 # Python hears Ctrl-C only between two calls of a kernel, so each does no more work than this.
 _WORK_AT_ONCE = 100 * INTEGRAL_WORK
-# The work of a call to scipy, and of a state, beside that of an operation on vectors.
-_SCALAR_WORK = 1_000
 # An engine takes as much memory as four kernels, and can free its kernels only all together.
 _KERNELS_TO_AN_ENGINE = 8
 _kernel_numbers = itertools.count()
@@ -130,16 +109,17 @@ def kernel_for(program: Program) -> Kernel:
     return Kernel(program)
 
 
+CallOut.compiler = kernel_for
+
+
 def _work(nodes: list[Node]) -> int:
     """A cautious measure of the time for some lowered nodes, in the units of `driver`."""
-    among, scalar, integrations = set(nodes), 0, set()
-    for node in nodes:
-        # A state whose inputs stay the same is only looked up in its trajectory.
-        if node.op == "integral" or (node.op == "state" and not among.isdisjoint(node.args[1:])):
-            integrations.add((node.value[0], node.args))
-        elif node.op == "state" or "scipy" in str(getattr(OPERATIONS.get(node.op), "numeric", "")):
-            scalar += 1
-    return len(nodes) // 8 + _SCALAR_WORK * scalar + INTEGRAL_WORK * len(integrations)
+    among = set(nodes)
+    operations = [OPERATIONS[node.op] for node in nodes if node.op in OPERATIONS]
+    work = len(nodes) // 8 + SCALAR_WORK * sum("scipy" in str(one.numeric) for one in operations)
+    for call in calls_among(nodes):
+        work += call[0].callout.work(len(call), [arg in among for arg in call[0].args])
+    return work
 
 
 class Kernel:
@@ -150,7 +130,7 @@ class Kernel:
 
     def __init__(self, program: Program, lanes: int | None = None) -> None:
         self.program = program
-        self._linked: list[Any] = []
+        self._links: list[Link] = []
         lowered, columns = lower(program), frozenset(program.columns)
         nodes = walk([*lowered.summed, *lowered.stored])
         body = [node for node in nodes if not node.names.isdisjoint(columns)]
@@ -167,22 +147,11 @@ class Kernel:
         """The C function for an operation that has no vector form."""
         return c_function_address(path)
 
-    def quadrature(self, integrand: Program) -> tuple[int, int, int]:
-        """An integrand's kernel, the routine that integrates it, and how much space that needs."""
-        self._linked.append(kernel := kernel_for(integrand))
-        return kernel.address, integrate.address, work_size(len(integrand.stored) - 1)
-
-    def states(self, family: list[Node]) -> tuple[int, ...]:
-        """The routine that gives some states of one system, and its first arguments."""
-        system = family[0].value[0]
-        linked = _linked_system(system, frozenset(node.value[2] for node in family))
-        places = [
-            linked.directions.index(n.value[2]) * len(system.states) + n.value[1] for n in family
-        ]
-        wanted, memory = np.array([len(places), *places], np.int64), trajectories.stores()
-        self._linked += [linked, wanted]
-        first = ctypes.addressof(linked.equations), address(memory), len(memory), address(wanted)
-        return trajectories.look_up.address, *first
+    def link(self, call: list[Node]) -> Link:
+        """The routine that computes some call-outs together."""
+        link = call[0].callout.link([node.callout for node in call], kernel_for)
+        self._links.append(link)
+        return link
 
     def by_name(
         self, inputs: Mapping[str, Any], rows: int
@@ -203,30 +172,3 @@ class Kernel:
                 with np.errstate(all="ignore"):
                     sums += some
         return sums[:-1], stored[:, :rows]
-
-
-class _LinkedSystem:
-    """The kernels of a system with some sensitivities, as the integrator takes them."""
-
-    _numbers = itertools.count(1)
-
-    def __init__(self, system: System, wanted: frozenset[Direction]) -> None:
-        self.directions, *parts, entries = programs(
-            system._replace(is_rough=False), wanted, trajectories.MOST_COMPONENTS
-        )
-        self._kernels = [kernel_for(part) if isinstance(part, Program) else None for part in parts]
-        self._tables = [np.array([*one, 0], np.int64) for one in (entries, stay_positive(system))]
-        self.equations = Equations(
-            next(self._numbers),
-            len(system.states),
-            len(system.states) * len(self.directions),
-            len(system.inputs),
-            *((ROUGH_TOLERANCE, MOST_ROUGH_STEPS) if system.is_rough else (TOLERANCE, MOST_STEPS)),
-            *(kernel.address if kernel else 0 for kernel in self._kernels),
-            any(ELAPSED.names <= rate.names for rate in switched(system)[0]),
-            len(entries),
-            *map(address, (*self._tables, tableau())),
-        )
-
-
-_linked_system = lru_cache(maxsize=64)(_LinkedSystem)

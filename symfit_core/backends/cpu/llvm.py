@@ -9,6 +9,7 @@ from __future__ import annotations
 import struct
 from typing import Protocol
 
+from symfit_core.graph.callout import Link, calls_among
 from symfit_core.graph.node import CONDITIONS, ONE, ZERO, Node, walk
 from symfit_core.graph.operations import OPERATIONS
 from symfit_core.graph.program import Program
@@ -26,11 +27,8 @@ class Linker(Protocol):
     def function(self, path: str) -> int:
         """The C function for an operation that has no vector form."""
 
-    def quadrature(self, integrand: Program) -> tuple[int, int, int]:
-        """An integrand's kernel, the routine that integrates it, and how much space that needs."""
-
-    def states(self, family: list[Node]) -> tuple[int, ...]:
-        """The routine that gives some states of one system, and its first arguments."""
+    def link(self, call: list[Node]) -> Link:
+        """The routine that computes some call-outs together."""
 
 
 def module_text(program: Program, lanes: int, depth: int, linker: Linker) -> str:
@@ -62,10 +60,10 @@ class _Emitter:
         # Each node's register, at the narrow width of uniform values and at the loop's width.
         self.narrow: dict[Node, str] = {}
         self.wide: dict[Node, str] = {}
-        # Integrals and states come from one call for all those with the same arguments.
-        self.families: dict[object, list[Node]] = {}
+        # For each call-out, all those that the same call computes; and their registers.
+        self.calls: dict[Node, list[Node]] = {}
+        self.called: dict[Node, str] = {}
         self.rows_left = "1"
-        self.integrated: dict[Node, str] = {}
 
     def emit(self, instruction: str) -> str:
         self.count += 1
@@ -87,9 +85,7 @@ class _Emitter:
         nodes = walk([*factors, *program.stored, *(node.args[0] for node in program.summed)])
         varying = [node for node in nodes if not node.names.isdisjoint(columns)]
 
-        for node in nodes:
-            if node.op in ("integral", "state"):
-                self.families.setdefault((node.value[0], node.args), []).append(node)
+        self.calls = {node: call for call in calls_among(nodes) for node in call}
 
         self.begin("entry")
         self._uniform_part([node for node in nodes if node.names.isdisjoint(columns)])
@@ -279,10 +275,10 @@ class _Emitter:
                 return self.emit(f"icmp slt {whole} {words[0]}, zeroinitializer")
             result = self.emit(f"{op.removeprefix('bits_')} {whole} {words[0]}, {words[1]}")
             return self.emit(f"bitcast {whole} {result} to {kind}")
-        if op == "integral":
-            return self._integral(node, args, width, live)
-        if op == "state":
-            return self._state(node, args, width)
+        if op == "callout":
+            if node not in self.called:
+                self._call_out(self.calls[node], args, width)
+            return self.called[node]
         return self._by_lane(str(OPERATIONS[op].numeric), args, width, live)
 
     def _rarely(self, name: str, args: list[str], width: int) -> str:
@@ -303,54 +299,21 @@ class _Emitter:
         self.begin(after)
         return self.emit(f"phi {kind} [{fast}, %{before}], [{mixed}, %{rare}]")
 
-    def _integral(self, node: Node, args: list[str], width: int, live: int) -> str:
-        """One call for each lane gives all the integrals of one density between the same limits."""
-        integrand, kind = node.value[0], _vector(width)
-        family = self.families[integrand, node.args]
-        if node not in self.integrated:
-            factors = [member.value[1] for member in family if member.value[1] is not None]
-            kernel, routine, space = self.linker.quadrature(integrand.program(factors))
-            inputs, out, work = self._spaces(len(args), len(factors) + 1, space)
-            results = dict.fromkeys(family, "zeroinitializer")
-            counts = ", ".join(
-                f"i64 {n}" for n in (kernel, integrand.knots, len(factors), int(integrand.discrete))
-            )
-            for lane in range(live):
-                for i, arg in enumerate(args):
-                    scalar = self.emit(f"extractelement {kind} {arg}, i32 {lane}")
-                    self._store(scalar, inputs, i)
-                pointers = f"ptr {inputs}, ptr {out}, ptr {work}"
-                self.lines.append(
-                    f"  call void inttoptr (i64 {routine} to ptr)({counts}, {pointers})"
-                )
-                for member, vector in results.items():
-                    factor = member.value[1]
-                    value = self._load(
-                        "double", out, 0 if factor is None else 1 + factors.index(factor)
-                    )
-                    results[member] = self.emit(
-                        f"insertelement {kind} {vector}, double {value}, i32 {lane}"
-                    )
-            self.integrated |= results
-        return self.integrated[node]
-
-    def _state(self, node: Node, args: list[str], width: int) -> str:
-        """One call gives all the states and sensitivities of one system, in every lane."""
-        family, kind = self.families[node.value[0], node.args], _vector(width)
-        if node not in self.integrated:
-            inputs, out = self._spaces(width * len(args), width * len(family))
-            for i, arg in enumerate(args):
-                pointer = self.emit(f"getelementptr double, ptr {inputs}, i64 {i * width}")
-                self.lines.append(f"  store {kind} {arg}, ptr {pointer}, align 8")
-            routine, *first = self.linker.states(family)
-            counts = ", ".join(f"i64 {n}" for n in (*first, self.rows_left, width))
-            self.lines.append(
-                f"  call void inttoptr (i64 {routine} to ptr)({counts}, ptr {inputs}, ptr {out})"
-            )
-            for i, member in enumerate(family):
-                pointer = self.emit(f"getelementptr double, ptr {out}, i64 {i * width}")
-                self.integrated[member] = self.emit(f"load {kind}, ptr {pointer}, align 8")
-        return self.integrated[node]
+    def _call_out(self, call: list[Node], args: list[str], width: int) -> None:
+        """One call of a routine, which gives each of its call-outs in every lane."""
+        link, kind = self.linker.link(call), _vector(width)
+        results = width * (max(link.places) + 1)
+        inputs, out = self._spaces(width * len(args), results + link.work_space)
+        for i, arg in enumerate(args):
+            pointer = self.emit(f"getelementptr double, ptr {inputs}, i64 {i * width}")
+            self.lines.append(f"  store {kind} {arg}, ptr {pointer}, align 8")
+        counts = ", ".join(f"i64 {n}" for n in (*link.constants, self.rows_left, width))
+        self.lines.append(
+            f"  call void inttoptr (i64 {link.address} to ptr)({counts}, ptr {inputs}, ptr {out})"
+        )
+        for node, place in zip(call, link.places, strict=True):
+            pointer = self.emit(f"getelementptr double, ptr {out}, i64 {place * width}")
+            self.called[node] = self.emit(f"load {kind}, ptr {pointer}, align 8")
 
     def _spaces(self, *sizes: int) -> list[str]:
         """Room on the stack for so many doubles."""

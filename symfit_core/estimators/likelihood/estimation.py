@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from symfit_core.compiler.integrals import Integral
 from symfit_core.estimators.least_squares.estimation import set_up
 from symfit_core.estimators.least_squares.shortcut import (
     Quick,
@@ -31,7 +32,6 @@ from symfit_core.estimators.likelihood.thresholds import (
     maximum_from,
     softened,
 )
-from symfit_core.graph.node import walk
 from symfit_core.graph.operations import evaluate
 from symfit_core.problem.diagnosis import check_states
 from symfit_core.problem.options import Options
@@ -172,9 +172,9 @@ def _explored(
 def _integrates_each_row(task: Task) -> bool:
     """Whether single responses need quadrature. Bins do too, but a search needs all of those."""
     return task.options.bins is None and any(
-        node.op == "integral" and not node.names.isdisjoint(term.columns)
+        not node.names.isdisjoint(term.columns)
         for term in task.objective.plan.terms
-        for node in walk([term.value])
+        for _, node in Integral.found_in([term.value])
     )
 
 

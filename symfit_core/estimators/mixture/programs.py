@@ -90,7 +90,7 @@ class Programs:
     def _with_derived(self, roots: Sequence[Node], columns: Sequence[str]) -> list[Node]:
         def is_dear(node: Node) -> bool:
             ops = {inner.op for inner in walk([node])} if node.names <= set(columns) else set()
-            return bool(node.names and ops & {"log", "loggamma"}) and "integral" not in ops
+            return bool(node.names and ops & {"log", "loggamma"}) and "callout" not in ops
 
         return _taken_out(roots, is_dear, self.derived, "\0derived")
 
