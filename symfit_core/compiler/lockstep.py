@@ -1,120 +1,218 @@
-"""A Levenberg-Marquardt step as a program whose rows are fits, so that each has a vector lane.
+"""A Levenberg-Marquardt step within bounds, as a graph.
 
-The shared solver's step costs more than a pass over a short curve. This one does only what an
-ordinary, well-conditioned fit needs; any other fit is handed on to the shared solver.
+`step_program` runs it with a fit in each vector lane, since the shared solver's step costs more
+than a pass over a short curve. The exporter prints its parts as the functions of a compiled `fit`.
+It does only what an ordinary fit needs: both hand an ill-conditioned one on to another solver.
+
+The normal equations come as `rows`: row i holds the curvature (JᵀJ, or half the Hessian) from its
+diagonal entry i onwards, and last the slope Jᵀr, which points downhill. A `reduction` is the fall
+in cost that the quadratic model predicts. The `level` is the scale of such changes in cost: the sum
+of squares itself, or the number of rows for a likelihood.
 """
 
 from __future__ import annotations
 
+import itertools
 import operator
+from collections.abc import Iterable, Sequence
 from functools import lru_cache, reduce
 
-from symfit_core.graph.node import INFINITY, ONE, ZERO, Node, select, symbol, total
+from symfit_core.graph.node import INFINITY, ONE, ZERO, Node, Operand, select, symbol, total
 from symfit_core.graph.program import Program
-from symfit_core.solvers.batches import AGAIN, ARRIVED, STATE_SCALARS
+from symfit_core.solvers.batches import AGAIN, ARRIVED
 
+# The damping after an undamped step has failed, in units of the diagonal of the curvature.
+FIRST_DAMPING = 0.05
+# The factors by which a failed step raises the damping, and an accepted one lowers it.
+DAMPING_RISE = 8
+DAMPING_FALL = 0.05
+# After a step with less damping than this is accepted, an undamped one is tried.
+_LEAST_DAMPING = 5e-3
+# A bound on the relative rounding error of a fitted value.
+ROUNDING_ERROR = 2e-15
+# A reduction below this share of the level may be lost in the rounding of the cost.
+_UNSEEN_REDUCTION = 1e-6
 # Past a variance inflation of the inverse of this, normal equations would spoil the errors.
 _SMALLEST_PIVOT = 1e-6
-# Fewer digits are lost in a response than would be allowed for here.
-_ROUNDING = 2e-15
+# Outside this range, a pivot's products may have underflowed or overflowed.
+_PIVOT_RANGE = 1e-280, 1e280
+# Convergence is foreseen from its rate only if the reduction is within this factor of its limit,
+# and has fallen to this share of the one before.
+_FORESIGHT = 1e6
+_FAST_RATE = 0.1
+# The last step goes untried, so it may change no parameter by more than this share, as it might
+# where the model is flat. A fit whose cost is this share of the squared responses is exact anyway.
+_LONGEST_UNTRIED_STEP = 0.01
+_EXACT_FIT = 1e-20
+
+
+def is_acceptable(cost: Node, new_cost: Node, level: Node, damping: Node, reduction: Node) -> Node:
+    """Whether to move to a trial point, given the damping and reduction of the step to it."""
+    unseen = _UNSEEN_REDUCTION * level
+    # Where the cost cannot judge a step, the length of the next one does.
+    slack = select(damping.equals(0) & (reduction < unseen), unseen, 0)
+    return (new_cost <= cost + slack) & (abs(new_cost) < INFINITY)
+
+
+def next_damping(accepted: Node, damping: Node, first: Operand = FIRST_DAMPING) -> Node:
+    """The damping of the next step. It is `first` if an undamped step has just failed."""
+    lowered = select(damping < _LEAST_DAMPING, 0, DAMPING_FALL * damping)
+    raised = select(damping > 0, DAMPING_RISE * damping, first)
+    return select(accepted, lowered, raised)
+
+
+def is_blocked(value: Node, slope: Node, lower: Node, upper: Node) -> Node:
+    """Whether an unknown is at a bound, and the way downhill leads out of it."""
+    return ((value <= lower) & (slope <= 0)) | ((value >= upper) & (slope >= 0))
+
+
+def is_regular(pivot: Node, diagonal: Node, smallest: float) -> Node:
+    """Whether a pivot is in range, and above the share `smallest` of its diagonal entry."""
+    low, high = _PIVOT_RANGE
+    return (pivot > smallest * abs(diagonal)) & (pivot > low) & (pivot < high)
+
+
+def clipped(value: Node, lower: Node, upper: Node) -> Node:
+    """The nearest value within the bounds."""
+    return select(value < lower, lower, select(value > upper, upper, value))
+
+
+def is_negligible(reduction: Node, last: Node, was_undamped: Node, limit: Node) -> Node:
+    """Whether the reduction is within the limit, or will be after one more step at its rate."""
+    left = reduction * select(was_undamped, reduction / last, 1)
+    foreseen = (reduction <= _FORESIGHT * limit) & (left <= limit)
+    return (reduction <= limit) | (foreseen & (reduction < _FAST_RATE * last) & (last < INFINITY))
+
+
+class Factorisation:
+    """The damped normal equations as Uᵀ D U, with a unit upper triangle U.
+
+    `held` has a condition for each unknown under which it stays where it is; it is empty if none
+    can be held. `is_sound` is the condition that the pivots of all the others are regular.
+    """
+
+    def __init__(
+        self,
+        rows: Sequence[Sequence[Node]],
+        damping: Node,
+        held: Sequence[Node],
+        smallest_pivot: float,
+    ) -> None:
+        self._size = size = len(rows)
+        self._held = held
+        self._unit = [[ZERO] * size for _ in range(size)]
+        self._inverse_pivots: list[Node] = []
+        self.is_sound = ZERO <= ZERO
+        work = [list(row) for row in rows]
+        for i, row in enumerate(work):
+            pivot = row[i] + damping * abs(rows[i][i])
+            regular = is_regular(pivot, rows[i][i], smallest_pivot)
+            self.is_sound &= (regular | held[i]) if held else regular
+            self._inverse_pivots.append(self._unless_held(i, 1 / pivot))
+            for j in range(i + 1, size):
+                self._unit[i][j] = row[j] * self._inverse_pivots[i]
+                for c in range(j, size + 1):
+                    work[j][c] = work[j][c] - self._unit[i][j] * row[c]
+        self._slopes = [row[-1] for row in work]
+
+    def _unless_held(self, i: int, value: Node) -> Node:
+        return select(self._held[i], 0, value) if self._held else value
+
+    def _weighted_product(self, left: Sequence[Node], right: Sequence[Node]) -> Node:
+        """leftᵀ D⁻¹ right."""
+        triples = zip(left, right, self._inverse_pivots, strict=True)
+        return total(a * (b * weight) for a, b, weight in triples)
+
+    def step(self) -> list[Node]:
+        """The change in each unknown, by back substitution."""
+        step = [ZERO] * self._size
+        for i in reversed(range(self._size)):
+            later = total(self._unit[i][j] * step[j] for j in range(i + 1, self._size))
+            step[i] = self._slopes[i] * self._inverse_pivots[i] - later
+        return step
+
+    def reduction(self) -> Node:
+        """The step times the slope, which without damping is the predicted reduction."""
+        return self._weighted_product(self._slopes, self._slopes)
+
+    def covariances(self, pairs: Iterable[tuple[int, int]]) -> list[Node]:
+        """Some entries of the inverse of the curvature. A held unknown has a variance of 0."""
+        inverse = [[ZERO] * self._size for _ in range(self._size)]
+        for i in reversed(range(self._size)):
+            inverse[i][i] = ONE
+            for c in range(i + 1, self._size):
+                inverse[i][c] = -total(
+                    self._unit[i][j] * inverse[j][c] for j in range(i + 1, c + 1)
+                )
+        return [
+            self._unless_held(i, self._weighted_product(inverse[i], inverse[j])) for i, j in pairs
+        ]
 
 
 @lru_cache(maxsize=64)
 def step_program(size: int, likelihood: bool, bounded: bool) -> Program:
-    """Its columns and outputs are as `solvers.batches` describes. The uniform is a tolerance."""
-    count = (size + 1) * (size + 2) // 2
-    names = [str(i) for i in range(2 * size + count + STATE_SCALARS + 3 + count + 2 * size)]
-    inputs = iter(map(symbol, names))
+    """One step of each fit, a fit to a row, with `size` unknowns.
 
-    def take(how_many: int) -> list[Node]:
-        return [next(inputs) for _ in range(how_many)]
+    Its columns and outputs are as `solvers.batches` describes. Its uniform is the tolerance: the
+    length of a negligible step, as a share of that of the residuals.
+    """
+    names: list[str] = []
 
-    theta, trial, kept, (cost, damping, last_gain) = (
-        take(size),
-        take(size),
-        take(count),
-        take(STATE_SCALARS),
-    )
-    (new_cost, response, check), new, lower, upper = take(3), take(count), take(size), take(size)
-    new_cost, tolerance = new_cost + select(check.equals(check), 0, check), symbol("tolerance")
+    def columns(count: int) -> list[Node]:
+        first = len(names)
+        names.extend(map(str, range(first, first + count)))
+        return [symbol(name) for name in names[first:]]
+
+    cells = (size + 1) * (size + 2) // 2
+    theta = columns(size)
+    trial = columns(size)
+    sums = columns(cells)
+    cost, damping, last_reduction = columns(3)
+    new_cost, response, check = columns(3)
+    new_sums = columns(cells)
+    lower = columns(size)
+    upper = columns(size)
+    tolerance = symbol("tolerance")
+
+    # A missing value in the data makes the check NaN, and so the cost.
+    new_cost += select(check.equals(check), 0, check)
     level = response if likelihood else new_cost
-    # This close, the fall in cost is lost in rounding, and the length of the next step judges.
-    slack = select(damping.equals(0) & (last_gain < 1e-6 * level), 1e-6 * level, 0)
-    better = (new_cost <= cost + slack) & (abs(new_cost) < INFINITY)
-    undamped = better & damping.equals(0)
-    theta, kept = (
-        [select(better, a, b) for a, b in zip(*pair, strict=True)]
-        for pair in ((trial, theta), (new, kept))
-    )
-    cost = select(better, new_cost, cost)
-    damping = select(
-        better, select(damping < 5e-3, 0, 0.05 * damping), select(damping > 0, 8 * damping, 0.05)
-    )
+    accepted = is_acceptable(cost, new_cost, level, damping, last_reduction)
+    was_undamped = accepted & damping.equals(0)
+    theta = _either(accepted, trial, theta)
+    sums = _either(accepted, new_sums, sums)
+    cost = select(accepted, new_cost, cost)
+    damping = next_damping(accepted, damping)
 
-    entries = iter(kept)
-    rows = [[ZERO] * i + [next(entries) for _ in range(i, size + 1)] for i in range(size)]
-    diagonal = [row[i] for i, row in enumerate(rows)]
-    held = [
-        ((theta[i] <= lower[i]) & (row[-1] <= 0)) | ((theta[i] >= upper[i]) & (row[-1] >= 0))
-        if bounded
-        else None
-        for i, row in enumerate(rows)
-    ]
-    step, gain, variances, sound = _solved(rows, [damping * abs(entry) for entry in diagonal], held)
-    trial = [select(sound, here + change, here) for here, change in zip(theta, step, strict=True)]
+    entries = iter(sums)
+    rows = [[*[ZERO] * i, *itertools.islice(entries, size + 1 - i)] for i in range(size)]
+    slopes = [row[-1] for row in rows]
+    held = list(map(is_blocked, theta, slopes, lower, upper)) if bounded else []
+    factors = Factorisation(rows, damping, held, _SMALLEST_PIVOT)
+    trial = _either(factors.is_sound, list(map(operator.add, theta, factors.step())), theta)
     if bounded:
-        trial = [
-            select(v < low, low, select(v > high, high, v))
-            for v, low, high in zip(trial, lower, upper, strict=True)
-        ]
+        trial = list(map(clipped, trial, lower, upper))
 
-    limit = tolerance * tolerance * level
-    left = gain * select(undamped, gain / last_gain, 1)
-    near = (gain <= limit) | (
-        (gain <= 1e6 * limit) & (left <= limit) & (gain < 0.1 * last_gain) & (last_gain < INFINITY)
-    )
-    near = near if likelihood else near | (gain <= _ROUNDING**2 * response)
-    # The last step goes untried, so it must be no leap, as it may be where the model is flat.
-    short = reduce(
-        operator.and_, [abs(b - a) <= 0.01 * abs(a) for a, b in zip(theta, trial, strict=True)]
-    )
-    near &= short if likelihood else short | (cost <= 1e-20 * response)
-    verdict = select(sound, select(near & better & damping.equals(0), ARRIVED, 0), AGAIN)
-    stored = *theta, *trial, *kept, cost, damping, gain, verdict, *variances, *diagonal
+    reduction = factors.reduction()
+    is_near = is_negligible(reduction, last_reduction, was_undamped, tolerance * tolerance * level)
+    is_short = _is_short(theta, trial)
+    if not likelihood:
+        is_near |= reduction <= ROUNDING_ERROR**2 * response
+        is_short |= cost <= _EXACT_FIT * response
+    has_arrived = is_near & is_short & accepted & damping.equals(0)
+    verdict = select(factors.is_sound, select(has_arrived, ARRIVED, 0), AGAIN)
+
+    variances = factors.covariances((i, i) for i in range(size))
+    diagonal = [row[i] for i, row in enumerate(rows)]
+    stored = *theta, *trial, *sums, cost, damping, reduction, verdict, *variances, *diagonal
     return Program(("tolerance",), tuple(names), stored=stored)
 
 
-def _solved(
-    rows: list[list[Node]], damping: list[Node], held: list[Node | None]
-) -> tuple[list[Node], Node, list[Node], Node]:
-    """The step, its squared length, the variances (0 if held), and whether every pivot is sound."""
-    size, inverses, sound = len(rows), [], [ZERO <= ZERO]
-    rows, diagonal = [list(row) for row in rows], [row[i] for i, row in enumerate(rows)]
-    unit = [[ZERO] * size for _ in range(size)]
-    for i, (row, stays) in enumerate(zip(rows, held, strict=True)):
-        pivot = row[i] + damping[i]
-        regular = (pivot > _SMALLEST_PIVOT * abs(diagonal[i])) & (pivot > 1e-280) & (pivot < 1e280)
-        sound.append(regular if stays is None else regular | stays)
-        inverses.append(1 / pivot if stays is None else select(stays, 0, 1 / pivot))
-        for j in range(i + 1, size):
-            unit[i][j] = row[j] * inverses[i]
-            for c in range(j, size + 1):
-                rows[j][c] = rows[j][c] - unit[i][j] * row[c]
-    step, inverse = [ZERO] * size, [[ZERO] * size for _ in range(size)]
-    for i in reversed(range(size)):
-        step[i] = rows[i][-1] * inverses[i] - total(
-            unit[i][j] * step[j] for j in range(i + 1, size)
-        )
-        inverse[i][i] = ONE
-        for c in range(i + 1, size):
-            inverse[i][c] = -total(unit[i][j] * inverse[j][c] for j in range(i + 1, c + 1))
-    gain = total(row[-1] * (row[-1] * weight) for row, weight in zip(rows, inverses, strict=True))
-    variances = [
-        total(entry * (entry * weight) for entry, weight in zip(row, inverses, strict=True))
-        for row in inverse
-    ]
-    variances = [
-        v if stays is None else select(stays, 0, v)
-        for v, stays in zip(variances, held, strict=True)
-    ]
-    return step, gain, variances, reduce(operator.and_, sound)
+def _either(condition: Node, if_true: Sequence[Node], if_false: Sequence[Node]) -> list[Node]:
+    return [select(condition, a, b) for a, b in zip(if_true, if_false, strict=True)]
+
+
+def _is_short(theta: Sequence[Node], trial: Sequence[Node]) -> Node:
+    """Whether the step from theta to the trial point is short enough to go untried."""
+    pairs = zip(theta, trial, strict=True)
+    return reduce(operator.and_, [abs(b - a) <= _LONGEST_UNTRIED_STEP * abs(a) for a, b in pairs])
