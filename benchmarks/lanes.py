@@ -11,9 +11,9 @@ from benchmarks.common import race, show, show_machine
 from symfit_core.backends.cpu.jit import _SIGNATURE, kernel_for
 from symfit_core.compiler.derivatives import gradient
 from symfit_core.execution.batch.block import Block
-from symfit_core.execution.batch.engine import Records
 from symfit_core.graph.node import renamed, symbol, total
 from symfit_core.graph.program import Program
+from symfit_core.solvers.batch_driver import Records
 from symfit_core.solvers.batches import store_each
 from symfit_core.solvers.native import address
 

@@ -44,7 +44,7 @@ def iteration(rows, dimensions, k):
 
     def ours():
         run = EMRun(objective, start, iterations=ITERATIONS, tolerance=0)
-        return run.solve().state.passes
+        return run.solve().passes
 
     def theirs(count):
         peer.max_iter = count

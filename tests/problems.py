@@ -17,18 +17,18 @@ from symfit_core.execution.batch.search import _SCREENED_ROWS
 from symfit_core.execution.cluster.partitions import SAMPLE_ROWS as CLUSTER_SAMPLE_ROWS
 from symfit_core.graph.program import PADDING
 from symfit_core.problem.dataset import CHUNK_ROWS
-from symfit_core.problem.objective import _STRIDE
 from symfit_core.search.explore import LARGE_SAMPLE_ROWS, SAMPLE_ROWS
 from symfit_core.search.head_start import ROWS_FOR_HEAD_START
 from symfit_core.solvers.batches import LANES
-from symfit_core.solvers.driver import _THREADED_WORK
+from symfit_core.solvers.driver import THREADED_WORK
+from symfit_core.solvers.sums import STRIDE
 from symfit_core.support.data import MOST_COPIED_ROWS
 
 SMALL_THRESHOLDS = [
     3 * PADDING,
     _SCREENED_ROWS,
     SAMPLE_ROWS,
-    _STRIDE,
+    STRIDE,
     _SEARCH_ROWS,
     _MOMENT_ROWS,
     LARGE_SAMPLE_ROWS,
@@ -95,7 +95,7 @@ class Problem:
         self.family = self._one_of([None] * 6 + list(FAMILIES))
         self._draw_model()
         unknowns = len(self.truth)
-        large = [*LARGE_THRESHOLDS, _THREADED_WORK // (unknowns + 5)]
+        large = [*LARGE_THRESHOLDS, THREADED_WORK // (unknowns + 5)]
         threshold = self._one_of(large if self._chance(0.1) else SMALL_THRESHOLDS)
         self.rows = max(threshold + self._one_of([-1, 0, 1]), 8 * unknowns)
         self.curves = self._one_of([1, 2, LANES, LANES + 1]) if self.rows < 3_000 else 2

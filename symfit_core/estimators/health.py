@@ -12,7 +12,7 @@ from symfit_core.estimators.optimum import Note, left_basin, no_maximum, not_det
 from symfit_core.problem.covariance import combinations
 from symfit_core.problem.diagnosis import doubts_about_states
 from symfit_core.search.origins import range_advice
-from symfit_core.solvers.state import DEPENDENT, EXHAUSTED
+from symfit_core.solvers.codes import DEPENDENT, EXHAUSTED
 from symfit_core.support.errors import listing
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ _MOST_DIRECTIONS = 8
 def is_unremarkable(optimum: SolverOptimum) -> bool:
     """Whether it is certain, without any work, that no note is urgent."""
     outcome = optimum.outcome
-    regular = outcome.is_sound and outcome.run.state.inflation < 1e20
+    regular = outcome.is_sound and outcome.run.variance_inflation < 1e20
     regular = regular and not (optimum.objective.plan.switching or outcome.on_edge)
     regular = regular and not optimum.cautions
     if optimum.objective.plan.has_states and any(doubts_about_states(optimum.objective)):
@@ -35,26 +35,25 @@ def is_unremarkable(optimum: SolverOptimum) -> bool:
 def failure(optimum: SolverOptimum) -> str | None:
     """Why the optimum is no optimum, if it is none."""
     run = optimum.outcome.run
-    state = run.state
     if not optimum.outcome.converged:
         advice = range_advice(optimum.objective.layout.names, run.theta)
         if optimum.outcome.out_of_range:
             return f"The optimum lies past the range of floats.{advice}"
-        how = "used up its" if state.status == EXHAUSTED else "could not go on after"
+        how = "used up its" if run.status == EXHAUSTED else "could not go on after"
         left = (
-            state.gain / math.sqrt(state.level / optimum.objective.problem.rows)
-            if state.cost
+            run.decrement / math.sqrt(run.cost_scale / optimum.objective.row_count)
+            if run.cost
             else 0
         )
         return (
-            f"The fit did not converge: it {how} {state.iterations} iterations, with the next step "
+            f"The fit did not converge: it {how} {run.iterations} iterations, with the next step "
             f"still {left:.2g} standard errors long. The model may have too many parameters for "
             f"these data, or its optimum may lie where it is undefined.{advice} "
             "Try bounds, another start or a simpler model; the error's .fit holds the last iterate."
         )
     if (
-        state.dependent
-        and state.cost > 0
+        run.rank_deficiency
+        and run.cost > 0
         and not optimum.rank
         and run.theta.tolist() == optimum.start
     ):
@@ -66,7 +65,7 @@ def failure(optimum: SolverOptimum) -> str | None:
 
 
 def _worse_optimum(optimum: SolverOptimum) -> str:
-    old, new = optimum.abandoned_cost or 0, optimum.outcome.run.state.cost
+    old, new = optimum.abandoned_cost or 0, optimum.outcome.run.cost
     if optimum.objective.plan.is_likelihood:
         return f"a log-likelihood {(old - new) / 2:.4g} below the one that a search found"
     return f"a sum of squares of {old:.6g}; a search found {new:.6g}"

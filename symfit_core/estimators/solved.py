@@ -16,7 +16,7 @@ from symfit_core.problem.covariance import Covariance, irregular
 from symfit_core.problem.dataset import COUNTS, GAP, SIGMA, WEIGHTS, Dataset, Rows
 from symfit_core.problem.whitening import WhitenedObjective
 from symfit_core.search.breaks import neighbours
-from symfit_core.solvers.state import AT_LOWER, AT_UPPER, DEPENDENT, HELD, LOOSE
+from symfit_core.solvers.codes import AT_LOWER, AT_UPPER, DEPENDENT, HELD, LOOSE
 from symfit_core.support.caching import cached_property
 from symfit_core.support.data import Array, Codes, changed_data
 
@@ -123,7 +123,7 @@ class SolverOptimum(Optimum):
     @property
     def iterations(self) -> int:
         """How many steps the solver took on the whole data."""
-        return self.outcome.run.state.iterations
+        return self.outcome.run.iterations
 
     def notes(self) -> Iterator[Note]:
         """The remarks on it, the most serious first."""
@@ -145,7 +145,7 @@ class SolverOptimum(Optimum):
     def _movable_jumps(self) -> Codes:
         plan, layout = self.objective.plan, self.objective.layout
         found = layout.unknowns_of(plan.structure.jumps if plan.switching else ())
-        return found[self.outcome.run.vector("held")[found] != HELD]
+        return found[self.outcome.run.held[found] != HELD]
 
     @cached_property
     def _idle_jumps(self) -> Codes:
@@ -158,8 +158,8 @@ class SolverOptimum(Optimum):
     @cached_property
     def undetermined(self) -> Codes:
         """The unknowns that the data do not determine."""
-        state, runaway = self.outcome.run.state, self.outcome.runaway
-        if not state.dependent and runaway is None and state.inflation < 1e20:
+        run, runaway = self.outcome.run, self.outcome.runaway
+        if not run.rank_deficiency and runaway is None and run.variance_inflation < 1e20:
             return self._idle_jumps if self.objective.plan.switching else _NONE
         found = self.covariance.undetermined(self.objective.layout.is_linear)
         found = found if runaway is None else np.union1d(found, np.flatnonzero(runaway))
@@ -168,9 +168,9 @@ class SolverOptimum(Optimum):
     @property
     def at_bound(self) -> Codes:
         """The unknowns that ended at a bound."""
-        if not self.outcome.run.state.at_bound:
+        if not self.outcome.run.active_bounds:
             return _NONE
-        held = self.outcome.run.vector("held")
+        held = self.outcome.run.held
         return np.setdiff1d(
             np.flatnonzero((held == AT_LOWER) | (held == AT_UPPER)), self._movable_jumps
         )
@@ -178,16 +178,16 @@ class SolverOptimum(Optimum):
     @property
     def fixed_names(self) -> list[str]:
         """The parameters that the user held."""
-        held = self.outcome.run.vector("held")
+        held = self.outcome.run.held
         return [name for name, i in self.objective.layout.index.items() if i < 0 or held[i] == HELD]
 
     @cached_property
     def rank(self) -> int:
         """How many parameters the data were used to estimate."""
         run = self.outcome.run
-        if not (run.state.bounded or run.state.dependent):
+        if not (run.is_bounded or run.rank_deficiency):
             return self.objective.layout.size
-        counted = run.vector("held") == LOOSE
+        counted = run.held == LOOSE
         counted[self.jumps] = True
         return int(np.count_nonzero(counted))
 
@@ -210,18 +210,16 @@ class SolverOptimum(Optimum):
             return 1.0
         if not self.freedom > 0:
             return math.nan
-        return (
-            self.outcome.run.state.cost / self.freedom if self.variance is None else self.variance
-        )
+        return self.outcome.run.cost / self.freedom if self.variance is None else self.variance
 
     @property
     def rounding_variance(self) -> float:
         """The variance of a residual that rounding alone could make. It is never 0."""
-        return max((8 * self.outcome.run.state.rounding) ** 2, 1e-300)
+        return max((8 * self.outcome.run.rounding) ** 2, 1e-300)
 
     def plain_errors(self) -> Array:
         """The errors, before the undetermined unknowns are marked."""
-        errors: Array = self.outcome.run.vector("errors") * math.sqrt(self.multiplier)
+        errors: Array = self.outcome.run.unit_errors * math.sqrt(self.multiplier)
         return errors
 
     def unknowns_root(self) -> Any:
@@ -270,8 +268,8 @@ class SolverOptimum(Optimum):
         """The standard errors of the unknowns."""
         run = self.outcome.run
         errors = self.plain_errors()
-        if run.state.bounded:
-            errors[run.vector("held") == HELD] = 0
+        if run.is_bounded:
+            errors[run.held == HELD] = 0
         if len(self.undetermined) or len(self.jumps):
             errors[self.undetermined], errors[self.jumps] = math.inf, math.nan
         return errors
@@ -295,7 +293,7 @@ class SolverOptimum(Optimum):
     def sums_of_squares(self) -> list[float]:
         """Each statement's weighted sum of squares: chi-square where sigma is known."""
         objective, tables = self.objective, self.objective.dataset.rows
-        cost = self.outcome.run.state.cost
+        cost = self.outcome.run.cost
         costs = [cost] if len(tables) == 1 else [float(rows[0] @ rows[0]) for rows in self.by_row]
         if correlated := [k for k, rows in enumerate(tables) if rows.covariance is not None]:
             # Only their total is known, and only the total is used.

@@ -20,7 +20,7 @@ from symfit_core.problem.covariance import dense
 from symfit_core.problem.dataset import COUNTS, Rows
 from symfit_core.problem.objective import thinned
 from symfit_core.problem.whitening import WhitenedObjective
-from symfit_core.solvers.state import LOOSE
+from symfit_core.solvers.codes import LOOSE
 from symfit_core.support.data import Array, Codes
 from symfit_core.support.errors import DataError, ModelError
 from symfit_core.support.table import Table
@@ -132,7 +132,7 @@ def _tangents(optimum: SolverOptimum) -> Iterator[tuple[int, Any]]:
     root, size = optimum.covariance.root(), len(optimum.theta)
     root = root[:, optimum.covariance.held == LOOSE]
     for k, stored, unknowns in _stored(
-        optimum, "rows", optimum.tables(), optimum.objective.plan.widest
+        optimum, "rows", optimum.tables(), optimum.objective.plan.parts.widest
     ):
         # The slope by a parameter at its bound may be infinite.
         slopes = np.nan_to_num(stored[:-1], posinf=0, neginf=0)

@@ -137,7 +137,7 @@ def lack_of_fit(result: Optimum) -> Test:
             f"The model has {optimum.rank} parameters for {cells:g} distinct points, so it "
             "can lack nothing."
         )
-    lack = optimum.outcome.run.state.cost - pure
+    lack = optimum.outcome.run.cost - pure
     return f_test("lack of fit", lack, cells - optimum.rank, pure, optimum.observations - cells)
 
 

@@ -32,7 +32,7 @@ from symfit_core.problem.dataset import COUNTS, PREVIOUS, Dataset, Rows
 from symfit_core.problem.definition import Definition
 from symfit_core.problem.objective import Objective
 from symfit_core.search.local import Task
-from symfit_core.solvers.batches import DOUBTFUL
+from symfit_core.solvers.codes import DOUBTFUL
 from symfit_core.support.data import Array
 from symfit_core.support.errors import ConvergenceError, DataError, ModelError, listing
 

@@ -25,8 +25,8 @@ from symfit_core.inference.quantities import Quantity
 from symfit_core.problem.objective import Objective
 from symfit_core.search.local import Outcome, Task
 from symfit_core.search.policy import refit
+from symfit_core.solvers.codes import CONVERGED
 from symfit_core.solvers.driver import Run
-from symfit_core.solvers.state import CONVERGED, FACTOR
 from symfit_core.support.caching import cached_property
 from symfit_core.support.data import Array
 from symfit_core.support.errors import ModelError
@@ -180,8 +180,8 @@ class _SumSurface(Surface):
         if self.is_joint:
             return -2 * self.result.log_likelihood
         if self.result.loss or self.has_kink:
-            return float(Run(self.task.objective, self.result.theta).probe()[-1])
-        return self.result.outcome.run.state.cost
+            return Run(self.task.objective, self.result.theta).probe().cost
+        return self.result.outcome.run.cost
 
     @cached_property
     def _run(self) -> tuple[Run, Array, Array]:
@@ -194,7 +194,7 @@ class _SumSurface(Surface):
             tolerance=_TOLERANCE,
             thorough=False,
         )
-        return run, run.vector("lower"), run.vector("upper")
+        return run, run.lower, run.upper
 
     def _excess(self, cost: float) -> float:
         if not cost < math.inf:
@@ -208,7 +208,7 @@ class _SumSurface(Surface):
     def decades_moved(self, point: Array) -> float:
         theta = self.result.theta
         there, here = (
-            self.task.run(one, iterations=0, thorough=False).vector("norms").copy()
+            self.task.run(one, iterations=0, thorough=False).column_norms.copy()
             for one in (point[: len(theta)], theta)
         )
         both = (there > 0) & (here > 0)
@@ -224,7 +224,7 @@ class _SumSurface(Surface):
     def _found(self, task: Task, theta: Array, order: Any = slice(None)) -> Found:
         """The excess at a point of a task, whose constants are at their best for it."""
         run = task.run(theta, bounds=(theta, theta), iterations=0)
-        cost, point = run.state.cost, np.empty(len(theta))
+        cost, point = run.cost, np.empty(len(theta))
         if self.is_joint and cost < math.inf:
             cost = -2 * SolverOptimum(task, Outcome(run, True), []).log_likelihood
         point[order] = theta
@@ -238,16 +238,16 @@ class _SumSurface(Surface):
             run, lower, upper = self._run
             for i, value in pins.items():
                 lower[i] = upper[i] = value
-            state = run.restart(start, project=False).solve(self.task.options.threads).state
+            run.restart(start, project=False).solve(self.task.options.threads)
             for i in pins:
                 lower[i], upper[i] = self.lower[i], self.upper[i]
-            if state.status == CONVERGED or state.cost == math.inf:
-                return self._excess(state.cost), run.theta.copy()
+            if run.status == CONVERGED or run.cost == math.inf:
+                return self._excess(run.cost), run.theta.copy()
             start = run.theta.copy()
         lower, upper, start = self.lower.copy(), self.upper.copy(), start.copy()
         lower[list(pins)] = upper[list(pins)] = start[list(pins)] = list(pins.values())
         task = replace(self.task, bounds=(lower[:size], upper[:size]))
-        if self.is_joint and not Run(task.objective, start[:size]).probe()[-1] < math.inf:
+        if self.is_joint and not Run(task.objective, start[:size]).probe().cost < math.inf:
             return math.inf, start
         return self._found(self.task, self._descend(task, start[:size], pins.get(size)).run.theta)
 
@@ -266,7 +266,7 @@ class _SumSurface(Surface):
             raise ModelError('An expression of ar1.phi has no profile interval: use method="wald".')
         cost_unit = (
             max(
-                self.result.outcome.run.state.cost / self.result.freedom,
+                self.result.outcome.run.cost / self.result.freedom,
                 self.result.rounding_variance,
             )
             if self.is_joint
@@ -282,7 +282,7 @@ class _SumSurface(Surface):
         tied.target = value
         for _ in range(_MOST_ROUNDS):
             tied.weight = math.sqrt(cost_unit) / (_SLACK * scale)
-            if self.is_joint and not Run(tied, theta).probe()[-1] < math.inf:
+            if self.is_joint and not Run(tied, theta).probe().cost < math.inf:
                 break
             if self.is_plain:
                 theta = task.run(
@@ -326,7 +326,6 @@ class _Tied(Objective):
         self.__dict__.update(base.__dict__)
         self.base, self.quantity, self.point, self.order = base, quantity, point.copy(), order
         self.weight, self.target, self.curved, self.has_linear = 1.0, 0.0, False, False
-        self.upper_triangle = np.tri(len(order) + 1, dtype=bool).T
 
     def quantity_at(self, theta: Array) -> tuple[float, Array]:
         self.point[self.order] = theta
@@ -339,14 +338,8 @@ class _Tied(Objective):
     @np.errstate(all="ignore")
     def answer(self, run: Run) -> None:
         run.pass_over(self.base)
-        value, slopes = self.quantity_at(run.vector("trial"))
-        row, answer = self.weight * np.append(slopes, self.target - value), run.matrix("answer")
-        matrix = answer[:-2].reshape(len(row), len(row))
-        answer[-1] += row[-1] ** 2 + 0 * row.sum()
-        if run.state.request != FACTOR:
-            matrix += row[:, None] * row * self.upper_triangle
-        elif np.isfinite(answer).all():
-            matrix[:] = np.linalg.qr(np.vstack([np.triu(matrix), row]), "r")
+        value, slopes = self.quantity_at(run.trial)
+        run.add_row(self.weight * np.append(slopes, self.target - value))
 
 
 class _MixtureSurface(Surface):

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from symfit_core.solvers.codes import DEPENDENT, LOOSE
 from symfit_core.solvers.driver import Run
-from symfit_core.solvers.state import DEPENDENT, LOOSE
 from symfit_core.support.caching import cached_property
 from symfit_core.support.data import Array, Codes
 
@@ -24,37 +24,17 @@ class Covariance:
     """
 
     def __init__(self, run: Run) -> None:
-        self.run, self.problem = run, run.objective.problem
-        self.held = run.vector("held")
-        self.norms = np.where(run.vector("norms") > 0, run.vector("norms"), 1.0)
-
-    def _unpacked(self, name: str, rows: Any = True) -> Any:
-        p = self.problem
-        stored = self._stored(name)[:, :-1] * np.reshape(rows, (-1, 1))
-        if not p.blocked:
-            return stored
-        from scipy.sparse import csr_array
-
-        row, place = np.meshgrid(*map(np.arange, stored.shape), indexing="ij")
-        column = np.where(place < p.block, row - row % p.block + place, place - p.block + p.blocked)
-        kept = (column >= row) & ((row < p.blocked) | (place >= p.block))
-        return csr_array((stored[kept], (row[kept], column[kept])), shape=(p.size, p.size))
-
-    def _stored(self, name: str) -> Array:
-        p = self.problem
-        stored = self.run.matrix(name)[: p.size * p.width].reshape(p.size, p.width)
-        if not p.blocked:
-            return np.where(np.arange(p.width) >= np.arange(p.size)[:, None], stored, 0)
-        own = np.where((i := np.arange(p.size)) < p.blocked, i % p.block, i - p.blocked + p.block)
-        return np.where(np.arange(p.width) >= own[:, None], stored, 0)
+        self.run, self.row_sum = run, run.objective.row_sum
+        self.held = run.held
+        self.norms = np.where(run.column_norms > 0, run.column_norms, 1.0)
 
     @cached_property
     def _factor(self) -> Any:
-        return self._unpacked("factor")
+        return self.run.factor.unpacked()
 
     @cached_property
     def _inverse(self) -> Any:
-        return self._unpacked("model", self.held == LOOSE)
+        return self.run.inverse_factor.unpacked(self.held == LOOSE)
 
     @cached_property
     def _basis(self) -> Any:
@@ -64,7 +44,7 @@ class Covariance:
         """A matrix whose product with its transpose is the covariance. Held unknowns have zeros."""
         with np.errstate(over="ignore"):
             scaled = self._inverse / self.norms[:, None]
-        return scaled.tocsr() if self.problem.blocked else scaled
+        return scaled.tocsr() if self.row_sum.shape.blocked else scaled
 
     def factor(self) -> Any:
         """The triangular factor of the information, in the unknowns' own units."""
@@ -83,7 +63,7 @@ class Covariance:
     def full_step(self) -> Array:
         """The Gauss-Newton step from the final point."""
         with np.errstate(over="ignore"):
-            return self._regressed(self._stored("factor")[:, -1]) / self.norms
+            return self._regressed(self.run.factor.right_side) / self.norms
 
     def flat_direction(self, weights: Array) -> Array:
         """A change in the unknowns that leaves the fit as it is, given that of the dependent ones.
@@ -91,12 +71,12 @@ class Covariance:
         Both are in scaled units, and components within rounding of 0 are 0.
         """
         direction = weights - self._regressed(self._factor @ weights)
-        noise = 4e-15 * np.nan_to_num(self.run.vector("errors") * self.norms) * abs(weights).max()
+        noise = 4e-15 * np.nan_to_num(self.run.unit_errors * self.norms) * abs(weights).max()
         return np.where(abs(direction) > noise, direction, 0)
 
     def undetermined(self, linear: Any) -> Codes:
         """The unknowns that can change without changing the fit."""
-        state, theta, errors = self.run.state, self.run.theta, self.run.vector("errors")
+        theta, errors = self.run.theta, self.run.unit_errors
         dependent, inflations = self.held == DEPENDENT, np.nan_to_num(errors * self.norms)
         found = dependent | (inflations > MOST_INFLATION)
         weights = irregular(dependent)
@@ -107,7 +87,7 @@ class Covariance:
         )
         # Any other changes by about its own size. What counts is how far the rest move meanwhile.
         moved = abs(self.flat_direction(weights * abs(theta) * self.norms))
-        deviation = math.sqrt(state.level / self.problem.rows)
+        deviation = math.sqrt(self.run.cost_scale / self.row_sum.rows)
         return np.flatnonzero(
             found
             | (moved > 1e-2 * np.maximum(abs(theta) * self.norms, deviation * inflations))

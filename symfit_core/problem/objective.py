@@ -11,25 +11,11 @@ import numpy as np
 
 from symfit_core.problem.dataset import Dataset, Rows
 from symfit_core.problem.plan import INVERSE_SCALE, PHI, Plan
+from symfit_core.solvers.answers import Arrow
 from symfit_core.solvers.collocation import ROUGH_TOLERANCE, TOLERANCE
 from symfit_core.solvers.driver import Run
-from symfit_core.solvers.native import address
-from symfit_core.solvers.passes import scratch_size
-from symfit_core.solvers.state import (
-    ADDRESSES,
-    END,
-    PART,
-    SEGMENT_FIELDS,
-    SOURCES,
-    START,
-    Problem,
-)
+from symfit_core.solvers.sums import Segments, StatementSum
 from symfit_core.support.data import Array, Codes
-
-# Rows stored at a time, for a factorisation or for tiles: a block stays in the first-level cache.
-# Its rows must not be a power of 2 apart, or they would compete for the same lines.
-_STRIDE = 272
-_STATE_WORK, _TRAJECTORY_WORK = 60, 50_000
 
 
 class Objective:
@@ -42,54 +28,48 @@ class Objective:
         self.layout = layout = plan.layout_for(dataset.labels)
         self.constants = array("d", constants)
         self.has_linear = bool(plan.linear) and plan.shape.loss is None
-        self.linear_flags = layout.linear_flags.buffer_info()[0]
         # The second derivatives of states cost more than the steps that they would save.
         self.curved = plan.shape.derivatives == "analytic" and not (
             plan.is_likelihood or plan.has_states
         )
-        self.scratch_size = scratch_size(plan.widest, plan.layers, _STRIDE, layout.width)
-        cells = (layout.size + 1) * layout.width + 2
-        shape = layout.size, layout.blocked, layout.block, layout.width, cells, plan.widest, _STRIDE
-        self.problem = Problem(
-            *shape, plan.is_likelihood, plan.parts_address, self.constants.buffer_info()[0]
-        )
-        self.problem.inexactness = plan.has_states * (
-            ROUGH_TOLERANCE if plan.shape.rough else TOLERANCE
+        inexactness = 0.0
+        if plan.has_states:
+            inexactness = ROUGH_TOLERANCE if plan.shape.rough else TOLERANCE
+        self.row_sum = StatementSum(
+            Arrow(layout.size, layout.blocked, layout.block, layout.width),
+            plan.parts,
+            self.constants,
+            layout.linear_flags,
+            plan.is_likelihood,
+            inexactness,
         )
         self.point_to(dataset)
 
+    @property
+    def row_count(self) -> int:
+        """The number of rows of all statements, wherever they are."""
+        return self.row_sum.rows
+
     def point_to(self, dataset: Dataset) -> None:
         """Make this the sum over another dataset with the same columns and levels."""
-        self.dataset, problem = dataset, self.problem
+        self.dataset = dataset
         if dataset.labels:
-            self._tables = segments, sources, addresses, _ = self._segments_by_level()
+            self._sort_by_level()
         else:
-            segments, sources, addresses, rows = array("q"), self.plan.sources, array("q"), 0
-            for k, table in enumerate(dataset.rows):
-                rows += table.count
-                segments.fromlist([rows, k, 0, self.plan.source_starts[k], len(addresses)])
-                addresses.extend(map(address, table.columns.values()))
-            self._tables = segments, sources, addresses, []
-        problem.rows = segments[END - SEGMENT_FIELDS] if segments else 0
-        problem.segment_count, problem.segments = (
-            len(segments) // SEGMENT_FIELDS,
-            segments.buffer_info()[0],
-        )
-        problem.sources, problem.addresses = sources.buffer_info()[0], addresses.buffer_info()[0]
+            tables = [(rows.count, rows.columns.values()) for rows in dataset.rows]
+            self.row_sum.set_rows(self.plan.sources, tables)
         if self.plan.has_states:
-            problem.extra_work = _STATE_WORK * problem.rows + _TRAJECTORY_WORK * self._experiments()
+            self.row_sum.expect_trajectories(self._experiments())
 
     def repoint(self, dataset: Dataset) -> None:
         """`point_to` for a loop of fits of one statement without levels, in a third of the time."""
-        segments, _, addresses, _ = self._tables
-        self.dataset, rows = dataset, dataset.rows[0]
-        self.problem.rows = segments[END] = rows.count
-        for i, column in enumerate(rows.columns.values()):
-            addresses[i] = address(column)
+        self.dataset = dataset
+        rows = dataset.rows[0]
+        self.row_sum.replace_rows(rows.count, rows.columns.values())
 
     def _experiments(self) -> int:
         """About how many trajectories a pass integrates."""
-        most = self.problem.segment_count // len(self.dataset.rows)
+        most = self.row_sum.segment_count // len(self.dataset.rows)
         for readouts, rows in zip(self.plan.states, self.dataset.rows, strict=True):
             for name in (n for one in readouts for arg in one.args[1:] for n in arg.names):
                 if (values := rows.columns.get(name)) is not None:
@@ -100,39 +80,28 @@ class Objective:
     @property
     def ordered(self) -> list[Rows]:
         """The rows as the kernels read them."""
-        return self._tables[3] if self.dataset.labels else self.dataset.rows
+        return self._sorted if self.dataset.labels else self.dataset.rows
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.plan, self.dataset, list(self.constants))
 
-    def _segments_by_level(self) -> tuple[array[int], array[int], array[int], list[Rows]]:
-        segments, sources, addresses, done = array("q"), array("q"), array("q"), 0
-        ordered = []
+    def _sort_by_level(self) -> None:
+        """Sum over the rows in the order of their levels, with a segment for each combination."""
+        ordered, segments = [], []
         for k, rows in enumerate(self.dataset.rows):
             if not rows.count:
                 continue
             rows, starts = sorted_by_cell(rows)
             ordered.append(rows)
             term = self.plan.terms[k]
-            slots = np.empty((len(starts), len(term.free + term.constants)), np.int64)
-            slots[:, len(term.free) :] = self.plan.constant_sources(k)
+            sources = np.empty((len(starts), len(term.free + term.constants)), np.int64)
+            sources[:, len(term.free) :] = self.plan.constant_sources(k)
             for j, name in enumerate(term.free):
                 places = self.layout.places[self.plan.family(k, name)]
-                slots[:, j] = places[rows.codes[name][starts]] if name in rows.codes else places
-            fields = np.empty((SEGMENT_FIELDS, len(starts)), np.int64)
-            fields[END, :-1], fields[END, -1] = done + starts[1:], done + rows.count
-            fields[PART], fields[START], fields[ADDRESSES] = k, starts, len(addresses)
-            fields[SOURCES] = np.arange(len(sources), len(sources) + slots.size, slots.shape[1])
-            segments.frombytes(fields.T.tobytes())
-            sources.frombytes(slots.tobytes())
-            addresses.extend(map(address, rows.columns.values()))
-            done += rows.count
-        return segments, sources, addresses, ordered
-
-    def kernel_work(self) -> int:
-        """The most that the kernels which are compiled so far may spend on a pass."""
-        plan, problem = self.plan, self.problem
-        return problem.rows * plan.row_work + problem.segment_count * plan.call_work
+                sources[:, j] = places[rows.codes[name][starts]] if name in rows.codes else places
+            segments.append(Segments(k, rows.count, rows.columns.values(), starts, sources))
+        self._sorted = ordered
+        self.row_sum.set_segments(segments)
 
     def answer(self, run: Run) -> None:
         """The kernels do the passes."""
@@ -142,8 +111,8 @@ class Objective:
         """The same sum over other rows."""
         other = Objective.__new__(Objective)
         other.__dict__.update(self.__dict__)
-        other.constants, other.problem = self.constants[:], Problem.from_buffer_copy(self.problem)
-        other.problem.constants = other.constants.buffer_info()[0]
+        other.constants = self.constants[:]
+        other.row_sum = self.row_sum.with_constants(other.constants)
         other.point_to(Dataset(rows, self.dataset.labels))
         return other
 

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from array import array
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import accumulate
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from symfit_core.backends.cpu.jit import Kernel
@@ -15,14 +13,15 @@ from symfit_core.compiler.sites import Role
 from symfit_core.compiler.squares import SquaresTerm
 from symfit_core.compiler.states import readouts_in
 from symfit_core.compiler.structure import Structure
-from symfit_core.graph.callout import INTEGRAL_WORK, roughened
+from symfit_core.graph.callout import roughened
 from symfit_core.graph.node import ONE, Node, renamed, select, symbol
 from symfit_core.graph.operations import call
 from symfit_core.graph.program import Program
 from symfit_core.problem.dataset import COUNTS, GAP, PREVIOUS, SIGMA, WEIGHTS
 from symfit_core.problem.layout import Layout
-from symfit_core.solvers import state
+from symfit_core.solvers import codes
 from symfit_core.solvers.residual_check import PLACED, WAVE
+from symfit_core.solvers.sums import Part, Parts, Sources, constant_source
 from symfit_core.support.caching import cached_property
 
 if TYPE_CHECKING:
@@ -30,11 +29,11 @@ if TYPE_CHECKING:
 
 INVERSE_SCALE, PHI = "\0inverse scale", "\0phi"
 _PROGRAMS = {
-    state.SUMS: "sums",
-    state.FACTOR: "rows",
-    state.SECOND: "second",
-    state.BEND: "bend",
-    state.RESIDUALS: "residuals",
+    codes.SUMS: "sums",
+    codes.FACTOR: "rows",
+    codes.SECOND: "second",
+    codes.ACCELERATION: "bend",
+    codes.RESIDUALS: "residuals",
 }
 
 
@@ -77,23 +76,20 @@ class Plan:
         self.nonlinear = tuple(name for name in self.free if name not in self.linear)
         self.states = [readouts_in([mean]) for mean in definition.means]
         self.has_states = any(self.states)
-        self.widest = max(max(len(s.free + s.constants), len(s.columns)) for s in self.terms)
-        self.layers = max(term.layers for term in self.terms)
-
-        self.parts = array("q", bytes(8 * state.PART_FIELDS * len(self.terms)))
-        # The most that any kernel compiled so far may spend on a row, and before its first.
-        self.row_work = self.call_work = 0
+        self.parts = Parts([self._part(k) for k in range(len(self.terms))])
         self._last_layout: Layout | None = None
-        self._pairs: list[array[int]] = []
         self._gathered: dict[tuple[int, str], Kernel] = {}
-        for k, term in enumerate(self.terms):
-            at = k * state.PART_FIELDS
-            self.parts[at + state.FREE] = len(term.free)
-            self.parts[at + state.UNIFORMS] = len(term.free + term.constants)
-            self.parts[at + state.LAYERS] = term.layers
-            self.parts[at + state.COLUMNS] = len(term.columns)
-            self.parts[at + state.PREDICTORS] = len(definition.statement_predictors[k])
-        self.parts_address = self.parts.buffer_info()[0]
+
+    def _part(self, k: int) -> Part:
+        term = self.terms[k]
+        return Part(
+            free=len(term.free),
+            constants=len(term.constants),
+            columns=len(term.columns),
+            predictors=len(self.definition.statement_predictors[k]),
+            layers=term.layers,
+            is_wide=term.is_wide,
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self.definition.plan, (self.shape,)
@@ -145,25 +141,21 @@ class Plan:
         return last
 
     def constant_sources(self, k: int) -> list[int]:
-        """Where a term's constants come from, as `Problem.sources` counts."""
+        """The sources of a term's constants, as `solvers.sums` counts them."""
         fixed = len(self.shape.fixed)
         places = [*range(fixed), fixed + k, fixed + len(self.terms)]
-        return [-1 - place for place in places[: len(self.terms[k].constants)]]
+        return [constant_source(place) for place in places[: len(self.terms[k].constants)]]
 
     @cached_property
-    def source_starts(self) -> list[int]:
-        """Where each term's entries in `sources` begin."""
-        return [0, *accumulate(len(s.free + s.constants) for s in self.terms)]
-
-    @cached_property
-    def sources(self) -> array[int]:
+    def sources(self) -> Sources:
         """Where the uniforms of a model without levels come from."""
-        result = array("q")
-        for k, term in enumerate(self.terms):
-            result.extend(
-                [*(self.layout.index[name] for name in term.free), *self.constant_sources(k)]
-            )
-        return result
+        index = self.layout.index
+        return Sources(
+            [
+                [index[name] for name in term.free] + self.constant_sources(k)
+                for k, term in enumerate(self.terms)
+            ]
+        )
 
     @cached_property
     def structure(self) -> Structure:
@@ -210,24 +202,15 @@ class Plan:
 
     def prepare(self, request: int) -> None:
         """Compile the kernels of one kind of pass."""
-        if self.parts[request]:
+        if self.parts.has_kernels(request):
             return
-        # The first part is what callers look at, so it is filled in last.
-        for k, term in reversed(list(enumerate(self.terms))):
-            at, program = k * state.PART_FIELDS, _PROGRAMS[request]
-            if request == state.SUMS and term.is_wide:
-                self.parts[at + state.WIDE], program = 1, "rows"
-            if request == state.SECOND:
-                pairs = term.second_order
-                self._pairs.append(
-                    table := array("q", [len(pairs), *(i for p in pairs for i in p)])
-                )
-                self.parts[at + state.PAIRS] = table.buffer_info()[0]
-            kernel = self._kernel(getattr(term, program)())
-            self.row_work = max(self.row_work, kernel.row_work)
-            self.call_work = max(self.call_work, kernel.call_work)
-            self.parts[at + state.INTEGRATES] |= kernel.row_work >= INTEGRAL_WORK
-            self.parts[at + request] = kernel.address
+        if request == codes.SECOND:
+            self.parts.set_pairs([term.second_order for term in self.terms])
+        kernels = []
+        for term in self.terms:
+            program = "rows" if request == codes.SUMS and term.is_wide else _PROGRAMS[request]
+            kernels.append(self._kernel(getattr(term, program)()))
+        self.parts.set_kernels(request, kernels)
 
     def by_row(self, k: int, name: str) -> Kernel:
         """The kernel of one of a term's programs, with per-level parameters read as columns."""

@@ -10,7 +10,6 @@ import numpy as np
 from symfit_core.problem.covariance import irregular
 from symfit_core.problem.objective import Objective
 from symfit_core.solvers.driver import Run
-from symfit_core.solvers.state import FACTOR
 from symfit_core.support.data import Array
 from symfit_core.support.errors import DataError
 
@@ -22,7 +21,7 @@ class WhitenedObjective(Objective):
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        self.curved, self._triangle = False, np.tri(self.layout.size + 1, dtype=bool).T
+        self.curved = False
         self.roots = [
             None if rows.covariance is None else _correlation_root(rows.covariance)
             for rows in self.dataset.rows
@@ -46,7 +45,7 @@ class WhitenedObjective(Objective):
 
         size, blocks, response = self.layout.size, [], 0.0
         for k, rows in enumerate(self.dataset.rows):
-            sums, stored = self.by_row(k, "rows", run.vector("trial"))
+            sums, stored = self.by_row(k, "rows", run.trial)
             response += sums[1]
             if self.dataset.labels or len(stored) <= size:
                 *slopes, residuals = stored
@@ -58,10 +57,8 @@ class WhitenedObjective(Objective):
                     stored[unknowns, np.arange(rows.count)] += slope
             blocks.append(self.whitened(k, stored.T))
         factor = dgeqrf(np.concatenate([*blocks, np.zeros((size + 1, size + 1))]))[0][: size + 1]
-        answer, run.state.request = run.matrix("answer"), FACTOR
-        answer[:-2] = np.where(self._triangle, factor, 0).ravel()
         length = math.hypot(*factor[:, size].tolist())
-        answer[-2:] = response, length * length
+        run.give_factor(factor, response, length * length)
 
 
 def _correlation_root(covariance: Array) -> Array:

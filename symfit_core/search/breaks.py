@@ -42,8 +42,8 @@ def scan(objective: Objective, theta: Array, bounds: Bounds | None, names: list[
             iterations=40,
             thorough=False,
         )
-        theta, cost = run.solve().theta.copy(), run.state.cost
-        if not cost < before - 1e-9 * run.state.level:
+        theta, cost = run.solve().theta.copy(), run.cost
+        if not cost < before - 1e-9 * run.cost_scale:
             break
     return theta
 
@@ -108,7 +108,7 @@ def _scan_one(
         run = Run(objective, theta, bounds, project=True, iterations=iterations, thorough=False)
         return run.solve_each(points)
 
-    tries = max(_FEWEST_TRIES, _MOST_WORK // objective.problem.rows)
+    tries = max(_FEWEST_TRIES, _MOST_WORK // objective.row_count)
     while len(candidates) > tries:
         stride = -(-len(candidates) // tries)
         best = stride * int(np.argmin(improved(candidates[::stride], 0)[1]))
@@ -124,7 +124,7 @@ def _scan_one(
             )
         points, costs = (
             np.array([end.theta for end in ends]),
-            np.array([end.state.cost for end in ends]),
+            np.array([end.cost for end in ends]),
         )
     else:
         points, costs = improved(starts, 40)

@@ -103,9 +103,9 @@ class Equivalents:
             nonlinear = self.objective.layout.nonlinear
             if np.any(np.clip(candidate, *self.bounds)[nonlinear] != candidate[nonlinear]):
                 return None
-        state, other = self.reference.state, self._projected(candidate)
-        size, noise = math.sqrt(state.level), 16 * state.rounding
-        same = abs(other.state.cost - state.cost) <= (1e-7 * size + noise) * (2 * size + noise)
+        run, other = self.reference, self._projected(candidate)
+        size, noise = math.sqrt(run.cost_scale), 16 * run.rounding
+        same = abs(other.cost - run.cost) <= (1e-7 * size + noise) * (2 * size + noise)
         return other.theta if same else None
 
     def _adopt(self, candidate: Array | None) -> bool:
@@ -141,7 +141,7 @@ class Equivalents:
             ranks = np.argsort(sign * values[:, lead], axis=0, kind="stable")[:, None]
             ordered = np.take_along_axis(values, ranks, axis=0)
             if not np.isnan(wanted).all():
-                norms = np.take_along_axis(self.reference.vector("norms")[places], ranks, axis=0)
+                norms = np.take_along_axis(self.reference.column_norms[places], ranks, axis=0)
                 ordered = _nearest(ordered, norms, wanted)
             if not np.array_equal(ordered, values):
                 candidate = self.theta.copy()

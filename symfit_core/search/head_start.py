@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from symfit_core.problem.dataset import Dataset
 from symfit_core.problem.objective import Objective, thinned
 from symfit_core.problem.options import Options
+from symfit_core.solvers.codes import CONVERGED
 from symfit_core.solvers.driver import Bounds, Run
-from symfit_core.solvers.state import CONVERGED
 from symfit_core.support.data import Array
 
 ROWS_FOR_HEAD_START = 6_000
@@ -22,7 +22,7 @@ def gains_by_head_start(objective: Objective) -> bool:
 
 
 def _is_long(objective: Objective) -> bool:
-    return objective.problem.rows >= ROWS_FOR_HEAD_START and not objective.dataset.labels
+    return objective.row_count >= ROWS_FOR_HEAD_START and not objective.dataset.labels
 
 
 class HeadStart:
@@ -42,22 +42,22 @@ class HeadStart:
             thorough=False,
             **settings,
         )
-        self.norms = self.rough.vector("norms")
+        self.norms = self.rough.column_norms
 
     def solve(self, run: Run, start: Sequence[float] | Array, options: Options) -> None:
         """Take a run on the whole objective from the start to its end."""
-        rows = self.objective.problem.rows
+        rows = self.objective.row_count
         most = min(max(rows // 40, _FEWEST_ROWS), _MOST_ROWS)
         dataset, is_long = self.objective.dataset, _is_long(self.objective)
         self.sample.point_to(Dataset(thinned(dataset, most), {}) if is_long else dataset)
-        state = self.rough.restart(start).solve(options.threads).state
+        rough = self.rough.restart(start).solve(options.threads)
         # Slow convergence means a weak signal, and then the sample may be fitting its noise.
-        if state.status == CONVERGED and (state.contraction < 0.3 or not is_long):
+        if rough.status == CONVERGED and (rough.contraction < 0.3 or not is_long):
             run.restart(self.rough.theta, project=False).solve(options.threads, options.progress)
-            run.state.iterations += 0 if is_long else state.iterations
+            run.iterations += 0 if is_long else rough.iterations
             # A sample that stands for the whole gives each parameter the same weight a row.
-            share = math.sqrt(self.sample.problem.rows / rows)
-            pairs = zip(self.norms.tolist(), run.vector("norms").tolist(), strict=True)
-            if run.state.status == CONVERGED and all(a < 2 * b * share < 4 * a for a, b in pairs):
+            share = math.sqrt(self.sample.row_count / rows)
+            pairs = zip(self.norms.tolist(), run.column_norms.tolist(), strict=True)
+            if run.status == CONVERGED and all(a < 2 * b * share < 4 * a for a, b in pairs):
                 return
         run.restart(start).solve(options.threads, options.progress)

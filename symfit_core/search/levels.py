@@ -114,7 +114,7 @@ class Levels:
 
     def _doubtful(self, joint: Run) -> list[int]:
         """The levels that fit badly, beside their own spread or the others, or are running off."""
-        levels, theta, state = self.layout.levels, joint.theta, joint.state
+        levels, theta = self.layout.levels, joint.theta
         if levels <= _MOST_LEVELS_ALL_SEARCHED:
             return list(range(levels))
         count, left, explained = np.zeros((3, levels))
@@ -134,7 +134,7 @@ class Levels:
         freedom = np.maximum(count - self.layout.block, 1)
         variance = left / freedom
         fine = variance <= np.median(variance) * (1 + 3 / np.sqrt(freedom)) ** 2
-        errors = joint.vector("errors") * np.sqrt(state.level / self.objective.problem.rows)
+        errors = joint.unit_errors * np.sqrt(joint.cost_scale / self.objective.row_count)
         settled = self.layout.is_linear | (errors < abs(theta))
         fine &= settled[: self.layout.blocked].reshape(levels, -1).all(axis=1)
         result: list[int] = np.flatnonzero(~(fine & (left <= 0.3 * explained))).tolist()

@@ -15,8 +15,8 @@ from symfit_core.problem.objective import Objective
 from symfit_core.problem.options import Options
 from symfit_core.search.breaks import neighbours
 from symfit_core.search.head_start import ROWS_FOR_HEAD_START, HeadStart, gains_by_head_start
+from symfit_core.solvers.codes import CONVERGED, NOT_FINITE
 from symfit_core.solvers.driver import MOST_ITERATIONS, Bounds, Run
-from symfit_core.solvers.state import CONVERGED, NOT_FINITE
 from symfit_core.support.data import Array
 
 _PATIENCE = 150
@@ -48,7 +48,7 @@ class Outcome:
     @property
     def is_sound(self) -> bool:
         """Whether it is a proper optimum, at which the data determine every parameter."""
-        return self.converged and self.runaway is None and not self.run.state.dependent
+        return self.converged and self.runaway is None and not self.run.rank_deficiency
 
 
 @dataclass(slots=True)
@@ -69,11 +69,13 @@ class Task:
         self, start: Sequence[float] | Array, project: bool = False, near: bool = False
     ) -> Outcome:
         """The optimum in the basin of the start. `near` says that it is about there already."""
-        objective, problem = self.objective, self.objective.problem
+        objective = self.objective
         if not objective.plan.nonlinear and objective.has_linear:
             # On many rows the normal equations get a first try, being four times as fast. The
             # solver turns to the orthogonal factorisation unless they are as accurate.
-            run = self.run(start, project=True, orthogonal=problem.rows < ROWS_FOR_HEAD_START)
+            run = self.run(
+                start, project=True, orthogonal=objective.row_count < ROWS_FOR_HEAD_START
+            )
         else:
             # On a kink the solver zigzags without end, so there it is stopped sooner.
             patience = _PATIENCE if objective.plan.switching else MOST_ITERATIONS
@@ -82,8 +84,8 @@ class Task:
                 HeadStart(objective, self.bounds, project=project).solve(run, start, self.options)
             else:
                 run.solve(self.options.threads, self.options.progress)
-        outcome = Outcome(run, True) if run.state.status == CONVERGED else self._settle(run)
-        if outcome.run.state.at_bound:
+        outcome = Outcome(run, True) if run.status == CONVERGED else self._settle(run)
+        if outcome.run.active_bounds:
             outcome = self._without_idle_bounds(outcome)
         if outcome.converged and self._is_stopped_by_range(outcome.run):
             return replace(outcome, converged=False, out_of_range=True)
@@ -104,7 +106,7 @@ class Task:
     def finished_at(self, run: Run, bounds: Bounds | None) -> Run:
         """The errors at the end of a run, under other bounds."""
         final = self.run(run.theta, bounds=bounds, iterations=0, tolerance=0)
-        final.state.iterations = run.state.iterations
+        final.iterations = run.iterations
         return final
 
     def _is_stopped_by_range(self, run: Run) -> bool:
@@ -113,29 +115,29 @@ class Task:
         A time constant may run off to 1e280 and change nothing. The factor a of a*exp(-k*year) that
         ends there holds k away from its optimum.
         """
-        theta, state = run.theta, run.state
+        theta = run.theta
         # Nearly every fit ends here, and Python looks at a few numbers faster than numpy.
         if all(1 / END_OF_RANGE <= abs(value) <= END_OF_RANGE for value in theta.tolist()):
             return False
         extreme = beyond(theta, END_OF_RANGE)
-        if not extreme.any() or state.status == NOT_FINITE:
+        if not extreme.any() or run.status == NOT_FINITE:
             return False
         lower, upper = self.limits
         extreme &= lower < upper
         inwards = theta * np.where(extreme, np.where(abs(theta) > 1, 0.1, 10), 1)
         bounds = np.where(extreme, inwards, lower), np.where(extreme, inwards, upper)
         other = self.run(inwards, bounds=bounds, project=True, iterations=_PATIENCE)
-        rounding = 8 * state.rounding * (8 * state.rounding + math.sqrt(state.level))
-        return abs(other.state.cost - state.cost) > 1e-6 * state.level + rounding
+        rounding = 8 * run.rounding * (8 * run.rounding + math.sqrt(run.cost_scale))
+        return abs(other.cost - run.cost) > 1e-6 * run.cost_scale + rounding
 
     def _without_idle_bounds(self, outcome: Outcome) -> Outcome:
         """A parameter that others could stand in for is undetermined, even on a bound."""
         lower, upper = self.limits
-        fixed, state = lower == upper, outcome.run.state
+        fixed = lower == upper
         free = self.finished_at(
             outcome.run, (np.where(fixed, lower, -np.inf), np.where(fixed, upper, np.inf))
         )
-        if free.state.status == NOT_FINITE or free.state.dependent <= state.dependent:
+        if free.status == NOT_FINITE or free.rank_deficiency <= outcome.run.rank_deficiency:
             return outcome
         idle = np.zeros(len(fixed), bool)
         idle[Covariance(free).undetermined(self.objective.layout.is_linear)] = True
@@ -152,20 +154,20 @@ class Task:
         """
         iterations, runaway = 0, np.zeros(len(run.theta))
         for attempt in range(_MOST_RELEASES):
-            iterations += run.state.iterations
-            if run.state.status == NOT_FINITE or self._has_arrived(run):
+            iterations += run.iterations
+            if run.status == NOT_FINITE or self._has_arrived(run):
                 break
             rest, edges = self._with_obstacles_held(run, runaway)
             if rest is None:
                 break
             run = self.run(rest.theta, project=True, iterations=_PATIENCE)
             slack = 1e-9 if attempt < _MOST_RELEASES // 2 else 1e-6
-            if run.state.cost > rest.state.cost - slack * rest.state.level:
-                rest.state.iterations = iterations
+            if run.cost > rest.cost - slack * rest.cost_scale:
+                rest.iterations = iterations
                 return Outcome(
                     self.finished_at(rest, edges), True, runaway if runaway.any() else None
                 )
-        run.state.iterations = iterations
+        run.iterations = iterations
         return Outcome(run, self._has_arrived(run))
 
     def _with_obstacles_held(self, run: Run, runaway: Array) -> tuple[Run | None, Bounds]:
@@ -176,8 +178,8 @@ class Task:
         layout, (lower, upper) = self.objective.layout, self.limits
         held, runaway[:] = lower == upper, 0
         for _ in range(_MOST_HOLDS):
-            theta, state = run.theta, run.state
-            step, norms = Covariance(run).full_step(), run.vector("norms")
+            theta = run.theta
+            step, norms = Covariance(run).full_step(), run.column_norms
             # An infinite slope at a bound keeps the solver just short of it.
             low, high = (abs(theta - limit) < 1e-4 * abs(step) for limit in (lower, upper))
             low, high = low & (step < 0), high & (step > 0)
@@ -185,9 +187,9 @@ class Task:
             new = (low | high | self._on_kinks(run)) & ~held
             if not new.any():
                 # A linear parameter near 0 may have a long step and still be going nowhere.
-                wild = (abs(step) - 3 * abs(theta)) * norms > 30 * state.gain * layout.is_linear
+                wild = (abs(step) - 3 * abs(theta)) * norms > 30 * run.decrement * layout.is_linear
                 if not (wild & ~layout.is_linear).any():
-                    wild = abs(step) * norms > 1e4 * state.gain
+                    wild = abs(step) * norms > 1e4 * run.decrement
                 runaway[wild], new = step[wild], wild & ~layout.is_linear & ~held
             if not new.any():
                 break
@@ -205,16 +207,16 @@ class Task:
         if plan.switching:
             places = self.objective.layout.unknowns_of(sorted(plan.switching))
             below, above = neighbours(self.objective, theta, plan.switching)
-            error = run.vector("errors") * math.sqrt(run.state.level / self.objective.problem.rows)
+            error = run.unit_errors * math.sqrt(run.cost_scale / self.objective.row_count)
             result[places] = ~(np.minimum(theta - below, above - theta) > 1e-3 * error)[places]
         return result
 
     def _has_arrived(self, run: Run) -> bool:
         """Whether the step that remains is far below the errors, or below what can be computed."""
-        state, objective = run.state, self.objective
-        if state.status in (CONVERGED, NOT_FINITE):
-            return state.status == CONVERGED
+        objective = self.objective
+        if run.status in (CONVERGED, NOT_FINITE):
+            return run.status == CONVERGED
         # Finite differences are too rough to come any closer.
         fraction = 1e-4 if objective.plan.shape.derivatives == "analytic" else 1e-2
-        variance = 1 if objective.plan.is_likelihood else state.cost / objective.problem.rows
-        return state.gain <= max(fraction * math.sqrt(variance), 8 * state.rounding)
+        variance = 1 if objective.plan.is_likelihood else run.cost / objective.row_count
+        return run.decrement <= max(fraction * math.sqrt(variance), 8 * run.rounding)

@@ -57,10 +57,10 @@ def check_origins(task: Task, outcome: Outcome, search: Callable[[Task], Outcome
             other = search(replace(task, objective=objective.with_rows(tables)))
         except (ConvergenceError, DataError):
             continue
-        cost, variance = other.run.state.cost, other.run.state.level / objective.problem.rows
+        cost, variance = other.run.cost, other.run.cost_scale / objective.row_count
         # An estimate that has run to the edge may have come as near the optimum as one likes.
         margin = _FAR_BETTER * variance if outcome.converged else 0
-        if not (other.is_sound and cost <= outcome.run.state.cost - margin):
+        if not (other.is_sound and cost <= outcome.run.cost - margin):
             continue
         values = objective.fixed_values() | {column: origin}
         values |= {name: other.run.theta[at[0]] for name, at in objective.layout.places.items()}

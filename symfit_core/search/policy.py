@@ -17,9 +17,9 @@ from symfit_core.search.explore import LARGE_SAMPLE_ROWS, SAMPLE_ROWS, Explorer,
 from symfit_core.search.levels import Levels
 from symfit_core.search.local import Outcome, Task
 from symfit_core.search.origins import check_origins
+from symfit_core.solvers.codes import NOT_FINITE
 from symfit_core.solvers.driver import Run
 from symfit_core.solvers.residual_check import PATTERNED, WEAK
-from symfit_core.solvers.state import NOT_FINITE
 from symfit_core.support.data import Array
 from symfit_core.support.errors import ConvergenceError
 
@@ -60,21 +60,21 @@ def _find_optimum(task: Task, start: list[float]) -> tuple[Outcome, Outcome | No
             return preferred(task, local, start), None
     else:
         local = task.local(filled, project=not complete)
-        if local.run.state.status == NOT_FINITE and search is not True:
+        if local.run.status == NOT_FINITE and search is not True:
             cure = "Choose another start, or leave it out and one will be found."
             check_finite(objective, local.run.theta, " at the start", cure)
-        if plan.has_jumps and local.run.state.status != NOT_FINITE:
+        if plan.has_jumps and local.run.status != NOT_FINITE:
             local = _scanned(task, local.run.theta)
 
     sound = local.is_sound
     if search is False or (search == "auto" and sound and not looks_poor(local.run, plan)):
         return preferred(task, local, start), None
     found = _search(task, list(plan.nonlinear), np.array(filled), local)
-    cost, better = local.run.state.cost, found.run.state.cost
-    level, rounding = found.run.state.level, _cost_noise(found)
+    cost, better = local.run.cost, found.run.cost
+    level, rounding = found.run.cost_scale, _cost_noise(found)
     clearly = (
         cost - better
-        > CLEARLY_BETTER * level / max(objective.problem.rows - layout.size, 1) + rounding
+        > CLEARLY_BETTER * level / max(objective.row_count - layout.size, 1) + rounding
     )
     somewhat, as_good = cost - better > 1e-7 * level + rounding, better <= cost + 1e-7 * level
     if sound:
@@ -93,7 +93,7 @@ def _find_optimum(task: Task, start: list[float]) -> tuple[Outcome, Outcome | No
 
 def looks_poor(run: Run, plan: Plan) -> bool:
     """Whether the residuals make a search worth its time."""
-    return bool(merits_search(run.looks_poor(), run.state.at_bound, plan))
+    return bool(merits_search(run.looks_poor(), run.active_bounds, plan))
 
 
 def merits_search(findings: Any, at_bound: Any, plan: Plan) -> Any:
@@ -104,12 +104,12 @@ def merits_search(findings: Any, at_bound: Any, plan: Plan) -> Any:
 
 def _cost_noise(outcome: Outcome) -> float:
     """How much rounding may change the cost."""
-    state = outcome.run.state
-    return 8 * state.rounding * (8 * state.rounding + math.sqrt(state.level))
+    run = outcome.run
+    return 8 * run.rounding * (8 * run.rounding + math.sqrt(run.cost_scale))
 
 
 def _require_finite(task: Task, outcome: Outcome, where: str, cure: str) -> None:
-    if outcome.run.state.status == NOT_FINITE:
+    if outcome.run.status == NOT_FINITE:
         check_finite(task.objective, outcome.run.theta, where, cure)
         raise ConvergenceError(
             f"The sum of squares or its derivatives overflow{where}. "
@@ -123,7 +123,7 @@ def _search(task: Task, names: list[str], base: Array, local: Outcome | None) ->
     for rows in objective.dataset.rows:
         rows.check_finite()
     generator = np.random.default_rng(task.options.seed)
-    known = None if local is None or local.run.state.status == NOT_FINITE else local.run.theta
+    known = None if local is None or local.run.status == NOT_FINITE else local.run.theta
     if objective.layout.levels > 1:
         levels = Levels(objective, task.bounds)
         starts = [known] if local is not None and local.converged else []
@@ -132,7 +132,7 @@ def _search(task: Task, names: list[str], base: Array, local: Outcome | None) ->
         outcomes = [
             _finish(task, levels.refine(theta, generator)) for theta in starts if theta is not None
         ]
-        best = min(outcomes, key=lambda outcome: outcome.run.state.cost, default=None)
+        best = min(outcomes, key=lambda outcome: outcome.run.cost, default=None)
     else:
         best = explore(task, names, base, known, generator, SAMPLE_ROWS, 1)
         findings = WEAK if best is None or not best.is_sound else best.run.looks_poor()
@@ -153,7 +153,7 @@ def _search(task: Task, names: list[str], base: Array, local: Outcome | None) ->
 
 def _improves(new: Outcome, old: Outcome) -> bool:
     margin = 1e-7 if new.is_sound and not old.is_sound else -1e-7
-    return new.run.state.cost < old.run.state.cost + margin * new.run.state.level
+    return new.run.cost < old.run.cost + margin * new.run.cost_scale
 
 
 def explore(
@@ -174,11 +174,11 @@ def explore(
     points = explorer.points
     if not len(points):
         return None
-    if len(points) > 1 and explorer.objective.problem.rows < objective.problem.rows:
+    if len(points) > 1 and explorer.objective.row_count < objective.row_count:
         # A small sample can rank the finalists wrongly.
         larger = (
             sample_of(objective, 4 * LARGE_SAMPLE_ROWS)
-            if objective.problem.rows > 4 * LARGE_SAMPLE_ROWS
+            if objective.row_count > 4 * LARGE_SAMPLE_ROWS
             else objective
         )
         run = Run(
@@ -211,7 +211,7 @@ def _finish(task: Task, theta: Array) -> Outcome:
     """From the best point of a search to the optimum on all the rows."""
     plan = task.objective.plan
     if plan.switching and (
-        plan.structure.jumps or task.objective.problem.rows <= _MOST_ROWS_FOR_KINK_SCAN
+        plan.structure.jumps or task.objective.row_count <= _MOST_ROWS_FOR_KINK_SCAN
     ):
         return _scanned(task, theta)
     return task.local(theta, project=True)
@@ -219,14 +219,14 @@ def _finish(task: Task, theta: Array) -> Outcome:
 
 def _scanned(task: Task, theta: Array) -> Outcome:
     structure = task.objective.plan.structure
-    small = task.objective.problem.rows <= _MOST_ROWS_FOR_KINK_SCAN
+    small = task.objective.row_count <= _MOST_ROWS_FOR_KINK_SCAN
     names = [name for name in structure.breaks if small or name in structure.jumps]
     if not task.objective.answers_itself:
         theta = scan(task.objective, theta, task.bounds, names)
     outcome = replace(task, bounds=within_gaps(task.objective, theta, task.bounds)).local(
         theta, project=True
     )
-    if structure.jumps and outcome.run.state.status != NOT_FINITE:
+    if structure.jumps and outcome.run.status != NOT_FINITE:
         # The other errors are conditional on the jumps, which the gaps' own bounds must not hide.
         lower, upper = (limit.copy() for limit in task.limits)
         jumps = task.objective.layout.unknowns_of(structure.jumps)
@@ -246,7 +246,7 @@ def preferred(task: Task, outcome: Outcome, start: Sequence[float]) -> Outcome:
             return outcome
         objective = (
             objective.thinned(4 * SAMPLE_ROWS)
-            if objective.problem.rows > 4 * SAMPLE_ROWS
+            if objective.row_count > 4 * SAMPLE_ROWS
             else objective
         )
     elif (
@@ -261,9 +261,8 @@ def preferred(task: Task, outcome: Outcome, start: Sequence[float]) -> Outcome:
     other = task.local(moved, project=True)
     if (
         not other.converged
-        or other.run.state.cost
-        > outcome.run.state.cost + 1e-6 * outcome.run.state.level + _cost_noise(other)
+        or other.run.cost > outcome.run.cost + 1e-6 * outcome.run.cost_scale + _cost_noise(other)
     ):
         return outcome
-    other.run.state.iterations += outcome.run.state.iterations
+    other.run.iterations += outcome.run.iterations
     return other

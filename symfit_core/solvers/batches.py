@@ -9,6 +9,15 @@ from __future__ import annotations
 import math
 from ctypes import Structure
 
+from symfit_core.solvers.codes import (
+    CONVERGED,
+    DEPENDENT,
+    DOUBTFUL,
+    EXHAUSTED,
+    NOT_FINITE,
+    RUNNING,
+    SUMS,
+)
 from symfit_core.solvers.loops import drive
 from symfit_core.solvers.native import (
     Doubles,
@@ -21,21 +30,10 @@ from symfit_core.solvers.native import (
     struct,
 )
 from symfit_core.solvers.passes import gather_uniforms
-from symfit_core.solvers.state import (
-    CONVERGED,
-    DEPENDENT,
-    EXHAUSTED,
-    NOT_FINITE,
-    RUNNING,
-    SUMS,
-    Problem,
-    Solver,
-)
+from symfit_core.solvers.state import Problem, Solver
 
 # A fit's record: its estimates, their errors for residuals of variance 1, and then these.
 COST, STATUS, WANTED, ITERATIONS, FINDINGS, BOUNDED, RECORD_FIELDS = range(7)
-# A status: it converged, but not as an ordinary fit does.
-DOUBTFUL = -1
 
 LANES = 16
 # The lockstep's state is a table with a column for each lane. Its rows are the point, the trial

@@ -10,11 +10,7 @@ from __future__ import annotations
 
 import math
 
-from symfit_core.solvers.gaussians import whiten
-from symfit_core.solvers.maximisation import maximise
-from symfit_core.solvers.native import Entry, as_address, as_doubles, compiled, offset
-from symfit_core.solvers.passes import combine, dot
-from symfit_core.solvers.state import (
+from symfit_core.solvers.codes import (
     COLLAPSED,
     CONVERGED,
     EMPTIED,
@@ -22,11 +18,12 @@ from symfit_core.solvers.state import (
     NOT_FINITE,
     RUNNING,
     STALLED,
-    MixtureProblem,
-    MixtureSolver,
-    as_problem,
-    as_solver,
 )
+from symfit_core.solvers.gaussians import whiten
+from symfit_core.solvers.maximisation import maximise
+from symfit_core.solvers.native import Entry, as_address, as_doubles, compiled, offset
+from symfit_core.solvers.passes import combine, dot
+from symfit_core.solvers.state import MixtureProblem, MixtureSolver, as_problem, as_solver
 from symfit_core.solvers.trust_region import begin
 
 # A run that is resumed keeps its point and what it has learnt, though its rows may be others.

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 
+from symfit_core.solvers.codes import CONVERGED, RUNNING, STALLED
 from symfit_core.solvers.native import Doubles, Entry, compiled, invoke
-from symfit_core.solvers.state import CONVERGED, RUNNING, STALLED, Problem, Solver
+from symfit_core.solvers.state import Problem, Solver
 
 
 @compiled

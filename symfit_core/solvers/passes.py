@@ -6,6 +6,7 @@ import math
 from ctypes import Structure
 
 from symfit_core.solvers.arrow import fold, place
+from symfit_core.solvers.codes import ACCELERATION, FACTOR, SECOND, SUMS
 from symfit_core.solvers.native import (
     Doubles,
     Entry,
@@ -20,20 +21,16 @@ from symfit_core.solvers.native import (
 )
 from symfit_core.solvers.state import (
     ADDRESSES,
-    BEND,
     END,
-    FACTOR,
     FREE,
     INTEGRATES,
     LAYERS,
     PAIRS,
     PART,
     PART_FIELDS,
-    SECOND,
     SEGMENT_FIELDS,
     SOURCES,
     START,
-    SUMS,
     UNIFORMS,
     WIDE,
     Problem,
@@ -192,7 +189,7 @@ def sweep(p: Problem, s: Solver, first: int, last: int, answer: Doubles, scratch
         first += stop - start
         free, sources = part[FREE], offset(p.sources, segment[SOURCES])
         columns = offset(p.addresses, segment[ADDRESSES])
-        if request == BEND:
+        if request == ACCELERATION:
             for j in range(free):
                 uniforms[part[UNIFORMS] + j] = s.direction[sources[j]] if sources[j] >= 0 else 0.0
 
@@ -220,12 +217,12 @@ def sweep(p: Problem, s: Solver, first: int, last: int, answer: Doubles, scratch
                 pairs[0]
                 if request == SECOND
                 else free
-                if request == BEND
+                if request == ACCELERATION
                 else (free + 1) * (free + 2) // 2
             ):
                 if request == SECOND:
                     i, j = pairs[2 * k + 1], pairs[2 * k + 2]
-                elif request == BEND:
+                elif request == ACCELERATION:
                     i, j = k, free
                 a, b = sources[i] if i < free else p.size, sources[j] if j < free else p.size
                 # Two slots can be one unknown, and then their product counts on both sides.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from symfit_core.solvers.codes import RESIDUALS
 from symfit_core.solvers.native import (
     Doubles,
     Entry,
@@ -21,7 +22,6 @@ from symfit_core.solvers.state import (
     COLUMNS,
     END,
     PREDICTORS,
-    RESIDUALS,
     SEGMENT_FIELDS,
     START,
     Problem,

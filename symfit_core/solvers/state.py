@@ -4,26 +4,23 @@ from __future__ import annotations
 
 from ctypes import Structure
 
+from symfit_core.solvers.codes import REQUEST_COUNT
 from symfit_core.solvers.native import Doubles, Integers, struct, viewer
 
-# What a pass over the rows can be asked for. With r the residuals and J the model's Jacobian:
-SUMS = 0  # the cost, and the Gram matrix of [J r]
-FACTOR = 1  # the cost, and the triangular factor of [J r]
-SECOND = 2  # what half the Hessian of the cost has beyond J'J
-BEND = 3  # J' times the model's second derivative along the step
-RESIDUALS = 4  # for each row: r, the fitted value and the plain residual
-KINDS = 5
+# An answer ends with these: the response's sum of squares (or a likelihood's number of
+# observations), and the cost.
+SCALE, COST, TAIL_SLOTS = range(3)
 
 # The record of a part (a statement on its table). It begins with a kernel for each kind of pass.
-FREE = KINDS  # how many of its uniforms are unknowns; these come first
-UNIFORMS = KINDS + 1
-COLUMNS = KINDS + 2
-PREDICTORS = KINDS + 3  # how many columns, from the first, the model is a function of
-WIDE = KINDS + 4  # whether it is too wide to sum in one kernel, so that SUMS stores its rows
-PAIRS = KINDS + 5  # the address of the count, then the (i, j) pairs, of the outputs of SECOND
-LAYERS = KINDS + 6  # how many rows of [J r] each row of data makes
-INTEGRATES = KINDS + 7  # whether a kernel takes an integral for each row
-PART_FIELDS = KINDS + 8
+FREE = REQUEST_COUNT  # how many of its uniforms are unknowns; these come first
+UNIFORMS = REQUEST_COUNT + 1
+COLUMNS = REQUEST_COUNT + 2
+PREDICTORS = REQUEST_COUNT + 3  # how many leading columns the model is a function of
+WIDE = REQUEST_COUNT + 4  # whether it is too wide to sum, so that SUMS stores its rows
+PAIRS = REQUEST_COUNT + 5  # the address of the count and the pairs of the outputs of SECOND
+LAYERS = REQUEST_COUNT + 6  # how many rows of [J r] each row of data makes
+INTEGRATES = REQUEST_COUNT + 7  # whether a kernel takes an integral for each row
+PART_FIELDS = REQUEST_COUNT + 8
 
 # The record of a segment: a run of a part's rows for which all parameters are the same.
 END = 0  # its last row + 1, counting through all segments
@@ -32,12 +29,6 @@ START = 2  # its first row within the part's columns
 SOURCES = 3  # where its entries in `sources` begin
 ADDRESSES = 4  # where its entries in `addresses` begin
 SEGMENT_FIELDS = 5
-
-# How a run of the solver ended.
-RUNNING, CONVERGED, STALLED, EXHAUSTED, NOT_FINITE, COLLAPSED, EMPTIED = range(7)
-
-# Why an unknown is held in a step.
-LOOSE, HELD, AT_LOWER, AT_UPPER, DEPENDENT = range(5)
 
 
 @struct
@@ -70,6 +61,7 @@ class Problem(Structure):
     extra_work: int
     # Another thread sets this to break off a long call, whose results are then of no use.
     stopped: int
+    linear: Integers
 
 
 @struct

@@ -14,17 +14,9 @@ from symfit_core.solvers.arrow import (
     place,
     unknown,
 )
+from symfit_core.solvers.codes import AT_LOWER, AT_UPPER, DEPENDENT, FACTOR, HELD, LOOSE
 from symfit_core.solvers.native import Doubles, compiled, offset
-from symfit_core.solvers.state import (
-    AT_LOWER,
-    AT_UPPER,
-    DEPENDENT,
-    FACTOR,
-    HELD,
-    LOOSE,
-    Problem,
-    Solver,
-)
+from symfit_core.solvers.state import Problem, Solver
 
 # A column of unit length that lies this close to the span of the earlier ones is in that span.
 RANK_TOLERANCE = 1e-13

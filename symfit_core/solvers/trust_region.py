@@ -13,9 +13,8 @@ from __future__ import annotations
 
 import math
 
-from symfit_core.solvers.native import Entry, as_integers, compiled, offset
-from symfit_core.solvers.state import (
-    BEND,
+from symfit_core.solvers.codes import (
+    ACCELERATION,
     CONVERGED,
     EXHAUSTED,
     FACTOR,
@@ -25,9 +24,9 @@ from symfit_core.solvers.state import (
     SECOND,
     STALLED,
     SUMS,
-    Problem,
-    Solver,
 )
+from symfit_core.solvers.native import Entry, as_integers, compiled, offset
+from symfit_core.solvers.state import Problem, Solver
 from symfit_core.solvers.steps import (
     accelerate,
     bounded_step,
@@ -288,7 +287,7 @@ def _propose(p: Problem, s: Solver, predicted: float) -> int:
         for i in range(p.size):
             s.trial[i] = s.theta[i]
             s.direction[i] = s.step[i] / s.norms[i] if s.norms[i] > 0.0 else 0.0
-        s.stage, s.request = _BEND, BEND
+        s.stage, s.request = _BEND, ACCELERATION
         return _WAIT
     move(p, s, s.theta, s.norms)
     return _ask_for_trial(s)

@@ -284,7 +284,7 @@ def test_the_likelihood_never_decreases(seed, statement):
     random = np.random.default_rng(seed)
     objective = sf.fit(sf.Mixture(statement, 3), {"y": two_normals(size=60)})._optimum.objective()
     start = [*random.uniform(-2, 8, 3), *random.uniform(0.3, 3, 3), *random.dirichlet([3] * 3)]
-    costs = [EMRun(objective, start, iterations=count).solve().state.cost for count in range(40)]
+    costs = [EMRun(objective, start, iterations=count).solve().cost for count in range(40)]
     assert all(after <= before + 1e-9 for before, after in pairwise(costs))
     assert costs[-1] < costs[0]
 

@@ -19,8 +19,8 @@ from symfit_core.problem.options import Options
 from symfit_core.problem.plan import Shape
 from symfit_core.problem.whitening import WhitenedObjective
 from symfit_core.search.head_start import ROWS_FOR_HEAD_START, HeadStart
+from symfit_core.solvers.codes import CONVERGED
 from symfit_core.solvers.driver import Bounds, Repeater, Run
-from symfit_core.solvers.state import CONVERGED
 from symfit_core.support.data import Array, Codes
 from symfit_core.support.errors import DataError
 
@@ -86,7 +86,7 @@ class Fitter:
         self.nothing = Dataset([Rows({name: np.empty(0) for name in self.names}, 0)], {})
         self.plain = Objective(self.plan, self.nothing, [0.0] * len(fixed) + [1.0, 0.0])
         limits = (np.zeros(count), np.zeros(count)) if bounded else None
-        self.usual = _Solver(Run(self.plain, np.zeros(count), limits, classic=True))
+        self.usual = _Solver(Run(self.plain, np.zeros(count), limits, minpack=True))
         self.repeater = Repeater(self.usual.run)
 
     def fit(
@@ -110,20 +110,20 @@ class Fitter:
         if sigma is not None and sigma.ndim == 2:
             rows.covariance = sigma
             objective = WhitenedObjective(self.plan, dataset, objective.constants)
-            solver = _Solver(Run(objective, start, bounds, classic=True).solve())
+            solver = _Solver(Run(objective, start, bounds, minpack=True).solve())
         elif len(y) >= ROWS_FOR_HEAD_START:
-            HeadStart(objective, bounds, classic=True).solve(solver.run, start, _OPTIONS)
+            HeadStart(objective, bounds, minpack=True).solve(solver.run, start, _OPTIONS)
         else:
             self.repeater.solve(start, len(y))
-        state = solver.run.state
-        if state.status != CONVERGED:
+        run = solver.run
+        if run.status != CONVERGED:
             return False
-        self.passes, self.cost, self.noise = state.passes, state.cost, 1e3 * state.rounding
+        self.passes, self.cost, self.noise = run.passes, run.cost, 1e3 * run.rounding
         self.estimates, self.objective = solver.theta.copy(), objective
-        if state.at_bound:
+        if run.active_bounds:
             solver = _Solver(Run(objective, solver.theta, iterations=0, tolerance=0).solve())
-            state = solver.run.state
-        if state.dependent or not state.inflation < 1e20:
+            run = solver.run
+        if run.rank_deficiency or not run.variance_inflation < 1e20:
             return False
         root = np.divide(solver.inverse, solver.norms, solver.root, where=solver.triangle)
         self.covariance = root.dot(root.T)
@@ -157,7 +157,7 @@ class _Solver:
 
     def __init__(self, run: Run) -> None:
         self.run, self.theta, size = run, run.theta, len(run.theta)
-        self.lower, self.upper = run.vector("lower"), run.vector("upper")
-        self.inverse = run.matrix("model")[: size * (size + 1)].reshape(size, -1)[:, :-1]
-        self.norms, self.root = run.vector("norms")[:, None], np.zeros((size, size))
+        self.lower, self.upper = run.lower, run.upper
+        self.inverse = run.inverse_factor.square
+        self.norms, self.root = run.column_norms[:, None], np.zeros((size, size))
         self.triangle = np.tri(size, dtype=bool).T.copy()

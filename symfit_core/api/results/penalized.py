@@ -76,7 +76,7 @@ class PenalizedFit(Fit):
         task = self._problem.task
         kind = LikelihoodOptimum if task.objective.plan.is_likelihood else SolverOptimum
         run = Run(task.objective, self._theta)
-        run.state.cost = self._cost
+        run.cost = self._cost
         return curve_of(kind(task, Outcome(run, True), []), None)
 
     @cached_property

@@ -136,6 +136,10 @@ class Kernel:
         body = [node for node in nodes if not node.names.isdisjoint(columns)]
         self.row_work = _work(body)
         self.call_work = _work(nodes) - self.row_work
+        self.integrates = self.row_work >= INTEGRAL_WORK
+        self.uniform_count = len(program.uniforms)
+        self.column_count = len(program.columns)
+        self.stored_count = len(program.stored)
         lanes = lanes or host_lanes()
         depth = 2 if len(body) <= _LONGEST_DOUBLED_BODY and 2 * lanes <= program.padding else 1
         # Linking imports modules, and a child that was forked meanwhile could never import them.
@@ -153,11 +157,15 @@ class Kernel:
         self._links.append(link)
         return link
 
+    def stride(self, rows: int) -> int:
+        """The room, in doubles, that one stored output of so many rows needs."""
+        return -(-rows // PADDING) * PADDING
+
     def by_name(
         self, inputs: Mapping[str, Any], rows: int
     ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """Run over contiguous columns: the sums, and the stored outputs, one to a row."""
-        stride = -(-rows // PADDING) * PADDING
+        stride = self.stride(rows)
         program = self.program
         values = array("d", [inputs[name] for name in program.uniforms])
         pointers = array("q", [address(inputs[name]) for name in program.columns])

@@ -29,7 +29,7 @@ from symfit_core.problem.plan import Shape
 from symfit_core.problem.whitening import WhitenedObjective
 from symfit_core.search.local import Outcome, Task
 from symfit_core.search.policy import find_optimum
-from symfit_core.solvers.state import NOT_FINITE
+from symfit_core.solvers.codes import NOT_FINITE
 from symfit_core.support.data import name_of
 from symfit_core.support.errors import ConvergenceError, DataError, ModelError, listing
 
@@ -65,12 +65,12 @@ def solve(task: Task, start: list[float]) -> SolverOptimum:
         )
 
     outcome, abandoned = find_optimum(task, start)
-    if outcome.run.state.status == NOT_FINITE:
+    if outcome.run.status == NOT_FINITE:
         raise ConvergenceError(
             "The sum of squares or its derivatives are not finite at the start. "
             "Choose another start, or leave it out and one will be found."
         )
-    optimum = SolverOptimum(task, outcome, start, abandoned.run.state.cost if abandoned else None)
+    optimum = SolverOptimum(task, outcome, start, abandoned.run.cost if abandoned else None)
     if options.loss:
         return _robust(task, optimum, unknown_scales)
     theta = outcome.run.theta
@@ -173,7 +173,7 @@ def _correct_scales(task: Task, optimum: SolverOptimum, unknown_scales: list[int
             information[k] += np.bincount(
                 np.broadcast_to(unknowns, slope.shape), slope**2, len(theta)
             )
-    used = ~np.isnan(outcome.run.vector("errors"))
+    used = ~np.isnan(outcome.run.unit_errors)
     shares = (information[:, used] / information[:, used].sum(axis=0)).sum(axis=1)
     scales = objective.scales
     for k in unknown_scales:

@@ -32,7 +32,7 @@ def estimate_jointly(
     objective, iterations = task.objective, 0
     if not (unknown_scales or objective.plan.shape.lag):
         return refit(task, theta)
-    blur = objective.problem.inexactness
+    blur = objective.row_sum.inexactness
     floors = [
         max(1e-15, blur) * spread_of_response(objective, k, centred=False) for k in unknown_scales
     ]
@@ -45,9 +45,9 @@ def estimate_jointly(
         objective.set_scales(scales)
         objective.constants[-1] = math.tanh(point[-1])
         outcome = refit(task, theta)
-        state, theta = outcome.run.state, outcome.run.theta
-        iterations = state.iterations = iterations + state.iterations
-        if (not outcome.converged and previous is not None) or state.cost == math.inf:
+        run, theta = outcome.run, outcome.run.theta
+        iterations = run.iterations = iterations + run.iterations
+        if (not outcome.converged and previous is not None) or run.cost == math.inf:
             return outcome
         target = _update(objective, theta, unknown_scales, floors, phi)
         change = target - point

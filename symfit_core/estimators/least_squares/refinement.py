@@ -17,11 +17,11 @@ LEAST_INFLATION = 1e3
 
 def refine(run: Run, objective: Objective, bounds: Bounds | None) -> None:
     """Correct the run's estimates and cost, if rounding may have cost them their tenth digit."""
-    state, theta = run.state, run.theta
-    if state.inflation < LEAST_INFLATION or state.dependent:
+    theta = run.theta
+    if run.variance_inflation < LEAST_INFLATION or run.rank_deficiency:
         return
-    noise = float(run.vector("norms") @ abs(theta)) + math.sqrt(state.inflation * state.cost)
-    doubt = run.vector("errors") * (2.0**-52 * noise / math.sqrt(objective.problem.rows))
+    noise = float(run.column_norms @ abs(theta)) + math.sqrt(run.variance_inflation * run.cost)
+    doubt = run.unit_errors * (2.0**-52 * noise / math.sqrt(objective.row_count))
     if not np.any(doubt > 1e-13 * abs(theta)):
         return
     covariance, previous = Covariance(run), math.inf
@@ -31,7 +31,7 @@ def refine(run: Run, objective: Objective, bounds: Bounds | None) -> None:
         gain = float(step @ gradient)
         if not gain < previous / 4:
             break
-        previous, state.cost = gain, max(cost - gain, 0.0)
+        previous, run.cost = gain, max(cost - gain, 0.0)
         theta[:] = theta + step if bounds is None else np.clip(theta + step, *bounds)
         if np.all(abs(step) <= 1e-13 * abs(theta)):
             break

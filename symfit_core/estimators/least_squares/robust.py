@@ -84,7 +84,7 @@ def _best_start(
     ends = [_descend(plain, theta, loss, unknown_scales, _ROUGH) for theta in starts]
     task = replace(plain, objective=plain.objective.reshaped(loss="tukey"))
     task.objective.set_scales(np.array([end.objective.scales for end, _ in ends]).min(axis=0))
-    costs = np.array([Run(task.objective, outcome.run.theta).probe()[-1] for _, outcome in ends])
+    costs = np.array([Run(task.objective, outcome.run.theta).probe().cost for _, outcome in ends])
     costs = np.nan_to_num(costs, nan=np.inf)
     return ends[int(np.argmax(costs <= costs.min() * (1 + 1e-3)))][1].run.theta
 

@@ -10,7 +10,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
-from typing import Any
 
 from symfit_core.estimators.least_squares.refinement import LEAST_INFLATION
 from symfit_core.estimators.solved import SolverOptimum
@@ -22,8 +21,7 @@ from symfit_core.search.equivalents import may_have_strayed
 from symfit_core.search.head_start import ROWS_FOR_HEAD_START, HeadStart
 from symfit_core.search.local import Outcome, Task
 from symfit_core.search.policy import merits_search
-from symfit_core.solvers.driver import Repeater, Run
-from symfit_core.solvers.state import CONVERGED
+from symfit_core.solvers.driver import Repeater, Run, Snapshot
 from symfit_core.support.data import MOST_COPIED_ROWS, Array
 
 _MOST_SHORTCUTS = 16
@@ -77,11 +75,16 @@ class Shortcut:
             (i, values[name]) for i, name in enumerate(self.layout.index) if name in values
         ]
         self.zeros = [0.0] * self.layout.size
-        direct = {"project": self.is_linear, "orthogonal": self.is_linear}
-        self.run = Run(self.objective, self.zeros, task.bounds, **direct)
+        self.run = Run(
+            self.objective,
+            self.zeros,
+            task.bounds,
+            project=self.is_linear,
+            orthogonal=self.is_linear,
+        )
         self.repeater, self.head_start = Repeater(self.run), HeadStart(self.objective, task.bounds)
         self._point_to = self.objective.point_to if self.plan.has_states else self.objective.repoint
-        self.theta, self.errors = self.run.theta, self.run.vector("errors")
+        self.theta, self.errors = self.run.theta, self.run.unit_errors
         # A parameter between equal bounds has an error of its own kind, and a jump needs a scan.
         pinned = task.bounds is not None and bool((task.bounds[0] == task.bounds[1]).any())
         self.applies = not pinned and not self.plan.has_jumps
@@ -107,28 +110,24 @@ class Shortcut:
                 return None
             if may_have_strayed(self.plan, start, self.theta.tolist(), self.layout.index):
                 return None
-        deviation = 1.0 if rows.scale else math.sqrt(self.run.state.cost / freedom)
+        deviation = 1.0 if rows.scale else math.sqrt(self.run.cost / freedom)
         whole = partial(self._optimum, dataset, options, self.run.snapshot(), start)
         return self._answer(deviation, whole)
 
     def _solve(self, start: Sequence[float] | Array, options: Options) -> bool:
         """Run the solver, and say whether it found a regular optimum inside the bounds."""
-        run, state = self.run, self.run.state
-        rows, has_states = self.objective.problem.rows, self.plan.has_states
+        run = self.run
+        rows, has_states = self.objective.row_sum.rows, self.plan.has_states
         if rows < ROWS_FOR_HEAD_START and not has_states:
             self.repeater.solve(start, rows)
         elif self.is_linear or (has_states and any(doubts_about_states(self.objective))):
             return False
         else:
             self.head_start.solve(run, start, options)
-        return (
-            state.status == CONVERGED
-            and not (state.dependent or state.at_bound)
-            and state.inflation < (LEAST_INFLATION if self.is_linear else 1e20)
-        )
+        return run.is_regular(LEAST_INFLATION if self.is_linear else 1e20)
 
     def _optimum(
-        self, dataset: Dataset, options: Options, snapshot: Any, start: list[float]
+        self, dataset: Dataset, options: Options, snapshot: Snapshot, start: list[float]
     ) -> SolverOptimum:
         objective = self.objective.with_rows(dataset.rows)
         outcome = Outcome(Run.restored(objective, snapshot), True)

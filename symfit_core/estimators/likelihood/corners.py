@@ -9,11 +9,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from symfit_core.estimators.likelihood.factors import observed_information, with_factor
+from symfit_core.estimators.likelihood.factors import observed_information
 from symfit_core.problem.covariance import Covariance, dense
 from symfit_core.search.local import Task
+from symfit_core.solvers.codes import LOOSE, NOT_FINITE
 from symfit_core.solvers.driver import Bounds, Run
-from symfit_core.solvers.state import LOOSE, NOT_FINITE
 from symfit_core.support.data import Array, Mask
 
 # How much more curvature stands across a corner than along it.
@@ -31,7 +31,7 @@ def along_corner(task: Task, held: Run, normals: Array, limits: Bounds) -> Run:
     if not (sliding := involved & ~pinned).any():
         return held
     bounds = np.where(pinned, theta, limits[0]), limits[1]
-    loose = held.vector("held") == LOOSE
+    loose = held.held == LOOSE
     information = observed_information(task, task.finished_at(held, bounds))
     redundant = _singular_factor(task, theta, normals, sliding)
     if redundant is None:
@@ -45,16 +45,16 @@ def along_corner(task: Task, held: Run, normals: Array, limits: Bounds) -> Run:
         return held
     if redundant is not None:
         factor[np.ix_(sliding, sliding)] = redundant
-    final = with_factor(held, factor, bounds)
+    final = held.with_factor(factor, bounds)
     # This factor is the observed information's own, which needs no second look.
-    final.state.from_rows = 0
+    final.from_rows = False
     return final
 
 
 def _singular_factor(task: Task, theta: Array, normals: Array, sliding: Mask) -> Array | None:
     """A factor for the sliding unknowns, if some change in them moves neither end nor any row."""
     here = task.run(theta, bounds=None, iterations=0, tolerance=0, orthogonal=True)
-    if here.state.status == NOT_FINITE or not here.state.dependent:
+    if here.status == NOT_FINITE or not here.rank_deficiency:
         return None
     rows, across = dense(Covariance(here).factor())[:, sliding], normals[:, sliding]
     across = across * (np.linalg.norm(rows) / np.linalg.norm(across) or 1)

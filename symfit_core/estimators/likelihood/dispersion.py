@@ -18,6 +18,7 @@ from symfit_core.graph.node import symbol
 from symfit_core.graph.program import Program
 from symfit_core.problem.dataset import COUNTS, Rows
 from symfit_core.problem.objective import Objective
+from symfit_core.solvers.answers import Triangle
 from symfit_core.support.data import Array
 
 # At three times the variance, a 95% interval covers 74%.
@@ -71,9 +72,9 @@ def is_significant(deviate: Any, fits: int = 1) -> Any:
     return deviate > -NormalDist().inv_cdf(_FALSE_ALARMS / fits)
 
 
-def may_be_overdispersed(factor: Array) -> bool:
+def may_be_overdispersed(factor: Triangle) -> bool:
     """Whether the sum in the spare corner of a run's stored factor calls for a closer look."""
-    return factor.item(-3) > LEAST_EXCESS
+    return factor.corner > LEAST_EXCESS
 
 
 def dispersions(optimum: SolverOptimum) -> Iterator[tuple[int, Dispersion]]:
@@ -90,8 +91,8 @@ def dispersions(optimum: SolverOptimum) -> Iterator[tuple[int, Dispersion]]:
         if optimum.options.covariance == "sandwich":
             continue
         is_screened = len(terms) == 1 and len(run.theta) <= MOST_SCREENED
-        is_screened &= not (run.state.from_rows or term.sampling.is_truncated)
-        if is_screened and not may_be_overdispersed(run.matrix("factor")):
+        is_screened &= not (run.from_rows or term.sampling.is_truncated)
+        if is_screened and not may_be_overdispersed(run.factor):
             continue
         parts = table.mapped(partial(_sums, objective.without_rows(), k, optimum.theta))
         used = optimum.rank * table.observations() / optimum.observations

@@ -37,7 +37,7 @@ from symfit_core.problem.diagnosis import check_states
 from symfit_core.problem.options import Options
 from symfit_core.search.local import Outcome, Task
 from symfit_core.search.policy import explore, preferred, refit
-from symfit_core.solvers.state import NOT_FINITE
+from symfit_core.solvers.codes import NOT_FINITE
 from symfit_core.support.data import Array
 from symfit_core.support.errors import ConvergenceError, DataError, listing
 
@@ -71,7 +71,7 @@ def solve(task: Task, definition: LikelihoodDefinition, given: list[float]) -> L
         start = np.where(task.bounds[0] == task.bounds[1], task.bounds[0], start)
     best, abandoned = _maximise(task, definition, start)
     best, abandoned = _unmirrored(task, definition, start, best) or (best, abandoned)
-    if best.run.state.status == NOT_FINITE:
+    if best.run.status == NOT_FINITE:
         raise _not_finite(task, definition, best.run.theta, "at any values tried")
     plan, unknowns = _plan_of(task), task.objective.layout.unknowns_of
     if plan.has_threshold and plan.switching and task.options.search is not False:
@@ -119,10 +119,10 @@ def climb(task: Task, definition: LikelihoodDefinition, theta: Array) -> Outcome
     if _plan_of(task).has_threshold:
         return maximum_from(task, theta)
     outcome = refit(task, theta)
-    if not definition.has_edge or outcome.is_sound or outcome.run.state.status == NOT_FINITE:
+    if not definition.has_edge or outcome.is_sound or outcome.run.status == NOT_FINITE:
         return outcome
     inside = _close_in(task, definition, theta)
-    better = not outcome.converged or inside.run.state.cost < outcome.run.state.cost - 1e-6
+    better = not outcome.converged or inside.run.cost < outcome.run.cost - 1e-6
     return inside if inside.converged and better else outcome
 
 
@@ -133,15 +133,15 @@ def _close_in(task: Task, definition: LikelihoodDefinition, theta: Array) -> Out
         task.objective.constants[-1] = width
         run = task.run(theta, iterations=200)
         # The maximum at one width is within about that width of the true log-likelihood.
-        settled |= bool(width < 2e-5) and run.state.gain < 1e-3
-        earlier, theta, iterations = theta, run.theta, iterations + run.state.iterations
+        settled |= bool(width < 2e-5) and run.decrement < 1e-3
+        earlier, theta, iterations = theta, run.theta, iterations + run.iterations
     task.objective.constants[-1] = 0
     run = task.run(theta, iterations=0, orthogonal=True, tolerance=0)
-    run.state.iterations = iterations
+    run.iterations = iterations
     # A parameter that shrinks in step with the barrier is on its way to an edge at 0.
     vanishing = (abs(10 * theta - earlier) < 0.01 * abs(earlier)) & definition.has_edge
     runaway = vanishing.astype(float) if vanishing.any() else None
-    return Outcome(run, settled and run.state.status != NOT_FINITE, runaway)
+    return Outcome(run, settled and run.status != NOT_FINITE, runaway)
 
 
 def _explored(
@@ -188,7 +188,7 @@ def from_guess(task: Task, definition: LikelihoodDefinition, start: Array) -> Ou
         return _explored(task, definition, missing, filled)
     outcome = climb(task, definition, filled)
     for trend in ("positive", "flat"):
-        if outcome.run.state.status == NOT_FINITE and filled is not start:
+        if outcome.run.status == NOT_FINITE and filled is not start:
             outcome = climb(task, definition, np.nan_to_num(guess(task, start, trend), nan=1))
     return outcome
 
@@ -199,7 +199,7 @@ def _maximise(
     """The maximum, and the cost of the one that it replaced if the start led elsewhere."""
     search, gaps = task.options.search, np.isnan(start)
     local = from_guess(task, definition, start)
-    if local is None or local.run.state.status == NOT_FINITE:
+    if local is None or local.run.status == NOT_FINITE:
         for rows in task.objective.dataset.rows:
             rows.check_finite()
         if local is not None and search is not True and not gaps.any():
@@ -211,10 +211,10 @@ def _maximise(
     best = _with_rivals(task, definition, start, local)
     if local is None or gaps.all() or best is local:
         return best, None
-    gain = local.run.state.cost - best.run.state.cost
+    gain = local.run.cost - best.run.cost
     if local.is_sound and gain < (1e-6 if search is True else _CLEARLY_BETTER):
         return local, None
-    return best, local.run.state.cost if gain > 1e-6 else None
+    return best, local.run.cost if gain > 1e-6 else None
 
 
 def _unmirrored(
@@ -254,13 +254,13 @@ def _with_rivals(
     elif hinted and local is not None and is_curved(task):
         # Least squares on the trend knows a poor fit when it sees one.
         again = guess(task, local.run.theta, "again")
-        if not np.all(abs(again - local.run.theta) < 10 * local.run.vector("errors")):
+        if not np.all(abs(again - local.run.theta) < 10 * local.run.unit_errors):
             best = _best([local, climb(task, definition, again)])
     # A start and a search that end at one proper maximum confirm each other.
     confirmed = hinted and best is local and local is not None and local.is_sound and not insists
     if (
         best is None
-        or best.run.state.status == NOT_FINITE
+        or best.run.status == NOT_FINITE
         or (doubtful and not familiar and not confirmed)
         or ((insists or not best.converged) and not definition.is_familiar)
         or ((insists or not best.is_sound) and is_curved(task))
@@ -277,7 +277,7 @@ def _best(outcomes: list[Outcome | None]) -> Outcome | None:
         key=lambda o: (
             not o.converged or o.runaway is not None,
             not (o.converged and isinstance(o, NoMaximum)),
-            round(o.run.state.cost, 6),
+            round(o.run.cost, 6),
         ),
         default=None,
     )

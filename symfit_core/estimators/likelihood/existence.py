@@ -13,8 +13,8 @@ from symfit_core.graph.operations import evaluate
 from symfit_core.problem.covariance import Covariance
 from symfit_core.problem.objective import Objective
 from symfit_core.search.local import Outcome, Task
+from symfit_core.solvers.codes import NOT_FINITE
 from symfit_core.solvers.driver import Run
-from symfit_core.solvers.state import NOT_FINITE
 from symfit_core.support.data import Array, Mask
 
 _COLLAPSE = "a scale goes to 0, since the model fits some rows exactly"
@@ -22,11 +22,10 @@ _COLLAPSE = "a scale goes to 0, since the model fits some rows exactly"
 
 def ended_fast(run: Run) -> bool:
     """Whether a run ended as Newton's method does at an ordinary maximum."""
-    state = run.state
-    if not state.contraction < 0.3 or state.iterations >= 15 or state.from_rows:
+    if not run.contraction < 0.3 or run.iterations >= 15 or run.from_rows:
         return False
     # On a few numbers, a loop is quicker than numpy.
-    for value, norm in zip(run.theta.tolist(), run.vector("norms").tolist(), strict=True):
+    for value, norm in zip(run.theta.tolist(), run.column_norms.tolist(), strict=True):
         if not abs(value) * norm < 1e11:
             return False
     return True
@@ -35,7 +34,7 @@ def ended_fast(run: Run) -> bool:
 def is_vague(objective: Objective, run: Run) -> bool:
     """Whether a width or a rate is so poorly known that its feature may be only noise."""
     places = objective.layout.places
-    errors, theta = run.vector("errors").tolist(), run.theta.tolist()
+    errors, theta = run.unit_errors.tolist(), run.theta.tolist()
     return not all(
         errors[i] < 0.5 * abs(theta[i])
         for name in objective.plan.structure.scales
@@ -56,7 +55,7 @@ def examine(
     if isinstance(outcome, Resting) and outcome.given is not None:
         rest, cause = examine(outcome.given[0], definition, outcome.given[1])
         return Resting(outcome.run, rest.converged, rest.runaway), cause
-    run, state, theta = outcome.run, outcome.run.state, outcome.run.theta
+    run, theta = outcome.run, outcome.run.theta
     if outcome.is_sound and ended_fast(run):
         return outcome, None
     causes, shapes, cause = _signs(task, definition, theta)
@@ -68,25 +67,23 @@ def examine(
     look = partial(task.run, iterations=0, tolerance=0, orthogonal=not censored)
     here = look(theta)
     step = Covariance(here).full_step()
-    if not here.state.gain < 1e-3:
+    if not here.decrement < 1e-3:
         return outcome, None
     back = look(theta - 2 * step)
-    if back.state.status == NOT_FINITE:
+    if back.status == NOT_FINITE:
         back = look(theta - 0.2 * step)
     with np.errstate(all="ignore"):
-        changing = abs(np.log(back.vector("errors") / here.vector("errors"))) > 0.05
-    changing &= back.state.cost < np.inf
+        changing = abs(np.log(back.unit_errors / here.unit_errors)) > 0.05
+    changing &= back.cost < np.inf
     if outcome.runaway is not None:
         changing |= outcome.runaway != 0
     if not changing.any():
-        outcome.on_edge = (
-            definition.has_edge and look(theta + 1e3 * step).state.status == NOT_FINITE
-        )
-        return outcome, causes[0] if causes and state.dependent else None
-    here.state.iterations = state.iterations
+        outcome.on_edge = definition.has_edge and look(theta + 1e3 * step).status == NOT_FINITE
+        return outcome, causes[0] if causes and run.rank_deficiency else None
+    here.iterations = run.iterations
     if not causes and _is_level(task, here, changing):
         level = Outcome(here, True)
-        if (level := with_flat_directions(task, level) or level).run.state.dependent:
+        if (level := with_flat_directions(task, level) or level).run.rank_deficiency:
             return level, None
     cause = causes[0] if causes else RUNNING_OFF
     return Outcome(here, True, changing.astype(float)), cause
@@ -95,10 +92,10 @@ def examine(
 def _is_level(task: Task, run: Run, chosen: Mask) -> bool:
     """Whether the likelihood ignores some unknowns over many decades, as an overall factor."""
     costs = [
-        Run(task.objective, np.where(chosen, factor, 1) * run.theta).probe()[-1]
+        Run(task.objective, np.where(chosen, factor, 1) * run.theta).probe().cost
         for factor in (1e-3, 1e3)
     ]
-    return all(abs(cost - run.state.cost) < 1e-10 * run.state.level for cost in costs)
+    return all(abs(cost - run.cost) < 1e-10 * run.cost_scale for cost in costs)
 
 
 def _signs(
@@ -134,7 +131,5 @@ def _followers(task: Task, theta: Array, shapes: Mask) -> Mask:
         for point in (theta, theta / 4)
     )
     with np.errstate(invalid="ignore"):
-        moved = abs(there.theta - here.theta) > np.maximum(
-            here.vector("errors"), 1e-12 * abs(theta)
-        )
-    return moved & (there.state.cost < np.inf)
+        moved = abs(there.theta - here.theta) > np.maximum(here.unit_errors, 1e-12 * abs(theta))
+    return moved & (there.cost < np.inf)

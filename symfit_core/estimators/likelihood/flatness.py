@@ -12,12 +12,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from symfit_core.estimators.likelihood.factors import observed_information, with_factor
+from symfit_core.estimators.likelihood.factors import observed_information
 from symfit_core.problem.covariance import Covariance, dense
 from symfit_core.problem.layout import MOST_DENSE_UNKNOWNS
 from symfit_core.search.local import Outcome, Task
+from symfit_core.solvers.codes import DEPENDENT, LOOSE, NOT_FINITE
 from symfit_core.solvers.driver import Run
-from symfit_core.solvers.state import DEPENDENT, LOOSE, NOT_FINITE
 from symfit_core.support.data import Array, Mask
 
 # A pivot of the observed information counts as 0 at this share of the pivot of the rows.
@@ -33,9 +33,9 @@ _OVERSTATED = 30
 
 def may_be_flat(run: Run, errors: Array) -> bool:
     """Whether some observed error is as large as only a flat direction usually makes it."""
-    if run.state.from_rows and np.any(errors > _OVERSTATED * run.vector("errors")):
+    if run.from_rows and np.any(errors > _OVERSTATED * run.unit_errors):
         return True
-    limit = max(_SUSPICIOUS / math.sqrt(run.state.inflation or 1), 1)
+    limit = max(_SUSPICIOUS / math.sqrt(run.variance_inflation or 1), 1)
     for error, value in zip(errors.tolist(), run.theta.tolist(), strict=True):
         if limit * abs(value) < error < math.inf:
             return True
@@ -46,35 +46,35 @@ def with_flat_directions(task: Task, outcome: Outcome) -> Outcome | None:
     """The outcome with a factor that is singular where the likelihood is flat; None if nowhere."""
     run, theta = outcome.run, outcome.run.theta
     here = task.run(theta, bounds=run.bounds, iterations=0, tolerance=0, orthogonal=True)
-    if here.state.status == NOT_FINITE or len(theta) > MOST_DENSE_UNKNOWNS:
+    if here.status == NOT_FINITE or len(theta) > MOST_DENSE_UNKNOWNS:
         return None
-    loose = np.isin(here.vector("held"), (LOOSE, DEPENDENT))
+    loose = np.isin(here.held, (LOOSE, DEPENDENT))
     root = dense(Covariance(here).factor())
     information = observed_information(task, here)
     idle = _idle(task, here, loose)
     with np.errstate(all="ignore"):
         factor, flat = _singular_factor(information, root, loose & ~idle)
-    if idle.any() or flat.sum() > here.state.dependent:
-        here = with_factor(here, factor, run.bounds)
-    if here.state.status == NOT_FINITE or here.state.dependent <= run.state.dependent:
+    if idle.any() or flat.sum() > here.rank_deficiency:
+        here = here.with_factor(factor, run.bounds)
+    if here.status == NOT_FINITE or here.rank_deficiency <= run.rank_deficiency:
         return None
-    here.state.iterations = run.state.iterations
+    here.iterations = run.iterations
     return replace(outcome, run=here)
 
 
 def _idle(task: Task, here: Run, loose: Mask) -> Mask:
     """The unknowns that change nothing, so that their derivatives are only rounding errors."""
-    theta, norms, found = here.theta, here.vector("norms"), np.zeros(len(loose), bool)
+    theta, norms, found = here.theta, here.column_norms, np.zeros(len(loose), bool)
 
     def rise(i: int, step: float) -> float:
         point = theta + step * (np.arange(len(theta)) == i)
-        cost = Run(task.objective, point).probe(threads=task.options.threads)[-1]
-        return float(cost - here.state.cost)
+        cost = Run(task.objective, point).probe(threads=task.options.threads).cost
+        return float(cost - here.cost)
 
     for i in np.flatnonzero(loose & (norms > 0) & (abs(theta) * norms < 1e-5)).tolist():
         # An estimate that merely lies near 0 costs about 1 for a step of its error.
         is_quadratic = 0.01 < rise(i, 1 / norms[i]) < 100
-        found[i] = not is_quadratic and abs(rise(i, 0.5 * theta[i])) < 1e-10 * here.state.level
+        found[i] = not is_quadratic and abs(rise(i, 0.5 * theta[i])) < 1e-10 * here.cost_scale
     return found
 
 

@@ -371,9 +371,7 @@ def _fit_trend(
     if positive:
         found += np.where(
             found == 0,
-            0.1
-            * math.sqrt(outcome.run.state.cost)
-            / np.maximum(outcome.run.vector("norms"), 1e-300),
+            0.1 * math.sqrt(outcome.run.cost) / np.maximum(outcome.run.column_norms, 1e-300),
             0,
         )
     theta[order] = found

@@ -14,8 +14,8 @@ from symfit_core.estimators.likelihood.law import EXACT
 from symfit_core.problem.covariance import Covariance, dense, root_of
 from symfit_core.problem.layout import MOST_DENSE_UNKNOWNS
 from symfit_core.search.local import Task
+from symfit_core.solvers.codes import LOOSE
 from symfit_core.solvers.driver import Run
-from symfit_core.solvers.state import LOOSE
 from symfit_core.support.data import Array, Codes
 from symfit_core.support.errors import ModelError
 
@@ -35,10 +35,10 @@ def covariance_of(
     censored = any(sampling.censoring for sampling in plan.shape.sampling)
     # The kernels hold no Hessian if they are wide, and miss what a corner adds to an integral's.
     inexact = any(term.is_wide for term in plan.terms) or (censored and plan.switching)
-    if kind == "observed" and not (run.state.from_rows or inexact or len(lost) or sharp):
-        return run.vector("errors").copy(), Covariance(run).root
+    if kind == "observed" and not (run.from_rows or inexact or len(lost) or sharp):
+        return run.unit_errors.copy(), Covariance(run).root
 
-    held = run.vector("held") != LOOSE
+    held = run.held != LOOSE
     held[lost] = True
     lower, upper = task.limits
     bounds = np.where(held, theta, lower), np.where(held, theta, upper)
@@ -61,16 +61,12 @@ def covariance_of(
         expected
         or len(lost) > 0
         or definition.is_canonical(plan.shape)
-        or not (base.state.from_rows or inexact)
+        or not (base.from_rows or inexact)
         # A corner of a density rests on a response, where only the scores' spread is informative.
-        or bool(
-            plan.switching
-            and base.state.from_rows
-            and (not censored or _has_scored_responses(task))
-        )
+        or bool(plan.switching and base.from_rows and (not censored or _has_scored_responses(task)))
     )
     if exact and kind != "sandwich":
-        return base.vector("errors").copy(), Covariance(base).root
+        return base.unit_errors.copy(), Covariance(base).root
     if len(theta) > MOST_DENSE_UNKNOWNS:
         raise ModelError(
             f"The {kind} covariance of these {len(theta):,} parameters needs a dense matrix, past "
@@ -78,7 +74,7 @@ def covariance_of(
         )
 
     # In the directions of the root, the matrix is near the identity however ill-conditioned it is.
-    root = dense(Covariance(base).root())[:, base.vector("held") == LOOSE]
+    root = dense(Covariance(base).root())[:, base.held == LOOSE]
 
     score = partial(score_at, task)
     inner = np.eye(root.shape[1]) if exact else _inverse(hessian_along(score, theta, root))
@@ -100,9 +96,8 @@ def _has_scored_responses(task: Task) -> bool:
 
 def score_at(task: Task, point: Array) -> Array:
     """The gradient of the log-likelihood."""
-    problem = task.objective.problem
     answer = Run(task.objective, point).probe(threads=task.options.threads)
-    return answer[problem.width - 1 : problem.size * problem.width : problem.width].copy()
+    return answer.triangle.right_side.copy()
 
 
 def _inverse(hessian: Array) -> Array:

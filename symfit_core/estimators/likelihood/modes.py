@@ -53,12 +53,12 @@ def _scanned(task: Task, outcome: Outcome, unknown: int, responses: Array) -> Ou
         stride = math.ceil(len(places) / _TRIES)
         tried = np.unique([*range(0, len(places), stride), len(places) - 1])
         runs = [profiled(place) for place in places[tried]]
-        best = int(np.argmin(np.nan_to_num([run.state.cost for run in runs], nan=math.inf)))
+        best = int(np.argmin(np.nan_to_num([run.cost for run in runs], nan=math.inf)))
         if stride == 1:
             break
         places = places[max(tried[best] - 4 * stride, 0) : tried[best] + 4 * stride + 1]
-    wanted = outcome.run.state.cost - 1e-6
-    if not runs[best].state.cost < wanted:
+    wanted = outcome.run.cost - 1e-6
+    if not runs[best].cost < wanted:
         return outcome
     other = maximum_from(task, runs[best].theta)
-    return other if other.converged and other.run.state.cost < wanted else outcome
+    return other if other.converged and other.run.cost < wanted else outcome

@@ -21,7 +21,7 @@ from symfit_core.estimators.variance_function import VarianceFunction, variance_
 from symfit_core.problem.covariance import dense
 from symfit_core.problem.dataset import COUNTS, Rows
 from symfit_core.problem.objective import Objective
-from symfit_core.solvers.state import HELD, LOOSE
+from symfit_core.solvers.codes import HELD, LOOSE
 from symfit_core.support.caching import cached_property
 from symfit_core.support.data import MOST_COPIED_ROWS, Array
 from symfit_core.support.errors import ModelError
@@ -76,7 +76,7 @@ class LikelihoodOptimum(SolverOptimum):
     def information(self) -> str:
         """Where the errors come from."""
         kind, run = self.task.options.covariance, self.outcome.run
-        scoring = self.outcome.runaway is not None and run.state.from_rows
+        scoring = self.outcome.runaway is not None and run.from_rows
         canonical = scoring and self.definition.is_canonical(self.objective.plan.shape)
         return (
             "expected"
@@ -88,7 +88,7 @@ class LikelihoodOptimum(SolverOptimum):
     def _information(self) -> tuple[Array, Callable[[], Any]]:
         run = self.outcome.run
         if not self.outcome.converged:
-            return run.vector("errors").copy(), self.covariance.root
+            return run.unit_errors.copy(), self.covariance.root
         return self._covariance_by(self.options.covariance)
 
     def _covariance_by(self, kind: str) -> tuple[Array, Callable[[], Any]]:
@@ -117,7 +117,7 @@ class LikelihoodOptimum(SolverOptimum):
         """
         if any(one.censoring and EXACT not in one.censoring for one in self.sampling):
             return None
-        definition, held = self.definition, self.outcome.run.vector("held").tolist()
+        definition, held = self.definition, self.outcome.run.held.tolist()
         free = set(self.objective.plan.free)
         names = [
             some & free
@@ -161,7 +161,7 @@ class LikelihoodOptimum(SolverOptimum):
         is_one_factor = len(scales.unknowns) == 1 and self._is_scaled_by(scales.names)
         if is_one_factor or max(map(len, self.definition.laws)) > 1:
             return None
-        is_free, point = self.outcome.run.vector("held") == LOOSE, self.point.copy()
+        is_free, point = self.outcome.run.held == LOOSE, self.point.copy()
         is_free[scales.unknowns] = True
         # At 0, a scale that is squared has no slope to show which rows it bears on.
         point[scales.unknowns] += _NEAR_ZERO * (point[scales.unknowns] == 0)
@@ -198,9 +198,9 @@ class LikelihoodOptimum(SolverOptimum):
 
     def plain_errors(self) -> Array:
         """The errors, before the undetermined unknowns are marked."""
-        errors, state = self._information[0].copy(), self.outcome.run.state
-        if state.bounded or state.dependent:
-            held = self.outcome.run.vector("held")
+        errors, run = self._information[0].copy(), self.outcome.run
+        if run.is_bounded or run.rank_deficiency:
+            held = self.outcome.run.held
             errors[(held != LOOSE) & (held != HELD)] = math.nan
         return errors
 

@@ -32,7 +32,7 @@ class LikelihoodShortcut(Shortcut):
         assert isinstance(definition, LikelihoodDefinition)
         moving = any(edge.names for law in definition.laws[0] for edge in law.support)
         special = moving or definition.has_kink or self.plan.terms[0].is_wide
-        self.is_familiar, self.factor = definition.is_familiar, self.run.matrix("factor")
+        self.is_familiar, self.factor = definition.is_familiar, self.run.factor
         # With a canonical link the solver itself finds every flat direction.
         self.is_canonical = definition.is_canonical(self.plan.shape)
         assert isinstance(self.plan, LikelihoodPlan)

@@ -25,8 +25,8 @@ from symfit_core.problem.dataset import COUNTS, HIGH, LOW
 from symfit_core.problem.layout import MOST_DENSE_UNKNOWNS
 from symfit_core.search.local import Outcome, Task
 from symfit_core.search.policy import refit
+from symfit_core.solvers.codes import CONVERGED, NOT_FINITE
 from symfit_core.solvers.driver import MOST_ITERATIONS, Bounds, Run
-from symfit_core.solvers.state import CONVERGED, NOT_FINITE
 from symfit_core.support.data import Array, Mask
 from symfit_core.support.errors import DataError
 
@@ -83,7 +83,7 @@ def maximum_from(task: Task, theta: Array) -> Outcome:
     """The maximum in the basin of theta, or the limit that stands in for it."""
     outcome = _ascend(task, theta)
     is_truncated = any(one.is_truncated for one in task.objective.plan.shape.sampling)
-    if not is_truncated or outcome.run.state.status == NOT_FINITE:
+    if not is_truncated or outcome.run.status == NOT_FINITE:
         return outcome
     # Beyond a truncation the likelihood may be level, and one long step may have strayed there.
     again = outcome.run.theta.copy()
@@ -96,7 +96,7 @@ def maximum_from(task: Task, theta: Array) -> Outcome:
     if np.array_equal(again, outcome.run.theta):
         return outcome
     other = _ascend(task, again)
-    is_better = other.converged and other.run.state.cost < outcome.run.state.cost - 1e-6
+    is_better = other.converged and other.run.cost < outcome.run.cost - 1e-6
     return other if is_better else outcome
 
 
@@ -104,23 +104,23 @@ def _ascend(task: Task, theta: Array) -> Outcome:
     if not np.less(*task.limits).any():
         # Nothing can move, and beside a pole only the first derivatives may be finite.
         run = task.run(theta, iterations=0, orthogonal=True)
-        return Outcome(run, run.state.status != NOT_FINITE)
+        return Outcome(run, run.status != NOT_FINITE)
     run = task.run(theta, iterations=_PATIENCE)
-    if run.state.status == NOT_FINITE:
+    if run.status == NOT_FINITE:
         return Outcome(run, False)
     if _is_regular(task, run):
         return refit(task, run.theta)
-    receded = None if run.state.status == CONVERGED else _recede(task, run)
+    receded = None if run.status == CONVERGED else _recede(task, run)
     return receded or _approach(task, theta)
 
 
 def _is_regular(task: Task, run: Run) -> bool:
     """Whether a run has converged, and not merely met the vast curvature beside a corner."""
-    if run.state.status != CONVERGED:
+    if run.status != CONVERGED:
         return False
     sampling = task.objective.plan.shape.sampling
     has_limits = any(one.censoring or one.is_truncated for one in sampling)
-    if run.state.at_bound and _normals(task, run.theta, End.on_pole).any():
+    if run.active_bounds and _normals(task, run.theta, End.on_pole).any():
         return False
     return not (has_limits and _normals(task, run.theta, End.on_limit).any())
 
@@ -144,7 +144,7 @@ def _released(task: Task, run: Run, held: Mask) -> Bounds:
 
 
 def _cost(task: Task, theta: Array) -> float:
-    cost = float(Run(task.objective, theta, task.bounds).probe(threads=task.options.threads)[-1])
+    cost = Run(task.objective, theta, task.bounds).probe(threads=task.options.threads).cost
     return cost if math.isfinite(cost) else math.inf
 
 
@@ -164,9 +164,9 @@ def _approach(task: Task, theta: Array) -> Outcome:
     for softness in _SOFTNESSES:
         soft.objective.constants[-1] = softness
         run = soft.run(point, iterations=2 * _PATIENCE)
-        if run.state.status == NOT_FINITE:
+        if run.status == NOT_FINITE:
             break
-        point, iterations = run.theta, iterations + run.state.iterations
+        point, iterations = run.theta, iterations + run.iterations
         # While it is rounded, an end may leave a class behind that is not empty.
         if _cost(task, point) == math.inf:
             continue
@@ -186,16 +186,16 @@ def _approach(task: Task, theta: Array) -> Outcome:
         outcome = _short_of_pole(
             task, path, np.abs(_normals(task, theta, End.on_response)).sum(axis=0) > 0
         )
-    outcome.run.state.iterations += iterations
+    outcome.run.iterations += iterations
     return outcome
 
 
 def _crawl(task: Task, run: Run) -> Outcome:
     """Let the solver go on. If it uses up its steps on level ground, some shape is running off."""
     outcome = refit(task, run.theta)
-    state, theta = outcome.run.state, outcome.run.theta
-    moving = abs(theta - run.theta) > 0.1 * outcome.run.vector("errors")
-    if outcome.is_sound and state.iterations >= MOST_ITERATIONS and moving.any():
+    theta = outcome.run.theta
+    moving = abs(theta - run.theta) > 0.1 * outcome.run.unit_errors
+    if outcome.is_sound and outcome.run.iterations >= MOST_ITERATIONS and moving.any():
         return NoMaximum(outcome.run, True, moving.astype(float), cause=RUNNING_OFF)
     return outcome
 
@@ -208,7 +208,7 @@ def _short_of_pole(task: Task, path: list[Run], touching: Mask) -> Outcome:
     # In a small sample the first barriers hold the end so far off that they too burden few rows.
     is_near = partial(End.on_response, reach=_NEAR)
     path = [run for run in path if _normals(task, run.theta, is_near).any()] or path[-1:]
-    burdens = np.array([max(run.state.cost - _cost(task, run.theta), 1) for run in path])
+    burdens = np.array([max(run.cost - _cost(task, run.theta), 1) for run in path])
     theta = path[int(np.argmax(burdens <= 2 * burdens.min()))].theta
     held = _ascend(with_held(task, theta, touching), theta)
     final = task.finished_at(held.run, _released(task, held.run, touching))
@@ -254,11 +254,11 @@ def _advance(task: Task, run: Run, path: list[Run]) -> Outcome | None:
     while distance > 1e-2 * TOUCHING:
         start = np.clip(last.theta - held * 0.75 * distance * units[unknown], *task.limits)
         run = with_held(task, start, held).run(start, iterations=_PATIENCE)
-        if not run.state.cost < last.state.cost:
+        if not run.cost < last.cost:
             # The maximum has been passed.
             outcome = task.local(last.theta)
             return outcome if outcome.converged else None
-        gain, last, distance = last.state.cost - run.state.cost, run, distance / 4
+        gain, last, distance = last.cost - run.cost, run, distance / 4
         if distance < TOUCHING and gain > _STILL_RISING:
             return _short_of_pole(task, path, held)
     normals = _normals(task, last.theta, End.on_response)
@@ -284,9 +284,9 @@ def _recede(task: Task, run: Run) -> Outcome | None:
         starts = [np.where(held, place, point) for point in _predictions(task, path, held, place)]
         start = min(starts, key=lambda point: _cost(task, point))
         run = with_held(task, start, held).run(start, iterations=4 * _PATIENCE)
-        if not run.state.gain < 1e-2:
+        if not run.decrement < 1e-2:
             break
-        if run.state.cost > last.state.cost + 1e-7:
+        if run.cost > last.cost + 1e-7:
             # The maximum has been passed.
             outcome = task.local(last.theta)
             return outcome if outcome.converged else None
@@ -295,10 +295,10 @@ def _recede(task: Task, run: Run) -> Outcome | None:
     if len(path) < 2 or distance < 0.03 * _INFINITE:
         return None
     before, last = path[-2:]
-    moving = held | (abs(last.theta - before.theta) > 0.1 * last.vector("errors"))
+    moving = held | (abs(last.theta - before.theta) > 0.1 * last.unit_errors)
     final = task.finished_at(last, task.bounds)
-    final.state.iterations = sum(run.state.iterations for run in path)
-    if path[0].state.cost - last.state.cost < 1e-9 and (
+    final.iterations = sum(run.iterations for run in path)
+    if path[0].cost - last.cost < 1e-9 and (
         flat := with_flat_directions(task, Outcome(final, True))
     ):
         return flat

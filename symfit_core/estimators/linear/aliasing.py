@@ -13,7 +13,7 @@ from symfit_core.estimators.solved import SolverOptimum
 from symfit_core.problem.covariance import MOST_INFLATION
 from symfit_core.problem.dataset import COUNTS, read
 from symfit_core.problem.options import Options
-from symfit_core.solvers.state import DEPENDENT
+from symfit_core.solvers.codes import DEPENDENT
 from symfit_core.support.data import Array
 
 # With columns of length 1, a smaller share in a combination is rounding. It is R's tolerance.

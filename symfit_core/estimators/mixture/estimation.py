@@ -135,7 +135,7 @@ def solve(setting: Setting, given: Array, dataset: Dataset, options: Options) ->
     best, abandoned = local, None
     if not (options.search is False and (local or not np.isnan(given[: -layout.k]).any())):
         found = search.best(local)
-        gain = math.inf if local is None or found is None else local.state.cost - found.state.cost
+        gain = math.inf if local is None or found is None else local.cost - found.cost
         if found is not None and gain > (1e-6 if options.search is True else _CLEARLY_BETTER):
             # Values that all components share say nothing of which maximum is meant.
             telling = hinted and not np.isnan(given[: -layout.k]).any()
@@ -159,7 +159,7 @@ def solve(setting: Setting, given: Array, dataset: Dataset, options: Options) ->
         options,
         theta,
         cost,
-        best.state.iterations,
+        best.iterations,
         found_standing,
         abandoned,
         ties(whole) if 2 * search.collapses >= search.tries > 0 else "",

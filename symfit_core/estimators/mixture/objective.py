@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from ctypes import addressof
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,38 +17,19 @@ from symfit_core.graph.operations import evaluate
 from symfit_core.problem.dataset import COUNTS, Done, Rows
 from symfit_core.problem.layout import MOST_DENSE_UNKNOWNS
 from symfit_core.problem.objective import sorted_by_cell
-from symfit_core.solvers import em, expectation
 from symfit_core.solvers.driver import Run
-from symfit_core.solvers.native import address
-from symfit_core.solvers.state import MixtureProblem, MixtureSolver
+from symfit_core.solvers.em_driver import AcceleratedEM, Gaussians, MixtureSum
+from symfit_core.solvers.sums import Segments, constant_source
 from symfit_core.support.caching import cached_property
-from symfit_core.support.data import Array
+from symfit_core.support.data import Array, Codes
 from symfit_core.support.errors import ModelError
 
-# Rows a power of 2 apart would all compete for the same few lines of the cache.
-_STRIDE = 272
 
-
-class EMRun(Run):
-    """One run of EM."""
+class EMRun(AcceleratedEM):
+    """One run of EM, whose objective knows its model."""
 
     __slots__ = ()
-    state_type, advance, sweep = MixtureSolver, em.advance, expectation.sweep
     objective: MixtureObjective
-
-    def at(self, pointer: int, size: int) -> Array:
-        """One of the vectors that EM keeps in the run's memory."""
-        return self._memory[(pointer - self.state.memory) // 8 :][:size]
-
-    def resume(self, objective: MixtureObjective, iterations: int, tolerance: float) -> EMRun:
-        """Make ready to go on, on the same rows or others, with the curvature learnt so far."""
-        state = self.state
-        assert objective.scratch_size == self.objective.scratch_size
-        state.stage, state.iterations = em.RESUMED, state.iterations * (objective is self.objective)
-        state.most_iterations, state.tolerance = state.iterations + iterations, tolerance
-        self.objective = objective
-        self.advance.call(addressof(objective.problem), addressof(state))
-        return self
 
 
 @dataclass
@@ -89,7 +69,7 @@ class Setting:
 
     @cached_property
     def powers(self) -> Array:
-        """See `MixtureProblem`."""
+        """For each unknown, the power of it along which EM steps."""
         powers, grid = np.ones(self.layout.size), self.layout.grid
         if (gaussian := self.definition.gaussian) is not None:
             found = [(name, 2.0) for name in gaussian.roots]
@@ -152,11 +132,11 @@ class Setting:
         return result
 
     @cached_property
-    def plain_sources(self) -> Array:
+    def plain_sources(self) -> Codes:
         """`sources` for rows without levels."""
         return self.sources(Rows({}, 1))
 
-    def sources(self, firsts: Rows) -> Array:
+    def sources(self, firsts: Rows) -> Codes:
         """For each of the segments that begin with these rows, where its uniforms come from.
 
         A fixed unknown is a constant, so that its derivatives, which may be infinite, are ignored.
@@ -166,13 +146,13 @@ class Setting:
         sources = np.column_stack(np.broadcast_arrays(*each)) if firsts.codes else np.array([each])
         fixed = np.append(self.lower == self.upper, True)
         fixed[self.layout.weights] = False
-        return np.where(fixed[sources], -1 - sources, sources)
+        return np.where(fixed[sources], constant_source(sources), sources)
 
 
 class MixtureObjective:
     """Its `rows` are sorted by their levels. The last constant rounds off a kink."""
 
-    answers_itself, has_linear, curved, linear_flags = False, False, False, 0
+    answers_itself, has_linear, curved = False, False, False
 
     def __init__(self, setting: Setting, rows: Rows) -> None:
         self.setting, size, k = setting, setting.layout.size, setting.layout.k
@@ -189,70 +169,27 @@ class MixtureObjective:
         self._columns = [*rows.columns.values(), *evaluate(list(programs.derived), rows.columns)]
         self.constants = np.append(setting.lower, 0.0)
         sources = setting.sources(rows.take(starts)) if rows.codes else setting.plain_sources
-        segments = np.zeros((len(starts), 5), np.int64)
-        segments[:, 0], segments[:, 2] = [*starts[1:], rows.count], starts
-        segments[:, 3] = np.arange(len(starts)) * sources.shape[1]
-        records, first = [], 0
-        for hoist, density, moments, slots, layers in kernels:
-            inputs = slots + 2 - setting.is_closed
-            records.append(
-                [hoist.address, density.address, moments.address, slots, inputs, first, layers]
-            )
-            first += inputs
-        self._kernel_work = sum(
-            rows.count * (one.density.row_work + one.moments.row_work)
-            + len(starts) * one.hoist.call_work
-            for one in kernels
-        )
-        self._tables = (
-            sources,
-            segments,
-            np.array(list(map(address, self._columns))),
-            np.array(records),
-        )
-        widest = max(one.slots for one in programs.kernels)
         gaussian = setting.definition.gaussian if setting.is_closed else None
-        sums = widest + 1 if gaussian else (widest + 1) * (widest + 2) // 2 + 1
-        stored = max(len(one.moments.program.stored) for one in programs.kernels)
-        self.problem = problem = MixtureProblem(
-            size=size,
-            width=size + 1,
-            cells=(k * sums if gaussian else (size + 1) ** 2) + k + 2,
-            # It only measures the work of a row, which decides how threads share them.
-            widest=k * (4 + sums // 8),
-            stride=_STRIDE,
-            likelihood=True,
-            parts=address(self._tables[3]),
-            constants=address(self.constants),
-            sources=address(sources),
-            rows=rows.count,
-            segment_count=len(segments),
-            segments=address(segments),
-            addresses=address(self._tables[2]),
-            count=k,
-            components=address(self._tables[3]),
-            dimensions=len(gaussian.means) if gaussian else 0,
-            diagonal=gaussian.diagonal if gaussian else 0,
-            columns=len(self._columns),
-            uniforms=max(len(one.density.program.uniforms) for one in programs.kernels),
-            sums=sums,
-            relative=programs.relative.address,
-            normalise=programs.normalise.address,
-            powers=address(setting.powers),
-            fewest=address(setting.fewest),
+        self.row_sum = MixtureSum(
+            kernels,
+            Segments(0, rows.count, self._columns, starts, sources),
+            gaussians=Gaussians(len(gaussian.means), gaussian.diagonal) if gaussian else None,
+            relative=programs.relative,
+            normalise=programs.normalise,
+            constants=self.constants,
+            powers=setting.powers,
+            fewest=setting.fewest,
+            # A run may go on to other rows, and those may have counts.
+            spare_columns=int(COUNTS not in rows.columns),
         )
-        # A run may go on to other rows, and those may have counts.
-        columns = problem.columns + (COUNTS not in rows.columns)
-        self.scratch_size = expectation.scratch_size(problem, columns, stored) + em.memory_size(
-            problem
-        )
+
+    @property
+    def row_count(self) -> int:
+        """The number of rows at hand."""
+        return self.row_sum.rows
 
     def prepare(self, request: int) -> None:
         """There is one kind of pass, and it is compiled already."""
-
-    def kernel_work(self) -> int:
-        """The most that the kernels may spend on a pass."""
-        return self._kernel_work
 
     def answer(self, run: Run) -> None:
         """The kernels do the passes."""
@@ -275,21 +212,17 @@ class MixtureObjective:
 
     def cost_and_score(self, theta: Array, threads: int | None) -> tuple[float, Array]:
         """-2 log L, and the gradient of log L along changes that keep the sum of the weights."""
-        run = EMRun(self, theta, iterations=0)
-        state = run.solve(threads).state
-        if not state.cost < np.inf:
+        run = EMRun(self, theta, iterations=0).solve(threads)
+        if not run.cost < np.inf:
             return np.inf, np.full(len(theta), np.nan)
-        return state.cost, run.at(state.score, len(theta)) * state.level
+        return run.cost, run.score
 
     def posterior(self, theta: Array, threads: int | None = None) -> Array:
         """Each component's responsibility for each of `rows`, and last the rows' log-density."""
         if self.answers_itself:
             return MixtureObjective(self.setting, self.rows).posterior(theta, threads)
-        kept, run = np.empty((self.problem.count + 1, self.rows.count)), EMRun(self, theta)
-        if self.rows.count:
-            run.state.kept = address(kept)
-            run.probe(threads=threads)
-        if run.state.status:
+        kept = EMRun(self, theta).posterior(threads)
+        if kept is None:
             raise ModelError("At these values a spread or a covariance matrix is not positive.")
         return kept
 

@@ -7,9 +7,8 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache, reduce
-from typing import NamedTuple
 
-from symfit_core.backends.cpu.jit import Kernel, kernel_for
+from symfit_core.backends.cpu.jit import kernel_for
 from symfit_core.compiler.vector_math import exp_of_negative
 from symfit_core.estimators.likelihood.families import ROUNDING
 from symfit_core.estimators.likelihood.law import OPEN_ABOVE, OPEN_BELOW, is_infinite
@@ -30,6 +29,7 @@ from symfit_core.graph.node import (
 from symfit_core.graph.operations import call, substitute
 from symfit_core.graph.program import Program
 from symfit_core.problem.dataset import COUNTS, HIGH, LOW
+from symfit_core.solvers.em_driver import ComponentKernels
 
 # The two columns that a pass adds to those of the data. Their product is the responsibility.
 _PAIR = "\0relative", "\0scale"
@@ -38,16 +38,6 @@ _WEIGHT = "\0weight"
 # Past this many covariances, their sums are formed in tiles from stored rows.
 _MOST_FUSED_PAIRS = 20
 _ARITHMETIC = {"add", "sub", "mul", "neg", "symbol"}
-
-
-class Kernels(NamedTuple):
-    """See the record of a component in `solvers.state`."""
-
-    hoist: Kernel
-    density: Kernel
-    moments: Kernel
-    slots: int
-    stored_layers: int = 0
 
 
 class Programs:
@@ -202,13 +192,15 @@ def _taken_out(
     )
 
 
-def _kernels(summand: LikelihoodTerm, outputs: list[Node], columns: tuple[str, ...]) -> Kernels:
+def _kernels(
+    summand: LikelihoodTerm, outputs: list[Node], columns: tuple[str, ...]
+) -> ComponentKernels:
     # A kernel is called for every block, so what is uniform, an integral above all, is done before.
     inputs, hoisted = (*summand.free, _WEIGHT, ROUNDING.value), dict[Node, Node]()
     value, *rest = _taken_out(outputs, lambda node: node.names <= set(inputs), hoisted, "\0hoisted")
     uniforms = inputs + tuple(node.value for node in hoisted.values())
     summed, stored = ((), tuple(rest)) if summand.is_wide else (tuple(rest), ())
-    return Kernels(
+    return ComponentKernels(
         kernel_for(Program(inputs, (), tuple(hoisted))),
         kernel_for(Program(uniforms, columns, stored=(value,))),
         kernel_for(Program(uniforms, columns + _PAIR, (_SHARE, *summed), stored)),
@@ -219,7 +211,7 @@ def _kernels(summand: LikelihoodTerm, outputs: list[Node], columns: tuple[str, .
 
 def _gaussian_kernels(
     gaussian: Gaussian, responses: list[Node], columns: tuple[str, ...]
-) -> Kernels:
+) -> ComponentKernels:
     """The uniforms are those of `solvers.gaussians.whiten`."""
     size, pairs = len(responses), gaussian.pairs
     uniforms = tuple(f"\0uniform {i}" for i in range(size + len(pairs) + 1))
@@ -234,9 +226,9 @@ def _gaussian_kernels(
     if len(pairs) > _MOST_FUSED_PAIRS and not gaussian.diagonal:
         root = call("sqrt", _SHARE)
         rows = Program(uniforms, columns + _PAIR, stored=(root, *(root * gap for gap in gaps)))
-        return Kernels(density, density, kernel_for(rows), len(entries), 1)
+        return ComponentKernels(density, density, kernel_for(rows), len(entries), 1)
     firsts = [_SHARE * gap for gap in gaps]
     sums = _SHARE, *firsts, *(firsts[a] * gaps[b] for a, b in pairs)
-    return Kernels(
+    return ComponentKernels(
         density, density, kernel_for(Program(uniforms, columns + _PAIR, sums)), len(entries)
     )

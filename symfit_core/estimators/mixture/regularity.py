@@ -11,7 +11,7 @@ import numpy as np
 
 from symfit_core.estimators.mixture.objective import EMRun, MixtureObjective
 from symfit_core.graph.operations import evaluate
-from symfit_core.solvers import state
+from symfit_core.solvers import codes
 from symfit_core.support.data import Array
 from symfit_core.support.errors import ConvergenceError, DataError
 
@@ -47,23 +47,18 @@ class Flaw(NamedTuple):
     rows: float = math.nan
 
 
-def effective_rows(run: EMRun) -> Array:
-    """The sum of each component's responsibilities in the last pass."""
-    return run.matrix("answer")[-2 - run.objective.problem.count : -2]
-
-
 def flaw_of(run: EMRun, patient: bool = False) -> Flaw | None:
     """What is wrong with the end of a run. With `patient`, a slow one may still go on."""
-    status, theta = run.state.status, run.theta.copy()
-    if status == state.NOT_FINITE:
+    status, theta = run.status, run.theta.copy()
+    if status == codes.NOT_FINITE:
         return Flaw("not finite", theta)
-    if status == state.COLLAPSED:
+    if status == codes.COLLAPSED:
         return Flaw("collapse", theta)
-    rows, fewest = effective_rows(run), run.objective.setting.fewest
-    if status == state.EMPTIED or (rows < fewest - _SLACK).any():
+    rows, fewest = run.component_rows, run.objective.setting.fewest
+    if status == codes.EMPTIED or (rows < fewest - _SLACK).any():
         j = int(np.nan_to_num(rows / fewest).argmin())
-        return Flaw("empty" if status == state.EMPTIED else "spurious", theta, (j,), rows[j])
-    if status != state.CONVERGED and not (patient and status == state.EXHAUSTED):
+        return Flaw("empty" if status == codes.EMPTIED else "spurious", theta, (j,), rows[j])
+    if status != codes.CONVERGED and not (patient and status == codes.EXHAUSTED):
         return Flaw("slow", theta)
     return _needle(run, rows) if (rows < _FEW * fewest).any() and len(rows) > 1 else None
 
@@ -109,7 +104,7 @@ def twins(sample: MixtureObjective, run: EMRun) -> Flaw | None:
 
 def failure(objective: MixtureObjective, flaws: Sequence[Flaw]) -> Exception:
     """The error for a mixture that has no regular maximum."""
-    setting, k = objective.setting, objective.problem.count
+    setting, k = objective.setting, objective.setting.layout.k
     if (error := _flat_data(objective)) is not None:
         return error
     # A search's runs fail in many ways. Its last ones were the most promising.
@@ -166,7 +161,7 @@ def overlooked(objective: MixtureObjective, flaws: Sequence[Flaw]) -> Overlooked
         return None
     flaw, penalty = (
         small[int(np.argmin(costs))],
-        objective.problem.size * math.log(objective.counts.sum()),
+        objective.setting.layout.size * math.log(objective.counts.sum()),
     )
     text = (
         f"A cluster of {flaw.rows:.0f} rows would fit far better, but was discarded for "
@@ -178,7 +173,7 @@ def overlooked(objective: MixtureObjective, flaws: Sequence[Flaw]) -> Overlooked
 
 def _flat_data(objective: MixtureObjective) -> DataError | None:
     """The error for data that vary too little for any fit of this model."""
-    definition, rows, k = objective.setting.definition, objective.rows, objective.problem.count
+    definition, rows, k = objective.setting.definition, objective.rows, objective.setting.layout.k
     laws = definition.laws[0]
     values = np.array(evaluate([law.response for law in laws], rows.columns))
     for law, column in zip(laws, values, strict=True):

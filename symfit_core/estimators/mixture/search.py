@@ -21,8 +21,7 @@ from symfit_core.graph.operations import evaluate
 from symfit_core.problem.dataset import COUNTS, Rows
 from symfit_core.problem.objective import spread
 from symfit_core.problem.options import Options
-from symfit_core.solvers.native import address
-from symfit_core.solvers.state import COLLAPSED, CONVERGED, EXHAUSTED, RUNNING
+from symfit_core.solvers.codes import COLLAPSED, CONVERGED, EXHAUSTED, RUNNING
 from symfit_core.solvers.threads import in_threads
 from symfit_core.support.data import Array, Codes
 from symfit_core.support.errors import ConvergenceError, DataError
@@ -144,9 +143,9 @@ class Search:
             runs = self._short_runs(objective, bases, shares)
             found = self._regular(objective, found + runs)
             self.tries += len(runs)
-            self.collapses += sum(run.state.status == COLLAPSED for run in runs)
+            self.collapses += sum(run.status == COLLAPSED for run in runs)
             agree = (
-                sum(abs(run.state.cost - found[0].state.cost) < _margin(run, 3e-4) for run in runs)
+                sum(abs(run.cost - found[0].cost) < _margin(run, 3e-4) for run in runs)
                 if found
                 else 0
             )
@@ -170,7 +169,7 @@ class Search:
         ]
         del log_density
         affordable = min(
-            self.whole.rows.count // 8, _LARGER_WORK // (self.whole.problem.widest + 30)
+            self.whole.rows.count // 8, _LARGER_WORK // (self.whole.row_sum.row_work + 30)
         )
         larger = self._sampled(max(2 * self.size, affordable), worst)
         for run in finalists:
@@ -197,15 +196,15 @@ class Search:
                 for one in shares
             ]
             runs = self._short_runs(objective, bases, shares)
-            close = [run for run in runs if run.state.cost < best.state.cost + _margin(best, 1e-2)]
+            close = [run for run in runs if run.cost < best.cost + _margin(best, 1e-2)]
             found = self._regular(objective, found + close)
-            if found[0].state.cost > best.state.cost - _margin(best, 1e-4):
+            if found[0].cost > best.cost - _margin(best, 1e-4):
                 break
         return found
 
     def _is_frugal(self, objective: MixtureObjective) -> bool:
         """Whether runs are so dear that the unlikely ones are left out."""
-        return self.effort == 1 and objective.problem.rows * objective.problem.widest > _DEAR_WORK
+        return self.effort == 1 and objective.row_count * objective.row_sum.row_work > _DEAR_WORK
 
     def _starts(self, objective: MixtureObjective) -> Starts:
         definition, rows = self.setting.definition, objective.rows
@@ -245,17 +244,13 @@ class Search:
     def _seeded(
         self, objective: MixtureObjective, base: Array, shares: Array, iterations: int
     ) -> EMRun:
-        assigned = np.ascontiguousarray(shares * objective.counts)
         run = EMRun(objective, base, self.bounds, iterations=iterations, tolerance=_SHORT_TOLERANCE)
-        run.state.assigned = address(assigned)
-        run.solve(threads=1)
-        run.state.assigned = 0
-        return run
+        return run.solve_from(shares * objective.counts)
 
     def _short_runs(
         self, objective: MixtureObjective, bases: list[Array], shares: list[Array]
     ) -> list[EMRun]:
-        work = objective.problem.rows * objective.problem.widest
+        work = objective.row_count * objective.row_sum.row_work
         iterations = min(max(_SHORT_RUN_WORK // work, 10), 60)
         threads = self.options.threads if work > _THREADED_WORK else 1
 
@@ -265,7 +260,7 @@ class Search:
         return list(in_threads(seeded, zip(bases, shares, strict=True), threads))
 
     def _goes_on(self, run: EMRun) -> bool:
-        if run.state.status in (CONVERGED, EXHAUSTED, RUNNING):
+        if run.status in (CONVERGED, EXHAUSTED, RUNNING):
             return True
         self.flaws += filter(None, [flaw_of(run)])
         return False
@@ -275,14 +270,12 @@ class Search:
     ) -> list[EMRun]:
         """Take the most promising runs to their ends: the best distinct ones that are regular."""
         found: list[EMRun] = []
-        for run in sorted(filter(self._goes_on, runs), key=lambda run: run.state.cost):
-            if len(found) >= wanted or (
-                found and run.state.cost > found[0].state.cost + _margin(run, 0.03)
-            ):
+        for run in sorted(filter(self._goes_on, runs), key=lambda run: run.cost):
+            if len(found) >= wanted or (found and run.cost > found[0].cost + _margin(run, 0.03)):
                 break
-            if run.state.status == CONVERGED and _is_known(run, found, 1e-5):
+            if run.status == CONVERGED and _is_known(run, found, 1e-5):
                 continue
-            if run.state.tolerance > _ROUGH_TOLERANCE:
+            if run.tolerance > _ROUGH_TOLERANCE:
                 run.resume(objective, 150, _ROUGH_TOLERANCE).solve(self.options.threads)
             if not self._goes_on(run) or _is_known(run, found, 1e-6):
                 continue
@@ -290,7 +283,7 @@ class Search:
                 self.flaws.append(flaw)
             else:
                 found.append(run)
-        return sorted(found, key=lambda run: run.state.cost)
+        return sorted(found, key=lambda run: run.cost)
 
     def finished(self, run: EMRun) -> EMRun | None:
         """The maximum itself on all rows, if it is regular."""
@@ -302,9 +295,9 @@ class Search:
             run.resume(self.whole, 200 if width else MOST_ITERATIONS, _TOLERANCE)
             run.solve(self.options.threads, self.options.progress)
             # The maximum at one width is within about that width of the true log-likelihood.
-            settled |= 0 < width < 2e-4 and run.state.gain < 1e-2
-            if settled and run.state.cost < math.inf:
-                run.state.status = CONVERGED
+            settled |= 0 < width < 2e-4 and run.decrement < 1e-2
+            if settled and run.cost < math.inf:
+                run.status = CONVERGED
         self.whole.constants[-1] = _ROUNDINGS[0] * self.setting.has_kink
         if flaw := flaw_of(run) or twins(self.sample, run):
             self.flaws.append(flaw)
@@ -331,17 +324,13 @@ class Search:
     def final_cost(self, run: EMRun) -> float:
         """-2 log L at the end of a run, with no kink rounded off."""
         self.whole.constants[-1] = 0
-        return (
-            float(EMRun(self.whole, run.theta).probe()[-1])
-            if self.setting.has_kink
-            else run.state.cost
-        )
+        return EMRun(self.whole, run.theta).probe().cost if self.setting.has_kink else run.cost
 
 
 def _margin(run: EMRun, share: float) -> float:
     """So much of the cost an observation."""
-    return share * run.state.level
+    return share * run.cost_scale
 
 
 def _is_known(run: EMRun, found: list[EMRun], share: float) -> bool:
-    return any(abs(run.state.cost - other.state.cost) < _margin(run, share) for other in found)
+    return any(abs(run.cost - other.cost) < _margin(run, share) for other in found)

@@ -18,8 +18,9 @@ from symfit_core.estimators.penalty.problem import Problem, in_units
 from symfit_core.estimators.penalty.quadratic import Quadratic, Terms
 from symfit_core.problem.objective import Objective
 from symfit_core.search.local import Task
+from symfit_core.solvers.answers import Answer
+from symfit_core.solvers.codes import FACTOR, SUMS
 from symfit_core.solvers.driver import Run
-from symfit_core.solvers.state import FACTOR, SUMS
 from symfit_core.support.caching import cached_property
 from symfit_core.support.data import Array, Codes
 from symfit_core.support.errors import ConvergenceError
@@ -64,25 +65,24 @@ class General(Problem):
             return estimation.solve(task, definition, start.tolist()).theta.copy()
         return least_squares.solve(task, start.tolist()).theta.copy()
 
-    def _probe(self, objective: Objective, theta: Array, request: int = SUMS) -> Array:
+    def _probe(self, objective: Objective, theta: Array, request: int = SUMS) -> Answer:
         found = Run(objective, theta).probe(request, self.task.options.threads)
-        return found / (objective.dataset.rows[0].observations() * self.mean_weight) ** (
-            1 if request == SUMS else 0.5
-        )
+        weight = objective.dataset.rows[0].observations() * self.mean_weight
+        return found.divided(weight if request == SUMS else weight**0.5)
 
     def _value(self, objective: Objective, theta: Array) -> float:
-        return float(self._probe(objective, theta)[-1]) / 2
+        return self._probe(objective, theta).cost / 2
 
     @np.errstate(all="ignore")
-    def _curvature(self, objective: Objective, theta: Array, sums: Array) -> tuple[Array, Array]:
+    def _curvature(self, objective: Objective, theta: Array, sums: Answer) -> tuple[Array, Array]:
         """A matrix without negative curvature, and minus the gradient."""
-        upper = np.triu(sums[:-2].reshape(len(theta) + 1, -1))
+        upper = sums.triangle.augmented()
         matrix = (upper + np.triu(upper, 1).T)[:-1, :-1]
         if objective.plan.is_likelihood:
             with suppress(np.linalg.LinAlgError):
                 np.linalg.cholesky(matrix + np.diag(1e-10 * abs(matrix.diagonal()) + 1e-300))
                 return matrix, upper[:-1, -1]
-            root = np.triu(self._probe(objective, theta, FACTOR)[:-2].reshape(upper.shape))[:, :-1]
+            root = self._probe(objective, theta, FACTOR).triangle.augmented()[:, :-1]
             matrix = root.T @ root
         return matrix, upper[:-1, -1]
 
@@ -98,12 +98,12 @@ class General(Problem):
         """The minimum in the basin of theta and its value; NaN and infinity if there is none."""
         theta, damping, sizes = np.clip(theta, terms.lower, terms.upper), 0.0, np.zeros(len(theta))
         sums = self._probe(objective, theta)
-        for _ in range(_MOST_STEPS if np.isfinite(sums).all() else 0):
+        for _ in range(_MOST_STEPS if sums.is_finite else 0):
             (matrix, pull), penalty = (
                 self._curvature(objective, theta, sums),
                 strength * terms.penalty(theta),
             )
-            value, sizes = sums[-1] / 2 + penalty, np.maximum(0.5 * sizes, matrix.diagonal())
+            value, sizes = sums.cost / 2 + penalty, np.maximum(0.5 * sizes, matrix.diagonal())
             damped = matrix + np.diag(damping * sizes)
             trial = Quadratic(damped, pull, theta, terms).path(np.array([strength]))[0]
             step, level = trial - theta, 1.0 if objective.plan.is_likelihood else value
@@ -113,7 +113,7 @@ class General(Problem):
             if length <= close * level:
                 return trial, value
             new, after = self._probe(objective, trial), strength * terms.penalty(trial)
-            fall = value - new[-1] / 2 - after if np.isfinite(new).all() else -math.inf
+            fall = value - new.cost / 2 - after if new.is_finite else -math.inf
             # This close, the fall is lost in rounding.
             if length <= (0 if fall > 0 else 1e-14) * level + 1e-30 * (sizes @ theta**2):
                 return (trial if fall > -1e-12 * level else theta), value
@@ -195,7 +195,7 @@ class General(Problem):
     def _cost(self, objective: Objective, theta: Array) -> float:
         if objective.plan.is_likelihood:
             return -2 * float(objective.stored(0, "log_likelihoods", theta)[0].sum())
-        return float(Run(objective, theta).probe(SUMS, self.task.options.threads)[-1])
+        return Run(objective, theta).probe(SUMS, self.task.options.threads).cost
 
     def cost(self, theta: Array) -> float:
         """By a pass over the rows."""

@@ -9,10 +9,10 @@ import numpy as np
 
 from symfit_core.compiler.sites import Role
 from symfit_core.execution.batch.block import Block
-from symfit_core.execution.batch.engine import Records
 from symfit_core.execution.batch.search import BatchSearch
 from symfit_core.graph.operations import evaluate
 from symfit_core.search.equivalents import leading, sign_changes
+from symfit_core.solvers.batch_driver import Records
 from symfit_core.support.data import Array, Codes, Mask
 
 
@@ -60,7 +60,7 @@ class _Settler:
             + 1e-26 * self._size(curves[close])
         )
         found.iterations += self.records.iterations[curves[close]]
-        self.records.table[curves[close][same]] = found.table[same]
+        self.records[curves[close][same]] = found[same]
         close[close] = same
         return close
 

@@ -17,11 +17,11 @@ from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
 from symfit_core.estimators.likelihood.guesses import trend_model, trend_of
 from symfit_core.execution.batch.block import Block
 from symfit_core.execution.batch.conventions import settle
-from symfit_core.execution.batch.engine import Records
 from symfit_core.execution.batch.search import BatchSearch
 from symfit_core.problem.dataset import COUNTS
 from symfit_core.problem.options import Options
 from symfit_core.search.policy import merits_search
+from symfit_core.solvers.batch_driver import Records
 from symfit_core.solvers.residual_check import FAINT, PATTERNED, WEAK
 from symfit_core.support.data import Array, Mask
 
@@ -75,12 +75,12 @@ def _likelihood(block: Block, options: Options, borrowed: Array | None) -> Fitte
     starts = _filled(block, borrowed)
     records, checks = Records.starting(starts), curved and options.search is not False
     given = np.flatnonzero(~np.isnan(starts).any(axis=1))
-    records.table[given] = engine.solve(
+    records[given] = engine.solve(
         given,
         starts[given],
         check=checks,
         damps=options.search is not False or borrowed is not None,
-    ).table
+    )
     accepted = (
         records.sound
         & (records.findings <= PATTERNED)
@@ -108,7 +108,7 @@ def _likelihood(block: Block, options: Options, borrowed: Array | None) -> Fitte
         points[:, [plan.free.index(name) for name in trend.plan.free]] = search.records.theta
         doubtful, again = doubtful[found], engine.solve(doubtful[found], points[found])
         keeps = records.sound[doubtful] & (records.cost[doubtful] < again.cost + 0.5)
-        records.table[doubtful[~keeps]] = again.table[~keeps]
+        records[doubtful[~keeps]] = again[~keeps]
         accepted[doubtful] = again.sound
     return Fitted(
         records,
@@ -189,9 +189,9 @@ def _at_rest(block: Block, starts: Array, known: bool) -> tuple[Records, Any]:
         for _ in range(_MOST_ROUNDS):
             constants[active, -2] = np.exp(-point[active])
             steps = records.iterations[active]
-            records.table[active] = engine.solve(
+            records[active] = engine.solve(
                 active, records.theta[active], constants=constants[active]
-            ).table
+            )
             records.iterations[active] += steps
             target = update(active)
             change = target - point[active]

@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from symfit_core.execution.batch.block import Block
-from symfit_core.execution.batch.engine import Records
 from symfit_core.problem.dataset import Rows
 from symfit_core.problem.objective import spread
 from symfit_core.search.draws import Sampler
 from symfit_core.search.policy import CLEARLY_BETTER, merits_search
+from symfit_core.solvers.batch_driver import Records
 from symfit_core.solvers.residual_check import FAINT, PATTERNED, WAVE, WEAK
 from symfit_core.support.caching import cached_property
 from symfit_core.support.data import Array, Codes, Mask
@@ -59,7 +59,7 @@ class BatchSearch:
         if hinted.all():
             self.records = found
         else:
-            self.records.table[given] = found.table
+            self.records[given] = found
         records = self.records
         self.confirmed[given] = found.sound
         if not plan.nonlinear or (self.search is False and hinted.all()):
@@ -220,7 +220,7 @@ class BatchSearch:
             better = found.cost * (1 + margin) < cost
             same = found.sound & (abs(found.cost - cost) <= 1e-6 * cost)
         self.confirmed[curves] = np.where(better & ~same, False, self.confirmed[curves] | same)
-        records.table[curves[better]] = found.table[better]
+        records[curves[better]] = found[better]
 
     def _sweep(self, curves: Codes) -> None:
         """Draw one feature at a time afresh, for as long as that helps."""

@@ -68,8 +68,10 @@ def _abandoned(first: SolverOptimum, outcome: Outcome) -> float | None:
     """The cost that the start would have led to on all rows, going by the sample."""
     if first.abandoned_cost is None:
         return None
-    small, large = first.outcome.run.state, outcome.run.state
-    return large.cost + (first.abandoned_cost - small.cost) * large.level / (small.level or 1)
+    small, large = first.outcome.run, outcome.run
+    return large.cost + (first.abandoned_cost - small.cost) * large.cost_scale / (
+        small.cost_scale or 1
+    )
 
 
 def _refusal(what: str, cure: str) -> ModelError:

@@ -11,6 +11,7 @@ from symfit_core.execution.cluster.partitions import SampleRows, unpacked
 from symfit_core.problem.dataset import Dataset, Labels, Rows
 from symfit_core.problem.objective import Objective
 from symfit_core.problem.plan import Plan
+from symfit_core.solvers.answers import Answer
 from symfit_core.solvers.driver import Run
 from symfit_core.support.data import Array
 
@@ -22,7 +23,8 @@ class ClusterObjective(Objective):
 
     def __init__(self, plan: Plan, dataset: Dataset, constants: Any) -> None:
         super().__init__(plan, dataset, constants)
-        self.problem.rows, self.parcel = self.sample.all_rows, pickle.dumps((plan, dataset.labels))
+        self.row_sum.stand_for(self.sample.all_rows)
+        self.parcel = pickle.dumps((plan, dataset.labels))
         self.prepare = _nothing
 
     @property
@@ -47,10 +49,10 @@ class ClusterObjective(Objective):
 
     def answer(self, run: Run) -> None:
         """Each partition's sums, or its triangular factor, joined in their order."""
-        point = run.vector("trial").copy(), run.vector("direction").copy()
+        point = run.trial.copy(), run.direction.copy()
         run.join(
             self.sample.mapped(
-                partial(_sums, self.parcel, list(self.constants), run.state.request, *point)
+                partial(_sums, self.parcel, list(self.constants), run.request, *point)
             )
         )
 
@@ -61,12 +63,12 @@ def _nothing(request: int) -> None:
 
 def _sums(
     parcel: bytes, constants: list[float], request: int, trial: Array, direction: Array, rows: Rows
-) -> Array:
+) -> Answer:
     plan: Plan
     labels: Labels
     plan, labels = unpacked(parcel)
     run = Run(Objective(plan, Dataset([rows], labels), constants), trial)
-    run.vector("direction")[:] = direction
+    run.direction[:] = direction
     return run.probe(request, threads=1).copy()
 
 
@@ -89,14 +91,10 @@ class ClusterMixture(MixtureObjective):
 
     def answer(self, run: Run) -> None:
         """Each partition's sums, joined in their order."""
-        run.join(
-            self.mapped(
-                partial(_moments, self.parcel, self.constants[-1], run.vector("trial").copy())
-            )
-        )
+        run.join(self.mapped(partial(_moments, self.parcel, self.constants[-1], run.trial.copy())))
 
 
-def _moments(parcel: bytes, rounding: float, trial: Array, rows: Rows) -> Array:
+def _moments(parcel: bytes, rounding: float, trial: Array, rows: Rows) -> Answer:
     setting: Setting = unpacked(parcel)
     objective = MixtureObjective(setting, distinct_rows(setting, rows))
     objective.constants[-1] = rounding
