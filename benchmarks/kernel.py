@@ -11,7 +11,8 @@ import symfit_core as sf
 from benchmarks.common import race, show
 from benchmarks.speed import CASES, problem
 from symfit_core.backends.cpu.jit import Kernel
-from symfit_core.problem.plan import INVERSE_SCALE, Shape
+from symfit_core.problem.constants import INVERSE_SCALE
+from symfit_core.problem.plan import Shape
 
 ROWS = 30_000
 # For each model, C that sets the row j of [J r].

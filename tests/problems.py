@@ -9,9 +9,9 @@ import xarray as xr
 
 import symfit_core as sf
 from symfit_core.api.interop.curve_fit import _MOST_ROWS_CHECKED
-from symfit_core.compiler.squares import MOST_FUSED_UNKNOWNS
-from symfit_core.estimators.likelihood.estimation import _SEARCH_ROWS
+from symfit_core.compiler.term import MOST_FUSED_UNKNOWNS
 from symfit_core.estimators.likelihood.guesses import _MOMENT_ROWS
+from symfit_core.estimators.likelihood.maximum import _SEARCH_ROWS
 from symfit_core.estimators.penalty.design import _MOST_TILED_COLUMNS
 from symfit_core.execution.batch.search import _SCREENED_ROWS
 from symfit_core.execution.cluster.partitions import SAMPLE_ROWS as CLUSTER_SAMPLE_ROWS

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from symfit_core.estimators.least_squares.estimation import set_up, solve
 from symfit_core.estimators.mixture.optimum import MixtureOptimum
 from symfit_core.estimators.optimum import Optimum
-from symfit_core.estimators.solved import SolverOptimum
+from symfit_core.estimators.solver_optimum import SolverOptimum
 from symfit_core.inference.curves import Curve, curves_of
 from symfit_core.inference.hypotheses import Test, chi_square_test, f_test
 from symfit_core.inference.resampling import Resampler
-from symfit_core.problem.dataset import CEILING, COUNTS, FLOOR, HIGH, LOW, SIGMA, WEIGHTS
+from symfit_core.problem.dataset import COUNTS, SIGMA, WEIGHTS
+from symfit_core.problem.sampling import CEILING, FLOOR, HIGH, LOW
 from symfit_core.support.errors import ConvergenceError, DataError, ModelError
 from symfit_core.support.table import Table
 
@@ -71,7 +71,7 @@ def compare(*fits: Fit, names: Any = None) -> Comparison:
     if len(labels) != len(found):
         raise ModelError(f"names has {len(labels)} entries, for {len(found)} fits.")
     for place, result in enumerate(results):
-        if isinstance(result, SolverOptimum) and result.loss:
+        if result.options.loss:
             raise ModelError(
                 f"Fit {place} has a robust loss, and so no likelihood to compare. Use its .test."
             )
@@ -249,10 +249,9 @@ def _contains(large: SolverOptimum, small: SolverOptimum) -> bool:
     )
     for rows in dataset.rows:
         rows.scale, rows.covariance = 1.0, None
-    task = set_up(resampler.definition, dataset, options)[0]
-    start = large.theta[task.objective.layout.order_from(large.layout, task.objective.plan.free)]
+    start = {name: large.theta[i] for name, i in large.layout.index.items() if i >= 0}
     try:
-        left = solve(task, start.tolist()).by_row
+        left = resampler.estimator.estimate(dataset, options._replace(start=start)).by_row
     except (ConvergenceError, DataError):
         return True
     return all(

@@ -97,7 +97,7 @@ def _fitted(design: Design, data: Any, options: Options) -> Fit:
     """The fit without aliased terms. They are looked for only once a fit has shown some."""
     notes: list[str] = []
     try:
-        fit = Model._of(design)._fitted(data, options, notes.append)
+        fit = Model._of(design.estimator)._fitted(data, options, notes.append)
     except (DataError, ConvergenceError):
         # There may be fewer rows than coefficients, but more than those that are not aliased.
         # And the solver cannot settle on a column that is all rounding.
@@ -113,10 +113,10 @@ def _fitted(design: Design, data: Any, options: Options) -> Fit:
                 n: v for n, v in dict(options.start).items() if tables.name_of(n) not in aliased
             }
             options = options._replace(start=start or None)
-        fit = Model._of(reduced)._fitted(data, options, notes.append)
+        fit = Model._of(reduced.estimator)._fitted(data, options, notes.append)
         if _are_needed(aliased, fit, design, data, options):
             notes = []
-            fit = Model._of(design)._fitted(data, options, notes.append)
+            fit = Model._of(design.estimator)._fitted(data, options, notes.append)
     for note in notes:
         warn(note)
     return fit

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -18,34 +17,22 @@ from symfit_core.api.results.fit import Fit
 from symfit_core.api.results.fits import Fits
 from symfit_core.api.results.penalized import PenalizedFit
 from symfit_core.compiler.linearity import Linearity
-from symfit_core.estimators import health
-from symfit_core.estimators.evaluation.simulation import simulate
-from symfit_core.estimators.evaluation.values import Evaluation, evaluate
-from symfit_core.estimators.least_squares import estimation as least_squares
-from symfit_core.estimators.least_squares.shortcut import Quick
-from symfit_core.estimators.likelihood import estimation
-from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
-from symfit_core.estimators.mixture import evaluation as mixtures
-from symfit_core.estimators.mixture.definition import MixtureDefinition
-from symfit_core.estimators.mixture.estimation import fit as fit_mixture
-from symfit_core.estimators.mixture.optimum import MixtureOptimum
-from symfit_core.estimators.optimum import Optimum
+from symfit_core.estimators.choice import estimator_for
+from symfit_core.estimators.estimator import Estimator
+from symfit_core.estimators.evaluation.values import Evaluation
 from symfit_core.estimators.penalty.estimation import minimum_of, problem_of
 from symfit_core.estimators.penalty.kinds import ElasticNet
-from symfit_core.estimators.solved import SolverOptimum
+from symfit_core.execution.single import checked_options, fit_once
 from symfit_core.language.misreadings import check_inferred
-from symfit_core.language.mixture import MixtureStatement
-from symfit_core.language.ode import with_lags
 from symfit_core.language.reading import read, read_all, several
-from symfit_core.language.statement import Statement, parameter_assumptions, parameter_names
-from symfit_core.problem.dataset import Dataset, mistyped_levels
+from symfit_core.language.statement import parameter_assumptions, parameter_names
+from symfit_core.problem.dataset import mistyped_levels
 from symfit_core.problem.definition import Definition
 from symfit_core.problem.experiments import doubts_about_experiments
 from symfit_core.problem.options import AR1, Options, bare_copy, check_option_names
 from symfit_core.problem.physical import without_units
-from symfit_core.problem.premises import upheld
 from symfit_core.support.caching import cached_property
-from symfit_core.support.data import column_keys, is_lazy, level_key, name_of
+from symfit_core.support.data import column_keys, level_key, name_of
 from symfit_core.support.data.units import NO_UNITS, holds_units, units_in_use
 from symfit_core.support.errors import ConvergenceError, ModelError, listing, warn
 
@@ -62,13 +49,17 @@ class Model:
     def __init__(self, statement: Any, params: Any) -> None:
         names = parameter_names(params)
         found = read_all(several(statement), "pi" in names, parameter_assumptions(params))
-        self._definition = define(found, names)
+        self._estimator = estimator_for(found, names)
 
     @classmethod
-    def _of(cls, definition: Definition) -> Model:
+    def _of(cls, estimator: Estimator) -> Model:
         model = cls.__new__(cls)
-        model._definition = definition
+        model._estimator = estimator
         return model
+
+    @property
+    def _definition(self) -> Definition:
+        return self._estimator.definition
 
     def __repr__(self) -> str:
         texts = self._definition.texts
@@ -87,24 +78,16 @@ class Model:
         """The names of the columns on the right-hand side."""
         return self._definition.predictors
 
-    def _derivatives(self, order: int) -> list[Any]:
-        from symfit_core.estimators.mixture.symbolic import mixture_matrix
-        from symfit_core.language.to_sympy import derivative_matrix
-
-        if isinstance(self._definition, MixtureDefinition):
-            return [mixture_matrix(self._definition, order)]
-        return [derivative_matrix(s, self.params, order) for s in self._definition.statements]
-
     @cached_property
     def jacobian(self) -> Any:
         """The derivatives of the mean by the parameters: a sympy matrix, one row a statement."""
-        rows = self._derivatives(1)
+        rows = self._estimator.symbolic_derivatives(1)
         return rows[0].vstack(*rows)
 
     @cached_property
     def hessian(self) -> Any:
         """The second derivatives: a q x q sympy matrix; a tuple of them for several statements."""
-        matrices = self._derivatives(2)
+        matrices = self._estimator.symbolic_derivatives(2)
         return matrices[0] if len(matrices) == 1 else tuple(matrices)
 
     @cached_property
@@ -121,10 +104,7 @@ class Model:
         if order not in (0, 1, 2):
             raise ModelError(f"order={order!r} must be 0, 1 or 2.")
         data, given = without_units(self._definition, data, Options(start=values))
-        values = given.start
-        if isinstance(self._definition, MixtureDefinition):
-            return mixtures.evaluate(self._definition, data, values, order)
-        return evaluate(self._definition, data, values, order)
+        return self._estimator.evaluate(data, given, order)
 
     def simulate(self, data: Any, values: Any, seed: Any = None, sigma: Any = None) -> Any:
         """New responses at each row: an array, or for several responses a dict of them.
@@ -140,10 +120,8 @@ class Model:
         if isinstance(data, int | np.integer):
             data = {"\0row": np.zeros(data)}
         data, given = without_units(definition, data, Options(start=values, sigma=sigma))
-        values, sigma = given.start, given.sigma
-        if isinstance(definition, MixtureDefinition):
-            return mixtures.simulate(definition, data, values, generator)
-        return simulate(definition, data, values, generator, sigma)
+        drawn = self._estimator.simulate(data, given, generator)
+        return drawn if len(drawn) > 1 else next(iter(drawn.values()))
 
     def source(self) -> str:
         """The model as a readable Python module of numba functions. See `export`."""
@@ -241,53 +219,30 @@ class Model:
         return self._estimated(*without_units(self._definition, data, options), tell)
 
     def _estimated(self, data: Any, options: Options, tell: Callable[[str], None]) -> Fit:
-        """The same, for data and options in plain numbers."""
-        definition = self._definition
-        options.check(definition.is_likelihood)
-        if definition.premises:
-            options = upheld(definition, data, options, tell)
+        """Fit data and options in plain numbers. `tell` gets the text of each warning."""
+        estimator = self._estimator
+        options = checked_options(estimator, data, options, tell)
         if options.penalty is not None:
-            problem = problem_of(definition, data, options)
+            problem = problem_of(estimator, data, options)
             if options.penalty.is_chosen or options.penalty.strength:
-                self._doubt(problem.task.objective.dataset, tell, experiments=True)
+                dataset = problem.task.objective.dataset
+                for text in mistyped_levels(self._definition, dataset):
+                    tell(text)
+                for text in doubts_about_experiments(self._definition, dataset):
+                    tell(text)
                 return PenalizedFit(self, problem, *minimum_of(problem))
             options = options._replace(penalty=None)
-        optimum: Optimum | Quick
-        if "dask" in sys.modules and is_lazy(data):
-            from symfit_core.execution.cluster.estimation import fit as fit_on_cluster
-
-            optimum = fit_on_cluster(definition, data, options)
-        elif not definition.is_likelihood:
-            optimum = least_squares.fit(definition, data, options)
-        elif isinstance(definition, LikelihoodDefinition):
-            optimum = estimation.fit(definition, data, options)
-        else:
-            assert isinstance(definition, MixtureDefinition)
-            optimum = fit_mixture(definition, data, options)
-        result = Fit(self, optimum)
+        optimum = fit_once(estimator, data, options)
+        fit = Fit(self, optimum)
         if isinstance(optimum, tuple):
-            return result
-        self._doubt(optimum.dataset, tell, experiments=isinstance(optimum, MixtureOptimum))
-        if isinstance(optimum, SolverOptimum):
-            optimum.outcome.run.shrink()
-            if health.is_unremarkable(optimum):
-                return result
-            if reason := health.failure(optimum):
-                raise ConvergenceError(reason, result)
-        for note in optimum.warnings() if isinstance(optimum, MixtureOptimum) else optimum.notes():
-            if note.urgent:
-                tell(note.text)
-        return result
-
-    def _doubt(self, dataset: Dataset, tell: Callable[[str], None], experiments: bool) -> None:
-        """Tell of rows that may be meant otherwise. Most fits have notes on their `experiments`."""
-        definition = self._definition
-        if definition.families and not definition.has_design:
-            for text in mistyped_levels(definition, dataset):
-                tell(text)
-        if experiments and definition.equations:
-            for text in doubts_about_experiments(definition, dataset):
-                tell(text)
+            return fit
+        for text in mistyped_levels(estimator.definition, optimum.dataset):
+            tell(text)
+        if reason := optimum.failure():
+            raise ConvergenceError(reason, fit)
+        for text in optimum.warnings():
+            tell(text)
+        return fit
 
     def fit_many(
         self, data: Any, by: Any = None, *, dim: str | None = None, **options: Any
@@ -308,9 +263,7 @@ class Model:
         data, settings = without_units(self._definition, data, Options(**options).copied())
         if settings.penalty is not None:
             raise ModelError("fit_many takes no penalty. Call fit for each curve.")
-        settings.check(self._definition.is_likelihood)
-        if self._definition.premises:
-            settings = upheld(self._definition, data, settings, warn)
+        settings = checked_options(self._estimator, data, settings, warn)
         fits = fit_many(self, data, by, dim, settings)
         if failures := fits._failures():
             warn(failures)
@@ -339,22 +292,6 @@ def fit(statement: Any, data: Any, *, params: Any = None, **options: Any) -> Fit
     return _inferred_model(statements, tuple(columns), tuple(named)).fit(data, **options)
 
 
-def define(statements: Sequence[Statement], params: Sequence[str]) -> Definition:
-    """The kind of definition that some statements need."""
-    entries = {name: names for statement in statements for name, names in statement.entries.items()}
-    params = [entry for name in params for entry in entries.get(name, [name])]
-    statements = [with_lags(one, params) if one.equations else one for one in statements]
-    if any(isinstance(statement, MixtureStatement) for statement in statements):
-        return MixtureDefinition(statements, params)
-    kinds = {statement.is_distribution for statement in statements}
-    if len(kinds) > 1:
-        raise ModelError(
-            "The statements mix distributions and mean functions. "
-            "Write each mean as Normal(mean, s)."
-        )
-    return (LikelihoodDefinition if kinds.pop() else Definition)(statements, params)
-
-
 @lru_cache(maxsize=128)
 def _model(
     statements: tuple[Any, ...],
@@ -363,7 +300,7 @@ def _model(
     premises: frozenset[tuple[str, str]] = frozenset(),
 ) -> Model:
     found = read_all(statements, pi_is_a_column or "pi" in params, premises)
-    return Model._of(define(found, params))
+    return Model._of(estimator_for(found, params))
 
 
 @lru_cache(maxsize=128)

@@ -1,4 +1,4 @@
-"""One row's share of a least-squares objective, and the program for each kind of pass over it."""
+"""The term of least squares: a weighted residual, squared or under a robust loss."""
 
 from __future__ import annotations
 
@@ -8,45 +8,39 @@ from symfit_core.compiler.compensated import compensate
 from symfit_core.compiler.derivatives import hessian, second_along
 from symfit_core.compiler.differences import slopes
 from symfit_core.compiler.losses import LOSSES, Loss
+from symfit_core.compiler.term import Term
 from symfit_core.graph.node import ONE, ZERO, Node, symbol, total
 from symfit_core.graph.operations import call
 from symfit_core.graph.program import Program
 from symfit_core.support.caching import cached_property
 
-# Past this many unknowns, the sums no longer fit in one kernel's registers and cache line by line:
-# a block of the Jacobian is stored instead, and summed in tiles.
-MOST_FUSED_UNKNOWNS = 12
 # Newton's method is not worth compiling more second derivatives than this.
 MOST_SECOND_DERIVATIVES = 400
 
 
-@dataclass(frozen=True, eq=False)
-class SquaresTerm:
-    """`counts * loss(residual)`, where the residual is already weighted.
-
-    The kernels read `free` and then `constants` as uniforms. `fitted` and `response` serve only
-    for reports.
-    """
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SquaresTerm(Term):
+    """The cost `counts * loss(residual)`, where the residual is already weighted."""
 
     residual: Node
-    # What the response was multiplied by in it.
+    # What the response was multiplied by in the residual.
     root_weight: Node
+    # The two sides of the statement, which serve only for reports.
+    observed: Node
     fitted: Node
-    response: Node
-    free: tuple[str, ...]
-    constants: tuple[str, ...]
-    columns: tuple[str, ...]
-    counts: Node = ONE
+    # A name in `LOSSES`, or None for the square.
     loss: str | None = None
     derivatives: str = "analytic"
 
-    # How many rows of [J r] an observation makes.
-    layers = 1
+    @property
+    def response(self) -> Node:
+        """The left-hand side of its statement."""
+        return self.observed
 
     @property
-    def is_wide(self) -> bool:
-        """Whether its sums are formed from stored rows."""
-        return len(self.free) > MOST_FUSED_UNKNOWNS
+    def layers(self) -> int:
+        """An observation makes one row of [J r]."""
+        return 1
 
     @cached_property
     def _loss(self) -> Loss:
@@ -69,8 +63,7 @@ class SquaresTerm:
         cost = self.counts * self._loss.cost if self.loss else self._row[-1] * self._row[-1]
         size = self.root_weight * self.response
         leading = [cost, self.counts * size * size, total(map(symbol, self.columns))]
-        uniforms = self.free + self.constants + extra
-        return Program(uniforms, self.columns, (*leading, *summed), tuple(stored))
+        return Program(self.uniforms + extra, self.columns, (*leading, *summed), tuple(stored))
 
     def sums(self) -> Program:
         """The cost, and the upper triangle of the Gram matrix of [J r]."""
@@ -112,17 +105,15 @@ class SquaresTerm:
 
     def second_rows(self) -> Program:
         """For each row, the weighted slopes of the mean and then `bends`."""
-        stored = *self._row[:-1], *self.bends.values()
-        return Program(self.free + self.constants, self.columns, stored=stored)
+        return self.storing([*self._row[:-1], *self.bends.values()])
 
     def residuals(self) -> Program:
         """For each row, the weighted residual, the fitted value and the plain residual."""
         weighted = call("sqrt", self.counts * self._loss.weight) * self.residual
-        stored = weighted, self.fitted, self.response - self.fitted
-        return Program(self.free + self.constants, self.columns, stored=stored)
+        return self.storing([weighted, self.fitted, self.response - self.fitted])
 
     def exact_products(self) -> Program:
         """For each row, [J r] times r in double-double: high and low parts in turn."""
         pairs = compensate([entry * self._row[-1] for entry in self._row])
         stored = tuple(part for pair in pairs for part in pair)
-        return Program(self.free + self.constants, self.columns, stored=stored, exact=True)
+        return Program(self.uniforms, self.columns, stored=stored, exact=True)

@@ -1,4 +1,4 @@
-"""What a user must be told about a optimum, in words."""
+"""What a user must be told about an optimum, in words."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from symfit_core.solvers.codes import DEPENDENT, EXHAUSTED
 from symfit_core.support.errors import listing
 
 if TYPE_CHECKING:
-    from symfit_core.estimators.solved import SolverOptimum
+    from symfit_core.estimators.solver_optimum import SolverOptimum
 
 _MOST_DIRECTIONS = 8
 
@@ -64,15 +64,8 @@ def failure(optimum: SolverOptimum) -> str | None:
     return None
 
 
-def _worse_optimum(optimum: SolverOptimum) -> str:
-    old, new = optimum.abandoned_cost or 0, optimum.outcome.run.cost
-    if optimum.objective.plan.is_likelihood:
-        return f"a log-likelihood {(old - new) / 2:.4g} below the one that a search found"
-    return f"a sum of squares of {old:.6g}; a search found {new:.6g}"
-
-
 def notes(optimum: SolverOptimum) -> Iterator[Note]:
-    """The remarks on a optimum, the most serious first."""
+    """The remarks on an optimum, the most serious first."""
     layout = optimum.objective.layout
 
     def named(unknowns: np.ndarray) -> str:
@@ -83,7 +76,7 @@ def notes(optimum: SolverOptimum) -> Iterator[Note]:
     yield from (Note(text, urgent=True) for text in doubts_about_states(optimum.objective))
     yield from map(Note, optimum.definition.remarks)
     if optimum.abandoned_cost is not None:
-        yield left_basin(_worse_optimum(optimum))
+        yield left_basin(optimum.describe_cost(optimum.abandoned_cost))
     if optimum.nonexistence and len(optimum.undetermined):
         yield no_maximum(named(optimum.undetermined), optimum.nonexistence)
     elif len(optimum.undetermined):

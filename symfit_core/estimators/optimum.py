@@ -1,4 +1,4 @@
-"""What every estimator's result offers to `Fit`, to the reports and to further inference."""
+"""Where a fit ended: what every estimator gives to `Fit`, to reports and to inference."""
 
 from __future__ import annotations
 
@@ -15,12 +15,13 @@ from symfit_core.support.errors import ModelError
 
 if TYPE_CHECKING:
     from symfit_core.estimators.calibration import Calibration
-    from symfit_core.estimators.likelihood.term import Sampling
+    from symfit_core.estimators.estimator import Estimator
     from symfit_core.estimators.variance_function import VarianceFunction
     from symfit_core.problem.dataset import Dataset, Rows
     from symfit_core.problem.definition import Definition
     from symfit_core.problem.layout import Layout
     from symfit_core.problem.options import Options
+    from symfit_core.problem.sampling import Sampling
     from symfit_core.solvers.driver import Bounds
 
 PHI_NAME = "ar1.phi"
@@ -34,7 +35,14 @@ class Note(NamedTuple):
 
 
 class Optimum(ABC):
-    """Estimates as the solver's unknowns. The defaults are those of a likelihood."""
+    """Estimates with their errors, statistics and notes. No value changes once it has been read.
+
+    What takes a pass over the rows is worked out when it is first asked for. The defaults suit a
+    fit whose scale, if it has one, is among its parameters.
+    """
+
+    # What made it, and what refits it.
+    estimator: Estimator
 
     @property
     @abstractmethod
@@ -50,9 +58,9 @@ class Optimum(ABC):
         return {}
 
     @property
-    @abstractmethod
     def definition(self) -> Definition:
         """The model."""
+        return self.estimator.definition
 
     @property
     @abstractmethod
@@ -155,6 +163,19 @@ class Optimum(ABC):
     def notes(self) -> Iterator[Note]:
         """The remarks on it, the most serious first."""
 
+    @abstractmethod
+    def warnings(self) -> Iterator[str]:
+        """The texts of the urgent notes. For an ordinary fit, that there are none costs nothing."""
+
+    @property
+    def converged(self) -> bool:
+        """Whether the solver arrived. If not, the estimates are only its last iterate."""
+        return True
+
+    def failure(self) -> str | None:
+        """Why this is no optimum after all, if it is none."""
+        return None
+
     @property
     @abstractmethod
     def sampling(self) -> tuple[Sampling, ...]:
@@ -164,6 +185,11 @@ class Optimum(ABC):
     def with_rows(self) -> Optimum:
         """The result that has the rows and a solver. Only a saved one is not that itself."""
         return self
+
+    @property
+    def component_count(self) -> int:
+        """How many components the response's distribution has: 1, unless it is a mixture."""
+        return 1
 
     @property
     def is_quadratic(self) -> bool:

@@ -1,1 +1,1 @@
-"""What a optimum says about the parameters."""
+"""What an optimum says about the parameters."""

@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
+from symfit_core.estimators.least_squares.optimum import LeastSquaresOptimum
 from symfit_core.estimators.optimum import Optimum
-from symfit_core.estimators.solved import SolverOptimum
 from symfit_core.inference.curves import Curve, curves_of
 from symfit_core.inference.delta import lower_tail
 from symfit_core.inference.geometry import leverage, tangent_space
@@ -34,7 +34,7 @@ class Diagnostics(Values):
 
 def _scaled(result: Optimum) -> list[Array]:
     """For each response, its residuals in units of their noise, and independent."""
-    if not isinstance(result, SolverOptimum) or result.definition.is_likelihood:
+    if not isinstance(result, LeastSquaresOptimum) or result.definition.is_likelihood:
         return result.pearson_residuals()
     return [Noise(result, k).whitened(rows[2]) for k, rows in enumerate(result.by_row)]
 

@@ -17,7 +17,7 @@ from symfit_core.estimators.calibration import NormalErrors, normal_errors
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
 from symfit_core.estimators.likelihood.families import FAMILIES, ROUNDING
 from symfit_core.estimators.likelihood.law import Law, is_infinite
-from symfit_core.estimators.likelihood.term import LikelihoodTerm, Sampling
+from symfit_core.estimators.likelihood.term import LikelihoodTerm
 from symfit_core.estimators.mixture.definition import WEIGHT
 from symfit_core.estimators.mixture.optimum import MixtureOptimum
 from symfit_core.estimators.optimum import Optimum
@@ -25,8 +25,9 @@ from symfit_core.graph.node import INFINITY, ONE, ZERO, Node, renamed, select, s
 from symfit_core.graph.operations import call, evaluate, substitute
 from symfit_core.inference.delta import errors_along, gradient_rows, reach_along
 from symfit_core.language.statement import Statement
-from symfit_core.problem.dataset import HIGH, LOW, Rows, read_new
+from symfit_core.problem.dataset import Rows, read_new
 from symfit_core.problem.options import DEFAULTS, Options
+from symfit_core.problem.sampling import HIGH, LOW
 from symfit_core.support import data as tables
 from symfit_core.support.caching import cached_property
 from symfit_core.support.data import Array, Codes
@@ -329,6 +330,6 @@ def _part(law: Law) -> Part:
         logarithm = substitute(law.tails[:1], {Y: at})[0]
     below = call("min", call("exp", law.filled([logarithm])[0]), 1)
     below = select(at >= high, 1, select(at < low if law.discrete else at <= low, 0, below))
-    ((mean, variance),) = LikelihoodTerm([law], Sampling(), (), (), ()).moments
+    ((mean, variance),) = LikelihoodTerm(laws=[law], free=()).moments
     mean, variance, below = substitute([mean, variance, below], {ROUNDING: ZERO})
     return Part(ONE, mean, variance, below, law.support, law.discrete, normal_errors(law))

@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from symfit_core.compiler.squares import SquaresTerm
+from symfit_core.estimators.least_squares.optimum import LeastSquaresOptimum
 from symfit_core.estimators.optimum import Optimum
-from symfit_core.estimators.solved import SolverOptimum
 from symfit_core.inference.curves import curves_of
 from symfit_core.inference.delta import gradient_rows, joint_critical
 from symfit_core.problem.covariance import dense
@@ -91,9 +92,9 @@ class Curvature:
         return f"{Table(sizes)!r}\n\n{Table(each)!r}"
 
 
-def least_squares(result: Optimum, what: str, instead: str) -> SolverOptimum:
+def least_squares(result: Optimum, what: str, instead: str) -> LeastSquaresOptimum:
     """The result, if it is one of least squares."""
-    if not isinstance(result, SolverOptimum) or result.definition.is_likelihood:
+    if not isinstance(result, LeastSquaresOptimum) or result.definition.is_likelihood:
         raise ModelError(
             f"{what} belongs to least squares, and has no meaning for a distribution. {instead}"
         )
@@ -101,7 +102,7 @@ def least_squares(result: Optimum, what: str, instead: str) -> SolverOptimum:
 
 
 def _stored(
-    optimum: SolverOptimum, program: str, tables: list[Rows], width: int
+    optimum: LeastSquaresOptimum, program: str, tables: list[Rows], width: int
 ) -> Iterator[tuple[int, Array, list[Any]]]:
     """For some rows of a statement at a time: a program's outputs, and the unknown of each slot."""
     objective = optimum.objective
@@ -118,7 +119,7 @@ def _stored(
             )
 
 
-def _decorrelated(optimum: SolverOptimum, k: int, matrix: Any) -> Any:
+def _decorrelated(optimum: LeastSquaresOptimum, k: int, matrix: Any) -> Any:
     objective = optimum.objective
     if not isinstance(objective, WhitenedObjective) or objective.roots[k] is None:
         return matrix
@@ -127,7 +128,7 @@ def _decorrelated(optimum: SolverOptimum, k: int, matrix: Any) -> Any:
     return solve_triangular(objective.roots[k], dense(matrix), lower=True)
 
 
-def _tangents(optimum: SolverOptimum) -> Iterator[tuple[int, Any]]:
+def _tangents(optimum: LeastSquaresOptimum) -> Iterator[tuple[int, Any]]:
     """Rows of an orthonormal basis, which is sparse if the levels are."""
     root, size = optimum.covariance.root(), len(optimum.theta)
     root = root[:, optimum.covariance.held == LOOSE]
@@ -152,7 +153,7 @@ def tangent_space(result: Optimum) -> TangentSpace:
 
 def leverage(result: Optimum) -> list[Array]:
     """For each response, how far each fitted value follows its own row."""
-    if isinstance(result, SolverOptimum) and not result.definition.is_likelihood:
+    if isinstance(result, LeastSquaresOptimum) and not result.definition.is_likelihood:
         parts: list[list[Array]] = [[] for _ in result.dataset.rows]
         for k, rows in _tangents(result):
             parts[k].append((rows * rows).sum(axis=1))
@@ -208,13 +209,16 @@ def curvature(result: Optimum, level: float = 0.95, most_rows: int | None = None
     return Curvature(sizes[0][0], sizes[1][0], sizes[0][1], sizes[1][1], limit, *each)
 
 
-def _faces(optimum: SolverOptimum, loose: Codes, most_rows: int | None) -> tuple[Array, Array]:
+def _faces(
+    optimum: LeastSquaresOptimum, loose: Codes, most_rows: int | None
+) -> tuple[Array, Array]:
     """R's inverse, and the second derivatives where J is orthonormal: first q faces along J.
 
     Rows are folded into the triangular factor of [J V], V being the distinct second derivatives,
     so that no array has both the rows and two parameters as its axes.
     """
-    size, whole, terms = len(loose), optimum.tables(), optimum.objective.plan.terms
+    size, whole = len(loose), optimum.tables()
+    terms = [term for term in optimum.objective.plan.terms if isinstance(term, SquaresTerm)]
     tables = (
         whole
         if most_rows is None or optimum.objective.answers_itself

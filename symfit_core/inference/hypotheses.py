@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from symfit_core.estimators.optimum import Optimum
-from symfit_core.estimators.solved import SolverOptimum
+from symfit_core.estimators.solver_optimum import SolverOptimum
 from symfit_core.graph.operations import evaluate
 from symfit_core.inference.curves import Curve, curve_of, curves_of
 from symfit_core.inference.delta import lower_tail
@@ -17,7 +17,8 @@ from symfit_core.inference.geometry import least_squares
 from symfit_core.inference.profiles import Profile, warn_of_better_optimum
 from symfit_core.inference.quantities import hypothesis_of
 from symfit_core.inference.surfaces import surface_of
-from symfit_core.problem.dataset import COUNTS, LOW, Rows
+from symfit_core.problem.dataset import COUNTS, Rows
+from symfit_core.problem.sampling import LOW
 from symfit_core.support.data import Array
 from symfit_core.support.errors import DataError, ModelError
 
@@ -96,7 +97,7 @@ def lack_of_fit(result: Optimum) -> Test:
     optimum = least_squares(
         result, "The F test for lack of fit", "For counts there is goodness_of_fit."
     )
-    if optimum.loss or optimum.phi is not None or optimum.objective.answers_itself:
+    if optimum.options.loss or optimum.phi is not None or optimum.objective.answers_itself:
         raise ModelError("The test for lack of fit needs independent errors, and no robust loss.")
     pure = cells = 0.0
     for curve, (_, _, residuals), scale in zip(

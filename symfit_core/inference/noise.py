@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from symfit_core.estimators.solved import SolverOptimum
+from symfit_core.estimators.least_squares.optimum import LeastSquaresOptimum
 from symfit_core.problem.dataset import GAP, Rows
 from symfit_core.support.caching import cached_property
 from symfit_core.support.data import Array
@@ -15,7 +15,7 @@ from symfit_core.support.data import Array
 class Noise:
     """That of one statement. Arrays have the rows along their last axis."""
 
-    def __init__(self, optimum: SolverOptimum, k: int) -> None:
+    def __init__(self, optimum: LeastSquaresOptimum, k: int) -> None:
         rows: Rows = optimum.tables()[k]
         # A perfect fit still has the noise of its rounding.
         scale = optimum.noise_scales[k] or math.sqrt(optimum.rounding_variance)

@@ -10,28 +10,23 @@ from typing import Any
 
 import numpy as np
 
+from symfit_core.estimators.choice import estimator_for
+from symfit_core.estimators.estimator import Estimator
 from symfit_core.estimators.evaluation.simulation import draws
-from symfit_core.estimators.least_squares import estimation as least_squares
+from symfit_core.estimators.least_squares.optimum import LeastSquaresOptimum
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
-from symfit_core.estimators.likelihood.estimation import climb
 from symfit_core.estimators.likelihood.optimum import LikelihoodOptimum
-from symfit_core.estimators.mixture.definition import MixtureDefinition
 from symfit_core.estimators.mixture.evaluation import draw
-from symfit_core.estimators.mixture.layout import MixtureLayout
-from symfit_core.estimators.mixture.objective import EMRun, MixtureObjective, distinct_rows
 from symfit_core.estimators.mixture.optimum import MixtureOptimum
-from symfit_core.estimators.mixture.regularity import flaw_of
 from symfit_core.estimators.optimum import Optimum
-from symfit_core.estimators.solved import SolverOptimum
+from symfit_core.estimators.solver_optimum import SolverOptimum
 from symfit_core.execution.batch.engine import Engine
 from symfit_core.graph.node import symbol
 from symfit_core.graph.operations import evaluate
 from symfit_core.inference.curves import curves_of
 from symfit_core.inference.noise import Noise
 from symfit_core.problem.dataset import COUNTS, PREVIOUS, Dataset, Rows
-from symfit_core.problem.definition import Definition
 from symfit_core.problem.objective import Objective
-from symfit_core.search.local import Task
 from symfit_core.solvers.codes import DOUBTFUL
 from symfit_core.support.data import Array
 from symfit_core.support.errors import ConvergenceError, DataError, ModelError, listing
@@ -69,8 +64,9 @@ def _check(result: Optimum, kind: str) -> None:
 
 
 @lru_cache(maxsize=32)
-def _with_plain_responses(definition: Definition) -> Definition:
+def _with_plain_responses(estimator: Estimator) -> Estimator:
     """The model with a column of its own for each response, which can then be replaced."""
+    definition = estimator.definition
     statements = [
         s
         if s.response.op == "tuple"
@@ -79,10 +75,8 @@ def _with_plain_responses(definition: Definition) -> Definition:
         for s in definition.statements
     ]
     if statements == list(definition.statements):
-        return definition
-    return (type(definition) if definition.is_likelihood else Definition)(
-        statements, definition.params
-    )
+        return estimator
+    return estimator_for(statements, definition.params)
 
 
 class Resampler:
@@ -95,9 +89,10 @@ class Resampler:
         self.tables = [
             replace(rows, columns=dict(rows.columns), numbers=None) for rows in result.tables()
         ]
-        self.definition = (
-            result.definition if kind == "case" else _with_plain_responses(result.definition)
+        self.estimator = (
+            result.estimator if kind == "case" else _with_plain_responses(result.estimator)
         )
+        self.definition = self.estimator.definition
         for k, rows in enumerate(self.tables):
             if kind == "case":
                 rows.columns.setdefault(COUNTS, np.ones(rows.count))
@@ -110,11 +105,7 @@ class Resampler:
                 )
         self.tolerance = _ACCURACY / math.sqrt(result.observations)
         self.noises = []
-        if (
-            kind != "case"
-            and isinstance(result, SolverOptimum)
-            and not result.definition.is_likelihood
-        ):
+        if kind != "case" and isinstance(result, LeastSquaresOptimum):
             self.noises = [Noise(result, k) for k in range(len(self.tables))]
         self.pools = [self._pool(k) for k in range(len(self.noises) * (kind == "residual"))]
         self.objective = self._compiled_objective()
@@ -128,7 +119,7 @@ class Resampler:
     def _compiled_objective(self) -> Objective | None:
         """The objective, if nothing has to happen in Python between its steps."""
         result = self.result
-        if not isinstance(result, SolverOptimum) or result.loss or result.phi is not None:
+        if not isinstance(result, SolverOptimum) or result.options.loss or result.phi is not None:
             return None
         plan, sharp = (
             result.objective.plan,
@@ -226,7 +217,8 @@ class Resampler:
                 for rows, own in zip(self.tables, versions, strict=True)
             ]
             try:
-                points[i], converged[i] = self._fit(tables)
+                dataset = result.dataset.with_rows(tables)
+                points[i], converged[i] = self.estimator.refit(result, dataset, self.tolerance)
             except (DataError, ConvergenceError):
                 continue
         return points, converged
@@ -250,40 +242,3 @@ class Resampler:
         return records.theta, records.sound | (records.status == DOUBTFUL) & np.isfinite(
             records.theta
         ).all(axis=1)
-
-    def _fit(self, tables: list[Rows]) -> tuple[Array | float, bool]:
-        result = self.result
-        options = result.options._replace(search=False, progress=False, start=None, threads=1)
-        if isinstance(result, MixtureOptimum):
-            assert isinstance(self.definition, MixtureDefinition)
-            layout = MixtureLayout(self.definition, result.layout.k, result.dataset.labels)
-            setting = replace(result.setting, layout=layout)
-            objective = MixtureObjective(setting, distinct_rows(setting, tables[0]))
-            objective.constants[-1] = 1e-2 * (result.information == "empirical")
-            run = EMRun(
-                objective,
-                result.theta,
-                (setting.lower, setting.upper),
-                tolerance=0.1 * self.tolerance,
-            )
-            run.solve(threads=1)
-            return math.nan if flaw_of(run, patient=True) else run.theta, not flaw_of(run)
-        assert isinstance(result, SolverOptimum)
-        if isinstance(self.definition, LikelihoodDefinition):
-            outcome = climb(
-                Task(self._objective_on(tables), result.task.bounds, options),
-                self.definition,
-                result.theta,
-            )
-            return outcome.run.theta, outcome.converged
-        dataset = Dataset(
-            [
-                replace(rows, scale=None if result.loss and options.sigma is None else rows.scale)
-                for rows in tables
-            ],
-            result.dataset.labels,
-        )
-        task, _ = least_squares.set_up(self.definition, dataset, options)
-        order = task.objective.layout.order_from(result.layout, task.objective.plan.free)
-        optimum = least_squares.solve(task, result.theta[order].tolist())
-        return optimum.point, optimum.outcome.converged

@@ -13,14 +13,15 @@ import numpy as np
 
 from symfit_core.compiler.linearity import couplings
 from symfit_core.estimators.least_squares.nuisance import estimate_jointly
+from symfit_core.estimators.least_squares.optimum import LeastSquaresOptimum
 from symfit_core.estimators.likelihood.definition import LikelihoodPlan
-from symfit_core.estimators.likelihood.estimation import climb
 from symfit_core.estimators.likelihood.law import Law
+from symfit_core.estimators.likelihood.maximum import climb
 from symfit_core.estimators.likelihood.optimum import LikelihoodOptimum
 from symfit_core.estimators.mixture.information import free_directions
 from symfit_core.estimators.mixture.optimum import MixtureOptimum
 from symfit_core.estimators.optimum import Optimum
-from symfit_core.estimators.solved import SolverOptimum
+from symfit_core.estimators.solver_optimum import SolverOptimum
 from symfit_core.inference.quantities import Quantity
 from symfit_core.problem.objective import Objective
 from symfit_core.search.local import Outcome, Task
@@ -129,20 +130,22 @@ class _SumSurface(Surface):
     def __init__(self, result: SolverOptimum) -> None:
         super().__init__(result)
         objective, plan, tables = result.objective, result.objective.plan, result.dataset.rows
-        several = len(tables) > 1 and not (plan.is_likelihood or result.loss)
+        several = len(tables) > 1 and not (plan.is_likelihood or result.options.loss)
         self.scales = [k for k, rows in enumerate(tables) if rows.scale is None and several]
         # With scales or phi to estimate anew, it is the likelihood that is profiled.
         self.is_joint = bool(self.scales or plan.shape.lag)
-        if result.loss:
-            objective = objective.reshaped(loss=result.loss)
+        if result.options.loss:
+            objective = objective.reshaped(loss=result.options.loss)
         self.has_kink = isinstance(result, LikelihoodOptimum) and result.is_sharp
         objective = objective.copied() if self.is_joint or self.has_kink else objective
         self.task = Task(objective, self.bounds, result.options._replace(progress=False))
         self.is_plain = not (self.is_joint or self.has_kink or plan.switching)
         # A perfect fit still has the noise of its rounding.
         self.unit = 1.0
-        if not plan.is_likelihood:
-            self.unit = max(result.multiplier * result.bend, result.rounding_variance)
+        self.rounding_variance = 0.0
+        if isinstance(result, LeastSquaresOptimum):
+            self.rounding_variance = result.rounding_variance
+            self.unit = max(result.multiplier * result.loss_curvature, result.rounding_variance)
 
     @cached_property
     def forking(self) -> Sequence[int]:
@@ -179,7 +182,7 @@ class _SumSurface(Surface):
     def _least(self) -> float:
         if self.is_joint:
             return -2 * self.result.log_likelihood
-        if self.result.loss or self.has_kink:
+        if self.result.options.loss or self.has_kink:
             return Run(self.task.objective, self.result.theta).probe().cost
         return self.result.outcome.run.cost
 
@@ -226,10 +229,12 @@ class _SumSurface(Surface):
         run = task.run(theta, bounds=(theta, theta), iterations=0)
         cost, point = run.cost, np.empty(len(theta))
         if self.is_joint and cost < math.inf:
-            cost = -2 * SolverOptimum(task, Outcome(run, True), []).log_likelihood
+            cost = (
+                -2 * self.result.estimator.optimum_at(task, Outcome(run, True), []).log_likelihood
+            )
         point[order] = theta
         return self._excess(cost), np.append(
-            point, task.objective.constants[-1:] if self.result.phi is not None else []
+            point, task.objective.phi if self.result.phi is not None else []
         )
 
     def pinned(self, pins: Mapping[int, float], start: Array) -> Found:
@@ -267,7 +272,7 @@ class _SumSurface(Surface):
         cost_unit = (
             max(
                 self.result.outcome.run.cost / self.result.freedom,
-                self.result.rounding_variance,
+                self.rounding_variance,
             )
             if self.is_joint
             else self.unit

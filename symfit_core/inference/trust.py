@@ -9,7 +9,7 @@ import numpy as np
 from symfit_core.estimators.calibration import scale_parameters
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
 from symfit_core.estimators.optimum import Optimum
-from symfit_core.estimators.solved import SolverOptimum
+from symfit_core.estimators.solver_optimum import SolverOptimum
 from symfit_core.inference.estimates import intervals
 from symfit_core.inference.geometry import ACCEPTABLE, curvature
 from symfit_core.inference.quantities import parameter

@@ -11,6 +11,7 @@ import numpy as np
 
 from symfit_core.problem.options import Options, for_response
 from symfit_core.problem.physical import without_units
+from symfit_core.problem.sampling import CEILING, FLOOR, LIMITS, Sampling
 from symfit_core.support import data as tables
 from symfit_core.support.data import Array, Codes, Mask
 from symfit_core.support.data.units import NO_UNITS, Units
@@ -23,8 +24,6 @@ if TYPE_CHECKING:
 # Columns that come from options. No name in a statement begins like these.
 SIGMA, WEIGHTS, COUNTS, GAP, PREVIOUS = "\0sigma", "\0weights", "\0counts", "\0gap", "\0previous "
 EVENT, UPPER = "\0event", "\0upper"
-# The interval in which a response lies, and the one outside which it is never seen.
-LIMITS = LOW, HIGH, FLOOR, CEILING = "\0low", "\0high", "\0lower truncation", "\0upper truncation"
 # Before the name of a column of levels: NaN in the new rows in which the level is missing.
 _NO_LEVEL = "\0\0\0"
 CHUNK_ROWS = 16_384
@@ -74,6 +73,10 @@ class Rows:
         """A function of each part of the rows. In memory there is one part; on a cluster, many."""
         return [function(self)]
 
+    def count_of_all(self) -> int:
+        """How many rows there are in all parts. Only for a sample is that more than `count`."""
+        return self.count
+
     def root_weights(self) -> Array | float:
         """What each residual is multiplied by, apart from counts and the scale."""
         if SIGMA in self.columns:
@@ -116,7 +119,13 @@ class Dataset:
     """The rows of every statement, and the levels of every per-level parameter."""
 
     rows: list[Rows]
-    labels: Mapping[str, Sequence[str]]
+    labels: Labels
+    # How each distribution's responses were observed; empty if all are exact and unlimited.
+    sampling: tuple[Sampling, ...] = ()
+
+    def with_rows(self, rows: list[Rows]) -> Dataset:
+        """Other rows with the same levels, which were observed in the same way."""
+        return Dataset(rows, self.labels, self.sampling)
 
 
 def read(
@@ -401,6 +410,9 @@ def read_new(
 
 def mistyped_levels(definition: Definition, dataset: Dataset) -> list[str]:
     """The remarks on rare levels that are spelt almost as common ones."""
+    # A design codes its own factors.
+    if not definition.families or definition.has_design:
+        return []
     uses: dict[tuple[str, str], list[Codes]] = {}
     for statement, rows in zip(definition.statements, dataset.rows, strict=True):
         for name, level in statement.levels.items():

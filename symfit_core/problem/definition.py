@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from symfit_core.graph.program import Program
 from symfit_core.language.statement import MOST_PARAMETERS, NONNEGATIVE, NONPOSITIVE, Statement
 from symfit_core.problem.dataset import Labels, Rows
 from symfit_core.problem.plan import Plan, Shape
+from symfit_core.problem.sampling import Sampling
 from symfit_core.solvers.trajectories import MOST_COMPONENTS
 from symfit_core.support.caching import cached_property
 from symfit_core.support.data import Array, columns, numeric
@@ -38,6 +39,8 @@ class Definition:
     has_components = False
     # What the summary of every fit must say about the model.
     remarks: Sequence[str] = ()
+    # For each distribution, that its responses are exact. A mean function has no sampling.
+    plain_sampling: tuple[Sampling, ...] = ()
 
     def __init__(self, statements: Sequence[Statement], params: Sequence[str]) -> None:
         self.statements, self.params = tuple(statements), tuple(params)
@@ -70,13 +73,12 @@ class Definition:
         simple = len(statements) == 1 and not self.families
         self.plain_columns = self.columns[0] if simple else ()
         self.shape = Shape(tuple(self.columns))
-        self.shortcuts: dict[Hashable, Any] = {}
         self._derivatives: dict[tuple[int, int, str], dict[tuple[int, ...], Node]] = {}
         self._plans: dict[Shape, Plan] = {}
         self._kernels: dict[Program, Kernel] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_plans": {}, "_kernels": {}, "shortcuts": {}}
+        return {**self.__dict__, "_plans": {}, "_kernels": {}}
 
     def prepare(self, data: Any) -> Any:
         """The table from which the statements read their columns."""

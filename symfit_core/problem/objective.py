@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from symfit_core.problem.dataset import Dataset, Rows
-from symfit_core.problem.plan import INVERSE_SCALE, PHI, Plan
+from symfit_core.problem.plan import Plan
+from symfit_core.problem.traits import Trait
 from symfit_core.solvers.answers import Arrow
 from symfit_core.solvers.collocation import ROUGH_TOLERANCE, TOLERANCE
 from symfit_core.solvers.driver import Run
@@ -94,7 +95,7 @@ class Objective:
             rows, starts = sorted_by_cell(rows)
             ordered.append(rows)
             term = self.plan.terms[k]
-            sources = np.empty((len(starts), len(term.free + term.constants)), np.int64)
+            sources = np.empty((len(starts), len(term.uniforms)), np.int64)
             sources[:, len(term.free) :] = self.plan.constant_sources(k)
             for j, name in enumerate(term.free):
                 places = self.layout.places[self.plan.family(k, name)]
@@ -107,14 +108,23 @@ class Objective:
         """The kernels do the passes."""
         raise NotImplementedError
 
+    @property
+    def traits(self) -> frozenset[Trait]:
+        """How it differs from one smooth term that the kernels sum over rows in memory."""
+        traits = self.plan.traits
+        return traits | {Trait.PASSES_IN_PYTHON} if self.answers_itself else traits
+
+    def whitened(self, k: int, values: Array) -> Array:
+        """Values for a statement's rows, along the first axis, without any correlations."""
+        return values
+
+    def log_determinant(self) -> float:
+        """Half the logarithm of the determinant of the rows' correlations."""
+        return 0.0
+
     def with_rows(self, rows: list[Rows]) -> Objective:
-        """The same sum over other rows."""
-        other = Objective.__new__(Objective)
-        other.__dict__.update(self.__dict__)
-        other.constants = self.constants[:]
-        other.row_sum = self.row_sum.with_constants(other.constants)
-        other.point_to(Dataset(rows, self.dataset.labels))
-        return other
+        """The plain sum of the same terms over other rows, which are in memory."""
+        return Objective(self.plan, self.dataset.with_rows(rows), self.constants)
 
     def without_rows(self) -> Objective:
         """What computes for any rows that it is given, and is light enough to send to them."""
@@ -122,14 +132,15 @@ class Objective:
 
     def copied(self) -> Objective:
         """The same sum, with constants of its own."""
-        other = self.with_rows(self.dataset.rows)
-        other.__class__ = type(self)
-        return other
+        return type(self)(self.plan, self.dataset, self.constants)
+
+    def under(self, plan: Plan) -> Objective:
+        """The sum over the same rows, under another plan of the same model."""
+        return Objective(plan, self.dataset, self.constants)
 
     def reshaped(self, **changes: Any) -> Objective:
-        """The same data under another shape of fit."""
-        plan = self.plan.definition.plan(self.plan.shape._replace(**changes))
-        return Objective(plan, self.dataset, self.constants)
+        """The sum over the same rows, with some fields of the plan's `Shape` changed."""
+        return self.under(self.plan.definition.plan(self.plan.shape._replace(**changes)))
 
     def thinned(self, most: int) -> Objective:
         """The sum over about so many evenly spread rows of each statement."""
@@ -143,13 +154,31 @@ class Objective:
 
     def set_scales(self, scales: Sequence[float] | Array) -> None:
         """Divide each statement's residuals by a scale."""
-        for k, scale in enumerate(scales, len(self.plan.shape.fixed)):
-            self.constants[k] = 1 / scale
+        for place, scale in zip(self.plan.constant_places.inverse_scales, scales, strict=True):
+            self.constants[place] = 1 / scale
 
     @property
     def scales(self) -> list[float]:
         """What each statement's residuals are divided by."""
-        return [1 / value for value in self.constants[len(self.plan.shape.fixed) : -1]]
+        return [1 / self.constants[place] for place in self.plan.constant_places.inverse_scales]
+
+    @property
+    def phi(self) -> float:
+        """The coefficient of AR(1) errors. Only a plan with a lag reads it."""
+        return self.constants[self.plan.constant_places.phi]
+
+    @phi.setter
+    def phi(self, value: float) -> None:
+        self.constants[self.plan.constant_places.phi] = value
+
+    @property
+    def rounding_width(self) -> float:
+        """The width over which a likelihood's corners and edges are rounded off."""
+        return self.constants[self.plan.constant_places.rounding_width]
+
+    @rounding_width.setter
+    def rounding_width(self, value: float) -> None:
+        self.constants[self.plan.constant_places.rounding_width] = value
 
     def fixed_values(self) -> dict[str, float]:
         """The parameters that the kernels read as constants."""
@@ -170,8 +199,9 @@ class Objective:
         """The same, after the program's sums."""
         rows = rows or self.dataset.rows[k]
         kernel = self.plan.by_row(k, program)
-        values: dict[str, Any] = {**rows.columns, **self.fixed_values(), PHI: self.constants[-1]}
-        values[INVERSE_SCALE] = self.constants[len(self.plan.shape.fixed) + k]
+        values: dict[str, Array | float] = dict(rows.columns)
+        for name, place in self.plan.constant_places.of_term(k).items():
+            values[name] = self.constants[place]
         for name, unknowns in self.unknowns_by_row(k, rows).items():
             values[name] = theta[unknowns if name in rows.codes else unknowns[0]]
         return kernel.by_name(values, rows.count)

@@ -64,6 +64,10 @@ class Options(NamedTuple):
                 own[place] = _copied(own[place])
         return tuple.__new__(Options, own)
 
+    def for_refits(self) -> Options:
+        """The same for one of many local fits: with no start, search, progress bar or threads."""
+        return self._replace(start=None, search=False, progress=False, threads=1)
+
     def holds_units(self) -> bool:
         """Whether any of them is a quantity, or holds one."""
         return any(holds_units(value) for value in _values_among(self) if value is not None)

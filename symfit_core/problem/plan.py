@@ -13,12 +13,16 @@ from symfit_core.compiler.sites import Role
 from symfit_core.compiler.squares import SquaresTerm
 from symfit_core.compiler.states import readouts_in
 from symfit_core.compiler.structure import Structure
+from symfit_core.compiler.term import Term
 from symfit_core.graph.callout import roughened
 from symfit_core.graph.node import ONE, Node, renamed, select, symbol
 from symfit_core.graph.operations import call
 from symfit_core.graph.program import Program
+from symfit_core.problem.constants import INVERSE_SCALE, PHI, ConstantPlaces
 from symfit_core.problem.dataset import COUNTS, GAP, PREVIOUS, SIGMA, WEIGHTS
 from symfit_core.problem.layout import Layout
+from symfit_core.problem.sampling import Sampling
+from symfit_core.problem.traits import Trait
 from symfit_core.solvers import codes
 from symfit_core.solvers.residual_check import PLACED, WAVE
 from symfit_core.solvers.sums import Part, Parts, Sources, constant_source
@@ -27,7 +31,6 @@ from symfit_core.support.caching import cached_property
 if TYPE_CHECKING:
     from symfit_core.problem.definition import Definition
 
-INVERSE_SCALE, PHI = "\0inverse scale", "\0phi"
 _PROGRAMS = {
     codes.SUMS: "sums",
     codes.FACTOR: "rows",
@@ -50,25 +53,23 @@ class Shape(NamedTuple):
     # With AR(1) errors: 1 if all rows are neighbours, 2 if some lie further apart.
     lag: int = 0
     # For each statement of a likelihood, how its responses were observed.
-    sampling: tuple[Any, ...] = ()
+    sampling: tuple[Sampling, ...] = ()
     # Whether differential equations are solved only well enough for a search.
     rough: bool = False
-    # Whether the ends of a likelihood's support are softened, by the constant phi.
+    # Whether the ends of a likelihood's support are softened, by the rounding width.
     softened: bool = False
 
 
 class Plan:
-    """The terms of a model, whose kernels are compiled when they are first asked for.
-
-    Their constants are the fixed parameters, then each statement's inverse scale, then phi.
-    """
+    """The terms of a model, whose kernels are compiled when they are first asked for."""
 
     is_likelihood = False
 
     def __init__(self, definition: Definition, shape: Shape) -> None:
         self.definition, self.shape = definition, shape
         self.free = tuple(name for name in definition.params if name not in shape.fixed)
-        self.terms = [self._term(k) for k in range(len(definition.statements))]
+        self.constant_places = ConstantPlaces(shape.fixed, len(definition.statements))
+        self.terms: Sequence[Term] = [self._term(k) for k in range(len(definition.statements))]
         self.switching = switching(definition.pooled_means, self.free)
         coupled = couplings(definition.pooled_means, self.free)
         self.linear = () if self.is_likelihood else tuple(largest_linear_set(coupled))
@@ -94,7 +95,7 @@ class Plan:
     def __reduce__(self) -> tuple[Any, ...]:
         return self.definition.plan, (self.shape,)
 
-    def _term(self, k: int) -> Any:
+    def _term(self, k: int) -> Term:
         definition, shape, columns = self.definition, self.shape, self.shape.columns[k]
         statement = definition.statements[k]
         fitted, response = definition.stable_means[k], definition.stable_responses[k]
@@ -105,22 +106,37 @@ class Plan:
         if WEIGHTS in columns:
             root_weight *= call("sqrt", symbol(WEIGHTS))
         residual = root_weight * (response - fitted)
+        constants = (*shape.fixed, INVERSE_SCALE)
         if shape.lag:
+            constants += (PHI,)
             earlier = {name: PREVIOUS + name for name in (*columns, *statement.levels)}
             residual = _innovation(residual, renamed(residual, earlier), shape.lag > 1)
             free += tuple(PREVIOUS + name for name in statement.levels)
         return SquaresTerm(
-            residual,
-            root_weight,
-            fitted,
-            response,
-            free,
-            (*shape.fixed, INVERSE_SCALE, *[PHI][: shape.lag]),
-            columns,
-            symbol(COUNTS) if COUNTS in columns else ONE,
-            shape.loss,
-            shape.derivatives,
+            residual=residual,
+            root_weight=root_weight,
+            observed=response,
+            fitted=fitted,
+            loss=shape.loss,
+            derivatives=shape.derivatives,
+            free=free,
+            constants=constants,
+            columns=columns,
+            counts=symbol(COUNTS) if COUNTS in columns else ONE,
         )
+
+    @cached_property
+    def traits(self) -> frozenset[Trait]:
+        """How its objectives differ from one smooth term, whatever their rows."""
+        holds = {
+            Trait.SEVERAL_TERMS: len(self.terms) > 1,
+            Trait.LEVELS: bool(self.definition.families),
+            Trait.WIDE: any(term.is_wide for term in self.terms),
+            Trait.STATES: self.has_states,
+            Trait.SWITCHES: bool(self.switching),
+            Trait.JUMPS: self.has_jumps,
+        }
+        return frozenset(trait for trait in holds if holds[trait])
 
     def family(self, k: int, name: str) -> str:
         """The parameter behind one of a term's free symbols."""
@@ -142,9 +158,8 @@ class Plan:
 
     def constant_sources(self, k: int) -> list[int]:
         """The sources of a term's constants, as `solvers.sums` counts them."""
-        fixed = len(self.shape.fixed)
-        places = [*range(fixed), fixed + k, fixed + len(self.terms)]
-        return [constant_source(place) for place in places[: len(self.terms[k].constants)]]
+        places = self.constant_places.of_term(k)
+        return [constant_source(places[name]) for name in self.terms[k].constants]
 
     @cached_property
     def sources(self) -> Sources:
@@ -205,7 +220,7 @@ class Plan:
         if self.parts.has_kernels(request):
             return
         if request == codes.SECOND:
-            self.parts.set_pairs([term.second_order for term in self.terms])
+            self.parts.set_pairs([list(term.second_order) for term in self.terms])
         kernels = []
         for term in self.terms:
             program = "rows" if request == codes.SUMS and term.is_wide else _PROGRAMS[request]

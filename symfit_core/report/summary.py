@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
 from symfit_core.estimators.likelihood.optimum import LikelihoodOptimum
 from symfit_core.estimators.mixture.optimum import MixtureOptimum
-from symfit_core.estimators.solved import SolverOptimum
+from symfit_core.estimators.solver_optimum import SolverOptimum
 from symfit_core.graph.printing import text
 from symfit_core.inference.trust import verdict
 from symfit_core.problem.dataset import COUNTS, WEIGHTS, Rows
@@ -21,8 +21,8 @@ from symfit_core.support.table import aligned, shortlist, significant
 
 if TYPE_CHECKING:
     from symfit_core.api.results.fit import Fit
-    from symfit_core.estimators.likelihood.term import Sampling
     from symfit_core.estimators.optimum import Optimum
+    from symfit_core.problem.sampling import Sampling
 
 _MOST_EQUATIONS = 60
 _WIDTH = 88
@@ -91,7 +91,9 @@ def method_of(optimum: Optimum) -> str:
             "Maximum likelihood", tables, plan.shape.sampling, optimum.information
         )
     words = "Nonlinear" if plan.nonlinear else "Linear"
-    words += f" robust fit ({optimum.loss} loss)" if optimum.loss else " least squares"
+    words += (
+        f" robust fit ({optimum.options.loss} loss)" if optimum.options.loss else " least squares"
+    )
     extras = {
         "known sigma": optimum.scale_is_known and not plan.shape.dense,
         "a known covariance": plan.shape.dense,

@@ -84,7 +84,8 @@ class Fitter:
         self.names = (*names, *[SIGMA] * weighted)
         self.plan = definition.plan(Shape((self.names,), fixed))
         self.nothing = Dataset([Rows({name: np.empty(0) for name in self.names}, 0)], {})
-        self.plain = Objective(self.plan, self.nothing, [0.0] * len(fixed) + [1.0, 0.0])
+        constants = self.plan.constant_places.initial(dict.fromkeys(fixed, 0.0))
+        self.plain = Objective(self.plan, self.nothing, constants)
         limits = (np.zeros(count), np.zeros(count)) if bounded else None
         self.usual = _Solver(Run(self.plain, np.zeros(count), limits, minpack=True))
         self.repeater = Repeater(self.usual.run)
@@ -132,7 +133,7 @@ class Fitter:
     def whitened(self, residuals: Array) -> Array:
         """Residuals as the fit weighs them."""
         sigma = self.objective.dataset.rows[0].columns.get(SIGMA)
-        return residuals if sigma is None else self._uncorrelated(residuals / sigma)
+        return residuals if sigma is None else self.objective.whitened(0, residuals / sigma)
 
     def fitted(self, places: Codes) -> Array:
         """The expression at the estimates, in some rows."""
@@ -141,11 +142,7 @@ class Fitter:
 
     def jacobian(self) -> Array:
         """That of the whitened values, at the estimates."""
-        return self._uncorrelated(self.objective.stored(0, "rows", self.estimates)[:-1].T)
-
-    def _uncorrelated(self, values: Array) -> Array:
-        objective = self.objective
-        return objective.whitened(0, values) if isinstance(objective, WhitenedObjective) else values
+        return self.objective.whitened(0, self.objective.stored(0, "rows", self.estimates)[:-1].T)
 
     def release(self) -> None:
         """Let go of the user's arrays."""

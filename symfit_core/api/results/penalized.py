@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from symfit_core.api.results.fit import Fit
-from symfit_core.compiler.squares import MOST_FUSED_UNKNOWNS
-from symfit_core.estimators.likelihood.optimum import LikelihoodOptimum
+from symfit_core.compiler.term import MOST_FUSED_UNKNOWNS
 from symfit_core.estimators.penalty.estimation import Path, path_of
 from symfit_core.estimators.penalty.linear import Linear
 from symfit_core.estimators.penalty.problem import Problem
-from symfit_core.estimators.solved import SolverOptimum
+from symfit_core.estimators.solver_estimator import SolverEstimator
 from symfit_core.graph.operations import evaluate
 from symfit_core.inference.curves import Curve, curve_of
 from symfit_core.inference.prediction import Prediction
@@ -74,10 +73,11 @@ class PenalizedFit(Fit):
     @cached_property
     def _curve(self) -> Curve:
         task = self._problem.task
-        kind = LikelihoodOptimum if task.objective.plan.is_likelihood else SolverOptimum
+        estimator = self.model._estimator
+        assert isinstance(estimator, SolverEstimator)
         run = Run(task.objective, self._theta)
         run.cost = self._cost
-        return curve_of(kind(task, Outcome(run, True), []), None)
+        return curve_of(estimator.optimum_at(task, Outcome(run, True), []), None)
 
     @cached_property
     def params(self) -> dict[str, float]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from symfit_core.estimators.least_squares.shortcut import Quick
+from symfit_core.estimators.estimator import Quick
 from symfit_core.estimators.mixture.optimum import MixtureOptimum
 from symfit_core.estimators.optimum import Optimum
 from symfit_core.inference import assumptions, geometry

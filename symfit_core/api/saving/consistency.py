@@ -13,25 +13,12 @@ from symfit_core.api.saving.schema import require
 from symfit_core.estimators.calibration import scale_parameters
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
 from symfit_core.estimators.likelihood.observations import check_support
-from symfit_core.estimators.likelihood.term import Sampling
 from symfit_core.estimators.linear.coding import COLUMN
 from symfit_core.estimators.linear.design import Design
 from symfit_core.estimators.mixture.definition import MixtureDefinition
 from symfit_core.estimators.penalty.problem import unknowns_named
-from symfit_core.problem.dataset import (
-    CEILING,
-    COUNTS,
-    FLOOR,
-    GAP,
-    HIGH,
-    LIMITS,
-    LOW,
-    PREVIOUS,
-    SIGMA,
-    WEIGHTS,
-    Rows,
-    check_weighting,
-)
+from symfit_core.problem.dataset import COUNTS, GAP, PREVIOUS, SIGMA, WEIGHTS, Rows, check_weighting
+from symfit_core.problem.sampling import CEILING, FLOOR, HIGH, LIMITS, LOW, Sampling
 
 
 def check_consistency(saved: Saved) -> None:

@@ -18,7 +18,7 @@ from symfit_core.api.saving.inputs import (
     units_record,
 )
 from symfit_core.api.saving.misfit import check_misfits, check_originals, misfits
-from symfit_core.api.saving.models import definition_from, model_record
+from symfit_core.api.saving.models import estimator_from, model_record
 from symfit_core.api.saving.penalized import SavedPenalizedFit, penalized_record
 from symfit_core.api.saving.results import Saved, SavedMixture, result_record
 from symfit_core.api.saving.schema import check_fields
@@ -69,10 +69,10 @@ def load(path: str | os.PathLike[str]) -> Fit:
 
 def _fit_from(content: dict[str, Any]) -> Fit:
     check_fields(content)
-    definition, record, rows = definition_from(content["model"]), content["result"], content["rows"]
+    estimator, record, rows = estimator_from(content["model"]), content["result"], content["rows"]
     kind = SavedMixture if "k" in record else Saved
     options = options_from(content["options"], content.get("units", {}))
-    result = kind(definition, record, options, *rows_from(rows), rows["complete"])
+    result = kind(estimator, record, options, rows_from(rows), rows["complete"])
     check_consistency(result)
     # An expression that has no meaning shows now, and not at some later use.
     curves_of(result)
@@ -80,4 +80,4 @@ def _fit_from(content: dict[str, Any]) -> Fit:
         check_originals(result)
     if "misfits" in rows:
         check_misfits(result, rows["misfits"])
-    return (SavedPenalizedFit if "penalized" in record else Fit)(Model._of(definition), result)
+    return (SavedPenalizedFit if "penalized" in record else Fit)(Model._of(estimator), result)

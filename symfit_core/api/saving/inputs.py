@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from symfit_core.api.saving.schema import require
-from symfit_core.estimators.likelihood.term import Sampling
 from symfit_core.estimators.penalty.kinds import ElasticNet
 from symfit_core.language.statement import parameter_names
 from symfit_core.problem.dataset import Dataset, Rows
 from symfit_core.problem.definition import Definition
 from symfit_core.problem.options import AR1, BY_ROW, DEFAULTS, Options
+from symfit_core.problem.sampling import Sampling
 from symfit_core.support.data import name_of
 from symfit_core.support.data.units import NO_UNITS, Unit, Units
 
@@ -112,7 +112,7 @@ def rows_record(
     return {"complete": with_data, "levels": dataset.labels, "sampling": observed, "tables": tables}
 
 
-def rows_from(record: Mapping[str, Any]) -> tuple[Dataset, tuple[Sampling, ...]]:
+def rows_from(record: Mapping[str, Any]) -> Dataset:
     """The reverse of `rows_record`."""
     dataset = Dataset([], record["levels"])
     for table in record["tables"]:
@@ -125,4 +125,7 @@ def rows_from(record: Mapping[str, Any]) -> tuple[Dataset, tuple[Sampling, ...]]
         dataset.rows.append(
             Rows(columns, count, table["codes"], table["scale"], *optional, table["dropped"])
         )
-    return dataset, tuple(Sampling(frozenset(kinds), *ends) for kinds, *ends in record["sampling"])
+    dataset.sampling = tuple(
+        Sampling(frozenset(kinds), *ends) for kinds, *ends in record["sampling"]
+    )
+    return dataset

@@ -9,8 +9,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from symfit_core.api.model import define
 from symfit_core.api.saving.schema import require
+from symfit_core.estimators.choice import estimator_for
+from symfit_core.estimators.estimator import Estimator
 from symfit_core.estimators.linear.coding import Coder
 from symfit_core.estimators.linear.design import Design
 from symfit_core.graph.callout import Saved
@@ -100,14 +101,16 @@ def _node_fields(tag: str) -> list[str]:
     return [name for name, kind in fields.items() if kind == tuple[Node, ...]]
 
 
-def definition_from(record: Mapping[str, Any]) -> Definition:
+def estimator_from(record: Mapping[str, Any]) -> Estimator:
     """The reverse of `model_record`."""
     _check_size(record["nodes"])
     nodes: list[Node] = []
     for op, places, value in record["nodes"]:
         nodes.append(_node(op, [nodes[i] for i in places], value, nodes))
     if (linear := record.get("linear")) is None:
-        return define([_statement(one, nodes) for one in record["statements"]], record["params"])
+        return estimator_for(
+            [_statement(one, nodes) for one in record["statements"]], record["params"]
+        )
     formula, coding = linear["formula"], linear["coding"]
     terms = {name: nodes[i] for name, i in linear["terms"].items()}
     coder = coding and Coder.from_record(formula, coding, list(terms))
@@ -115,7 +118,7 @@ def definition_from(record: Mapping[str, Any]) -> Definition:
     response, aliased = nodes[linear["response"]], linear.get("aliased", ())
     design = Design(formula, response, terms, *columns, coder, aliased)
     require(record["params"] == list(design.params), "params", "are not the terms")
-    return design
+    return design.estimator
 
 
 def _check_size(records: list[Any]) -> None:

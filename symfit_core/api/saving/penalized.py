@@ -9,9 +9,9 @@ import numpy as np
 from symfit_core.api.model import Model
 from symfit_core.api.results.penalized import PenalizedFit
 from symfit_core.api.saving.results import Saved, layout_record
-from symfit_core.estimators.least_squares.estimation import set_up
 from symfit_core.estimators.penalty.estimation import Path, problem_on
 from symfit_core.estimators.penalty.problem import Problem
+from symfit_core.estimators.set_up import set_up
 from symfit_core.inference.curves import curve_of
 from symfit_core.support.caching import cached_property
 from symfit_core.support.data import Array
@@ -63,7 +63,7 @@ class SavedPenalizedFit(PenalizedFit):
         saved = self._saved
         saved.tables()
         return problem_on(
-            *set_up(saved.definition, saved.dataset, saved.options, saved.sampling), None
+            saved.estimator, *set_up(saved.definition, saved.dataset, saved.options), None
         )
 
     @cached_property

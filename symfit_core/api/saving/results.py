@@ -11,19 +11,14 @@ from typing import Any
 import numpy as np
 
 from symfit_core.estimators.calibration import Calibration
-from symfit_core.estimators.least_squares import estimation as least_squares
-from symfit_core.estimators.likelihood import estimation as likelihood
-from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
-from symfit_core.estimators.likelihood.term import Sampling
-from symfit_core.estimators.mixture import estimation as mixture
-from symfit_core.estimators.mixture.definition import MixtureDefinition
+from symfit_core.estimators.estimator import Estimator
+from symfit_core.estimators.mixture.estimator import ExpectationMaximisation, set_up
 from symfit_core.estimators.mixture.layout import MixtureLayout
-from symfit_core.estimators.mixture.optimum import Candidate, MixtureOptimum, fingerprint
+from symfit_core.estimators.mixture.optimum import Candidate, MixtureOptimum
 from symfit_core.estimators.optimum import PHI_NAME, Note, Optimum
-from symfit_core.estimators.solved import SolverOptimum
+from symfit_core.estimators.solver_optimum import SolverOptimum
 from symfit_core.estimators.variance_function import VarianceFunction
 from symfit_core.problem.dataset import Dataset, Rows
-from symfit_core.problem.definition import Definition
 from symfit_core.problem.layout import Layout
 from symfit_core.problem.options import Options
 from symfit_core.problem.plan import Shape
@@ -103,22 +98,29 @@ def _marked(name: str) -> Any:
 class Saved(Optimum):
     """It gives the saved numbers. What needs the rows comes from a fit that begins at them."""
 
+    record: Mapping[str, Any]
+    table: Dataset
+    is_complete: bool
+
     def __init__(
         self,
-        definition: Definition,
+        estimator: Estimator,
         record: Mapping[str, Any],
         options: Options,
         dataset: Dataset,
-        sampling: tuple[Sampling, ...],
         is_complete: bool,
     ) -> None:
-        self._definition, self.record, self._options = definition, record, options
-        self.table, self._sampling, self.is_complete = dataset, sampling, is_complete
+        vars(self).update(
+            estimator=estimator,
+            record=record,
+            _options=options,
+            table=dataset,
+            is_complete=is_complete,
+        )
 
-    definition = property(lambda self: self._definition)
     options = property(lambda self: self._options)
     dataset = property(lambda self: self.table)
-    sampling = property(lambda self: self._sampling)
+    sampling = property(lambda self: self.table.sampling)
     (
         rank, observations, iterations, log_likelihood, estimated, scale_is_known, sigmas,
         noise_scales, explained, has_intercept, deviance, response_names, fixed_names,
@@ -223,6 +225,10 @@ class Saved(Optimum):
         """The remarks on it, as they were."""
         return (Note(*note) for note in self.record["notes"])
 
+    def warnings(self) -> Iterator[str]:
+        """The texts of the urgent notes, as they were."""
+        return (note.text for note in self.notes() if note.urgent)
+
     def summable(self) -> list[Rows]:
         """The rows, or those that stand for their range."""
         return self.table.rows
@@ -251,9 +257,7 @@ class Saved(Optimum):
         for options in (self.options._replace(start=start, search=False), self.options):
             with suppress(ConvergenceError, DataError):
                 # A robust fit leaves its scale in its rows.
-                found = self._refitted(
-                    Dataset([replace(r) for r in tables], self.table.labels), options
-                )
+                found = self._refitted(self.table.with_rows([replace(r) for r in tables]), options)
                 places = [found.index[name] for name in start]
                 gaps = abs(found.point[places] - self.point[self._free[1]])
                 allowed = 1e-3 * self.point_errors[self._free[1]] + 1e-9 * abs(found.point[places])
@@ -266,31 +270,23 @@ class Saved(Optimum):
         raise DataError("The saved rows no longer lead to the saved estimates. Fit them again.")
 
     def _refitted(self, dataset: Dataset, options: Options) -> Optimum:
-        task, start = least_squares.set_up(self.definition, dataset, options, self.sampling)
-        if isinstance(self.definition, LikelihoodDefinition):
-            return likelihood.solve(task, self.definition, start)
-        return least_squares.solve(task, start)
+        return self.estimator.estimate(dataset, options)
 
 
 class SavedMixture(Saved, MixtureOptimum):
     """It can also classify."""
 
+    estimator: ExpectationMaximisation
+
     @cached_property
     def layout(self) -> MixtureLayout:
         """The names of the unknowns."""
-        assert isinstance(self.definition, MixtureDefinition)
         return MixtureLayout(self.definition, self.record["k"], self.table.labels)
 
     setting = property(
-        lambda self: mixture.set_up(
-            self.layout, self.sampling[0], self.options._replace(start=None)
-        )[0]
+        lambda self: set_up(self.layout, self.table, self.options._replace(start=None))[0]
     )
     selection = property(lambda self: [Candidate(*one) for one in self.record["selection"]])
 
     def _refitted(self, dataset: Dataset, options: Options) -> Optimum:
-        found = mixture.solve(
-            *mixture.set_up(self.layout, self.sampling[0], options), dataset, options
-        )
-        found.digest = fingerprint(dataset.rows[0])
-        return found
+        return self.estimator.solve(*set_up(self.layout, dataset, options), dataset, options)

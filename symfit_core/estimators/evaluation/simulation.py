@@ -1,4 +1,4 @@
-"""New responses from a model at given parameters."""
+"""New responses from a distribution at given parameters."""
 
 from __future__ import annotations
 
@@ -9,44 +9,15 @@ from typing import Any
 import numpy as np
 
 from symfit_core.compiler.integrals import integral
-from symfit_core.estimators.evaluation.values import inputs_at
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
 from symfit_core.estimators.likelihood.law import Law
 from symfit_core.graph.node import Node, symbol
-from symfit_core.problem.dataset import HIGH, LOW
-from symfit_core.problem.definition import Definition
-from symfit_core.problem.options import Options
+from symfit_core.problem.sampling import HIGH, LOW
 from symfit_core.support.data import Array
-from symfit_core.support.errors import DataError, ModelError
+from symfit_core.support.errors import DataError
 
 # A quantile is narrowed down to an interval of this probability, and interpolated within it.
 _RESOLUTION = 1e-6
-
-
-def simulate(
-    definition: Definition, data: Any, values: Any, generator: np.random.Generator, sigma: Any
-) -> Any:
-    """See `Model.simulate`."""
-    drawn: dict[str, Array] = {}
-    for k, (rows, inputs, _) in enumerate(
-        inputs_at(definition, data, values, Options(sigma=sigma))[1]
-    ):
-        if isinstance(definition, LikelihoodDefinition):
-            rows.check_finite()
-            drawn |= draws(definition, k, inputs, rows.count, generator)
-            continue
-        if rows.scale is None:
-            raise ModelError(f"sigma has no entry for {definition.responses[k]}.")
-        noise = generator.standard_normal(rows.count)
-        noise = (
-            noise * rows.scale / rows.root_weights()
-            if rows.covariance is None
-            else np.linalg.cholesky(rows.covariance) @ noise
-        )
-        mean = definition.stored([definition.stable_means[k]], inputs, rows.count)[0]
-        mean[rows.lacking(definition.statement_predictors[k])] = math.nan
-        drawn[definition.responses[k]] = mean + noise
-    return drawn if len(drawn) > 1 else next(iter(drawn.values()))
 
 
 def draws(

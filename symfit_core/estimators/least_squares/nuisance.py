@@ -5,6 +5,7 @@ from __future__ import annotations
 import cmath
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from symfit_core.problem.objective import Objective
 from symfit_core.search.local import Outcome, Task
 from symfit_core.search.policy import refit
 from symfit_core.support.data import Array
+from symfit_core.support.errors import DataError
 
 _MOST_ROUNDS = 200
 # The median of |r| for normal r, rounded as in R's MASS.
@@ -43,7 +45,7 @@ def estimate_jointly(
         for k, logarithm in zip(unknown_scales, point.tolist(), strict=False):
             scales[k] = math.exp(logarithm)
         objective.set_scales(scales)
-        objective.constants[-1] = math.tanh(point[-1])
+        objective.phi = math.tanh(point[-1])
         outcome = refit(task, theta)
         run, theta = outcome.run, outcome.run.theta
         iterations = run.iterations = iterations + run.iterations
@@ -65,6 +67,39 @@ def estimate_jointly(
     # Residuals at the level of rounding have no steady scale, and need none.
     outcome.converged &= bool(np.any(np.exp(target[:-1]) < 1e4 * np.array(floors)))
     return outcome
+
+
+def with_corrected_scales(task: Task, outcome: Outcome, unknown_scales: list[int]) -> Outcome:
+    """Take the errors with each response's variance corrected for its share of the parameters.
+
+    Responses that share no parameter then get the errors of separate fits.
+    """
+    objective = task.objective
+    theta, tables = outcome.run.theta, objective.dataset.rows
+    information = np.zeros((len(tables), len(theta)))
+    for k, rows in enumerate(tables):
+        slopes = objective.stored(k, "rows", theta)
+        for unknowns, slope in zip(
+            objective.unknowns_by_row(k, rows).values(), slopes, strict=False
+        ):
+            information[k] += np.bincount(
+                np.broadcast_to(unknowns, slope.shape), slope**2, len(theta)
+            )
+    used = ~np.isnan(outcome.run.unit_errors)
+    shares = (information[:, used] / information[:, used].sum(axis=0)).sum(axis=1)
+    scales = objective.scales
+    for k in unknown_scales:
+        count = tables[k].observations()
+        if count - shares[k] < 0.5:
+            raise DataError(
+                f"The {count:g} rows of {objective.plan.definition.responses[k]} are fitted "
+                "exactly, so its scale cannot be estimated. "
+                "Give its sigma, as in sigma={'name': 0.1}."
+            )
+        scales[k] *= math.sqrt(count / (count - shares[k]))
+    objective.set_scales(scales)
+    errors = task.finished_at(outcome.run, outcome.run.bounds)
+    return replace(outcome, run=errors)
 
 
 def spread_of_response(objective: Objective, k: int, centred: bool = True) -> float:

@@ -12,13 +12,17 @@ from symfit_core.estimators.likelihood.families import ROUNDING
 from symfit_core.estimators.likelihood.law import Law
 from symfit_core.estimators.likelihood.laws import laws_of
 from symfit_core.estimators.likelihood.supports import constraints_of
-from symfit_core.estimators.likelihood.term import LikelihoodTerm, Sampling
+from symfit_core.estimators.likelihood.term import LikelihoodTerm
 from symfit_core.graph.node import ONE, ZERO, Node, factors_of, symbol, terms_of, total, walk
 from symfit_core.graph.operations import call, substitute
 from symfit_core.language.statement import Statement
+from symfit_core.problem.constants import INVERSE_SCALE, ROUNDING_WIDTH
 from symfit_core.problem.dataset import COUNTS
 from symfit_core.problem.definition import Definition
-from symfit_core.problem.plan import INVERSE_SCALE, PHI, Plan, Shape
+from symfit_core.problem.objective import Objective
+from symfit_core.problem.plan import Plan, Shape
+from symfit_core.problem.sampling import Sampling
+from symfit_core.problem.traits import Trait
 from symfit_core.support.caching import cached_property
 from symfit_core.support.errors import ModelError
 
@@ -29,15 +33,31 @@ class LikelihoodPlan(Plan):
     is_likelihood = True
     definition: LikelihoodDefinition
 
+    terms: Sequence[LikelihoodTerm]
+
     def _term(self, k: int) -> LikelihoodTerm:
-        columns, free = self.shape.columns[k], self.definition.statements[k].symbols(self.free)
-        constants = (*self.shape.fixed, INVERSE_SCALE, PHI)
-        counts = symbol(COUNTS) if COUNTS in columns else ONE
-        sampling = self.shape.sampling[k] if self.shape.sampling else Sampling()
-        laws = self.definition.stable_laws[k]
+        columns = self.shape.columns[k]
         return LikelihoodTerm(
-            laws, sampling, tuple(free), constants, columns, counts, self.shape.softened
+            laws=self.definition.stable_laws[k],
+            sampling=self.shape.sampling[k] if self.shape.sampling else Sampling(),
+            softened=self.shape.softened,
+            free=tuple(self.definition.statements[k].symbols(self.free)),
+            constants=(*self.shape.fixed, INVERSE_SCALE, ROUNDING_WIDTH),
+            columns=columns,
+            counts=symbol(COUNTS) if COUNTS in columns else ONE,
         )
+
+    @cached_property
+    def traits(self) -> frozenset[Trait]:
+        """Those of any plan, and what the distributions add."""
+        definition = self.definition
+        holds = {
+            Trait.LIKELIHOOD: True,
+            Trait.CORNER: definition.has_kink,
+            Trait.VARYING_SUPPORT: bool(definition.support_names),
+            Trait.MOVING_SUPPORT: not definition.support_names.isdisjoint(definition.params),
+        }
+        return super().traits | {trait for trait in holds if holds[trait]}
 
     @cached_property
     def squared(self) -> list[str]:
@@ -74,6 +94,7 @@ class LikelihoodDefinition(Definition):
     def __init__(self, statements: Sequence[Statement], params: Sequence[str]) -> None:
         super().__init__(statements, params)
         self.evaluated_columns = self.columns
+        self.plain_sampling = (Sampling(),) * len(statements)
         for statement, laws, roles in zip(statements, self.laws, self.roles, strict=True):
             for role, node in roles:
                 if role == "trials" and {statement.family(name) for name in node.names} & set(
@@ -171,7 +192,7 @@ class LikelihoodDefinition(Definition):
         self, k: int, names: list[str], order: int, scheme: str
     ) -> dict[tuple[int, ...], Node]:
         """A statement's log-density and its derivatives."""
-        term = LikelihoodTerm(self.stable_laws[k], Sampling(), tuple(names), (), ())
+        term = LikelihoodTerm(laws=self.stable_laws[k], free=tuple(names))
         if scheme != "analytic":
             raise ModelError("Finite differences are offered only for least squares.")
         value = term.value
@@ -192,6 +213,13 @@ class LikelihoodDefinition(Definition):
             if not law.canonical or any(couplings(list(law.coordinates.values()), free).values()):
                 return False
         return True
+
+
+def plan_of(objective: Objective) -> LikelihoodPlan:
+    """The plan of a likelihood's objective, with its own type."""
+    plan = objective.plan
+    assert isinstance(plan, LikelihoodPlan)
+    return plan
 
 
 def squared_in(roots: Sequence[Node]) -> set[str]:

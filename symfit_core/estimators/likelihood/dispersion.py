@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symfit_core.backends.cpu.jit import kernel_for
+from symfit_core.estimators.likelihood.definition import plan_of
 from symfit_core.estimators.likelihood.term import dispersion_terms
-from symfit_core.estimators.solved import SolverOptimum
+from symfit_core.estimators.solver_optimum import SolverOptimum
 from symfit_core.graph.node import symbol
 from symfit_core.graph.program import Program
 from symfit_core.problem.dataset import COUNTS, Rows
@@ -80,10 +81,10 @@ def may_be_overdispersed(factor: Triangle) -> bool:
 def dispersions(optimum: SolverOptimum) -> Iterator[tuple[int, Dispersion]]:
     """The number and the dispersion of each statement whose counts may be overdispersed."""
     objective, run = optimum.objective, optimum.outcome.run
-    terms = objective.plan.terms
+    terms = plan_of(objective).terms
     for k, (term, table) in enumerate(zip(terms, objective.dataset.rows, strict=True)):
         if optimum.options.bins is not None:
-            if not (objective.plan.definition.statement_predictors[k] or table.codes):
+            if not (plan_of(objective).definition.statement_predictors[k] or table.codes):
                 yield k, Dispersion.of(_sums_of_bins(objective, optimum.theta), optimum.rank + 1)
             continue
         if not term.laws[0].overdispersion_cure or term.sampling.censoring:
@@ -103,7 +104,7 @@ def overdispersion(optimum: SolverOptimum) -> Iterator[str]:
     """A warning for each statement whose counts are grossly overdispersed."""
     for k, (ratio, freedom, deviate) in dispersions(optimum):
         if is_significant(deviate):
-            law = optimum.objective.plan.terms[k].laws[0]
+            law = plan_of(optimum.objective).terms[k].laws[0]
             is_binned = optimum.options.bins is not None
             subject = "The counts in the bins are" if is_binned else f"{law.response} is"
             yield (

@@ -11,12 +11,14 @@ import numpy as np
 
 from symfit_core.compiler.derivatives import gradient
 from symfit_core.compiler.integrals import Y
+from symfit_core.estimators.likelihood.definition import plan_of
 from symfit_core.estimators.likelihood.guesses import values_at
 from symfit_core.estimators.likelihood.law import Law
 from symfit_core.graph.node import Node, symbol
 from symfit_core.graph.operations import evaluate, substitute
-from symfit_core.problem.dataset import COUNTS, HIGH, LOW
+from symfit_core.problem.dataset import COUNTS
 from symfit_core.problem.objective import Objective
+from symfit_core.problem.sampling import HIGH, LOW
 from symfit_core.support.caching import cached_property
 from symfit_core.support.data import Array, Codes, Mask
 
@@ -32,7 +34,7 @@ class End:
 
     def __init__(self, objective: Objective, k: int, side: int, theta: Array) -> None:
         self.k, self.side, self.outwards, self.size = k, side, 2 * side - 1, len(theta)
-        self.term, self.rows = objective.plan.terms[k], objective.dataset.rows[k]
+        self.term, self.rows = plan_of(objective).terms[k], objective.dataset.rows[k]
         self.law, self.values = self.term.laws[0], values_at(objective, k, self.rows, theta)
         self.place, other = _places(self.law)[side], _places(self.law)[1 - side]
         unknowns = objective.unknowns_by_row(k, self.rows)
@@ -140,7 +142,7 @@ def _places(law: Law) -> list[Node]:
 
 def ends_at(objective: Objective, theta: Array) -> Iterator[End]:
     """The ends that some unknown moves."""
-    for k, term in enumerate(objective.plan.terms):
+    for k, term in enumerate(plan_of(objective).terms):
         for side in (0, 1) if term.laws[0].moving_ends else ():
             if (end := End(objective, k, side, theta)).unknowns:
                 yield end

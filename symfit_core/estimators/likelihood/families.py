@@ -24,10 +24,11 @@ from symfit_core.estimators.likelihood.logarithms import (
 )
 from symfit_core.graph.node import INFINITY, NAN, ONE, ZERO, Node, select, symbol
 from symfit_core.graph.operations import call, substitute
+from symfit_core.problem.constants import ROUNDING_WIDTH
 
 # While a fit closes in on a kink or an edge: how far Laplace's |z| is rounded off, and the weight
 # of a law's barrier.
-ROUNDING = symbol("\0phi")
+ROUNDING = symbol(ROUNDING_WIDTH)
 _POSITIVE = ZERO, INFINITY
 _GUMBEL_CROSS = np.euler_gamma - 1
 _GUMBEL_SCALE = _GUMBEL_CROSS**2 + math.pi**2 / 6

@@ -14,15 +14,16 @@ from symfit_core.compiler.derivatives import gradients
 from symfit_core.compiler.integrals import Y
 from symfit_core.compiler.linearity import couplings
 from symfit_core.compiler.sites import TARGET
-from symfit_core.estimators.likelihood.definition import LikelihoodDefinition, squared_in
+from symfit_core.estimators.likelihood.definition import plan_of, squared_in
 from symfit_core.estimators.likelihood.law import Law, Moments, Shift, is_infinite
 from symfit_core.graph.node import ONE, ZERO, Node, symbol
 from symfit_core.graph.operations import evaluate, solve, substitute
 from symfit_core.language.statement import Statement
-from symfit_core.problem.dataset import COUNTS, LOW, Dataset, Rows
+from symfit_core.problem.dataset import COUNTS, Dataset, Rows
 from symfit_core.problem.definition import Definition
 from symfit_core.problem.objective import Objective, thinned
 from symfit_core.problem.plan import Shape
+from symfit_core.problem.sampling import LOW
 from symfit_core.search.local import Task
 from symfit_core.search.origins import OutOfRangeError
 from symfit_core.search.policy import find_optimum
@@ -44,8 +45,7 @@ def guess(task: Task, start: Array, trend: str = "plain") -> Array:
     "positive" with its linear parameters above 0, and "flat" not at all.
     """
     objective, theta = task.objective, start.copy()
-    definition, places = objective.plan.definition, objective.layout.places
-    assert isinstance(definition, LikelihoodDefinition)
+    definition, places = plan_of(objective).definition, objective.layout.places
     for k, rows in enumerate(thinned(objective.dataset, _MOMENT_ROWS)):
         statement, first = definition.statements[k], definition.laws[k][0]
         if first.shift is not None and first.moving_ends:
@@ -85,7 +85,7 @@ def _margin(objective: Objective, k: int, rows: Rows, residuals: Array, side: in
 
     That is within the limits of truncation, since outside them the likelihood may be level.
     """
-    moments, term = _moments(residuals, residuals, rows), objective.plan.terms[k]
+    moments, term = _moments(residuals, residuals, rows), plan_of(objective).terms[k]
     response, limit = evaluate([term.response, term.sampling.window[side]], rows.columns)
     room = float(np.min(abs(limit - response))) or math.inf
     return min(0.5 * moments.deviation, moments.quartile, 0.5 * room)
@@ -122,7 +122,7 @@ def _guess_shifted(task: Task, k: int, law: Law, shift: Shift, theta: Array) -> 
     if top.op == "const" and not is_infinite(top):
         typical = (distances.max() + _margin(objective, k, rows, distances, sign > 0)) / top.value
     _match(objective, k, [(scale, typical)], theta)
-    if not _has_features(base, objective.plan.definition.statements[k], objective):
+    if not _has_features(base, plan_of(objective).definition.statements[k], objective):
         values = evaluate([(base.trend or (Y, Y))[1]], {Y.value: distances / at(scale)})[0]
         # The middle of a class may lie outside the support.
         values = np.where(np.isfinite(values), values, np.nanmin(values))
@@ -185,13 +185,12 @@ def _has_features(law: Law, statement: Statement, objective: Objective) -> bool:
     """Whether a law's trend is a curve in some column, which moments cannot describe."""
     if law.trend is None or not trend_of(law, statement, objective.plan.free)[3]:
         return False
-    return not statement.pooled(law.trend[0]).names <= set(objective.plan.definition.params)
+    return not statement.pooled(law.trend[0]).names <= set(plan_of(objective).definition.params)
 
 
 def is_guessable(task: Task) -> bool:
     """Whether the first guesses lead to the maximum, so that no blind search is needed."""
-    definition = task.objective.plan.definition
-    assert isinstance(definition, LikelihoodDefinition)
+    definition = plan_of(task.objective).definition
 
     def has_guesses(law: Law, statement: Statement) -> bool:
         if law.shift is None or not law.moving_ends:
@@ -207,8 +206,7 @@ def is_guessable(task: Task) -> bool:
 
 def is_curved(task: Task) -> bool:
     """Whether some trend is linear neither in itself nor through a link."""
-    definition, free = task.objective.plan.definition, task.objective.plan.free
-    assert isinstance(definition, LikelihoodDefinition)
+    definition, free = plan_of(task.objective).definition, task.objective.plan.free
     pairs = zip(definition.statements, definition.laws, strict=True)
     return any(trend_of(law, statement, free)[3] for statement, laws in pairs for law in laws)
 
@@ -261,7 +259,7 @@ def _match(
     objective: Objective, k: int, guesses: Collection[tuple[Node, float]], theta: Array
 ) -> None:
     """Make each expression equal its likely value, by its constant term if it has one."""
-    layout, statement = objective.layout, objective.plan.definition.statements[k]
+    layout, statement = objective.layout, plan_of(objective).definition.statements[k]
     columns = objective.dataset.rows[k].columns
     for expression, likely in guesses:
         gaps = np.isnan(theta)
@@ -330,7 +328,7 @@ def _fit_trend(
     offset: float = 0.0,
 ) -> Array | None:
     """Put the trend's least-squares estimates into theta, and give its residuals on the sample."""
-    objective, definition = task.objective, task.objective.plan.definition
+    objective, definition = task.objective, plan_of(task.objective).definition
     model = trend_model(law, definition.statements[k], definition.params)
     places, fixed = objective.layout.places, objective.fixed_values()
     fixed |= {
@@ -352,9 +350,7 @@ def _fit_trend(
         objective.dataset.rows[k] if labels else thinned(objective.dataset, _SAMPLE_ROWS)[k]
     )
     plan = model.plan(Shape((tuple(rows.columns),), constant))
-    squares = Objective(
-        plan, Dataset([rows], labels), [*map(fixed.__getitem__, constant), 1.0, 0.0]
-    )
+    squares = Objective(plan, Dataset([rows], labels), plan.constant_places.initial(fixed))
     order = squares.layout.order_from(objective.layout, plan.free)
     lower, upper = (limit[order] for limit in task.limits)
     if positive:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
+from symfit_core.estimators.likelihood.definition import plan_of
 from symfit_core.estimators.likelihood.law import EXACT
 from symfit_core.problem.covariance import Covariance, dense, root_of
 from symfit_core.problem.layout import MOST_DENSE_UNKNOWNS
@@ -29,9 +29,8 @@ def covariance_of(
     task: Task, run: Run, lost: Codes, kind: str, sharp: bool
 ) -> tuple[Array, Callable[[], Any]]:
     """The errors, and what makes a root of the matrix, given the held and `lost` unknowns."""
-    plan, theta = task.objective.plan, run.theta
+    plan, theta = plan_of(task.objective), run.theta
     definition = plan.definition
-    assert isinstance(definition, LikelihoodDefinition)
     censored = any(sampling.censoring for sampling in plan.shape.sampling)
     # The kernels hold no Hessian if they are wide, and miss what a corner adds to an integral's.
     inexact = any(term.is_wide for term in plan.terms) or (censored and plan.switching)
@@ -88,7 +87,7 @@ def covariance_of(
 
 def _has_scored_responses(task: Task) -> bool:
     """Whether some responses are exact, and the solver's rows are their scores."""
-    plan = task.objective.plan
+    plan = plan_of(task.objective)
     return any(EXACT in one.censoring for one in plan.shape.sampling) and all(
         law.information is None for term in plan.terms for law in term.laws
     )

@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from symfit_core.estimators.likelihood.definition import plan_of
 from symfit_core.estimators.likelihood.guesses import guess, inner_knots
 from symfit_core.estimators.likelihood.thresholds import maximum_from, with_held
 from symfit_core.graph.operations import evaluate
@@ -23,7 +24,7 @@ def with_best_modes(task: Task, outcome: Outcome) -> Outcome:
     """The outcome, or a better maximum in which a corner of a density lies on another response."""
     objective = task.objective
     for k, (term, rows) in enumerate(
-        zip(objective.plan.terms, objective.dataset.rows, strict=True)
+        zip(plan_of(objective).terms, objective.dataset.rows, strict=True)
     ):
         law = term.laws[0]
         if rows.count > _MOST_ROWS or not law.moving_ends:

@@ -9,21 +9,11 @@ import numpy as np
 
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
 from symfit_core.estimators.likelihood.law import CLOSED, EXACT, OPEN_ABOVE, OPEN_BELOW, Law
-from symfit_core.estimators.likelihood.term import Sampling
 from symfit_core.graph.operations import evaluate
 from symfit_core.problem import dataset as datasets
-from symfit_core.problem.dataset import (
-    CEILING,
-    COUNTS,
-    EVENT,
-    FLOOR,
-    HIGH,
-    LOW,
-    UPPER,
-    Dataset,
-    Rows,
-)
+from symfit_core.problem.dataset import COUNTS, EVENT, UPPER, Dataset, Rows
 from symfit_core.problem.options import Options
+from symfit_core.problem.sampling import CEILING, FLOOR, HIGH, LOW, Sampling
 from symfit_core.support import data as tables
 from symfit_core.support.data import Array
 from symfit_core.support.errors import DataError, ModelError
@@ -34,17 +24,18 @@ if TYPE_CHECKING:
 
 def observe(
     definition: LikelihoodDefinition | MixtureDefinition, data: Any, options: Options
-) -> tuple[Dataset, tuple[Sampling, ...]]:
-    """The rows of a likelihood, and how each statement's were observed; nothing if all plainly."""
+) -> Dataset:
+    """The rows of a likelihood, and how each statement's were observed."""
     if options.bins is not None:
         data, options = _as_intervals(definition, data, options)
     dataset = datasets.read(definition, data, options)
     if options.event is None and options.upper is None and options.truncation is None:
-        return dataset, ()
+        return dataset
     if any(len(laws) > 1 for laws in definition.laws):
         raise ModelError("A MultivariateNormal cannot be censored or truncated.")
     pairs = zip(definition.laws, dataset.rows, strict=True)
-    return dataset, tuple(_set_intervals(laws[0], rows, options) for laws, rows in pairs)
+    dataset.sampling = tuple(_set_intervals(laws[0], rows, options) for laws, rows in pairs)
+    return dataset
 
 
 def check_support(definition: LikelihoodDefinition, dataset: Dataset) -> None:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -15,8 +15,7 @@ from symfit_core.estimators.calibration import Calibration
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
 from symfit_core.estimators.likelihood.information import covariance_of
 from symfit_core.estimators.likelihood.law import EXACT
-from symfit_core.estimators.optimum import Optimum
-from symfit_core.estimators.solved import SolverOptimum
+from symfit_core.estimators.solver_optimum import SolverOptimum
 from symfit_core.estimators.variance_function import VarianceFunction, variance_function_of
 from symfit_core.problem.covariance import dense
 from symfit_core.problem.dataset import COUNTS, Rows
@@ -25,6 +24,9 @@ from symfit_core.solvers.codes import HELD, LOOSE
 from symfit_core.support.caching import cached_property
 from symfit_core.support.data import MOST_COPIED_ROWS, Array
 from symfit_core.support.errors import ModelError
+
+if TYPE_CHECKING:
+    from symfit_core.estimators.likelihood.estimator import MaximumLikelihood
 
 _NEAR_ZERO = 1e-100
 
@@ -41,9 +43,11 @@ class _Scales(NamedTuple):
     degrees: float
 
 
-@dataclass
+@dataclass(frozen=True, eq=False)
 class LikelihoodOptimum(SolverOptimum):
     """Any scale is a parameter. Tests are z tests, unless normal errors have a `calibration`."""
+
+    estimator: MaximumLikelihood
 
     def __post_init__(self) -> None:
         # The errors may take passes over the data, which must not wait until those have changed.
@@ -58,14 +62,12 @@ class LikelihoodOptimum(SolverOptimum):
     @property
     def definition(self) -> LikelihoodDefinition:
         """The model."""
-        definition = self.objective.plan.definition
-        assert isinstance(definition, LikelihoodDefinition)
-        return definition
+        return self.estimator.definition
 
-    @property
-    def scale_is_known(self) -> bool:
-        """Any scale is one of the parameters."""
-        return True
+    def describe_cost(self, other: float) -> str:
+        """A worse -2 log L in words, beside that of the optimum."""
+        loss = (other - self.outcome.run.cost) / 2
+        return f"a log-likelihood {loss:.4g} below the one that a search found"
 
     @property
     def is_sharp(self) -> bool:
@@ -222,9 +224,6 @@ class LikelihoodOptimum(SolverOptimum):
         """The sum of the squared differences between the responses and their means."""
         return [self._total("residuals", lambda stored, counts: counts * stored[2::3] ** 2)]
 
-    # `SolverOptimum` has those of least squares.
-    sigmas, explained, estimated = Optimum.sigmas, Optimum.explained, Optimum.estimated
-
     @property
     def response_names(self) -> list[str]:
         """One name for each law: a multivariate statement has several."""
@@ -258,10 +257,6 @@ class LikelihoodOptimum(SolverOptimum):
             if self.has_deviance
             else math.nan
         )
-
-    def pearson_residuals(self) -> list[Array]:
-        """The residuals over their standard deviations."""
-        return [rows[0] for rows in self.by_row]
 
     def deviance_residuals(self) -> list[Array]:
         """The signed roots of the rows' deviances."""

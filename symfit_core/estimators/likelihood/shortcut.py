@@ -7,15 +7,18 @@ from functools import partial
 
 import numpy as np
 
-from symfit_core.estimators.least_squares.shortcut import Quick, Shortcut
-from symfit_core.estimators.likelihood.definition import LikelihoodDefinition, LikelihoodPlan
+from symfit_core.estimators.estimator import Quick
+from symfit_core.estimators.likelihood.definition import (
+    plan_of,
+)
 from symfit_core.estimators.likelihood.dispersion import may_be_overdispersed
 from symfit_core.estimators.likelihood.existence import ended_fast, is_vague
 from symfit_core.estimators.likelihood.flatness import may_be_flat
 from symfit_core.estimators.likelihood.guesses import guess, is_curved
-from symfit_core.estimators.likelihood.optimum import LikelihoodOptimum
+from symfit_core.estimators.shortcut import OPTIONS, MakeOptimum, Shortcut
 from symfit_core.problem.dataset import Dataset
 from symfit_core.problem.options import Options
+from symfit_core.problem.traits import FastPath, Trait
 from symfit_core.search.equivalents import may_have_strayed
 from symfit_core.search.local import Task
 from symfit_core.support.data import Array
@@ -24,20 +27,17 @@ from symfit_core.support.data import Array
 class LikelihoodShortcut(Shortcut):
     """The kernels refuse a response outside the support, so it needs no check of its own."""
 
-    solution_type = LikelihoodOptimum
+    fast_path = FastPath(OPTIONS, traits=(Trait.LIKELIHOOD, Trait.STATES, Trait.SWITCHES))
 
-    def __init__(self, task: Task) -> None:
-        super().__init__(task)
-        definition = self.plan.definition
-        assert isinstance(definition, LikelihoodDefinition)
-        moving = any(edge.names for law in definition.laws[0] for edge in law.support)
-        special = moving or definition.has_kink or self.plan.terms[0].is_wide
+    def __init__(self, task: Task, optimum_at: MakeOptimum) -> None:
+        super().__init__(task, optimum_at)
+        plan = plan_of(task.objective)
+        definition = plan.definition
         self.is_familiar, self.factor = definition.is_familiar, self.run.factor
         # With a canonical link the solver itself finds every flat direction.
         self.is_canonical = definition.is_canonical(self.plan.shape)
-        assert isinstance(self.plan, LikelihoodPlan)
-        self.squared = [self.layout.index[name] for name in self.plan.squared]
-        self.applies &= not (special or (self.is_familiar and is_curved(task)))
+        self.squared = [self.layout.index[name] for name in plan.squared]
+        self.applies &= not (self.is_familiar and is_curved(task))
 
     def attempt(self, dataset: Dataset, options: Options) -> Quick | None:
         """The fit, if it turns out to be an ordinary one."""

@@ -9,11 +9,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from symfit_core.compiler.derivatives import gradient, hessian
 from symfit_core.compiler.integrals import Y
-from symfit_core.compiler.squares import MOST_FUSED_UNKNOWNS
+from symfit_core.compiler.term import Term
 from symfit_core.estimators.likelihood.families import ROUNDING
 from symfit_core.estimators.likelihood.law import (
     CLOSED,
@@ -29,7 +28,6 @@ from symfit_core.graph.node import (
     ONE,
     ZERO,
     Node,
-    node_of,
     select,
     symbol,
     terms_of,
@@ -38,31 +36,9 @@ from symfit_core.graph.node import (
 )
 from symfit_core.graph.operations import call
 from symfit_core.graph.program import Program
-from symfit_core.problem.dataset import CEILING, FLOOR, HIGH, LIMITS, LOW
-from symfit_core.problem.plan import INVERSE_SCALE
+from symfit_core.problem.constants import INVERSE_SCALE
+from symfit_core.problem.sampling import HIGH, LIMITS, LOW, Sampling
 from symfit_core.support.caching import cached_property
-
-
-class Sampling(NamedTuple):
-    """How the responses were observed."""
-
-    # Which sorts of interval occur; none if all responses are exact.
-    censoring: frozenset[str] = frozenset()
-    # The limits of truncation: None for a column.
-    floor: float | None = -math.inf
-    ceiling: float | None = math.inf
-    information: str = "scoring"
-
-    @property
-    def window(self) -> tuple[Node, Node]:
-        """The limits of truncation."""
-        floor = symbol(FLOOR) if self.floor is None else node_of(self.floor)
-        return floor, symbol(CEILING) if self.ceiling is None else node_of(self.ceiling)
-
-    @property
-    def is_truncated(self) -> bool:
-        """Whether some values could not have been seen."""
-        return (self.floor, self.ceiling) != (-math.inf, math.inf)
 
 
 class _LawShare:
@@ -249,27 +225,18 @@ def _ratio(a: Node, b: Node) -> Node:
     return a if a is ZERO else call("select", b.equals(0), 0, a / b)
 
 
-@dataclass(frozen=True, eq=False)
-class LikelihoodTerm:
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LikelihoodTerm(Term):
     """`-2 * counts * log L`, less the terms that hold no parameter."""
 
     laws: Sequence[Law]
-    sampling: Sampling
-    free: tuple[str, ...]
-    constants: tuple[str, ...]
-    columns: tuple[str, ...]
-    counts: Node = ONE
+    sampling: Sampling = Sampling()  # noqa: RUF009
     softened: bool = False
 
     @property
     def response(self) -> Node:
         """The left-hand side; the first, if there are several."""
         return self.laws[0].response
-
-    @property
-    def is_wide(self) -> bool:
-        """Whether its sums are formed from stored rows, and so hold no exact Hessian."""
-        return len(self.free) > MOST_FUSED_UNKNOWNS
 
     @property
     def layers(self) -> int:
@@ -319,10 +286,10 @@ class LikelihoodTerm:
         )
         checked = total(symbol(name) for name in self.columns if name not in LIMITS)
         for law in self.laws if self.counts is ONE and not self.sampling.censoring else ():
-            if (outside := law.is_outside(self.free + self.constants)) is not None:
+            if (outside := law.is_outside(self.uniforms)) is not None:
                 checked = checked + select(outside, NAN, 0)
         leading = -2 * self._counted(varying), self.counts, checked
-        return Program(self.free + self.constants, self.columns, (*leading, *summed), tuple(stored))
+        return Program(self.uniforms, self.columns, (*leading, *summed), tuple(stored))
 
     def sums(self) -> Program:
         """The cost, and the upper triangle of [-Hessian score], whose spare corner holds a sum."""
@@ -349,17 +316,17 @@ class LikelihoodTerm:
 
     def dispersion(self) -> Program:
         """The sums of `dispersion_terms`."""
-        return Program(self.free + self.constants, self.columns, tuple(self._dispersion_terms()))
+        return Program(self.uniforms, self.columns, tuple(self._dispersion_terms()))
 
     def dispersion_by_row(self) -> Program:
         """For each row, its `dispersion_terms`."""
-        return self._stored(self._dispersion_terms())
+        return self.storing(self._dispersion_terms())
 
     def summary_terms(self) -> Program:
         """For each row: its log-likelihood, its squared residuals and its `_excess_spread`."""
         pairs = zip(self.laws, self.moments, strict=True)
         squares = total((law.response - mean) ** 2 for law, (mean, _) in pairs)
-        return self._stored([*map(self._counted, (self.value, squares)), self._excess_spread()])
+        return self.storing([*map(self._counted, (self.value, squares)), self._excess_spread()])
 
     def rows(self) -> Program:
         """The cost, and each layer of [J r] stored."""
@@ -367,12 +334,9 @@ class LikelihoodTerm:
             [], [self._counted(entry, 0.5) for row in self.layer_rows for entry in row]
         )
 
-    def _stored(self, nodes: Sequence[Node]) -> Program:
-        return Program(self.free + self.constants, self.columns, stored=tuple(nodes))
-
     def log_likelihoods(self) -> Program:
         """For each row, all of its log-likelihood."""
-        return self._stored([self._counted(self.value)])
+        return self.storing([self._counted(self.value)])
 
     @cached_property
     def moments(self) -> list[tuple[Node, Node]]:
@@ -393,12 +357,12 @@ class LikelihoodTerm:
         for law, (mean, variance) in zip(self.laws, self.moments, strict=True):
             residual = law.response - mean
             stored += [_ratio(residual, call("sqrt", variance)), mean, residual]
-        return self._stored(stored)
+        return self.storing(stored)
 
     def deviances(self) -> Program:
         """For each row, its squared deviance residual, and a number with the sign of its root."""
         law = self.laws[0]
-        return self._stored(
+        return self.storing(
             law.filled([law.deviance or NAN, (law.trend or (Y, Y))[1] - (law.trend or (Y, Y))[0]])
         )
 
@@ -408,4 +372,4 @@ class LikelihoodTerm:
         for law in self.laws:
             scale = INFINITY if law.scale is None else law.scale
             stored += law.filled([scale, *(select(sign, 1, 0) for sign, *_ in law.limits)])
-        return self._stored(stored)
+        return self.storing(stored)

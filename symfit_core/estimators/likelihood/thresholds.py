@@ -21,8 +21,9 @@ from symfit_core.estimators.likelihood.ends import TOUCHING, End, ends_at
 from symfit_core.estimators.likelihood.flatness import with_flat_directions
 from symfit_core.estimators.likelihood.guesses import guess
 from symfit_core.graph.operations import evaluate
-from symfit_core.problem.dataset import COUNTS, HIGH, LOW
+from symfit_core.problem.dataset import COUNTS
 from symfit_core.problem.layout import MOST_DENSE_UNKNOWNS
+from symfit_core.problem.sampling import HIGH, LOW
 from symfit_core.search.local import Outcome, Task
 from symfit_core.search.policy import refit
 from symfit_core.solvers.codes import CONVERGED, NOT_FINITE
@@ -153,7 +154,7 @@ def softened(task: Task, theta: Array) -> Task:
     spreads = {end.k: end.spread for end in ends_at(task.objective, theta)}
     objective = task.objective.reshaped(softened=True)
     objective.set_scales([spreads.get(k, 1) for k in range(len(objective.dataset.rows))])
-    objective.constants[-1] = _SOFTNESSES[0]
+    objective.rounding_width = _SOFTNESSES[0]
     return replace(task, objective=objective)
 
 
@@ -162,7 +163,7 @@ def _approach(task: Task, theta: Array) -> Outcome:
     soft = softened(task, theta)
     path, point, iterations = [], theta, 0
     for softness in _SOFTNESSES:
-        soft.objective.constants[-1] = softness
+        soft.objective.rounding_width = softness
         run = soft.run(point, iterations=2 * _PATIENCE)
         if run.status == NOT_FINITE:
             break

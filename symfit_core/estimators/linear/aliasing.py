@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core.estimators.least_squares import estimation as least_squares
 from symfit_core.estimators.linear.design import Design
-from symfit_core.estimators.solved import SolverOptimum
+from symfit_core.estimators.set_up import set_up
+from symfit_core.estimators.solver_optimum import SolverOptimum
 from symfit_core.problem.covariance import MOST_INFLATION
 from symfit_core.problem.dataset import COUNTS, read
 from symfit_core.problem.options import Options
@@ -47,11 +47,11 @@ def _plain_fit(design: Design, data: Any, options: Options) -> tuple[SolverOptim
     rows.columns[COUNTS] = most * rows.columns.get(COUNTS, np.ones(rows.count))
     rows.covariance = None
     plain = Options(fixed=options.fixed, threads=options.threads, progress=False)
-    task, start = least_squares.set_up(design, dataset, plain)
+    task, start = set_up(design, dataset, plain)
     layout = task.objective.layout
     if len(layout.index) > observations and layout.size * layout.width > _MOST_ENTRIES:
         return None, observations
-    return least_squares.solve(task, start), observations
+    return design.estimator.solve(task, start), observations
 
 
 def _lost_in_rounding(optimum: SolverOptimum) -> list[str]:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from symfit_core.estimators.least_squares.estimator import LeastSquares
 from symfit_core.estimators.linear.coding import COLUMN, Coder
 from symfit_core.graph.node import Node, symbol, total
 from symfit_core.language.statement import Level, Statement
@@ -50,6 +51,7 @@ class Design(Definition):
         super().__init__([statement], list(kept))
         self.responses = [re.findall(r"(?:`[^`]*`|[^~])*", formula)[0].strip()]
         self.plain_columns = ()
+        self.estimator = LeastSquares(self)
         self.variables, self.left, self.coder = tuple(variables), left, coder
         if aliased:
             self.remarks = [

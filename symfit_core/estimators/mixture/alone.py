@@ -6,13 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from symfit_core.estimators.least_squares.estimation import set_up
-from symfit_core.estimators.likelihood.estimation import from_guess
 from symfit_core.estimators.likelihood.guesses import guess
+from symfit_core.estimators.likelihood.maximum import from_guess
 from symfit_core.estimators.mixture.objective import MixtureObjective, Setting
+from symfit_core.estimators.set_up import set_up
 from symfit_core.graph.operations import evaluate
-from symfit_core.problem.dataset import COUNTS, HIGH, LOW, Dataset, Rows
+from symfit_core.problem.dataset import COUNTS, Dataset, Rows
 from symfit_core.problem.options import Options
+from symfit_core.problem.sampling import HIGH, LOW
 from symfit_core.support.data import Array
 from symfit_core.support.errors import DataError
 
@@ -60,7 +61,7 @@ def alone(
     }
     sampling = setting.term(j).summand.sampling
     plain = Options(seed=options.seed, threads=options.threads, progress=False)
-    task, _ = set_up(component, Dataset([rows], labels), plain, (sampling,))
+    task, _ = set_up(component, Dataset([rows], labels, (sampling,)), plain)
     unknowns = np.empty(task.objective.layout.size, np.intp)
     for family in component.params:
         unknowns[task.objective.layout.places[family]] = layout.grid[family][:, j]

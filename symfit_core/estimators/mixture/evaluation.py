@@ -10,7 +10,6 @@ import numpy as np
 from symfit_core.estimators.evaluation.simulation import draws
 from symfit_core.estimators.evaluation.values import Evaluation
 from symfit_core.estimators.likelihood.families import ROUNDING
-from symfit_core.estimators.likelihood.term import Sampling
 from symfit_core.estimators.mixture.definition import WEIGHT, MixtureDefinition
 from symfit_core.estimators.mixture.layout import MixtureLayout
 from symfit_core.estimators.mixture.objective import Setting, posterior_of
@@ -20,6 +19,7 @@ from symfit_core.graph.operations import substitute
 from symfit_core.problem import dataset as datasets
 from symfit_core.problem.dataset import Rows
 from symfit_core.problem.options import DEFAULTS
+from symfit_core.problem.sampling import Sampling
 from symfit_core.support.data import Array, name_of
 from symfit_core.support.errors import ModelError
 
@@ -126,13 +126,13 @@ def evaluate(definition: MixtureDefinition, data: Any, values: Any, order: int) 
 
 def simulate(
     definition: MixtureDefinition, data: Any, values: Any, generator: np.random.Generator
-) -> Any:
+) -> dict[str, Array]:
     """See `Model.simulate`."""
     setting, rows, theta = _at(definition, data, values, definition.statement_predictors)
     rows.check_finite()
     drawn = draw(setting, rows, theta, generator)
     names = [str(law.response.value) for law in definition.laws[0]]
-    return drawn[0] if len(drawn) == 1 else dict(zip(names, drawn, strict=True))
+    return dict(zip(names, drawn, strict=True))
 
 
 def draw(setting: Setting, rows: Rows, theta: Array, generator: np.random.Generator) -> Array:

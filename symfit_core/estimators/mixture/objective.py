@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from symfit_core.estimators.likelihood.term import Sampling
 from symfit_core.estimators.mixture.definition import WEIGHT, MixtureDefinition
 from symfit_core.estimators.mixture.layout import MixtureLayout
 from symfit_core.estimators.mixture.programs import ComponentTerm, programs_of, term_of
@@ -17,6 +18,9 @@ from symfit_core.graph.operations import evaluate
 from symfit_core.problem.dataset import COUNTS, Done, Rows
 from symfit_core.problem.layout import MOST_DENSE_UNKNOWNS
 from symfit_core.problem.objective import sorted_by_cell
+from symfit_core.problem.partitioned import unpacked
+from symfit_core.problem.sampling import Sampling
+from symfit_core.solvers.answers import Answer
 from symfit_core.solvers.driver import Run
 from symfit_core.solvers.em_driver import AcceleratedEM, Gaussians, MixtureSum
 from symfit_core.solvers.sums import Segments, constant_source
@@ -150,7 +154,7 @@ class Setting:
 
 
 class MixtureObjective:
-    """Its `rows` are sorted by their levels. The last constant rounds off a kink."""
+    """Its `rows` are sorted by their levels."""
 
     answers_itself, has_linear, curved = False, False, False
 
@@ -167,6 +171,7 @@ class MixtureObjective:
         )
         kernels = programs.kernels * (k // len(programs.kernels))
         self._columns = [*rows.columns.values(), *evaluate(list(programs.derived), rows.columns)]
+        # The values of the fixed unknowns, and then the rounding width.
         self.constants = np.append(setting.lower, 0.0)
         sources = setting.sources(rows.take(starts)) if rows.codes else setting.plain_sources
         gaussian = setting.definition.gaussian if setting.is_closed else None
@@ -194,6 +199,15 @@ class MixtureObjective:
     def answer(self, run: Run) -> None:
         """The kernels do the passes."""
         raise NotImplementedError
+
+    @property
+    def rounding_width(self) -> float:
+        """The width over which the corners of the components' log-densities are rounded off."""
+        return float(self.constants[self.setting.layout.size])
+
+    @rounding_width.setter
+    def rounding_width(self, value: float) -> None:
+        self.constants[self.setting.layout.size] = value
 
     @cached_property
     def counts(self) -> Array:
@@ -254,12 +268,39 @@ def distinct_rows(setting: Setting, rows: Rows) -> Rows:
     return Rows({name: seen.astype(float), COUNTS: tally[seen]}, len(seen))
 
 
+class PartitionedMixture(MixtureObjective):
+    """A mixture on rows in partitions elsewhere, for which a sample stands."""
+
+    answers_itself = True
+
+    def __init__(self, setting: Setting, sample: Rows) -> None:
+        super().__init__(setting, sample)
+        self.sample = sample
+        self.parcel = pickle.dumps(setting)
+
+    def observations(self) -> float:
+        """The number of observations in all partitions."""
+        return self.sample.observations()
+
+    def mapped(self, function: Callable[[Rows], Done]) -> list[Done]:
+        """A function of each partition."""
+        return self.sample.mapped(function)
+
+    def answer(self, run: Run) -> None:
+        """Join each partition's sums, in the order of the partitions."""
+        one_pass = partial(_sums, self.parcel, self.rounding_width, run.trial.copy())
+        run.join(self.mapped(one_pass))
+
+
+def _sums(parcel: bytes, rounding_width: float, trial: Array, rows: Rows) -> Answer:
+    setting: Setting = unpacked(parcel)
+    objective = MixtureObjective(setting, distinct_rows(setting, rows))
+    objective.rounding_width = rounding_width
+    return EMRun(objective, trial).probe(threads=1).copy()
+
+
 def objective_of(setting: Setting, rows: Rows) -> MixtureObjective:
     """The objective on all of a fit's rows, wherever they are."""
-    if not rows.is_sample:
-        return MixtureObjective(setting, distinct_rows(setting, rows))
-    from symfit_core.execution.cluster.objectives import ClusterMixture
-    from symfit_core.execution.cluster.partitions import SampleRows
-
-    assert isinstance(rows, SampleRows)
-    return ClusterMixture(setting, rows)
+    if rows.is_sample:
+        return PartitionedMixture(setting, rows)
+    return MixtureObjective(setting, distinct_rows(setting, rows))

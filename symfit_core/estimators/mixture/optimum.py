@@ -6,7 +6,7 @@ import math
 import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -32,13 +32,18 @@ from symfit_core.estimators.optimum import (
 )
 from symfit_core.graph.operations import evaluate
 from symfit_core.problem.dataset import COUNTS, Dataset, Rows, recode
+from symfit_core.problem.experiments import doubts_about_experiments
 from symfit_core.problem.options import Options
 from symfit_core.problem.physical import without_units
+from symfit_core.problem.sampling import Sampling
 from symfit_core.solvers.driver import Bounds
 from symfit_core.support.caching import cached_property
 from symfit_core.support.data import MOST_COPIED_ROWS, Array, Codes, changed_data
 from symfit_core.support.errors import ModelError, listing
 from symfit_core.support.table import Table
+
+if TYPE_CHECKING:
+    from symfit_core.estimators.mixture.estimator import ExpectationMaximisation
 
 # The information is a dense matrix: its memory grows as the square of this, and its time faster.
 MOST_UNKNOWNS_FOR_ERRORS = 5_000
@@ -81,10 +86,11 @@ def fingerprint(rows: Rows) -> list[int]:
     return [zlib.crc32(values.data) for values in rows.columns.values() if large]
 
 
-@dataclass
+@dataclass(frozen=True, eq=False)
 class MixtureOptimum(Optimum):
     """The errors take passes over the data, and so wait until they are asked for."""
 
+    estimator: ExpectationMaximisation
     setting: Setting
     table: Dataset
     given_options: Options
@@ -108,12 +114,17 @@ class MixtureOptimum(Optimum):
     @property
     def definition(self) -> MixtureDefinition:
         """The model."""
-        return self.setting.definition
+        return self.estimator.definition
 
     @property
     def layout(self) -> MixtureLayout:
         """The names of the unknowns."""
         return self.setting.layout
+
+    @property
+    def component_count(self) -> int:
+        """How many components were fitted."""
+        return self.layout.k
 
     @property
     def dataset(self) -> Dataset:
@@ -297,11 +308,11 @@ class MixtureOptimum(Optimum):
             options = options._replace(
                 truncation=(floor + self.definition.laws[0][0].discrete, ceiling)
             )
-        dataset, sampling = observe(self.definition, data, options)
+        dataset = observe(self.definition, data, options)
         rows = dataset.rows[0]
         recode(self.definition.statement, rows, dataset.labels, self.table.labels)
         return self._classified(
-            replace(self.setting, sampling=(*sampling, type(window)())[0]), rows
+            replace(self.setting, sampling=(*dataset.sampling, Sampling())[0]), rows
         )
 
     def _classified(self, setting: Setting, rows: Rows) -> Classification:
@@ -318,8 +329,13 @@ class MixtureOptimum(Optimum):
             {"k": k, "loglik": loglik, "parameters": parameters, "bic": bic, "remark": remarks}
         )
 
-    def warnings(self) -> Iterator[Note]:
-        """The urgent notes, which need no further pass over the data."""
+    def warnings(self) -> Iterator[str]:
+        """The texts of the urgent notes, which need no further pass over the data."""
+        return (note.text for note in self._urgent_notes())
+
+    def _urgent_notes(self) -> Iterator[Note]:
+        for text in doubts_about_experiments(self.definition, self.dataset):
+            yield Note(text, urgent=True)
         if self.abandoned is not None:
             lower = f"a log-likelihood {self.abandoned:.4g} below the one that a search found"
             yield left_basin(lower if self.abandoned < math.inf else "no regular maximum")
@@ -339,7 +355,7 @@ class MixtureOptimum(Optimum):
 
     def notes(self) -> Iterator[Note]:
         """The remarks on it, the most serious first."""
-        yield from self.warnings()
+        yield from self._urgent_notes()
         if self.layout.size > MOST_UNKNOWNS_FOR_ERRORS:
             yield Note(
                 f"With more than {MOST_UNKNOWNS_FOR_ERRORS:,} parameters, no errors are computed."

@@ -12,7 +12,7 @@ from symfit_core.backends.cpu.jit import kernel_for
 from symfit_core.compiler.vector_math import exp_of_negative
 from symfit_core.estimators.likelihood.families import ROUNDING
 from symfit_core.estimators.likelihood.law import OPEN_ABOVE, OPEN_BELOW, is_infinite
-from symfit_core.estimators.likelihood.term import LikelihoodTerm, Sampling
+from symfit_core.estimators.likelihood.term import LikelihoodTerm
 from symfit_core.estimators.mixture.definition import Component, Gaussian, MixtureDefinition
 from symfit_core.graph.node import (
     CONDITIONS,
@@ -28,7 +28,8 @@ from symfit_core.graph.node import (
 )
 from symfit_core.graph.operations import call, substitute
 from symfit_core.graph.program import Program
-from symfit_core.problem.dataset import COUNTS, HIGH, LOW
+from symfit_core.problem.dataset import COUNTS
+from symfit_core.problem.sampling import HIGH, LOW, Sampling
 from symfit_core.solvers.em_driver import ComponentKernels
 
 # The two columns that a pass adds to those of the data. Their product is the responsibility.
@@ -133,7 +134,7 @@ class ComponentTerm:
             sampling = sampling._replace(floor=-math.inf)
         if high.op == "const" and sampling.ceiling is not None and sampling.ceiling >= high.value:
             sampling = sampling._replace(ceiling=math.inf)
-        self.summand = LikelihoodTerm(laws, sampling, tuple(component.slots), (), ())
+        self.summand = LikelihoodTerm(laws=laws, sampling=sampling, free=tuple(component.slots))
 
     def clipped(self, nodes: Sequence[Node]) -> list[Node]:
         """Expressions of the summand, with each row's interval cut to this component's support."""

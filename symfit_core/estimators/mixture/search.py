@@ -96,7 +96,7 @@ class Search:
             result = MixtureObjective(
                 self.setting, replace(rows, columns=rows.columns | {COUNTS: counts})
             )
-        result.constants[-1] = _ROUNDINGS[0] * self.setting.has_kink
+        result.rounding_width = _ROUNDINGS[0] * self.setting.has_kink
         return result
 
     def _drawn(self, size: int) -> Codes:
@@ -291,14 +291,14 @@ class Search:
         for width in _ROUNDINGS if self.setting.has_kink else [0.0]:
             if not self._goes_on(run):
                 return None
-            self.whole.constants[-1] = width
+            self.whole.rounding_width = width
             run.resume(self.whole, 200 if width else MOST_ITERATIONS, _TOLERANCE)
             run.solve(self.options.threads, self.options.progress)
             # The maximum at one width is within about that width of the true log-likelihood.
             settled |= 0 < width < 2e-4 and run.decrement < 1e-2
             if settled and run.cost < math.inf:
                 run.status = CONVERGED
-        self.whole.constants[-1] = _ROUNDINGS[0] * self.setting.has_kink
+        self.whole.rounding_width = _ROUNDINGS[0] * self.setting.has_kink
         if flaw := flaw_of(run) or twins(self.sample, run):
             self.flaws.append(flaw)
             return None
@@ -323,7 +323,7 @@ class Search:
 
     def final_cost(self, run: EMRun) -> float:
         """-2 log L at the end of a run, with no kink rounded off."""
-        self.whole.constants[-1] = 0
+        self.whole.rounding_width = 0
         return EMRun(self.whole, run.theta).probe().cost if self.setting.has_kink else run.cost
 
 

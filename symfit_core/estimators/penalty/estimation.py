@@ -10,17 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from symfit_core.estimators.estimator import Estimator
 from symfit_core.estimators.folds import folds_of, mean_and_error
-from symfit_core.estimators.least_squares.estimation import set_up
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
-from symfit_core.estimators.likelihood.observations import check_support, observe
-from symfit_core.estimators.likelihood.term import Sampling
 from symfit_core.estimators.penalty.general import General
 from symfit_core.estimators.penalty.kinds import ElasticNet
 from symfit_core.estimators.penalty.linear import Linear
 from symfit_core.estimators.penalty.problem import Problem
+from symfit_core.estimators.set_up import set_up
 from symfit_core.graph.node import CONDITIONS, walk
-from symfit_core.problem import dataset as datasets
 from symfit_core.problem.definition import Definition
 from symfit_core.problem.layout import MOST_DENSE_UNKNOWNS
 from symfit_core.problem.options import Options
@@ -77,21 +75,14 @@ class Path:
         )
 
 
-def problem_of(definition: Definition, data: Any, options: Options) -> Problem:
+def problem_of(estimator: Estimator, data: Any, options: Options) -> Problem:
     """The objective that the options describe."""
-    penalty = options.penalty
+    definition, penalty = estimator.definition, options.penalty
     _check(definition, data, options)
-    if isinstance(definition, LikelihoodDefinition):
-        dataset, sampling = observe(definition, data, options)
-        check_support(definition, dataset)
-        sampling = sampling or (Sampling(),)
-    else:
-        dataset, sampling = datasets.read(definition, data, options), ()
-    (task, start), rows, folds = (
-        set_up(definition, dataset, options, sampling),
-        dataset.rows[0],
-        None,
-    )
+    dataset = estimator.observe(data, options)
+    estimator.check_responses(dataset)
+    task, start = set_up(definition, dataset, options)
+    rows, folds = dataset.rows[0], None
     if not definition.has_design and any(node.op in CONDITIONS for node in walk(definition.means)):
         # A comparison would hide a missing value from the sums, where it otherwise shows.
         rows.check_finite()
@@ -113,14 +104,16 @@ def problem_of(definition: Definition, data: Any, options: Options) -> Problem:
         )
         folds = np.zeros(rows.count, found.dtype)
         folds[used] = found
-    return problem_on(task, start, folds)
+    return problem_on(estimator, task, start, folds)
 
 
-def problem_on(task: Task, start: list[float], folds: Codes | None) -> Problem:
+def problem_on(
+    estimator: Estimator, task: Task, start: list[float], folds: Codes | None
+) -> Problem:
     """The same, for a task that has been set up."""
     plan, penalty = task.objective.plan, task.options.penalty
     if plan.nonlinear or plan.is_likelihood:
-        return General(task, penalty, folds, start)
+        return General(estimator, task, penalty, folds, start)
     return Linear(task, penalty, folds)
 
 

@@ -8,14 +8,14 @@ from contextlib import suppress
 
 import numpy as np
 
-from symfit_core.estimators.least_squares import estimation as least_squares
-from symfit_core.estimators.likelihood import estimation
+from symfit_core.estimators.estimator import Estimator
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
 from symfit_core.estimators.likelihood.guesses import guess, is_curved
 from symfit_core.estimators.penalty.design import Design, spreads
 from symfit_core.estimators.penalty.kinds import ElasticNet
 from symfit_core.estimators.penalty.problem import Problem, in_units
 from symfit_core.estimators.penalty.quadratic import Quadratic, Terms
+from symfit_core.estimators.solver_estimator import SolverEstimator
 from symfit_core.problem.objective import Objective
 from symfit_core.search.local import Task
 from symfit_core.solvers.answers import Answer
@@ -35,7 +35,12 @@ class General(Problem):
     """Proximal Newton steps, damped as Levenberg and Marquardt's, on the sums of a plain fit."""
 
     def __init__(
-        self, task: Task, penalty: ElasticNet, folds: Codes | None, given: list[float]
+        self,
+        estimator: Estimator,
+        task: Task,
+        penalty: ElasticNet,
+        folds: Codes | None,
+        given: list[float],
     ) -> None:
         start = np.array(given)
         if task.objective.layout.blocked:
@@ -48,22 +53,21 @@ class General(Problem):
             and definition.is_familiar
             and not is_curved(task)
         )
-        self.start = self._first_point(start)
+        self.start = self._first_point(estimator, start)
         design = Design(task.objective, self.start, task.options.threads)
         sums = design.sums(self.rows)[0]
         self._set_terms(spreads(sums.diagonal(), sums[-1]), self.is_convex)
 
-    def _first_point(self, start: Array) -> Array:
+    def _first_point(self, estimator: Estimator, start: Array) -> Array:
         """The null fit's guess if that must lead to the minimum; otherwise the plain fit."""
-        task, definition = self.task, self.task.objective.plan.definition
+        task = self.task
         if self.is_convex:
             null = np.clip(guess(task, np.where(self.penalised, 0, start)), *task.limits)
             self.is_convex = bool(self._value(task.objective, null) < math.inf)
             if self.is_convex:
                 return null
-        if isinstance(definition, LikelihoodDefinition):
-            return estimation.solve(task, definition, start.tolist()).theta.copy()
-        return least_squares.solve(task, start.tolist()).theta.copy()
+        assert isinstance(estimator, SolverEstimator)
+        return estimator.solve(task, start.tolist()).theta.copy()
 
     def _probe(self, objective: Objective, theta: Array, request: int = SUMS) -> Answer:
         found = Run(objective, theta).probe(request, self.task.options.threads)

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core.estimators.likelihood.term import Sampling
 from symfit_core.execution.batch.engine import Engine
 from symfit_core.graph.operations import evaluate
+from symfit_core.problem.constants import INVERSE_SCALE
 from symfit_core.problem.dataset import COUNTS, Dataset, Rows
 from symfit_core.problem.definition import Definition
 from symfit_core.problem.objective import Objective
@@ -48,7 +48,7 @@ class Block:
     def plan(self) -> Plan:
         """Its kernels."""
         fixed = tuple(name for name in self.definition.params if name in self.fixed)
-        sampling = (Sampling(),) * self.definition.is_likelihood
+        sampling = self.definition.plain_sampling
         return self.definition.plan(
             Shape((tuple(self.columns),), fixed, self.derivatives, self.loss, sampling=sampling)
         )
@@ -72,9 +72,8 @@ class Block:
     def engine(self) -> Engine:
         """The compiled loops on these curves."""
         plan = self.plan
-        constants = self.table(
-            self.fixed | {"\0scale": 1 / self.scale}, [*plan.shape.fixed, "\0scale", "\0"], 0.0
-        )
+        values = self.fixed | {INVERSE_SCALE: 1 / self.scale}
+        constants = self.table(values, plan.constant_places.of_term(0), 0.0)
         first = Rows(
             {name: c[0] if c.ndim > 1 else c for name, c in self.columns.items()}, self.length
         )

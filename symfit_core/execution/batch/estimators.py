@@ -187,7 +187,7 @@ def _at_rest(block: Block, starts: Array, known: bool) -> tuple[Records, Any]:
     with np.errstate(all="ignore"):
         point, previous = update(active), np.full((2, block.count), math.nan)
         for _ in range(_MOST_ROUNDS):
-            constants[active, -2] = np.exp(-point[active])
+            constants[active, block.plan.constant_places.inverse_scales[0]] = np.exp(-point[active])
             steps = records.iterations[active]
             records[active] = engine.solve(
                 active, records.theta[active], constants=constants[active]

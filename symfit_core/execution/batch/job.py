@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from symfit_core.estimators.least_squares.estimation import set_up
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
-from symfit_core.estimators.likelihood.term import Sampling
+from symfit_core.estimators.set_up import set_up
 from symfit_core.execution.batch.block import Block
 from symfit_core.execution.batch.outputs import INVALID, MISSING
 from symfit_core.execution.batch.sources import Groups, Source, Stack
@@ -185,8 +184,7 @@ class Job:
             for key in ("start", "fixed")
         }
         bounds = dict.fromkeys(self._entries(options.bounds, "bounds"))
-        sampling = (Sampling(),) * self.definition.is_likelihood
-        set_up(self.definition, dataset, options._replace(bounds=bounds, **plain), sampling)
+        set_up(self.definition, dataset, options._replace(bounds=bounds, **plain))
 
     def block(self, curves: Codes) -> Block:
         """Some curves of one length."""

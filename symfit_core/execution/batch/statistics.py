@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from symfit_core.estimators.likelihood.definition import plan_of
 from symfit_core.estimators.likelihood.dispersion import (
     LEAST_EXCESS,
     MOST_SCREENED,
@@ -64,7 +65,7 @@ def _of_likelihood(block: Block, theta: Array, rank: Array) -> dict[str, Any]:
     engine, every = block.engine(), np.arange(block.count)
     loglik, squares, excess = engine.stored("summary_terms", every, theta).sum(axis=2)
     found = {"loglik": loglik, "rss": squares, "sigma": math.nan, "r2": math.nan}
-    if block.plan.terms[0].laws[0].overdispersion_cure:
+    if plan_of(engine.objective).terms[0].laws[0].overdispersion_cure:
         suspects = every[(excess > LEAST_EXCESS) | (theta.shape[1] > MOST_SCREENED)]
         if len(suspects):
             sums = engine.stored("dispersion_by_row", suspects, theta[suspects]).sum(axis=2)

@@ -6,24 +6,21 @@ import math
 import pickle
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import dask
 import dask.array as da
 import numpy as np
 
-from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
-from symfit_core.estimators.likelihood.observations import check_support, observe
-from symfit_core.estimators.likelihood.term import Sampling
-from symfit_core.estimators.mixture.definition import MixtureDefinition
+from symfit_core.estimators.estimator import Estimator
 from symfit_core.execution.batch.job import gathered
 from symfit_core.graph.operations import evaluate
-from symfit_core.problem import dataset as datasets
-from symfit_core.problem.dataset import HIGH, LOW, Dataset, Done, Labels, Rows, recode
-from symfit_core.problem.definition import Definition
+from symfit_core.problem.dataset import Dataset, Done, Labels, Rows, recode
 from symfit_core.problem.objective import spread
 from symfit_core.problem.options import Options
+from symfit_core.problem.partitioned import unpacked
+from symfit_core.problem.sampling import HIGH, LOW
 from symfit_core.solvers.threads import Delegated, Team
 from symfit_core.support import data as tables
 from symfit_core.support.data.pairing import check_shuffles, flattened, shuffles_in
@@ -36,33 +33,26 @@ _ROWS_OF_A_LEVEL = 20
 class Reader(NamedTuple):
     """How a worker turns a partition into rows. `columns` and `labels` are those of the whole."""
 
-    definition: Definition
+    estimator: Estimator
     options: Options
     columns: tuple[str, ...] = ()
     labels: Labels = {}  # noqa: RUF012
 
-    def read(self, table: Any) -> tuple[Dataset, tuple[Sampling, ...]]:
+    def read(self, table: Any) -> Dataset:
         """A table as it is."""
-        if isinstance(self.definition, LikelihoodDefinition | MixtureDefinition):
-            return observe(self.definition, table, self.options)
-        return datasets.read(self.definition, table, self.options), ()
+        return self.estimator.observe(table, self.options)
 
     def rows(self, table: Any) -> Rows:
         """A partition's rows, with the columns and the levels of all."""
-        dataset, statement = self.read(table)[0], self.definition.statements[0]
+        definition = self.estimator.definition
+        dataset = self.read(table)
         rows = dataset.rows[0]
-        recode(statement, rows, dataset.labels, self.labels)
+        recode(definition.statements[0], rows, dataset.labels, self.labels)
         if LOW in self.columns and LOW not in rows.columns:
-            values = evaluate([self.definition.stable_responses[0]], rows.columns)[0]
+            values = evaluate([definition.stable_responses[0]], rows.columns)[0]
             rows.columns |= {LOW: values, HIGH: values}
         rows.columns, rows.numbers = {name: rows.columns[name] for name in self.columns}, None
         return rows
-
-
-@lru_cache(maxsize=16)
-def unpacked(parcel: bytes) -> Any:
-    """What the client sent. A worker keeps it, and with it the kernels that it has compiled."""
-    return pickle.loads(parcel)
 
 
 def _apply(parcel: bytes, function: Callable[[Rows], Done], table: Any) -> Done | None:
@@ -80,8 +70,12 @@ class SampleRows(Rows):
     all_rows: int = 0
     all_observations: float = 0.0
 
+    def count_of_all(self) -> int:
+        """The number of rows in all partitions."""
+        return self.all_rows
+
     def observations(self) -> float:
-        """Those of all partitions."""
+        """The number of observations in all partitions."""
         return self.all_observations
 
     def mapped(self, function: Callable[[Rows], Done]) -> list[Done]:
@@ -103,11 +97,10 @@ def _surveyed(parcel: bytes, share: int, number: int, table: Any) -> _Survey:
     """Check a partition, and take its share of the sample with every extreme and kind of row."""
     reader = unpacked(parcel)
     try:
-        dataset = reader.read(table)[0]
+        dataset = reader.read(table)
         rows = dataset.rows[0]
         rows.check_finite()
-        if isinstance(reader.definition, LikelihoodDefinition):
-            check_support(reader.definition, dataset)
+        reader.estimator.check_responses(dataset)
     except DataError as error:
         raise DataError(f"In partition {number}: {error}") from None
     chosen = [spread(rows.count, min(share, rows.count))] if rows.count else [np.empty(0, np.intp)]
@@ -208,23 +201,21 @@ def _as_table(names: list[str], constants: dict[str, Any], frame: Any) -> dict[s
     return {name: frame[str(i)] for i, name in enumerate(names)} | constants
 
 
-def survey(
-    definition: Definition, data: Any, options: Options
-) -> tuple[Dataset, tuple[Sampling, ...], Options]:
-    """One pass over all rows gives the sample, how it was observed, and the options for it."""
+def survey(estimator: Estimator, data: Any, options: Options) -> tuple[Dataset, Options]:
+    """One pass over all rows gives a sample of them, and the options for that."""
     apart = isinstance(data, Mapping) or any(map(tables.is_lazy, (*options, *options.window)))
-    columns, options = gathered(definition, data, options)
+    columns, options = gathered(estimator.definition, data, options)
     tables.check_alignment({n: c for n, c in columns.items() if not hasattr(c, "npartitions")})
     partitions = _partitions(
         {name: c.data if tables.is_xarray(c) else c for name, c in flattened(columns).items()},
         not apart,
     )
-    reader = Reader(definition, options._replace(start=None, fixed=None, bounds=None))
+    reader = Reader(estimator, options._replace(start=None, fixed=None, bounds=None))
     of_one = partial(_surveyed, pickle.dumps(reader), -(-SAMPLE_ROWS // len(partitions)))
     with Team() as team:
         task = dask.delayed(Delegated(team, of_one), "survey")
         surveys = dask.compute(*(task(i, table) for i, table in enumerate(partitions)))
-    dataset, sampling = reader.read(
+    dataset = reader.read(
         {name: _joined([one.sample[name] for one in surveys]) for name in columns}
     )
     rows = dataset.rows[0]
@@ -236,7 +227,7 @@ def survey(
     sample.all_rows, sample.all_observations, sample.dropped = (
         sum(one[i] for one in surveys) for i in (1, 2, 3)
     )
-    return Dataset([sample], dataset.labels), sampling, options
+    return dataset.with_rows([sample]), options
 
 
 def _joined(parts: list[Any]) -> Any:

@@ -12,7 +12,8 @@ import numpy as np
 from symfit_core.estimators.mixture.optimum import MixtureOptimum
 from symfit_core.graph.operations import evaluate, substitute
 from symfit_core.inference.curves import Curve
-from symfit_core.problem.dataset import COUNTS, LOW, Rows
+from symfit_core.problem.dataset import COUNTS, Rows
+from symfit_core.problem.sampling import LOW
 from symfit_core.report.plots import canvas, grids
 from symfit_core.support.data import Array
 from symfit_core.support.errors import ModelError

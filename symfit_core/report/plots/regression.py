@@ -12,7 +12,8 @@ from symfit_core.graph.operations import evaluate
 from symfit_core.inference.assumptions import normal_residuals
 from symfit_core.inference.curves import Curve
 from symfit_core.inference.prediction import band
-from symfit_core.problem.dataset import HIGH, LOW, SIGMA, WEIGHTS
+from symfit_core.problem.dataset import SIGMA, WEIGHTS
+from symfit_core.problem.sampling import HIGH, LOW
 from symfit_core.report.plots import canvas, grids
 from symfit_core.report.plots.choices import overlay
 from symfit_core.support.data import Array, name_of

@@ -1,4 +1,4 @@
-"""A maximum-likelihood fit from beginning to end."""
+"""The best maximum of a likelihood: from the start, from first guesses, or from a search."""
 
 from __future__ import annotations
 
@@ -8,23 +8,13 @@ from typing import Any
 import numpy as np
 
 from symfit_core.compiler.integrals import Integral
-from symfit_core.estimators.least_squares.estimation import set_up
-from symfit_core.estimators.least_squares.shortcut import (
-    Quick,
-    key_of,
-    leave_shortcut,
-    try_shortcut,
+from symfit_core.estimators.likelihood.definition import (
+    LikelihoodDefinition,
+    plan_of,
 )
-from symfit_core.estimators.likelihood.definition import LikelihoodDefinition, LikelihoodPlan
-from symfit_core.estimators.likelihood.dispersion import overdispersion
-from symfit_core.estimators.likelihood.existence import examine, is_vague
-from symfit_core.estimators.likelihood.flatness import may_be_flat, with_flat_directions
+from symfit_core.estimators.likelihood.existence import is_vague
 from symfit_core.estimators.likelihood.guesses import guess, is_curved, is_guessable
 from symfit_core.estimators.likelihood.modes import with_best_modes
-from symfit_core.estimators.likelihood.observations import check_support, observe
-from symfit_core.estimators.likelihood.optimum import LikelihoodOptimum
-from symfit_core.estimators.likelihood.shortcut import LikelihoodShortcut
-from symfit_core.estimators.likelihood.term import Sampling
 from symfit_core.estimators.likelihood.thresholds import (
     NoMaximum,
     Resting,
@@ -34,7 +24,6 @@ from symfit_core.estimators.likelihood.thresholds import (
 )
 from symfit_core.graph.operations import evaluate
 from symfit_core.problem.diagnosis import check_states
-from symfit_core.problem.options import Options
 from symfit_core.search.local import Outcome, Task
 from symfit_core.search.policy import explore, preferred, refit
 from symfit_core.solvers.codes import NOT_FINITE
@@ -49,22 +38,10 @@ _WIDEST_CORNER = 0.1
 _CLEARLY_BETTER = 0.5
 
 
-def fit(definition: LikelihoodDefinition, data: Any, options: Options) -> LikelihoodOptimum | Quick:
-    """Estimate the parameters. The optimum says whether that succeeded."""
-    dataset, sampling = observe(definition, data, options)
-    key = None if sampling or options.covariance != "observed" else key_of(dataset, options)
-    if (quick := try_shortcut(definition, key, dataset, options)) is not None:
-        return quick
-    check_support(definition, dataset)
-    task, given = set_up(
-        definition, dataset, options, sampling or (Sampling(),) * len(dataset.rows)
-    )
-    leave_shortcut(LikelihoodShortcut, key, task)
-    return solve(task, definition, given)
-
-
-def solve(task: Task, definition: LikelihoodDefinition, given: list[float]) -> LikelihoodOptimum:
-    """The fit of a task that `set_up` has made."""
+def best_maximum(
+    task: Task, definition: LikelihoodDefinition, given: list[float]
+) -> tuple[Outcome, float | None]:
+    """The maximum, and the cost of the one that it replaced if the start led elsewhere."""
     bound_by_responses(task, definition)
     start = np.array(given)
     if task.bounds is not None:
@@ -73,7 +50,7 @@ def solve(task: Task, definition: LikelihoodDefinition, given: list[float]) -> L
     best, abandoned = _unmirrored(task, definition, start, best) or (best, abandoned)
     if best.run.status == NOT_FINITE:
         raise _not_finite(task, definition, best.run.theta, "at any values tried")
-    plan, unknowns = _plan_of(task), task.objective.layout.unknowns_of
+    plan, unknowns = plan_of(task.objective), task.objective.layout.unknowns_of
     if plan.has_threshold and plan.switching and task.options.search is not False:
         best = with_best_modes(task, best)
     has_equivalents = not is_guessable(task) or is_curved(task)
@@ -81,42 +58,14 @@ def solve(task: Task, definition: LikelihoodDefinition, given: list[float]) -> L
         has_equivalents = True
     if has_equivalents and not (definition.has_kink or isinstance(best, NoMaximum | Resting)):
         best = preferred(task, best, given)
-    return finish(task, definition, best, given, abandoned)
-
-
-def finish(
-    task: Task,
-    definition: LikelihoodDefinition,
-    outcome: Outcome,
-    given: list[float],
-    abandoned: float | None,
-) -> LikelihoodOptimum:
-    """The optimum at a maximum, with what is amiss there: limits, flatness and overdispersion."""
-    outcome, cause = examine(task, definition, outcome)
-    optimum = LikelihoodOptimum(task, outcome, given, abandoned, nonexistence=cause)
-    if not outcome.converged:
-        return optimum
-    if outcome.runaway is None and not (optimum.is_sharp or isinstance(outcome, Resting)):
-        errors = optimum.errors
-        if task.options.covariance == "sandwich":
-            errors = np.sqrt((optimum.model_root**2).sum(axis=1))
-        if may_be_flat(outcome.run, errors) and (flat := with_flat_directions(task, outcome)):
-            optimum = LikelihoodOptimum(task, flat, given, abandoned, nonexistence=cause)
-    optimum.cautions = tuple(overdispersion(optimum))
-    return optimum
-
-
-def _plan_of(task: Task) -> LikelihoodPlan:
-    plan = task.objective.plan
-    assert isinstance(plan, LikelihoodPlan)
-    return plan
+    return best, abandoned
 
 
 def climb(task: Task, definition: LikelihoodDefinition, theta: Array) -> Outcome:
     """The maximum in the basin of theta."""
     if definition.has_kink:
         return _close_in(task, definition, theta)
-    if _plan_of(task).has_threshold:
+    if plan_of(task.objective).has_threshold:
         return maximum_from(task, theta)
     outcome = refit(task, theta)
     if not definition.has_edge or outcome.is_sound or outcome.run.status == NOT_FINITE:
@@ -130,12 +79,12 @@ def _close_in(task: Task, definition: LikelihoodDefinition, theta: Array) -> Out
     """Newton's method cannot land on a corner or an edge, so those are sharpened by degrees."""
     iterations, settled = 0, False
     for width in np.geomspace(_WIDEST_CORNER, 1e-9, 9):
-        task.objective.constants[-1] = width
+        task.objective.rounding_width = width
         run = task.run(theta, iterations=200)
         # The maximum at one width is within about that width of the true log-likelihood.
         settled |= bool(width < 2e-5) and run.decrement < 1e-3
         earlier, theta, iterations = theta, run.theta, iterations + run.iterations
-    task.objective.constants[-1] = 0
+    task.objective.rounding_width = 0
     run = task.run(theta, iterations=0, orthogonal=True, tolerance=0)
     run.iterations = iterations
     # A parameter that shrinks in step with the barrier is on its way to an edge at 0.
@@ -151,11 +100,11 @@ def _explored(
     generator = np.random.default_rng(
         seed if (seed := task.options.seed) is None else [seed, effort]
     )
-    task.objective.constants[-1] = _WIDEST_CORNER * definition.has_kink
+    task.objective.rounding_width = _WIDEST_CORNER * definition.has_kink
     base = np.nan_to_num(base, nan=1)
     rows = _INTEGRATED_SEARCH_ROWS if _integrates_each_row(task) else _SEARCH_ROWS
     found = explore(task, names, base, None, generator, rows * effort, effort)
-    if _plan_of(task).has_threshold:
+    if plan_of(task.objective).has_threshold:
         found = found and climb(task, definition, found.run.theta)
         if found and (found.is_sound or isinstance(found, Resting)):
             return found
@@ -173,7 +122,7 @@ def _integrates_each_row(task: Task) -> bool:
     """Whether single responses need quadrature. Bins do too, but a search needs all of those."""
     return task.options.bins is None and any(
         not node.names.isdisjoint(term.columns)
-        for term in task.objective.plan.terms
+        for term in plan_of(task.objective).terms
         for _, node in Integral.found_in([term.value])
     )
 
@@ -225,7 +174,7 @@ def _unmirrored(
     Without its factor 1/s, a density in (y - m)/s also has a mirror image. That may fit a little
     better, but it is another family than the one meant, unless a start or a bound asks for it.
     """
-    if not (names := _plan_of(task).mirroring):
+    if not (names := plan_of(task.objective).mirroring):
         return None
     lower, upper = task.limits
     scales = np.isin(np.arange(len(start)), task.objective.layout.unknowns_of(names))

@@ -1,0 +1,85 @@
+"""What every way of estimating offers, so that no caller need ask which one it holds."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from symfit_core.estimators.evaluation.values import Evaluation, evaluate
+from symfit_core.estimators.optimum import Optimum
+from symfit_core.problem.dataset import Dataset
+from symfit_core.problem.definition import Definition
+from symfit_core.problem.options import Options
+from symfit_core.support.data import Array
+from symfit_core.support.data.kinds import Data
+
+if TYPE_CHECKING:
+    import sympy
+
+# A fit from a shortcut: the names, the estimates, their errors, and what makes the whole optimum
+# when it is needed. A plain tuple is the cheapest thing to return.
+Quick = tuple[Iterable[str], list[float], list[float], Callable[[], Optimum]]
+
+
+class Refit(NamedTuple):
+    """Where a local fit to other rows ended. `point` is as in `Optimum`, or NaN if it is lost."""
+
+    point: Array
+    converged: bool
+
+
+class Estimator(ABC):
+    """How one model is fitted. The model chooses it once, and each optimum keeps it.
+
+    A fit has two halves: `observe` reads the user's data, and `estimate` finds the optimum. Fits
+    on a cluster, loaded fits and the bootstrap make their own datasets, and use only the second.
+    """
+
+    def __init__(self, definition: Definition) -> None:
+        self.definition = definition
+
+    def check(self, options: Options) -> None:
+        """Raise for an option, or a combination, that has no meaning."""
+        options.check(self.definition.is_likelihood)
+
+    @abstractmethod
+    def observe(self, data: Data, options: Options) -> Dataset:
+        """Read the rows that a fit uses, and how their responses were observed."""
+
+    def check_responses(self, dataset: Dataset) -> None:  # noqa: B027
+        """Raise for a response that the model could not produce at any parameters."""
+
+    @abstractmethod
+    def estimate(self, dataset: Dataset, options: Options) -> Optimum:
+        """Find the optimum, by a search if need be. It tells whether that has failed."""
+
+    def fit(self, data: Data, options: Options) -> Optimum | Quick:
+        """Both halves of a fit to data in memory."""
+        return self.estimate(self.observe(data, options), options)
+
+    @abstractmethod
+    def refit(self, optimum: Optimum, dataset: Dataset, tolerance: float) -> Refit:
+        """Descend from an optimum's estimates on other rows, under its options, with no search.
+
+        The descent may stop at a step of `tolerance`, relative to the length of the residuals.
+        """
+
+    def evaluate(self, data: Data, options: Options, order: int) -> Evaluation:
+        """Each row's mean or log-density, and its derivatives, at the start in the options."""
+        return evaluate(self.definition, data, options.start, order, options.derivatives)
+
+    @abstractmethod
+    def simulate(
+        self, data: Data, options: Options, generator: np.random.Generator
+    ) -> dict[str, Array]:
+        """New values of each response, at the start in the options."""
+
+    def symbolic_derivatives(self, order: int) -> list[sympy.Matrix]:
+        """Each statement's Jacobian (order 1) or Hessian (order 2) by the parameters."""
+        from symfit_core.language.to_sympy import derivative_matrix
+
+        statements, params = self.definition.statements, self.definition.params
+        return [derivative_matrix(statement, params, order) for statement in statements]

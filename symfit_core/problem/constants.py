@@ -1,0 +1,36 @@
+"""The numbers that kernels read but the solver does not move, and their places in one array."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+# The symbol by which a term multiplies its residuals. Each statement has a value of its own.
+INVERSE_SCALE = "\0inverse scale"
+# The coefficient of AR(1) errors.
+PHI = "\0phi"
+# The width over which a likelihood's corners and edges are rounded off; 0 leaves them sharp.
+ROUNDING_WIDTH = "\0rounding width"
+
+
+class ConstantPlaces:
+    """The order of the constants: fixed parameters, inverse scales, phi and the rounding width."""
+
+    def __init__(self, fixed: tuple[str, ...], statements: int) -> None:
+        self.fixed = fixed
+        self.inverse_scales = range(len(fixed), len(fixed) + statements)
+        self.phi = self.inverse_scales.stop
+        self.rounding_width = self.phi + 1
+
+    def of_term(self, k: int) -> dict[str, int]:
+        """The place of each constant that the term of statement k may read, by its symbol."""
+        return {
+            **{name: place for place, name in enumerate(self.fixed)},
+            INVERSE_SCALE: self.inverse_scales[k],
+            PHI: self.phi,
+            ROUNDING_WIDTH: self.rounding_width,
+        }
+
+    def initial(self, fixed: Mapping[str, float], scales: Sequence[float] = ()) -> list[float]:
+        """All constants in order. The scales are 1 unless given; phi and the width are 0."""
+        inverse_scales = [1 / scale for scale in scales] or [1.0] * len(self.inverse_scales)
+        return [*map(fixed.__getitem__, self.fixed), *inverse_scales, 0.0, 0.0]

@@ -1,0 +1,62 @@
+"""What makes an objective more than a plain sum, and how a fast path says what it can take.
+
+A fast path lists the options and the traits that it handles, and is refused all others. So a new
+option or trait takes the general path everywhere, until some fast path adds it to its list.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from enum import Enum, auto
+from operator import is_, itemgetter
+
+from symfit_core.problem.options import DEFAULTS, Options
+
+
+class Trait(Enum):
+    """A way in which an objective differs from one smooth term, summed over rows in memory."""
+
+    SEVERAL_TERMS = auto()
+    # Some parameter has a value for each level of a column.
+    LEVELS = auto()
+    # A term has more unknowns than one kernel sums.
+    WIDE = auto()
+    # The model holds the solution of a differential equation.
+    STATES = auto()
+    # A free parameter moves a condition, and so puts a kink or a jump in the model.
+    SWITCHES = auto()
+    # A free parameter moves a step in the model, which only a scan can place.
+    JUMPS = auto()
+    # The cost is -2 log L, and not a sum of squares.
+    LIKELIHOOD = auto()
+    # A log-density has a corner at its mode, which is rounded off by degrees.
+    CORNER = auto()
+    # An end of a distribution's support is no plain number.
+    VARYING_SUPPORT = auto()
+    # A parameter moves an end of a distribution's support.
+    MOVING_SUPPORT = auto()
+    # The kernels cannot answer the solver alone: the rows are correlated, or on a cluster.
+    PASSES_IN_PYTHON = auto()
+
+
+# These choose where a fit begins and how it is run, and leave what is minimised as it is.
+_HARMLESS_OPTIONS = "start", "seed", "threads", "progress", "units"
+
+
+class FastPath:
+    """The options, by name, and the traits that one fast path handles."""
+
+    def __init__(self, options: Iterable[str], traits: Iterable[Trait]) -> None:
+        handled = set(map(Options._fields.index, (*_HARMLESS_OPTIONS, *options)))
+        others = [place for place in range(len(DEFAULTS)) if place not in handled]
+        self._other_options = itemgetter(*others)
+        self._their_defaults = self._other_options(DEFAULTS)
+        self._traits = frozenset(traits)
+
+    def takes_options(self, options: Options) -> bool:
+        """Whether every option that it does not handle is at its default."""
+        return all(map(is_, self._other_options(options), self._their_defaults))
+
+    def takes_traits(self, traits: frozenset[Trait]) -> bool:
+        """Whether it handles all of an objective's traits."""
+        return traits <= self._traits
