@@ -4,27 +4,27 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
+from symfit_core.api.candidates import Candidate
 from symfit_core.api.lm import refit
 from symfit_core.api.model import fit
 from symfit_core.api.results.fit import Fit
-from symfit_core.api.smooth import Smooth, smooth
+from symfit_core.api.smooth import Smooth, candidate_of
 from symfit_core.estimators.folds import folds_of, mean_and_error
-from symfit_core.estimators.linear.design import Design
+from symfit_core.estimators.linear.design import is_design
 from symfit_core.language.statement import parameter_names
-from symfit_core.problem.definition import Definition
 from symfit_core.problem.experiments import doubts_about_experiments
 from symfit_core.problem.options import DEFAULTS, Options
 from symfit_core.problem.physical import without_units
 from symfit_core.support import data as tables
-from symfit_core.support.data import Array, Codes
-from symfit_core.support.data.units import converted, unit_of
+from symfit_core.support.data import Array, Codes, Data, Foreign, Mask, Name, PerRow, Seed
+from symfit_core.support.data.units import NO_UNITS, converted, unit_of
 from symfit_core.support.errors import (
     ConvergenceError,
     DataError,
@@ -36,26 +36,20 @@ from symfit_core.support.errors import (
 from symfit_core.support.progress import counted
 from symfit_core.support.table import Table
 
-
-class _Candidate(NamedTuple):
-    """`refit` takes a table and the options."""
-
-    title: str
-    definition: Definition
-    refit: Callable[..., Any]
-    options: dict[str, Any]
-    doubts: Sequence[str] = ()
+_LONGEST_TITLE = 50
+# Two ways of computing one response differ by no more than this share, which is rounding.
+_SAME_RESPONSE = 1e-12
 
 
 def cross_validate(
-    candidates: Any,
-    data: Any,
+    candidates: object,
+    data: Data,
     folds: int = 10,
     *,
-    by: Any = None,
-    seed: Any = 0,
-    response: Any = None,
-    predictors: Any = None,
+    by: PerRow | None = None,
+    seed: Seed = 0,
+    response: Name | None = None,
+    predictors: Name | Iterable[Name] | None = None,
     missing: Literal["raise", "drop"] = "raise",
 ) -> Table:
     """Rank candidates by their mean squared error on rows that they were not fitted to.
@@ -76,130 +70,113 @@ def cross_validate(
         The best first: each one's `mse` and `stderr`, and its `excess` over the best with the
         standard error of that, which is smaller since the folds are shared.
     """
-    named = dict(candidates) if isinstance(candidates, Mapping) else None
-    listed = (
-        list(named.values())
-        if named is not None
-        else list(candidates)
-        if isinstance(candidates, list | tuple)
-        else [candidates]
-    )
+    listed = _listed(candidates)
     if not listed or missing not in ("raise", "drop"):
         raise ModelError('cross_validate needs a candidate, and missing="raise" or "drop".')
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", FitWarning)
-        own = {
-            i: _candidate(one, data, missing)
-            for i, one in enumerate(listed)
-            if not hasattr(one, "get_params")
-        }
-    inputs = (
-        parameter_names(predictors)
-        if predictors is not None
-        else tuple(dict.fromkeys(n for c in own.values() for n in c.definition.predictors))
-    )
-    if len(own) < len(listed) and not (inputs and (own or response is not None)):
-        raise ModelError(
-            "A scikit-learn regressor needs response= and predictors=, or a model beside it."
-        )
-    if len(own) < len(listed):
-        _check_inputs(inputs, list(own.values()), response)
-    for doubt in dict.fromkeys(doubt for one in own.values() for doubt in one.doubts):
-        warn(doubt)
-    needed = [*inputs, *(n for c in own.values() for n in _reads(c))] + [
-        tables.name_of(response)
-    ] * (response is not None)
-    data, given = tables.in_memory(data, needed, {"by": by})
-    by = given["by"]
-    raw = tables.columns(data, list(dict.fromkeys(needed)))
-    tables.check_alignment(raw)
-    raw = _in_units_of([one for one in listed if isinstance(one, Fit | Smooth)], raw)
-    observed = _observed(list(own.values()), raw, response)
-    designs = [one.definition for one in own.values() if one.definition.has_design]
-    factors = {name for design in designs for name in design.level_orders(0, {})}
-    table, rows = _complete(raw, observed, missing, factors)
-    # A categorical column keeps its order, which sets the reference level.
-    typed = table | {
-        name: values
-        for name, values in raw.items()
-        if tables.is_categorical(values) or tables.holds_units(values)
-    }
-    # In a saved formula, a sum of booleans may be their "or".
-    typed |= {n: table[n] == 1 for n in raw if str(getattr(raw[n], "dtype", "")) == "bool"}
-    fold = folds_of(rows, folds, seed, data, by)
-    titles = [
-        own[i].title if i in own else " ".join(repr(one).split())[:50]
+    # The candidates that are not scikit-learn's, by their places in the list.
+    ours = {
+        i: _candidate(one, data, missing)
         for i, one in enumerate(listed)
-    ]
-    titles, errors = list(map(str, named or titles)), np.full((folds, len(listed)), math.nan)
-    features = _features(table, inputs, rows) if len(own) < len(listed) else np.empty(0)
-    for i in counted(range(len(listed)), "candidates", True):
-        try:
-            for f in range(folds):
-                train, test = rows[fold != f], rows[fold == f]
-                if i in own:
-                    predicted = _refitted(own[i], typed, len(observed), train, test)
-                else:
-                    from sklearn.base import clone
+        if not hasattr(one, "get_params")
+    }
+    own = list(ours.values())
+    has_regressors = len(own) < len(listed)
+    if predictors is None:
+        inputs = tuple(dict.fromkeys(name for one in own for name in one.definition.predictors))
+    else:
+        inputs = parameter_names(predictors)
+    if has_regressors:
+        _check_inputs(inputs, own, response)
+    for doubt in dict.fromkeys(doubt for one in own for doubt in one.doubts):
+        warn(doubt)
 
-                    predicted = (
-                        clone(listed[i])
-                        .fit(features[fold != f], observed[train])
-                        .predict(features[fold == f])
-                    )
-                errors[f, i] = np.mean((np.ravel(predicted) - observed[test]) ** 2)
-                if not math.isfinite(errors[f, i]):
-                    raise DataError("Its prediction is not finite in some row.")
+    needed = [*inputs, *(name for one in own for name in one.columns)]
+    if response is not None:
+        needed.append(tables.name_of(response))
+    data, given = tables.in_memory(data, needed, {"by": by})
+    sample = _Sample(tables.columns(data, dict.fromkeys(needed)), own, response, missing)
+    fold = folds_of(sample.rows, folds, seed, data, given["by"])
+    features = sample.features(inputs) if has_regressors else np.empty(0)
+
+    titles = [ours[i].title if i in ours else _title_of(one) for i, one in enumerate(listed)]
+    if isinstance(candidates, Mapping):
+        titles = list(map(str, candidates))
+    errors = np.full((folds, len(listed)), math.nan)
+    for i in counted(range(len(listed)), "candidates", True):
+        if i in ours:
+            predict = partial(sample.by_candidate, ours[i])
+        else:
+            predict = partial(sample.by_regressor, listed[i], features)
+        try:
+            errors[:, i] = [sample.error(predict, fold == f) for f in range(folds)]
         except (ConvergenceError, DataError, ModelError) as error:
             warn(f"{titles[i]} has no score, since it failed in a fold: {error}")
     return _ranked(titles, errors, np.bincount(fold))
 
 
-def _candidate(one: Any, data: Any, missing: str) -> _Candidate:
-    if isinstance(one, Smooth):
-        options = one._settings | {"weights": one._options.weights}
-        return _Candidate(
-            one.title.rpartition(", ")[0] if None in one._settings.values() else one.title,
-            one._definition,
-            partial(smooth, one.formula),
-            options,
-        )
-    found = one if isinstance(one, Fit) else fit(one, data, missing=missing)
-    definition, title = found.model._definition, "; ".join(found.model._definition.texts)[:50]
+def _listed(candidates: object) -> list[object]:
+    if isinstance(candidates, Mapping):
+        return list(candidates.values())
+    return list(candidates) if isinstance(candidates, list | tuple) else [candidates]
+
+
+def _title_of(regressor: object) -> str:
+    return " ".join(repr(regressor).split())[:_LONGEST_TITLE]
+
+
+def _candidate(given: Any, data: Data, missing: str) -> Candidate:
+    """Read one of the user's candidates. A statement or a model is first fitted to all rows."""
+    if isinstance(given, Smooth):
+        return candidate_of(given)
+    if isinstance(given, Fit):
+        return _candidate_of_fit(given)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FitWarning)
+        found = fit(given, data, missing=missing)
+        candidate = _candidate_of_fit(found)
+    # Its options have no units to hold the columns to, and its user has not yet been warned.
+    doubts = []
+    if candidate.definition.equations:
+        doubts = doubts_about_experiments(candidate.definition, found._optimum.dataset)
+    return replace(candidate, units=NO_UNITS, doubts=doubts)
+
+
+def _candidate_of_fit(found: Fit) -> Candidate:
+    definition = found.model._definition
     given = found._options
-    if len(definition.responses) > 1 or any(
-        getattr(given, n) is not None for n in ("event", "upper", "truncation", "bins", "counts")
-    ):
+    title = "; ".join(definition.texts)[:_LONGEST_TITLE]
+    inexact = given.event, given.upper, given.truncation, given.bins, given.counts
+    if len(definition.responses) > 1 or any(option is not None for option in inexact):
         raise ModelError(
             f"{title} must have one response, seen exactly, in rows that each count once."
         )
-    options = {
-        n: v
-        for n, v in zip(Options._fields, given, strict=True)
-        if v is not getattr(DEFAULTS, n) and n != "units"
-    }
-    options |= {
-        n: next(iter(v.values()))
-        for n, v in options.items()
-        if n in ("sigma", "weights") and isinstance(v, Mapping)
-    }
-    title = f"{type(given.penalty).__name__}: {title}" if given.penalty else title
-    # Whoever made a fit has been warned already.
-    is_new_ode = found is not one and definition.equations
-    doubts = doubts_about_experiments(definition, found._optimum.dataset) if is_new_ode else []
-    return _Candidate(
-        title,
-        definition,
-        partial(refit, definition) if isinstance(definition, Design) else found.model.fit,
-        options,
-        doubts,
-    )
+    if given.penalty:
+        title = f"{type(given.penalty).__name__}: {title}"
+    fit_again = partial(refit, definition) if is_design(definition) else found.model.fit
+
+    def predict(rows: Data, options: Options, new: Data) -> Array:
+        keywords = options._asdict()
+        del keywords["units"]
+        return fit_again(rows, **keywords).predict(new).value
+
+    options = given._replace(sigma=_of_response(given.sigma), weights=_of_response(given.weights))
+    return Candidate(title, definition, options, predict, given.units)
 
 
-def _check_inputs(inputs: Collection[str], candidates: list[_Candidate], response: Any) -> None:
-    """Refuse to give regressors the response among their predictors."""
-    responses = [one.definition.response_columns for one in candidates]
-    responses += [[tables.name_of(response)]] if tables.is_name(response) else []
+def _of_response(option: Foreign) -> Foreign:
+    """An option that may be given by response, for the only response."""
+    return next(iter(option.values())) if isinstance(option, Mapping) else option
+
+
+def _check_inputs(inputs: Collection[str], own: list[Candidate], response: Name | None) -> None:
+    """Refuse to leave regressors without predictors or a response, or to give them the answer."""
+    if not inputs or (not own and response is None):
+        raise ModelError(
+            "A scikit-learn regressor needs response= and predictors=, or a model beside it."
+        )
+    responses = [one.definition.response_columns for one in own]
+    if tables.is_name(response):
+        responses.append([tables.name_of(response)])
     for names in responses:
         if set(names) <= set(inputs):
             raise ModelError(
@@ -208,74 +185,112 @@ def _check_inputs(inputs: Collection[str], candidates: list[_Candidate], respons
             )
 
 
-def _reads(candidate: _Candidate) -> list[str]:
-    definition, options = candidate.definition, candidate.options
-    named = [
-        options.get("sigma"),
-        options.get("weights"),
-        getattr(options.get("penalty"), "by", None),
-    ]
-    return [
-        *definition.predictors,
-        *definition.response_columns,
-        *(n for n in named if isinstance(n, str)),
-    ]
+class _Sample:
+    """The columns that all candidates share, and the `rows` in which none of them has a gap.
+
+    A fold is a mask over those rows.
+    """
+
+    def __init__(
+        self, raw: dict[str, Foreign], own: list[Candidate], response: Name | None, missing: str
+    ) -> None:
+        tables.check_alignment(raw)
+        raw = _in_units_of(own, raw)
+        self.observed = _observed(own, raw, response)
+        designs = [one.definition for one in own if one.definition.has_design]
+        factors = {name for design in designs for name in design.level_orders(0, {})}
+        self.plain, self.rows = _complete(raw, len(self.observed), missing, factors)
+        # Our own candidates get the types that matter to them. A categorical's order sets the
+        # reference level, and in a saved formula a sum of booleans may be their "or".
+        self.typed = dict(self.plain)
+        for name, values in raw.items():
+            if str(getattr(values, "dtype", "")) == "bool":
+                self.typed[name] = self.plain[name] == 1
+            elif tables.is_categorical(values) or tables.holds_units(values):
+                self.typed[name] = values
+
+    def features(self, names: Sequence[str]) -> Array:
+        """A matrix of the complete rows for scikit-learn, with a column for each level."""
+        columns = [self.plain[name][self.rows] for name in names]
+        coded = [c[:, None] == np.unique(c) if c.dtype == object else c for c in columns]
+        return np.column_stack(coded).astype(float)
+
+    def by_candidate(self, candidate: Candidate, fold: Mask) -> Array:
+        """A candidate's predictions for a fold, from the other rows."""
+        return candidate.held_out(self.typed, len(self.observed), self.rows[~fold], self.rows[fold])
+
+    def by_regressor(self, regressor: object, features: Array, fold: Mask) -> Array:
+        """A scikit-learn regressor's predictions for a fold, from the other rows."""
+        from sklearn.base import clone
+
+        fitted = clone(regressor).fit(features[~fold], self.observed[self.rows[~fold]])
+        return fitted.predict(features[fold])
+
+    def error(self, predict: Callable[[Mask], Array], fold: Mask) -> float:
+        """The mean squared error of some predictions for a fold."""
+        error = float(np.mean((np.ravel(predict(fold)) - self.observed[self.rows[fold]]) ** 2))
+        if not math.isfinite(error):
+            raise DataError("Its prediction is not finite in some row.")
+        return error
 
 
-def _in_units_of(fits: list[Fit | Smooth], raw: dict[str, Any]) -> dict[str, Any]:
-    """The columns in the units of some fits, whose options are plain numbers in those."""
+def _in_units_of(own: list[Candidate], raw: dict[str, Foreign]) -> dict[str, Foreign]:
+    """The columns in the units that the candidates' options are in."""
     found = dict(raw)
     for name, values in raw.items():
-        units = {fit._options.units[name] for fit in fits if name in fit._options.units}
+        units = {one.units[name] for one in own if name in one.units}
         if len(units) > 1:
             raise DataError(
                 f"The candidates were fitted with {name!r} in {listing(sorted(map(str, units)))}. "
                 "Fit them all to columns in the same units."
             )
         # A list of quantities becomes one, so that its rows can be taken.
-        if (units or isinstance(values, list | tuple)) and (given := unit_of(values)) is not None:
-            numbers = converted(values, unit := next(iter(units), given), f"Column {name!r}")
+        given = unit_of(values)
+        if given is not None and (units or isinstance(values, list | tuple)):
+            unit = next(iter(units), given)
+            numbers = converted(values, unit, f"Column {name!r}")
             found[name] = unit.beside(given).quantity(tables.numeric(numbers, name))
     return found
 
 
-def _observed(candidates: list[_Candidate], data: Any, response: Any) -> Array:
-    """The response in every row, which must be the same for all."""
-    found = {
-        one.responses[0]: one.observed(without_units(one, data, DEFAULTS)[0])
-        for one in (candidate.definition for candidate in candidates)
-    }
+def _observed(own: list[Candidate], data: Data, response: Name | None) -> Array:
+    """The response in every row, which must be the same for all candidates."""
+    found = {}
+    for one in own:
+        plain, _ = without_units(one.definition, data, DEFAULTS)
+        found[one.definition.responses[0]] = one.definition.observed(plain)
     if response is not None:
-        found[tables.name_of(response)] = tables.numeric(
-            tables.named_or_given(data, response), str(response)
-        )
+        column = tables.named_or_given(data, response)
+        found[tables.name_of(response)] = tables.numeric(column, str(response))
     first, *others = found.values()
-    if not all(np.allclose(first, other, rtol=1e-12, atol=0, equal_nan=True) for other in others):
-        raise ModelError(
-            f"The candidates predict {listing(found)}, whose errors cannot be compared. Give "
-            "all one response."
-        )
+    for other in others:
+        if not np.allclose(first, other, rtol=_SAME_RESPONSE, atol=0, equal_nan=True):
+            raise ModelError(
+                f"The candidates predict {listing(found)}, whose errors cannot be compared. Give "
+                "all one response."
+            )
     return first
 
 
 def _complete(
-    raw: dict[str, Any], observed: Array, missing: str, factors: set[str]
-) -> tuple[dict[str, Any], Codes]:
-    """Columns that can be indexed by row, and the rows that lack nothing."""
-    table, gaps = {}, np.zeros(len(observed), bool)
-    raw = {
-        n: values if np.ndim(values) else np.full(len(observed), values)
-        for n, values in raw.items()
-    }
-    if len({*(sizes := {name: len(values) for name, values in raw.items()}).values()}) > 1:
+    raw: dict[str, Foreign], count: int, missing: str, factors: set[str]
+) -> tuple[dict[str, np.ndarray], Codes]:
+    """The columns as arrays of `count` rows, and the rows that lack nothing."""
+    raw = {n: values if np.ndim(values) else np.full(count, values) for n, values in raw.items()}
+    sizes = {name: len(values) for name, values in raw.items()}
+    if len(set(sizes.values())) > 1:
         raise tables.unequal_lengths(sizes)
+    table = {}
+    gaps = np.zeros(count, bool)
     for name, values in raw.items():
         if tables.holds_labels(values):
             labels, codes = tables.labelled(values, name)
-            table[name], lacking = np.array([*labels, None], object)[codes], codes < 0
+            table[name] = np.array([*labels, None], object)[codes]
+            lacking = codes < 0
         elif name in factors:
             # sf.lm tells booleans and dates by their type.
-            table[name], lacking = np.asarray(values), tables.labelled(values, name)[1] < 0
+            table[name] = np.asarray(values)
+            lacking = tables.labelled(values, name)[1] < 0
         else:
             table[name] = tables.numeric(values, name)
             lacking = np.isnan(table[name])
@@ -285,50 +300,12 @@ def _complete(
     return table, np.flatnonzero(~gaps)
 
 
-def _features(table: dict[str, Any], names: tuple[str, ...], rows: Codes) -> Array:
-    """A matrix for scikit-learn, with a column for each level of a label."""
-    columns = [table[name][rows] for name in names]
-    return np.column_stack(
-        [c[:, None] == np.unique(c) if c.dtype == object else c for c in columns]
-    ).astype(float)
-
-
-def _taken(values: Any, rows: Codes) -> Any:
-    return values.take(rows) if hasattr(values, "take") else values[rows]
-
-
-def _refitted(
-    candidate: _Candidate, table: dict[str, Any], count: int, train: Codes, test: Codes
-) -> Array:
-    def own(value: Any) -> Any:
-        if np.ndim(value) and len(value) != count:
-            raise ModelError(
-                f"{candidate.title} has options for {len(value)} rows, but the data have "
-                f"{count}. Name a column."
-            )
-        return np.asarray(value)[np.ix_(*[train] * np.ndim(value))] if np.ndim(value) else value
-
-    options = {
-        name: own(value) if name in ("sigma", "weights") else value
-        for name, value in candidate.options.items()
-    }
-    if penalty := options.get("penalty"):
-        options["penalty"] = replace(penalty, by=own(penalty.by))
-    # A formula's dot must stand for the same columns as it did.
-    names = dict.fromkeys(_reads(candidate))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", FitWarning)
-        found = candidate.refit({name: _taken(table[name], train) for name in names}, **options)
-    new = {name: _taken(table[name], test) for name in names}
-    return found._at(new, False)[0] if isinstance(found, Smooth) else found.predict(new).value
-
-
-def _ranked(titles: list[str], errors: Array, sizes: Any) -> Table:
-    mean, error = mean_and_error(errors, sizes)
+def _ranked(titles: list[str], errors: Array, sizes: Codes) -> Table:
+    """The table of results. `errors` has a row for each fold, and a column for each title."""
+    mean, stderr = mean_and_error(errors, sizes)
     order = np.argsort(mean, kind="stable")
-    excess, its_error = mean_and_error(errors - errors[:, order[:1]], sizes)
-    columns = {"mse": mean, "stderr": error, "excess": excess, "excess_stderr": its_error}
-    table = {"model": [titles[i] for i in order]} | {
-        n: c[order].tolist() for n, c in columns.items()
-    }
-    return Table(table, f"{len(sizes)}-fold cross-validation on {sizes.sum():,} rows")
+    excess, excess_stderr = mean_and_error(errors - errors[:, order[:1]], sizes)
+    scores = {"mse": mean, "stderr": stderr, "excess": excess, "excess_stderr": excess_stderr}
+    columns = {name: values[order].tolist() for name, values in scores.items()}
+    footer = f"{len(sizes)}-fold cross-validation on {sizes.sum():,} rows"
+    return Table({"model": [titles[i] for i in order], **columns}, footer)

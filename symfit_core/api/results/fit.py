@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from symfit_core.api.results.statistics import Statistics
+from symfit_core.api.smooth import smoothing_of
 from symfit_core.estimators.mixture.optimum import Classification
 from symfit_core.inference import (
     assumptions,
@@ -189,7 +190,7 @@ class Fit(Statistics):
         """
         from symfit_core.report.plots.overview import overview
 
-        return overview(self._optimum.with_rows, x, level, smooth, ax)
+        return overview(self._optimum.with_rows, x, level, smoothing_of(smooth), ax)
 
     def plot_diagnostics(self, response: Any = None) -> Any:
         """The residuals against the fit, the normal and their row; and each row's influence."""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from symfit_core.api.results.fit import Fit
+from symfit_core.api.smooth import smoothing_of
 from symfit_core.compiler.term import MOST_FUSED_UNKNOWNS
 from symfit_core.estimators.penalty.estimation import Path, path_of
 from symfit_core.estimators.penalty.linear import Linear
@@ -221,21 +222,34 @@ class PenalizedFit(Fit):
         """The data with the fit; with several predictors, the responses against their fits."""
         from symfit_core.report.plots.choices import plain_fit
 
+        curve = self._curve
+        hints = self.params.values()
+        smoothing = smoothing_of(smooth)
         return plain_fit(
-            self, self._curve.name, self._curve.originals(), self._observed, x, smooth, ax
+            self,
+            curve.name,
+            curve.originals(),
+            self._observed,
+            x,
+            ax,
+            hints=hints,
+            smoothing=smoothing,
         )
 
     def plot_path(self, *, ax: Any = None) -> Any:
         """Each penalised parameter against the strength."""
         from symfit_core.report.plots.choices import path
 
-        return path(self, ax)
+        problem = self._problem
+        index = problem.task.objective.layout.index
+        spreads = {name: problem.terms.spread[index[name]] for name in self.penalized}
+        return path(self.path, self.strength, self.params, spreads, problem.penalty.standardize, ax)
 
     def plot_cv(self, *, ax: Any = None) -> Any:
         """The held-out error against the strength, with the choices of both rules."""
         from symfit_core.report.plots.choices import validation
 
-        return validation(self, ax)
+        return validation(self.path, self.model._definition.is_likelihood, ax)
 
     def to_frame(self) -> Any:
         """The estimates as a pandas data frame."""

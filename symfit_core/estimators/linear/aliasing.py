@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from symfit_core.problem.covariance import MOST_INFLATION
 from symfit_core.problem.dataset import COUNTS, read
 from symfit_core.problem.options import Options
 from symfit_core.solvers.codes import DEPENDENT
-from symfit_core.support.data import Array
+from symfit_core.support.data import Array, Codes, Data
 
 # With columns of length 1, a smaller share in a combination is rounding. It is R's tolerance.
 _LEAST_SHARE = 1e-7
@@ -22,12 +21,13 @@ _LEAST_SHARE = 1e-7
 _MOST_ENTRIES = 10**7
 
 
-def aliased_in(design: Design, data: Any, options: Options) -> list[str]:
-    """The coefficients that R would leave out. None are, if the rest would fit every row."""
+def aliased_in(design: Design, data: Data, options: Options) -> list[str]:
+    """The coefficients that R would leave out; none if the rest would still fit every row."""
     optimum, observations = _plain_fit(design, data, options)
     if optimum is None:
         return []
-    every, aliased = list(optimum.objective.layout.index), []
+    every = list(optimum.objective.layout.index)
+    aliased: list[str] = []
     while optimum is not None and (lost := _lost_in_rounding(optimum)):
         aliased += lost
         optimum, _ = _plain_fit(design.without(aliased), data, options)
@@ -37,7 +37,7 @@ def aliased_in(design: Design, data: Any, options: Options) -> list[str]:
     return [name for name in every if name in found]
 
 
-def _plain_fit(design: Design, data: Any, options: Options) -> tuple[SolverOptimum | None, float]:
+def _plain_fit(design: Design, data: Data, options: Options) -> tuple[SolverOptimum | None, float]:
     """A fit by least squares, unless it would be too large; and the number of observations."""
     dataset = read(design, data, options._replace(correlation=None))
     rows = dataset.rows[0]
@@ -67,15 +67,20 @@ def _lost_in_rounding(optimum: SolverOptimum) -> list[str]:
     inverse = csc_array(csc_array(covariance.root()).multiply(covariance.norms[:, None]))
     inverse.eliminate_zeros()
     huge = np.flatnonzero(abs(inverse).max(axis=0).toarray() > MOST_INFLATION)
-    first = huge[np.diff(inverse[huge][:, huge].indptr) == 1] if len(huge) else huge
+    if not len(huge):
+        return []
+    # A huge column that reads no other huge one has only its diagonal entry among them.
+    first = huge[np.diff(inverse[huge][:, huge].indptr) == 1]
     return [optimum.objective.layout.names[j] for j in first.tolist()]
 
 
 def _dependent(optimum: SolverOptimum) -> list[str]:
     """The coefficients that R would leave out in place of those that the solver has held."""
-    layout, covariance = optimum.objective.layout, optimum.covariance
+    layout = optimum.objective.layout
+    covariance = optimum.covariance
     names = [name for name, place in layout.index.items() if place >= 0]
-    order, unknowns = [layout.index[name] for name in names], np.arange(layout.size)
+    order = [layout.index[name] for name in names]
+    unknowns = np.arange(layout.size)
     dependent = np.flatnonzero(covariance.held == DEPENDENT)
     directions = (covariance.flat_direction(1.0 * (unknowns == j))[order] for j in dependent)
     return [names[i] for i in _last_entries(directions)]
@@ -87,7 +92,7 @@ def _last_entries(directions: Iterable[Array]) -> list[int]:
     This is Gaussian elimination from the last place backwards. The pivots are kept sparse, since
     a factor of many levels can have many of them.
     """
-    pivots: dict[int, tuple[Any, Array]] = {}
+    pivots: dict[int, tuple[Codes, Array]] = {}
     for direction in directions:
         while direction.any():
             places = np.flatnonzero(abs(direction) > _LEAST_SHARE * abs(direction).max())

@@ -3,32 +3,35 @@
 from __future__ import annotations
 
 import ast
-import copy
 import itertools
 import math
 import re
 import warnings
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from symfit_core.estimators.linear import python_notation
+from symfit_core.estimators.linear.frames import Coded, frame_for
 from symfit_core.estimators.linear.python_notation import PythonEvaluator
-from symfit_core.estimators.linear.transforms import TRUTHS, Evaluator, as_levels
+from symfit_core.estimators.linear.transforms import TRUTHS, Evaluator, State, as_levels
 from symfit_core.language import wilkinson
 from symfit_core.language.factors import Factor
 from symfit_core.language.statement import MOST_PARAMETERS
 from symfit_core.language.wilkinson import MOST_TERMS, Formula
 from symfit_core.support import data as tables
-from symfit_core.support.data import Array
+from symfit_core.support.data import Array, Column, Foreign
 from symfit_core.support.errors import DataError, ModelError, listing, require
 
 # A coefficient has the name of its column, so in the graph the column carries this mark.
 COLUMN = "\0"
+# Joins the levels of several factors into the label of a cell.
 _SEPARATOR = "\x1f"
 
 
+@dataclass(eq=False)
 class Coder:
     """Makes a design's columns, remembering its levels and centres.
 
@@ -36,39 +39,57 @@ class Coder:
     others. Each column that names the stand-in then gets one per-level parameter.
     """
 
-    def __init__(self, formula: Formula, factors: set[str], references: Mapping[str, str]) -> None:
-        self.formula, self.factors, self.references = formula, factors, references
-        self.response = COLUMN * 2 + formula.response.name
-        self.spec: Any = None
-        self.names: list[str] = []
-        # The factors that are true or false. Their one contrast is called after them alone.
-        self.truths: list[str] = []
-        self.state: dict[str, Any] = {}
-        self.evaluator = Evaluator
-        # The columns from which it made the fit's own design.
-        self.originals: dict[str, Any] = {}
-        self.orders: dict[str, list[Any]] = {}
+    formula: Formula
+    # The user's columns that hold levels.
+    factors: set[str]
+    # The reference level of each factor of many levels.
+    references: Mapping[str, str]
+    # The levels of each categorical column, in order.
+    orders: dict[str, list[Any]]
+    # The factors that are true or false. Their one contrast is called after them alone.
+    truths: list[str]
+    # The columns from which it made the fit's own design.
+    originals: dict[str, np.ndarray]
+    # Whether the notation is R's. Only a saved file can have formulaic's.
+    is_r: bool = True
+    # The name of the response's column.
+    response: str = ""
+    state: State = field(default_factory=dict)
+    # What `learn` settles: formulaic's ModelSpec, and the names of its columns.
+    spec: Foreign = None
+    names: list[str] = field(default_factory=list)
 
-    def record(self, variables: Sequence[str], with_data: bool) -> dict[str, Any]:
-        """All that makes it again, as plain data. Without the data, a column has two values."""
+    def __post_init__(self) -> None:
+        self.response = self.response or COLUMN * 2 + self.formula.response.name
+
+    @property
+    def evaluator(self) -> type[Evaluator]:
+        """The interpreter of its notation."""
+        return Evaluator if self.is_r else PythonEvaluator
+
+    def record(self, variables: Sequence[str], with_data: bool) -> dict[str, object]:
+        """All that `from_record` needs, as plain data. Without the data, a column has two values.
+
+        They give the range of each of the `variables`, and say nothing of the response.
+        """
         pd = require("pandas", "lm")
 
-        originals: dict[str, Any] = {}
+        originals: dict[str, Column] = {}
         for name, values in self.originals.items():
             if name in self.factors:
                 labels = [None if pd.isna(value) else value for value in values.tolist()]
                 originals[name] = labels if with_data else [min(set(labels) - {None}, key=str)] * 2
-            elif with_data or name in variables:
-                originals[name] = (
-                    values if with_data else np.array([np.nanmin(values), np.nanmax(values)])
-                )
+            elif with_data:
+                originals[name] = values
+            elif name in variables:
+                originals[name] = np.array([np.nanmin(values), np.nanmax(values)])
             else:
                 originals[name] = np.ones(2)
         encoded = sorted(self.spec.encoder_state.items())
         categories = {name: s["categories"] for name, (_, s) in encoded if "categories" in s}
         learnt = {call: state for call, state in sorted(self.state.items()) if state}
         return {
-            "notation": "formulaic" if self.evaluator is PythonEvaluator else "R",
+            "notation": "R" if self.is_r else "formulaic",
             "factors": sorted(self.factors),
             "truths": self.truths,
             "originals": originals,
@@ -82,15 +103,24 @@ class Coder:
     def from_record(cls, formula: str, record: Mapping[str, Any], terms: list[str]) -> Coder:
         """The reverse of `record`. The terms are the columns that it must give."""
         is_r = record.get("notation") == "R"
-        parsed = (wilkinson if is_r else python_notation).parse(formula, tuple(record["originals"]))
-        coder = cls(parsed, set(record["factors"]), record["references"])
-        coder.evaluator = Evaluator if is_r else PythonEvaluator
-        coder.truths = list(record.get("truths", ()))
-        coder.orders, coder.response = record["orders"], record["response"]
-        coder.originals = {
-            name: np.array(values, object if name in coder.factors else float)
+        parse = wilkinson.parse if is_r else python_notation.parse
+        parsed = parse(formula, tuple(record["originals"]))
+        factors = set(record["factors"])
+        originals = {
+            name: np.array(values, object if name in factors else float)
             for name, values in record["originals"].items()
         }
+        truths = list(record.get("truths", ()))
+        coder = cls(
+            parsed,
+            factors,
+            record["references"],
+            record["orders"],
+            truths,
+            originals,
+            is_r=is_r,
+            response=record["response"],
+        )
         key_of = str if is_r else python_notation.state_key
         learnt = {key_of(k): v for side in record["sides"] for k, v in side["transforms"].items()}
         for factor in (parsed.response, *parsed.factors):
@@ -116,28 +146,28 @@ class Coder:
         return column
 
     def untrained(self) -> Coder:
-        """One that reads the same formula in the same way, but has learnt no centres or knots."""
-        other = copy.copy(self)
-        other.state = {}
-        return other
+        """A coder of the same formula and levels that has learnt no centres or knots."""
+        return replace(self, state={})
 
-    def frame(self, raw: Mapping[str, Any]) -> Any:
+    def frame(self, raw: Mapping[str, Column]) -> Foreign:
         """New data as a pandas frame, with the levels spelt as in the fit."""
         coded = {name: self._coded(raw, name) for name in self.factors & raw.keys()}
         frame = frame_for(raw, coded, self.orders)
-        if self.evaluator is PythonEvaluator:
+        if not self.is_r:
             for name in raw.keys() - coded.keys():
                 if str(getattr(raw[name], "dtype", "")) == "bool":
                     frame[name] = frame[name] == 1
         return frame
 
-    def learn(self, frame: Any, most: int, levels: Mapping[str, Any]) -> dict[str, Any]:
-        """Settle what the design's columns are, unless there would be too many, and make them.
+    def learn(
+        self, frame: Foreign, most: int, levels: Mapping[str, Sequence[object]]
+    ) -> dict[str, Column]:
+        """Settle what the design's columns are, and make them. More than `most` are an error.
 
         `levels` has those of any factors that are not to be taken from the frame.
         """
-        formulaic, reduced = require("formulaic", "lm"), self._reduced(frame)
-        types = formulaic.parser.types
+        reduced = self._reduced(frame)
+        # A basis is made only once the design is known not to be too wide.
         sizes = {
             f: self.evaluator(f, reduced, self.state).basis_size() for f in self.formula.factors
         }
@@ -148,18 +178,7 @@ class Coder:
         }
         check_width(_width(self.formula, sizes, counts, most), most)
         values |= self._values(reduced, [factor for factor in sizes if factor not in values])
-        terms = [
-            [types.Factor(f.name, eval_method="lookup" if f in sizes else "literal") for f in term]
-            or [types.Factor("1", eval_method="literal")]
-            for term in self.formula.terms
-        ]
-        kind = types.Factor.Kind.CATEGORICAL
-        self.spec = formulaic.ModelSpec(
-            formulaic.SimpleFormula(list(map(types.Term, terms))),
-            na_action="ignore",
-            output="numpy",
-            encoder_state={name: (kind, {"categories": found}) for name, found in levels.items()},
-        )
+        self.spec = _model_spec(self.formula, levels)
         matrix = self._matrix(values, len(frame))
         self.spec = matrix.model_spec
         self.names = list(self.spec.column_names)
@@ -169,7 +188,7 @@ class Coder:
         wilkinson.check_distinct(self.names)
         return self._columns(matrix, frame, values)
 
-    def table(self, raw: Mapping[str, Any]) -> dict[str, Any]:
+    def table(self, raw: Mapping[str, Column]) -> dict[str, Column]:
         """The design's columns for new data, and the response if they hold it."""
         frame = self.frame(raw)
         values = self._values(self._reduced(frame), self.formula.factors)
@@ -178,7 +197,7 @@ class Coder:
             table[self.response] = self.observed(frame)
         return table
 
-    def observed(self, frame: Any) -> Array:
+    def observed(self, frame: Foreign) -> Array:
         """The response in each row."""
         response = self.formula.response
         values = np.asarray(self.evaluator(response, frame, self.state).values(as_numbers=True))
@@ -186,8 +205,8 @@ class Coder:
             raise ModelError(f"The response {response.name} must be one numeric column.")
         return values.reshape(-1)
 
-    def _reduced(self, frame: Any) -> Any:
-        """The frame as formulaic is to see it."""
+    def _reduced(self, frame: Foreign) -> Foreign:
+        """The frame with each large factor reduced to its reference and its stand-in."""
         pd = require("pandas", "lm")
 
         frame = frame.copy(deep=False)
@@ -197,19 +216,22 @@ class Coder:
             frame[name] = pd.Categorical.from_codes(others, [reference, _stand_in(name)])
         return frame
 
-    def _coded(self, table: Any, name: str) -> tuple[list[str], Any]:
+    def _coded(self, table: tables.Data, name: str) -> Coded:
+        """A factor's labels and codes, with the levels spelt as in the fit."""
         texts = [level for level in self.orders.get(name, ()) if isinstance(level, str)]
         labels, codes = tables.labelled(table[name], name, texts)
         if texts == TRUTHS and set(labels) <= {"0", "1"}:
             labels = [TRUTHS[int(label)] for label in labels]
         return labels, codes
 
-    def _values(self, frame: Any, factors: Collection[Factor]) -> dict[Factor, Any]:
+    def _values(self, frame: Foreign, factors: Collection[Factor]) -> dict[Factor, Foreign]:
+        """The values of some factors. A condition that is a term by itself becomes levels."""
         values = {factor: self.evaluator(factor, frame, self.state).values() for factor in factors}
         conditions = [f for f in factors if f.is_condition and f.name in self.truths]
         return values | {factor: as_levels(values[factor], True) for factor in conditions}
 
-    def _matrix(self, values: Mapping[Factor, Any], rows: int) -> Any:
+    def _matrix(self, values: Mapping[Factor, Foreign], rows: int) -> Foreign:
+        """formulaic's model matrix from the values of all factors."""
         pd = require("pandas", "lm")
 
         errors = require("formulaic", "lm").errors
@@ -227,20 +249,25 @@ class Coder:
                 f"The formula's terms cannot be formed from these data: {error}"
             ) from None
 
-    def _columns(self, matrix: Any, frame: Any, values: Mapping[Factor, Any]) -> dict[str, Any]:
+    def _columns(
+        self, matrix: Foreign, frame: Foreign, values: Mapping[Factor, Foreign]
+    ) -> dict[str, Column]:
         """A model matrix by column, with the cells that its per-level parameters need."""
-        names, columns = self.names, np.asarray(matrix, float).T
+        columns = np.asarray(matrix, float).T
         # formulaic takes a missing level for the reference.
         for found in values.values():
             if hasattr(found, "isna") and (gaps := found.isna().to_numpy()).any():
                 columns = np.where(gaps, np.nan, columns)
-        table = {COLUMN + name: column for name, column in zip(names, columns, strict=True)}
-        for key in {self.key(name) for name in names} - {()}:
+        table = {COLUMN + name: column for name, column in zip(self.names, columns, strict=True)}
+        for key in {self.key(name) for name in self.names} - {()}:
             table[COLUMN + repr(key)] = self._cells(frame, key)
         return table
 
-    def _cells(self, frame: Any, key: Sequence[str]) -> Any:
-        """Each row's cell. Its columns show a missing level, so here the reference stands in."""
+    def _cells(self, frame: Foreign, key: Sequence[str]) -> Column:
+        """Each row's combination of the levels of the factors in `key`.
+
+        The reference stands in for a missing level, since the design's columns show that gap.
+        """
         if len(key) == 1 and not frame[key[0]].hasnans:
             return frame[key[0]]
         columns = []
@@ -250,11 +277,31 @@ class Coder:
         return list(map(_SEPARATOR.join, zip(*columns, strict=True)))
 
 
+def _model_spec(formula: Formula, levels: Mapping[str, Sequence[object]]) -> Foreign:
+    """formulaic's description of the terms. It looks each factor up by name, and runs no code."""
+    formulaic = require("formulaic", "lm")
+    types = formulaic.parser.types
+    computed = set(formula.factors)
+    terms = [
+        [types.Factor(f.name, eval_method="lookup" if f in computed else "literal") for f in term]
+        or [types.Factor("1", eval_method="literal")]
+        for term in formula.terms
+    ]
+    kind = types.Factor.Kind.CATEGORICAL
+    return formulaic.ModelSpec(
+        formulaic.SimpleFormula(list(map(types.Term, terms))),
+        na_action="ignore",
+        output="numpy",
+        encoder_state={name: (kind, {"categories": found}) for name, found in levels.items()},
+    )
+
+
 def _stand_in(name: str) -> str:
+    """The level that stands for all of a large factor's levels but the reference."""
     return f"<each {name}>"
 
 
-def _check_levels(name: str, values: Any, known: Sequence[Any]) -> None:
+def _check_levels(name: str, values: Foreign, known: Sequence[object]) -> None:
     if unseen := set(values.dropna().unique().tolist()).difference(known):
         raise DataError(
             f"{name} has the level {min(unseen, key=str)!r}, which the fit did not see. "
@@ -262,7 +309,7 @@ def _check_levels(name: str, values: Any, known: Sequence[Any]) -> None:
         )
 
 
-def _level_count(values: Any) -> int | None:
+def _level_count(values: Foreign) -> int | None:
     """The number of a factor's levels; None if it holds numbers."""
     if hasattr(values, "cat"):
         return len(values.cat.categories)
@@ -280,7 +327,8 @@ def _width(
     A term spans the contrasts of every subset of its categorical factors, each times its numeric
     ones. What an earlier term has spanned adds no columns.
     """
-    spanned, width = set(), 0
+    spanned = set()
+    width = 0
     for term in formula.terms:
         contrasts = {factor: count - 1 for factor in term if (count := levels.get(factor))}
         numeric = frozenset(term).difference(contrasts)
@@ -297,51 +345,11 @@ def _width(
 
 
 def check_width(width: int, most: int) -> None:
-    """Refuse a design that has at least this many columns."""
+    """Refuse a design of at least `width` columns, if that is more than `most`."""
     if width > most:
-        limit = f"{most:,}" + " without a penalty" * (most == MOST_PARAMETERS)
+        limit = f"{most:,} without a penalty" if most == MOST_PARAMETERS else f"{most:,}"
         raise ModelError(
             f"The formula makes {width:,} columns or more, past the limit of {limit}. Use lower "
             "degrees or fewer interactions. A factor may have any number of levels only with the "
             "default contrast, and a column of measurements should not be a factor."
         )
-
-
-def frame_for(
-    raw: Mapping[str, Any], coded: Mapping[str, tuple[list[str], Any]], orders: Mapping[str, Any]
-) -> Any:
-    """The user's columns as a pandas frame, with the same types whatever held them.
-
-    `coded` has the labels and codes of the factors, and `orders` the levels of an earlier fit.
-    """
-    pd = require("pandas", "lm")
-
-    columns: dict[str, Any] = {}
-    for name, values in raw.items():
-        if name not in coded:
-            columns[name] = tables.numeric(values, name)
-            continue
-        # Levels that are numbers stay numbers, so that a term can compare or multiply them.
-        labels, codes = coded[name]
-        numbers = [_number(label) for label in labels]
-        samples = orders.get(name) or np.ravel(values)[:100]
-        is_text = None in numbers or any(isinstance(item, str) for item in samples)
-        columns[name] = pd.Categorical.from_codes(codes, labels if is_text else numbers)
-        if labels and set(labels) < set(TRUTHS):
-            columns[name] = columns[name].set_categories(TRUTHS)
-        elif not (is_text or name in orders or tables.is_categorical(values)):
-            columns[name] = pd.array(np.array([*numbers, None], object)[codes])
-    sizes = {name: len(values) for name, values in columns.items() if np.ndim(raw[name])}
-    if len(set(sizes.values())) > 1:
-        raise tables.unequal_lengths(sizes)
-    columns |= {
-        name: columns[name].repeat(max(sizes.values(), default=1))
-        for name in columns.keys() - sizes.keys()
-    }
-    return pd.DataFrame(columns, copy=False)
-
-
-def _number(label: str) -> float | None:
-    if label.removeprefix("-").isdecimal():
-        return int(label)
-    return float(label) if tables.reads_as_number(label) else None

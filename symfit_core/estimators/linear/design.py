@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TypeGuard
+
+import numpy as np
 
 from symfit_core.estimators.least_squares.estimator import LeastSquares
 from symfit_core.estimators.linear.coding import COLUMN, Coder
@@ -14,17 +16,23 @@ from symfit_core.problem.dataset import Labels, Rows
 from symfit_core.problem.definition import Definition
 from symfit_core.problem.layout import MOST_DENSE_UNKNOWNS
 from symfit_core.support import data as tables
-from symfit_core.support.data import Array
+from symfit_core.support.data import Array, Data
 from symfit_core.support.errors import ModelError, listing
+
+# All before the first tilde that is not in back-ticks.
+_LEFT_SIDE = re.compile(r"(?:`[^`]*`|[^~])*")
 
 
 class Design(Definition):
     """A sum of coefficients times columns, and the recipe for those columns.
 
-    The `aliased` coefficients are left out, though `terms` still has their columns.
+    `terms` maps each coefficient to its column, also for the `aliased` ones, which are left out.
+    `variables` and `left` are the user's columns on the two sides. Without a `coder`, the terms are
+    products of those.
     """
 
-    has_design, most_parameters = True, MOST_DENSE_UNKNOWNS
+    has_design = True
+    most_parameters = MOST_DENSE_UNKNOWNS
 
     def __init__(
         self,
@@ -36,7 +44,12 @@ class Design(Definition):
         coder: Coder | None = None,
         aliased: Sequence[str] = (),
     ) -> None:
-        self.terms, self.aliased, self._left_out = terms, tuple(aliased), frozenset(aliased)
+        self.terms = terms
+        self.variables = tuple(variables)
+        self.left = left
+        self.coder = coder
+        self.aliased = tuple(aliased)
+        self._left_out = frozenset(aliased)
         kept = {name: column for name, column in terms.items() if name not in self._left_out}
         if not kept:
             raise ModelError(f"The formula {formula!r} has no terms.")
@@ -49,10 +62,9 @@ class Design(Definition):
             response, mean, {level.name: level for level in levels.values()}, formula
         )
         super().__init__([statement], list(kept))
-        self.responses = [re.findall(r"(?:`[^`]*`|[^~])*", formula)[0].strip()]
+        self.responses = [_LEFT_SIDE.findall(formula)[0].strip()]
         self.plain_columns = ()
         self.estimator = LeastSquares(self)
-        self.variables, self.left, self.coder = tuple(variables), left, coder
         if aliased:
             self.remarks = [
                 f"Left out as aliased: {listing(aliased)}. In these data, each is a combination "
@@ -61,8 +73,9 @@ class Design(Definition):
 
     def without(self, aliased: Sequence[str]) -> Design:
         """The same design, with some coefficients left out."""
-        response, parts = self.statements[0].response, (self.variables, self.left, self.coder)
-        return Design(self.texts[0], response, self.terms, *parts, aliased)
+        [formula] = self.texts
+        response = self.statements[0].response
+        return Design(formula, response, self.terms, self.variables, self.left, self.coder, aliased)
 
     @property
     def predictors(self) -> tuple[str, ...]:
@@ -74,7 +87,7 @@ class Design(Definition):
         """The user's columns on the left."""
         return self.left
 
-    def observed(self, data: Any) -> Array:
+    def observed(self, data: Data) -> Array:
         """The response in each row of a table."""
         if self.coder is None:
             return super().observed(data)
@@ -84,7 +97,7 @@ class Design(Definition):
         """Each coefficient's column."""
         return {name: self.terms[self.statements[0].family(name)] for name in names}
 
-    def originals(self, k: int, rows: Rows, labels: Labels) -> dict[str, Any]:
+    def originals(self, k: int, rows: Rows, labels: Labels) -> dict[str, np.ndarray]:
         """The predictors of some rows as the user gave them."""
         if self.coder is None:
             return {name: rows.columns[COLUMN + name] for name in self.variables}
@@ -101,7 +114,7 @@ class Design(Definition):
         name = self.coder.name(family, label)
         return None if name in self._left_out else name
 
-    def prepare(self, data: Any) -> Any:
+    def prepare(self, data: Data) -> Data:
         """The design's columns, in front of the user's."""
         present = tables.column_keys(data).keys()
         if present >= set(self.columns[0]):
@@ -113,3 +126,8 @@ class Design(Definition):
         if self.coder is not None:
             return tables.Overlay(self.coder.table(raw), data)
         return tables.Overlay({COLUMN + name: values for name, values in raw.items()}, data)
+
+
+def is_design(definition: Definition) -> TypeGuard[Design]:
+    """The trait `has_design`, in a form that a type checker can follow."""
+    return definition.has_design

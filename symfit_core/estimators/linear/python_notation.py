@@ -11,7 +11,6 @@ import math
 import re
 from collections.abc import Collection
 from functools import reduce
-from typing import Any
 
 import numpy as np
 
@@ -21,6 +20,7 @@ from symfit_core.language.factors import Factor, function_of
 from symfit_core.language.formula import MOST_CHARACTERS
 from symfit_core.language.wilkinson import MOST_TERMS, Formula
 from symfit_core.support import data as tables
+from symfit_core.support.data import Array, Foreign
 from symfit_core.support.errors import ModelError, require
 
 _QUOTED = re.compile(r"`[^`]*`")
@@ -73,11 +73,13 @@ def _may_explode(text: str, column_count: int) -> bool:
             return found[0]
         return {".": "dot", "%in%": "/"}.get(found[0], "x")
 
+    # With a letter for each factor, the formula can be read as Python.
     code = _ONE_FACTOR.sub(stand_in, text).replace("^", "**").replace(":", "@")
     try:
         tree = ast.parse(code.strip(), mode="eval").body
     except (SyntaxError, RecursionError, MemoryError):
         return len(re.findall(r"[+*@]", code)) > _FEW_OPERATORS or bool(re.search(r"\d\d", code))
+    # The number of terms under each node, from the leaves up.
     counts: dict[ast.AST, int] = {}
     for node in reversed(list(ast.walk(tree))):
         sizes = [counts[part] for part in ast.iter_child_nodes(node) if isinstance(part, ast.expr)]
@@ -88,17 +90,19 @@ def _may_explode(text: str, column_count: int) -> bool:
             if order * math.log(max(sizes[0], 2)) > math.log(_MOST_STEPS):
                 return True
             counts[node] = sum(math.comb(sizes[0], k + 1) for k in range(order))
+        elif isinstance(node.op, ast.Mult):
+            counts[node] = sum(sizes) + math.prod(sizes)
         elif isinstance(node.op, ast.MatMult):
             counts[node] = math.prod(sizes)
         else:
-            counts[node] = sum(sizes) + isinstance(node.op, ast.Mult) * math.prod(sizes)
+            counts[node] = sum(sizes)
         # The count is rough: it takes in the response among the columns, and terms that repeat.
         if counts[node] > 2 * MOST_TERMS:
             return True
     return False
 
 
-def _factor(found: Any, columns: Collection[str]) -> Factor:
+def _factor(found: Foreign, columns: Collection[str]) -> Factor:
     """One of formulaic's factors, under formulaic's name for it."""
     name = found.expr
     if found.eval_method.value == "lookup":
@@ -115,7 +119,8 @@ class _Respelling(ast.NodeTransformer):
     """Gives Python's tree the form that `factors.read_factor` gives, and notes its columns."""
 
     def __init__(self, quoted: dict[str, str], columns: Collection[str]) -> None:
-        self.quoted, self.columns = quoted, columns
+        self.quoted = quoted
+        self.columns = columns
         self.used: dict[str, str] = {}
 
     def visit_Name(self, node: ast.Name | ast.Attribute) -> ast.Name:
@@ -135,13 +140,13 @@ class _Respelling(ast.NodeTransformer):
 
 
 class PythonEvaluator(Evaluator):
-    """Keeps booleans and integers as they are, as numpy and pandas do."""
+    """Evaluates as formulaic's Python would, in which booleans and integers keep their types."""
 
-    def _numbers(self, node: ast.expr) -> Any:
+    def _numbers(self, node: ast.expr) -> Foreign:
         value = self._value(node)
         return value if hasattr(value, "iloc") else np.asarray(value)[()]
 
-    def _value(self, node: ast.expr) -> Any:
+    def _value(self, node: ast.expr) -> Foreign:
         if isinstance(node, ast.Constant):
             return node.value
         if factors.is_negation(node):
@@ -150,7 +155,7 @@ class PythonEvaluator(Evaluator):
             return 1 - operand if operand.dtype.kind == "f" else ~operand
         return super()._value(node)
 
-    def _compared(self, left: ast.expr, op: ast.cmpop, right: ast.expr) -> Any:
+    def _compared(self, left: ast.expr, op: ast.cmpop, right: ast.expr) -> Array:
         pd = require("pandas", "lm")
 
         sides = [self._value(left), self._value(right)]
@@ -162,7 +167,7 @@ class PythonEvaluator(Evaluator):
         truths = OPERATORS[type(op)](np.where(gaps, 0, a), np.where(gaps, 0, b))
         return np.where(gaps, np.nan, truths) if gaps.any() else truths
 
-    def _call(self, call: ast.Call) -> Any:
+    def _call(self, call: ast.Call) -> Foreign:
         name = function_of(call)
         if name in factors.NUMERIC:
             function = getattr(np, name)
@@ -175,7 +180,9 @@ class PythonEvaluator(Evaluator):
             return transform(name)(values, *args, _state=state, **keywords)
         return super()._call(call)
 
-    def _categorical(self, name: str, of: ast.expr, args: list[Any], keywords: Any) -> Any:
+    def _categorical(
+        self, name: str, of: ast.expr, args: list[object], keywords: dict[str, Foreign]
+    ) -> Foreign:
         pd = require("pandas", "lm")
 
         return transform(name)(pd.Series(self._value(of)), *args, **keywords)

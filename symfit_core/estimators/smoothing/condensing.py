@@ -3,42 +3,67 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from symfit_core.support.data import Array
+from symfit_core.support.data import Array, Codes
 
 
-def condensed(table: Array, ends: Any, targets: Array, degree: int) -> tuple[Array, Any]:
-    """The table with stand-ins after it, and for each window five ranges that add up to it.
+def condensed(table: Array, ends: Codes, targets: Array, degree: int) -> tuple[Array, Codes]:
+    """Shorten long windows, by replacing each whole block of data within them with stand-ins.
 
-    The table's first row is x, in order, and the others are weights. A block of its columns gets
-    stand-ins at Chebyshev's nodes. They serve where the block lies wholly on one side of a target.
+    Args:
+        table: Its first row is x, in order, and the others are weights.
+        ends: The (first, last) column of each window, with `last` left out.
+        targets: The x at which each window is split. Its polynomial may differ on the two sides.
+        degree: The highest of the polynomials that are to be summed.
+
+    Returns:
+        The table with the stand-ins after it, and for each window five (first, last) ranges of
+        that table whose sums add up to the window's.
     """
-    count, nodes = table.shape[1], degree + 1
+    count = table.shape[1]
+    nodes = degree + 1
+    # This balances the stand-ins in a window against the data left over at its ends.
     size = int(math.sqrt(np.diff(ends).mean() * nodes / 2))
     blocks = table[:, : count - count % size].reshape(len(table), -1, size)
-    low, high = blocks[0, :, :1], blocks[0, :, -1:]
-    middle, half = (low + high) / 2, (high - low) / 2
-    place = np.clip((blocks[0] - middle) / np.where(half > 0, half, 1), -1, 1)
-    moments, now, before = np.empty((len(table) - 1, len(low), nodes)), np.ones(place.shape), place
+    whole = np.hstack([table, _stand_ins(blocks, degree)])
+
+    first, last = ends.T
+    split = np.clip(table[0].searchsorted(targets), first, last)
+    ranges = []
+    # The data that no whole block covers lie between these places, taken in pairs.
+    uncovered = [first]
+    for start, stop in ((first, split), (split, last)):
+        first_block = -(-start // size)
+        last_block = stop // size
+        has_blocks = first_block < last_block
+        bounds = first_block, last_block
+        ranges.append([count + block * nodes * has_blocks for block in bounds])
+        uncovered += [np.where(has_blocks, block * size, split) for block in bounds]
+    uncovered.append(last)
+    ranges += [uncovered[i : i + 2] for i in range(0, len(uncovered), 2)]
+    return whole, np.ascontiguousarray(np.transpose(ranges, (2, 0, 1)))
+
+
+def _stand_ins(blocks: Array, degree: int) -> Array:
+    """A table of each block's Chebyshev nodes, with weights that give it the block's moments."""
+    x = blocks[0]
+    weights = blocks[1:]
+    nodes = degree + 1
+    middle = (x[:, :1] + x[:, -1:]) / 2
+    half = (x[:, -1:] - x[:, :1]) / 2
+    place = np.clip((x - middle) / np.where(half > 0, half, 1), -1, 1)
+    moments = np.empty((len(weights), len(x), nodes))
+    # Chebyshev's recurrence, begun from T₀ = 1 and T₋₁ = x.
+    polynomial = np.ones(place.shape)
+    previous = place
     for k in range(nodes):
-        moments[..., k] = np.einsum("wbi,bi->wb", blocks[1:], now)
-        now, before = 2 * place * now - before, now
+        moments[..., k] = np.einsum("wbi,bi->wb", weights, polynomial)
+        polynomial, previous = 2 * place * polynomial - previous, polynomial
     points = chebyshev.chebpts1(nodes)
     # At these nodes the polynomials are orthogonal, so a product inverts their table.
     inverse = chebyshev.chebvander(points, degree) * np.append(1, [2] * degree) / nodes
     stand_ins = [middle + half * points, *np.einsum("wbk,mk->wbm", moments, inverse)]
-
-    first, last = ends.T
-    split = np.clip(table[0].searchsorted(targets), first, last)
-    pieces, raw = [], [first]
-    for start, stop in ((first, split), (split, last)):
-        a, b = -(-start // size), stop // size
-        pieces.append((count + a * nodes * (a < b), count + b * nodes * (a < b)))
-        raw += [np.where(a < b, a * size, split), np.where(a < b, b * size, split)]
-    pieces += zip(raw[::2], [*raw[1::2], last], strict=True)
-    whole = np.hstack([table, np.reshape(stand_ins, (len(table), -1))])
-    return whole, np.ascontiguousarray(np.transpose(pieces, (2, 0, 1)))
+    return np.reshape(stand_ins, (len(blocks), -1))

@@ -4,66 +4,88 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from symfit_core.problem.objective import spread
+from symfit_core.report.plots.grids import POLE
 from symfit_core.support.data import Array, Codes
 from symfit_core.support.errors import require
+
+if TYPE_CHECKING:
+    from matplotlib.artist import Artist
+    from matplotlib.axes import Axes
+    from matplotlib.collections import PathCollection
+    from matplotlib.figure import Figure
+
+# An artist and its text in the legend.
+Entry: TypeAlias = "tuple[Artist, str]"
 
 # Okabe and Ito's colours, which readers who are colour-blind can tell apart.
 _COLOURS = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#7F7F7F", "#000000"
 INK, FAINT = "#222222", "#999999"
 MOST_GROUPS = len(_COLOURS)
+# More points than this only hide one another. Of the rest, the extremes of so many strips are kept.
 _MOST_POINTS, _STRIPS = 20_000, 400
-# A curve that strays so many times the data's range from them has a pole, not a peak.
-_POLE = 20
+# More points than this make a vector file slow to open, and are drawn as an image.
+_MOST_VECTOR_POINTS = 2_000
 
 
 def colour(i: int) -> str:
-    """That of a group."""
+    """The colour of group i. The colours repeat after `MOST_GROUPS`."""
     return _COLOURS[i % len(_COLOURS)]
 
 
-def figure(width: float, height: float, layout: str | None = "constrained") -> Any:
-    """An empty figure, known to pyplot so that `show` shows it."""
+def figure(
+    width: float, height: float, layout: Literal["constrained"] | None = "constrained"
+) -> Figure:
+    """An empty figure of so many inches, known to pyplot so that `show` shows it."""
     return require("matplotlib.pyplot", "plot").figure(figsize=(width, height), layout=layout)
 
 
 def panels(
     count: int, most_columns: int, size: tuple[float, float] = (3.3, 2.8)
-) -> tuple[Any, list[Any]]:
-    """A figure with so many axes in a grid."""
+) -> tuple[Figure, list[Axes]]:
+    """A figure with a grid of `count` axes, each of a `size` in inches."""
     rows = math.ceil(count / most_columns)
     columns = math.ceil(count / rows)
     drawn = figure(size[0] * columns, size[1] * rows)
     return drawn, [drawn.add_subplot(rows, columns, i + 1) for i in range(count)]
 
 
-def plain(text: Any) -> str:
-    """A user's text, in which matplotlib must not take a dollar sign for mathematics."""
+def figure_of(ax: Axes) -> Figure:
+    """The whole figure that holds some axes."""
+    return ax.figure.figure
+
+
+def plain(text: object) -> str:
+    """A user's text, escaped so that matplotlib does not take a dollar sign for mathematics."""
     return str(text).replace("$", r"\$")
 
 
-def finish(ax: Any, x: str = "", y: str = "") -> None:
+def finish(ax: Axes, x: str = "", y: str = "") -> None:
     """Name the axes, and remove the frame."""
     ax.set(xlabel=plain(x), ylabel=plain(y))
     ax.spines[["top", "right"]].set_visible(False)
 
 
-def legend(ax: Any, entries: Sequence[tuple[Any, str]], title: str | None = None) -> None:
-    """A legend of (artist, text) pairs."""
+def legend(
+    ax: Axes, entries: Sequence[Entry], title: str | None = None, is_outside: bool = False
+) -> None:
+    """Add a legend within the axes or to their right, unless it would be empty."""
     if entries:
-        handles, texts = [artist for artist, _ in entries], [plain(text) for _, text in entries]
         ax.legend(
-            handles,
-            texts,
+            [artist for artist, _ in entries],
+            [plain(text) for _, text in entries],
             title=title and plain(title),
             frameon=False,
             fontsize="small",
             title_fontsize="small",
             alignment="left",
+            loc="upper left" if is_outside else None,
+            bbox_to_anchor=(1, 1) if is_outside else None,
         )
 
 
@@ -86,31 +108,33 @@ def shown_with_extremes(x: Array, y: Array) -> Codes:
     return some
 
 
-def keep_data_in_view(ax: Any, heights: Array) -> None:
+def keep_data_in_view(ax: Axes, heights: Array) -> None:
     """Cut off a curve that runs to a pole, which would flatten all the rest."""
     low, high = np.nanmin(heights), np.nanmax(heights)
-    span, drawn = high - low, [line.get_ydata() for line in ax.lines if line.get_linestyle() == "-"]
-    if any(np.any(abs(np.asarray(y) - (low + high) / 2) > _POLE * span) for y in drawn) and span:
-        ax.set_ylim(np.clip(ax.get_ylim(), low - span / 2, high + span / 2))
+    span = high - low
+    curves = (np.asarray(line.get_ydata()) for line in ax.lines if line.get_linestyle() == "-")
+    if span and any(np.any(abs(y - (low + high) / 2) > POLE * span) for y in curves):
+        ax.set_ylim(*np.clip(ax.get_ylim(), low - span / 2, high + span / 2))
 
 
-def dots(ax: Any, x: Any, y: Any, tint: Any, count: int | None = None, **style: Any) -> Any:
-    """Points that grow smaller and fainter as they grow more."""
+def dots(
+    ax: Axes, x: Array | Codes, y: Array, tint: ArrayLike, count: int | None = None, **style: Any
+) -> PathCollection:
+    """Draw points, which grow smaller and fainter as their `count` grows; by default that of x.
+
+    `tint` is one colour, or one for each point. `style` goes to matplotlib's `scatter`.
+    """
     count = count or len(x) or 1
-    size, alpha = np.clip(250 / count**0.5, 2, 22), np.clip(25 / count**0.5, 0.15, 0.9)
     settings = {
-        "s": size,
-        "alpha": alpha,
+        "s": np.clip(250 / count**0.5, 2, 22),
+        "alpha": np.clip(25 / count**0.5, 0.15, 0.9),
         "linewidths": 0,
-        "rasterized": count > 2_000,
+        "rasterized": count > _MOST_VECTOR_POINTS,
         "zorder": 2,
     }
     if isinstance(tint, np.ndarray) and tint.dtype.kind == "U":
         # matplotlib reads names one at a time, and draws one colour far faster than many.
         names, codes = np.unique(tint, return_inverse=True)
-        tint = (
-            names[0]
-            if len(names) == 1
-            else require("matplotlib.colors", "plot").to_rgba_array(names)[codes]
-        )
+        colours = require("matplotlib.colors", "plot")
+        tint = names[0] if len(names) == 1 else colours.to_rgba_array(names)[codes]
     return ax.scatter(x, y, color=tint, **settings | style)

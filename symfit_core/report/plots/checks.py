@@ -68,7 +68,7 @@ def diagnostics(curve: Curve) -> Any:
     influence.set_ylim(0, 1.12 * distances.max() or 1)
     canvas.finish(influence, "row", "Cook's distance")
     for ax in (by_row, influence):
-        ax.xaxis.get_major_locator().set_params(integer=True)
+        ax.locator_params("x", integer=True)
     return drawn
 
 
@@ -125,12 +125,10 @@ def profiles(result: Optimum, params: Any, level: float) -> Any:
         entries.append((ax.axhline(reach, color=canvas.FAINT, lw=0.8), f"{level:.0%}"))
         ax.vlines(ends[np.isfinite(ends)], 0, reach, color=canvas.FAINT, lw=0.8, ls=":")
         ax.set_ylim(0, 1.4 * reach)
-        canvas.finish(
-            ax,
-            profile.quantity.name,
-            f"|profile {'z' if result.degrees == math.inf else 't'}|"
-            * ax.get_subplotspec().is_first_col(),
-        )
+        cell = ax.get_subplotspec()
+        pivot = "z" if result.degrees == math.inf else "t"
+        label = f"|profile {pivot}|" if cell and cell.is_first_col() else ""
+        canvas.finish(ax, profile.quantity.name, label)
     drawn.legend(
         *zip(*entries, strict=True),
         loc="outside upper center",

@@ -8,12 +8,13 @@ from symfit_core.estimators.optimum import Optimum
 from symfit_core.inference.curves import curves_of
 from symfit_core.inference.delta import checked_level
 from symfit_core.report.plots import canvas, distributions
+from symfit_core.report.plots.choices import Smoothing
 from symfit_core.report.plots.regression import Regression
 from symfit_core.support.data import name_of
 from symfit_core.support.errors import ModelError, listing
 
 
-def overview(result: Optimum, x: Any, level: float, smooth: Any, ax: Any) -> Any:
+def overview(result: Optimum, x: Any, level: float, smooth: Smoothing | None, ax: Any) -> Any:
     """See `Fit.plot`."""
     curves, level = list(curves_of(result).values()), checked_level(level)
     predictors = [name for name in result.definition.predictors if name != curves[0].trials]
@@ -40,7 +41,8 @@ def overview(result: Optimum, x: Any, level: float, smooth: Any, ax: Any) -> Any
     else:
         drawn = canvas.figure(4.8 * min(len(curves), 3), 5.2 * -(-len(curves) // 3))
     grid = drawn.add_gridspec(-(-len(curves) // 3), min(len(curves), 3))
-    for curve, cell in zip(curves, grid, strict=False):
-        main, below = cell.subgridspec(2, 1, height_ratios=[3, 1]).subplots(sharex=True)
+    for i, curve in enumerate(curves):
+        cell = grid[i].subgridspec(2, 1, height_ratios=[3, 1])
+        main, below = cell.subplots(sharex=True, squeeze=False)[:, 0]
         Regression(curve, x, level).draw(main, below, smooth)
     return drawn

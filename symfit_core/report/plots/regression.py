@@ -15,7 +15,7 @@ from symfit_core.inference.prediction import band
 from symfit_core.problem.dataset import SIGMA, WEIGHTS
 from symfit_core.problem.sampling import HIGH, LOW
 from symfit_core.report.plots import canvas, grids
-from symfit_core.report.plots.choices import overlay
+from symfit_core.report.plots.choices import Smoothing, overlay
 from symfit_core.support.data import Array, name_of
 
 _MOST_CURVES = 60
@@ -108,7 +108,7 @@ class Regression:
         # A positive response is scaled, so that it stays positive.
         return values * moved / fitted if np.all(low == 0) else values + moved - fitted
 
-    def draw(self, ax: Any, below: Any, smooth: Any) -> None:
+    def draw(self, ax: Any, below: Any, smooth: Smoothing | None) -> None:
         """The main panel, and the residuals below it if there are axes for them."""
         result, groups = self.curve.result, self._groups(self.by)
         many, tints = len(groups) > canvas.MOST_GROUPS, np.full(self.rows.count, canvas.INK)
@@ -139,7 +139,7 @@ class Regression:
             drawn = [
                 overlay(ax, smooth, self.x, self.places[members], self._heights()[members])
                 for members in (
-                    [slice(None)] if many or not isinstance(smooth, str | bool) else groups.values()
+                    [slice(None)] if many or not smooth.follows_points else groups.values()
                 )
             ]
             entries.append((drawn[0][0], drawn[0][1] if len(drawn) == 1 else "smooth"))
