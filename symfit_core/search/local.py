@@ -15,9 +15,10 @@ from symfit_core.problem.objective import Objective
 from symfit_core.problem.options import Options
 from symfit_core.search.breaks import neighbours
 from symfit_core.search.head_start import ROWS_FOR_HEAD_START, HeadStart, gains_by_head_start
+from symfit_core.solvers.answers import Answer
 from symfit_core.solvers.codes import CONVERGED, NOT_FINITE
 from symfit_core.solvers.driver import MOST_ITERATIONS, Bounds, Run
-from symfit_core.support.data import Array
+from symfit_core.support.data import Array, Mask
 
 _PATIENCE = 150
 _MOST_RELEASES = 8
@@ -44,6 +45,12 @@ class Outcome:
     on_edge: bool = False
     # Whether it failed only because an estimate would pass the range of floats.
     out_of_range: bool = False
+    # Why a likelihood has no maximum, once that is known. It completes "it keeps rising as ...".
+    cause: str | None = None
+    # Whether an end of a likelihood's support rests on a response, or on the limit of a class.
+    on_corner: bool = False
+    # Until that corner has been examined: the fit in which the unknowns of the end were held.
+    held_fit: tuple[Task, Outcome] | None = None
 
     @property
     def is_sound(self) -> bool:
@@ -97,6 +104,15 @@ class Task:
         infinite: Array = np.full(self.objective.layout.size, math.inf)
         return self.bounds or (-infinite, infinite)
 
+    def holding(self, theta: Array, held: Mask) -> Task:
+        """The same task with the `held` unknowns fixed at their values in theta."""
+        lower, upper = self.limits
+        return replace(self, bounds=(np.where(held, theta, lower), np.where(held, theta, upper)))
+
+    def probe(self, theta: Array, bounds: Bounds | None = None) -> Answer:
+        """One pass at theta, clipped to any bounds given here: the cost and its derivatives."""
+        return Run(self.objective, theta, bounds).probe(threads=self.options.threads)
+
     def moved_to(self, objective: Objective, theta: Array) -> tuple[Task, Array]:
         """The task and a point for the same model under another order of the unknowns."""
         order = objective.layout.order_from(self.objective.layout, objective.plan.free)
@@ -125,8 +141,7 @@ class Task:
         lower, upper = self.limits
         extreme &= lower < upper
         inwards = theta * np.where(extreme, np.where(abs(theta) > 1, 0.1, 10), 1)
-        bounds = np.where(extreme, inwards, lower), np.where(extreme, inwards, upper)
-        other = self.run(inwards, bounds=bounds, project=True, iterations=_PATIENCE)
+        other = self.holding(inwards, extreme).run(inwards, project=True, iterations=_PATIENCE)
         rounding = 8 * run.rounding * (8 * run.rounding + math.sqrt(run.cost_scale))
         return abs(other.cost - run.cost) > 1e-6 * run.cost_scale + rounding
 
