@@ -12,9 +12,9 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 import symfit_core as sf
-from symfit_core.api.model import define
-from symfit_core.api.saving.models import definition_from, model_record
+from symfit_core.api.saving.models import model_record
 from symfit_core.compiler.integrals import Y, integral
+from symfit_core.estimators.choice import estimator_for
 from symfit_core.graph.callout import CallOut, Link, Saved
 from symfit_core.graph.node import INFINITY, ONE, ZERO, symbol
 from symfit_core.graph.operations import call, evaluate
@@ -72,7 +72,7 @@ def anomaly(x, ecc):
 
 
 def test_kernels_give_its_value_and_both_derivatives():
-    definition = define([STATEMENT], ["a", "ecc"])
+    definition = estimator_for([STATEMENT], ["a", "ecc"]).definition
     nodes = definition.derivatives(0, ["ecc"], 2, "analytic")
     found = definition.stored(list(nodes.values()), {"a": 2.0, "ecc": 0.4, "x": X}, len(X))
     for order, ours in enumerate(found):
@@ -87,7 +87,7 @@ def test_it_is_evaluated_outside_a_kernel_on_any_shapes():
 
 
 def test_it_is_analysed_printed_and_saved():
-    definition = define([STATEMENT], ["a", "ecc"])
+    definition = estimator_for([STATEMENT], ["a", "ecc"]).definition
     assert definition.linearity().linear == ("a",)
     assert repr(MEAN) == "a*kepler(x, ecc)"
     assert expression_of(MEAN, STATEMENT) == sp.sympify("a*kepler(x, ecc)")

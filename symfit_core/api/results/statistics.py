@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from symfit_core.estimators import statistics
 from symfit_core.estimators.estimator import Quick
 from symfit_core.estimators.mixture.optimum import MixtureOptimum
 from symfit_core.estimators.optimum import Optimum
@@ -168,9 +169,7 @@ class Statistics:
     def adj_r2(self) -> float:
         """`r2`, adjusted for the number of parameters."""
         means = self._optimum.has_intercept * len(self._optimum.dataset.rows)
-        return (
-            1 - (1 - self.r2) * (self.n - means) / self.df_resid if self.df_resid > 0 else math.nan
-        )
+        return float(statistics.adjusted_share(self.r2, self.n, means, self.df_resid))
 
     @property
     def loglik(self) -> float:
@@ -180,19 +179,17 @@ class Statistics:
     @property
     def aic(self) -> float:
         """Akaike's criterion, which counts an estimated scale as a parameter."""
-        return 2 * self._optimum.estimated - 2 * self.loglik
+        return float(statistics.aic(self.loglik, self._optimum.estimated))
 
     @property
     def aicc(self) -> float:
         """AIC with the correction for a small sample."""
-        count = self._optimum.estimated
-        spare = self.n - count - 1
-        return self.aic + 2 * count * (count + 1) / spare if spare > 0 else math.inf
+        return float(statistics.aicc(self.loglik, self._optimum.estimated, self.n))
 
     @property
     def bic(self) -> float:
         """Schwarz's criterion, which counts an estimated scale as a parameter."""
-        return math.log(self.n) * self._optimum.estimated - 2 * self.loglik
+        return float(statistics.bic(self.loglik, self._optimum.estimated, self.n))
 
     @property
     def fitted(self) -> Any:

@@ -5,15 +5,21 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
+from symfit_core.estimators import statistics
 from symfit_core.estimators.solver_optimum import SolverOptimum
-from symfit_core.problem.dataset import COUNTS, GAP, SIGMA, WEIGHTS, Rows
+from symfit_core.problem.dataset import GAP, SIGMA, WEIGHTS, Rows
 from symfit_core.problem.objective import Objective
 from symfit_core.support.caching import cached_property
-from symfit_core.support.data import Array
+from symfit_core.support.data import Array, Matrix
+
+# Rounding is taken to move the residuals by at most this many times the solver's own estimate.
+_ROUNDING_MARGIN = 8
+# The variance of an exact fit to zeros, which must still be safe to divide by.
+_LEAST_VARIANCE = 1e-300
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,33 +43,33 @@ class LeastSquaresOptimum(SolverOptimum):
 
     @cached_property
     def is_quadratic(self) -> bool:
-        """Whether it is plain linear least squares."""
-        plan, tables, (lower, upper) = self.objective.plan, self.dataset.rows, self.limits
-        joint = plan.shape.lag or (len(tables) > 1 and any(rows.scale is None for rows in tables))
-        bounded = np.isfinite([lower, upper])[:, lower < upper].any()
-        curved = plan.nonlinear or self.loss
-        return not (joint or bounded or curved or len(self.undetermined))
+        """Whether it is plain linear least squares, with no bounds and a single scale."""
+        tables = self.dataset.rows
+        lower, upper = self.limits
+        has_several_scales = len(tables) > 1 and any(rows.scale is None for rows in tables)
+        is_bounded = np.isfinite([lower, upper])[:, lower < upper].any()
+        is_curved = self.objective.plan.nonlinear or self.loss
+        if self.phi is not None or has_several_scales or is_bounded or is_curved:
+            return False
+        return not len(self.undetermined)
 
     @property
     def noise_scales(self) -> list[float]:
         """For each statement, the deviation of a residual of weight 1, as the errors take it."""
+        if self.loss:
+            return self.objective.scales
         pairs = zip(self.dataset.rows, self.objective.scales, strict=True)
-        return [
-            scale if self.loss else rows.scale or scale * math.sqrt(self.multiplier)
-            for rows, scale in pairs
-        ]
+        return [rows.scale or scale * math.sqrt(self.multiplier) for rows, scale in pairs]
 
     @property
     def scale_is_known(self) -> bool:
         """Whether the errors rest on the user's sigma alone."""
-        return self.loss is None and all(
-            rows.scale is not None for rows in self.objective.dataset.rows
-        )
+        return self.loss is None and all(rows.scale is not None for rows in self.dataset.rows)
 
     @cached_property
     def multiplier(self) -> float:
-        """What multiplies the unit covariance."""
-        if self.objective.dataset.rows[0].scale is not None and self.scale_is_known:
+        """The variance of a scaled residual, which multiplies the unit covariance."""
+        if self.dataset.rows[0].scale is not None and self.scale_is_known:
             return 1.0
         if not self.freedom > 0:
             return math.nan
@@ -72,34 +78,35 @@ class LeastSquaresOptimum(SolverOptimum):
     @property
     def rounding_variance(self) -> float:
         """The variance of a residual that rounding alone could make. It is never 0."""
-        return max((8 * self.outcome.run.rounding) ** 2, 1e-300)
+        return max((_ROUNDING_MARGIN * self.outcome.run.rounding) ** 2, _LEAST_VARIANCE)
 
     def plain_errors(self) -> Array:
-        """The errors, before the undetermined unknowns are marked."""
-        errors: Array = self.outcome.run.unit_errors * math.sqrt(self.multiplier)
-        return errors
+        """The standard errors of the unknowns, before the undetermined ones are marked."""
+        return self.outcome.run.unit_errors * math.sqrt(self.multiplier)
 
-    def unknowns_root(self) -> Any:
+    def unknowns_root(self) -> Matrix:
         """A root of the covariance of the unknowns."""
         return self.covariance.root() * math.sqrt(self.multiplier)
 
     @property
     def response_names(self) -> list[str]:
-        """One name for each entry of `by_row`."""
-        return self.objective.plan.definition.responses
+        """One name for each statement."""
+        return self.definition.responses
 
     @property
     def deviance(self) -> float:
-        """For least squares, the sum of squares."""
+        """The sum of squares of all statements."""
         return sum(self.sums_of_squares)
 
     def pearson_residuals(self) -> list[Array]:
         """The residuals times their root weights, or over their sigmas."""
-        pairs = zip(self.by_row, self.tables(), strict=True)
-        return [stored[2] * rows.root_weights() / (rows.scale or 1) for stored, rows in pairs]
+        return [
+            residuals * rows.root_weights() / (rows.scale or 1)
+            for (_, _, residuals), rows in zip(self.by_row, self.tables(), strict=True)
+        ]
 
     def deviance_residuals(self) -> list[Array]:
-        """For least squares, the same as Pearson's."""
+        """For least squares, these are Pearson's residuals."""
         return self.pearson_residuals()
 
     @cached_property
@@ -110,96 +117,92 @@ class LeastSquaresOptimum(SolverOptimum):
     @cached_property
     def sums_of_squares(self) -> list[float]:
         """Each statement's weighted sum of squares: chi-square where sigma is known."""
-        objective, tables = self.objective, self.objective.dataset.rows
-        cost = self.outcome.run.cost
-        costs = [cost] if len(tables) == 1 else [float(rows[0] @ rows[0]) for rows in self.by_row]
+        tables = self.dataset.rows
+        total = self.outcome.run.cost
+        costs = [total]
+        if len(tables) > 1:
+            costs = [float(weighted @ weighted) for weighted, _, _ in self.by_row]
         if correlated := [k for k, rows in enumerate(tables) if rows.covariance is not None]:
             # Only their total is known, and only the total is used.
-            left = cost - sum(c for k, c in enumerate(costs) if k not in correlated)
+            left = total - sum(cost for k, cost in enumerate(costs) if k not in correlated)
             for k in correlated:
                 costs[k] = left / len(correlated)
-        units = [
-            1.0 if rows.scale and not self.loss else s
-            for rows, s in zip(tables, objective.scales, strict=True)
+        # The kernels have divided by each scale. One that was estimated is multiplied back in.
+        return [
+            cost if rows.scale and not self.loss else cost * scale * scale
+            for cost, rows, scale in zip(costs, tables, self.objective.scales, strict=True)
         ]
-        return [cost * unit * unit for cost, unit in zip(costs, units, strict=True)]
 
     @property
     def sigmas(self) -> list[float]:
         """Each statement's estimate of the standard deviation of a residual of weight 1."""
-        objective, tables = self.objective, self.objective.dataset.rows
-        if self.loss:
-            return objective.scales
-        if objective.plan.shape.lag:
-            return [
-                math.sqrt(s / rows.count)
-                for s, rows in zip(self.sums_of_squares, tables, strict=True)
-            ]
-        if len(tables) > 1:
-            return objective.scales
-        return [math.sqrt(self.sums_of_squares[0] / self.freedom) if self.freedom > 0 else math.nan]
+        tables = self.dataset.rows
+        if self.phi is not None:
+            pairs = zip(self.sums_of_squares, tables, strict=True)
+            return [float(statistics.residual_sigma(rss, rows.count)) for rss, rows in pairs]
+        if self.loss or len(tables) > 1:
+            return self.objective.scales
+        return [float(statistics.residual_sigma(self.sums_of_squares[0], self.freedom))]
 
     @cached_property
     def log_likelihood(self) -> float:
         """For normal errors, at the maximum over any scale that was estimated."""
         if self.loss:
             return math.nan
-        objective = self.objective
-        total = -objective.log_determinant()
+        total = -self.objective.log_determinant()
         if any(rows.columns.keys() & {SIGMA, WEIGHTS} for rows in self.dataset.rows):
-            total += sum(
-                part for table in self.summable() for part in table.mapped(_log_root_weights)
-            )
-        for rows, squares in zip(objective.dataset.rows, self.sums_of_squares, strict=True):
-            n = rows.observations()
-            if objective.plan.shape.lag:
-                total -= float(np.log1p(-(objective.phi ** (2 * rows.columns[GAP][1:]))).sum()) / 2
-            if rows.scale is not None:
-                total -= n * math.log(2 * math.pi * rows.scale**2) / 2 + squares / 2
-            else:
-                total -= n * (math.log(2 * math.pi * squares / n) + 1) / 2 if squares else -math.inf
+            total += sum(sum(table.mapped(_log_root_weights)) for table in self.summable())
+        for rows, rss in zip(self.dataset.rows, self.sums_of_squares, strict=True):
+            if self.phi is not None:
+                carried = self.phi ** rows.columns[GAP][1:]
+                total -= float(np.log1p(-carried * carried).sum()) / 2
+            total += float(statistics.normal_log_likelihood(rss, rows.observations(), rows.scale))
         return total
 
     @property
     def estimated(self) -> int:
         """How many quantities the information criteria count: scales and phi too."""
-        scales = sum(rows.scale is None for rows in self.objective.dataset.rows)
-        return self.rank + scales + bool(self.objective.plan.shape.lag)
+        scales = sum(rows.scale is None for rows in self.dataset.rows)
+        return self.rank + scales + (self.phi is not None)
 
     @cached_property
     def explained(self) -> float:
         """R²: one minus the weighted sum of squares over that about each response's mean."""
-        left = whole = 0.0
+        objective = self.objective.without_rows()
+        rss = 0.0
+        whole = 0.0
         for k, table in enumerate(self.summable()):
-            parts = table.mapped(partial(_moments, self.objective.without_rows(), k, self.theta))
-            sizes, means, squares, residuals = np.concatenate(parts).T
-            whole += float(squares.sum() + sizes @ (means - sizes @ means / sizes.sum()) ** 2)
-            left += float(residuals.sum())
-        return 1 - left / whole if whole > 0 else math.nan
+            parts = table.mapped(partial(_chunk_sums, objective, k, self.theta))
+            weights, means, within, left = np.array([one for part in parts for one in part]).T
+            between = statistics.variation(means, weights, self.has_intercept)
+            whole += float(within.sum() + between)
+            rss += float(left.sum())
+        return float(statistics.explained_share(rss, whole))
 
 
-def _moments(objective: Objective, k: int, theta: Array, table: Rows) -> Array:
-    """Each chunk's weight, its mean, and its sums of squares about that and about the fit."""
-    moments = []
+class _ChunkSums(NamedTuple):
+    """What R² needs of some rows: the sums of squares are about their mean, and about the fit."""
+
+    weight: float
+    mean: float
+    variation: float
+    rss: float
+
+
+def _chunk_sums(objective: Objective, k: int, theta: Array, table: Rows) -> list[_ChunkSums]:
+    """The sums of statement k's rows, a chunk at a time so that little memory is needed."""
+    found = []
     for rows in table.chunks():
         _, fitted, residuals = objective.stored(k, "residuals", theta, rows)
-        weights = np.full(
-            rows.count,
-            rows.weights() / objective.scales[k] ** 2,
-        )
-        response, weight = fitted + residuals, weights.sum()
-        mean = (
-            (weights * response).sum() / weight if weight and objective.plan.has_intercept else 0.0
-        )
-        moments.append(
-            (weight, mean, (weights * (response - mean) ** 2).sum(), (weights * residuals**2).sum())
-        )
-    return np.reshape(moments, (-1, 4))
+        responses = fitted + residuals
+        weights = np.full(rows.count, rows.weights() / objective.scales[k] ** 2)
+        weight = float(weights.sum())
+        mean = float((weights * responses).sum()) / weight if weight else 0.0
+        about_mean = statistics.variation(responses - mean, weights, about_mean=False)
+        about_fit = statistics.variation(residuals, weights, about_mean=False)
+        found.append(_ChunkSums(weight, mean, float(about_mean), float(about_fit)))
+    return found
 
 
 def _log_root_weights(table: Rows) -> float:
-    total = 0.0
-    for rows in table.chunks():
-        roots = rows.root_weights()
-        total += float(np.sum(np.log(np.where(roots > 0, roots, 1)) * rows.columns.get(COUNTS, 1)))
-    return total
+    return sum(float(statistics.log_root_weights(rows)) for rows in table.chunks())
