@@ -92,7 +92,7 @@ def test_it_is_analysed_printed_and_saved():
     assert repr(MEAN) == "a*kepler(x, ecc)"
     assert expression_of(MEAN, STATEMENT) == sp.sympify("a*kepler(x, ecc)")
     record = json.loads(json.dumps(model_record(definition, False)))
-    assert definition_from(record).statements[0].mean is MEAN
+    assert estimator_from(record).definition.statements[0].mean is MEAN
 
 
 def test_an_integral_is_evaluated_outside_a_kernel():
