@@ -7,7 +7,7 @@
 """
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from symfit_core.api.comparison import Comparison, compare
 from symfit_core.api.derivatives import DerivativeComparison, compare_derivatives
@@ -91,7 +91,7 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     # These need sympy, which a script that uses only formulas should not wait for.
     if name in ("expit", "logit", "voigt"):
         return getattr(importlib.import_module("symfit_core.language.to_sympy"), name)

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 import numpy as np
 
 from symfit_core.api.model import Model
 from symfit_core.compiler.differences import SCHEMES
 from symfit_core.estimators.evaluation.values import evaluate
+from symfit_core.support.data import ByName, Data, Number
 from symfit_core.support.errors import ModelError
 from symfit_core.support.table import aligned
 
-_SECONDS_OF_TIMING = 0.05
+# A time is the least of so many runs, or of as many more as fit in so many seconds.
+_FEWEST_RUNS, _SECONDS_OF_TIMING = 3, 0.05
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ class DerivativeComparison:
         return "\n".join(aligned(rows))
 
 
-def compare_derivatives(model: Model, data: Any, values: Any) -> DerivativeComparison:
+def compare_derivatives(model: Model, data: Data, values: ByName[Number]) -> DerivativeComparison:
     """Time the Jacobian at `values` by each method, and measure the error of the differences.
 
     All three run as compiled vector kernels, so this shows finite differences at their fastest.
@@ -47,21 +50,29 @@ def compare_derivatives(model: Model, data: Any, values: Any) -> DerivativeCompa
     """
     if not isinstance(model, Model):
         raise ModelError("compare_derivatives takes a Model, as in sf.Model(statement, params).")
-    seconds, errors, exact = {}, {}, None
+    seconds = {}
+    errors = {}
+    exact = None
+    # The analytic scheme comes first.
     for method in SCHEMES:
-        result = evaluate(model._definition, data, values, 1, method)
+        run = partial(evaluate, model._definition, data, values, 1, method)
+        result = run()
         assert result.jacobian is not None
-        exact = result.jacobian if exact is None else exact
+        if exact is None:
+            exact = result.jacobian
         sizes = abs(exact).max(axis=0, initial=0)
         with np.errstate(invalid="ignore"):
-            worst = abs(result.jacobian - exact).max(axis=0, initial=0) / np.where(
-                sizes > 0, sizes, 1
-            )
-        errors[method] = dict(zip(result.params, worst.tolist(), strict=True))
-        times: list[float] = []
-        while len(times) < 3 or sum(times) < _SECONDS_OF_TIMING:
-            began = time.perf_counter()
-            evaluate(model._definition, data, values, 1, method)
-            times.append(time.perf_counter() - began)
-        seconds[method] = min(times)
+            gaps = abs(result.jacobian - exact).max(axis=0, initial=0)
+            relative = gaps / np.where(sizes > 0, sizes, 1)
+        errors[method] = dict(zip(result.params, relative.tolist(), strict=True))
+        seconds[method] = _least_time(run)
     return DerivativeComparison(seconds, errors)
+
+
+def _least_time(run: Callable[[], object]) -> float:
+    times: list[float] = []
+    while len(times) < _FEWEST_RUNS or sum(times) < _SECONDS_OF_TIMING:
+        began = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - began)
+    return min(times)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
@@ -20,12 +19,16 @@ from symfit_core.support.errors import ConvergenceError, DataError, ModelError, 
 
 
 def check_finite(objective: Objective, theta: Array, where: str, cure: str) -> None:
-    """Raise a DataError if the data, or the model at theta, are not finite in some row."""
+    """Raise a DataError if the data, or the model at theta, are not finite in some row.
+
+    For the message, `where` is a phrase that names theta, and `cure` a sentence of advice.
+    """
     for rows in objective.dataset.rows:
         rows.check_finite()
     for k, table in enumerate(objective.dataset.rows):
         for rows in table.chunks():
-            bad = np.flatnonzero(~np.isfinite(objective.stored(k, "residuals", theta, rows)[2]))
+            residuals = objective.stored(k, "residuals", theta, rows)[2]
+            bad = np.flatnonzero(~np.isfinite(residuals))
             if len(bad):
                 raise _explain(objective, k, rows.take(bad[:1]), theta, where, cure)
 
@@ -33,38 +36,27 @@ def check_finite(objective: Objective, theta: Array, where: str, cure: str) -> N
 def _explain(
     objective: Objective, k: int, row: Rows, theta: Array, where: str, cure: str
 ) -> DataError:
+    """The error for one row of statement k, whose residual is not finite."""
     statement = objective.plan.definition.statements[k]
-    values: dict[str, Any] = {name: column[0] for name, column in row.columns.items()}
+    values: dict[str, float] = {name: column[0] for name, column in row.columns.items()}
     values |= objective.fixed_values()
     values |= {n: theta[places[0]] for n, places in objective.unknowns_by_row(k, row).items()}
     root = substitute([statement.response], {})[0] - objective.plan.definition.means[k]
-    known: dict[Node, Any] = {}
+    known: dict[Node, float] = {}
     with np.errstate(all="ignore"):
         for node in walk([root]):
             known[node] = interpret(node, [known[arg] for arg in node.args], values)
-    culprit = root
-    while True:
-        args = culprit.args
-        if culprit.op == "select":
-            args = (args[1] if known[args[0]] else args[2],)
-        bad = [arg for arg in args if not np.isfinite(known[arg])]
-        if not bad:
-            break
-        if not bad[0].names:
-            if culprit.op != "select":
-                raise ModelError(
-                    f"The model holds a constant that is not a real number, in {culprit}."
-                )
-            where, cure = "", "No branch covers this row: end the Piecewise with (value, True)."
-            break
-        culprit = bad[0]
+    culprit = _culprit(root, known)
+    # A Piecewise ends in a constant NaN, which a row reaches if no branch covers it.
+    is_uncovered = bool(_not_finite_args(culprit, known))
+    if is_uncovered:
+        where = ""
+        cure = "No branch covers this row: end the Piecewise with (value, True)."
     assert row.numbers is not None
     check_states(root, values, int(row.numbers[0]), where, cure)
-    if culprit.names <= row.columns.keys() and "Piecewise" not in cure:
-        where, cure = (
-            "",
-            "No parameter can change that: correct or remove the row, or change the model.",
-        )
+    if culprit.names <= row.columns.keys() and not is_uncovered:
+        where = ""
+        cure = "No parameter can change that: correct or remove the row, or change the model."
     elif culprit.op == "exp":
         cure += " If a predictor is far from 0, subtract an origin, as in exp(-k*(t - 2000))."
     inputs = listing(f"{name} = {values[name]:.6g}" for name in symbols_in([culprit]))
@@ -74,15 +66,34 @@ def _explain(
     )
 
 
-def check_states(root: Node, values: Mapping[str, Any], row: int, where: str, cure: str) -> None:
+def _not_finite_args(node: Node, known: Mapping[Node, float]) -> list[Node]:
+    """A node's arguments that are not finite. Of a choice, only the branch taken counts."""
+    args = node.args
+    if node.op == "select":
+        test, if_true, if_false = args
+        args = (if_true if known[test] else if_false,)
+    return [arg for arg in args if not np.isfinite(known[arg])]
+
+
+def _culprit(node: Node, known: Mapping[Node, float]) -> Node:
+    """The innermost node that is not finite, short of a constant. `known` has all their values."""
+    while (bad := _not_finite_args(node, known)) and bad[0].names:
+        node = bad[0]
+    if bad and node.op != "select":
+        raise ModelError(f"The model holds a constant that is not a real number, in {node}.")
+    return node
+
+
+def check_states(root: Node, values: Mapping[str, float], row: int, where: str, cure: str) -> None:
     """Raise if differential equations have no solution at a row, and say how far they got."""
     for system, nodes in readouts_in([root]):
         args = evaluate(nodes, values)
+        elapsed = args[0]
         now = values[system.time]
-        if args[0] < 0:
+        if elapsed < 0:
             raise DataError(
                 f"In row {row} (from 0), where {system.time} = {now:g}, the states are needed "
-                f"{-args[0]:g} before the initial time. Remove the row, or give the ODE an earlier "
+                f"{-elapsed:g} before the initial time. Remove the row, or give the ODE an earlier "
                 "initial_time."
             )
         own = [State(system, i) for i in range(len(system.states))]
@@ -99,7 +110,7 @@ def check_states(root: Node, values: Mapping[str, Any], row: int, where: str, cu
         raise ConvergenceError(
             f"The differential equations cannot be solved{where}. With {inputs or 'no inputs'}, "
             f"the integration towards {system.time} = {now:.6g} (row {row}, from 0) stops at "
-            f"{system.time} = {now - args[0] + reached:.6g}, where {states}: {cause}. {cure}"
+            f"{system.time} = {now - elapsed + reached:.6g}, where {states}: {cause}. {cure}"
         )
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,10 @@ from symfit_core.problem.dataset import Dataset, Rows
 from symfit_core.problem.definition import Definition
 from symfit_core.support.data import Array, Codes
 
+# Fewer rows than this show no pattern, and are no time series.
 _FEWEST_ROWS = 5
+# Data that begin so many times their own span after 0 are likely to be in calendar time.
+_LATE_START = 5
 # Experiments whose times are interleaved at random take turns at a known rate. So many standard
 # deviations fewer turns than that are no accident.
 _DEVIATIONS = 3
@@ -36,11 +38,14 @@ def doubts_about_experiments(definition: Definition, dataset: Dataset) -> list[s
 
 
 def _doubts(statement: Statement, state: Readout, rows: Rows) -> Iterator[str]:
-    time, elapsed = state.system.time, state.args[0]
-    if rows.count < _FEWEST_ROWS or (times := rows.columns.get(time)) is None:
+    """The warnings about one statement's initial time, and about the inputs of its equations."""
+    time = state.system.time
+    elapsed = state.args[0]
+    times = rows.columns.get(time)
+    if times is None or rows.count < _FEWEST_ROWS:
         return
     first, last = float(times.min()), float(times.max())
-    if elapsed.op == "symbol" and first > 5 * (last - first) > 0:
+    if elapsed.op == "symbol" and first > _LATE_START * (last - first) > 0:
         yield (
             f"The data run from {time} = {first:g} to {last:g}, but the initial values hold at 0. "
             f"If they are to hold at the first row, pass initial_time={first:g}."
@@ -56,7 +61,6 @@ def _doubts(statement: Statement, state: Readout, rows: Rows) -> Iterator[str]:
     experiments = _joined(list(inputs.values()), rows.count)
     if len(np.unique(experiments[times == times.min()])) > experiments.max():
         return
-    cure = f"write it as a function of {time}, such as 10*({time} < 20)"
     for name, values in inputs.items():
         others = _joined([inputs[other] for other in inputs if other != name], rows.count)
         if name in rows.columns and min(values.max() + 1, len(np.unique(times))) > rows.count / 2:
@@ -71,13 +75,14 @@ def _doubts(statement: Statement, state: Readout, rows: Rows) -> Iterator[str]:
             yield (
                 f"The values of {name} follow one another in time, but each is taken as a "
                 f"separate experiment, which starts from the initial values with {name} constant. "
-                f"If {name} changes during one experiment, {cure}."
+                f"If {name} changes during one experiment, write it as a function of {time}, "
+                f"such as 10*({time} < 20)."
             )
 
 
 def _varying_inputs(statement: Statement, state: Readout, rows: Rows) -> dict[str, Codes]:
     """The columns that tell experiments apart, each with its distinct values numbered from 0."""
-    found: dict[str, Any] = {}
+    found: dict[str, Array | Codes] = {}
     for name in sorted({name for arg in state.args[1:] for name in arg.names}):
         if name in rows.columns:
             found[name] = rows.columns[name]
@@ -91,7 +96,7 @@ def _varying_inputs(statement: Statement, state: Readout, rows: Rows) -> dict[st
 
 
 def _joined(columns: Sequence[Codes], count: int) -> Codes:
-    """The number of each row's combination of values."""
+    """A code from 0 for each row's combination of values in some columns of `count` rows."""
     joined = columns[0] if columns else np.zeros(count, np.intp)
     for codes in columns[1:]:
         joined = np.unique(joined * (codes.max() + 1) + codes, return_inverse=True)[1]
@@ -118,11 +123,13 @@ def _are_stages(values: Codes, times: Array) -> bool:
     """Whether the values follow one another in time, and do not run side by side."""
     codes = np.unique(values, return_inverse=True)[1]
     sizes = np.bincount(codes)
-    begins, ends = np.full(len(sizes), np.inf), np.full(len(sizes), -np.inf)
+    begins = np.full(len(sizes), np.inf)
+    ends = np.full(len(sizes), -np.inf)
     np.minimum.at(begins, codes, times)
     np.maximum.at(ends, codes, times)
     order = np.lexsort((ends, begins))
-    begins, ends = begins[order], np.maximum.accumulate(ends[order])
+    begins = begins[order]
+    ends = np.maximum.accumulate(ends[order])
     # At a cut, all earlier values have ended. The row at a change may be recorded under both.
     cuts = (ends[:-1] <= begins[1:]) & (begins[:-1] < begins[1:])
     shares = np.cumsum(sizes[order])[:-1] / len(codes)
@@ -133,11 +140,13 @@ def _are_stages(values: Codes, times: Array) -> bool:
 def _are_recurring_stages(codes: Codes, times: Array) -> bool:
     """Whether the values come in long spells, as when an input is switched on and off again."""
     order = np.lexsort((codes, times))
-    codes, is_later = codes[order], np.diff(times[order]) > 0
+    codes = codes[order]
+    is_later = np.diff(times[order]) > 0
     if np.any(~is_later & (np.diff(codes) != 0)):
         return False
     codes = codes[np.append(True, is_later)]
     turns = np.flatnonzero(np.diff(codes))
+    # The chance that two rows at random differ, and so the fewest turns that chance would give.
     chance = 1 - np.sum((np.bincount(codes) / len(codes)) ** 2)
     fewest = len(codes) * chance - _DEVIATIONS * math.sqrt(len(codes)) * chance
     spells = np.diff(turns)

@@ -17,6 +17,7 @@ from symfit_core.problem.dimensions import Condition, Dimensions
 from symfit_core.problem.options import BY_ROW, Options, for_response
 from symfit_core.support import data as tables
 from symfit_core.support.caching import cached_property
+from symfit_core.support.data import ByName, Data, Foreign
 from symfit_core.support.data.units import (
     Unit,
     Units,
@@ -36,15 +37,17 @@ if TYPE_CHECKING:
 _WEIGHTS = "\0weights of "
 # astropy's units for numbers of events. pint's are plain numbers.
 _COUNTING = "ct", "ph"
+# A factor this close to 1 is 1, but for the rounding of the conversions behind it.
+_ROUNDING = 1e-12
 
 
 def without_units(
     definition: Definition,
-    data: Any,
+    data: Data,
     options: Options,
     known: Units | None = None,
     statements: Sequence[int] | None = None,
-) -> tuple[Any, Options]:
+) -> tuple[Data, Options]:
     """The data and the options as plain numbers, in the `known` units or else in their own.
 
     `statements` are those that the options are for; by default all.
@@ -55,7 +58,7 @@ def without_units(
     if not (holds_units(table) or options.holds_units()):
         return data, options
     is_list = isinstance(data, list | tuple)
-    sources = list(data) if is_list else [data]
+    sources = list(data) if isinstance(data, list | tuple) else [data]
     if is_list and len(sources) != len(definition.statements):
         return data, options  # The reader refuses them.
     conversion = _Conversion(definition, sources, options, known)
@@ -65,13 +68,20 @@ def without_units(
 
 
 class _Conversion:
-    """`plain` has, for each table, the columns that had units as numbers in those of the fit."""
+    """Takes the units off one call's tables and options.
+
+    For new data the fit's `units` are known, and otherwise they are chosen from the columns.
+    `plain` has, for each table, the columns that had units, as numbers in those of the fit.
+    """
 
     def __init__(
-        self, definition: Definition, sources: list[Any], options: Options, known: Units | None
+        self, definition: Definition, sources: list[Data], options: Options, known: Units | None
     ) -> None:
-        self.definition, self.sources, self.options = definition, sources, options
-        self.is_new, self.units = known is not None, Units(known or {})
+        self.definition = definition
+        self.sources = sources
+        self.options = options
+        self.is_new = known is not None
+        self.units = Units(known or {})
         # The columns that a statement converts for itself.
         self.rescaled: set[str] = set()
         self.names = [*definition.predictors, *definition.response_columns]
@@ -92,13 +102,15 @@ class _Conversion:
             for columns in found
         ]
 
-    def _choose_units(self, found: list[dict[str, Any]]) -> None:
+    def _choose_units(self, found: list[dict[str, Foreign]]) -> None:
+        """Give each column the unit in which it first comes, and each response that of its side."""
         definition = self.definition
         if self.options.bins is not None:
             found = [dict.fromkeys(definition.response_columns, self.options.bins), *found]
-        for name, values in (pair for columns in found for pair in columns.items()):
-            if (unit := unit_of(values)) is not None:
-                self.units.setdefault(name, unit)
+        for columns in found:
+            for name, values in columns.items():
+                if (unit := unit_of(values)) is not None:
+                    self.units.setdefault(name, unit)
         self.plain_names = {name for columns in found for name in columns} - self.units.keys()
         if definition.has_design or not self.units:
             return
@@ -112,7 +124,8 @@ class _Conversion:
     def _dimensions(self) -> Dimensions:
         return Dimensions(self.definition.statements, set(self.units), self.plain_names)
 
-    def _product(self, powers: Mapping[Any, Fraction]) -> Unit | None:
+    def _product(self, powers: ByName[Fraction]) -> Unit | None:
+        """The product of some columns' units, each to a power."""
         merged: dict[Unit, Fraction] = {}
         for name, power in powers.items():
             merged[self.units[name]] = merged.get(self.units[name], 0) + power
@@ -120,6 +133,7 @@ class _Conversion:
         return product(merged, next(iter(self.units.values())))
 
     def _unit_of(self, node: Node) -> Unit | None:
+        """The unit of an expression, if dimensional analysis settles it."""
         if self.definition.has_design or self.is_new or not self.units:
             return None
         powers = self._dimensions.of(node)
@@ -135,6 +149,7 @@ class _Conversion:
                 self.rescaled.update(condition.powers)
             else:
                 conditions.append(condition.powers)
+        # A quotient of two units says that they are to be the same.
         pairs = [
             sorted(c, key=order.index) for c in conditions if len(c) == 2 and not sum(c.values())
         ]
@@ -144,31 +159,38 @@ class _Conversion:
                     _check_scales({name: self.units[name] for name in (first, second)})
                     self.units[second] = self.units[first]
         for powers in conditions:
-            unit = self._product(powers)
-            size = unit and unit.size()
-            # A lone percentage is used as the number that it shows.
-            matters = len(powers) > 1 or self.units[next(iter(powers))].is_angle
-            if size and matters and not math.isclose(size, 1, rel_tol=1e-12):
-                shown = listing(f"{name!r} is in {self.units[name]}" for name in powers)
-                raise DataError(
-                    f"As the model combines its columns, their units leave a factor of {size:.6g}: "
-                    f"{shown}. Convert them to units that agree, with angles in radians, or give "
-                    "them as plain numbers."
-                )
+            self._check_factor(powers)
+
+    def _size(self, powers: Mapping[str, Fraction]) -> float | None:
+        """The plain number that a product of columns' units equals; None if it has a dimension."""
+        unit = self._product(powers)
+        return None if unit is None else unit.size()
+
+    def _check_factor(self, powers: Mapping[str, Fraction]) -> None:
+        """Refuse a product of units that a statement takes for 1, if it is another number."""
+        size = self._size(powers)
+        # A lone percentage is used as the number that it shows.
+        matters = len(powers) > 1 or self.units[next(iter(powers))].is_angle
+        if size and matters and not math.isclose(size, 1, rel_tol=_ROUNDING):
+            shown = listing(f"{name!r} is in {self.units[name]}" for name in powers)
+            raise DataError(
+                f"As the model combines its columns, their units leave a factor of {size:.6g}: "
+                f"{shown}. Convert them to units that agree, with angles in radians, or give "
+                "them as plain numbers."
+            )
 
     def _is_settled(self, condition: Condition) -> bool:
         """Whether a statement does the conversion itself, which must then not be done twice."""
-        unit = self._product(condition.powers)
-        size = unit and unit.size()
+        size = self._size(condition.powers)
         return bool(size and not math.isclose(size, 1) and condition.is_converted(size))
 
-    def plain_tables(self) -> list[Any]:
+    def plain_tables(self) -> list[Data]:
         """The tables, with the plain columns in place of the user's."""
         return list(map(_replaced, self.sources, self.plain))
 
     def plain_options(self, statements: Sequence[int]) -> Options:
-        """The options. The columns that they name join the plain ones."""
-        options, responses = self.options, self.definition.responses
+        """The options as plain numbers. The columns that they name are added to `plain`."""
+        options = self.options
         changes: dict[str, Any] = {}
         for option in BY_ROW:
             changes[option] = self._by_response(getattr(options, option), option, statements)
@@ -176,14 +198,18 @@ class _Conversion:
             changes["truncation"] = tuple(
                 self._by_response(end, "truncation", statements) for end in options.window
             )
-        unit = self.units.get(responses[0])
+        unit = self.units.get(self.definition.responses[0])
         changes["bins"] = converted(options.bins, unit, "bins")
-        changes["loss_scale"] = converted(options.loss_scale, unit, "loss_scale", True)
+        changes["loss_scale"] = converted(
+            options.loss_scale, unit, "loss_scale", is_difference=True
+        )
         changes |= {name: self._by_parameter(name) for name in ("start", "fixed", "bounds")}
         return options._replace(**changes, units=self.units or options.units)
 
-    def _by_response(self, given: Any, option: str, statements: Sequence[int]) -> Any:
-        responses, found = self.definition.responses, {}
+    def _by_response(self, given: object, option: str, statements: Sequence[int]) -> object:
+        """An option for rows as plain numbers: for several responses, a mapping of them."""
+        responses = self.definition.responses
+        found = {}
         for k in statements:
             value = for_response(given, option, responses, k)
             if tables.is_name(value):
@@ -194,6 +220,7 @@ class _Conversion:
         return found if len(found) > 1 else next(iter(found.values()))
 
     def _convert_named(self, name: str, option: str, k: int) -> None:
+        """Add to `plain` the column that an option names for statement k."""
         place = k if len(self.sources) > 1 else 0
         column = tables.named_or_given(self.sources[place], name)
         if holds_units(column):
@@ -205,8 +232,8 @@ class _Conversion:
                     "Give its values instead of its name."
                 )
 
-    def _for_rows(self, value: Any, option: str, k: int) -> Any:
-        """One response's sigma, weights, counts, event or limit."""
+    def _for_rows(self, value: object, option: str, k: int) -> Foreign:
+        """The sigma, weights, counts, event or a limit of statement k, as plain numbers."""
         if (given := unit_of(value)) is None:
             return value
         response = self.definition.responses[k]
@@ -224,7 +251,8 @@ class _Conversion:
             unit = given if given.text in _COUNTING else Unit(given.library, "")
         return converted(value, unit, option)
 
-    def _by_parameter(self, option: str) -> Any:
+    def _by_parameter(self, option: str) -> object:
+        """The option "start", "fixed" or "bounds", as numbers in the parameters' units."""
         given = getattr(self.options, option)
         if not (isinstance(given, Mapping) and holds_units(given)):
             return given
@@ -232,10 +260,11 @@ class _Conversion:
             name: self._for_parameter(tables.name_of(name), value) for name, value in given.items()
         }
 
-    def _for_parameter(self, name: str, value: Any) -> Any:
+    def _for_parameter(self, name: str, value: object) -> object:
         if not holds_units(value):
             return value
-        unit = self._unit_of(node := symbol(name.partition("[")[0]))
+        node = symbol(name.partition("[")[0])
+        unit = self._unit_of(node)
         # A parameter may be on either side of the statement's own conversion.
         if unit is None or not self.rescaled.isdisjoint(self._dimensions.of(node) or ()):
             raise ModelError(
@@ -258,7 +287,7 @@ def _check_scales(units: Mapping[str, Unit]) -> None:
         )
 
 
-def _parameter_value(name: str, value: Any, unit: Unit) -> Any:
+def _parameter_value(name: str, value: object, unit: Unit) -> object:
     """A start, a fixed value or one bound, as a number in the parameter's unit."""
     if (given := unit_of(value)) is None:
         return value
@@ -275,7 +304,7 @@ def _parameter_value(name: str, value: Any, unit: Unit) -> Any:
     return converted(value, unit, f"The value of {name}", is_difference=True)
 
 
-def plain_sigma(sigma: Any, unit: Unit | None) -> Any:
+def plain_sigma(sigma: object, unit: Unit | None) -> Foreign:
     """Standard deviations, or a covariance, as numbers for a response in some unit."""
     given = unit_of(sigma)
     if given is not None and len(getattr(sigma, "shape", ())) == 2:
@@ -286,18 +315,20 @@ def plain_sigma(sigma: Any, unit: Unit | None) -> Any:
     return converted(sigma, unit, "sigma", is_difference=True)
 
 
-def plain_curve(x: Any, y: Any, sigma: Any) -> tuple[Any, Any, Any]:
+def plain_curve(x: object, y: object, sigma: object) -> tuple[Foreign, Foreign, Foreign]:
     """The data of `curve_fit` as numbers in their own units, and sigma in that of y."""
     return magnitude(x), magnitude(y), plain_sigma(sigma, unit_of(y))
 
 
 def _power_of_differences(unit: Unit | None, power: int, like: Unit) -> Unit | None:
+    """A power of the unit of differences, if it is from the same library as `like`."""
     if unit is None or unit.library != like.library:
         return None
     return product({unit: Fraction(power)}, like)
 
 
 def _converts(given: Unit, unit: Unit | None) -> bool:
+    """Whether the `given` unit can be converted to another."""
     try:
         converted(given.quantity(1.0), unit, "")
     except DataError:
@@ -305,7 +336,7 @@ def _converts(given: Unit, unit: Unit | None) -> bool:
     return unit is not None
 
 
-def _replaced(source: Any, plain: dict[str, Any]) -> Any:
+def _replaced(source: Data, plain: dict[str, Foreign]) -> Data:
     if not plain:
         return source
     return tables.columns(source, tables.column_keys(source)) | plain

@@ -8,21 +8,28 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from symfit_core.language.statement import CONDITION, INTEGER, NONNEGATIVE, NONPOSITIVE
 from symfit_core.problem.options import Options
-from symfit_core.support.data import column_keys, columns, is_lazy, name_of
-from symfit_core.support.data.tables import is_xarray
+from symfit_core.support.data import (
+    Data,
+    Foreign,
+    column_keys,
+    columns,
+    is_lazy,
+    is_xarray,
+    name_of,
+)
 from symfit_core.support.errors import ModelError
 
 if TYPE_CHECKING:
     from symfit_core.problem.definition import Definition
 
-# Which values break each premise. A missing value breaks none.
-_BREAKS: dict[str, Callable[[Any], Any]] = {
+# Which values break each premise, for a float or an array of numpy's or Dask's. NaN breaks none.
+_BREAKS: dict[str, Callable[[Foreign], Foreign]] = {
     NONNEGATIVE: lambda values: values < 0,
     NONPOSITIVE: lambda values: values > 0,
     INTEGER: lambda values: np.floor(values) < values,
@@ -36,7 +43,7 @@ _ASSUMED = {
 
 
 def upheld(
-    definition: Definition, data: Any, options: Options, tell: Callable[[str], None]
+    definition: Definition, data: Data, options: Options, tell: Callable[[str], None]
 ) -> Options:
     """The options, with the bounds that the parameters' assumptions imply.
 
@@ -55,7 +62,7 @@ def upheld(
     if not hasattr(given, "items"):
         return options
     # The bounds of one level override those of its family, so each entry is narrowed.
-    bounds: dict[str, Any] = {name_of(key): pair for key, pair in given.items()}
+    bounds: dict[str, object] = {name_of(key): pair for key, pair in given.items()}
     for name, assumed in definition.assumed_bounds.items():
         bounds.setdefault(name, None)
         for entry, pair in list(_entries(bounds, name)):
@@ -63,14 +70,17 @@ def upheld(
     return options._replace(bounds=bounds)
 
 
-def _entries(option: Any, name: str) -> Iterator[tuple[str, Any]]:
+def _entries(option: object, name: str) -> Iterator[tuple[str, object]]:
     """What an option says of a parameter, or of one of its levels or components."""
-    for key, value in option.items() if hasattr(option, "items") else ():
-        if (entry := name_of(key)) == name or entry.startswith(name + "["):
+    if not hasattr(option, "items"):
+        return
+    for key, value in option.items():
+        entry = name_of(key)
+        if entry == name or entry.startswith(name + "["):
             yield entry, value
 
 
-def _breach(values: Any, premise: str) -> float | None:
+def _breach(values: object, premise: str) -> float | None:
     """The first number that breaks a premise. What is no number is left for other checks."""
     if type(values) is float:
         return values if _BREAKS[premise](values) else None
@@ -103,7 +113,7 @@ def _check_parameter(name: str, premise: str, options: Options) -> None:
                 )
 
 
-def _intersection(name: str, pair: Any, assumed: tuple[float, float]) -> Any:
+def _intersection(name: str, pair: Foreign, assumed: tuple[float, float]) -> object:
     """The user's bounds within the assumed ones. Malformed ones are left for other checks."""
     if pair is None:
         return assumed
@@ -122,14 +132,14 @@ def _intersection(name: str, pair: Any, assumed: tuple[float, float]) -> Any:
     return np.maximum(low, assumed[0]), np.minimum(high, assumed[1])
 
 
-def _columns_called(name: str, data: Any) -> Iterator[Any]:
+def _columns_called(name: str, data: Data) -> Iterator[object]:
     """A column from each table that holds it."""
     for table in data if isinstance(data, list | tuple) else [data]:
         if name in column_keys(table):
             yield columns(table, [name])[name]
 
 
-def _lazy_breach(column: Any, premise: str) -> float | None:
+def _lazy_breach(column: Foreign, premise: str) -> float | None:
     """`_breach` for a column of Dask's. Only what would be an error is worth a pass over it."""
     if premise != CONDITION or column.dtype.kind not in "fiu":
         return None
@@ -138,8 +148,9 @@ def _lazy_breach(column: Any, premise: str) -> float | None:
     return float(values[broken].max().compute()) if broken.any().compute() else None
 
 
-def _check_column(name: str, premise: str, column: Any, tell: Callable[[str], None]) -> None:
-    if (value := (_lazy_breach if is_lazy(column) else _breach)(column, premise)) is None:
+def _check_column(name: str, premise: str, column: object, tell: Callable[[str], None]) -> None:
+    value = _lazy_breach(column, premise) if is_lazy(column) else _breach(column, premise)
+    if value is None:
         return
     if premise == CONDITION:
         raise ModelError(

@@ -8,46 +8,60 @@ from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from symfit_core.api.interop.traced_fit import Fitter, form_of
+from symfit_core.api.interop.traced_fit import ROUNDING_MARGIN, Fitter, form_of
 from symfit_core.api.interop.tracing import Tape, UntraceableError, trace
 from symfit_core.problem.objective import spread
 from symfit_core.problem.physical import plain_curve
 from symfit_core.solvers.driver import Bounds
-from symfit_core.support.data import Array, in_memory, is_lazy, units_in_use
+from symfit_core.support.data import Array, Foreign, in_memory, is_lazy, units_in_use
 from symfit_core.support.errors import DataError, ModelError, warn
 
+if TYPE_CHECKING:
+    import scipy.optimize
+
+# The user's model, `f(x, *parameters)`.
+_Function = Callable[..., ArrayLike]
 _UNBOUNDED = (-np.inf, np.inf)
 # Settings of scipy's solvers that change the way to the optimum, but not the optimum.
 _COMMON = {"ftol", "xtol", "gtol", "maxfev"}
 _OF_LM = _COMMON | {"epsfcn", "factor", "diag", "col_deriv"}
 _OF_OTHERS = _COMMON | {"max_nfev", "x_scale", "diff_step", "tr_solver", "tr_options", "f_scale"}
 _SETTINGS = {"lm": _OF_LM, "trf": _OF_OTHERS, "dogbox": _OF_OTHERS}
-_MOST_ROWS_CHECKED = 20_000
-_NOTED: WeakSet[Any] = WeakSet()
+# The function's own values confirm the expression: in all rows up to so many, or else in a sample.
+_MOST_ROWS_CHECKED, _SAMPLED_ROWS = 20_000, 2_000
+# The two may differ by these shares: of the residuals' length, or in a sample of the largest value.
+_GAP_IN_LENGTH, _GAP_IN_VALUES = 1e-7, 1e-10
+# A function that computes in single precision may be off by so many of its own roundings.
+_COARSE_MARGIN = 10
+# BLAS shares a longer product among its threads, which costs more than it gains.
+_LONGEST_DOT = 9_000
+# The functions about which a warning has been given.
+_NOTED: WeakSet[object] = WeakSet()
 
 
 def curve_fit(
-    f: Callable[..., Any],
-    xdata: Any,
-    ydata: Any,
-    p0: Any = None,
-    sigma: Any = None,
+    f: Callable[..., ArrayLike],
+    xdata: object,
+    ydata: ArrayLike,
+    p0: ArrayLike | None = None,
+    sigma: ArrayLike | None = None,
     absolute_sigma: bool = False,
     check_finite: bool | None = None,
-    bounds: Any = _UNBOUNDED,
+    bounds: ArrayLike | Sequence[ArrayLike] | scipy.optimize.Bounds = _UNBOUNDED,
     method: str | None = None,
-    jac: Any = None,
+    jac: Callable[..., object] | str | None = None,
     *,
     full_output: bool = False,
     nan_policy: str | None = None,
-    **kwargs: Any,
+    **kwargs: object,
 ) -> tuple[Any, ...]:
     """`scipy.optimize.curve_fit`, with the same arguments, results and exceptions.
 
@@ -59,47 +73,30 @@ def curve_fit(
     if type(ydata) is not np.ndarray and is_lazy(ydata):
         # Computed one by one, the columns of a shuffled frame would come apart.
         table, options = in_memory({"x": xdata, "y": ydata}, ["x", "y"], {"sigma": sigma})
-        xdata, ydata, sigma = table["x"], table["y"], options["sigma"]
+        xdata, ydata = table["x"], table["y"]
+        sigma = options["sigma"]
     if units_in_use():
         xdata, ydata, sigma = plain_curve(xdata, ydata, sigma)
     reason = None
     try:
         x, y, deviations = _data(xdata, ydata, sigma, check_finite, nan_policy)
         start, limits = _start(f, p0, bounds)
-        kind = method or ("lm" if limits is None else "trf")
-        is_ordinary = len(start) > 0 and _suits(kind, limits, jac, kwargs)
+        solver = method or ("lm" if limits is None else "trf")
+        if start and _suits(solver, limits, jac, kwargs):
+            most = _most_passes(solver, jac, kwargs, len(start)) if kwargs else math.inf
+            details_of = solver if full_output else None
+            found = _compiled(f, x, y, deviations, start, limits, most, absolute_sigma, details_of)
+            if found is not None:
+                return found
     except UntraceableError as error:
-        is_ordinary, reason = False, str(error)
+        reason = str(error)
     except (ValueError, TypeError, IndexError):
-        is_ordinary = False
-    if is_ordinary:
-        try:
-            tape, result = trace(f, x, len(start))
-            if len(y) == 1 and tape.columns and deviations is None:
-                y = np.full(tape.columns[0].shape[-1], y[0])
-            form = form_of(tuple(tape.steps), result)
-            key, fitter = form.take(tape.numbers, deviations is not None, limits is not None)
-            try:
-                if (
-                    len(y) > len(start)
-                    and fitter.fit(tape, y, deviations, start, limits)
-                    and (not kwargs or _is_within_budget(fitter, kind, jac, kwargs))
-                ):
-                    return _answer(fitter, tape, f, x, y, absolute_sigma, full_output and kind)
-            finally:
-                fitter.release()
-                form.fitters[key] = fitter
-        except DataError:
-            pass
-        except (UntraceableError, ModelError) as error:
-            reason = str(error)
-        except Exception as error:  # If the fault is the function's own, scipy meets it again.
-            reason = f"with stand-ins for its parameters it raises {type(error).__name__}: {error}"
+        pass
 
     from scipy.optimize import curve_fit as by_scipy
 
     others = {"full_output": full_output, "nan_policy": nan_policy, **kwargs}
-    answer: tuple[Any, ...] = by_scipy(
+    answer = by_scipy(
         f, xdata, ydata, p0, sigma, absolute_sigma, check_finite, bounds, method, jac, **others
     )
     if reason is not None:
@@ -107,10 +104,52 @@ def curve_fit(
     return answer
 
 
+def _compiled(
+    f: _Function,
+    x: object,
+    y: Array,
+    sigma: Array | None,
+    start: list[float],
+    limits: Bounds | None,
+    most_passes: float,
+    absolute_sigma: bool,
+    details_of: str | None,
+) -> tuple[object, ...] | None:
+    """scipy's results from a compiled fit, or None if the fit is not an ordinary one.
+
+    `details_of` is the solver of scipy's whose full output is wanted, if any. Raises an
+    UntraceableError if the function is to blame.
+    """
+    try:
+        tape, result = trace(f, x, len(start))
+        if len(y) == 1 and tape.columns and sigma is None:
+            y = np.full(tape.columns[0].shape[-1], y[0])
+        form = form_of(tuple(tape.steps), result)
+        key, fitter = form.take(tape.numbers, sigma is not None, limits is not None)
+        try:
+            is_regular = len(y) > len(start) and fitter.fit(tape, y, sigma, start, limits)
+            if not is_regular or fitter.passes > most_passes:
+                return None
+            return _answer(fitter, tape, f, x, y, absolute_sigma, details_of)
+        finally:
+            fitter.release()
+            form.fitters[key] = fitter
+    except DataError:
+        return None
+    except (UntraceableError, ModelError) as error:
+        reason = str(error)
+    except Exception as error:  # If the fault is the function's own, scipy meets it again.
+        reason = f"with stand-ins for its parameters it raises {type(error).__name__}: {error}"
+    raise UntraceableError(reason)
+
+
 def _data(
-    x: Any, y: Any, sigma: Any, check_finite: bool | None, nan_policy: str | None
-) -> tuple[Any, Array, Array | None]:
-    """The data as scipy would use them. The fit itself meets whatever is not finite in y."""
+    x: Foreign, y: Foreign, sigma: Foreign, check_finite: bool | None, nan_policy: str | None
+) -> tuple[object, Array, Array | None]:
+    """The data as scipy would use them. Raises a ValueError for any that scipy is to judge.
+
+    Whatever is not finite in y is left for the fit itself to meet.
+    """
     y = np.asarray(y, float)
     is_array = isinstance(x, np.ndarray | list | tuple)
     x = np.asarray(x, float) if is_array else x
@@ -123,7 +162,8 @@ def _data(
     if nan_policy == "omit" and not check_finite:
         kept = ~(np.isnan(y) | np.isnan(np.asarray(x)).reshape(-1, len(y)).any(axis=0))
         if not kept.all():
-            x, y = np.asarray(x)[..., kept], y[kept]
+            x = np.asarray(x)[..., kept]
+            y = y[kept]
             sigma = None if sigma is None else sigma[np.ix_(*[kept] * sigma.ndim)]
     elif nan_policy not in (None, "raise") or (
         is_array and not math.isfinite(np.add.reduce(x, None))
@@ -132,7 +172,10 @@ def _data(
     return x, y, sigma
 
 
-def _start(f: Callable[..., Any], p0: Any, bounds: Any) -> tuple[list[float], Bounds | None]:
+def _start(
+    f: _Function, p0: ArrayLike | None, bounds: Foreign
+) -> tuple[list[float], Bounds | None]:
+    """The start and any bounds as scipy takes them. Raises a ValueError if scipy would."""
     if p0 is not None:
         start = np.array(p0, float, ndmin=1)
     else:
@@ -143,8 +186,8 @@ def _start(f: Callable[..., Any], p0: Any, bounds: Any) -> tuple[list[float], Bo
     if bounds is _UNBOUNDED:
         return start.tolist(), None
     ends = (bounds.lb, bounds.ub) if hasattr(bounds, "lb") else bounds
-    lower, upper = limits = [np.array(end, float) for end in ends]
-    if not {end.shape for end in limits} <= {(), start.shape}:
+    lower, upper = [np.array(end, float) for end in ends]
+    if not {lower.shape, upper.shape} <= {(), start.shape}:
         raise ValueError
     lower, upper = np.full(start.shape, lower), np.full(start.shape, upper)
     pairs = list(zip(lower.tolist(), upper.tolist(), strict=True))
@@ -161,93 +204,111 @@ def _inside(low: float, high: float) -> float:
     return low + 1 if math.isinf(high) else (low + high) / 2
 
 
-def _suits(kind: str, limits: Bounds | None, jac: Any, settings: Mapping[str, Any]) -> bool:
+def _suits(solver: str, limits: Bounds | None, jac: object, settings: Mapping[str, object]) -> bool:
     """Whether scipy would take these options, and they ask for plain least squares."""
-    if kind not in _SETTINGS or (kind == "lm" and limits is not None):
+    if solver not in _SETTINGS or (solver == "lm" and limits is not None):
         return False
-    if not (jac is None or callable(jac) or (kind != "lm" and jac in ("2-point", "3-point", "cs"))):
+    if not (
+        jac is None or callable(jac) or (solver != "lm" and jac in ("2-point", "3-point", "cs"))
+    ):
         return False
-    for name in settings.keys() - _SETTINGS[kind] if settings else ():
-        if kind == "lm" or (name, settings[name]) not in (("loss", "linear"), ("verbose", 0)):
+    if not settings:
+        return True
+    for name in settings.keys() - _SETTINGS[solver]:
+        if solver == "lm" or (name, settings[name]) not in (("loss", "linear"), ("verbose", 0)):
             raise UntraceableError(f"only scipy has the option {name}={settings[name]!r}")
     return True
 
 
-def _is_within_budget(found: Fitter, kind: str, jac: Any, settings: Mapping[str, Any]) -> bool:
-    """Whether scipy, making as many steps, would have stayed within the user's limit on calls."""
-    most = settings.get("max_nfev") or settings.get("maxfev") or math.inf
-    return bool(
-        found.passes * (len(found.estimates) + 1 if kind == "lm" and not jac else 1) <= most
-    )
+def _most_passes(solver: str, jac: object, settings: Mapping[str, Any], count: int) -> float:
+    """The steps that scipy could take with `count` parameters, within the user's limit on calls."""
+    calls = settings.get("max_nfev") or settings.get("maxfev") or math.inf
+    # MINPACK counts the calls for its finite differences too.
+    return calls / (count + 1) if solver == "lm" and not jac else float(calls)
 
 
 def _answer(
-    found: Fitter, tape: Tape, f: Any, x: Any, y: Array, absolute_sigma: bool, details: Any
-) -> tuple[Any, ...]:
+    found: Fitter,
+    tape: Tape,
+    f: _Function,
+    x: object,
+    y: Array,
+    absolute_sigma: bool,
+    details_of: str | None,
+) -> tuple[object, ...]:
     """The results, once the function's own values have confirmed the expression."""
-    covariance = found.covariance
-    if details or not (len(y) > _MOST_ROWS_CHECKED and _agrees_on_a_sample(found, f, x, len(y))):
-        residuals = found.whitened(_values(found, f, x, len(y)) - y)
-        length = math.sqrt(
-            residuals.dot(residuals) if len(y) < 9_000 else np.einsum("i,i", residuals, residuals)
-        )
+    count = len(y)
+    if details_of or not (count > _MOST_ROWS_CHECKED and _agrees_on_a_sample(found, f, x, count)):
+        residuals = found.whitened(_values(found, f, x, count) - y)
+        if count < _LONGEST_DOT:
+            length = math.sqrt(residuals.dot(residuals))
+        else:
+            length = math.sqrt(np.einsum("i,i", residuals, residuals))
         gap = abs(length - math.sqrt(found.cost))
-        if not (gap <= 1e-7 * length + found.noise or gap <= found.noise * _coarseness(tape)):
+        agrees = gap <= _GAP_IN_LENGTH * length + found.noise
+        if not (agrees or gap <= found.noise * _coarseness(tape)):
             raise UntraceableError("its values differ from those of the expression that it gave")
+    covariance = found.covariance
     if not absolute_sigma:
-        covariance *= found.cost / (len(y) - len(covariance))
-    if not details:
+        covariance *= found.cost / (count - len(covariance))
+    if details_of is None:
         return found.estimates, covariance
-    info: dict[str, Any] = {"nfev": found.passes, "fvec": residuals}
-    if details == "lm":
-        from scipy.linalg import qr, solve_triangular
-
-        jacobian = found.jacobian()
-        (packed, _), triangle, order = qr(jacobian, mode="raw", pivoting=True)
-        projected = solve_triangular(triangle, (residuals @ jacobian)[order], trans="T")
-        info |= {"fjac": packed.T, "ipvt": order, "qtf": projected}
-    return (
-        found.estimates,
-        covariance,
-        info,
-        "The last step was negligible beside the residuals.",
-        2,
-    )
+    info: dict[str, object] = {"nfev": found.passes, "fvec": residuals}
+    if details_of == "lm":
+        info |= _minpack_factors(found.jacobian(), residuals)
+    # Both MINPACK and least_squares give the status 2 for a small step.
+    message = "The last step was negligible beside the residuals."
+    return found.estimates, covariance, info, message, 2
 
 
-def _values(found: Fitter, f: Any, x: Any, count: int) -> Array:
+def _minpack_factors(jacobian: Array, residuals: Array) -> dict[str, Array]:
+    """The pivoted QR factors of the Jacobian, under MINPACK's names and in its layout."""
+    from scipy.linalg import qr, solve_triangular
+
+    (packed, _), triangle, order = qr(jacobian, mode="raw", pivoting=True)
+    projected = solve_triangular(triangle, (residuals @ jacobian)[order], trans="T")
+    return {"fjac": packed.T, "ipvt": order, "qtf": projected}
+
+
+def _values(found: Fitter, f: _Function, x: object, count: int) -> Array:
     """The function at the estimates. Where only it overflows, the repaired expression stands in."""
     values = np.asarray(f(x, *found.estimates))
     if values.shape == (count,) and not math.isfinite(np.add.reduce(values)):
-        lost, values = np.flatnonzero(~np.isfinite(values)), values.astype(float)
+        lost = np.flatnonzero(~np.isfinite(values))
+        values = values.astype(float)
         if len(lost) < count:
             values[lost] = found.fitted(lost)
     return values
 
 
 def _coarseness(tape: Tape) -> float:
-    """How much more than ours the function may round: pandas keeps float32 columns in float32."""
+    """The function's own rounding, as a multiple of `Fitter.noise`.
+
+    It can be large, since pandas keeps float32 columns in float32.
+    """
     kinds = [column.dtype for column in tape.columns if column.dtype.kind == "f"]
-    # `Fitter.noise` has a margin of 1,000 roundings, which single precision cannot spare.
-    return max([float(np.finfo(kind).eps / np.finfo(float).eps) / 100 for kind in kinds], default=0)
+    coarsest = max((float(np.finfo(kind).eps) for kind in kinds), default=0)
+    return coarsest / math.ulp(1.0) * _COARSE_MARGIN / ROUNDING_MARGIN
 
 
-def _agrees_on_a_sample(found: Fitter, f: Any, x: Any, count: int) -> bool:
+def _agrees_on_a_sample(found: Fitter, f: _Function, x: object, count: int) -> bool:
     """Whether the function gives some rows their fitted values from those rows alone."""
     if type(x) is not np.ndarray or x.shape[-1:] != (count,):
         return False
-    places = spread(count, 2_000)
+    places = spread(count, _SAMPLED_ROWS)
     expected = found.fitted(places)
     try:
-        gaps = f(x[..., places], *found.estimates) - expected
+        gaps = np.asarray(f(x[..., places], *found.estimates)) - expected
     except Exception:  # It may hold arrays for all the rows.
         return False
-    return bool(abs(gaps).max() <= 1e-10 * abs(expected).max())
+    return bool(abs(gaps).max() <= _GAP_IN_VALUES * abs(expected).max())
 
 
-def _note(f: Any, reason: str) -> None:
+def _note(f: _Function, reason: str) -> None:
+    """Warn that a function was left to scipy, once for each function."""
     with suppress(TypeError):  # Not every callable can be remembered.
-        if (key := getattr(f, "__func__", f)) in _NOTED:
+        key = getattr(f, "__func__", f)
+        if key in _NOTED:
             return
         _NOTED.add(key)
     name = getattr(f, "__name__", type(f).__name__)

@@ -8,17 +8,21 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from symfit_core.graph.node import CONDITIONS, ZERO, Node, make
 from symfit_core.language.functions import apply, as_number, is_function
 from symfit_core.language.statement import MOST_NODES
 
 PARAMETER, NUMBER, COLUMN = "parameter", "number", "column"
+# One of those three kinds of input, or a function's name followed by the places of its operands.
+Step = str | tuple[str, *tuple[int, ...]]
+# Making a stand-in without its constructor saves a call in every traced operation.
 _new = object.__new__
 _NUMBERS = {float, int, np.float64, bool}
 
@@ -28,34 +32,36 @@ class UntraceableError(Exception):
 
 
 class Tape:
-    """Each step is PARAMETER, NUMBER, COLUMN, or a name and the places of its operands."""
+    """The steps of one call of a function, with the numbers and the columns that they read."""
 
     __slots__ = ("columns", "is_open", "numbers", "places", "steps")
 
     def __init__(self, parameters: int) -> None:
         self.is_open = True
-        self.steps: list[Any] = [PARAMETER] * parameters
+        self.steps: list[Step] = [PARAMETER] * parameters
         self.numbers: list[float] = []
-        self.columns: list[Any] = []
+        self.columns: list[np.ndarray] = []
         # Each array's place, and the array, so that its id is not used again.
-        self.places: dict[int, tuple[int, Any]] = {}
+        self.places: dict[int, tuple[int, object]] = {}
 
-    def record(self, name: str, *operands: Any) -> Any:
-        """The result of a function of some operands."""
+    def record(self, name: str, *operands: object) -> Any:
+        """Add a step, and give the stand-in for its result; on a closed tape, a plain value."""
         if not self.is_open:
             # The function has kept a stand-in, as a cache of its last call does. It equals nothing.
             return name == "not_equal" if name in _TRUTHS else math.nan
-        step: tuple[Any, ...] = (name,)
+        step: tuple[str, *tuple[int, ...]] = (name,)
         for one in operands:
             step += (one.place if type(one) is Traced else self._input(one),)
-        steps, result = self.steps, _new(Traced)
-        result.tape, result.place = self, len(steps)
+        result = _new(Traced)
+        result.tape = self
+        result.place = len(self.steps)
         if result.place > MOST_NODES:
             raise UntraceableError(f"it takes more than {MOST_NODES:,} operations")
-        steps.append(step)
+        self.steps.append(step)
         return result
 
     def _input(self, value: Any) -> int:
+        """Add a number or an array as a step, unless it is there, and give its place."""
         if type(value) not in _NUMBERS:
             if known := self.places.get(id(value)):
                 return known[0]
@@ -75,17 +81,19 @@ class Tape:
 
 
 def _operator(name: str) -> tuple[Callable[..., Traced], Callable[..., Traced]]:
+    """The methods for a binary operator, and for the same with its operands swapped."""
     return (lambda a, b: a.tape.record(name, a, b)), (lambda a, b: a.tape.record(name, b, a))
 
 
 class Traced:
-    """A value that depends on the parameters."""
+    """The stand-in for a value that depends on the parameters: a place on a tape."""
 
     __slots__ = ("place", "tape")
     __pandas_priority__ = 10_000
 
     def __init__(self, tape: Tape, place: int) -> None:
-        self.tape, self.place = tape, place
+        self.tape = tape
+        self.place = place
 
     __add__, __radd__ = _operator("add")
     __sub__, __rsub__ = _operator("subtract")
@@ -126,7 +134,7 @@ class Traced:
     def __format__(self, spec: str) -> str:
         return repr(self)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Callable[..., object]:
         # numpy calls a function of an array of objects as a method of each.
         if isinstance(getattr(np, name, None), np.ufunc):
             return lambda *others: self.tape.record(name, self, *others)
@@ -136,36 +144,42 @@ class Traced:
 
     @property
     def real(self) -> Traced:
-        """It is real already."""
+        """The value itself, which is always real."""
         return self
 
-    def reshape(self, shape: Any) -> Traced:
-        """Only to a vector."""
+    def reshape(self, shape: object) -> Traced:
+        """The value as a vector. No other shape can be traced."""
         return self.ravel() if shape in (-1, (-1,)) else _refuse("reshape")
 
     def ravel(self) -> Traced:
-        """The same, with every column so far as a vector over the grid that they span."""
+        """The value as a vector: every column so far is flattened over the grid that they span."""
         self.tape.columns = [column.ravel() for column in np.broadcast_arrays(*self.tape.columns)]
         self.tape.places = {}
         return self
 
     flatten = ravel
 
-    def astype(self, kind: Any) -> Traced:
-        """A condition as a number."""
+    def astype(self, kind: DTypeLike) -> Traced:
+        """The value as floats, which makes a condition 0 or 1."""
         return self * 1 if np.dtype(kind) == float else _refuse("astype")
 
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **named: Any) -> Traced:
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *inputs: object, **named: object
+    ) -> Traced:
+        if method != "__call__":
+            _refuse(f"{ufunc.__name__}.{method}")
         # `total += term` names the total as its output, and takes what is returned.
-        if method != "__call__" or (named and named.keys() != {"out"}):
-            _refuse(
-                f"{ufunc.__name__}.{method}"
-                if method != "__call__"
-                else f"{ufunc.__name__} with options"
-            )
+        if named and named.keys() != {"out"}:
+            _refuse(f"{ufunc.__name__} with options")
         return self.tape.record(ufunc.__name__, *inputs)
 
-    def __array_function__(self, function: Any, types: Any, args: Any, named: Any) -> Any:
+    def __array_function__(
+        self,
+        function: Callable[..., object],
+        types: object,
+        args: Sequence[object],
+        named: Mapping[str, object],
+    ) -> object:
         if function is np.where:
             return self.tape.record("where", *args)
         if function.__name__ not in _FUNCTIONS:
@@ -178,6 +192,7 @@ def _refuse(name: str) -> NoReturn:
 
 
 def _piecewise(x: Any, conditions: Any, pieces: Sequence[Any]) -> Any:
+    """`numpy.piecewise`: a later condition wins, and a piece without one is the default."""
     conditions = conditions if isinstance(conditions, list | tuple) else [conditions]
     values = [piece(x) if callable(piece) else piece for piece in pieces]
     result = values[-1] if len(values) > len(conditions) else 0.0
@@ -191,32 +206,36 @@ def _clip(x: Any, a_min: Any = None, a_max: Any = None) -> Any:
     return x if a_max is None else np.minimum(x, a_max)
 
 
+def _columns_read(steps: Sequence[Step]) -> list[frozenset[int]]:
+    """For each step, the numbers of the columns that it depends on."""
+    reads: list[frozenset[int]] = []
+    numbers = itertools.count()
+    for step in steps:
+        if isinstance(step, str):
+            reads.append(frozenset([next(numbers)] if step == COLUMN else []))
+        else:
+            reads.append(frozenset().union(*(reads[place] for place in step[1:])))
+    return reads
+
+
 def _joined(pieces: Sequence[Any]) -> Any:
     """Vectors end to end, as in a fit of several curves: each column is laid under all of them."""
     tape = next(piece.tape for piece in pieces if type(piece) is Traced)
     pieces = [tape.record("positive", piece) for piece in pieces]
-    reads: list[frozenset[int]] = []
-    numbers = itertools.count()
-    for step in tape.steps:
-        own = [next(numbers)] if step == COLUMN else []
-        reads.append(frozenset(own).union(*(reads[i] for i in step[1:] if type(step) is tuple)))
+    reads = _columns_read(tape.steps)
     shapes = [
         np.broadcast_shapes((1,), *(tape.columns[i].shape for i in reads[p.place])) for p in pieces
     ]
     if any(len(shape) > 1 for shape in shapes):
         _refuse("concatenate, on matrices,")
-    tape.columns, tape.places = (
-        [
-            np.concatenate(
-                [
-                    np.broadcast_to(column if i in reads[p.place] else column.flat[0], shape)
-                    for p, shape in zip(pieces, shapes, strict=True)
-                ]
-            )
-            for i, column in enumerate(tape.columns)
-        ],
-        {},
-    )
+
+    def laid_out(i: int, column: np.ndarray) -> np.ndarray:
+        """Under a piece that does not read the column, any of its values will do."""
+        parts = [column if i in reads[piece.place] else column.flat[0] for piece in pieces]
+        return np.concatenate(list(map(np.broadcast_to, parts, shapes)))
+
+    tape.columns = [laid_out(i, column) for i, column in enumerate(tape.columns)]
+    tape.places = {}
     number = np.repeat(np.arange(len(pieces), dtype=float), [shape[0] for shape in shapes])
     result = pieces[0]
     for k, piece in enumerate(pieces[1:], 1):
@@ -231,7 +250,8 @@ def _polynomial(coefficients: Sequence[Any], x: Any) -> Any:
     return result
 
 
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
+# numpy's functions that are no ufuncs, in terms of those that are.
+_FUNCTIONS: dict[str, Callable[..., object]] = {
     "piecewise": _piecewise,
     "clip": _clip,
     "polyval": _polynomial,
@@ -248,6 +268,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "hstack": _joined,
     "append": lambda *pieces: _joined(pieces),
 }
+# The ufuncs that the graph or the formula language calls by other names.
 _ARITHMETIC = {"add": "add", "subtract": "sub", "multiply": "mul", "divide": "div"}
 _TRUTHS = {"less": "Lt", "less_equal": "Le", "greater": "Gt", "greater_equal": "Ge"}
 _TRUTHS |= {"equal": "Eq", "not_equal": "Ne", "invert": "Not", "logical_not": "Not"}
@@ -259,6 +280,7 @@ _RENAMED |= {
     "psi": "digamma",
     **{f"{letter}v": f"bessel{letter}" for letter in "jyik"},
 }
+# The ufuncs that it lacks, in terms of its own operations.
 _DEFINED: dict[str, Callable[..., Node]] = {
     "negative": lambda x: make("neg", x),
     "positive": lambda x: x,
@@ -277,8 +299,8 @@ _DEFINED: dict[str, Callable[..., Node]] = {
 }
 
 
-def trace(function: Callable[..., Any], x: Any, count: int) -> tuple[Tape, int]:
-    """The steps of `function(x, *parameters)`, and the place of its result."""
+def trace(function: Callable[..., object], x: object, count: int) -> tuple[Tape, int]:
+    """The tape of `function(x, *parameters)`, and the place of its result."""
     tape = Tape(count)
     try:
         result = function(x, *[Traced(tape, i) for i in range(count)])
@@ -294,20 +316,22 @@ def trace(function: Callable[..., Any], x: Any, count: int) -> tuple[Tape, int]:
 
 
 def expression_of(
-    steps: Sequence[Any],
+    steps: Sequence[Step],
     parameters: Sequence[Node],
     numbers: Sequence[Node],
     columns: Sequence[Node],
 ) -> list[Node]:
-    """The node at each place, given those of the inputs."""
+    """The node of each step, given the nodes that stand for the inputs."""
     nodes: list[Node] = []
     inputs = {PARAMETER: iter(parameters), NUMBER: iter(numbers), COLUMN: iter(columns)}
     for step in steps:
         if isinstance(step, str):
             nodes.append(next(inputs[step]))
             continue
-        name, args = step[0], [nodes[place] for place in step[1:]]
+        name = step[0]
+        args = [nodes[place] for place in step[1:]]
         if name == "add" and all(arg.op in CONDITIONS for arg in args):
+            # In numpy, a sum of booleans is their "or".
             nodes.append(args[0] | args[1])
         elif name in _ARITHMETIC:
             nodes.append(make(_ARITHMETIC[name], *map(as_number, args)))
