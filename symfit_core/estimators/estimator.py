@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from symfit_core.estimators.optimum import Optimum
 from symfit_core.problem.dataset import Dataset
 from symfit_core.problem.definition import Definition
 from symfit_core.problem.options import Options
+from symfit_core.problem.traits import Trait
 from symfit_core.support.data import Array
 from symfit_core.support.data.kinds import Data
 
@@ -44,6 +45,10 @@ class Estimator(ABC):
     def check(self, options: Options) -> None:
         """Raise for an option, or a combination, that has no meaning."""
         options.check(self.definition.is_likelihood)
+
+    @abstractmethod
+    def traits(self, fixed: Collection[str]) -> frozenset[Trait]:
+        """The traits that its objectives have on any data, with the named parameters fixed."""
 
     @abstractmethod
     def observe(self, data: Data, options: Options) -> Dataset:

@@ -34,6 +34,16 @@ class Note(NamedTuple):
     urgent: bool = False
 
 
+class Overdispersion(NamedTuple):
+    """Counts that vary too much: Pearson's chi-square over its degrees of freedom, and so on."""
+
+    ratio: float
+    # The significance of the excess, as a normal deviate.
+    deviate: float
+    # What the user can do about it, as a sentence.
+    cure: str
+
+
 class Optimum(ABC):
     """Estimates with their errors, statistics and notes. No value changes once it has been read.
 
@@ -171,6 +181,10 @@ class Optimum(ABC):
     def converged(self) -> bool:
         """Whether the solver arrived. If not, the estimates are only its last iterate."""
         return True
+
+    def overdispersions(self) -> list[Overdispersion]:
+        """The figures behind any warning of overdispersion, for a batch to sum up."""
+        return []
 
     def failure(self) -> str | None:
         """Why this is no optimum after all, if it is none."""

@@ -6,12 +6,11 @@ import numpy as np
 
 from symfit_core.problem.dataset import Dataset
 from symfit_core.problem.definition import Definition
-from symfit_core.problem.layout import finite
+from symfit_core.problem.layout import by_name, finite
 from symfit_core.problem.objective import Objective
 from symfit_core.problem.options import Options
 from symfit_core.problem.plan import Shape
 from symfit_core.search.local import Task
-from symfit_core.support.data import name_of
 from symfit_core.support.errors import DataError, ModelError, listing
 
 
@@ -20,9 +19,8 @@ def set_up(definition: Definition, dataset: Dataset, options: Options) -> tuple[
     fixed: dict[str, float] = {}
     constant: tuple[str, ...] = ()
     if options.fixed is not None:
-        if not hasattr(options.fixed, "items"):
-            raise ModelError(f"fixed is {options.fixed!r}, but must map names to values.")
-        fixed = {name_of(k): finite(v, f"fixed[{name_of(k)!r}]") for k, v in options.fixed.items()}
+        given = by_name(options.fixed, "fixed")
+        fixed = {name: finite(value, f"fixed[{name!r}]") for name, value in given.items()}
         # The kernels read a fixed parameter as a constant. A fixed level gets equal bounds.
         constant = tuple(
             n for n in definition.params if n in fixed and n not in definition.families

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +16,7 @@ from symfit_core.problem.dataset import Dataset
 from symfit_core.problem.definition import Definition
 from symfit_core.problem.options import Options
 from symfit_core.problem.partitioned import PartitionedObjective
+from symfit_core.problem.traits import Trait
 from symfit_core.search.local import Outcome, Task
 from symfit_core.support.data.kinds import Data
 from symfit_core.support.errors import ModelError
@@ -47,6 +48,15 @@ class SolverEstimator(Estimator):
     @abstractmethod
     def optimum_at(self, task: Task, outcome: Outcome, start: list[float]) -> SolverOptimum:
         """The end of a local fit as an optimum, with no further examination."""
+
+    def traits(self, fixed: Collection[str]) -> frozenset[Trait]:
+        """The traits of the model's plan for exact, unweighted rows."""
+        definition = self.definition
+        constant = tuple(
+            name for name in definition.params if name in fixed and name not in definition.families
+        )
+        shape = definition.shape._replace(fixed=constant, sampling=definition.plain_sampling)
+        return definition.plan(shape).traits
 
     def fit(self, data: Data, options: Options) -> SolverOptimum | Quick:
         """Fit by the shortcut that an earlier call has left, or else the whole way."""

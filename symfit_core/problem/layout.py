@@ -5,14 +5,15 @@ from __future__ import annotations
 import math
 from array import array
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from symfit_core.problem.options import number
 from symfit_core.support.caching import cached_property
-from symfit_core.support.data import Array, Codes, level_key, name_of
+from symfit_core.support.data import Array, ByName, Codes, level_key, name_of
+from symfit_core.support.data.kinds import Value
 from symfit_core.support.errors import ModelError, listing, suggestion
 
 if TYPE_CHECKING:
@@ -85,12 +86,7 @@ class Layout:
 
     def entries(self, given: Any, option: str) -> Iterator[tuple[str, list[int], Any]]:
         """(name, unknowns, value) for an option. A level's own entry overrides its family's."""
-        if not hasattr(given, "items"):
-            raise ModelError(
-                f"{option} is a {type(given).__name__}, but must map names to values, "
-                f"as in {option}={{{next(iter(self.index))!r}: ...}}."
-            )
-        named = [(self._spelt(name_of(key)), value) for key, value in given.items()]
+        named = [(self._spelt(name), value) for name, value in by_name(given, option).items()]
         for name, value in sorted(named, key=lambda item: item[0] not in self.labels):
             if name in self.index:
                 yield name, [self.index[name]] * (self.index[name] >= 0), value
@@ -180,16 +176,34 @@ def finite(value: Any, what: str) -> float:
     return result
 
 
-def interval_of(option: str, pair: Any, name: str) -> tuple[float, float]:
-    """The ends that an option gives."""
+def by_name(given: ByName[Value] | None, option: str) -> dict[str, Value]:
+    """The entries of `start`, `fixed` or `bounds`, keyed by plain names."""
+    if given is None:
+        return {}
+    if not hasattr(given, "items"):
+        raise ModelError(
+            f"{option} is a {type(given).__name__}, but must map names to values, "
+            f"as in {option}={{'name': ...}}."
+        )
+    return {name_of(key): value for key, value in given.items()}
+
+
+def ends_of(option: str, pair: Iterable[object] | None) -> tuple[object, object]:
+    """The two ends of a pair of bounds as they were given, with an infinity in place of None."""
     try:
         low, high = (None, None) if pair is None else pair
     except (TypeError, ValueError):
         raise ModelError(
             f"{option} is {pair!r}, but must be (low, high), with None for no limit."
         ) from None
-    low = -math.inf if low is None else number(low, f"The lower bound of {name}")
-    high = math.inf if high is None else number(high, f"The upper bound of {name}")
+    return -math.inf if low is None else low, math.inf if high is None else high
+
+
+def interval_of(option: str, pair: Any, name: str) -> tuple[float, float]:
+    """The ends that an option gives."""
+    ends = ends_of(option, pair)
+    low = number(ends[0], f"The lower bound of {name}")
+    high = number(ends[1], f"The upper bound of {name}")
     if low > high or low == math.inf or high == -math.inf:
         raise ModelError(
             f"The bounds of {name} are crossed: the lower is {low:g} and the upper {high:g}. "

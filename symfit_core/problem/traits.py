@@ -35,6 +35,8 @@ class Trait(Enum):
     VARYING_SUPPORT = auto()
     # A parameter moves an end of a distribution's support.
     MOVING_SUPPORT = auto()
+    # The density is a weighted sum of others, which EM fits in place of the trust region.
+    COMPONENTS = auto()
     # The kernels cannot answer the solver alone: the rows are correlated, or on a cluster.
     PASSES_IN_PYTHON = auto()
 
@@ -49,13 +51,32 @@ class FastPath:
     def __init__(self, options: Iterable[str], traits: Iterable[Trait]) -> None:
         handled = set(map(Options._fields.index, (*_HARMLESS_OPTIONS, *options)))
         others = [place for place in range(len(DEFAULTS)) if place not in handled]
+        self._other_names = [Options._fields[place] for place in others]
         self._other_options = itemgetter(*others)
         self._their_defaults = self._other_options(DEFAULTS)
         self._traits = frozenset(traits)
 
     def takes_options(self, options: Options) -> bool:
-        """Whether every option that it does not handle is at its default."""
+        """Whether every option that it does not handle is its default, the very same object.
+
+        This is the quick test for small fits. A text that was unpickled may fail it needlessly.
+        """
         return all(map(is_, self._other_options(options), self._their_defaults))
+
+    def refused_options(self, options: Options) -> list[str]:
+        """The names of the options that it does not handle and that differ from their defaults."""
+        given = zip(
+            self._other_names, self._other_options(options), self._their_defaults, strict=True
+        )
+        return [
+            name
+            for name, value, default in given
+            if value is not default and not (isinstance(value, str) and value == default)
+        ]
+
+    def refused_traits(self, traits: frozenset[Trait]) -> list[Trait]:
+        """Those of an objective's traits that it does not handle, in the order of `Trait`."""
+        return [trait for trait in Trait if trait in traits - self._traits]
 
     def takes_traits(self, traits: frozenset[Trait]) -> bool:
         """Whether it handles all of an objective's traits."""

@@ -20,6 +20,8 @@ from symfit_core.support.errors import DataError
 _MOST_ROUNDS = 200
 # The median of |r| for normal r, rounded as in R's MASS.
 NORMAL_MEDIAN = 0.6745
+# A secant goes at most four rounds ahead, and never all the way back to the last.
+_SECANT_WEIGHTS = -4, 0.7
 _LARGEST_PHI = 1 - 1e-12
 
 
@@ -58,15 +60,23 @@ def estimate_jointly(
             previous is not None and abs(previous[1]).max() <= size < 1e-6
         ):
             return outcome
-        # The secant through the last two rounds turns linear convergence into superlinear.
-        point = target
-        if previous is not None and (difference := change - previous[1]).any():
-            weight = np.clip(change @ difference / (difference @ difference), -4, 0.7)
-            point = target - weight * (target - previous[0])
+        point = target if previous is None else extrapolated(target, change, *previous)
         previous = target, change
     # Residuals at the level of rounding have no steady scale, and need none.
     outcome.converged &= bool(np.any(np.exp(target[:-1]) < 1e4 * np.array(floors)))
     return outcome
+
+
+def extrapolated(target: Array, change: Array, last_target: Array, last_change: Array) -> Array:
+    """The next constants of an alternation, by the secant through its last two rounds.
+
+    A round's `target` suits its residuals, and is `change` away from the constants that it used.
+    The secant turns linear convergence into superlinear. Each row of the arrays is one fit.
+    """
+    difference = change - last_change
+    squares = (difference * difference).sum(axis=-1, keepdims=True)
+    weight = (change * difference).sum(axis=-1, keepdims=True) / (squares + (squares == 0))
+    return target - weight.clip(*_SECANT_WEIGHTS) * (target - last_target)
 
 
 def with_corrected_scales(task: Task, outcome: Outcome, unknown_scales: list[int]) -> Outcome:

@@ -14,6 +14,7 @@ import numpy as np
 from symfit_core.backends.cpu.jit import kernel_for
 from symfit_core.estimators.likelihood.definition import plan_of
 from symfit_core.estimators.likelihood.term import dispersion_terms
+from symfit_core.estimators.optimum import Overdispersion
 from symfit_core.estimators.solver_optimum import SolverOptimum
 from symfit_core.graph.node import symbol
 from symfit_core.graph.program import Program
@@ -110,8 +111,22 @@ def overdispersion(optimum: SolverOptimum) -> Iterator[str]:
             yield (
                 f"{subject} overdispersed: Pearson's chi-square is {ratio:.3g} times its "
                 f"{freedom:.0f} degrees of freedom, {consequence(ratio)} "
-                f"{FOR_BINS if is_binned else law.overdispersion_cure}"
+                f"{_cure(optimum, k)}"
             )
+
+
+def overdispersions(optimum: SolverOptimum) -> list[Overdispersion]:
+    """The figures and the cure for each statement whose counts may be overdispersed."""
+    return [
+        Overdispersion(float(found.ratio), float(found.deviate), _cure(optimum, k))
+        for k, found in dispersions(optimum)
+    ]
+
+
+def _cure(optimum: SolverOptimum, k: int) -> str:
+    if optimum.options.bins is not None:
+        return FOR_BINS
+    return plan_of(optimum.objective).terms[k].laws[0].overdispersion_cure
 
 
 def consequence(ratio: float) -> str:

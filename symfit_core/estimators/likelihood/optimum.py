@@ -13,8 +13,10 @@ import numpy as np
 from symfit_core.estimators import calibration
 from symfit_core.estimators.calibration import Calibration
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
+from symfit_core.estimators.likelihood.dispersion import overdispersions
 from symfit_core.estimators.likelihood.information import covariance_of
 from symfit_core.estimators.likelihood.law import EXACT
+from symfit_core.estimators.optimum import Overdispersion
 from symfit_core.estimators.solver_optimum import SolverOptimum
 from symfit_core.estimators.variance_function import VarianceFunction, variance_function_of
 from symfit_core.problem.covariance import dense
@@ -68,6 +70,10 @@ class LikelihoodOptimum(SolverOptimum):
         """A worse -2 log L in words, beside that of the optimum."""
         loss = (other - self.outcome.run.cost) / 2
         return f"a log-likelihood {loss:.4g} below the one that a search found"
+
+    def overdispersions(self) -> list[Overdispersion]:
+        """The figures behind any warning of overdispersion."""
+        return overdispersions(self) if self.cautions else []
 
     @property
     def is_sharp(self) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -37,6 +37,7 @@ from symfit_core.graph.operations import evaluate
 from symfit_core.problem.dataset import Dataset, Rows
 from symfit_core.problem.options import Options
 from symfit_core.problem.sampling import Sampling
+from symfit_core.problem.traits import Trait
 from symfit_core.support.data import Array, name_of
 from symfit_core.support.data.kinds import Data
 from symfit_core.support.errors import ConvergenceError, DataError, ModelError
@@ -57,6 +58,10 @@ class ExpectationMaximisation(Estimator):
     """EM from many starts, for each number of components that the statement allows."""
 
     definition: MixtureDefinition
+
+    def traits(self, fixed: Collection[str]) -> frozenset[Trait]:
+        """Every mixture is a likelihood with components."""
+        return frozenset({Trait.LIKELIHOOD, Trait.COMPONENTS})
 
     def observe(self, data: Data, options: Options) -> Dataset:
         """Read the rows, with censored and binned responses as intervals."""
