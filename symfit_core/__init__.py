@@ -14,6 +14,7 @@ from symfit_core.api.derivatives import DerivativeComparison, compare_derivative
 from symfit_core.api.interop.curve_fit import curve_fit
 from symfit_core.api.lm import lm
 from symfit_core.api.model import Model, fit
+from symfit_core.api.objective import CompiledObjective
 from symfit_core.api.results.fit import Fit
 from symfit_core.api.results.fits import Fits
 from symfit_core.api.results.penalized import PenalizedFit
@@ -50,6 +51,7 @@ __all__ = [
     "Bootstrap",
     "Classification",
     "Comparison",
+    "CompiledObjective",
     "ConvergenceError",
     "Curvature",
     "DataError",

@@ -13,6 +13,7 @@ import numpy as np
 
 from symfit_core.api.export import source_of
 from symfit_core.api.fit_many import fit_many
+from symfit_core.api.objective import CompiledObjective, objective_of
 from symfit_core.api.results.fit import Fit
 from symfit_core.api.results.fits import Fits
 from symfit_core.api.results.penalized import PenalizedFit
@@ -32,7 +33,7 @@ from symfit_core.problem.experiments import doubts_about_experiments
 from symfit_core.problem.options import AR1, Options, bare_copy, check_option_names
 from symfit_core.problem.physical import without_units
 from symfit_core.support.caching import cached_property
-from symfit_core.support.data import column_keys, level_key, name_of
+from symfit_core.support.data import Data, column_keys, level_key, name_of
 from symfit_core.support.data.units import NO_UNITS, holds_units, units_in_use
 from symfit_core.support.errors import ConvergenceError, ModelError, listing, warn
 
@@ -243,6 +244,15 @@ class Model:
         for text in optimum.warnings():
             tell(text)
         return fit
+
+    def objective(self, data: Data, **options: Any) -> CompiledObjective:
+        """What `fit` would minimise, as a compiled function for other optimisers and samplers.
+
+        It is the weighted sum of squares, or -2 log L with its constants, and has exact
+        derivatives. The options are those of `fit`, apart from `correlation` and `penalty`.
+        """
+        check_option_names(options, "objective")
+        return objective_of(self._estimator, data, Options(**options))
 
     def fit_many(
         self, data: Any, by: Any = None, *, dim: str | None = None, **options: Any

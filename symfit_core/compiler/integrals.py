@@ -8,14 +8,18 @@ from functools import lru_cache
 from typing import NamedTuple, Self
 
 from symfit_core.compiler.derivatives import gradient
+from symfit_core.compiler.linearity import switching
 from symfit_core.graph.callout import CallOut, Compiler, Link
-from symfit_core.graph.node import INFINITY, ZERO, Node, Operand, symbol
+from symfit_core.graph.node import INFINITY, ZERO, Node, Operand, rewrite, symbol, total
 from symfit_core.graph.operations import call, substitute
 from symfit_core.graph.program import Program
 from symfit_core.solvers import quadrature
 
 # The variable of integration, and the response in every density.
 Y = symbol("\0y")
+# An integrand's two sides are read this far from a knot, relative to the knot: past its rounding.
+_BESIDE_KNOT = 1e-13
+_BESIDE_ZERO = 1e-200
 
 
 class Integrand(NamedTuple):
@@ -26,6 +30,8 @@ class Integrand(NamedTuple):
     # How many knots its integrals have among their arguments.
     knots: int
     discrete: bool
+    # Whether derivatives count what jumps at a moving knot: see `with_jumps`.
+    jumps: bool = False
 
 
 @dataclass(frozen=True)
@@ -63,12 +69,23 @@ class Integral(CallOut):
                 mean(slope + factor * score) - self.at(args) * mean(score)
                 for slope, score in zip(slopes, scores, strict=True)
             ]
-        by_hints = [0] * (2 + self.integrand.knots)
-        return [-self._by_limit(args, 0), self._by_limit(args, 1), *by_hints, *by_inputs]
+        by_limits = -self._by_limit(args, args[0]), self._by_limit(args, args[1])
+        knots = args[4 : 4 + self.integrand.knots]
+        by_knots = [self._by_knot(args, knot, knots) for knot in knots]
+        return [*by_limits, 0, 0, *by_knots, *by_inputs]
 
-    def _by_limit(self, args: Sequence[Node], place: int) -> Node:
-        """The derivative by the limit at a place among the arguments, if that were the upper."""
-        integrand, limit = self.integrand, args[place]
+    def _by_knot(self, args: Sequence[Node], knot: Node, knots: Sequence[Node]) -> Node:
+        """The derivative by a knot, as the upper limit of one piece and the lower of the next."""
+        if not self.integrand.jumps:
+            return ZERO
+        step = _BESIDE_KNOT * abs(knot) + _BESIDE_ZERO
+        jump = self._by_limit(args, knot - step) - self._by_limit(args, knot + step)
+        sharing = total(call("select", abs(other - knot) < step, 1, 0) for other in knots)
+        return call("select", (args[0] < knot - step) & (knot + step < args[1]), jump / sharing, 0)
+
+    def _by_limit(self, args: Sequence[Node], limit: Node) -> Node:
+        """The derivative by a limit, if that were the upper."""
+        integrand = self.integrand
         if integrand.discrete or not limit.names:
             return ZERO
         values = dict(zip(map(symbol, integrand.inputs), args[4 + integrand.knots :], strict=True))
@@ -85,7 +102,7 @@ class Integral(CallOut):
 
     def link(self, siblings: Sequence[Self], compiler: Compiler) -> Link:
         """The quadrature, with a kernel that gives the log-density and the factors at its nodes."""
-        log_density, inputs, knots, discrete = self.integrand
+        log_density, inputs, knots, discrete, _ = self.integrand
         factors = [one.factor for one in siblings if one.factor is not None]
         kernel = compiler(Program(inputs, (Y.name,), stored=(log_density, *factors)))
         return Link(
@@ -112,6 +129,24 @@ def integral(
     inputs = tuple(sorted((log_density.names | (factor or ZERO).names) - Y.names))
     integrand = Integrand(log_density, inputs, len(hints) - 2, discrete)
     return Integral(integrand, factor).at([*limits, *hints, *map(symbol, inputs)])
+
+
+def with_jumps(root: Node) -> Node:
+    """The same expression, whose derivatives are exact even if an integrand has a kink or a step.
+
+    A fit leaves these jumps out: the responses' own log-densities lack that curvature too, since it
+    lies in single points, and only so do the two add up to the information.
+    """
+
+    def rule(node: Node, args: list[Node]) -> Node:
+        return changed[node].at(args) if node in changed else node.with_args(args)
+
+    changed = {
+        node: Integral(one.integrand._replace(jumps=True), one.factor)
+        for one, node in Integral.found_in([root])
+        if one.integrand.knots and switching([one.integrand.log_density], [Y.name])
+    }
+    return rewrite([root], rule)[0]
 
 
 @lru_cache(maxsize=64)

@@ -8,14 +8,16 @@ from symfit_core.compiler.compensated import compensate
 from symfit_core.compiler.derivatives import hessian, second_along
 from symfit_core.compiler.differences import slopes
 from symfit_core.compiler.losses import LOSSES, Loss
-from symfit_core.compiler.term import Term
-from symfit_core.graph.node import ONE, ZERO, Node, symbol, total
+from symfit_core.compiler.term import CostParts, Term
+from symfit_core.graph.node import ONE, ZERO, Node, select, symbol, total
 from symfit_core.graph.operations import call
 from symfit_core.graph.program import Program
 from symfit_core.support.caching import cached_property
 
 # Newton's method is not worth compiling more second derivatives than this.
 MOST_SECOND_DERIVATIVES = 400
+# Nearer to 0, every loss is the square to the last bit, and its root would lose its slope.
+_TINY_RESIDUAL = 1e-100
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -56,6 +58,23 @@ class SquaresTerm(Term):
         """The row of [J r] whose Gram matrix is the curvature and the gradient."""
         root = call("sqrt", self.counts * self._loss.weight)
         return [*(root * -slope for slope in self._slopes), root * self.residual]
+
+    def cost_parts(self) -> CostParts:
+        """One row's cost, times its count. It has no constant."""
+        return CostParts(self.counts * self._loss.cost, ZERO)
+
+    def cost_gradient(self) -> list[Node]:
+        """The derivative of one row's cost by each of the `free` symbols."""
+        pull = 2 * self.counts * self._loss.weight * self.residual
+        return [pull * slope for slope in self._slopes]
+
+    def cost_root(self) -> Node:
+        """The root of one row's cost, with the sign of its residual."""
+        root = self.residual
+        if self.loss:
+            size = call("sqrt", self._loss.cost)
+            root = select(abs(root) < _TINY_RESIDUAL, root, select(root < 0, -size, size))
+        return call("sqrt", self.counts) * root
 
     def _program(
         self, summed: list[Node], stored: list[Node], extra: tuple[str, ...] = ()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from symfit_core.graph.node import ONE, Node
 from symfit_core.graph.program import Program
@@ -12,6 +13,13 @@ from symfit_core.graph.program import Program
 # Past this many unknowns, the sums no longer fit in one kernel's registers. A block of the
 # Jacobian is stored instead, and summed in tiles.
 MOST_FUSED_UNKNOWNS = 12
+
+
+class CostParts(NamedTuple):
+    """One row's whole cost: the part that holds unknowns, and the rest."""
+
+    varying: Node
+    constant: Node
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -48,6 +56,18 @@ class Term(ABC):
     @abstractmethod
     def layers(self) -> int:
         """How many rows of [J r] one observation makes."""
+
+    @abstractmethod
+    def cost_parts(self) -> CostParts:
+        """One row's cost, times its count."""
+
+    @abstractmethod
+    def cost_gradient(self) -> list[Node]:
+        """The derivative of one row's cost by each of the `free` symbols."""
+
+    def cost_root(self) -> Node | None:
+        """The residual whose square is one row's cost; None if the cost is no square."""
+        return None
 
     @abstractmethod
     def sums(self) -> Program:

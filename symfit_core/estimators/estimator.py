@@ -10,6 +10,7 @@ import numpy as np
 
 from symfit_core.estimators.evaluation.values import Evaluation, evaluate
 from symfit_core.estimators.optimum import Optimum
+from symfit_core.problem.cost import Cost
 from symfit_core.problem.dataset import Dataset
 from symfit_core.problem.definition import Definition
 from symfit_core.problem.options import Options
@@ -71,6 +72,10 @@ class Estimator(ABC):
 
         The descent may stop at a step of `tolerance`, relative to the length of the residuals.
         """
+
+    @abstractmethod
+    def cost(self, dataset: Dataset, options: Options) -> Cost:
+        """What a fit minimises, as a function of its free parameters, for `Model.objective`."""
 
     def evaluate(self, data: Data, options: Options, order: int) -> Evaluation:
         """Each row's mean or log-density, and its derivatives, at the start in the options."""

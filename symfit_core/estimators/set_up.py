@@ -14,8 +14,13 @@ from symfit_core.search.local import Task
 from symfit_core.support.errors import DataError, ModelError, listing
 
 
-def set_up(definition: Definition, dataset: Dataset, options: Options) -> tuple[Task, list[float]]:
-    """The objective and bounds that the options describe, and the start with NaN for its gaps."""
+def set_up(
+    definition: Definition, dataset: Dataset, options: Options, to_fit: bool = True
+) -> tuple[Task, list[float]]:
+    """The objective and bounds that the options describe, and the start with NaN for its gaps.
+
+    Unless it is `to_fit`, there may be fewer rows than parameters.
+    """
     fixed: dict[str, float] = {}
     constant: tuple[str, ...] = ()
     if options.fixed is not None:
@@ -47,7 +52,7 @@ def set_up(definition: Definition, dataset: Dataset, options: Options) -> tuple[
     if options.correlation is not None:
         free += 1
     # A penalty makes up for rows that are lacking.
-    _check_rows(definition, dataset, 1 if options.penalty else free)
+    _check_rows(definition, dataset, free if to_fit and not options.penalty else 1)
     return Task(objective, bounds, options), layout.values(options.start, "start")
 
 

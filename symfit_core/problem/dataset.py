@@ -57,6 +57,12 @@ class Rows:
             numbers=places if self.numbers is None else self.numbers.take(places),
         )
 
+    def copied(self) -> Rows:
+        """The same rows in arrays of their own. `read` leaves long columns in the user's."""
+        columns = {name: values.copy() for name, values in self.columns.items()}
+        codes = {name: values.copy() for name, values in self.codes.items()}
+        return replace(self, columns=columns, codes=codes)
+
     def chunks(self, size: int = CHUNK_ROWS) -> Iterator[Rows]:
         """The rows a few at a time, so that what is computed for each takes little memory."""
         for first in range(0, self.count, size):

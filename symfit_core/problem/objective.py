@@ -198,13 +198,16 @@ class Objective:
     ) -> tuple[Array, Array]:
         """The same, after the program's sums."""
         rows = rows or self.dataset.rows[k]
-        kernel = self.plan.by_row(k, program)
+        return self.plan.by_row(k, program).by_name(self.inputs(k, theta, rows), rows.count)
+
+    def inputs(self, k: int, theta: Array, rows: Rows) -> dict[str, Array | float]:
+        """The value of each symbol of a statement's term: one for all rows, or one for each."""
         values: dict[str, Array | float] = dict(rows.columns)
         for name, place in self.plan.constant_places.of_term(k).items():
             values[name] = self.constants[place]
         for name, unknowns in self.unknowns_by_row(k, rows).items():
             values[name] = theta[unknowns if name in rows.codes else unknowns[0]]
-        return kernel.by_name(values, rows.count)
+        return values
 
 
 def thinned(dataset: Dataset, most: int) -> list[Rows]:

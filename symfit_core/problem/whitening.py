@@ -38,6 +38,13 @@ class WhitenedObjective(Objective):
         root = self.roots[k]
         return values if root is None else dtrtrs(root, values, lower=1)[0]
 
+    def solved(self, k: int, values: Array) -> Array:
+        """The inverse of the correlations of a statement's rows, times a value for each."""
+        from scipy.linalg.lapack import dpotrs
+
+        root = self.roots[k]
+        return values if root is None else dpotrs(root, values, lower=1)[0]
+
     def answer(self, run: Run) -> None:
         """Form [J r] whole, whiten it, and give its triangular factor."""
         # numpy has a LAPACK of its own, whose threads would compete with those of scipy's.

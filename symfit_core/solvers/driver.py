@@ -40,7 +40,7 @@ _MOST_CHUNKS = 256
 _MOST_CHUNK_CELLS = 2_000_000
 # Python hears Ctrl-C only between compiled calls, so none does more work than this unattended.
 # That is about ten milliseconds.
-_SHORT_WORK = 30_000_000
+SHORT_WORK = 30_000_000
 # Attended passes come back this often, for the progress bar.
 _ATTENDED_PASSES = 20
 
@@ -331,7 +331,7 @@ class Run:
         objective, state = self.objective, self._state
         problem = objective.row_sum.struct
         in_python = objective.answers_itself or _work(problem) >= THREADED_WORK
-        most = 0 if in_python else _SHORT_WORK // most_work(objective.row_sum)
+        most = 0 if in_python else SHORT_WORK // most_work(objective.row_sum)
         method = addressof(state), self._advance.address, self._sweep.address
         heed()
         iterate.call(addressof(problem), *method, most)
@@ -368,7 +368,7 @@ class Run:
             heed()
             self.objective.prepare(self._state.request)
             effort = most_work(row_sum)
-            most = _SHORT_WORK // effort or _ATTENDED_PASSES
+            most = SHORT_WORK // effort or _ATTENDED_PASSES
             call(iterate, effort, row_sum.struct, *method, most)
             bar.reach(self._state.iterations)
 
@@ -395,7 +395,7 @@ class Run:
         table = np.empty((len(points), self._size + 1))
         table[:, :-1] = points
         effort = most_work(row_sum) * (1 + self._state.most_iterations)
-        batch = _SHORT_WORK // effort or max(len(table), 1)
+        batch = SHORT_WORK // effort or max(len(table), 1)
         method = addressof(self._state), self._advance.address, self._sweep.address
         for first in range(0, len(table), batch):
             rows = table[first : first + batch]
@@ -495,7 +495,7 @@ def most_work(row_sum: RowSum) -> int:
 
 def call(entry: Entry, work: int, problem: Problem, *arguments: int) -> None:
     """Call a compiled function of a problem, in a way that Ctrl-C can stop if it may be long."""
-    if work <= _SHORT_WORK:
+    if work <= SHORT_WORK:
         heed()
         entry.call(addressof(problem), *arguments)
     else:
@@ -525,7 +525,7 @@ class Repeater:
         self._bytes[:] = self._settings
         self._theta[:] = start
         if rows != self._rows:
-            passes = _SHORT_WORK // most_work(self._run.objective.row_sum)
+            passes = SHORT_WORK // most_work(self._run.objective.row_sum)
             self._rows = rows
             self._passes = passes if rows <= self._most_rows else 0
         self._iterate(self._passes)
@@ -535,6 +535,13 @@ class Repeater:
             self._run.solve()
 
 
+def chunks_of(rows: int, work: int, cells: int) -> tuple[int, int]:
+    """The rows in a chunk and the number of chunks, for a pass whose answer has so many cells."""
+    chunks = max(1, min(work // _CHUNK_WORK, _MOST_CHUNKS, _MOST_CHUNK_CELLS // cells))
+    chunk_rows = -(-rows // (16 * chunks)) * 16
+    return chunk_rows, -(-rows // chunk_rows)
+
+
 class _ChunkedPass:
     """A pass whose chunks are shared among threads. The chunks depend on the problem alone."""
 
@@ -542,11 +549,7 @@ class _ChunkedPass:
         self.run = run
         problem = run.objective.row_sum.struct
         cells = problem.cells
-        chunks = max(
-            1, min(_work(problem) // _CHUNK_WORK, _MOST_CHUNKS, _MOST_CHUNK_CELLS // cells)
-        )
-        chunk_rows = -(-problem.rows // (16 * chunks)) * 16
-        chunks = -(-problem.rows // chunk_rows)
+        chunk_rows, chunks = chunks_of(problem.rows, _work(problem), cells)
         self.answers, self.counter = np.empty(chunks * cells), array("q", [0])
         self.shift = Shift(
             run._sweep.address,
@@ -566,7 +569,7 @@ class _ChunkedPass:
     def sweep(self) -> None:
         run = self.run
         self.counter[0] = 0
-        if most_work(run.objective.row_sum) > _SHORT_WORK:
+        if most_work(run.objective.row_sum) > SHORT_WORK:
             attend(self.problem, self.calls, self.threads)
         else:
             share(self.calls, self.threads)

@@ -9,6 +9,7 @@ import numpy as np
 
 from symfit_core.estimators.estimator import Refit
 from symfit_core.estimators.evaluation.values import inputs_at
+from symfit_core.estimators.least_squares.cost import squares_cost
 from symfit_core.estimators.least_squares.nuisance import (
     estimate_jointly,
     spread_of_response,
@@ -22,6 +23,7 @@ from symfit_core.estimators.optimum import Optimum
 from symfit_core.estimators.set_up import set_up
 from symfit_core.estimators.solver_estimator import SolverEstimator, abandoned_cost_on_all_rows
 from symfit_core.estimators.solver_optimum import SolverOptimum
+from symfit_core.problem.cost import Cost
 from symfit_core.problem.dataset import GAP, Dataset, Rows, read
 from symfit_core.problem.objective import Objective
 from symfit_core.problem.options import Options
@@ -112,6 +114,11 @@ class LeastSquares(SolverEstimator):
         order = task.objective.layout.order_from(optimum.layout, task.objective.plan.free)
         found = self.solve(task, optimum.theta[order].tolist())
         return Refit(found.point, found.converged)
+
+    def cost(self, dataset: Dataset, options: Options) -> Cost:
+        """The weighted sum of squares, or of a loss. A scale that is not given is taken as 1."""
+        task, _ = set_up(self.definition, dataset, options, to_fit=False)
+        return squares_cost(task)
 
     def simulate(
         self, data: Data, options: Options, generator: np.random.Generator

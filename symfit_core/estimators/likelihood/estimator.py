@@ -22,7 +22,9 @@ from symfit_core.estimators.optimum import Optimum
 from symfit_core.estimators.set_up import set_up
 from symfit_core.estimators.solver_estimator import SolverEstimator, abandoned_cost_on_all_rows
 from symfit_core.estimators.solver_optimum import SolverOptimum
+from symfit_core.problem.cost import ObjectiveCost
 from symfit_core.problem.dataset import Dataset
+from symfit_core.problem.free import FreeParameters
 from symfit_core.problem.options import DEFAULTS, Options
 from symfit_core.search.local import Outcome, Task
 from symfit_core.support.data import Array
@@ -80,6 +82,13 @@ class MaximumLikelihood(SolverEstimator):
         bound_by_responses(task, self.definition)
         outcome = climb(task, self.definition, optimum.theta)
         return Refit(outcome.run.theta, outcome.converged)
+
+    def cost(self, dataset: Dataset, options: Options) -> ObjectiveCost:
+        """-2 log L, with its constants."""
+        task, _ = set_up(self.definition, dataset, options, to_fit=False)
+        bound_by_responses(task, self.definition)
+        parameters = FreeParameters.of(task.objective, task.limits, options.start)
+        return ObjectiveCost(task.objective, parameters, options.threads)
 
     def simulate(
         self, data: Data, options: Options, generator: np.random.Generator

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from symfit_core.compiler.derivatives import gradient, hessian
 from symfit_core.compiler.integrals import Y
-from symfit_core.compiler.term import Term
+from symfit_core.compiler.term import CostParts, Term
 from symfit_core.estimators.likelihood.families import ROUNDING
 from symfit_core.estimators.likelihood.law import (
     CLOSED,
@@ -118,6 +118,12 @@ class _LawShare:
         for edge, inside in ((low, response >= low), (high, response <= high)):
             if not edge.names.isdisjoint(self.free):
                 value = value + self._if_exact(select(inside, 0, NAN))
+        if self.law.tails is not None and self.sampling.censoring - {EXACT}:
+            # A density is NaN for a negative scale or shape, but a tail's formula may not be.
+            logarithms = [one for one in self.law.coordinates.values() if one.op == "log"]
+            (spread,) = self.law.filled([self.law.hints[1]])
+            for positive in dict.fromkeys([spread, *(one.args[0] for one in logarithms)]):
+                value = value + call("select", positive < 0, NAN, 0)
         return value
 
     @cached_property
@@ -280,15 +286,24 @@ class LikelihoodTerm(Term):
             else call("mul0", self.counts if power == 1 else call("sqrt", self.counts), node)
         )
 
+    def cost_parts(self) -> CostParts:
+        """-2 log L of one row, times its count."""
+        varying: list[Node] = []
+        constant: list[Node] = []
+        for sign, term in terms_of(self.value):
+            (constant if term.names.isdisjoint(self.free) else varying).append(sign * term)
+        return CostParts(-2 * self._counted(total(varying)), -2 * self._counted(total(constant)))
+
+    def cost_gradient(self) -> list[Node]:
+        """The derivative of one row's cost by each of the `free` symbols."""
+        return [-2 * self._counted(slope) for slope in self.score]
+
     def _program(self, summed: Sequence[Node], stored: Sequence[Node]) -> Program:
-        varying = total(
-            s * term for s, term in terms_of(self.value) if not term.names.isdisjoint(self.free)
-        )
         checked = total(symbol(name) for name in self.columns if name not in LIMITS)
         for law in self.laws if self.counts is ONE and not self.sampling.censoring else ():
             if (outside := law.is_outside(self.uniforms)) is not None:
                 checked = checked + select(outside, NAN, 0)
-        leading = -2 * self._counted(varying), self.counts, checked
+        leading = self.cost_parts().varying, self.counts, checked
         return Program(self.uniforms, self.columns, (*leading, *summed), tuple(stored))
 
     def sums(self) -> Program:

@@ -13,6 +13,7 @@ from symfit_core.estimators.estimator import Estimator, Refit
 from symfit_core.estimators.evaluation.values import Evaluation
 from symfit_core.estimators.likelihood.observations import observe, refuse
 from symfit_core.estimators.mixture import evaluation
+from symfit_core.estimators.mixture.cost import MixtureCost
 from symfit_core.estimators.mixture.definition import MixtureDefinition
 from symfit_core.estimators.mixture.information import standing
 from symfit_core.estimators.mixture.layout import MixtureLayout
@@ -40,7 +41,7 @@ from symfit_core.problem.sampling import Sampling
 from symfit_core.problem.traits import Trait
 from symfit_core.support.data import Array, name_of
 from symfit_core.support.data.kinds import Data
-from symfit_core.support.errors import ConvergenceError, DataError, ModelError
+from symfit_core.support.errors import ConvergenceError, DataError, ModelError, listing
 from symfit_core.support.progress import counted
 
 if TYPE_CHECKING:
@@ -130,10 +131,7 @@ class ExpectationMaximisation(Estimator):
                 "no weights within the bounds", "No weights within their bounds add up to 1."
             )
         occurred = distinct_rows(setting, rows)
-        if not setting.is_closed and not all(
-            setting.possible(part, setting.lower).any(axis=0).all() for part in occurred.chunks()
-        ):
-            _refuse_impossible(setting, rows)
+        _check_possible(setting, rows, occurred)
         whole = MixtureObjective(setting, occurred)
         search = Search(whole, given, options)
         hinted = not np.isnan(given[setting.lower < setting.upper]).all()
@@ -186,6 +184,23 @@ class ExpectationMaximisation(Estimator):
         if flaw_of(run, patient=True):
             return Refit(np.full(layout.size, math.nan), False)
         return Refit(run.theta, not flaw_of(run))
+
+    def cost(self, dataset: Dataset, options: Options) -> MixtureCost:
+        """-2 log L, with its constants, for one number of components."""
+        k, *others = self.definition.counts
+        if others:
+            raise ModelError(
+                f"An objective needs one number of components, but k is {listing([k, *others])}. "
+                f"Write the one that you mean, as in Mixture(..., k={others[0]})."
+            )
+        self._check(dataset, options)
+        setting, start = set_up(MixtureLayout(self.definition, k, dataset.labels), dataset, options)
+        rows = dataset.rows[0]
+        if not rows.observations():
+            raise DataError(f"There are no rows for {self.definition.responses[0]}.")
+        occurred = distinct_rows(setting, rows)
+        _check_possible(setting, rows, occurred)
+        return MixtureCost(setting, occurred, start, options.threads)
 
     def evaluate(self, data: Data, options: Options, order: int) -> Evaluation:
         """Each row's log-density, and its derivatives, at the start in the options."""
@@ -242,7 +257,12 @@ def _too_few_values(setting: Setting, rows: Rows) -> str:
     return f", and k is above the {distinct} distinct values" * (0 < distinct < setting.layout.k)
 
 
-def _refuse_impossible(setting: Setting, rows: Rows) -> None:
+def _check_possible(setting: Setting, rows: Rows, occurred: Rows) -> None:
+    """Raise for the first row that no component can produce. `occurred` are the distinct rows."""
+    if setting.is_closed or all(
+        setting.possible(part, setting.lower).any(axis=0).all() for part in occurred.chunks()
+    ):
+        return
     response = setting.definition.laws[0][0].response
     allowed = dict.fromkeys(
         one.laws[0][0].describe_support() for one in setting.definition.distinct_components

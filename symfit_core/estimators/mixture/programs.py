@@ -140,6 +140,12 @@ class ComponentTerm:
         """Expressions of the summand, with each row's interval cut to this component's support."""
         return substitute(nodes, self._clipped)
 
+    @property
+    def log_density(self) -> Node:
+        """The component's log-likelihood of a row: minus infinity if it cannot produce that."""
+        (value,) = self.clipped([self.summand.value])
+        return value if self.impossible is None else select(self.impossible, -math.inf, value)
+
     def outputs(self, columns: Sequence[str]) -> list[Node]:
         """The weighted log-density; then the sums of [information score], or the rows for them."""
         summand, size = self.summand, len(self.summand.free)
