@@ -24,8 +24,7 @@ from symfit_core.api.validation import cross_validate
 from symfit_core.compiler.linearity import Linearity
 from symfit_core.estimators.evaluation.values import Evaluation
 from symfit_core.estimators.mixture.optimum import Classification
-from symfit_core.estimators.penalty.estimation import Path
-from symfit_core.estimators.penalty.kinds import ElasticNet, Lasso, Ridge
+from symfit_core.estimators.penalty.path import Path
 from symfit_core.inference.bootstrap import Bootstrap
 from symfit_core.inference.estimates import Estimate, Estimates
 from symfit_core.inference.geometry import Curvature, TangentSpace
@@ -37,6 +36,7 @@ from symfit_core.language.distributions import Density
 from symfit_core.language.mixture import Mixture
 from symfit_core.language.ode import ODE
 from symfit_core.problem.options import AR1
+from symfit_core.problem.penalties import ElasticNet, Lasso, Ridge
 from symfit_core.support.errors import ConvergenceError, DataError, FitWarning, ModelError
 from symfit_core.support.table import Table
 

@@ -21,16 +21,14 @@ from symfit_core.compiler.linearity import Linearity
 from symfit_core.estimators.choice import estimator_for
 from symfit_core.estimators.estimator import Estimator
 from symfit_core.estimators.evaluation.values import Evaluation
-from symfit_core.estimators.penalty.estimation import minimum_of, problem_of
-from symfit_core.estimators.penalty.kinds import ElasticNet
 from symfit_core.execution.single import checked_options, fit_once
 from symfit_core.language.misreadings import check_inferred
 from symfit_core.language.reading import read, read_all, several
 from symfit_core.language.statement import parameter_assumptions, parameter_names
 from symfit_core.problem.dataset import mistyped_levels
 from symfit_core.problem.definition import Definition
-from symfit_core.problem.experiments import doubts_about_experiments
 from symfit_core.problem.options import AR1, Options, bare_copy, check_option_names
+from symfit_core.problem.penalties import ElasticNet
 from symfit_core.problem.physical import without_units
 from symfit_core.support.caching import cached_property
 from symfit_core.support.data import Data, column_keys, level_key, name_of
@@ -223,18 +221,10 @@ class Model:
         """Fit data and options in plain numbers. `tell` gets the text of each warning."""
         estimator = self._estimator
         options = checked_options(estimator, data, options, tell)
-        if options.penalty is not None:
-            problem = problem_of(estimator, data, options)
-            if options.penalty.is_chosen or options.penalty.strength:
-                dataset = problem.task.objective.dataset
-                for text in mistyped_levels(self._definition, dataset):
-                    tell(text)
-                for text in doubts_about_experiments(self._definition, dataset):
-                    tell(text)
-                return PenalizedFit(self, problem, *minimum_of(problem))
+        if options.penalty is not None and options.penalty.is_idle:
             options = options._replace(penalty=None)
         optimum = fit_once(estimator, data, options)
-        fit = Fit(self, optimum)
+        fit = (Fit if options.penalty is None else PenalizedFit)(self, optimum)
         if isinstance(optimum, tuple):
             return fit
         for text in mistyped_levels(estimator.definition, optimum.dataset):

@@ -20,7 +20,8 @@ from symfit_core.language.reading import read_all
 from symfit_core.problem import dataset as datasets
 from symfit_core.problem.dataset import WEIGHTS
 from symfit_core.problem.definition import Definition
-from symfit_core.problem.options import Options, number
+from symfit_core.problem.numbers import number
+from symfit_core.problem.options import Options
 from symfit_core.problem.physical import without_units
 from symfit_core.support import data as tables
 from symfit_core.support.caching import cached_property
@@ -127,7 +128,7 @@ def smooth(
     if robust not in range(_MOST_PASSES + 1):
         raise ModelError(f"robust={robust!r} must be True, False or up to {_MOST_PASSES} passes.")
     options = Options(weights=weights, missing=missing, threads=threads)
-    options.check(False)
+    options.check()
     passes = _ROBUST_PASSES if robust is True else int(robust)
     degree = _METHODS[method].usual_degree if degree is None else int(degree)
     return Smooth(formula, data, Settings(method, amounts[own], degree, passes), options)

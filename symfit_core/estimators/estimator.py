@@ -13,10 +13,11 @@ from symfit_core.estimators.optimum import Optimum
 from symfit_core.problem.cost import Cost
 from symfit_core.problem.dataset import Dataset
 from symfit_core.problem.definition import Definition
-from symfit_core.problem.options import Options
+from symfit_core.problem.options import BY_PARAMETER, Options, OptionSet
 from symfit_core.problem.traits import Trait
 from symfit_core.support.data import Array
 from symfit_core.support.data.kinds import Data
+from symfit_core.support.errors import ModelError
 
 if TYPE_CHECKING:
     import sympy
@@ -24,6 +25,12 @@ if TYPE_CHECKING:
 # A fit from a shortcut: the names, the estimates, their errors, and what makes the whole optimum
 # when it is needed. A plain tuple is the cheapest thing to return.
 Quick = tuple[Iterable[str], list[float], list[float], Callable[[], Optimum]]
+
+
+# The options that every estimator takes.
+COMMON_OPTIONS = (
+    *BY_PARAMETER, "counts", "missing", "search", "seed", "threads", "progress", "penalty",
+)  # fmt: skip
 
 
 class Refit(NamedTuple):
@@ -40,12 +47,22 @@ class Estimator(ABC):
     on a cluster, loaded fits and the bootstrap make their own datasets, and use only the second.
     """
 
+    # The options that it takes, and the error for any other, whose name fills the braces.
+    options: OptionSet
+    refusal: str
+    # Those of its options that are checked as they are read. Most calls use no others.
+    options_read_with_rows = OptionSet(*BY_PARAMETER, "counts")
+
     def __init__(self, definition: Definition) -> None:
         self.definition = definition
 
     def check(self, options: Options) -> None:
         """Raise for an option, or a combination, that has no meaning."""
-        options.check(self.definition.is_likelihood)
+        if self.options_read_with_rows.covers(options):
+            return
+        for name in self.options.others_in_use(options):
+            raise ModelError(self.refusal.format(name))
+        options.check()
 
     @abstractmethod
     def traits(self, fixed: Collection[str]) -> frozenset[Trait]:

@@ -6,7 +6,8 @@ import numpy as np
 
 from symfit_core.problem.dataset import Dataset
 from symfit_core.problem.definition import Definition
-from symfit_core.problem.layout import by_name, finite
+from symfit_core.problem.layout import by_name
+from symfit_core.problem.numbers import finite
 from symfit_core.problem.objective import Objective
 from symfit_core.problem.options import Options
 from symfit_core.problem.plan import Shape

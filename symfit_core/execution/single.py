@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from symfit_core.estimators.estimator import Estimator, Quick
 from symfit_core.estimators.optimum import Optimum
+from symfit_core.estimators.penalty.estimation import fit_with_penalty
 from symfit_core.problem.options import Options
 from symfit_core.problem.premises import upheld
 from symfit_core.support.data import is_lazy
@@ -28,6 +29,8 @@ def checked_options(
 
 def fit_once(estimator: Estimator, data: Data, options: Options) -> Optimum | Quick:
     """The optimum under checked options. It tells what is amiss, and whether it has failed."""
+    if options.penalty is not None:
+        return fit_with_penalty(estimator, data, options, options.penalty)
     if "dask" in sys.modules and is_lazy(data):
         from symfit_core.execution.cluster.estimation import fit_on_cluster
 

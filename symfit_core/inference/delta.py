@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from symfit_core.estimators.optimum import Optimum
-from symfit_core.problem.options import number
+from symfit_core.problem.numbers import number
 from symfit_core.support.data import Array
 from symfit_core.support.errors import ModelError
 

@@ -22,7 +22,7 @@ from symfit_core.inference.estimates import Estimate, Estimates, Interval, liste
 from symfit_core.inference.inputs import covariance_of
 from symfit_core.language.expressions import expression_of
 from symfit_core.problem.covariance import root_of
-from symfit_core.problem.layout import finite
+from symfit_core.problem.numbers import finite
 from symfit_core.support.data import Array, name_of
 from symfit_core.support.errors import ModelError, listing, suggestion, warn
 from symfit_core.support.table import Table

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from symfit_core.problem.options import number
+from symfit_core.problem.numbers import finite, number
 from symfit_core.support.caching import cached_property
 from symfit_core.support.data import Array, ByName, Codes, level_key, name_of
 from symfit_core.support.data.kinds import Value
@@ -26,8 +26,15 @@ MOST_DENSE_UNKNOWNS = 3_000
 class Layout:
     """The parameters of one column of levels form blocks, one a level; all others the border."""
 
+    constant_names: tuple[str, ...] = ()
+    is_dense = False
+
     def __init__(self, plan: Plan, labels: Mapping[str, Sequence[str]]) -> None:
         self.labels, self.has_levels = labels, bool(labels)
+        # The fixed parameters that kernels read as constants.
+        self.constant_names = plan.shape.fixed
+        # Whether the rows are coupled, which leaves no blocks.
+        self.is_dense = bool(plan.shape.dense or plan.shape.lag)
         self.blocked_families = _blocked_families(plan, labels)
         self.block = len(self.blocked_families)
         self.levels = len(labels[self.blocked_families[0]]) if self.block else 0
@@ -167,13 +174,6 @@ class Layout:
 def _key_of(name: str) -> tuple[str, str]:
     family, _, level = name.partition("[")
     return family, level_key(level.removesuffix("]"))
-
-
-def finite(value: Any, what: str) -> float:
-    """A finite number, or an error that says what it was meant to be."""
-    if math.isinf(result := number(value, what)):
-        raise ModelError(f"{what} is {result}, but must be finite.")
-    return result
 
 
 def by_name(given: ByName[Value] | None, option: str) -> dict[str, Value]:

@@ -7,14 +7,25 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
+from itertools import compress
 from types import NoneType
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from symfit_core.compiler.differences import SCHEMES
 from symfit_core.compiler.losses import LOSSES
-from symfit_core.support.data import MOST_COPIED_ROWS, is_lazy, is_name, name_of
+from symfit_core.problem.numbers import number
+from symfit_core.problem.penalties import ElasticNet
+from symfit_core.support.data import (
+    MOST_COPIED_ROWS,
+    ByName,
+    Number,
+    PerRow,
+    is_lazy,
+    is_name,
+    name_of,
+)
 from symfit_core.support.data.units import NO_UNITS, Units, holds_units
 from symfit_core.support.errors import ModelError, listing
 
@@ -28,12 +39,21 @@ class AR1:
     """
 
 
-class Options(NamedTuple):
-    """See `Model.fit`."""
+# A lower and an upper limit, each None if there is none.
+Limits: TypeAlias = tuple[Number | None, Number | None]
+# An option with a value for each row, which may map each of several responses to its own.
+PerResponse: TypeAlias = PerRow | ByName[PerRow]
 
-    start: Mapping[Any, Any] | None = None
-    fixed: Mapping[Any, Any] | None = None
-    bounds: Mapping[Any, Any] | None = None
+
+class Options(NamedTuple):
+    """The options of `Model.fit`, which documents them. A fit keeps them as they were given.
+
+    The values that users give take many forms, so each is typed and checked where it is read.
+    """
+
+    start: ByName[Any] | None = None
+    fixed: ByName[Any] | None = None
+    bounds: ByName[Any] | None = None
     sigma: Any = None
     weights: Any = None
     counts: Any = None
@@ -52,7 +72,7 @@ class Options(NamedTuple):
     truncation: tuple[Any, Any] | None = None
     bins: Any = None
     covariance: str = "observed"
-    penalty: Any = None
+    penalty: ElasticNet | None = None
     # Users do not give these: they are the units in which the columns came.
     units: Units = NO_UNITS
 
@@ -74,11 +94,10 @@ class Options(NamedTuple):
 
     def is_plain(self) -> bool:
         """Whether each row is one exact and independent value, with at most a sigma or a weight."""
-        once = self.counts is self.correlation is None and (
-            self.weights is None or self.sigma is None
-        )
-        exact = self.event is self.upper is self.truncation is None
-        return once and exact and self.missing == "raise"
+        is_once = self.counts is None and self.correlation is None
+        is_exact = self.event is None and self.upper is None and self.truncation is None
+        has_both = self.weights is not None and self.sigma is not None
+        return is_once and is_exact and not has_both and self.missing == "raise"
 
     @property
     def window(self) -> tuple[Any, ...]:
@@ -87,31 +106,39 @@ class Options(NamedTuple):
 
     def with_each_value(self, change: Callable[[Any, str], Any]) -> Options:
         """The same with every start, fixed value and bound changed. Each comes with its name."""
+
+        def changed(option: str, name: object, value: Any) -> Any:
+            if option == "bounds" and hasattr(value, "__len__"):
+                return tuple(change(end, f"A bound of {name}") for end in value)
+            return change(value, f"{option}[{name!r}]")
+
         changes: dict[str, Any] = {}
-        for key in ("start", "fixed", "bounds"):
-            if hasattr(given := getattr(self, key), "items"):
-                changes[key] = {
-                    name: tuple(change(end, f"A bound of {name}") for end in value)
-                    if key == "bounds" and hasattr(value, "__len__")
-                    else change(value, f"{key}[{name!r}]")
-                    for name, value in given.items()
-                }
+        for option in BY_PARAMETER:
+            given = getattr(self, option)
+            if hasattr(given, "items"):
+                changes[option] = {name: changed(option, name, one) for name, one in given.items()}
         return self._replace(**changes)
 
-    def check(self, is_likelihood: bool) -> None:
-        """Raise for a value, or a combination, that has no meaning."""
-        plain = not is_likelihood or self.sigma is self.weights is None
-        if plain and all(map(operator.is_, self[6:], _DEFAULT_CHOICES)):
-            return
-        for name in _FOR_LEAST_SQUARES if is_likelihood else _FOR_DISTRIBUTIONS:
-            value, default = getattr(self, name), getattr(DEFAULTS, name)
-            if value is not default and not (isinstance(value, str) and value == default):
-                raise ModelError(
-                    f"{name} applies only to least squares. In a distribution, write the "
-                    "spread as an argument, and repeated rows as counts."
-                    if is_likelihood
-                    else f"{name} needs a distribution, as in 'y ~ Normal(a + b*x, s)'."
-                )
+    def check(self) -> None:
+        """Raise for a value, or a combination, that has no meaning for any estimator."""
+        self._check_observation()
+        for name, allowed in _CHOICES.items():
+            value = getattr(self, name)
+            if value not in allowed:
+                raise ModelError(f"{name}={value!r} is not one of {listing(map(repr, allowed))}.")
+        self._check_errors()
+        for name, least in (("threads", 1), ("seed", 0)):
+            value = getattr(self, name)
+            if value is not None and not (hasattr(value, "__index__") and value >= least):
+                raise ModelError(f"{name}={value!r} must be a whole number, {least} or more.")
+        if not (self.penalty is None or isinstance(self.penalty, ElasticNet)):
+            raise ModelError(
+                f"penalty={self.penalty!r} must be sf.Ridge(...), sf.Lasso(...) or "
+                "sf.ElasticNet(...)."
+            )
+
+    def _check_observation(self) -> None:
+        """Check the options that say how the responses of a distribution were observed."""
         if sum(option is not None for option in (self.event, self.upper, self.bins)) > 1:
             raise ModelError("Give only one of event, upper and bins.")
         limits = self.truncation
@@ -121,9 +148,9 @@ class Options(NamedTuple):
         for name in ("event", "upper"):
             if isinstance(getattr(self, name), int | float):
                 raise ModelError(f"{name} must be a column's name, or have one value a row.")
-        for name, allowed in _CHOICES.items():
-            if (value := getattr(self, name)) not in allowed:
-                raise ModelError(f"{name}={value!r} is not one of {listing(map(repr, allowed))}.")
+
+    def _check_errors(self) -> None:
+        """Check the options that describe the errors of least squares."""
         if self.correlation is not None:
             if not isinstance(self.correlation, AR1):
                 raise ModelError(f"correlation={self.correlation!r} must be sf.AR1() or None.")
@@ -138,10 +165,6 @@ class Options(NamedTuple):
                 )
             if not 0 < number(self.loss_scale, "loss_scale") < math.inf:
                 raise ModelError(f"loss_scale={self.loss_scale!r} must be a positive number.")
-        for name, least in (("threads", 1), ("seed", 0)):
-            value = getattr(self, name)
-            if value is not None and not (hasattr(value, "__index__") and value >= least):
-                raise ModelError(f"{name}={value!r} must be a whole number, {least} or more.")
 
 
 _CHOICES: dict[str, Sequence[object]] = {
@@ -152,19 +175,43 @@ _CHOICES: dict[str, Sequence[object]] = {
     "censoring": ("right", "left"),
     "covariance": ("observed", "expected", "sandwich"),
 }
-_FOR_LEAST_SQUARES = "sigma", "weights", "correlation", "loss", "loss_scale", "derivatives"
-_FOR_DISTRIBUTIONS = "event", "censoring", "upper", "truncation", "bins", "covariance"
-# The options that have a value for each row.
+# The options that map parameters to values, and those that have a value for each row.
+BY_PARAMETER = "start", "fixed", "bounds"
 BY_ROW = "sigma", "weights", "counts", "event", "upper"
 DEFAULTS = Options()
-_DEFAULT_CHOICES = DEFAULTS[6:]
-# The places of the options that hold values, and are not just a choice.
-_OF_VALUES = [
-    Options._fields.index(name)
-    for name in ("start", "fixed", "bounds", *BY_ROW, "loss_scale", "truncation", "bins", "penalty")
-]
+# Every option but these may hold a user's array, dict or quantity.
+_SETTINGS = *_CHOICES, "correlation", "seed", "threads", "progress", "units"
+_OF_VALUES = [place for place, name in enumerate(Options._fields) if name not in _SETTINGS]
 _values_among = operator.itemgetter(*_OF_VALUES)
+_OF_PARAMETERS = tuple(map(Options._fields.index, BY_PARAMETER))
 _UNCHANGING = {NoneType, bool, int, float, str, np.float64}
+
+
+class OptionSet:
+    """Some options by name. Whatever declares one is refused the rest, and so any new option."""
+
+    def __init__(self, *names: str) -> None:
+        self.names = names
+        own = set(map(Options._fields.index, (*names, "units")))
+        self._others = [place for place in range(len(DEFAULTS)) if place not in own]
+        self._values_of_others = operator.itemgetter(*self._others)
+        self._defaults = self._values_of_others(DEFAULTS)
+
+    def covers(self, options: Options) -> bool:
+        """Whether every option outside the set is at its default."""
+        # Identity settles nearly every call, and is all that a small fit has time for.
+        if all(map(operator.is_, self._values_of_others(options), self._defaults)):
+            return True
+        return not self.others_in_use(options)
+
+    def others_in_use(self, options: Options) -> list[str]:
+        """The names of the options outside the set that are not at their defaults."""
+        differ = map(operator.is_not, self._values_of_others(options), self._defaults)
+        return [
+            Options._fields[place]
+            for place in compress(self._others, differ)
+            if not (isinstance(options[place], str) and options[place] == DEFAULTS[place])
+        ]
 
 
 def check_option_names(names: Iterable[str], function: str) -> None:
@@ -179,7 +226,7 @@ def bare_copy(given: list[Any]) -> Options | None:
     It is None unless those are dicts of bare numbers. `Options.copied` takes any, but it and the
     search for units would add a tenth to the time of a small fit.
     """
-    for place in 0, 1, 2:
+    for place in _OF_PARAMETERS:
         if (values := given[place]) is not None:
             if type(values) is not dict:
                 return None
@@ -237,14 +284,3 @@ def _copied(value: Any) -> Any:
         return copy.deepcopy(value)
     except TypeError:  # It is no value that an option takes, and is refused where it is read.
         return value
-
-
-def number(value: Any, what: str) -> float:
-    """A real number that is not NaN, or an error that says what it was meant to be."""
-    try:
-        result = math.nan if isinstance(value, str | bytes) else float(value)
-    except (TypeError, ValueError, OverflowError):
-        result = math.nan
-    if math.isnan(result):
-        raise ModelError(f"{what} is {value!r}, but must be a number.")
-    return result

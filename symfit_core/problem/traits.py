@@ -8,9 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from enum import Enum, auto
-from operator import is_, itemgetter
 
-from symfit_core.problem.options import DEFAULTS, Options
+from symfit_core.problem.options import Options, OptionSet
 
 
 class Trait(Enum):
@@ -42,37 +41,23 @@ class Trait(Enum):
 
 
 # These choose where a fit begins and how it is run, and leave what is minimised as it is.
-_HARMLESS_OPTIONS = "start", "seed", "threads", "progress", "units"
+_HARMLESS_OPTIONS = "start", "seed", "threads", "progress"
 
 
 class FastPath:
     """The options, by name, and the traits that one fast path handles."""
 
     def __init__(self, options: Iterable[str], traits: Iterable[Trait]) -> None:
-        handled = set(map(Options._fields.index, (*_HARMLESS_OPTIONS, *options)))
-        others = [place for place in range(len(DEFAULTS)) if place not in handled]
-        self._other_names = [Options._fields[place] for place in others]
-        self._other_options = itemgetter(*others)
-        self._their_defaults = self._other_options(DEFAULTS)
+        self._options = OptionSet(*_HARMLESS_OPTIONS, *options)
         self._traits = frozenset(traits)
 
     def takes_options(self, options: Options) -> bool:
-        """Whether every option that it does not handle is its default, the very same object.
-
-        This is the quick test for small fits. A text that was unpickled may fail it needlessly.
-        """
-        return all(map(is_, self._other_options(options), self._their_defaults))
+        """Whether every option that it does not handle is at its default."""
+        return self._options.covers(options)
 
     def refused_options(self, options: Options) -> list[str]:
         """The names of the options that it does not handle and that differ from their defaults."""
-        given = zip(
-            self._other_names, self._other_options(options), self._their_defaults, strict=True
-        )
-        return [
-            name
-            for name, value, default in given
-            if value is not default and not (isinstance(value, str) and value == default)
-        ]
+        return self._options.others_in_use(options)
 
     def refused_traits(self, traits: frozenset[Trait]) -> list[Trait]:
         """Those of an objective's traits that it does not handle, in the order of `Trait`."""

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 import symfit_core as sf
-from symfit_core.api.saving.models import model_record
+from symfit_core.api.saving.models import estimator_from, model_record
 from symfit_core.compiler.integrals import Y, integral
 from symfit_core.estimators.choice import estimator_for
 from symfit_core.graph.callout import CallOut, Link, Saved

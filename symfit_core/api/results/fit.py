@@ -218,7 +218,13 @@ class Fit(Statistics):
         """
         from symfit_core.api.saving.files import save
 
-        save(self, path, data)
+        save(self._optimum, self._record(), path, data)
+
+    def _record(self) -> Mapping[str, object]:
+        """The estimates and statistics as plain data."""
+        from symfit_core.api.saving.results import result_record
+
+        return result_record(self._optimum)
 
     def to_frame(self) -> Any:
         """The estimates as a pandas data frame, with a row for each parameter."""

@@ -35,7 +35,7 @@ def check_consistency(saved: Saved) -> None:
 
 def _check_kind(saved: Saved) -> None:
     definition, record, options = saved.definition, saved.record, saved.options
-    options.check(definition.is_likelihood)
+    saved.estimator.check(options)
     counts = definition.counts if isinstance(definition, MixtureDefinition) else [None]
     require(record.get("k") in counts, "k", "is not a number of components of the model")
     tried = {one[0] for one in record.get("selection", ())}

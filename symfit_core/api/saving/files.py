@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from typing import Any
 
 from symfit_core.api.model import Model
@@ -19,9 +20,10 @@ from symfit_core.api.saving.inputs import (
 )
 from symfit_core.api.saving.misfit import check_misfits, check_originals, misfits
 from symfit_core.api.saving.models import estimator_from, model_record
-from symfit_core.api.saving.penalized import SavedPenalizedFit, penalized_record
-from symfit_core.api.saving.results import Saved, SavedMixture, result_record
+from symfit_core.api.saving.penalized import SavedPenalized
+from symfit_core.api.saving.results import Saved, SavedMixture
 from symfit_core.api.saving.schema import check_fields
+from symfit_core.estimators.optimum import Optimum
 from symfit_core.inference.curves import curves_of
 from symfit_core.support.errors import DataError
 
@@ -33,15 +35,12 @@ _SIGNS_OF_DAMAGE = (
 _LONGEST_REASON = 400
 
 
-def save(fit: Fit, path: str | os.PathLike[str], data: bool) -> None:
-    """See `Fit.save`."""
-    result = fit._curve.result if isinstance(fit, PenalizedFit) else fit._optimum
+def save(
+    result: Optimum, record: Mapping[str, object], path: str | os.PathLike[str], data: bool
+) -> None:
+    """Write an optimum's `record` with its model and options, and with `data` all its rows."""
     if data:
         result.tables()
-    if isinstance(result, Saved):
-        record = result.record
-    else:
-        record = penalized_record(fit) if isinstance(fit, PenalizedFit) else result_record(result)
     content = {
         "result": record,
         "model": model_record(result.definition, data),
@@ -80,4 +79,7 @@ def _fit_from(content: dict[str, Any]) -> Fit:
         check_originals(result)
     if "misfits" in rows:
         check_misfits(result, rows["misfits"])
-    return (SavedPenalizedFit if "penalized" in record else Fit)(Model._of(estimator), result)
+    model = Model._of(estimator)
+    if "penalized" in record:
+        return PenalizedFit(model, SavedPenalized(result))
+    return Fit(model, result)

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from symfit_core.api.saving.schema import require
-from symfit_core.estimators.penalty.kinds import ElasticNet
 from symfit_core.language.statement import parameter_names
 from symfit_core.problem.dataset import Dataset, Rows
 from symfit_core.problem.definition import Definition
 from symfit_core.problem.options import AR1, BY_ROW, DEFAULTS, Options
+from symfit_core.problem.penalties import ElasticNet
 from symfit_core.problem.sampling import Sampling
 from symfit_core.support.data import name_of
 from symfit_core.support.data.units import NO_UNITS, Unit, Units

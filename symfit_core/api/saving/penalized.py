@@ -1,75 +1,93 @@
-"""A penalised fit as plain data, and the fit that answers from such data."""
+"""A penalised optimum as plain data, and the one that answers from such data."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 
-from symfit_core.api.model import Model
-from symfit_core.api.results.penalized import PenalizedFit
 from symfit_core.api.saving.results import Saved, layout_record
-from symfit_core.estimators.penalty.estimation import Path, problem_on
+from symfit_core.estimators.optimum import Note
+from symfit_core.estimators.penalty.estimation import problem_on
+from symfit_core.estimators.penalty.optimum import PenalizedOptimum
+from symfit_core.estimators.penalty.path import Path
 from symfit_core.estimators.penalty.problem import Problem
-from symfit_core.estimators.set_up import set_up
-from symfit_core.inference.curves import curve_of
+from symfit_core.problem.dataset import Rows
 from symfit_core.support.caching import cached_property
-from symfit_core.support.data import Array
 from symfit_core.support.values import Values, frozen
 
-_VALUES = "strength", "df", "objective", "n", "n_dropped", "rss", "loglik", "r2"
+# The optimum's members, by the names of their fields in a file.
+_STATISTICS = {
+    "strength": "strength",
+    "df": "effective_rank",
+    "objective": "minimum",
+    "n": "observations",
+    "loglik": "log_likelihood",
+    "r2": "explained",
+}
+_PATH = "strengths", "params", "df", "error", "stderr"
 
 
-def penalized_record(fit: PenalizedFit) -> dict[str, Any]:
-    """Its values, and its path if it came from one."""
-    path = fit.path if fit._options.penalty.is_chosen else None
-    names = "strengths", "params", "df", "error", "stderr"
-    return layout_record(fit._curve.result) | {
-        "statistics": {name: getattr(fit, name) for name in _VALUES}
-        | {"response_names": [fit._curve.name]},
-        "penalized": fit.penalized,
-        "notes": fit.notes,
-        "path": path and {name: getattr(path, name) for name in names},
+def penalized_record(optimum: PenalizedOptimum) -> dict[str, object]:
+    """Its values, and its path if its strength was chosen on one."""
+    path = optimum.cross_validated
+    statistics = {field: getattr(optimum, member) for field, member in _STATISTICS.items()}
+    statistics["n_dropped"] = optimum.dataset.rows[0].dropped
+    statistics["rss"] = optimum.sums_of_squares[0]
+    statistics["response_names"] = optimum.response_names
+    return layout_record(optimum) | {
+        "statistics": statistics,
+        "penalized": optimum.penalized,
+        "notes": [note.text for note in optimum.notes()],
+        "path": path and {name: getattr(path, name) for name in _PATH},
     }
 
 
-class SavedPenalizedFit(PenalizedFit):
+class SavedPenalized(PenalizedOptimum):
     """It gives the saved numbers, and sets up the problem only for what needs the rows."""
 
-    _saved: Saved
-
-    def __init__(self, model: Model, saved: Saved) -> None:
-        record, path = saved.record, saved.record["path"]
-        if path is not None:
+    def __init__(self, saved: Saved) -> None:
+        record = saved.record
+        self._saved = saved
+        self.estimator = saved.estimator
+        self.estimates = np.array(saved.theta)
+        self.cross_validated = None
+        if (path := record["path"]) is not None:
             params = Values({name: frozen(values) for name, values in path["params"].items()})
-            path = Path(path["strengths"], params, path["df"].copy, path["error"], path["stderr"])
-        self.__dict__.update(
-            {name: record["statistics"][name] for name in _VALUES},
-            model=model,
-            params=Values(record["params"]),
+            self.cross_validated = Path(
+                path["strengths"], params, path["df"].copy, path["error"], path["stderr"]
+            )
+        # These stand in for what a fresh optimum works out from its problem.
+        vars(self).update(
+            {member: record["statistics"][field] for field, member in _STATISTICS.items()},
+            sums_of_squares=[record["statistics"]["rss"]],
             penalized=tuple(record["penalized"]),
-            notes=tuple(record["notes"]),
-            _saved=saved,
-            _options=saved.options,
-            _curve=curve_of(saved, None),
-            _path=path,
+            options=saved.options,
+            penalty=saved.options.penalty,
+            layout=saved.layout,
+            dataset=saved.dataset,
+            sampling=saved.sampling,
+            constants=saved.constants,
         )
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.model, self._saved)
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self._saved,)
+
+    def tables(self) -> list[Rows]:
+        """The rows themselves, if they were saved."""
+        return self._saved.tables()
+
+    def notes(self) -> Iterator[Note]:
+        """The remarks in its summary, as they were."""
+        return map(Note, self._saved.record["notes"])
 
     @cached_property
-    def _problem(self) -> Problem:  # type: ignore[override]
-        saved = self._saved
-        saved.tables()
-        return problem_on(
-            saved.estimator, *set_up(saved.definition, saved.dataset, saved.options), None
-        )
+    def problem(self) -> Problem:  # type: ignore[override]
+        """The penalised objective on the saved rows."""
+        dataset = self.dataset.with_rows(self.tables())
+        return problem_on(self.estimator, dataset, self.options, self.penalty)
 
     @cached_property
-    def _theta(self) -> Array:  # type: ignore[override]
-        return np.array(self._saved.theta)
-
-    @cached_property
-    def _cost(self) -> float:  # type: ignore[override]
-        return self._problem.cost(self._theta)
+    def cost(self) -> float:  # type: ignore[override]
+        """The weighted sum of squares, or -2 log L, on the saved rows."""
+        return self.problem.cost(self.theta)

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from symfit_core.estimators import statistics
 from symfit_core.estimators.calibration import Calibration
 from symfit_core.estimators.estimator import Estimator
 from symfit_core.estimators.mixture.estimator import ExpectationMaximisation, set_up
 from symfit_core.estimators.mixture.layout import MixtureLayout
 from symfit_core.estimators.mixture.optimum import Candidate, MixtureOptimum
 from symfit_core.estimators.optimum import PHI_NAME, Note, Optimum
-from symfit_core.estimators.solver_optimum import SolverOptimum
 from symfit_core.estimators.variance_function import VarianceFunction
 from symfit_core.problem.dataset import Dataset, Rows
 from symfit_core.problem.layout import Layout
@@ -37,11 +37,10 @@ _MARKED = "lost", "undetermined", "at_bound"
 
 def layout_record(result: Optimum) -> dict[str, Any]:
     """The estimates by name, and what decides the order of the unknowns."""
-    shape = result.objective.plan.shape if isinstance(result, SolverOptimum) else Shape(())
     return {
         "params": result.named(result.point, result.constants),
-        "constant": shape.fixed,
-        "dense": bool(shape.dense or shape.lag),
+        "constant": result.layout.constant_names,
+        "dense": result.layout.is_dense,
     }
 
 
@@ -259,9 +258,8 @@ class Saved(Optimum):
                 # A robust fit leaves its scale in its rows.
                 found = self._refitted(self.table.with_rows([replace(r) for r in tables]), options)
                 places = [found.index[name] for name in start]
-                gaps = abs(found.point[places] - self.point[self._free[1]])
-                allowed = 1e-3 * self.point_errors[self._free[1]] + 1e-9 * abs(found.point[places])
-                if not np.any(gaps > allowed):
+                saved = self.point[self._free[1]], self.point_errors[self._free[1]]
+                if not statistics.differ(found.point[places], *saved).any():
                     found.point[places] = list(start.values())
                     found.theta[:] = found.point[: len(found.theta)]
                     vars(found)["calibration"] = self.calibration

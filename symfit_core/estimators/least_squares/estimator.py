@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from symfit_core.estimators.estimator import Refit
+from symfit_core.estimators.estimator import COMMON_OPTIONS, Refit
 from symfit_core.estimators.evaluation.values import inputs_at
 from symfit_core.estimators.least_squares.cost import squares_cost
 from symfit_core.estimators.least_squares.nuisance import (
@@ -26,7 +26,7 @@ from symfit_core.estimators.solver_optimum import SolverOptimum
 from symfit_core.problem.cost import Cost
 from symfit_core.problem.dataset import GAP, Dataset, Rows, read
 from symfit_core.problem.objective import Objective
-from symfit_core.problem.options import Options
+from symfit_core.problem.options import BY_PARAMETER, Options, OptionSet
 from symfit_core.problem.whitening import WhitenedObjective
 from symfit_core.search.local import Outcome, Task
 from symfit_core.search.policy import find_optimum
@@ -39,6 +39,11 @@ from symfit_core.support.errors import ConvergenceError, ModelError
 class LeastSquares(SolverEstimator):
     """The search sees plain, independent residuals. Losses and correlations come in after it."""
 
+    options = OptionSet(
+        *COMMON_OPTIONS, "sigma", "weights", "correlation", "loss", "loss_scale", "derivatives"
+    )
+    refusal = "{} needs a distribution, as in 'y ~ Normal(a + b*x, s)'."
+    options_read_with_rows = OptionSet(*BY_PARAMETER, "counts", "sigma", "weights")
     shortcut_type = LeastSquaresShortcut
 
     def observe(self, data: Data, options: Options) -> Dataset:

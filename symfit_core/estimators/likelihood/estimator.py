@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from symfit_core.estimators.estimator import Refit
+from symfit_core.estimators.estimator import COMMON_OPTIONS, Refit
 from symfit_core.estimators.evaluation.simulation import draws
 from symfit_core.estimators.evaluation.values import inputs_at
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
@@ -25,7 +25,7 @@ from symfit_core.estimators.solver_optimum import SolverOptimum
 from symfit_core.problem.cost import ObjectiveCost
 from symfit_core.problem.dataset import Dataset
 from symfit_core.problem.free import FreeParameters
-from symfit_core.problem.options import DEFAULTS, Options
+from symfit_core.problem.options import DEFAULTS, Options, OptionSet
 from symfit_core.search.local import Outcome, Task
 from symfit_core.support.data import Array
 from symfit_core.support.data.kinds import Data
@@ -35,6 +35,13 @@ class MaximumLikelihood(SolverEstimator):
     """Newton's method on -2 log L, from first guesses or from a search."""
 
     definition: LikelihoodDefinition
+    options = OptionSet(
+        *COMMON_OPTIONS, "event", "censoring", "upper", "truncation", "bins", "covariance"
+    )
+    refusal = (
+        "{} applies only to least squares. In a distribution, write the spread as an argument, "
+        "and repeated rows as counts."
+    )
     shortcut_type = LikelihoodShortcut
 
     def observe(self, data: Data, options: Options) -> Dataset:

@@ -11,6 +11,7 @@ import numpy as np
 
 from symfit_core.estimators.estimator import Estimator, Refit
 from symfit_core.estimators.evaluation.values import Evaluation
+from symfit_core.estimators.likelihood.estimator import MaximumLikelihood
 from symfit_core.estimators.likelihood.observations import observe, refuse
 from symfit_core.estimators.mixture import evaluation
 from symfit_core.estimators.mixture.cost import MixtureCost
@@ -59,6 +60,8 @@ class ExpectationMaximisation(Estimator):
     """EM from many starts, for each number of components that the statement allows."""
 
     definition: MixtureDefinition
+    options = MaximumLikelihood.options
+    refusal = MaximumLikelihood.refusal
 
     def traits(self, fixed: Collection[str]) -> frozenset[Trait]:
         """Every mixture is a likelihood with components."""

@@ -302,7 +302,7 @@ class MixtureOptimum(Optimum):
             raise ModelError(f"classify takes event, censoring and upper, not {listing(unknown)}.")
         options, window = Options(**observation), self.setting.sampling
         data, options = without_units(self.definition, data, options, self.options.units)
-        options.check(is_likelihood=True)
+        self.estimator.check(options)
         if window.is_truncated:
             floor, ceiling = (limit.value for limit in window.window)
             options = options._replace(

@@ -8,15 +8,14 @@ from contextlib import suppress
 
 import numpy as np
 
-from symfit_core.estimators.estimator import Estimator
-from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
+from symfit_core.estimators.likelihood.definition import plan_of
 from symfit_core.estimators.likelihood.guesses import guess, is_curved
 from symfit_core.estimators.penalty.design import Design, spreads
-from symfit_core.estimators.penalty.kinds import ElasticNet
 from symfit_core.estimators.penalty.problem import Problem, in_units
 from symfit_core.estimators.penalty.quadratic import Quadratic, Terms
 from symfit_core.estimators.solver_estimator import SolverEstimator
 from symfit_core.problem.objective import Objective
+from symfit_core.problem.penalties import ElasticNet
 from symfit_core.search.local import Task
 from symfit_core.solvers.answers import Answer
 from symfit_core.solvers.codes import FACTOR, SUMS
@@ -36,7 +35,7 @@ class General(Problem):
 
     def __init__(
         self,
-        estimator: Estimator,
+        estimator: SolverEstimator,
         task: Task,
         penalty: ElasticNet,
         folds: Codes | None,
@@ -47,10 +46,9 @@ class General(Problem):
             task, start = task.moved_to(task.objective.reshaped(dense=True), start)
         super().__init__(task, penalty, folds)
         self.rows.check_finite()
-        definition = task.objective.plan.definition
         self.is_convex = (
-            isinstance(definition, LikelihoodDefinition)
-            and definition.is_familiar
+            task.objective.plan.is_likelihood
+            and plan_of(task.objective).definition.is_familiar
             and not is_curved(task)
         )
         self.start = self._first_point(estimator, start)
@@ -58,7 +56,7 @@ class General(Problem):
         sums = design.sums(self.rows)[0]
         self._set_terms(spreads(sums.diagonal(), sums[-1]), self.is_convex)
 
-    def _first_point(self, estimator: Estimator, start: Array) -> Array:
+    def _first_point(self, estimator: SolverEstimator, start: Array) -> Array:
         """The null fit's guess if that must lead to the minimum; otherwise the plain fit."""
         task = self.task
         if self.is_convex:
@@ -66,7 +64,6 @@ class General(Problem):
             self.is_convex = bool(self._value(task.objective, null) < math.inf)
             if self.is_convex:
                 return null
-        assert isinstance(estimator, SolverEstimator)
         return estimator.solve(task, start.tolist()).theta.copy()
 
     def _probe(self, objective: Objective, theta: Array, request: int = SUMS) -> Answer:

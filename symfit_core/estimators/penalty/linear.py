@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from symfit_core.estimators.penalty.design import Design, spreads
-from symfit_core.estimators.penalty.kinds import ElasticNet
 from symfit_core.estimators.penalty.problem import Problem, in_units
 from symfit_core.estimators.penalty.quadratic import Quadratic, Terms
+from symfit_core.problem.penalties import ElasticNet
 from symfit_core.search.local import Task
 from symfit_core.solvers.threads import in_threads
 from symfit_core.support.caching import cached_property
@@ -19,6 +19,10 @@ from symfit_core.support.data import Array, Codes
 from symfit_core.support.errors import DataError
 
 _MOST_FOLD_CELLS = 10_000_000
+# A cost from sums of products is exact to this share of the variation of the responses,
+_OF_VARIATION = 1e-6
+# and to this share of their sum of squares.
+_OF_SQUARES = 1e-24
 
 
 class Linear(Problem):
@@ -112,6 +116,19 @@ class Linear(Problem):
         vectors = np.column_stack([points, np.full(len(points), -1.0)])[:, used]
         squares = (vectors @ sums[np.ix_(used, used)] * vectors).sum(axis=1)
         return np.maximum(squares, 0) / (self.rows.scale or 1) ** 2
+
+    @property
+    def gains_by_path(self) -> bool:
+        """On the way down, a lasso never holds many more columns than it ends with."""
+        return self.terms.l1_ratio > 0
+
+    def is_unchanged(self, theta: Array, cost: float, observed: Array, fitted: Array) -> bool:
+        """Whether the residuals give the cost that the sums gave."""
+        weights = self.rows.weights() / (self.rows.scale or 1) ** 2
+        rss = float((weights * (observed - fitted) ** 2).sum())
+        variation = rss + float((weights * (fitted - fitted.mean()) ** 2).sum())
+        slack = _OF_VARIATION * variation + _OF_SQUARES * float((weights * fitted**2).sum())
+        return abs(rss - cost) <= slack
 
     def reach(self) -> tuple[float, Array]:
         """At the fit of what is not penalised."""

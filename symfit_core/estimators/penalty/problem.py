@@ -9,14 +9,17 @@ from typing import Any
 import numpy as np
 
 from symfit_core.estimators.penalty.design import columns_of
-from symfit_core.estimators.penalty.kinds import ElasticNet
 from symfit_core.estimators.penalty.quadratic import Terms
 from symfit_core.language.statement import parameter_names
 from symfit_core.problem.dataset import COUNTS, WEIGHTS
 from symfit_core.problem.layout import Layout
+from symfit_core.problem.penalties import ElasticNet
 from symfit_core.search.local import Task
 from symfit_core.support.data import Array, Codes
 from symfit_core.support.errors import ModelError
+
+# The same pass over the same rows gives a cost that differs by less than this share.
+_SAME_COST = 1e-9
 
 
 class Problem(ABC):
@@ -87,6 +90,19 @@ class Problem(ABC):
         return self.terms._replace(
             lower=np.where(spread > 0, held, lower), upper=np.where(spread > 0, held, upper)
         )
+
+    @property
+    def gains_by_path(self) -> bool:
+        """Whether one strength is reached sooner by way of greater ones."""
+        return False
+
+    def runaways(self, theta: Array) -> list[int]:
+        """The exempt unknowns that matter to the fit, but could as well be far larger."""
+        return []
+
+    def is_unchanged(self, theta: Array, cost: float, observed: Array, fitted: Array) -> bool:
+        """Whether the rows, with these responses and means at theta, still give a known cost."""
+        return abs(self.cost(theta) - cost) <= _SAME_COST * abs(cost)
 
     @abstractmethod
     def reach(self) -> tuple[float, Array]:

@@ -16,7 +16,8 @@ from symfit_core.execution.batch.sources import Groups, Source, Stack
 from symfit_core.language.statement import parameter_names
 from symfit_core.problem.dataset import COUNTS, SIGMA, WEIGHTS, read
 from symfit_core.problem.definition import Definition
-from symfit_core.problem.options import BY_ROW, Options, number
+from symfit_core.problem.numbers import number
+from symfit_core.problem.options import BY_ROW, Options
 from symfit_core.support import data as tables
 from symfit_core.support.caching import cached_property
 from symfit_core.support.data import Codes, name_of

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 
-from symfit_core.estimators.penalty.estimation import Path
+from symfit_core.estimators.penalty.path import Path
 from symfit_core.inference.prediction import Prediction
 from symfit_core.report.plots import canvas, grids
 from symfit_core.report.plots.canvas import Entry

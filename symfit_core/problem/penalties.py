@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
-from symfit_core.problem.options import number
+from symfit_core.problem.numbers import number
+from symfit_core.support.data import Array, Name, PerRow
 from symfit_core.support.errors import ModelError
 
 
@@ -27,14 +29,14 @@ class ElasticNet:
         by: A column whose groups are to stay whole within a fold.
     """
 
-    strength: Any = "cv"
+    strength: float | Literal["cv"] | Sequence[float] | Array = "cv"
     l1_ratio: float = 0.5
-    on: Any = None
+    on: Name | Sequence[Name] | None = None
     standardize: bool = True
     _: KW_ONLY
     rule: Literal["min", "1se"] = "min"
     folds: int = 10
-    by: Any = None
+    by: PerRow | None = None
 
     def __post_init__(self) -> None:
         if not (isinstance(self.strength, str) and self.strength == "cv"):
@@ -45,6 +47,17 @@ class ElasticNet:
             raise ModelError(f"l1_ratio={self.l1_ratio!r} must lie between 0 and 1.")
         if self.rule not in ("min", "1se"):
             raise ModelError(f"rule={self.rule!r} is not one of 'min', '1se'.")
+
+    @property
+    def strengths(self) -> Array:
+        """The strengths that were given, from the greatest down; none for "cv"."""
+        given = [] if isinstance(self.strength, str) else self.strength
+        return np.unique(np.array(given, float))[::-1]
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether its one strength is 0, which leaves the ordinary fit."""
+        return not (self.is_chosen or self.strengths[0])
 
     @property
     def is_chosen(self) -> bool:

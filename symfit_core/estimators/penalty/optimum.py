@@ -1,0 +1,182 @@
+"""The minimum of a penalised objective: estimates and a measure of fit, but no errors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NoReturn
+
+import numpy as np
+
+from symfit_core.estimators import statistics
+from symfit_core.estimators.estimator import Estimator
+from symfit_core.estimators.optimum import Note, Optimum
+from symfit_core.estimators.penalty.path import Path, path_of
+from symfit_core.estimators.penalty.problem import Problem
+from symfit_core.graph.operations import evaluate
+from symfit_core.problem.dataset import Dataset, Rows
+from symfit_core.problem.experiments import doubts_about_experiments
+from symfit_core.problem.layout import Layout
+from symfit_core.problem.options import Options
+from symfit_core.problem.penalties import ElasticNet
+from symfit_core.problem.sampling import Sampling
+from symfit_core.support.caching import cached_property
+from symfit_core.support.data import Array
+from symfit_core.support.errors import NoMemberError, listing
+
+NO_ERRORS = (
+    "A penalised fit is biased by design, so ordinary standard errors, tests, intervals and "
+    "criteria do not hold for it. Judge it with sf.cross_validate."
+)
+
+
+def _refuse(self: Optimum, *arguments: object) -> NoReturn:
+    raise NoMemberError(NO_ERRORS)
+
+
+class PenalizedOptimum(Optimum):
+    """The estimates at one `strength`. Whatever rests on their errors raises `NoMemberError`."""
+
+    def __init__(
+        self,
+        estimator: Estimator,
+        problem: Problem,
+        strength: float,
+        estimates: Array,
+        cross_validated: Path | None,
+    ) -> None:
+        self.estimator = estimator
+        self.problem = problem
+        self.strength = strength
+        # Adding 0 turns a lasso's -0.0 into 0.0.
+        self.estimates = estimates + 0.0
+        # The path on which the strength was chosen, if it was not given.
+        self.cross_validated = cross_validated
+        # The weighted sum of squares, or -2 log L. It must not wait until the data have changed.
+        self.cost = problem.cost(estimates)
+
+    errors = flat = lost = undetermined = at_bound = fixed_names = property(_refuse)
+    rank = iterations = limits = by_row = with_rows = sigmas = deviance = property(_refuse)
+    unknowns_root = deviance_residuals = _refuse
+
+    @cached_property
+    def options(self) -> Options:
+        """The options of the fit."""
+        return self.problem.task.options
+
+    @cached_property
+    def penalty(self) -> ElasticNet:
+        """The penalty as the user gave it."""
+        return self.problem.penalty
+
+    @cached_property
+    def layout(self) -> Layout:
+        """The names of the unknowns."""
+        return self.problem.task.objective.layout
+
+    @cached_property
+    def dataset(self) -> Dataset:
+        """The rows, which may since have changed."""
+        return self.problem.task.objective.dataset
+
+    @cached_property
+    def sampling(self) -> tuple[Sampling, ...]:
+        """For a distribution, how its responses were observed."""
+        return self.problem.task.objective.plan.shape.sampling
+
+    @cached_property
+    def constants(self) -> Sequence[float]:
+        """The fixed parameters that are no unknowns."""
+        return list(self.problem.task.objective.fixed_values().values())
+
+    @property
+    def theta(self) -> Array:
+        """The estimates of the unknowns."""
+        return self.estimates
+
+    def summable(self) -> list[Rows]:
+        """The rows of its one statement."""
+        return self.dataset.rows
+
+    @property
+    def response_names(self) -> list[str]:
+        """The name of its one response."""
+        return self.definition.responses
+
+    @cached_property
+    def observations(self) -> float:
+        """The number of observations: rows, times their counts, without those of weight 0."""
+        return self.dataset.rows[0].observations()
+
+    @cached_property
+    def penalized(self) -> tuple[str, ...]:
+        """The parameters that the penalty acts on."""
+        return self.names_of(np.flatnonzero(self.problem.penalised))
+
+    @cached_property
+    def path(self) -> Path:
+        """The fits at all strengths."""
+        return self.cross_validated or path_of(self.problem)
+
+    @cached_property
+    def effective_rank(self) -> float:
+        """The effective degrees of freedom: the trace of the hat matrix."""
+        return float(self.problem.freedom(self.theta[None], np.array([self.strength]))[0])
+
+    @property
+    def freedom(self) -> float:
+        """The observations, less the effective degrees of freedom."""
+        return self.observations - self.effective_rank
+
+    @cached_property
+    def minimum(self) -> float:
+        """What was minimised: rss/(2n), or the mean of -log L, plus the penalty."""
+        mean_cost = self.cost / (2 * self.observations * self.problem.mean_weight)
+        return mean_cost + self.strength * self.problem.terms.penalty(self.theta)
+
+    @cached_property
+    def sums_of_squares(self) -> list[float]:
+        """The weighted sum of squares; NaN for a likelihood."""
+        return [math.nan if self.definition.is_likelihood else self.cost]
+
+    @cached_property
+    def log_likelihood(self) -> float:
+        """The log-likelihood, without the penalty; for least squares, that of normal errors."""
+        if self.definition.is_likelihood:
+            return -self.cost / 2
+        rows = self.dataset.rows[0]
+        normal = statistics.normal_log_likelihood(self.cost, self.observations, rows.scale)
+        return float(normal + statistics.log_root_weights(rows))
+
+    @property
+    def observed(self) -> Array:
+        """The response in each row."""
+        return evaluate(self.definition.stable_responses, self.dataset.rows[0].columns)[0]
+
+    @cached_property
+    def explained(self) -> float:
+        """R², as for a plain fit; NaN for a likelihood."""
+        rows = self.dataset.rows[0]
+        weights = rows.weights() / (rows.scale or 1) ** 2
+        has_intercept = self.problem.task.objective.plan.has_intercept
+        whole = statistics.variation(self.observed, weights, has_intercept)
+        return float(statistics.explained_share(self.sums_of_squares[0], whole))
+
+    def warnings(self) -> Iterator[str]:
+        """The texts of what a user must be told at once."""
+        yield from doubts_about_experiments(self.definition, self.dataset)
+        if lost := self.problem.runaways(self.theta):
+            yield (
+                f"{listing(self.layout.names[i] for i in lost)} ran off without limit, so the "
+                "value is only where the fit stopped. Simplify the model, or set bounds."
+            )
+
+    def notes(self) -> Iterator[Note]:
+        """The remarks in its summary."""
+        if names := listing(self.layout.names[i] for i in self.problem.constant.tolist()):
+            yield Note(f"The column of {names} is constant, so its coefficient is 0.")
+        path = self.cross_validated
+        if path is not None and path.best == path.strengths[-1]:
+            yield Note("The least held-out error is at the weakest strength tried.")
+        yield from self.dropped_notes()
+        yield Note("No standard errors are given: a penalty biases the estimates.")
