@@ -272,3 +272,42 @@ def test_an_exempt_parameter_that_runs_off_is_named():
     data["y"] = x[:, 0] > 0
     with pytest.warns(sf.FitWarning, match="b ran off"):
         sf.fit("y ~ Bernoulli(expit(b*x0 + c*x1))", data, penalty=sf.Lasso(0.1, on="c"))
+
+
+@pytest.mark.parametrize("statement", ["y ~ a + b*x", "y ~ Poisson(exp(a + b*x))"])
+@pytest.mark.parametrize("is_loaded", [False, True])
+def test_nothing_that_rests_on_errors_is_answered(statement, is_loaded, tmp_path):
+    x = np.linspace(0, 1, 30)
+    fit = sf.fit(statement, {"x": x, "y": np.round(3 + 9 * x)}, penalty=sf.Ridge(0.1))
+    if is_loaded:
+        fit.save(tmp_path / "fit.json", data=True)
+        fit = sf.load(tmp_path / "fit.json")
+    values = "stderr cov corr p_values aic aicc bic adj_r2 sigma leverage cooks_distance at_bound"
+    for name in values.split():
+        with pytest.raises(AttributeError, match="biased by design"):
+            getattr(fit, name)
+    questions = {
+        "confint": (),
+        "bootstrap": (),
+        "region": ("a", "b"),
+        "derive": ("a + b",),
+        "invert": (6,),
+        "test": ("b > 0",),
+        "lack_of_fit": (),
+        "goodness_of_fit": (),
+        "diagnostics": (),
+        "curvature": (),
+    }
+    for name, arguments in questions.items():
+        with pytest.raises(sf.ModelError, match="biased by design"):
+            getattr(fit, name)(*arguments)
+
+
+def test_a_cross_validated_fit_with_a_fixed_parameter_can_be_loaded(tmp_path):
+    x = np.linspace(0, 1, 30)
+    data = {"x": x, "y": np.sin(3 * x)}
+    fit = sf.fit("y ~ a + b*x + c*x^2", data, penalty=sf.Ridge([0.1, 1]), fixed={"c": -3})
+    fit.save(tmp_path / "fit.json")
+    loaded = sf.load(tmp_path / "fit.json")
+    assert loaded.params == fit.params
+    assert list(loaded.path.params) == ["a", "b"]

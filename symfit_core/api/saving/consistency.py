@@ -248,6 +248,7 @@ def _check_penalty(saved: Saved) -> None:
         strengths = path["strengths"]
         parts = path["df"], path["error"], path["stderr"], *path["params"].values()
         is_right = len(strengths) > 0 and all(len(part) == len(strengths) for part in parts)
-        require(is_right and path["params"].keys() == names, "path", "has parts that do not match")
+        free = names - record["constant"]
+        require(is_right and path["params"].keys() == free, "path", "has parts that do not match")
         is_valid = np.isfinite(strengths).all() and strengths.min() >= 0
         require(is_valid and np.isfinite(path["error"]).any(), "path", "has impossible values")

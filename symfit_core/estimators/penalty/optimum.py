@@ -57,6 +57,7 @@ class PenalizedOptimum(Optimum):
 
     errors = flat = lost = undetermined = at_bound = fixed_names = property(_refuse)
     rank = iterations = limits = by_row = with_rows = sigmas = deviance = property(_refuse)
+    has_intercept = property(_refuse)
     unknowns_root = deviance_residuals = _refuse
 
     @cached_property
