@@ -30,6 +30,7 @@ from symfit_core.problem.definition import Definition
 from symfit_core.problem.options import AR1, Options, bare_copy, check_option_names
 from symfit_core.problem.penalties import ElasticNet
 from symfit_core.problem.physical import without_units
+from symfit_core.report import equations
 from symfit_core.support.caching import cached_property
 from symfit_core.support.data import Data, column_keys, level_key, name_of
 from symfit_core.support.data.units import NO_UNITS, holds_units, units_in_use
@@ -66,6 +67,13 @@ class Model:
         return (
             f"Model({texts[0] if len(texts) == 1 else texts!r}{where}, params={list(self.params)})"
         )
+
+    def latex(self) -> str:
+        """The model as LaTeX for math mode, without `$`. Names that are not letters stay text."""
+        return equations.latex(self._definition)
+
+    def _repr_latex_(self) -> str | None:
+        return equations.notebook_latex(self._definition)
 
     @property
     def params(self) -> tuple[str, ...]:

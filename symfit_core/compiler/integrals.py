@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from symfit_core.compiler.derivatives import gradient
 from symfit_core.compiler.linearity import switching
@@ -14,6 +14,11 @@ from symfit_core.graph.node import INFINITY, ZERO, Node, Operand, rewrite, symbo
 from symfit_core.graph.operations import call, substitute
 from symfit_core.graph.program import Program
 from symfit_core.solvers import quadrature
+
+if TYPE_CHECKING:
+    import sympy
+
+    from symfit_core.graph.callout import ToSympy
 
 # The variable of integration, and the response in every density.
 Y = symbol("\0y")
@@ -112,6 +117,25 @@ class Integral(CallOut):
             work_space=quadrature.work_size(knots, len(inputs), len(factors)),
             referents=(kernel,),
         )
+
+    def to_sympy(self, args: Sequence[sympy.Expr], convert: ToSympy) -> sympy.Expr:
+        """The unevaluated integrals, or the sums for a discrete density."""
+        import sympy
+
+        log_density, inputs, knots, discrete, _ = self.integrand
+        y = sympy.Dummy("y", real=True)
+        leaves = dict(zip(inputs, args[4 + knots :], strict=True)) | {Y.name: y}
+        density = convert(call("exp", log_density), leaves)
+        low, high = args[:2]
+
+        def over_all(term: sympy.Expr) -> sympy.Expr:
+            if discrete:
+                return sympy.Sum(term, (y, sympy.floor(low) + 1, sympy.floor(high)))
+            return sympy.Integral(term, (y, low, high))
+
+        if self.factor is None:
+            return sympy.log(over_all(density))
+        return over_all(convert(self.factor, leaves) * density) / over_all(density)
 
 
 def integral(

@@ -19,6 +19,9 @@ from symfit_core.graph.program import Program
 if TYPE_CHECKING:
     import sympy
 
+    # Turns an expression into sympy, given what stands for each of its symbols.
+    ToSympy = Callable[[Node, Mapping[str, sympy.Expr]], sympy.Expr]
+
 # Cautious measures of time, in which an operation on a vector of rows counts as 1/8 a row.
 # A call of a scalar function, such as one of scipy's:
 SCALAR_WORK = 1_000
@@ -158,7 +161,7 @@ class CallOut(ABC):
         listed = ", ".join(words[i] for i in self.shown(args))
         return spell(self.name) + (f"({listed})" if listed else ""), ATOM
 
-    def to_sympy(self, args: Sequence[sympy.Expr]) -> sympy.Expr:
+    def to_sympy(self, args: Sequence[sympy.Expr], convert: ToSympy) -> sympy.Expr:
         """Its node as sympy: by default, an undefined function of all the arguments."""
         import sympy
 

@@ -4,13 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakValueDictionary
 
 if TYPE_CHECKING:
     from symfit_core.graph.callout import CallOut
 
 _INTERNED: WeakValueDictionary[tuple[Any, ...], Node] = WeakValueDictionary()
+
+
+class Family(NamedTuple):
+    """What a `distribution` node is: the family's name, and the role of each argument."""
+
+    name: str
+    roles: tuple[str, ...]
 
 
 class Node:
@@ -20,17 +27,29 @@ class Node:
     difference, because the user's grouping is often what keeps a model accurate.
     """
 
-    __slots__ = ("__weakref__", "args", "callout", "name", "names", "number", "op", "value")
+    __slots__ = (
+        "__weakref__",
+        "args",
+        "callout",
+        "family",
+        "name",
+        "names",
+        "number",
+        "op",
+        "value",
+    )
     op: str
     args: tuple[Node, ...]
     # The names of all the symbols in it.
     names: frozenset[str]
     # What tells it from other nodes with the same operation and arguments; as a rule None.
     value: Any
-    # The value under its own type. Each exists only on a `const`, a `symbol` or a `callout`.
+    # The value under its own type. In turn, these exist only on a `const`, a `symbol`, a `callout`
+    # and a `distribution`.
     number: float
     name: str
     callout: CallOut
+    family: Family
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A flat list, since pickle would recurse once for each term of a long sum.
@@ -125,6 +144,8 @@ def make(op: str, *args: Node, value: Any = None) -> Node:
             names = frozenset([value])
         elif op == "callout":
             node.callout = value
+        elif op == "distribution":
+            node.family = value
         for arg in args:
             if not arg.names <= names:
                 names = arg.names if names <= arg.names else names | arg.names

@@ -6,9 +6,9 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
-from symfit_core.graph.node import Node, make, symbol
+from symfit_core.graph.node import Family, Node, make, symbol
 from symfit_core.support.errors import ModelError, listing
 
 MOST_DIMENSIONS = 40
@@ -37,13 +37,6 @@ _ROLES = {
 ARGUMENTS = {
     name: [argument.split("|") for argument in roles.split(", ")] for name, roles in _ROLES.items()
 }
-
-
-class Written(NamedTuple):
-    """The value of a `distribution` node, whose arguments are the distribution's."""
-
-    name: str
-    roles: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -100,7 +93,7 @@ def distribution(
     if sorted(given) != list(range(len(roles))):
         words = listing(words[" " in words[0]] for words in arguments)
         raise ModelError(f"{name} takes each of these once, in order or by keyword: {words}.")
-    return make("distribution", *(given[i] for i in range(len(roles))), value=Written(name, roles))
+    return make("distribution", *(given[i] for i in range(len(roles))), value=Family(name, roles))
 
 
 def with_entries(node: Node, responses: Sequence[str]) -> tuple[Node, dict[str, list[str]]]:

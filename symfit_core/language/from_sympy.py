@@ -134,6 +134,7 @@ class Reader:
             if len(e.indices) != 1 or not isinstance(e.indices[0], sp.Symbol | sp.Idx):
                 raise ModelError(f"The index of {e} must be one symbol: the column of levels.")
             self._note_symbol(str(e.base), e)
+            self.findings.sympy_symbols.setdefault(str(e.indices[0]), e.indices[0])
             return self.findings.level(str(e.base), str(e.indices[0]))
         if isinstance(e, sp.Dummy) and self._dummies.setdefault(str(e), e) != e:
             raise ModelError(
@@ -141,6 +142,7 @@ class Reader:
             )
         if isinstance(e, sp.Symbol):
             self._note_symbol(name_of(e), e)
+            self.findings.sympy_symbols.setdefault(name_of(e), e)
             return symbol(name_of(e))
         if isinstance(e, sp.Eq | sp.Ne) and e.has(sp.im):
             # `real_root` asks whether symbols are real, if sympy does not know that they are.

@@ -24,7 +24,7 @@ def check_responses(statements: Sequence[Statement]) -> None:
     sides = dict.fromkeys(statement.response for statement in statements)
     responses = [one for side in sides for one in (side.args if side.op == "tuple" else [side])]
     for statement in statements:
-        predictors = _predictors(statement)
+        predictors = {name for part in statement.parts for name in _predictors(part)}
         for response in responses:
             # In `y/x ~ a + b*x`, y is still left to be the response.
             if response.names and response.names <= predictors:
@@ -34,10 +34,9 @@ def check_responses(statements: Sequence[Statement]) -> None:
 def _predictors(statement: Statement) -> set[str]:
     """The names on the right, but for those that a distribution may share with its response."""
     mean = statement.mean
-    if mean.op in ("density", "tuple"):
-        # A density is written in its variable, and a mixture lists its components.
-        parts = getattr(statement, "components", ())
-        return {name for part in parts for name in _predictors(part)}
+    if mean.op == "density":
+        # It is written in its variable.
+        return set()
     operands = [mean]
     if mean.op == "distribution" and mean.value.name in ("Binomial", "BetaBinomial"):
         # The trials are often counted as successes plus failures.

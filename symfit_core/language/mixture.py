@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from symfit_core.graph.node import ZERO, make, symbol
-from symfit_core.language.distributions import Written, distribution
+from symfit_core.graph.node import ZERO, Family, Node, const, make, renamed, symbol, total
+from symfit_core.language.distributions import distribution
 from symfit_core.language.statement import Statement, parameter_names
 from symfit_core.support.errors import ModelError, listing
 
@@ -83,6 +83,27 @@ class MixtureStatement(Statement):
         """The names on the components' right-hand sides, in order of appearance."""
         return list(dict.fromkeys(name for one in self.components for name in one.names))
 
+    @property
+    def parts(self) -> tuple[Statement, ...]:
+        """Its components, as they were written."""
+        return self.components
+
+    def rewritten(self, change: Callable[[Node], Node]) -> Self:
+        """The same mixture with a change made to each right-hand side."""
+        components = tuple(one.rewritten(change) for one in self.components)
+        return replace(self, mean=change(self.mean), components=components)
+
+    def written(self, params: Collection[str]) -> Node:
+        """The weighted sum of the components, which are counted from 0 as in a fit."""
+        if len(self.components) > 1:
+            return total(symbol(f"weight[{j}]") * mean for j, mean in enumerate(self.mean.args))
+        (component,) = self.components
+        own = [name for name in component.symbols(params) if self.family(name) not in self.shared]
+        indexed = {name: f"{name[:-1]},j]" if name.endswith("]") else f"{name}[j]" for name in own}
+        term = symbol("weight[j]") * renamed(component.mean, indexed)
+        count = const(self.counts[0]) if len(self.counts) == 1 else symbol("components")
+        return make("sum", symbol("j").equals(0), count - 1, term)
+
 
 def mixture_of(mixture: Mixture, written: Sequence[Statement]) -> MixtureStatement:
     """The normal form of a mixture, given those of its components."""
@@ -121,6 +142,7 @@ def mixture_of(mixture: Mixture, written: Sequence[Statement]) -> MixtureStateme
         (NOISE,) * any(one.mean.names and not one.is_distribution for one in written),
         mixture.k,
         premises=frozenset().union(*(one.premises for one in written)),
+        sympy_symbols={name: own for one in written for name, own in one.sympy_symbols.items()},
     )
 
 
@@ -129,7 +151,7 @@ def _as_distribution(statement: Statement) -> Statement:
     if statement.is_distribution:
         return statement
     if not statement.mean.names:
-        point = make("distribution", statement.mean, value=Written("PointMass", ("value",)))
+        point = make("distribution", statement.mean, value=Family("PointMass", ("value",)))
         return replace(statement, mean=point)
     if NOISE in statement.names:
         raise ModelError(

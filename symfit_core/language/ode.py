@@ -8,14 +8,14 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from symfit_core.compiler.states import State
+from symfit_core.compiler.states import State, readouts_in
 from symfit_core.compiler.structure import jumping
 from symfit_core.compiler.systems import ELAPSED, System, switched
 from symfit_core.graph.node import ZERO, Node, make, rewrite, symbol, symbols_in, walk
 from symfit_core.graph.operations import call, substitute
 from symfit_core.graph.printing import text
+from symfit_core.language.formula import Parser
 from symfit_core.language.functions import STATE_AT
-from symfit_core.language.mixture import MixtureStatement
 from symfit_core.language.statement import Findings, Statement
 from symfit_core.solvers.trajectories import MOST_STATES
 from symfit_core.support.data import name_of, reads_as_number
@@ -241,10 +241,56 @@ def with_lags(statement: Statement, params: Collection[str]) -> Statement:
             args[0] = call("max", args[0], 0)
         return node.with_args(args)
 
-    changes: dict[str, Any] = {"mean": rewrite([statement.mean], rule)[0]}
-    if isinstance(statement, MixtureStatement):
-        changes["components"] = tuple(with_lags(one, params) for one in statement.components)
-    return replace(statement, **changes)
+    return statement.rewritten(lambda mean: rewrite([mean], rule)[0])
+
+
+def written_equations(statement: Statement) -> list[Node] | None:
+    """The rates and then the initial values, as equations to typeset; None if they are too long.
+
+    They are read back from their text, since the system has them in the time since the start.
+    """
+    equations = []
+    try:
+        (system,) = {readout.system for readout in readouts_in([statement.mean])}
+        size = len(system.states)
+        for name, line in zip(system.states, statement.equations[:size], strict=True):
+            slope = make("derivative", symbol(name), symbol(system.time))
+            equations.append(slope.equals(_read(line.removeprefix(f"d{name}/d{system.time} = "))))
+        for name, line in zip(system.states, statement.equations[size:], strict=True):
+            origin, _, value = line.removeprefix(name).partition(" = ")
+            equations.append(make(STATE_AT, symbol(name), _read(origin)).equals(_read(value)))
+    except ValueError:
+        # The middle of a long text has been left out.
+        return None
+    return equations
+
+
+def _read(formula: str) -> Node:
+    parser = Parser(formula, ())
+    node = parser.expression()
+    parser.finish()
+    return node
+
+
+def with_calls(root: Node, statement: Statement) -> Node:
+    """An expression of a statement with each state as `A(t)`, in the time of its equations."""
+    equations = written_equations(statement.parts[0]) if statement.equations else None
+    if equations is None:
+        return root
+    (origin,) = substitute([equations[-1].args[0].args[1]], {})
+    states = {node: state for state, node in State.found_in([root])}
+
+    def rule(node: Node, args: list[Node]) -> Node:
+        if node not in states:
+            return node.with_args(args)
+        elapsed = args[0]
+        # The states stand still until a lag has passed, which needs no showing.
+        since = elapsed.args[0] if elapsed.op == "max" and origin.names else elapsed
+        is_difference = since.op == "sub" and since.args[1] is origin
+        when = since.args[0] if is_difference else elapsed + origin
+        return make(STATE_AT, symbol(states[node].name), when)
+
+    return rewrite([root], rule)[0]
 
 
 def _check_switches(system: System) -> None:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from symfit_core.graph.node import Node, renamed, symbol, symbols_in, walk
 from symfit_core.language.distributions import with_entries
@@ -13,6 +13,9 @@ from symfit_core.language.functions import REAL_ONLY
 from symfit_core.support.caching import cached_property
 from symfit_core.support.data import name_of
 from symfit_core.support.errors import ModelError
+
+if TYPE_CHECKING:
+    import sympy
 
 MOST_NODES = 20_000
 MOST_DEPTH = 100
@@ -47,7 +50,7 @@ class Statement:
     levels: Mapping[str, Level]
     text: str
     # What a sympy user passed, so that derivatives come back in their own symbols.
-    original: Any = field(default=None, repr=False)
+    original: sympy.Basic | None = field(default=None, repr=False)
 
     # Parameters that stand for a vector or a matrix, and the names of their entries.
     entries: Mapping[str, list[str]] = field(default_factory=dict)
@@ -55,6 +58,8 @@ class Statement:
     equations: tuple[str, ...] = ()
     # Pairs of a name and one of PREMISES.
     premises: frozenset[tuple[str, str]] = field(default=frozenset(), kw_only=True)
+    # The sympy symbol behind each name that came from one.
+    sympy_symbols: Mapping[str, sympy.Expr] = field(default_factory=dict, kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
         size = len(walk([self.response, self.mean]))
@@ -65,6 +70,19 @@ class Statement:
     def is_distribution(self) -> bool:
         """Whether it states a distribution, and not just a mean."""
         return any(node.op in ("distribution", "density") for node in walk([self.mean]))
+
+    @property
+    def parts(self) -> tuple[Statement, ...]:
+        """The plain statements that it is made of: just itself, unless it is a mixture."""
+        return (self,)
+
+    def rewritten(self, change: Callable[[Node], Node]) -> Self:
+        """The same statement with a change made to its right-hand side."""
+        return replace(self, mean=change(self.mean))
+
+    def written(self, params: Collection[str]) -> Node:
+        """The right-hand side as it is typeset."""
+        return self.mean
 
     def pooled(self, node: Node) -> Node:
         """A part of the statement, with each per-level parameter as one symbol."""
@@ -98,6 +116,7 @@ class Findings:
     levels: dict[str, Level] = field(default_factory=dict)
     premises: set[tuple[str, str]] = field(default_factory=set)
     distributions: set[Node] = field(default_factory=set)
+    sympy_symbols: dict[str, sympy.Expr] = field(default_factory=dict)
 
     def level(self, family: str, column: str) -> Node:
         """The symbol of a per-level parameter."""
@@ -131,8 +150,16 @@ def statement_of(
             "Values in brackets, with commas, belong only in "
             "'(u, v) ~ MultivariateNormal(mu, Sigma)'."
         )
-    premises = frozenset(findings.premises)
-    return Statement(response, right, findings.levels, text, original, entries, premises=premises)
+    return Statement(
+        response,
+        right,
+        findings.levels,
+        text,
+        original,
+        entries,
+        premises=frozenset(findings.premises),
+        sympy_symbols=findings.sympy_symbols,
+    )
 
 
 def parameter_names(params: Any) -> tuple[str, ...]:

@@ -3,23 +3,40 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
 
+import numpy as np
 import sympy as sp
+from numpy.typing import ArrayLike
+from scipy import special
 from sympy.codegen import cfunctions
 
 from symfit_core.graph.node import Node, walk
-from symfit_core.graph.operations import OPERATIONS, SHORTHANDS, evaluate, substitute
+from symfit_core.graph.operations import (
+    OPERATIONS,
+    SHORTHANDS,
+    definition_of,
+    evaluate,
+    substitute,
+)
 from symfit_core.language.statement import Statement
 
+# For some operations, the function that makes their sympy form from that of their arguments.
+Builders = Mapping[str, Callable[..., sp.Expr]]
 
-def expit(x: Any) -> Any:
+# So many decimal digits tell any two doubles apart. sympy's own 15 do not.
+ALL_DIGITS = 17
+# sympy works out every digit of these at a whole number, which takes too long past the limit.
+_GROWING = {"pow", "exp2", "factorial", "gamma", "loggamma", "digamma", "trigamma", "polygamma"}
+_LARGEST_EXACT_ARGUMENT = 1000
+
+
+def expit(x: sp.Expr) -> sp.Expr:
     """The logistic function 1/(1 + exp(-x)), as a sympy expression."""
     return 1 / (1 + sp.exp(-x))
 
 
-def logit(p: Any) -> Any:
+def logit(p: sp.Expr) -> sp.Expr:
     """The log-odds log(p/(1 - p)), as a sympy expression."""
     return sp.log(p / (1 - p))
 
@@ -34,26 +51,35 @@ class voigt(sp.Function):
     nargs = 3
     is_extended_real = True
 
-    def _eval_rewrite_as_erfc(self, x: Any, sigma: Any, gamma: Any, **_: Any) -> Any:
+    @staticmethod
+    def _imp_(x: ArrayLike, sigma: ArrayLike, gamma: ArrayLike) -> ArrayLike:
+        """What `lambdify` calls."""
+        return special.voigt_profile(x, np.abs(sigma), np.abs(gamma))
+
+    def _eval_rewrite_as_erfc(
+        self, x: sp.Expr, sigma: sp.Expr, gamma: sp.Expr, **_: object
+    ) -> sp.Expr:
         # Half the sum of two conjugates is the real part, in a form that sympy can differentiate.
         sigma, gamma = abs(sigma), abs(gamma)
         pair = [(gamma + sign * sp.I * x) / (sigma * sp.sqrt(2)) for sign in (1, -1)]
         return sum(sp.exp(z**2) * sp.erfc(z) for z in pair) / (2 * sigma * sp.sqrt(2 * sp.pi))
 
-    def _eval_derivative(self, variable: Any) -> Any:
+    def _eval_derivative(self, variable: sp.Symbol) -> sp.Expr:
         return self._eval_rewrite_as_erfc(*self.args).diff(variable)
 
-    def _eval_evalf(self, precision: int) -> Any:
-        if not self.free_symbols:
-            digits = precision // 3
-            return sp.re(self._eval_rewrite_as_erfc(*self.args).evalf(digits + 10)).evalf(digits)
-        return None
+    def _eval_evalf(self, precision: int) -> sp.Float | None:
+        if self.free_symbols:
+            return None
+        digits = precision // 3
+        return sp.re(self._eval_rewrite_as_erfc(*self.args).evalf(digits + 10)).evalf(digits)
 
 
-_BUILDERS: dict[str, Callable[..., Any]] = {
+# The operations that have no sympy function of the name in their table.
+BUILDERS: Builders = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
+    "mul0": operator.mul,
     "div": operator.truediv,
     "pow": operator.pow,
     "neg": operator.neg,
@@ -61,49 +87,61 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
     "select": lambda condition, a, b: sp.Piecewise((a, condition), (b, True)),
     "indicator": lambda condition: sp.Piecewise((1, condition), (0, True)),
     "erfcx": lambda x: sp.exp(x**2) * sp.erfc(x),
+    "besseli_scaled": lambda order, x: sp.exp(-abs(x)) * sp.besseli(order, x),
+    "besselk_scaled": lambda order, x: sp.exp(x) * sp.besselk(order, x),
     "cbrt": lambda x: sp.sign(x) * abs(x) ** sp.Rational(1, 3),
     "expit": expit,
     "logit": logit,
     "voigt": voigt,
+    **{op: sp.Function(op) for op in ("distribution", "density", "tuple")},
 }
 
 
-_GROWING = {"pow", "exp2", "factorial", "gamma", "loggamma", "digamma", "trigamma", "polygamma"}
+def to_sympy(root: Node, leaves: Mapping[str, sp.Expr], builders: Builders = BUILDERS) -> sp.Expr:
+    """An expression as sympy. A symbol stands for its entry in `leaves`, or else for itself."""
 
+    def convert(node: Node, leaves: Mapping[str, sp.Expr]) -> sp.Expr:
+        return to_sympy(node, leaves, builders)
 
-def _builder(op: str) -> Callable[..., Any]:
-    if op in _BUILDERS:
-        return _BUILDERS[op]
-    name = str((OPERATIONS.get(op) or SHORTHANDS[op]).sympy)
-    builder: Callable[..., Any] = getattr(sp, name, None) or getattr(cfunctions, name)
-    return builder
-
-
-def expression_of(root: Node, statement: Statement) -> Any:
-    """A part of a statement as a sympy expression in plain symbols."""
-    known: dict[Node, Any] = {}
-    for node in walk([root]):
-        args = [known[arg] for arg in node.args]
+    def converted(node: Node, args: list[sp.Expr]) -> sp.Expr:
         if node.op == "const":
-            whole = node.value.is_integer() and abs(node.value) < 2**53
-            known[node] = sp.Integer(node.value) if whole else sp.Float(node.value)
-        elif node.op in _GROWING and not node.names and abs(args[-1]) > 1000:
-            # sympy would work out every digit.
-            known[node] = sp.Float(evaluate(substitute([node], {}), {})[0])
-        elif node.op in ("distribution", "density", "tuple"):
-            known[node] = sp.Function(node.op)(*args)
-        elif node.op == "callout":
-            known[node] = node.callout.to_sympy(args)
-        elif node.op != "symbol":
-            known[node] = _builder(node.op)(*args)
-        elif level := statement.levels.get(node.value):
-            known[node] = sp.IndexedBase(level.family)[sp.Symbol(level.column)]
-        else:
-            known[node] = sp.Symbol(node.value)
+            return _number(node.number)
+        if node.op == "symbol":
+            return leaves[node.name] if node.name in leaves else sp.Symbol(node.name)
+        if node.op == "callout":
+            return node.callout.to_sympy(args, convert)
+        if node.op in _GROWING and not node.names and abs(args[-1]) > _LARGEST_EXACT_ARGUMENT:
+            return sp.Float(evaluate(substitute([node], {}), {})[0])
+        if node.op in builders:
+            return builders[node.op](*args)
+        if name := (OPERATIONS.get(node.op) or SHORTHANDS[node.op]).sympy:
+            return (getattr(sp, name, None) or getattr(cfunctions, name))(*args)
+        body, inputs = definition_of(node)
+        return convert(body, {name: args[i] for i, name in inputs.items()})
+
+    known: dict[Node, sp.Expr] = {}
+    for node in walk([root]):
+        known[node] = converted(node, [known[arg] for arg in node.args])
     return known[root]
 
 
-def derivative_matrix(statement: Statement, params: Sequence[str], order: int) -> Any:
+def _number(value: float) -> sp.Number:
+    """An integer if it is whole, and otherwise a float that prints with the digits it needs."""
+    if value.is_integer() and abs(value) < 2**53:
+        return sp.Integer(value)
+    return sp.Float(value) if float(f"{value:.15g}") == value else sp.Float(value, ALL_DIGITS)
+
+
+def expression_of(root: Node, statement: Statement) -> sp.Expr:
+    """A part of a statement as a sympy expression in plain symbols."""
+    levels = {
+        name: sp.IndexedBase(family)[sp.Symbol(column)]
+        for name, (family, column) in statement.levels.items()
+    }
+    return to_sympy(root, levels)
+
+
+def derivative_matrix(statement: Statement, params: Sequence[str], order: int) -> sp.Matrix:
     """The 1 x q Jacobian or the q x q Hessian of the mean or log-density, in the user's symbols."""
     if statement.is_distribution:
         from symfit_core.language.sympy_stats import log_density_of
@@ -117,7 +155,7 @@ def derivative_matrix(statement: Statement, params: Sequence[str], order: int) -
     return matrix_of(mean, [symbols.get(name, name) for name in params], order)
 
 
-def matrix_of(expression: Any, names: Sequence[str], order: int) -> Any:
+def matrix_of(expression: sp.Expr, names: Sequence[str], order: int) -> sp.Matrix:
     """The first or second derivatives of an expression by the symbols of these names."""
     # Real stand-ins make |x| differentiable, and join symbols that differ only in assumptions.
     atoms = sorted(expression.atoms(sp.Indexed, sp.Symbol), key=sp.default_sort_key)
@@ -125,7 +163,7 @@ def matrix_of(expression: Any, names: Sequence[str], order: int) -> Any:
     back = {real[str(atom)]: atom for atom in atoms}
     expression = expression.xreplace({atom: real[str(atom)] for atom in atoms})
 
-    def slope(entry: Any, name: str) -> Any:
+    def slope(entry: sp.Expr, name: str) -> sp.Expr:
         return _pointwise(entry.diff(real[name])) if name in real else sp.S.Zero
 
     rows = [[slope(expression, name) for name in names]]
@@ -134,7 +172,7 @@ def matrix_of(expression: Any, names: Sequence[str], order: int) -> Any:
     return sp.ImmutableMatrix(rows).xreplace(back)
 
 
-def _pointwise(derivative: Any) -> Any:
+def _pointwise(derivative: sp.Expr) -> sp.Expr:
     """Drop the terms that live only on a kink or a jump."""
     steps = (sp.sign, sp.floor, sp.ceiling)
     return derivative.replace(

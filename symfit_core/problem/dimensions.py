@@ -70,7 +70,7 @@ class Dimensions:
         # People add plain numbers to quantities, and take their logarithms. Those count last.
         self._usually_plain: list[Powers] = []
         for whole in statements:
-            for statement in getattr(whole, "components", [whole]):
+            for statement in whole.parts:
                 response = self._unit(statement.response)
                 mean = statement.pooled(statement.mean)
                 if mean.op != "const":

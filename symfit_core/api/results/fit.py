@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from symfit_core.api.results.statistics import Statistics
 from symfit_core.api.smooth import smoothing_of
@@ -27,9 +27,13 @@ from symfit_core.inference.hypotheses import Test
 from symfit_core.inference.quantities import parameters
 from symfit_core.inference.regions import Region
 from symfit_core.report.summary import Report, summary
+from symfit_core.support.caching import cached_property
 from symfit_core.support.data import Array
 from symfit_core.support.table import frame_of
 from symfit_core.support.values import Values
+
+if TYPE_CHECKING:
+    import sympy
 
 
 class Fit(Statistics):
@@ -112,6 +116,20 @@ class Fit(Statistics):
             c.name: prediction.predict(c, data, interval, level, sigma, weights) for c in curves
         }
         return Values(found) if len(found) > 1 else next(iter(found.values()))
+
+    @cached_property
+    def expression(self) -> sympy.Expr:
+        """The mean that `predict` gives, as sympy in the columns, with the estimates in place.
+
+        With several responses, it maps each to its own. An `ODE` has none.
+        """
+        from symfit_core.inference.expression import fitted_expression
+
+        found = {curve.name: fitted_expression(curve, self.params) for curve in self._curves()}
+        return Values(found) if len(found) > 1 else next(iter(found.values()))
+
+    def _curves(self) -> list[Curve]:
+        return list(curves_of(self._optimum).values())
 
     def _means(self, data: Any) -> list[tuple[Curve, Array]]:
         """Each response's mean at new rows, without the work of its errors."""

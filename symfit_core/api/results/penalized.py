@@ -95,6 +95,9 @@ class PenalizedFit(Fit):
         fitted = self.fitted
         return frozen(self._optimum.observed - fitted)
 
+    def _curves(self) -> list[Curve]:
+        return [self._curve]
+
     def _means(self, data: Any) -> list[tuple[Curve, Array]]:
         (rows := self._curve.rows(data)).check_finite()
         return [(self._curve, self._mean(rows))]

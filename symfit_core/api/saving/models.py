@@ -15,9 +15,8 @@ from symfit_core.estimators.estimator import Estimator
 from symfit_core.estimators.linear.coding import Coder
 from symfit_core.estimators.linear.design import Design
 from symfit_core.graph.callout import Saved
-from symfit_core.graph.node import CONDITIONS, Node, const, make, symbol, walk
+from symfit_core.graph.node import CONDITIONS, Family, Node, const, make, symbol, walk
 from symfit_core.graph.operations import OPERATIONS, SHORTHANDS
-from symfit_core.language.distributions import Written
 from symfit_core.language.functions import apply
 from symfit_core.language.mixture import MixtureStatement
 from symfit_core.language.statement import MOST_DEPTH, MOST_NODES, Level, Statement
@@ -148,7 +147,7 @@ def _node(op: str, args: list[Node], value: Any, nodes: list[Node]) -> Node:
         return const(value) if op == "const" else symbol(value)
     if op == "distribution":
         require(len(args) == len(value[1]), value[0], f"has {len(args)} arguments")
-        return make(op, *args, value=Written(str(value[0]), tuple(map(str, value[1]))))
+        return make(op, *args, value=Family(str(value[0]), tuple(map(str, value[1]))))
     if form := Saved.by_tag.get(op):
         fields = value | {name: [nodes[i] for i in value[name]] for name in _node_fields(op)}
         return form.from_fields(fields).restored(args)

@@ -137,9 +137,17 @@ class Coder:
         """The factors of many levels that a column is split by."""
         return tuple(name for name in self.references if _stand_in(name) in column)
 
+    def labels(self, column: str, cell: str) -> dict[str, str]:
+        """The level of each of those factors in one cell."""
+        return dict(zip(self.key(column), cell.split(_SEPARATOR), strict=True))
+
+    def contrasts(self, factor: Factor) -> tables.Foreign:
+        """formulaic's `ContrastsState` for a factor of levels; None for a numeric one."""
+        return self.spec.encoder_state[factor.name][1].get("contrasts")
+
     def name(self, column: str, cell: str) -> str | None:
         """The name of a column's coefficient in one cell; None if the cell is a reference."""
-        for name, label in zip(self.key(column), cell.split(_SEPARATOR), strict=True):
+        for name, label in self.labels(column, cell).items():
             if label == self.references[name]:
                 return None
             column = column.replace(_stand_in(name), label)
