@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from symfit_core.estimators.curves import Curve
 from symfit_core.estimators.mixture.optimum import MixtureOptimum
 from symfit_core.estimators.optimum import Optimum
 from symfit_core.estimators.solver_optimum import SolverOptimum
-from symfit_core.inference.curves import Curve, curves_of
 from symfit_core.inference.hypotheses import Test, chi_square_test, f_test
 from symfit_core.inference.resampling import Resampler
 from symfit_core.problem.dataset import COUNTS, SIGMA, WEIGHTS
@@ -70,13 +70,13 @@ def compare(*fits: Fit, names: Any = None) -> Comparison:
     )
     if len(labels) != len(found):
         raise ModelError(f"names has {len(labels)} entries, for {len(found)} fits.")
-    for place, result in enumerate(results):
-        if result.options.loss:
+    for place, optimum in enumerate(results):
+        if optimum.options.loss:
             raise ModelError(
                 f"Fit {place} has a robust loss, and so no likelihood to compare. Use its .test."
             )
         if place:
-            _check_same_data(results[0], result, place)
+            _check_same_data(results[0], optimum, place)
     columns: dict[str, Any] = {
         "model": labels,
         "parameters": [r.estimated for r in results],
@@ -101,7 +101,7 @@ def _shortened(text: str) -> str:
 
 def _observed(curve: Curve) -> np.ndarray:
     """The distinct intervals that a response was seen in, and how often, in any row order."""
-    rows = curve.result.tables()[curve.k]
+    rows = curve.optimum.tables()[curve.k]
     (low, high), times = curve.intervals(rows), rows.multiplicities()
     times = np.ones(rows.count) if times is None else times
     exact = high - low <= (1 if curve.discrete else abs(np.spacing(high)))
@@ -114,7 +114,7 @@ def _observed(curve: Curve) -> np.ndarray:
 
 def _has_same_rows(a: Curve, b: Curve) -> bool:
     """Whether the responses are plainly the same, so that no sorting is needed to tell."""
-    first, second = (curve.result.tables()[curve.k].columns for curve in (a, b))
+    first, second = (curve.optimum.tables()[curve.k].columns for curve in (a, b))
     names = {*a.response.names, LOW, HIGH, COUNTS, WEIGHTS}
     return (a.response, a.discrete) == (b.response, b.discrete) and all(
         np.array_equal(first.get(name, []), second.get(name, [])) for name in names
@@ -122,7 +122,7 @@ def _has_same_rows(a: Curve, b: Curve) -> bool:
 
 
 def _check_same_data(first: Optimum, other: Optimum, place: int) -> None:
-    mine, theirs = curves_of(first), curves_of(other)
+    mine, theirs = first.curves, other.curves
     pair, cure = f"Fits 0 and {place}", "Likelihoods can be compared only on the same values."
     if first.observations * len(mine) / len(first.dataset.rows) != other.observations * len(
         theirs
@@ -160,10 +160,10 @@ def _check_same_data(first: Optimum, other: Optimum, place: int) -> None:
             )
 
 
-def _windows(result: Optimum) -> list[float]:
+def _windows(optimum: Optimum) -> list[float]:
     """The distinct limits of truncation."""
-    given = [float(end) for end in result.options.window if isinstance(end, Real)]
-    limits = [rows.columns.get(end, ()) for rows in result.tables() for end in (FLOOR, CEILING)]
+    given = [float(end) for end in optimum.options.window if isinstance(end, Real)]
+    limits = [rows.columns.get(end, ()) for rows in optimum.tables() for end in (FLOOR, CEILING)]
     return [end for end in np.unique(np.hstack([given, *limits])).tolist() if math.isfinite(end)]
 
 
@@ -201,7 +201,7 @@ def _nested_test(small: Optimum, large: Optimum) -> Test | str:
         return (
             "There is no test: the larger model cannot match the smaller, so they are not nested."
         )
-    if large.scale_is_known or len(large.dataset.rows) > 1 or large.phi is not None:
+    if large.scale_is_known or len(large.dataset.rows) > 1 or bool(large.extras):
         return chi_square_test("likelihood ratio", gain, extra)
     return _f_test("extra sum of squares", large, gain, extra)
 
@@ -224,7 +224,7 @@ def _same_weights(first: SolverOptimum, second: SolverOptimum) -> bool:
             u if weighted else u[0], unit * (v if weighted else v[0])
         ):
             return False
-    return first.phi is None or second.phi is not None
+    return not first.extras or bool(second.extras)
 
 
 def _contains(large: SolverOptimum, small: SolverOptimum) -> bool:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from symfit_core.graph.node import ONE, Node
 from symfit_core.graph.program import Program
+from symfit_core.support.caching import cached_property
 
 # Past this many unknowns, the sums no longer fit in one kernel's registers. A block of the
 # Jacobian is stored instead, and summed in tiles.
@@ -84,6 +85,11 @@ class Term(ABC):
     @property
     def second_order(self) -> Mapping[tuple[int, int], Node]:
         """What half the Hessian has beyond the curvature in `sums`, by pair of unknowns."""
+        return {}
+
+    @cached_property
+    def bends(self) -> dict[tuple[int, int], Node]:
+        """The second derivatives of its mean, by pair of unknowns; none if it has no residual."""
         return {}
 
     def storing(self, nodes: Sequence[Node]) -> Program:

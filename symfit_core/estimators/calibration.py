@@ -12,14 +12,17 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from symfit_core.estimators.curves import NormalErrors
 from symfit_core.estimators.likelihood.families import FAMILIES
-from symfit_core.graph.node import ONE, ZERO, Node, factors_of
+from symfit_core.graph.node import ONE, ZERO, factors_of
 
 if TYPE_CHECKING:
     from symfit_core.estimators.likelihood.law import Law
 
 # Nodes are interned, so a family is known by its log-density, however it was written.
 _NORMAL, _LOG_NORMAL = (FAMILIES[name](ZERO, ONE).log_density for name in ("Normal", "LogNormal"))
+# The exponential of more would overflow.
+LARGEST_EXPONENT = 700
 
 
 class Calibration(NamedTuple):
@@ -27,14 +30,6 @@ class Calibration(NamedTuple):
 
     degrees: float
     root: Any
-
-
-class NormalErrors(NamedTuple):
-    """The mean and the log of the standard deviation of a response, or of its logarithm."""
-
-    location: Node
-    log_scale: Node
-    is_logarithmic: bool
 
 
 def normal_errors(law: Law) -> NormalErrors | None:
@@ -73,6 +68,16 @@ def is_scaled_as_a_whole(law: Law, params: Sequence[str], own: set[str]) -> bool
 def widening(observations: float, degrees: float) -> float:
     """What takes a standard deviation from the divisor n to that of the degrees of freedom."""
     return math.sqrt(observations / degrees) if degrees > 0 else math.nan
+
+
+def squared_t_of_ratio(ratio: float, observations: float, degrees: float) -> float:
+    """The t² that a rise in -2 log L amounts to, for normal errors of an estimated scale.
+
+    That rise is n log(ratio of the sums of squares), so this is the F statistic times its first df.
+    """
+    if ratio == math.inf:
+        return math.inf
+    return degrees * math.expm1(min(ratio / observations, LARGEST_EXPONENT))
 
 
 @lru_cache(maxsize=64)

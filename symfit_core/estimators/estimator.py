@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from symfit_core.estimators.curves import Response, mean_responses
 from symfit_core.estimators.evaluation.values import Evaluation, evaluate
 from symfit_core.estimators.optimum import Optimum
 from symfit_core.problem.cost import Cost
@@ -53,6 +54,9 @@ class Estimator(ABC):
     # Those of its options that are checked as they are read. Most calls use no others.
     options_read_with_rows = OptionSet(*BY_PARAMETER, "counts")
 
+    # The kind of bootstrap that suits it, unless rows have counts.
+    resampling = "case"
+
     def __init__(self, definition: Definition) -> None:
         self.definition = definition
 
@@ -89,6 +93,13 @@ class Estimator(ABC):
 
         The descent may stop at a step of `tolerance`, relative to the length of the residuals.
         """
+
+    def responses(self, optimum: Optimum) -> list[Response]:
+        """Each response as expressions, whose parameters have places in an optimum's point.
+
+        The optimum may be loaded or penalised: only its layout and its names are read.
+        """
+        return mean_responses(optimum)
 
     @abstractmethod
     def cost(self, dataset: Dataset, options: Options) -> Cost:

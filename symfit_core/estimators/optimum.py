@@ -4,27 +4,40 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from symfit_core.estimators.curves import Curve, Response
 from symfit_core.support.caching import cached_property
 from symfit_core.support.data import Array, Codes
 from symfit_core.support.errors import ModelError
+from symfit_core.support.table import Table
 
 if TYPE_CHECKING:
     from symfit_core.estimators.calibration import Calibration
     from symfit_core.estimators.estimator import Estimator
+    from symfit_core.estimators.least_squares.optimum import LeastSquaresOptimum
+    from symfit_core.estimators.surface import Surface
     from symfit_core.estimators.variance_function import VarianceFunction
     from symfit_core.problem.dataset import Dataset, Rows
     from symfit_core.problem.definition import Definition
     from symfit_core.problem.layout import Layout
+    from symfit_core.problem.objective import Objective
     from symfit_core.problem.options import Options
     from symfit_core.problem.sampling import Sampling
     from symfit_core.solvers.driver import Bounds
 
-PHI_NAME = "ar1.phi"
+# Given a count and a generator, so many new sets of each of a statement's responses, one to a row.
+Simulator = Callable[[int, np.random.Generator], list[Array]]
+
+
+class Extra(NamedTuple):
+    """An estimate that is no unknown of the solver, and is independent of those."""
+
+    value: float
+    stderr: float
 
 
 class Note(NamedTuple):
@@ -53,6 +66,8 @@ class Optimum(ABC):
 
     # What made it, and what refits it.
     estimator: Estimator
+    # A loaded fit's verdict on its Wald intervals: "" if they passed. None has it worked out.
+    recorded_verdict: str | None = None
 
     @property
     @abstractmethod
@@ -60,12 +75,7 @@ class Optimum(ABC):
         """The options of the fit."""
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in self.__dict__.items() if name != "memory"}
-
-    @cached_property
-    def memory(self) -> dict[Any, Any]:
-        """What further inference has worked out, and need not again."""
-        return {}
+        return {name: value for name, value in self.__dict__.items() if name != "_responses"}
 
     @property
     def definition(self) -> Definition:
@@ -221,23 +231,20 @@ class Optimum(ABC):
         return ()
 
     @property
-    def phi(self) -> float | None:
-        """The coefficient of AR(1) errors, if the fit has them."""
-        return None
+    def extras(self) -> Mapping[str, Extra]:
+        """What was estimated beside the unknowns, by name, such as the coefficient of AR(1)."""
+        return {}
 
     @cached_property
     def point(self) -> Array:
-        """The unknowns, then phi if there is one. It is all that has an error."""
-        return np.append(self.theta, [] if self.phi is None else self.phi)
+        """The unknowns, then the extras. It is all that has an error."""
+        return np.append(self.theta, [extra.value for extra in self.extras.values()])
 
     @cached_property
     def index(self) -> Mapping[str, int]:
         """Each parameter's place in `extended`."""
-        return (
-            self.layout.index
-            if self.phi is None
-            else self.layout.index | {PHI_NAME: self.layout.size}
-        )
+        places = {name: i for i, name in enumerate(self.extras, self.layout.size)}
+        return self.layout.index | places if places else self.layout.index
 
     def extended(self, points: Array) -> Array:
         """A point, or one in each column, followed by the constants: the first of them last."""
@@ -249,17 +256,16 @@ class Optimum(ABC):
     @cached_property
     def point_errors(self) -> Array:
         """The standard errors of `point`."""
-        if self.phi is None:
-            return self.errors
-        return np.append(self.errors, math.sqrt((1 - self.phi**2) / self.observations))
+        errors = [extra.stderr for extra in self.extras.values()]
+        return np.append(self.errors, errors) if errors else self.errors
 
     @cached_property
     def root(self) -> Any:
-        """`unknowns_root` for `point`. An estimate of phi is independent of the others."""
-        if self.phi is None:
+        """A root of the covariance of `point`."""
+        if not (count := len(self.extras)):
             return self.unknowns_root()
-        root = np.pad(self.unknowns_root(), (0, 1))
-        root[-1, -1] = self.point_errors[-1]
+        root = np.pad(self.unknowns_root(), (0, count))
+        root[-count:, -count:] = np.diag(self.point_errors[-count:])
         return root
 
     @property
@@ -365,6 +371,73 @@ class Optimum(ABC):
         """The remark on rows with missing values, if there were any."""
         if dropped := sum(rows.dropped for rows in self.dataset.rows):
             yield Note(f"Dropped {dropped} row{'s' * (dropped > 1)} with missing values.")
+
+    # What inference and reports ask. A default that cannot answer raises an error that says so.
+
+    @cached_property
+    def _responses(self) -> list[Response]:
+        return self.estimator.responses(self)
+
+    @property
+    def curves(self) -> dict[str, Curve]:
+        """Each response as a function of new rows, by name."""
+        # An optimum that kept its curves would be a cycle, and hold its rows until a collection.
+        return {one.name: Curve(optimum=self, **vars(one)) for one in self._responses}
+
+    @property
+    def method(self) -> str:
+        """The estimator and its variant in words, as the first line of the summary."""
+        return type(self.estimator).__name__
+
+    def summary_tables(self) -> list[Table]:
+        """Any tables that the summary shows after the estimates."""
+        return []
+
+    def surface(self) -> Surface:
+        """The conditional fits on which profiles rest, with a solver of their own."""
+        raise ModelError('This kind of fit has no profiles. Use method="wald".')
+
+    def simulator(self, k: int) -> Simulator:
+        """What draws the responses of statement k anew, at the estimates and the fitted rows."""
+        raise ModelError('This kind of fit cannot be simulated. Use kind="case".')
+
+    @property
+    def single_run_objective(self) -> Objective | None:
+        """Its objective, if one run of the solver would refit it. The bootstrap compiles that."""
+        return None
+
+    @property
+    def has_independent_rows(self) -> bool:
+        """Whether no errors are correlated, so that rows may be drawn or pooled one by one."""
+        has_matrix = any(rows.covariance is not None for rows in self.dataset.rows)
+        return self.options.correlation is None and not has_matrix
+
+    def whitened_residuals(self) -> list[Array]:
+        """For each response, its residuals as independent values of variance 1."""
+        return self.pearson_residuals()
+
+    def leverage(self) -> list[Array]:
+        """For each response, how far each fitted value follows its own row."""
+        return [curve.leverage() for curve in self.curves.values()]
+
+    def as_least_squares(self, question: str, instead: str) -> LeastSquaresOptimum:
+        """Itself, for a question that only least squares can answer; else an error with advice."""
+        raise ModelError(
+            f"{question} belongs to least squares, and has no meaning for a distribution. {instead}"
+        )
+
+    @property
+    def component_weights(self) -> Array:
+        """The weight of each component of the response's distribution."""
+        return np.ones(1)
+
+    def component_values(self) -> list[dict[str, float]]:
+        """For each component, its parameters as its statement names them."""
+        return [self.named(self.point, self.constants)]
+
+    def component_labels(self) -> Codes:
+        """For each row of the first statement, the number of its most probable component."""
+        return np.zeros(self.tables()[0].count, np.intp)
 
 
 def left_basin(worse: str) -> Note:

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symfit_core.compiler.derivatives import gradient
+from symfit_core.estimators.delta import gradient_rows
 from symfit_core.estimators.optimum import Optimum
-from symfit_core.inference.delta import gradient_rows
 from symfit_core.problem.covariance import dense
 from symfit_core.support.data import Array
 
@@ -73,16 +73,15 @@ class VarianceFunction(NamedTuple):
         )
 
 
-def normal_slopes(result: Optimum, point: Array) -> Iterator[tuple[Array, Any, Any]]:
+def normal_slopes(optimum: Optimum, point: Array) -> Iterator[tuple[Array, Any, Any]]:
     """For some rows at a time: their counts, and the gradients of their means over their scales,
     and of the logarithms of their scales."""
-    from symfit_core.inference.curves import curves_of
 
-    for curve in curves_of(result).values():
+    for curve in optimum.curves.values():
         normal, names = curve.parts[0].normal, list(curve.places)
         assert normal is not None
         nodes = [*gradient(normal.location, names), *gradient(normal.log_scale, names)]
-        for rows in result.summable()[curve.k].chunks():
+        for rows in optimum.summable()[curve.k].chunks():
             found = curve.at([normal.log_scale, *nodes], rows, point)
             unknowns, times = list(curve.unknowns(rows).values()), rows.multiplicities()
             parts = found[1 : len(names) + 1] * np.exp(-found[0]), found[len(names) + 1 :]
@@ -92,21 +91,21 @@ def normal_slopes(result: Optimum, point: Array) -> Iterator[tuple[Array, Any, A
 
 @np.errstate(all="ignore")
 def variance_function_of(
-    result: Optimum, point: Array, is_free: Any
+    optimum: Optimum, point: Array, is_free: Any
 ) -> tuple[VarianceFunction, Array] | None:
     """That of some unknowns at a point, and the matrix that widens a root of their covariance.
 
     None if the fit is too large, or its rows are not at hand.
     """
-    size, rows = len(point), sum(table.count for table in result.dataset.rows)
+    size, rows = len(point), sum(table.count for table in optimum.dataset.rows)
     if size > MOST_UNKNOWNS or rows * max(size, 20) ** 3 > _MOST_WORK:
         return None
     counts, means, scales = (
         np.concatenate([dense(part) for part in parts])
-        for parts in zip(*normal_slopes(result, point), strict=True)
+        for parts in zip(*normal_slopes(optimum, point), strict=True)
     )
     slopes = np.where(is_free, [means, np.sqrt(2) * scales], 0)
-    if not (np.isclose(counts.sum(), result.observations) and np.isfinite(slopes).all()):
+    if not (np.isclose(counts.sum(), optimum.observations) and np.isfinite(slopes).all()):
         return None
     stacked = (np.sqrt(counts)[:, None] * slopes).reshape(-1, size)
     units = abs(stacked).max(axis=0)

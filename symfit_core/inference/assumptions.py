@@ -6,13 +6,11 @@ import math
 
 import numpy as np
 
-from symfit_core.estimators.least_squares.optimum import LeastSquaresOptimum
+from symfit_core.estimators.curves import Curve
 from symfit_core.estimators.optimum import Optimum
-from symfit_core.inference.curves import Curve, curves_of
 from symfit_core.inference.delta import lower_tail
-from symfit_core.inference.geometry import leverage, tangent_space
+from symfit_core.inference.geometry import tangent_space
 from symfit_core.inference.hypotheses import Test, chi_square_test
-from symfit_core.inference.noise import Noise
 from symfit_core.problem.dataset import COUNTS
 from symfit_core.support.data import Array, Codes
 from symfit_core.support.errors import DataError
@@ -32,37 +30,29 @@ class Diagnostics(Values):
         return "\n".join(map(repr, self.values()))
 
 
-def _scaled(result: Optimum) -> list[Array]:
-    """For each response, its residuals in units of their noise, and independent."""
-    if not isinstance(result, LeastSquaresOptimum) or result.definition.is_likelihood:
-        return result.pearson_residuals()
-    return [Noise(result, k).whitened(rows[2]) for k, rows in enumerate(result.by_row)]
-
-
-def _each_leverage(result: Optimum) -> list[Array]:
+def _each_leverage(optimum: Optimum) -> list[Array]:
     """That of one observation, where a row stands for several."""
     counts = [
-        result.dataset.rows[curve.k].columns.get(COUNTS, 1.0)
-        for curve in curves_of(result).values()
+        optimum.dataset.rows[curve.k].columns.get(COUNTS, 1.0) for curve in optimum.curves.values()
     ]
-    return [h / np.maximum(times, 1) for h, times in zip(leverage(result), counts, strict=True)]
+    return [h / np.maximum(times, 1) for h, times in zip(optimum.leverage(), counts, strict=True)]
 
 
 @np.errstate(all="ignore")
-def standardized_residuals(result: Optimum) -> list[Array]:
+def standardized_residuals(optimum: Optimum) -> list[Array]:
     """See `Fit.standardized_residuals`."""
-    pairs = zip(_scaled(result), _each_leverage(result), strict=True)
+    pairs = zip(optimum.whitened_residuals(), _each_leverage(optimum), strict=True)
     return [np.where(h < 1 - 1e-10, scaled / np.sqrt(1 - h), math.nan) for scaled, h in pairs]
 
 
 @np.errstate(all="ignore")
-def cooks_distance(result: Optimum) -> list[Array]:
+def cooks_distance(optimum: Optimum) -> list[Array]:
     """See `Fit.cooks_distance`."""
-    size = result.rank
-    if result.definition.is_likelihood:
+    size = optimum.rank
+    if optimum.definition.is_likelihood:
         # Those of a spread or a shape do not move the mean.
-        size = max(round(sum(np.nansum(h) for h in leverage(result))), 1)
-    pairs = zip(standardized_residuals(result), _each_leverage(result), strict=True)
+        size = max(round(sum(np.nansum(h) for h in optimum.leverage())), 1)
+    pairs = zip(standardized_residuals(optimum), _each_leverage(optimum), strict=True)
     return [r * r * h / (size * (1 - h)) for r, h in pairs]
 
 
@@ -74,8 +64,8 @@ def normal_residuals(curve: Curve) -> tuple[Array, Codes]:
     """
     from scipy.special import ndtri
 
-    result = curve.result
-    rows, place = result.tables()[curve.k], list(curves_of(result)).index(curve.name)
+    optimum = curve.optimum
+    rows, place = optimum.tables()[curve.k], list(optimum.curves).index(curve.name)
     times = rows.multiplicities()
     if times is not None and times.sum() > _MOST_EXPANDED_ROWS:
         raise DataError(
@@ -86,34 +76,36 @@ def normal_residuals(curve: Curve) -> tuple[Array, Codes]:
         if times is None
         else np.repeat(np.arange(rows.count), np.round(times).astype(np.intp))
     )
-    if not result.definition.is_likelihood:
-        if not result.freedom > 0:
+    if not optimum.definition.is_likelihood:
+        if not optimum.freedom > 0:
             raise DataError("The fit has no residual degrees of freedom, and so nothing to check.")
-        return standardized_residuals(result)[place][used], used
+        return standardized_residuals(optimum)[place][used], used
     low, high, floor, ceiling = (
         curve.distribution(rows, ends)[used]
         for ends in (*curve.intervals(rows), *curve.window(rows))
     )
-    drawn = low + (high - low) * np.random.default_rng(result.options.seed).random(len(used))
+    drawn = low + (high - low) * np.random.default_rng(optimum.options.seed).random(len(used))
     return ndtri(np.clip((drawn - floor) / (ceiling - floor), 1e-300, 1 - 1e-16)), used
 
 
 def diagnostics(curve: Curve) -> Diagnostics:
     """See `Fit.diagnostics`."""
-    result = curve.result
+    optimum = curve.optimum
     residuals, used = normal_residuals(curve)
-    known, place = np.isfinite(residuals), list(curves_of(result)).index(curve.name)
+    known, place = np.isfinite(residuals), list(optimum.curves).index(curve.name)
     if np.count_nonzero(known) < _FEWEST_ROWS or not np.ptp(residuals[known]) > 0:
         raise DataError(
             f"The checks need at least {_FEWEST_ROWS} residuals, and some spread among them."
         )
-    rows = result.dataset.rows[curve.k]
+    rows = optimum.dataset.rows[curve.k]
     fitted = curve.at([curve.mean], rows)[0][used]
     # The classical tests are on the residuals before their leverage is allowed for.
-    plain = residuals if result.definition.is_likelihood else _scaled(result)[place][used]
+    plain = (
+        residuals if optimum.definition.is_likelihood else optimum.whitened_residuals()[place][used]
+    )
     tests = {"normality": _normality(residuals[known])}
     if COUNTS not in rows.columns:
-        tests = {"independence": _independence(result, plain, used)} | tests
+        tests = {"independence": _independence(optimum, plain, used)} | tests
     if np.ptp(fitted) > 1e-12 * abs(fitted).max():
         tests = {"equal variance": _equal_variance(plain, fitted)} | tests
     return Diagnostics(tests)
@@ -126,16 +118,16 @@ def _equal_variance(residuals: Array, fitted: Array) -> Test:
     return chi_square_test("equal variance (Breusch-Pagan)", float(statistic), 1)
 
 
-def _independence(result: Optimum, residuals: Array, used: Codes) -> Test:
+def _independence(optimum: Optimum, residuals: Array, used: Codes) -> Test:
     """Durbin and Watson's statistic in row order, beside its exact mean and variance."""
     count = len(residuals)
     basis = np.full((count, 1), count**-0.5)
     if (
-        not result.definition.is_likelihood
-        and len(result.dataset.rows) == 1
-        and count * result.rank <= _MOST_BASIS_CELLS
+        not optimum.definition.is_likelihood
+        and len(optimum.dataset.rows) == 1
+        and count * optimum.rank <= _MOST_BASIS_CELLS
     ):
-        basis = tangent_space(result).basis[used]
+        basis = tangent_space(optimum).basis[used]
     else:
         residuals = residuals - residuals.mean()
     steps, freedom = np.diff(basis, axis=0), count - basis.shape[1]

@@ -30,8 +30,8 @@ _BATCH_ROWS = 50_000
 class Bootstrap:
     """The refits of a bootstrap of some `kind`. `failed` counts those that did not converge."""
 
-    def __init__(self, result: Optimum, kind: str, points: Array, failed: int) -> None:
-        self._result, self.kind, self._points, self.failed = result, kind, points, failed
+    def __init__(self, optimum: Optimum, kind: str, points: Array, failed: int) -> None:
+        self._result, self.kind, self._points, self.failed = optimum, kind, points, failed
 
     @cached_property
     def samples(self) -> dict[str, Array]:
@@ -58,8 +58,8 @@ class Bootstrap:
 
         if quantity.stderr == math.inf:
             return -math.inf, math.inf
-        result, values = self._result, quantity.values(self._points)
-        values, estimate = np.sort(values[~np.isnan(values)]), quantity.values(result.point)
+        optimum, values = self._result, quantity.values(self._points)
+        values, estimate = np.sort(values[~np.isnan(values)]), quantity.values(optimum.point)
         if len(values) < self._points.shape[1] / 2:
             return math.nan, math.nan
         if self._ends_support(quantity):
@@ -72,13 +72,13 @@ class Bootstrap:
                 return math.nan, math.nan
         below = (values.searchsorted(estimate, "left") + values.searchsorted(estimate, "right")) / 2
         bias = ndtri((below + 0.5) / (len(values) + 1))
-        degrees = result.degrees
-        if self.kind != "parametric" and result.calibration is None:
-            degrees = result.freedom
+        degrees = optimum.degrees
+        if self.kind != "parametric" and optimum.calibration is None:
+            degrees = optimum.freedom
         reach = critical(level, degrees)
         # These draws have the variance of the divisor n.
-        if self.kind == "case" or result.calibration is not None:
-            reach *= widening(result.observations, degrees)
+        if self.kind == "case" or optimum.calibration is not None:
+            reach *= widening(optimum.observations, degrees)
         places = ndtr(2 * bias + np.array([-reach, reach])) * (len(values) + 1) - 1
         low, high = np.interp(places, np.arange(len(values)), values).tolist()
         return low, high
@@ -105,23 +105,23 @@ class Bootstrap:
 
 
 def bootstrap(
-    result: Optimum, draws: int = DRAWS, kind: str | None = None, seed: Any = 0
+    optimum: Optimum, draws: int = DRAWS, kind: str | None = None, seed: Any = 0
 ) -> Bootstrap:
     """See `Fit.bootstrap`."""
-    result = result.with_rows
-    if not len(result.point):
+    optimum = optimum.with_rows
+    if not len(optimum.point):
         raise ModelError("Every parameter is fixed, so there is nothing to estimate again.")
-    most = _MOST_VALUES // len(result.point)
+    most = _MOST_VALUES // len(optimum.point)
     if not isinstance(draws, int | np.integer) or not _FEWEST_DRAWS <= draws <= most:
         raise ModelError(
             f"draws={draws!r} must be a whole number from {_FEWEST_DRAWS} to {most:,}."
         )
-    if not result.freedom > 0:
+    if not optimum.freedom > 0:
         raise ModelError(
             "The fit has no residual degrees of freedom, so there is nothing to resample."
         )
-    kind = default_kind(result) if kind is None else kind
-    resampler, options = Resampler(result, kind), result.options
+    kind = default_kind(optimum) if kind is None else kind
+    resampler, options = Resampler(optimum, kind), optimum.options
     compiled = resampler.objective is not None
     size = max(
         min(_BATCH_ROWS // sum(rows.count for rows in resampler.tables), 2_000 if compiled else 10),
@@ -132,7 +132,7 @@ def bootstrap(
     def batch(work: tuple[int, np.random.Generator]) -> tuple[Array, Array]:
         return resampler.fits(resampler.versions(*work))
 
-    points, failed, done = np.empty((len(result.point), draws)), 0, 0
+    points, failed, done = np.empty((len(optimum.point), draws)), 0, 0
     work = zip(counts, np.random.default_rng(seed).spawn(len(counts)), strict=True)
     with Progress("refits", draws, options.progress) as progress:
         for found, converged in in_threads(
@@ -147,4 +147,4 @@ def bootstrap(
             "intervals are unreliable. Those that ran off count where they stopped. "
             "Prefer profile intervals here."
         )
-    return Bootstrap(result, kind, points, failed)
+    return Bootstrap(optimum, kind, points, failed)

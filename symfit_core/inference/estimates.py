@@ -11,11 +11,16 @@ from typing import Any
 import numpy as np
 
 from symfit_core.estimators.optimum import Optimum
+from symfit_core.estimators.surface import Surface
 from symfit_core.inference.bootstrap import bootstrap
 from symfit_core.inference.delta import checked_level, critical
-from symfit_core.inference.profiles import FARTHEST_WITHOUT_ERROR, Profile, warn_of_better_optimum
+from symfit_core.inference.profiles import (
+    FARTHEST_WITHOUT_ERROR,
+    Profile,
+    surface_of,
+    warn_of_better_optimum,
+)
 from symfit_core.inference.quantities import Quantity, one_unknown, quantity_of
-from symfit_core.inference.surfaces import Surface, surface_of
 from symfit_core.problem.covariance import dense
 from symfit_core.support.data import Array, name_of
 from symfit_core.support.errors import ModelError, listing
@@ -92,11 +97,11 @@ def listed(expressions: Any) -> dict[str | int, Any] | None:
     return dict(enumerate(expressions)) if several else None
 
 
-def derive(result: Optimum, expressions: Any) -> Estimate | Estimates:
+def derive(optimum: Optimum, expressions: Any) -> Estimate | Estimates:
     """See `Fit.derive`."""
     named = listed(expressions)
     quantities = [
-        quantity_of(result, one) for one in ([expressions] if named is None else named.values())
+        quantity_of(optimum, one) for one in ([expressions] if named is None else named.values())
     ]
     each = []
     for key, quantity in zip(named or [0], quantities, strict=False):
@@ -107,8 +112,8 @@ def derive(result: Optimum, expressions: Any) -> Estimate | Estimates:
     if named is None:
         return each[0]
     spread = dense(
-        np.reshape([one.at_estimates[1] for one in quantities], (len(each), len(result.point)))
-        @ result.root
+        np.reshape([one.at_estimates[1] for one in quantities], (len(each), len(optimum.point)))
+        @ optimum.root
     )
     cov, errors = spread @ spread.T, np.array([one.stderr for one in each])
     cov[~np.isfinite(errors)] = cov[:, ~np.isfinite(errors)] = math.nan
@@ -120,11 +125,11 @@ def interval_of(
     quantity: Quantity, level: float, method: str | None, resampling: Mapping[str, Any]
 ) -> Interval:
     """One quantity's interval."""
-    return intervals(quantity.result, [quantity], level, method or "profile", resampling)[0]
+    return intervals(quantity.optimum, [quantity], level, method or "profile", resampling)[0]
 
 
 def intervals(
-    result: Optimum,
+    optimum: Optimum,
     quantities: Sequence[Quantity],
     level: float,
     method: str,
@@ -136,27 +141,27 @@ def intervals(
         raise ModelError(f"method={method!r} is not one of {listing(map(repr, METHODS))}.")
     if method == "bootstrap":
         checked_level(level)
-        draws = bootstrap(result, **resampling)
+        draws = bootstrap(optimum, **resampling)
         return [draws.interval(quantity, level) for quantity in quantities]
     if resampling:
         raise ModelError(f'{listing(resampling)} applies only to method="bootstrap".')
-    reach = critical(level, result.degrees)
-    is_wald = result.is_quadratic and all(quantity.is_linear for quantity in quantities)
-    surface = surface_of(result) if method == "profile" and reach > 0 and not is_wald else None
+    reach = critical(level, optimum.degrees)
+    is_wald = optimum.is_quadratic and all(quantity.is_linear for quantity in quantities)
+    surface = surface_of(optimum) if method == "profile" and reach > 0 and not is_wald else None
     found, profiles = [], []
-    for quantity in counted(quantities, "profiles", result.options.progress):
+    for quantity in counted(quantities, "profiles", optimum.options.progress):
         i, error = quantity.unknown, quantity.interval_error
-        if result.variance_function is not None:
+        if optimum.variance_function is not None:
             reach = critical(level, quantity.degrees)
-        value = quantity.at_estimates[0] if i is None else float(result.point[i])
+        value = quantity.at_estimates[0] if i is None else float(optimum.point[i])
         # A fit that is exact to rounding has a profile of mere noise.
         exact = error <= 1e-13 * abs(value) and (
             i is not None or quantity.at_estimates[1].any() or not quantity.moves
         )
         # But a parameter of a term that has vanished is arbitrary, however exact the fit.
-        if exact and surface and not result.definition.is_likelihood and i in surface.forking:
+        if exact and surface and not optimum.definition.is_likelihood and i in surface.forking:
             exact = False
-        if surface is None or exact or (result.is_quadratic and quantity.is_linear):
+        if surface is None or exact or (optimum.is_quadratic and quantity.is_linear):
             found.append((value - reach * error, value + reach * error))
         else:
             profile, ends = _profile_interval(surface, quantity, reach)
@@ -168,12 +173,12 @@ def intervals(
 
 def _profile_interval(surface: Surface, quantity: Quantity, critical: float) -> tuple[Profile, Any]:
     """The profile that was followed, and the two ends."""
-    result = surface.result
+    optimum = surface.optimum
     own = {i for i in quantity.places.values() if i >= 0}
     if quantity.unknown is None and quantity.is_explicit and len(own) == 1:
         # A monotone function of one parameter has the image of that one's interval.
         (i,) = own
-        profile = Profile(surface, one_unknown(result, i, quantity.name))
+        profile = Profile(surface, one_unknown(optimum, i, quantity.name))
         ends = np.array([profile.end(-1, critical), profile.end(1, critical)])
         step = np.geomspace(1e-3, FARTHEST_WITHOUT_ERROR, 500) * (
             profile.error + abs(profile.value)
@@ -185,7 +190,7 @@ def _profile_interval(surface: Surface, quantity: Quantity, critical: float) -> 
             for end in ends
         ]
         grid = np.unique(np.clip(np.hstack(sides), *ends))
-        points = np.repeat(result.point[:, None], len(grid), axis=1)
+        points = np.repeat(optimum.point[:, None], len(grid), axis=1)
         points[i] = grid
         with np.errstate(all="ignore"):
             values = quantity.values(points)

@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 
 from symfit_core.compiler.squares import SquaresTerm
+from symfit_core.estimators.delta import gradient_rows
 from symfit_core.estimators.least_squares.optimum import LeastSquaresOptimum
 from symfit_core.estimators.optimum import Optimum
-from symfit_core.inference.curves import curves_of
-from symfit_core.inference.delta import gradient_rows, joint_critical
+from symfit_core.inference.delta import joint_critical
 from symfit_core.problem.covariance import dense
-from symfit_core.problem.dataset import COUNTS, Rows
+from symfit_core.problem.dataset import Rows
 from symfit_core.problem.objective import thinned
 from symfit_core.problem.whitening import WhitenedObjective
 from symfit_core.solvers.codes import LOOSE
@@ -92,13 +92,13 @@ class Curvature:
         return f"{Table(sizes)!r}\n\n{Table(each)!r}"
 
 
-def least_squares(result: Optimum, what: str, instead: str) -> LeastSquaresOptimum:
-    """The result, if it is one of least squares."""
-    if not isinstance(result, LeastSquaresOptimum) or result.definition.is_likelihood:
+def least_squares(optimum: Optimum, what: str, instead: str) -> LeastSquaresOptimum:
+    """The optimum, if it is one of least squares."""
+    if not isinstance(optimum, LeastSquaresOptimum) or optimum.definition.is_likelihood:
         raise ModelError(
             f"{what} belongs to least squares, and has no meaning for a distribution. {instead}"
         )
-    return result
+    return optimum
 
 
 def _stored(
@@ -145,37 +145,16 @@ def _tangents(optimum: LeastSquaresOptimum) -> Iterator[tuple[int, Any]]:
         )
 
 
-def tangent_space(result: Optimum) -> TangentSpace:
+def tangent_space(optimum: Optimum) -> TangentSpace:
     """See `Fit.tangent_space`."""
-    optimum = least_squares(result, "The tangent space", "Its leverage is defined, however.")
+    optimum = least_squares(optimum, "The tangent space", "Its leverage is defined, however.")
     return TangentSpace(np.vstack([dense(rows) for _, rows in _tangents(optimum)]))
 
 
-def leverage(result: Optimum) -> list[Array]:
-    """For each response, how far each fitted value follows its own row."""
-    if isinstance(result, LeastSquaresOptimum) and not result.definition.is_likelihood:
-        parts: list[list[Array]] = [[] for _ in result.dataset.rows]
-        for k, rows in _tangents(result):
-            parts[k].append((rows * rows).sum(axis=1))
-        return [np.concatenate(one) for one in parts]
-    found = []
-    for curve in curves_of(result).values():
-        rows = result.tables()[curve.k]
-        errors, variances = (
-            curve.with_errors(curve.mean, rows, result.model_root)[1],
-            curve.at([curve.variance], rows)[0],
-        )
-        with np.errstate(invalid="ignore", divide="ignore"):
-            share = rows.columns.get(COUNTS, 1.0) * errors**2 / variances
-        # A row whose mean rests on an estimate that does not exist has none.
-        found.append(np.where(np.isfinite(share), share, math.nan))
-    return found
-
-
-def curvature(result: Optimum, level: float = 0.95, most_rows: int | None = None) -> Curvature:
+def curvature(optimum: Optimum, level: float = 0.95, most_rows: int | None = None) -> Curvature:
     """See `Fit.curvature`. With `most_rows` it is quick: a sample stands for the rows, and the
     maxima are NaN."""
-    optimum = least_squares(result, "Curvature", "Compare its profile and Wald intervals.")
+    optimum = least_squares(optimum, "Curvature", "Compare its profile and Wald intervals.")
     loose = np.flatnonzero(optimum.covariance.held == LOOSE)
     size, deviation = len(loose), math.sqrt(optimum.multiplier)
     if size > MOST_CURVED_UNKNOWNS and optimum.objective.plan.nonlinear:

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from symfit_core.estimators.curves import Curve
 from symfit_core.estimators.optimum import Optimum
 from symfit_core.estimators.solver_optimum import SolverOptimum
 from symfit_core.graph.operations import evaluate
-from symfit_core.inference.curves import Curve, curve_of, curves_of
+from symfit_core.inference.curves import curve_of
 from symfit_core.inference.delta import lower_tail
 from symfit_core.inference.geometry import least_squares
-from symfit_core.inference.profiles import Profile, warn_of_better_optimum
+from symfit_core.inference.profiles import Profile, surface_of, warn_of_better_optimum
 from symfit_core.inference.quantities import hypothesis_of
-from symfit_core.inference.surfaces import surface_of
 from symfit_core.problem.dataset import COUNTS, Rows
 from symfit_core.problem.sampling import LOW
 from symfit_core.support.data import Array
@@ -62,15 +62,15 @@ def chi_square_test(name: str, statistic: float, df: float) -> Test:
     return Test(name, "chi-square", max(statistic, 0), float(chdtrc(df, max(statistic, 0))), (df,))
 
 
-def test(result: Optimum, hypothesis: Any, method: str) -> Test:
+def test(optimum: Optimum, hypothesis: Any, method: str) -> Test:
     """See `Fit.test`."""
     if method not in ("wald", "profile"):
         raise ModelError(f"method={method!r} is not one of 'wald', 'profile'.")
-    quantity, relation, value = hypothesis_of(result, hypothesis)
+    quantity, relation, value = hypothesis_of(optimum, hypothesis)
     if not quantity.moves:
         raise ModelError(f"The hypothesis {hypothesis} holds no parameter that was estimated.")
     if method == "profile":
-        profile = Profile(surface_of(result), quantity)
+        profile = Profile(surface_of(optimum), quantity)
         statistic = -profile.root_at(value)
         warn_of_better_optimum([profile])
         if quantity.stderr == math.inf and abs(statistic) < _FLAT:
@@ -92,16 +92,16 @@ def test(result: Optimum, hypothesis: Any, method: str) -> Test:
     )
 
 
-def lack_of_fit(result: Optimum) -> Test:
+def lack_of_fit(optimum: Optimum) -> Test:
     """See `Fit.lack_of_fit`."""
     optimum = least_squares(
-        result, "The F test for lack of fit", "For counts there is goodness_of_fit."
+        optimum, "The F test for lack of fit", "For counts there is goodness_of_fit."
     )
-    if optimum.options.loss or optimum.phi is not None or optimum.objective.answers_itself:
+    if optimum.options.loss or bool(optimum.extras) or optimum.objective.answers_itself:
         raise ModelError("The test for lack of fit needs independent errors, and no robust loss.")
     pure = cells = 0.0
     for curve, (_, _, residuals), scale in zip(
-        curves_of(optimum).values(), optimum.by_row, optimum.objective.scales, strict=True
+        optimum.curves.values(), optimum.by_row, optimum.objective.scales, strict=True
     ):
         rows = optimum.dataset.rows[curve.k]
         weights = np.full(
@@ -142,28 +142,28 @@ def lack_of_fit(result: Optimum) -> Test:
     return f_test("lack of fit", lack, cells - optimum.rank, pure, optimum.observations - cells)
 
 
-def goodness_of_fit(result: Optimum) -> Test:
+def goodness_of_fit(optimum: Optimum) -> Test:
     """See `Fit.goodness_of_fit`."""
-    if not result.definition.is_likelihood:
-        assert isinstance(result, SolverOptimum)
-        if not result.scale_is_known:
+    if not optimum.definition.is_likelihood:
+        assert isinstance(optimum, SolverOptimum)
+        if not optimum.scale_is_known:
             raise ModelError(
                 "Chi-square tests a fit only if sigma is known: here the scale was estimated from "
                 "the same residuals. Give sigma, or use lack_of_fit."
             )
-        return _pearson(sum(result.sums_of_squares), result.freedom)
-    curve = curve_of(result, None, "a fit of its own")
-    rows = result.tables()[0]
-    if result.options.bins is not None and not result.definition.predictors:
+        return _pearson(sum(optimum.sums_of_squares), optimum.freedom)
+    curve = curve_of(optimum, None, "a fit of its own")
+    rows = optimum.tables()[0]
+    if optimum.options.bins is not None and not optimum.definition.predictors:
         low, high = curve.intervals(rows)
         return _histogram_test(curve, np.append(low, high[-1]), rows.columns[COUNTS])
-    if not curve.discrete or LOW in rows.columns or result.options.truncation is not None:
+    if not curve.discrete or LOW in rows.columns or optimum.options.truncation is not None:
         raise ModelError(
             "A distribution has a chi-square test only for bins, or for counts that are neither "
             "censored nor truncated. Use fit.diagnostics()."
         )
     counts = rows.columns.get(COUNTS, np.ones(rows.count))
-    if not result.definition.predictors:
+    if not optimum.definition.predictors:
         values, places = np.unique(evaluate([curve.response], rows.columns)[0], return_inverse=True)
         return _histogram_test(
             curve, np.array([-math.inf, *values[:-1], math.inf]), np.bincount(places, counts)
@@ -173,7 +173,7 @@ def goodness_of_fit(result: Optimum) -> Test:
             "Most rows expect too few counts for a chi-square test. Group the rows, or use "
             "fit.diagnostics()."
         )
-    return _pearson(float(counts @ result.pearson_residuals()[0] ** 2), result.freedom)
+    return _pearson(float(counts @ optimum.pearson_residuals()[0] ** 2), optimum.freedom)
 
 
 def _pearson(statistic: float, freedom: float) -> Test:
@@ -193,5 +193,5 @@ def _histogram_test(curve: Curve, edges: Array, seen: Any) -> Test:
             starts, waiting = [*starts, i], 0.0
     seen, expected = np.add.reduceat(seen, starts), np.add.reduceat(expected, starts)
     return _pearson(
-        float(((seen - expected) ** 2 / expected).sum()), len(starts) - 1 - curve.result.rank
+        float(((seen - expected) ** 2 / expected).sum()), len(starts) - 1 - curve.optimum.rank
     )

@@ -12,9 +12,9 @@ import numpy as np
 
 from symfit_core.compiler.derivatives import gradient
 from symfit_core.estimators.calibration import widening
+from symfit_core.estimators.curves import GIVEN, Curve
 from symfit_core.graph.node import Node, const, symbol
-from symfit_core.inference.curves import GIVEN, Curve
-from symfit_core.inference.delta import critical
+from symfit_core.inference.delta import critical, spread_of
 from symfit_core.inference.estimates import Estimate, Interval, interval_of
 from symfit_core.inference.prediction import band, deviation_of, noise_options
 from symfit_core.inference.quantities import Quantity, curve_at, quantity_of, slope_at
@@ -50,7 +50,7 @@ def invert(
     weights: Any,
 ) -> Estimate:
     """See `Fit.invert`."""
-    units = curve.result.options.units
+    units = curve.optimum.options.units
     problem = _Inversion(curve, units.plain(curve.name, y), x, new, at or {}, sigma, weights)
     root = problem.root(units.plain(problem.x, within))
     if _is_far_outside(root, problem.seen):
@@ -85,7 +85,7 @@ class _Inversion:
         sigma: Any,
         weights: Any,
     ) -> None:
-        self.curve, self.new, result = curve, new, curve.result
+        self.curve, self.new, optimum = curve, new, curve.optimum
         originals, self.at = curve.originals(), {name_of(name): value for name, value in at.items()}
         numeric = [
             n
@@ -103,12 +103,12 @@ class _Inversion:
                 f"The curve also depends on {listing(others)}: say where with "
                 f"at={{{others[0]!r}: ...}}."
             )
-        self.seen, self.response = originals[self.x].astype(float), quantity_of(result, y)
+        self.seen, self.response = originals[self.x].astype(float), quantity_of(optimum, y)
         if not math.isfinite(self.response.at_estimates[0]):
             raise ModelError(f"The response to invert, {self.response.name}, is not finite.")
         self.options = DEFAULTS
-        if new and not result.definition.is_likelihood:
-            self.options = noise_options(result, curve.k, self.at, sigma, weights)
+        if new and not optimum.definition.is_likelihood:
+            self.options = noise_options(optimum, curve.k, self.at, sigma, weights)
 
     def _rows(self, xs: Array) -> Any:
         return self.curve.rows({**self.at, self.x: xs}, self.options)
@@ -118,15 +118,17 @@ class _Inversion:
 
     def _gap_and_error(self, xs: Array, linked: bool, level: float | None) -> tuple[Array, Array]:
         rows, link = self._rows(xs), self.curve.link if linked else lambda node: node
-        node, result = link(self.curve.mean) - link(symbol(GIVEN)), self.curve.result
-        gap, error = self.curve.with_errors(node, rows, given=self.response, level=level)
+        node, optimum = link(self.curve.mean) - link(symbol(GIVEN)), self.curve.optimum
+        gap, error = self.curve.with_spread(
+            node, rows, spread_of(optimum, level), self.response.at_estimates
+        )
         if not self.new:
             return gap, error
         deviation = deviation_of(self.curve, rows)
         if level is not None:
-            deviation = deviation * critical(level, result.degrees)
-            if result.calibration is not None:
-                deviation = deviation * widening(result.observations, result.degrees)
+            deviation = deviation * critical(level, optimum.degrees)
+            if optimum.calibration is not None:
+                deviation = deviation * widening(optimum.observations, optimum.degrees)
         return gap, np.hypot(error, deviation)
 
     def error(self, root: float, level: float | None = None) -> float:
@@ -141,19 +143,21 @@ class _Inversion:
         return {
             name: label_of(value)
             if name not in originals or isinstance(originals[name][0], str)
-            else const(self.curve.result.options.units.plain(name, value))
+            else const(self.curve.optimum.options.units.plain(name, value))
             for name, value in self.at.items()
             if name in originals
         }
 
     def slope(self, x: float) -> float:
-        if not self.curve.result.definition.has_design:
+        if not self.curve.optimum.definition.has_design:
             return float(
                 self.curve.at(gradient(self.curve.mean, [self.x]), self._rows(np.array([x])))[0, 0]
             )
         places: dict[str, int] = {}
         node = slope_at(self.curve, self.x, {**self._point, self.x: const(x)}, places)
-        return float(Quantity(self.curve.result, node, "", places).values(self.curve.result.point))
+        return float(
+            Quantity(self.curve.optimum, node, "", places).values(self.curve.optimum.point)
+        )
 
     def _beyond(self, side: int) -> Array:
         low, high = self.seen.min(), self.seen.max()
@@ -242,8 +246,8 @@ class _Inversion:
 
     def _outside(self, level: float, xs: Array) -> Array:
         """Positive where the band leaves out the response."""
-        result = self.curve.result
-        if self.new and result.definition.is_likelihood:
+        optimum = self.curve.optimum
+        if self.new and optimum.definition.is_likelihood:
             found, y = (
                 band(self.curve, self._rows(xs), "prediction", level),
                 self.response.at_estimates[0],
@@ -263,10 +267,10 @@ class _Inversion:
         resampling: Mapping[str, Any],
     ) -> Interval:
         """By default, where the band crosses the response."""
-        result = self.curve.result
+        optimum = self.curve.optimum
         if method == "wald":
             return root - (half := self.error(root, level)), root + half
-        if method not in (None, "band") and (self.new or result.definition.has_design):
+        if method not in (None, "band") and (self.new or optimum.definition.has_design):
             raise ModelError(
                 f'This inverse prediction has the methods "band" and "wald", not {method!r}.'
             )
@@ -276,7 +280,7 @@ class _Inversion:
                 curve_at(self.curve, {**self._point, self.x: symbol(_X)}, places)
                 - self.response.node
             )
-            quantity = _Root(result, node, self.x, places, root)
+            quantity = _Root(optimum, node, self.x, places, root)
             quantity.landmarks = np.quantile(self.seen, np.linspace(0, 1, 9)).tolist()
             return interval_of(quantity, level, method, resampling)
         if math.isnan(error):
@@ -321,9 +325,9 @@ class _Root(Quantity):
     is_explicit = False
 
     def __init__(
-        self, result: Any, gap: Node, name: str, places: Mapping[str, int], root: float
+        self, optimum: Any, gap: Node, name: str, places: Mapping[str, int], root: float
     ) -> None:
-        super().__init__(result, gap, name, places)
+        super().__init__(optimum, gap, name, places)
         self.root = root
         self.slopes = gradient(gap, [_X, *self.places])
 
@@ -339,7 +343,7 @@ class _Root(Quantity):
 
     @cached_property
     def _gap_error(self) -> float:
-        return _Gap(self, self.root).error_at(self.result.point) or 1.0
+        return _Gap(self, self.root).error_at(self.optimum.point) or 1.0
 
     @np.errstate(all="ignore")
     def values(self, points: Array) -> Any:
@@ -371,7 +375,7 @@ class _Gap(Quantity):
     """The expression of a root, at a given value of _X."""
 
     def __init__(self, root: _Root, x: float) -> None:
-        super().__init__(root.result, root.node, root.name, root.places)
+        super().__init__(root.optimum, root.node, root.name, root.places)
         self.x, self._slopes = np.float64(x), root.slopes[1:]
 
     def evaluate(self, nodes: Sequence[Node], points: Array, **others: Any) -> list[Any]:

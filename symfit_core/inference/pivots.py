@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import math
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from symfit_core.estimators.calibration import profile_t_of_scale
 from symfit_core.estimators.optimum import Optimum
 from symfit_core.estimators.variance_function import Samples, normal_slopes
-from symfit_core.inference.curves import curves_of
 from symfit_core.inference.quantities import Quantity
 from symfit_core.support.data import Array
 
 # A smaller correlation is the error of the fit.
 _UNCORRELATED = 1e-6
+# Each takes a pass over the rows, and serves all profiles of its optimum.
+_SCALE_DIRECTIONS: WeakKeyDictionary[Optimum, Array] = WeakKeyDictionary()
 
 
 class Pivot:
@@ -25,10 +27,10 @@ class Pivot:
     variance function, each quantity also has a `sample` of its own.
     """
 
-    def __init__(self, result: Optimum, slopes: Array | None) -> None:
-        self.result, self.sample = result, None
-        if result.calibration is not None and slopes is not None and result.degrees > 0:
-            self.sample = _sample_of(result, slopes)
+    def __init__(self, optimum: Optimum, slopes: Array | None) -> None:
+        self.optimum, self.sample = optimum, None
+        if optimum.calibration is not None and slopes is not None and optimum.degrees > 0:
+            self.sample = _sample_of(optimum, slopes)
 
     def profile_t(self, statistic: float) -> float:
         """The signed profile t at which the statistic has a value."""
@@ -41,7 +43,7 @@ class Pivot:
             statistic = share * exact + (1 - share) * statistic
         # Twice the loss in log-likelihood is the same for the quantity's sample as for the whole.
         loss = observations * math.log1p(statistic * statistic * inflation / observations)
-        excess = self.result.degrees * math.expm1(min(loss / self.result.observations, 700))
+        excess = self.optimum.degrees * math.expm1(min(loss / self.optimum.observations, 700))
         return math.copysign(math.sqrt(excess), statistic)
 
     def statistic(self, profile_t: float) -> float:
@@ -59,33 +61,33 @@ class Pivot:
         return math.sinh(brentq(miss, -300, 300))
 
 
-def _sample_of(result: Optimum, slopes: Array) -> Samples | None:
+def _sample_of(optimum: Optimum, slopes: Array) -> Samples | None:
     """None if it is the whole, and the quantity has nothing to do with its scale."""
-    observations, degrees = result.observations, result.degrees
-    if (function := result.variance_function) is not None:
+    observations, degrees = optimum.observations, optimum.degrees
+    if (function := optimum.variance_function) is not None:
         found = function.samples(slopes[None], observations, degrees)
         return Samples(*(float(column[0]) for column in found))
-    own, scale = slopes @ result.model_root, _scale_direction(result)
+    own, scale = slopes @ optimum.model_root, _scale_direction(optimum)
     correlation = float(own @ scale) / (math.sqrt(own @ own) or math.inf)
     if not abs(correlation) > _UNCORRELATED:
         return None
     return Samples(observations, degrees, observations / degrees, correlation)
 
 
-def _scale_direction(result: Optimum) -> Array:
+def _scale_direction(optimum: Optimum) -> Array:
     """That in which the mean logarithm of the scale grows, in units of the errors."""
-    if "scale direction" not in result.memory:
-        direction = _scale_slopes(result) @ result.model_root
-        result.memory["scale direction"] = direction / (math.hypot(*direction) or math.inf)
-    return result.memory["scale direction"]
+    if optimum not in _SCALE_DIRECTIONS:
+        direction = _scale_slopes(optimum) @ optimum.model_root
+        _SCALE_DIRECTIONS[optimum] = direction / (math.hypot(*direction) or math.inf)
+    return _SCALE_DIRECTIONS[optimum]
 
 
-def _scale_slopes(result: Optimum) -> Array:
-    curve, *others = curves_of(result).values()
+def _scale_slopes(optimum: Optimum) -> Array:
+    curve, *others = optimum.curves.values()
     normal = curve.parts[0].normal
     assert normal is not None
-    if not others and normal.log_scale.names <= result.index.keys():
+    if not others and normal.log_scale.names <= optimum.index.keys():
         # A constant scale needs no kernel, and no pass over the rows.
-        return Quantity(result, normal.log_scale, "", result.index).at_estimates[1]
-    parts = [counts @ scales for counts, _, scales in normal_slopes(result, result.point)]
+        return Quantity(optimum, normal.log_scale, "", optimum.index).at_estimates[1]
+    parts = [counts @ scales for counts, _, scales in normal_slopes(optimum, optimum.point)]
     return np.sum(parts, axis=0)

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from symfit_core.estimators.calibration import widening
+from symfit_core.estimators.curves import AT, Curve, with_column
 from symfit_core.estimators.optimum import Optimum
 from symfit_core.graph.node import INFINITY
-from symfit_core.inference.curves import AT, Curve, with_column
-from symfit_core.inference.delta import checked_level, critical
+from symfit_core.inference.delta import checked_level, critical, spread_of
 from symfit_core.problem.dataset import SIGMA, WEIGHTS, Rows
 from symfit_core.problem.options import Options
 from symfit_core.support import data as tables
@@ -57,40 +57,40 @@ def predict(
     """See `Fit.predict`."""
     if interval not in (None, "confidence", "prediction"):
         raise ModelError(f"interval={interval!r} is not one of None, 'confidence', 'prediction'.")
-    result, level = curve.result, checked_level(level)
+    optimum, level = curve.optimum, checked_level(level)
     if interval == "prediction" and not curve.is_observed:
         raise ModelError(f'{curve.name} is a state, and has no noise. Use interval="confidence".')
     if (sigma is not None or weights is not None) and (
-        interval != "prediction" or result.definition.is_likelihood or data is None
+        interval != "prediction" or optimum.definition.is_likelihood or data is None
     ):
         raise ModelError(
             'sigma and weights describe new rows of a least-squares fit, for interval="prediction".'
         )
     if data is None:
-        rows = result.tables()[curve.k]
-    elif interval == "prediction" and not result.definition.is_likelihood:
-        rows = curve.rows(data, noise_options(result, curve.k, data, sigma, weights))
+        rows = optimum.tables()[curve.k]
+    elif interval == "prediction" and not optimum.definition.is_likelihood:
+        rows = curve.rows(data, noise_options(optimum, curve.k, data, sigma, weights))
     else:
         rows = curve.rows(data)
     found = band(curve, rows, interval, level)
     if data is not None:
         # A comparison in the model would hide that a predictor is missing.
-        gaps = rows.lacking(result.definition.statement_predictors[curve.k])
+        gaps = rows.lacking(optimum.definition.statement_predictors[curve.k])
         for column in found._columns().values():
             column[gaps] = math.nan
     return found
 
 
-def noise_options(result: Optimum, k: int, data: Any, sigma: Any, weights: Any) -> Options:
+def noise_options(optimum: Optimum, k: int, data: Any, sigma: Any, weights: Any) -> Options:
     """How noisy new rows are: as given, or by the column that the fit itself read."""
-    fitted = result.dataset.rows[k]
-    if weights is not None and fitted.scale is not None and not result.options.loss:
+    fitted = optimum.dataset.rows[k]
+    if weights is not None and fitted.scale is not None and not optimum.options.loss:
         raise ModelError("The fit had known sigmas, so give sigma for the new rows, not weights.")
     if sigma is not None or weights is not None:
         return Options(sigma=sigma, weights=weights)
     for key in fitted.columns.keys() & {SIGMA, WEIGHTS}:
-        option = getattr(result.options, key[1:])
-        option = option.get(result.definition.responses[k]) if isinstance(option, dict) else option
+        option = getattr(optimum.options, key[1:])
+        option = option.get(optimum.definition.responses[k]) if isinstance(option, dict) else option
         named = isinstance(option, str) or getattr(type(option), "is_Symbol", False) is True
         if not (named and str(option) in tables.column_keys(data)):
             raise DataError(
@@ -103,30 +103,30 @@ def noise_options(result: Optimum, k: int, data: Any, sigma: Any, weights: Any) 
 
 def deviation_of(curve: Curve, rows: Rows) -> Array | float:
     """The standard deviation of a new observation at each row."""
-    result = curve.result
-    if result.definition.is_likelihood:
+    optimum = curve.optimum
+    if optimum.definition.is_likelihood:
         return np.sqrt(curve.at([curve.variance], rows)[0])
     with np.errstate(divide="ignore"):
-        return (rows.scale or result.noise_scales[curve.k]) / rows.root_weights()
+        return (rows.scale or optimum.noise_scales[curve.k]) / rows.root_weights()
 
 
 @np.errstate(all="ignore")
 def band(curve: Curve, rows: Rows, interval: str | None, level: float) -> Prediction:
     """The prediction at rows that have been read."""
-    result = curve.result
+    optimum = curve.optimum
     value, stderr = _mean_and_error(curve, rows)
     if interval is None:
         return Prediction(value, stderr)
-    reach = critical(level, result.degrees)
+    reach = critical(level, optimum.degrees)
     if interval == "confidence":
         half = reach * stderr
-        if result.calibration is not None:
+        if optimum.calibration is not None:
             half = _mean_and_error(curve, rows, level)[1]
         ends = _confidence_band(curve, rows, value, half)
-    elif not result.definition.is_likelihood:
+    elif not optimum.definition.is_likelihood:
         half = reach * np.hypot(stderr, deviation_of(curve, rows))
         ends = [value - half, value + half]
-    elif result.calibration is not None:
+    elif optimum.calibration is not None:
         ends = _normal_prediction_band(curve, rows, level)
     else:
         ends = [_quantile(curve, rows, side * reach, value) for side in (-1, 1)]
@@ -134,8 +134,8 @@ def band(curve: Curve, rows: Rows, interval: str | None, level: float) -> Predic
 
 
 def _mean_and_error(curve: Curve, rows: Rows, level: float | None = None) -> tuple[Array, Array]:
-    value, error = curve.with_errors(curve.mean, rows, level=level)
-    if curve.result.definition.is_likelihood and len(curve.result.lost):
+    value, error = curve.with_spread(curve.mean, rows, spread_of(curve.optimum, level))
+    if curve.optimum.definition.is_likelihood and len(curve.optimum.lost):
         # A mean that has run off to the end of its range has a slope that underflows.
         at_end = (abs(value - np.array(curve.at(curve.ends, rows))) < 1e-100).any(axis=0)
         error = np.where((error == 0) & at_end, math.inf, error)
@@ -171,14 +171,14 @@ def _normal_prediction_band(curve: Curve, rows: Rows, level: float) -> list[Arra
     """
     from scipy.special import stdtrit
 
-    result, normal = curve.result, curve.parts[0].normal
+    optimum, normal = curve.optimum, curve.parts[0].normal
     assert normal is not None
-    location, error = curve.with_errors(normal.location, rows, result.interval_root)
-    log_scale, relative = curve.with_errors(normal.log_scale, rows, result.interval_root)
+    location, error = curve.with_errors(normal.location, rows, optimum.interval_root)
+    log_scale, relative = curve.with_errors(normal.log_scale, rows, optimum.interval_root)
     # A part of the scale that has vanished has no error, and leaves the rest as it is.
     relative[~np.isfinite(relative)] = 0
-    degrees = np.minimum(np.maximum(0.5 / relative**2, 1), result.degrees)
-    deviation = np.exp(log_scale) * widening(result.observations, result.degrees)
+    degrees = np.minimum(np.maximum(0.5 / relative**2, 1), optimum.degrees)
+    deviation = np.exp(log_scale) * widening(optimum.observations, optimum.degrees)
     # The quantile is slow, and for a constant scale the same in all rows.
     distinct, places = np.unique(np.round(degrees, 6), return_inverse=True)
     half = stdtrit(distinct, (1 + level) / 2)[places] * np.hypot(error, deviation)

@@ -11,13 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from symfit_core.estimators.calibration import widening
-from symfit_core.inference.delta import errors_along
+from symfit_core.estimators.delta import errors_along
+from symfit_core.estimators.optimum import Optimum
+from symfit_core.estimators.surface import Surface
 from symfit_core.inference.pivots import Pivot
 from symfit_core.inference.poles import approach_to_pole
 from symfit_core.inference.quantities import Quantity, one_unknown
-from symfit_core.inference.surfaces import Surface
 from symfit_core.support.data import Array
-from symfit_core.support.errors import listing, warn
+from symfit_core.support.errors import ModelError, listing, warn
 
 # A profile that is low and level so many times its scale away has no end. Much further out, the
 # parameters of a limiting model cancel, and rounding would raise the profile.
@@ -61,6 +62,15 @@ class Stop(NamedTuple):
 _DISTANCE = attrgetter("distance")
 
 
+def surface_of(optimum: Optimum) -> Surface:
+    """The conditional fits of an optimum, once it is certain that its rows allow them."""
+    optimum = optimum.with_rows
+    optimum.summable()
+    if not optimum.degrees > 0:
+        raise ModelError("The fit has no residual degrees of freedom, and so no profiles.")
+    return optimum.surface()
+
+
 class Profile:
     """That of a quantity.
 
@@ -75,9 +85,9 @@ class Profile:
         pins: Mapping[int, float] | None = None,
         centre: tuple[float, Array] | None = None,
     ) -> None:
-        result = surface.result
+        optimum = surface.optimum
         self.surface, self.quantity, self.pins = surface, quantity, pins or {}
-        self.floor, self.centre = centre or (0.0, result.point)
+        self.floor, self.centre = centre or (0.0, optimum.point)
         self.unknown = i = quantity.unknown
         self._is_derived = i is None and quantity.is_explicit
         self.better: Array | None = None
@@ -92,32 +102,32 @@ class Profile:
             )
             gradient = np.zeros(len(self.centre))
             gradient[i] = 1
-        root, self.error = result.model_root, quantity.stderr
+        root, self.error = optimum.model_root, quantity.stderr
         self.scaling, self.heading = 1.0, np.zeros(len(gradient))
         if 0 < self.error < math.inf and not self.pins:
             own = (
                 self.error
-                if root is result.root
-                else float(errors_along(result, gradient[None], root)[0])
+                if root is optimum.root
+                else float(errors_along(optimum, gradient[None], root)[0])
             )
             # Under sandwich errors the excess is scaled to agree with them near the optimum.
             self.scaling, self.heading = (
                 (own / self.error) ** 2,
                 root @ (gradient @ root / own) / own,
             )
-        self.pivot = Pivot(result, gradient if pins is None else None)
+        self.pivot = Pivot(optimum, gradient if pins is None else None)
         self.seeds = self._seeds() if i is None and not gradient.any() else []
         # An estimate that ran off says nothing of the scale on which its profile rises.
-        self._size = abs(self.value) + (self.error == math.inf and result.definition.is_likelihood)
+        self._size = abs(self.value) + (self.error == math.inf and optimum.definition.is_likelihood)
         self._farthest, self._skew = _FARTHEST, 0.0
-        if result.calibration is not None:
-            self.error *= widening(result.observations, result.degrees)
+        if optimum.calibration is not None:
+            self.error *= widening(optimum.observations, optimum.degrees)
         if not 0 < self.error < math.inf:
             self.error, self._farthest = 1e-3 * abs(self.value) or 1e-3, FARTHEST_WITHOUT_ERROR
 
     def _seeds(self) -> list[tuple[float, Array]]:
         """Values and points away from a plateau, on which a constraint would have no pull."""
-        root = self.surface.result.model_root
+        root = self.surface.optimum.model_root
         rows = [root[i] for i in self.quantity.places.values() if i >= 0 and root[i].any()]
         points = [
             self.centre + reach * root @ (row / np.linalg.norm(row))
@@ -355,7 +365,7 @@ class Profile:
         error = quantity.error_at(stop.point)
         if not error or (stop.distance and error < 2 * self.error):
             return False
-        root = surface.result.model_root
+        root = surface.optimum.model_root
         step = side * critical * root @ (quantity.with_gradient(stop.point)[1] @ root / error)
 
         def points(shares: Array) -> Array:
@@ -419,10 +429,10 @@ class Profile:
 
 def _outposts(surface: Surface, critical: float) -> list[Array]:
     """Accepted fits that are far out along each unknown by which a profile may fork."""
-    if critical not in surface.outposts:
-        found = surface.outposts[critical] = []
+    if critical not in surface.far_points:
+        found = surface.far_points[critical] = []
         for i in surface.forking:
-            profile = Profile(surface, one_unknown(surface.result, i, ""))
+            profile = Profile(surface, one_unknown(surface.optimum, i, ""))
             for side in (-1, 1):
                 path = [Stop(0.0, 0.0, profile.centre)]
                 profile._follow(side, critical, path, None)
@@ -431,15 +441,15 @@ def _outposts(surface: Surface, critical: float) -> list[Array]:
                 if profile.quantity.stderr == math.inf and path[-1].root > critical + _BETTER:
                     reach = math.inf
                 found += [stop.point for stop in path[1:] if stop.distance < reach][-1:]
-    return surface.outposts[critical]
+    return surface.far_points[critical]
 
 
 def warn_of_better_optimum(profiles: list[Profile]) -> None:
     """Say so if a profile came upon a better fit than the one that it began from."""
     for profile in (profile for profile in profiles if profile.better is not None):
         assert profile.better is not None
-        result = profile.surface.result
-        values = result.named(profile.better, result.constants)
+        optimum = profile.surface.optimum
+        values = optimum.named(profile.better, optimum.constants)
         start = listing((f"{name!r}: {value:.6g}" for name, value in values.items()), 30)
         warn(
             f"Profiling {profile.quantity.name} found a better optimum than the fit's, so the fit "

@@ -11,12 +11,13 @@ import numpy as np
 from symfit_core.compiler.derivatives import gradient
 from symfit_core.compiler.linearity import couplings
 from symfit_core.compiler.stabilize import repaired
+from symfit_core.estimators.curves import Curve
+from symfit_core.estimators.delta import errors_along
 from symfit_core.estimators.optimum import Optimum
 from symfit_core.graph.node import Node, const, symbol
 from symfit_core.graph.operations import evaluate, substitute
 from symfit_core.graph.printing import text
-from symfit_core.inference.curves import Curve, curve_of, named_curves
-from symfit_core.inference.delta import errors_along
+from symfit_core.inference.curves import curve_of, named_curves
 from symfit_core.language.expressions import ExpressionParser, expression_of
 from symfit_core.language.functions import as_number, is_function
 from symfit_core.language.statement import parameter_names
@@ -36,8 +37,8 @@ class Quantity:
     landmarks: Sequence[float] = ()
     _last: tuple[bytes | None, tuple[float, Array]] = None, (math.nan, np.empty(0))
 
-    def __init__(self, result: Optimum, node: Node, name: str, places: Mapping[str, int]) -> None:
-        self.result, self.node, self.name = result, node, name
+    def __init__(self, optimum: Optimum, node: Node, name: str, places: Mapping[str, int]) -> None:
+        self.optimum, self.node, self.name = optimum, node, name
         self.places = {name: places[name] for name in sorted(node.names) if name in places}
 
     @property
@@ -49,7 +50,7 @@ class Quantity:
     @property
     def moves(self) -> bool:
         """Whether it holds a parameter that is not fixed."""
-        return any(i >= 0 and self.result.point_errors[i] != 0 for i in self.places.values())
+        return any(i >= 0 and self.optimum.point_errors[i] != 0 for i in self.places.values())
 
     @property
     def is_linear(self) -> bool:
@@ -67,7 +68,7 @@ class Quantity:
 
     def evaluate(self, nodes: Sequence[Node], points: Array, **others: Any) -> list[Any]:
         """Some expressions in its symbols, at a point or at one in each column."""
-        extended = self.result.extended(points)
+        extended = self.optimum.extended(points)
         inputs = {name: extended[i] for name, i in self.places.items()} | others
         return evaluate(nodes, inputs)
 
@@ -92,7 +93,7 @@ class Quantity:
         return found
 
     def _spread(self, slopes: Sequence[Any]) -> Array:
-        full = np.zeros(len(self.result.point))
+        full = np.zeros(len(self.optimum.point))
         for i, slope in zip(self.places.values(), slopes, strict=True):
             if i >= 0:
                 full[i] += slope
@@ -101,78 +102,80 @@ class Quantity:
     @cached_property
     def at_estimates(self) -> tuple[float, Array]:
         """Its value and gradient at the estimates."""
-        return self.with_gradient(self.result.point)
+        return self.with_gradient(self.optimum.point)
 
     @cached_property
     def stderr(self) -> float:
         """By the delta method."""
         if (i := self.unknown) is not None:
-            return float(self.result.point_errors[i])
-        return float(errors_along(self.result, self.at_estimates[1][None])[0])
+            return float(self.optimum.point_errors[i])
+        return float(errors_along(self.optimum, self.at_estimates[1][None])[0])
 
     @cached_property
     def interval_error(self) -> float:
         """The error that its intervals and tests rest on."""
-        result = self.result
-        if result.calibration is None:
+        optimum = self.optimum
+        if optimum.calibration is None:
             return self.stderr
         if (i := self.unknown) is not None:
-            return float(result.interval_errors[i])
-        return float(errors_along(result, self.at_estimates[1][None], result.interval_root)[0])
+            return float(optimum.interval_errors[i])
+        return float(errors_along(optimum, self.at_estimates[1][None], optimum.interval_root)[0])
 
     @property
     def degrees(self) -> float:
         """Those of the t distribution of its intervals and tests."""
-        if self.result.variance_function is None:
-            return self.result.degrees
-        return float(self.result.degrees_along(self.at_estimates[1][None])[0])
+        if self.optimum.variance_function is None:
+            return self.optimum.degrees
+        return float(self.optimum.degrees_along(self.at_estimates[1][None])[0])
 
     @np.errstate(all="ignore")
     def error_at(self, point: Array) -> float:
         """The error that its slopes at another point would give it; 0 if there is none."""
-        error = float(np.linalg.norm(self.with_gradient(point)[1] @ self.result.model_root))
+        error = float(np.linalg.norm(self.with_gradient(point)[1] @ self.optimum.model_root))
         return error if error < math.inf else 0.0
 
 
-def parameter(result: Optimum, name: str) -> Quantity:
+def parameter(optimum: Optimum, name: str) -> Quantity:
     """One parameter, as a quantity."""
-    if name not in result.index:
-        raise _not_a_parameter(result, name)
-    return Quantity(result, symbol(name), name, result.index)
+    if name not in optimum.index:
+        raise _not_a_parameter(optimum, name)
+    return Quantity(optimum, symbol(name), name, optimum.index)
 
 
-def one_unknown(result: Optimum, i: int, name: str) -> Quantity:
+def one_unknown(optimum: Optimum, i: int, name: str) -> Quantity:
     """The same by its place."""
-    return Quantity(result, symbol("own"), name, {"own": i})
+    return Quantity(optimum, symbol("own"), name, {"own": i})
 
 
-def parameters(result: Optimum, params: Any) -> list[Quantity]:
+def parameters(optimum: Optimum, params: Any) -> list[Quantity]:
     """All parameters, or some. A name such as `Vm` stands for all of `Vm[...]`."""
     if params is None:
-        return [parameter(result, name) for name in result.index]
+        return [parameter(optimum, name) for name in optimum.index]
     wanted = (
-        [params] if isinstance(params, str) and params in result.index else parameter_names(params)
+        [params] if isinstance(params, str) and params in optimum.index else parameter_names(params)
     )
     return [
-        parameter(result, name)
+        parameter(optimum, name)
         for one in wanted
-        for name in [n for n in result.index if one not in result.index and n.startswith(f"{one}[")]
+        for name in [
+            n for n in optimum.index if one not in optimum.index and n.startswith(f"{one}[")
+        ]
         or [one]
     ]
 
 
-def quantity_of(result: Optimum, expression: Any) -> Quantity:
+def quantity_of(optimum: Optimum, expression: Any) -> Quantity:
     """A formula, a sympy expression or a number, in the fit's parameters."""
-    parser = _QuantityParser(result, expression) if isinstance(expression, str) else None
-    node, name = expression_of(expression, result.index, parser)
-    return _checked(result, node, name, parser)
+    parser = _QuantityParser(optimum, expression) if isinstance(expression, str) else None
+    node, name = expression_of(expression, optimum.index, parser)
+    return _checked(optimum, node, name, parser)
 
 
-def hypothesis_of(result: Optimum, hypothesis: Any) -> tuple[Quantity, str, float]:
+def hypothesis_of(optimum: Optimum, hypothesis: Any) -> tuple[Quantity, str, float]:
     """A comparison, as a quantity, a relation and the value that the quantity is compared with."""
     parser = None
     if isinstance(hypothesis, str):
-        parser = _QuantityParser(result, hypothesis)
+        parser = _QuantityParser(optimum, hypothesis)
         left = as_number(parser.expression(4))
         relation = next(filter(parser.accept, _RELATIONS), None)
         if relation is None:
@@ -180,7 +183,7 @@ def hypothesis_of(result: Optimum, hypothesis: Any) -> tuple[Quantity, str, floa
         right = as_number(parser.expression(4))
         parser.finish()
     elif getattr(hypothesis, "is_Relational", False):
-        left, right = (expression_of(side, result.index)[0] for side in hypothesis.args)
+        left, right = (expression_of(side, optimum.index)[0] for side in hypothesis.args)
         relation = hypothesis.rel_op
     else:
         raise ModelError(
@@ -190,29 +193,29 @@ def hypothesis_of(result: Optimum, hypothesis: Any) -> tuple[Quantity, str, floa
     right = substitute([right], {})[0]
     node, value = (left, right.value) if right.op == "const" else (left - right, 0.0)
     name = text(node, 60, str) if parser is None or node.op == "symbol" else "the expression"
-    return _checked(result, node, name, parser), relation, value
+    return _checked(optimum, node, name, parser), relation, value
 
 
-def _checked(result: Optimum, node: Node, name: str, parser: _QuantityParser | None) -> Quantity:
-    places = parser.places if parser else result.index
+def _checked(optimum: Optimum, node: Node, name: str, parser: _QuantityParser | None) -> Quantity:
+    places = parser.places if parser else optimum.index
     for unknown in sorted(n for n in node.names if n not in places):
-        raise _not_a_parameter(result, unknown)
+        raise _not_a_parameter(optimum, unknown)
     # The fitted curves have been repaired already.
     curves = {one: symbol(f"\0curve {i}") for i, one in enumerate(parser.curves if parser else ())}
     own = repaired(substitute([node], curves)[0])
     whole = substitute([own], {stand_in: one for one, stand_in in curves.items()})
-    return Quantity(result, whole[0] if curves else own, name, places)
+    return Quantity(optimum, whole[0] if curves else own, name, places)
 
 
-def _not_a_parameter(result: Optimum, name: str) -> ModelError:
-    if name in result.definition.predictors:
+def _not_a_parameter(optimum: Optimum, name: str) -> ModelError:
+    if name in optimum.definition.predictors:
         return ModelError(
             f"{name!r} is a column. For the fit at a point, write curve({name}=1) or "
             f"slope({name}=1)."
         )
     return ModelError(
-        f"{name!r} is not a parameter of the fit.{suggestion(name, result.index)} "
-        f"The parameters are {listing(result.index)}."
+        f"{name!r} is not a parameter of the fit.{suggestion(name, optimum.index)} "
+        f"The parameters are {listing(optimum.index)}."
     )
 
 
@@ -220,7 +223,7 @@ def curve_at(
     curve: Curve, values: Mapping[str, Node | str], places: dict[str, int], node: Node | None = None
 ) -> Node:
     """The mean, or another of a curve's expressions, at one point. `places` gets its symbols."""
-    definition = curve.result.definition
+    definition = curve.optimum.definition
     for name in values.keys() - set(definition.predictors):
         raise ModelError(
             f"{name!r} is not a predictor. They are {listing(definition.predictors) or 'none'}."
@@ -249,7 +252,7 @@ def slope_at(
     """The slope of the mean by one predictor, at one point."""
     if not isinstance(here := values[x], Node):
         raise ModelError(f"{x!r} holds levels, so the curve has no slope by it.")
-    if not curve.result.definition.has_design:
+    if not curve.optimum.definition.has_design:
         return curve_at(curve, values, places, gradient(curve.mean, [x])[0])
     # formulaic's transforms have no derivatives. Two differences cancel each other's first error.
     step = 1e-4 * float(np.ptp(curve.originals()[x].astype(float)))
@@ -265,20 +268,20 @@ def slope_at(
 class _QuantityParser(ExpressionParser):
     """It also knows `curve(...)` and `slope(...)`."""
 
-    def __init__(self, result: Optimum, formula: str) -> None:
-        super().__init__(formula, result.index)
-        self.result, self.places = result, dict(result.index)
+    def __init__(self, optimum: Optimum, formula: str) -> None:
+        super().__init__(formula, optimum.index)
+        self.optimum, self.places = optimum, dict(optimum.index)
         self.curves: list[Node] = []
 
     def _call(self, name: str) -> Node:
-        curves = named_curves(self.result)
+        curves = named_curves(self.optimum)
         if name not in ("curve", "slope") and (name not in curves or is_function(name)):
             return super()._call(name)
         response = name if name in curves else None
         if response is None and self.token.text in curves and self.token.text not in self.places:
             response, self.place = self.token.text, self.place + 1
             self.accept(",")
-        curve = curve_of(self.result, response, f"{name}(response, ...)")
+        curve = curve_of(self.optimum, response, f"{name}(response, ...)")
         values = self._point(curve, name)
         if name != "slope":
             found = curve_at(curve, values, self.places)
@@ -291,10 +294,10 @@ class _QuantityParser(ExpressionParser):
         return found
 
     def _point(self, curve: Curve, function: str) -> dict[str, Node | str]:
-        originals = self.result.definition.originals(
+        originals = self.optimum.definition.originals(
             curve.k,
-            self.result.dataset.rows[curve.k].take(np.zeros(1, np.intp)),
-            self.result.dataset.labels,
+            self.optimum.dataset.rows[curve.k].take(np.zeros(1, np.intp)),
+            self.optimum.dataset.labels,
         )
         numeric = [
             n

@@ -10,9 +10,8 @@ import numpy as np
 
 from symfit_core.estimators.optimum import Optimum
 from symfit_core.inference.delta import joint_critical
-from symfit_core.inference.profiles import Profile, warn_of_better_optimum
+from symfit_core.inference.profiles import Profile, surface_of, warn_of_better_optimum
 from symfit_core.inference.quantities import Quantity, parameter
-from symfit_core.inference.surfaces import surface_of
 from symfit_core.problem.covariance import dense, root_of
 from symfit_core.support.data import Array, name_of
 from symfit_core.support.errors import ModelError
@@ -45,39 +44,41 @@ class Region:
         return bool(np.count_nonzero(heights > second) % 2)
 
 
-def region(result: Optimum, first: Any, second: Any, level: float, method: str) -> Region:
+def region(optimum: Optimum, first: Any, second: Any, level: float, method: str) -> Region:
     """See `Fit.region`."""
     if method not in ("profile", "wald"):
         raise ModelError(f"method={method!r} is not one of 'profile', 'wald'.")
-    pair = [parameter(result, name_of(name)) for name in (first, second)]
+    pair = [parameter(optimum, name_of(name)) for name in (first, second)]
     names, radius = (
         (pair[0].name, pair[1].name),
-        math.sqrt(2 * joint_critical(level, 2, result.degrees)),
+        math.sqrt(2 * joint_critical(level, 2, optimum.degrees)),
     )
     for one in pair:
         if not one.stderr > 0 or (one.stderr == math.inf):
             raise ModelError(f"{one.name} has no ordinary standard error, and so no joint region.")
     places, errors = (
-        [result.index[name] for name in names],
+        [optimum.index[name] for name in names],
         np.array([one.interval_error for one in pair]),
     )
-    rows = dense(result.interval_root[places]) / errors[:, None]
+    rows = dense(optimum.interval_root[places]) / errors[:, None]
     if abs(rows[0] @ rows[1]) > 1 - 1e-14:
         raise ModelError(f"{names[0]} fixes {names[1]}, so their region is a line. Use confint.")
-    if method == "profile" and result.options.covariance == "sandwich":
+    if method == "profile" and optimum.options.covariance == "sandwich":
         raise ModelError('With sandwich errors there is only the ellipse: use method="wald".')
     if method == "profile":
-        return Region(names, level, *_contour(result, pair[0], pair[1], radius))
+        return Region(names, level, *_contour(optimum, pair[0], pair[1], radius))
     angles = np.linspace(0, 2 * math.pi, 4 * _SLICES + 1)
     circle = radius * np.array([np.cos(angles), np.sin(angles)])
-    return Region(names, level, result.point[places] + errors * (root_of(rows @ rows.T) @ circle).T)
+    return Region(
+        names, level, optimum.point[places] + errors * (root_of(rows @ rows.T) @ circle).T
+    )
 
 
 def _contour(
-    result: Optimum, first: Quantity, second: Quantity, radius: float
+    optimum: Optimum, first: Quantity, second: Quantity, radius: float
 ) -> tuple[Array, bool]:
     """Slices across the first parameter follow a curved region, as rays would not."""
-    surface, i, j = surface_of(result), result.index[first.name], result.index[second.name]
+    surface, i, j = surface_of(optimum), optimum.index[first.name], optimum.index[second.name]
     along = Profile(surface, first, {})
     ends = np.array([along.end(side, radius) for side in (-1, 1)])
     closed = bool(np.isfinite(ends).all())
@@ -90,7 +91,7 @@ def _contour(
     roots, points = along.trace(values)
     below, above, profiles = [], [], [along]
     for value, root, point in counted(
-        zip(values, roots, points, strict=True), "slices", result.options.progress
+        zip(values, roots, points, strict=True), "slices", optimum.options.progress
     ):
         if not abs(root) < math.inf:
             continue

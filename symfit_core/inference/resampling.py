@@ -13,6 +13,7 @@ import numpy as np
 from symfit_core.estimators.choice import estimator_for
 from symfit_core.estimators.estimator import Estimator
 from symfit_core.estimators.evaluation.simulation import draws
+from symfit_core.estimators.least_squares.noise import Noise
 from symfit_core.estimators.least_squares.optimum import LeastSquaresOptimum
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
 from symfit_core.estimators.likelihood.optimum import LikelihoodOptimum
@@ -23,8 +24,6 @@ from symfit_core.estimators.solver_optimum import SolverOptimum
 from symfit_core.execution.batch.engine import Engine
 from symfit_core.graph.node import symbol
 from symfit_core.graph.operations import evaluate
-from symfit_core.inference.curves import curves_of
-from symfit_core.inference.noise import Noise
 from symfit_core.problem.dataset import COUNTS, PREVIOUS, Dataset, Rows
 from symfit_core.problem.objective import Objective
 from symfit_core.solvers.codes import DOUBTFUL
@@ -38,20 +37,20 @@ _ACCURACY = 1e-3
 Versions = list[dict[str, Array]]
 
 
-def default_kind(result: Optimum) -> str:
+def default_kind(optimum: Optimum) -> str:
     """Residuals for least squares, unless rows have counts; otherwise cases."""
-    counted = any(COUNTS in rows.columns for rows in result.dataset.rows)
-    return "case" if result.definition.is_likelihood or counted else "residual"
+    counted = any(COUNTS in rows.columns for rows in optimum.dataset.rows)
+    return "case" if optimum.definition.is_likelihood or counted else "residual"
 
 
-def _check(result: Optimum, kind: str) -> None:
-    tables, options = result.dataset.rows, result.options
+def _check(optimum: Optimum, kind: str) -> None:
+    tables, options = optimum.dataset.rows, optimum.options
     if kind not in KINDS:
         raise ModelError(f"kind={kind!r} is not one of {listing(map(repr, KINDS))}.")
     if kind == "case":
-        coupled = result.phi is not None or any(rows.covariance is not None for rows in tables)
+        coupled = bool(optimum.extras) or any(rows.covariance is not None for rows in tables)
         reason = coupled and 'the rows are correlated. Use kind="residual" or "parametric"'
-    elif kind == "residual" and result.definition.is_likelihood:
+    elif kind == "residual" and optimum.definition.is_likelihood:
         reason = 'a distribution has no additive residuals. Use kind="case" or "parametric"'
     else:
         limited = (options.event, options.upper, options.truncation, options.counts)
@@ -82,15 +81,15 @@ def _with_plain_responses(estimator: Estimator) -> Estimator:
 class Resampler:
     """Makes versions of the data, and fits them from the estimates."""
 
-    def __init__(self, result: Optimum, kind: str, check: bool = True) -> None:
+    def __init__(self, optimum: Optimum, kind: str, check: bool = True) -> None:
         if check:
-            _check(result, kind)
-        self.result, self.kind, self.curves = result, kind, list(curves_of(result).values())
+            _check(optimum, kind)
+        self.optimum, self.kind, self.curves = optimum, kind, list(optimum.curves.values())
         self.tables = [
-            replace(rows, columns=dict(rows.columns), numbers=None) for rows in result.tables()
+            replace(rows, columns=dict(rows.columns), numbers=None) for rows in optimum.tables()
         ]
         self.estimator = (
-            result.estimator if kind == "case" else _with_plain_responses(result.estimator)
+            optimum.estimator if kind == "case" else _with_plain_responses(optimum.estimator)
         )
         self.definition = self.estimator.definition
         for k, rows in enumerate(self.tables):
@@ -98,41 +97,34 @@ class Resampler:
                 rows.columns.setdefault(COUNTS, np.ones(rows.count))
             elif (
                 response := self.definition.statements[k].response
-            ) is not result.definition.statements[k].response:
+            ) is not optimum.definition.statements[k].response:
                 value = evaluate([self.curves[k].response], rows.columns)[0]
                 rows.columns |= dict.fromkeys(
-                    [response.value, *[PREVIOUS + response.value] * (result.phi is not None)], value
+                    [response.value, *[PREVIOUS + response.value] * (bool(optimum.extras))], value
                 )
-        self.tolerance = _ACCURACY / math.sqrt(result.observations)
+        self.tolerance = _ACCURACY / math.sqrt(optimum.observations)
         self.noises = []
-        if kind != "case" and isinstance(result, LeastSquaresOptimum):
-            self.noises = [Noise(result, k) for k in range(len(self.tables))]
-        self.pools = [self._pool(k) for k in range(len(self.noises) * (kind == "residual"))]
+        if kind != "case" and isinstance(optimum, LeastSquaresOptimum):
+            self.noises = [Noise(optimum, k) for k in range(len(self.tables))]
         self.objective = self._compiled_objective()
-
-    def _pool(self, k: int) -> Array:
-        """The residuals to draw from: centred, and as large as the errors that they estimate."""
-        result, noise = self.result, self.noises[k]
-        white = noise.whitened(result.by_row[k][2])[noise.roots > 0]
-        return (white - white.mean()) * math.sqrt(result.observations / result.freedom)
 
     def _compiled_objective(self) -> Objective | None:
         """The objective, if nothing has to happen in Python between its steps."""
-        result = self.result
-        if not isinstance(result, SolverOptimum) or result.options.loss or result.phi is not None:
+        optimum = self.optimum
+        if not isinstance(optimum, SolverOptimum) or optimum.options.loss or bool(optimum.extras):
             return None
         plan, sharp = (
-            result.objective.plan,
-            isinstance(result, LikelihoodOptimum) and result.is_sharp,
+            optimum.objective.plan,
+            isinstance(optimum, LikelihoodOptimum) and optimum.is_sharp,
         )
-        joint = len(self.tables) > 1 and not result.scale_is_known
+        joint = len(self.tables) > 1 and not optimum.scale_is_known
         if sharp or joint or plan.switching or plan.shape.dense:
             return None
         return self._objective_on(self.tables)
 
     def _objective_on(self, tables: list[Rows]) -> Objective:
-        assert isinstance(self.result, SolverOptimum)
-        like = self.result.objective
+        assert isinstance(self.optimum, SolverOptimum)
+        like = self.optimum.objective
         shape = like.plan.shape._replace(columns=tuple(tuple(rows.columns) for rows in tables))
         return Objective(
             self.definition.plan(shape), Dataset(tables, like.dataset.labels), like.constants
@@ -147,7 +139,7 @@ class Resampler:
     def _cases(
         self, k: int, rows: Rows, count: int, random: np.random.Generator
     ) -> dict[str, Array]:
-        if (times := self.result.dataset.rows[k].multiplicities()) is not None:
+        if (times := self.optimum.dataset.rows[k].multiplicities()) is not None:
             return {
                 COUNTS: random.multinomial(round(times.sum()), times / times.sum(), count).astype(
                     float
@@ -166,33 +158,28 @@ class Resampler:
     def _noisy(
         self, k: int, rows: Rows, count: int, random: np.random.Generator
     ) -> dict[str, Array]:
-        shape, name = (count, rows.count), self.definition.statements[k].response.value
-        white = (
-            self.pools[k].take(random.integers(len(self.pools[k]), size=shape))
-            if self.pools
-            else random.standard_normal(shape)
-        )
-        values = self.noises[k].coloured(white)
-        values += self.result.by_row[k][1]
+        name = self.definition.statements[k].response.name
+        noise = self.noises[k]
+        (values,) = (noise.resampled if self.kind == "residual" else noise.simulated)(count, random)
         return {name: values} | (
             {}
-            if self.result.phi is None
+            if not self.optimum.extras
             else {PREVIOUS + name: np.hstack([values[:, :1], values[:, :-1]])}
         )
 
     def _drawn(
         self, k: int, rows: Rows, count: int, random: np.random.Generator
     ) -> dict[str, Array]:
-        result, definition = self.result, self.result.definition
+        optimum, definition = self.optimum, self.optimum.definition
         repeated, response = (
             rows.take(np.tile(np.arange(rows.count), count)),
             self.definition.statements[k].response,
         )
-        if isinstance(result, MixtureOptimum):
-            values = list(draw(result.setting, repeated, result.theta, random))
+        if isinstance(optimum, MixtureOptimum):
+            values = list(draw(optimum.setting, repeated, optimum.theta, random))
         else:
             assert isinstance(definition, LikelihoodDefinition)
-            curve, point = next(c for c in self.curves if c.k == k), result.extended(result.point)
+            curve, point = next(c for c in self.curves if c.k == k), optimum.extended(optimum.point)
             inputs = repeated.columns | {
                 name: point[i] for name, i in curve.unknowns(repeated).items()
             }
@@ -202,11 +189,11 @@ class Resampler:
 
     def fits(self, versions: Versions) -> tuple[Array, Array]:
         """The estimates for each version, NaN where there are none, and whether each converged."""
-        result = self.result
+        optimum = self.optimum
         if self.objective is not None:
             return self._compiled_fits(self.objective, versions)
         count = len(next(iter(versions[0].values())))
-        points, converged = np.full((count, len(result.point)), math.nan), np.zeros(count)
+        points, converged = np.full((count, len(optimum.point)), math.nan), np.zeros(count)
         for i in range(count):
             tables = [
                 replace(
@@ -217,14 +204,14 @@ class Resampler:
                 for rows, own in zip(self.tables, versions, strict=True)
             ]
             try:
-                dataset = result.dataset.with_rows(tables)
-                points[i], converged[i] = self.estimator.refit(result, dataset, self.tolerance)
+                dataset = optimum.dataset.with_rows(tables)
+                points[i], converged[i] = self.estimator.refit(optimum, dataset, self.tolerance)
             except (DataError, ConvergenceError):
                 continue
         return points, converged
 
     def _compiled_fits(self, objective: Objective, versions: Versions) -> tuple[Array, Any]:
-        result, columns = self.result, []
+        optimum, columns = self.optimum, []
         for rows, own in zip(objective.ordered, versions, strict=True):
             for name, column in rows.columns.items():
                 # The kernels read rows in the order of their levels.
@@ -234,10 +221,10 @@ class Resampler:
                     else own[name][:, rows.numbers]
                 )
                 columns.append(np.ascontiguousarray(differs, float))
-        count, limits = len(next(iter(versions[0].values()))), np.concatenate(result.limits)
+        count, limits = len(next(iter(versions[0].values()))), np.concatenate(optimum.limits)
         engine = Engine(objective, columns, bounds=limits if np.isfinite(limits).any() else None)
         records = engine.solve(
-            np.arange(count), np.tile(result.theta, (count, 1)), tolerance=self.tolerance
+            np.arange(count), np.tile(optimum.theta, (count, 1)), tolerance=self.tolerance
         )
         return records.theta, records.sound | (records.status == DOUBTFUL) & np.isfinite(
             records.theta

@@ -22,23 +22,25 @@ _MOST_UNKNOWNS, _SAMPLE_ROWS, _MOST_PROFILE_WORK = 30, 5_000, 300_000
 _SKEWED, _OFF = 0.25, 0.3
 
 
-def verdict(result: Optimum) -> str | None:
+def verdict(optimum: Optimum) -> str | None:
     """Why the errors mislead, if they do."""
-    regular = np.isfinite(result.errors).any() and not len(result.undetermined)
+    if optimum.recorded_verdict is not None:
+        return optimum.recorded_verdict or None
+    regular = np.isfinite(optimum.errors).any() and not len(optimum.undetermined)
     if (
         not regular
-        or len(result.theta) > _MOST_UNKNOWNS
-        or (isinstance(result, SolverOptimum) and not result.outcome.converged)
+        or len(optimum.theta) > _MOST_UNKNOWNS
+        or (isinstance(optimum, SolverOptimum) and not optimum.outcome.converged)
     ):
         return None
     try:
-        return _by_profiles(result) if result.definition.is_likelihood else _by_curvature(result)
+        return _by_profiles(optimum) if optimum.definition.is_likelihood else _by_curvature(optimum)
     except (DataError, ModelError, np.linalg.LinAlgError):
         return None
 
 
-def _by_curvature(result: Optimum) -> str | None:
-    found = curvature(result, most_rows=sys.maxsize if result.dataset.labels else _SAMPLE_ROWS)
+def _by_curvature(optimum: Optimum) -> str | None:
+    found = curvature(optimum, most_rows=sys.maxsize if optimum.dataset.labels else _SAMPLE_ROWS)
     effects, intrinsic = found.parameter_effects / found.critical, found.intrinsic / found.critical
     skewed = [name for name, value in found.skewness.items() if abs(value) > _SKEWED]
     # A mild bend in the joint region need not show in any one parameter's interval.
@@ -52,21 +54,21 @@ def _by_curvature(result: Optimum) -> str | None:
     )
 
 
-def _by_profiles(result: Optimum) -> str | None:
-    rows = sum(table.count for table in result.dataset.rows)
-    slow = 1 if isinstance(result, SolverOptimum) else 10
-    if (rows + 300) * len(result.theta) ** 2 * slow > _MOST_PROFILE_WORK:
+def _by_profiles(optimum: Optimum) -> str | None:
+    rows = sum(table.count for table in optimum.dataset.rows)
+    slow = 1 if isinstance(optimum, SolverOptimum) else 10
+    if (rows + 300) * len(optimum.theta) ** 2 * slow > _MOST_PROFILE_WORK:
         return None
-    definition, scales = result.definition, set[str]()
-    if result.calibration is not None and isinstance(definition, LikelihoodDefinition):
+    definition, scales = optimum.definition, set[str]()
+    if optimum.calibration is not None and isinstance(definition, LikelihoodDefinition):
         scales = scales.union(*scale_parameters(definition.statements, definition.laws))
     quantities = [
-        parameter(result, name)
-        for name, i in result.index.items()
-        if i >= 0 and result.errors[i] > 0
+        parameter(optimum, name)
+        for name, i in optimum.index.items()
+        if i >= 0 and optimum.errors[i] > 0
     ]
     exact, plain = (
-        np.array(intervals(result, quantities, 0.95, way, {}, quiet=True))
+        np.array(intervals(optimum, quantities, 0.95, way, {}, quiet=True))
         for way in ("profile", "wald")
     )
     # The scale of normal errors is always skewed, so it is named only in a really small sample.

@@ -120,6 +120,25 @@ class Definition:
         grouping = [level.column for s in self.statements for level in s.levels.values()]
         return tuple(dict.fromkeys(numeric + grouping))
 
+    @property
+    def written_statements(self) -> Sequence[Statement]:
+        """The statements that each have a right-hand side. A mixture's are its components."""
+        return self.statements
+
+    @cached_property
+    def support_names(self) -> frozenset[str]:
+        """The symbols that move an end of some distribution's support."""
+        return frozenset()
+
+    @cached_property
+    def scale_names(self) -> frozenset[str]:
+        """The parameters that are in the scale of normal errors, and in no mean."""
+        return frozenset()
+
+    def details(self) -> list[str]:
+        """Any lines that the summary shows below the statements."""
+        return []
+
     @cached_property
     def assumed_bounds(self) -> dict[str, tuple[float, float]]:
         """The (low, high) of each parameter whose sign is among its sympy assumptions."""

@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import math
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
-from symfit_core.estimators.likelihood.optimum import LikelihoodOptimum
 from symfit_core.estimators.mixture.optimum import MixtureOptimum
-from symfit_core.estimators.solver_optimum import SolverOptimum
 from symfit_core.graph.printing import text
 from symfit_core.inference.trust import verdict
-from symfit_core.problem.dataset import COUNTS, WEIGHTS, Rows
 from symfit_core.report.notebook import page
 from symfit_core.support.errors import listing
 from symfit_core.support.table import aligned, shortlist, significant
@@ -22,7 +19,6 @@ from symfit_core.support.table import aligned, shortlist, significant
 if TYPE_CHECKING:
     from symfit_core.api.results.fit import Fit
     from symfit_core.estimators.optimum import Optimum
-    from symfit_core.problem.sampling import Sampling
 
 _MOST_EQUATIONS = 60
 _WIDTH = 88
@@ -42,7 +38,7 @@ class Report(str):
 
 def summary(fit: Fit, optimum: Optimum) -> Report:
     """The model, the estimates, the statistics and the notes."""
-    definition, method = optimum.definition, method_of(optimum)
+    definition, method = optimum.definition, optimum.method
     details = [textwrap.shorten(line, 400) for line in definition.equations[:_MOST_EQUATIONS]]
     if (unseen := len(definition.equations) - _MOST_EQUATIONS) > 0:
         details.append(f"... {unseen:,} more equations")
@@ -59,7 +55,7 @@ def summary(fit: Fit, optimum: Optimum) -> Report:
         if isinstance(optimum, MixtureOptimum) and len(optimum.selection) > 1
         else []
     )
-    notes = [f"Note: {note}" for note in (*fit.notes, verdict_of(optimum)) if note]
+    notes = [f"Note: {note}" for note in (*fit.notes, verdict(optimum)) if note]
 
     lines = [method, *(f"  {textwrap.shorten(line, 400)}" for line in definition.texts)]
     lines += [*(f"  {line}" for line in details), "", *aligned(estimates), "", *statistics]
@@ -68,54 +64,6 @@ def summary(fit: Fit, optimum: Optimum) -> Report:
     report = Report("\n".join(lines))
     report.html = partial(page, method, definition, details, estimates, statistics, tables, notes)
     return report
-
-
-def verdict_of(optimum: Optimum) -> str | None:
-    """Why the errors mislead, if they do."""
-    return optimum.memory["verdict"] if "verdict" in optimum.memory else verdict(optimum)
-
-
-def method_of(optimum: Optimum) -> str:
-    """The estimator, in words."""
-    if "method" in optimum.memory:
-        return str(optimum.memory["method"])
-    tables = optimum.dataset.rows
-    if isinstance(optimum, MixtureOptimum):
-        kind = "sandwich" if optimum.options.covariance == "sandwich" else optimum.information
-        method = f"Maximum likelihood by EM, k = {optimum.layout.k}"
-        return _likelihood_method(method, tables, [optimum.setting.sampling], kind)
-    assert isinstance(optimum, SolverOptimum)
-    plan = optimum.objective.plan
-    if isinstance(optimum, LikelihoodOptimum):
-        return _likelihood_method(
-            "Maximum likelihood", tables, plan.shape.sampling, optimum.information
-        )
-    words = "Nonlinear" if plan.nonlinear else "Linear"
-    words += (
-        f" robust fit ({optimum.options.loss} loss)" if optimum.options.loss else " least squares"
-    )
-    extras = {
-        "known sigma": optimum.scale_is_known and not plan.shape.dense,
-        "a known covariance": plan.shape.dense,
-        "weights": any(WEIGHTS in rows.columns for rows in tables),
-        "counts": any(COUNTS in rows.columns for rows in tables),
-        "AR(1) errors": plan.shape.lag,
-        f"{plan.shape.derivatives} differences": plan.shape.derivatives != "analytic",
-    }
-    present = [extra for extra, applies in extras.items() if applies]
-    return words + (f" with {' and '.join(present)}" if present else "")
-
-
-def _likelihood_method(
-    method: str, tables: Sequence[Rows], sampling: Sequence[Sampling], kind: str
-) -> str:
-    features = {
-        "counts": any(COUNTS in rows.columns for rows in tables),
-        "censoring or bins": any(one.censoring for one in sampling),
-        "truncation": any(one.is_truncated for one in sampling),
-    }
-    source = "sandwich errors" if kind == "sandwich" else f"errors from the {kind} information"
-    return f"{method}, with " + ", ".join([*filter(features.get, features), source])
 
 
 def _estimates(fit: Fit, optimum: Optimum) -> list[list[str]]:

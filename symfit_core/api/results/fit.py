@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from symfit_core.api.results.statistics import Statistics
 from symfit_core.api.smooth import smoothing_of
+from symfit_core.estimators.curves import Curve
 from symfit_core.estimators.mixture.optimum import Classification
 from symfit_core.inference import (
     assumptions,
@@ -20,7 +21,7 @@ from symfit_core.inference import (
 )
 from symfit_core.inference.assumptions import Diagnostics
 from symfit_core.inference.bootstrap import DRAWS, Bootstrap, bootstrap
-from symfit_core.inference.curves import Curve, curve_of, curves_of
+from symfit_core.inference.curves import curve_of
 from symfit_core.inference.estimates import Estimate
 from symfit_core.inference.geometry import Curvature, TangentSpace
 from symfit_core.inference.hypotheses import Test
@@ -111,7 +112,7 @@ class Fit(Statistics):
         response, or any state of an `ODE`.
         """
         result = self._optimum
-        curves = curves_of(result).values() if response is None else [curve_of(result, response)]
+        curves = result.curves.values() if response is None else [curve_of(result, response)]
         found = {
             c.name: prediction.predict(c, data, interval, level, sigma, weights) for c in curves
         }
@@ -129,12 +130,12 @@ class Fit(Statistics):
         return Values(found) if len(found) > 1 else next(iter(found.values()))
 
     def _curves(self) -> list[Curve]:
-        return list(curves_of(self._optimum).values())
+        return list(self._optimum.curves.values())
 
     def _means(self, data: Any) -> list[tuple[Curve, Array]]:
         """Each response's mean at new rows, without the work of its errors."""
         found = []
-        for curve in curves_of(self._optimum).values():
+        for curve in self._optimum.curves.values():
             (rows := curve.rows(data)).check_finite()
             found.append((curve, curve.at([curve.mean], rows)[0]))
         return found

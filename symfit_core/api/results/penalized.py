@@ -12,10 +12,11 @@ import numpy as np
 from symfit_core.api.results.fit import Fit
 from symfit_core.api.smooth import smoothing_of
 from symfit_core.compiler.term import MOST_FUSED_UNKNOWNS
+from symfit_core.estimators.curves import Curve
 from symfit_core.estimators.penalty.optimum import NO_ERRORS, PenalizedOptimum
 from symfit_core.estimators.penalty.path import Path
 from symfit_core.graph.operations import evaluate
-from symfit_core.inference.curves import Curve, curve_of
+from symfit_core.inference.curves import curve_of
 from symfit_core.inference.prediction import Prediction
 from symfit_core.problem.dataset import Rows
 from symfit_core.report.summary import Report

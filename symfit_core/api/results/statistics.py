@@ -12,7 +12,7 @@ from symfit_core.estimators import statistics
 from symfit_core.estimators.estimator import Quick
 from symfit_core.estimators.mixture.optimum import MixtureOptimum
 from symfit_core.estimators.optimum import Optimum
-from symfit_core.inference import assumptions, geometry
+from symfit_core.inference import assumptions
 from symfit_core.inference.delta import lower_tail
 from symfit_core.inference.quantities import parameter
 from symfit_core.problem.covariance import dense
@@ -219,7 +219,7 @@ class Statistics:
     @cached_property
     def leverage(self) -> Any:
         """How far each fitted value follows its own response: the diagonal of the hat matrix."""
-        return self._by_response(list(map(frozen, geometry.leverage(self._optimum.with_rows))))
+        return self._by_response(list(map(frozen, self._optimum.with_rows.leverage())))
 
     @cached_property
     def standardized_residuals(self) -> Any:

@@ -135,7 +135,8 @@ def _check_names(saved: Saved) -> None:
         levels = max(map(len, saved.dataset.labels.values()), default=0)
         require(max(levels, record["k"]) <= len(record["params"]), "params", "are too few")
     require(record["params"].keys() == saved.index.keys(), "params", "are not those of the model")
-    require(saved.phi is None or abs(saved.phi) <= 1, "ar1.phi", "is no correlation")
+    for name, extra in saved.extras.items():
+        require(abs(extra.value) <= 1, name, "is no correlation")
     layout = saved.layout
     for option in ("start", "fixed"):
         layout.values(getattr(options, option), option)

@@ -24,7 +24,6 @@ from symfit_core.api.saving.penalized import SavedPenalized
 from symfit_core.api.saving.results import Saved, SavedMixture
 from symfit_core.api.saving.schema import check_fields
 from symfit_core.estimators.optimum import Optimum
-from symfit_core.inference.curves import curves_of
 from symfit_core.support.errors import DataError
 
 # What building a model from fields that do not belong together may raise.
@@ -74,7 +73,7 @@ def _fit_from(content: dict[str, Any]) -> Fit:
     result = kind(estimator, record, options, rows_from(rows), rows["complete"])
     check_consistency(result)
     # An expression that has no meaning shows now, and not at some later use.
-    curves_of(result)
+    _ = result.curves
     if result.is_complete:
         check_originals(result)
     if "misfits" in rows:

@@ -9,10 +9,10 @@ from contextlib import suppress
 import numpy as np
 
 from symfit_core.api.saving.schema import require
+from symfit_core.estimators.curves import Curve
 from symfit_core.estimators.linear.design import Design
 from symfit_core.estimators.linear.transforms import Evaluator
 from symfit_core.estimators.optimum import Optimum
-from symfit_core.inference.curves import Curve, curves_of
 from symfit_core.support.errors import ModelError
 
 # Another processor may round otherwise, or take other steps along a trajectory.
@@ -21,12 +21,12 @@ _OF_MISFIT, _OF_RESPONSE = 1e-3, 1e-7
 
 def misfits(result: Optimum) -> list[float]:
     """The length of each response's weighted residuals; NaN for one that has no mean."""
-    return [_lengths(curve)[0] for curve in curves_of(result).values()]
+    return [_lengths(curve)[0] for curve in result.curves.values()]
 
 
 def check_misfits(result: Optimum, stated: Sequence[float]) -> None:
     """Raise a ValueError unless the rows lie as far from the model as when they were saved."""
-    curves = curves_of(result).values()
+    curves = result.curves.values()
     require(len(stated) == len(curves), "misfits", "must have one for each response")
     for curve, before in zip(curves, stated, strict=True):
         now, size = _lengths(curve)
@@ -40,7 +40,7 @@ def check_originals(result: Optimum) -> None:
     coder = result.definition.coder if isinstance(result.definition, Design) else None
     # A formula in Python's notation tells booleans from numbers, which its originals do not.
     if coder is not None and coder.evaluator is Evaluator:
-        (curve,) = curves_of(result).values()
+        (curve,) = result.curves.values()
         saved, made = result.tables()[0], curve.rows(curve.originals())
         for name, values in made.columns.items():
             expected = saved.columns[name]
@@ -53,7 +53,7 @@ def check_originals(result: Optimum) -> None:
 @np.errstate(all="ignore")
 def _lengths(curve: Curve) -> tuple[float, float]:
     """Those of the weighted residuals, and of the weighted response."""
-    rows = curve.result.tables()[curve.k]
+    rows = curve.optimum.tables()[curve.k]
     with suppress(ModelError):
         (response, mean), roots = (
             curve.at([curve.response, curve.mean], rows),

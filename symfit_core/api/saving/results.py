@@ -13,16 +13,17 @@ import numpy as np
 from symfit_core.estimators import statistics
 from symfit_core.estimators.calibration import Calibration
 from symfit_core.estimators.estimator import Estimator
+from symfit_core.estimators.least_squares.optimum import PHI_NAME
 from symfit_core.estimators.mixture.estimator import ExpectationMaximisation, set_up
 from symfit_core.estimators.mixture.layout import MixtureLayout
 from symfit_core.estimators.mixture.optimum import Candidate, MixtureOptimum
-from symfit_core.estimators.optimum import PHI_NAME, Note, Optimum
+from symfit_core.estimators.optimum import Extra, Note, Optimum
 from symfit_core.estimators.variance_function import VarianceFunction
+from symfit_core.inference.trust import verdict
 from symfit_core.problem.dataset import Dataset, Rows
 from symfit_core.problem.layout import Layout
 from symfit_core.problem.options import Options
 from symfit_core.problem.plan import Shape
-from symfit_core.report.summary import method_of, verdict_of
 from symfit_core.support.caching import cached_property
 from symfit_core.support.data import Array, Codes
 from symfit_core.support.errors import ConvergenceError, DataError, ModelError
@@ -58,8 +59,8 @@ def result_record(result: Optimum) -> dict[str, Any]:
         "statistics": {name: getattr(result, name) for name in _STATISTICS}
         | {"sums_of_squares": squares},
         "notes": list(result.notes()),
-        "method": method_of(result),
-        "verdict": verdict_of(result),
+        "method": result.method,
+        "verdict": verdict(result),
         **{name: result.names_of(getattr(result, name)) for name in _MARKED},
     }
     if result.calibration is not None:
@@ -115,6 +116,7 @@ class Saved(Optimum):
             _options=options,
             table=dataset,
             is_complete=is_complete,
+            recorded_verdict=record.get("verdict") or "",
         )
 
     options = property(lambda self: self._options)
@@ -132,10 +134,10 @@ class Saved(Optimum):
             name: value for name, value in super().__getstate__().items() if name != "with_rows"
         }
 
-    @cached_property
-    def memory(self) -> dict[Any, Any]:
-        """What further inference has worked out, beginning with the summary's words."""
-        return {name: self.record.get(name) for name in ("method", "verdict")}
+    @property
+    def method(self) -> str:
+        """The estimator in words, as it was."""
+        return str(self.record.get("method"))
 
     @cached_property
     def layout(self) -> Layout:
@@ -151,7 +153,7 @@ class Saved(Optimum):
         return names, np.array([self.index[name] for name in names], np.intp)
 
     def _placed(self, values: Any) -> Array:
-        placed = np.zeros((self.layout.size + (self.phi is not None), *np.shape(values)[1:]))
+        placed = np.zeros((self.layout.size + len(self.extras), *np.shape(values)[1:]))
         placed[self._free[1]] = values
         return placed
 
@@ -201,9 +203,10 @@ class Saved(Optimum):
     by_row = property(lambda self: self.with_rows.by_row)
 
     @property
-    def phi(self) -> float | None:
+    def extras(self) -> Mapping[str, Extra]:
         """The coefficient of AR(1) errors, if the fit has them."""
-        return self.record["params"][PHI_NAME] if self.options.correlation else None
+        names = [PHI_NAME] if self.options.correlation else []
+        return {n: Extra(self.record["params"][n], self.record["stderr"][n]) for n in names}
 
     @property
     def constants(self) -> Sequence[float]:

@@ -45,6 +45,7 @@ class LeastSquares(SolverEstimator):
     refusal = "{} needs a distribution, as in 'y ~ Normal(a + b*x, s)'."
     options_read_with_rows = OptionSet(*BY_PARAMETER, "counts", "sigma", "weights")
     shortcut_type = LeastSquaresShortcut
+    resampling = "residual"
 
     def observe(self, data: Data, options: Options) -> Dataset:
         """Read the rows, with their sigmas, weights and counts."""

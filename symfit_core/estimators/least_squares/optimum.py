@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -10,12 +11,18 @@ from typing import NamedTuple
 import numpy as np
 
 from symfit_core.estimators import statistics
+from symfit_core.estimators.least_squares.noise import Noise
+from symfit_core.estimators.least_squares.surface import least_squares_surface
+from symfit_core.estimators.least_squares.tangents import hat_diagonal
+from symfit_core.estimators.optimum import Extra, Simulator
 from symfit_core.estimators.solver_optimum import SolverOptimum
-from symfit_core.problem.dataset import GAP, SIGMA, WEIGHTS, Rows
+from symfit_core.estimators.surface import Surface
+from symfit_core.problem.dataset import COUNTS, GAP, SIGMA, WEIGHTS, Rows
 from symfit_core.problem.objective import Objective
 from symfit_core.support.caching import cached_property
 from symfit_core.support.data import Array, Matrix
 
+PHI_NAME = "ar1.phi"
 # Rounding is taken to move the residuals by at most this many times the solver's own estimate.
 _ROUNDING_MARGIN = 8
 # The variance of an exact fit to zeros, which must still be safe to divide by.
@@ -40,6 +47,13 @@ class LeastSquaresOptimum(SolverOptimum):
     def phi(self) -> float | None:
         """The coefficient of AR(1) errors, if the fit has them."""
         return self.objective.phi if self.objective.plan.shape.lag else None
+
+    @property
+    def extras(self) -> Mapping[str, Extra]:
+        """The coefficient of AR(1) errors with its large-sample error, if the fit has them."""
+        if (phi := self.phi) is None:
+            return {}
+        return {PHI_NAME: Extra(phi, math.sqrt((1 - phi**2) / self.observations))}
 
     @cached_property
     def is_quadratic(self) -> bool:
@@ -178,6 +192,50 @@ class LeastSquaresOptimum(SolverOptimum):
             whole += float(within.sum() + between)
             rss += float(left.sum())
         return float(statistics.explained_share(rss, whole))
+
+    @property
+    def method(self) -> str:
+        """Linear or not, robust or not, and what is known of the noise."""
+        plan = self.objective.plan
+        columns = {name for rows in self.dataset.rows for name in rows.columns}
+        features = {
+            "known sigma": self.scale_is_known and not plan.shape.dense,
+            "a known covariance": plan.shape.dense,
+            "weights": WEIGHTS in columns,
+            "counts": COUNTS in columns,
+            "AR(1) errors": self.phi is not None,
+            f"{plan.shape.derivatives} differences": plan.shape.derivatives != "analytic",
+        }
+        linearity = "Nonlinear" if plan.nonlinear else "Linear"
+        kind = f"robust fit ({self.loss} loss)" if self.loss else "least squares"
+        present = " and ".join(name for name, applies in features.items() if applies)
+        return f"{linearity} {kind} with {present}" if present else f"{linearity} {kind}"
+
+    def as_least_squares(self, question: str, instead: str) -> LeastSquaresOptimum:
+        """Itself."""
+        return self
+
+    def surface(self) -> Surface:
+        """The conditional fits on which profiles rest."""
+        return least_squares_surface(self)
+
+    def simulator(self, k: int) -> Simulator:
+        """What adds normal noise to the fitted values of statement k."""
+        return Noise(self, k).simulated
+
+    @property
+    def single_run_objective(self) -> Objective | None:
+        """Its objective, unless a scale or phi is estimated between runs."""
+        has_several_scales = len(self.dataset.rows) > 1 and not self.scale_is_known
+        return None if has_several_scales or self.loss or self.extras else self.objective
+
+    def whitened_residuals(self) -> list[Array]:
+        """For each statement, its residuals as independent values of variance 1."""
+        return [Noise(self, k).whitened_residuals() for k in range(len(self.dataset.rows))]
+
+    def leverage(self) -> list[Array]:
+        """For each statement, the diagonal of the hat matrix."""
+        return hat_diagonal(self)
 
 
 class _ChunkSums(NamedTuple):

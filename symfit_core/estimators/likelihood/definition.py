@@ -8,6 +8,7 @@ from dataclasses import replace
 from symfit_core.compiler.integrals import Y
 from symfit_core.compiler.linearity import Linearity, classify, couplings
 from symfit_core.compiler.stabilize import stabilize
+from symfit_core.estimators.calibration import scale_parameters
 from symfit_core.estimators.likelihood.families import ROUNDING
 from symfit_core.estimators.likelihood.law import Law
 from symfit_core.estimators.likelihood.laws import laws_of
@@ -15,6 +16,7 @@ from symfit_core.estimators.likelihood.supports import constraints_of
 from symfit_core.estimators.likelihood.term import LikelihoodTerm
 from symfit_core.graph.node import ONE, ZERO, Node, factors_of, symbol, terms_of, total, walk
 from symfit_core.graph.operations import call, substitute
+from symfit_core.graph.printing import text
 from symfit_core.language.statement import Statement
 from symfit_core.problem.constants import INVERSE_SCALE, ROUNDING_WIDTH
 from symfit_core.problem.dataset import COUNTS
@@ -147,6 +149,16 @@ class LikelihoodDefinition(Definition):
         """The symbols that move an end of some support."""
         laws = (law for laws in self.laws for law in laws)
         return frozenset(name for law in laws for edge in law.support for name in edge.names)
+
+    @cached_property
+    def scale_names(self) -> frozenset[str]:
+        """If all errors are normal, the parameters that are in their scale and in no mean."""
+        return frozenset[str]().union(*scale_parameters(self.statements, self.laws))
+
+    def details(self) -> list[str]:
+        """The role of each argument, which shows how the summary has read a distribution."""
+        roles = [pair for roles in self.roles for pair in roles]
+        return [f"  {role}: {text(node, 70)}" for role, node in roles if role != "density"]
 
     @cached_property
     def has_edge(self) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from symfit_core.estimators.curves import Response
 from symfit_core.estimators.estimator import COMMON_OPTIONS, Refit
 from symfit_core.estimators.evaluation.simulation import draws
 from symfit_core.estimators.evaluation.values import inputs_at
@@ -16,6 +17,7 @@ from symfit_core.estimators.likelihood.flatness import may_be_flat, with_flat_di
 from symfit_core.estimators.likelihood.maximum import best_maximum, climb
 from symfit_core.estimators.likelihood.observations import check_support, observe
 from symfit_core.estimators.likelihood.optimum import LikelihoodOptimum
+from symfit_core.estimators.likelihood.responses import distributed_responses
 from symfit_core.estimators.likelihood.shortcut import LikelihoodShortcut
 from symfit_core.estimators.likelihood.thresholds import Resting, bound_by_responses
 from symfit_core.estimators.optimum import Optimum
@@ -89,6 +91,10 @@ class MaximumLikelihood(SolverEstimator):
         bound_by_responses(task, self.definition)
         outcome = climb(task, self.definition, optimum.theta)
         return Refit(outcome.run.theta, outcome.converged)
+
+    def responses(self, optimum: Optimum) -> list[Response]:
+        """Each response with its distribution."""
+        return distributed_responses(self.definition, optimum)
 
     def cost(self, dataset: Dataset, options: Options) -> ObjectiveCost:
         """-2 log L, with its constants."""

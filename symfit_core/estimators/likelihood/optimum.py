@@ -16,7 +16,9 @@ from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
 from symfit_core.estimators.likelihood.dispersion import overdispersions
 from symfit_core.estimators.likelihood.information import covariance_of
 from symfit_core.estimators.likelihood.law import EXACT
-from symfit_core.estimators.optimum import Overdispersion
+from symfit_core.estimators.likelihood.responses import method_of, redrawn
+from symfit_core.estimators.likelihood.surface import LikelihoodSurface
+from symfit_core.estimators.optimum import Overdispersion, Simulator
 from symfit_core.estimators.solver_optimum import SolverOptimum
 from symfit_core.estimators.variance_function import VarianceFunction, variance_function_of
 from symfit_core.problem.covariance import dense
@@ -276,6 +278,24 @@ class LikelihoodOptimum(SolverOptimum):
             for k in range(len(self.tables()))
         ]
         return [np.copysign(np.sqrt(np.maximum(squares, 0)), side) for squares, side in stored]
+
+    @property
+    def method(self) -> str:
+        """How the responses were observed, and where the errors come from."""
+        return method_of("Maximum likelihood", self, self.information)
+
+    def surface(self) -> LikelihoodSurface:
+        """The conditional maxima on which profiles rest."""
+        return LikelihoodSurface(self)
+
+    def simulator(self, k: int) -> Simulator:
+        """What draws from the fitted distribution of statement k."""
+        return partial(redrawn, self.definition, self, k)
+
+    @property
+    def single_run_objective(self) -> Objective | None:
+        """Its objective, unless the maximum is reached by rounding off a corner or an edge."""
+        return None if self.is_sharp else self.objective
 
 
 def _total(

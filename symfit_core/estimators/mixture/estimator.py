@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from symfit_core.estimators.curves import Response
 from symfit_core.estimators.estimator import Estimator, Refit
 from symfit_core.estimators.evaluation.values import Evaluation
 from symfit_core.estimators.likelihood.estimator import MaximumLikelihood
@@ -33,6 +34,7 @@ from symfit_core.estimators.mixture.regularity import (
     overlooked,
     ties,
 )
+from symfit_core.estimators.mixture.responses import mixed_responses
 from symfit_core.estimators.mixture.search import Search
 from symfit_core.estimators.optimum import Optimum
 from symfit_core.graph.operations import evaluate
@@ -187,6 +189,12 @@ class ExpectationMaximisation(Estimator):
         if flaw_of(run, patient=True):
             return Refit(np.full(layout.size, math.nan), False)
         return Refit(run.theta, not flaw_of(run))
+
+    def responses(self, optimum: Optimum) -> list[Response]:
+        """Each response, with a part for every component."""
+        dataset = optimum.dataset
+        layout = MixtureLayout(self.definition, optimum.component_count, dataset.labels)
+        return mixed_responses(layout, _sampling_of(dataset), optimum.response_names)
 
     def cost(self, dataset: Dataset, options: Options) -> MixtureCost:
         """-2 log L, with its constants, for one number of components."""

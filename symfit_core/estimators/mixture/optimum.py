@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from symfit_core.estimators.likelihood.observations import observe
+from symfit_core.estimators.likelihood.responses import method_of
 from symfit_core.estimators.mixture.definition import WEIGHT, MixtureDefinition
-from symfit_core.estimators.mixture.evaluation import moments
+from symfit_core.estimators.mixture.evaluation import draw, moments
 from symfit_core.estimators.mixture.information import Standing, covariance_root
 from symfit_core.estimators.mixture.layout import MixtureLayout
 from symfit_core.estimators.mixture.objective import (
@@ -22,9 +23,11 @@ from symfit_core.estimators.mixture.objective import (
     posterior_of,
 )
 from symfit_core.estimators.mixture.regularity import Overlooked
+from symfit_core.estimators.mixture.surface import MixtureSurface
 from symfit_core.estimators.optimum import (
     Note,
     Optimum,
+    Simulator,
     left_basin,
     no_maximum,
     not_determined,
@@ -328,6 +331,44 @@ class MixtureOptimum(Optimum):
         return Table(
             {"k": k, "loglik": loglik, "parameters": parameters, "bic": bic, "remark": remarks}
         )
+
+    @property
+    def method(self) -> str:
+        """The number of components, how the responses were observed, and the kind of errors."""
+        kind = "sandwich" if self.options.covariance == "sandwich" else self.information
+        return method_of(f"Maximum likelihood by EM, k = {self.layout.k}", self, kind)
+
+    def summary_tables(self) -> list[Table]:
+        """The choice among numbers of components, if there was one."""
+        return [self.selection_table()] if len(self.selection) > 1 else []
+
+    def surface(self) -> MixtureSurface:
+        """The conditional maxima on which profiles rest."""
+        return MixtureSurface(self)
+
+    def simulator(self, k: int) -> Simulator:
+        """What draws from the fitted mixture."""
+        rows = self.tables()[k]
+
+        def simulated(count: int, generator: np.random.Generator) -> list[Array]:
+            repeated = rows.take(np.tile(np.arange(rows.count), count))
+            drawn = draw(self.setting, repeated, self.theta, generator)
+            return [values.reshape(count, -1) for values in drawn]
+
+        return simulated
+
+    @property
+    def component_weights(self) -> Array:
+        """The weight of each component."""
+        return self.theta[self.layout.weights]
+
+    def component_values(self) -> list[dict[str, float]]:
+        """For each component, its parameters as its statement names them."""
+        return [values for values, _ in self.components()]
+
+    def component_labels(self) -> Codes:
+        """For each row, the number of its most probable component."""
+        return self.own_classification.labels
 
     def warnings(self) -> Iterator[str]:
         """The texts of the urgent notes, which need no further pass over the data."""

@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from symfit_core.estimators.curves import Curve
 from symfit_core.estimators.optimum import Optimum
 from symfit_core.inference import regions
 from symfit_core.inference.assumptions import cooks_distance, normal_residuals
-from symfit_core.inference.curves import Curve, curves_of
 from symfit_core.inference.delta import critical
-from symfit_core.inference.profiles import Profile, warn_of_better_optimum
+from symfit_core.inference.profiles import Profile, surface_of, warn_of_better_optimum
 from symfit_core.inference.quantities import parameters
-from symfit_core.inference.surfaces import surface_of
 from symfit_core.report.plots import canvas
 from symfit_core.support.data import Array
 from symfit_core.support.errors import ModelError
@@ -27,11 +26,11 @@ def diagnostics(curve: Curve) -> Any:
     """See `Fit.plot_diagnostics`."""
     from scipy.special import ndtri
 
-    result = curve.result
-    rows, (residuals, used) = result.tables()[curve.k], normal_residuals(curve)
+    optimum = curve.optimum
+    rows, (residuals, used) = optimum.tables()[curve.k], normal_residuals(curve)
     used, residuals = used[np.isfinite(residuals)], residuals[np.isfinite(residuals)]
     numbers = np.arange(rows.count) if rows.numbers is None else rows.numbers
-    name = "quantile residual" if result.definition.is_likelihood else "standardised residual"
+    name = "quantile residual" if optimum.definition.is_likelihood else "standardised residual"
     drawn, (by_fit, by_normal, by_row, influence) = canvas.panels(4, 2, (3.9, 3.1))
     some, tint = canvas.shown(len(used)), canvas.colour(0)
     for ax, places, label in (
@@ -50,7 +49,7 @@ def diagnostics(curve: Curve) -> Any:
     by_normal.axline((0, 0), slope=1, color=canvas.FAINT, lw=0.8, zorder=1)
     canvas.finish(by_normal, "normal quantile", name)
     distances = np.nan_to_num(
-        cooks_distance(result)[list(curves_of(result)).index(curve.name)], posinf=0
+        cooks_distance(optimum)[list(optimum.curves).index(curve.name)], posinf=0
     )
     largest = np.argsort(-distances)[:2_000]
     influence.vlines(
@@ -72,20 +71,22 @@ def diagnostics(curve: Curve) -> Any:
     return drawn
 
 
-def profiles(result: Optimum, params: Any, level: float) -> Any:
+def profiles(optimum: Optimum, params: Any, level: float) -> Any:
     """See `Fit.plot_profiles`."""
-    quantities = [one for one in parameters(result, params) if one.moves]
+    quantities = [one for one in parameters(optimum, params) if one.moves]
     if not 0 < len(quantities) <= _MOST_PROFILES:
         raise ModelError(
             f"There are {len(quantities)} free parameters. Choose 1 to {_MOST_PROFILES} with "
             "params=."
         )
-    surface = surface_of(result)
+    surface = surface_of(optimum)
     drawn, axes = canvas.panels(
         len(quantities), 4 if len(quantities) > 4 or len(quantities) == 3 else 2
     )
     traced = [Profile(surface, one) for one in quantities]
-    for profile, ax in zip(counted(traced, "profiles", result.options.progress), axes, strict=True):
+    for profile, ax in zip(
+        counted(traced, "profiles", optimum.options.progress), axes, strict=True
+    ):
         centre, error = profile.value, profile.quantity.interval_error
         reach = critical(level, profile.quantity.degrees)
         ends = np.array([profile.end(side, reach) for side in (-1, 1)])
@@ -126,7 +127,7 @@ def profiles(result: Optimum, params: Any, level: float) -> Any:
         ax.vlines(ends[np.isfinite(ends)], 0, reach, color=canvas.FAINT, lw=0.8, ls=":")
         ax.set_ylim(0, 1.4 * reach)
         cell = ax.get_subplotspec()
-        pivot = "z" if result.degrees == math.inf else "t"
+        pivot = "z" if optimum.degrees == math.inf else "t"
         label = f"|profile {pivot}|" if cell and cell.is_first_col() else ""
         canvas.finish(ax, profile.quantity.name, label)
     drawn.legend(
@@ -140,12 +141,12 @@ def profiles(result: Optimum, params: Any, level: float) -> Any:
     return drawn
 
 
-def region(result: Optimum, first: Any, second: Any, level: float, ax: Any) -> Any:
+def region(optimum: Optimum, first: Any, second: Any, level: float, ax: Any) -> Any:
     """See `Fit.plot_region`."""
-    ellipse = regions.region(result, first, second, level, "wald")
+    ellipse = regions.region(optimum, first, second, level, "wald")
     ax, entries = canvas.panels(1, 1, (5.4, 4.4))[1][0] if ax is None else ax, []
-    if result.options.covariance != "sandwich":
-        exact = regions.region(result, first, second, level, "profile")
+    if optimum.options.covariance != "sandwich":
+        exact = regions.region(optimum, first, second, level, "profile")
         (area,) = ax.fill(
             *exact.boundary.T, facecolor=canvas.colour(0) + "38", edgecolor=canvas.colour(0), lw=1.5
         )
@@ -155,7 +156,7 @@ def region(result: Optimum, first: Any, second: Any, level: float, ax: Any) -> A
     entries.append(
         (ax.plot(*ellipse.boundary.T, color=canvas.colour(1), ls="--", lw=1.2)[0], "Wald ellipse")
     )
-    centre = result.point[[result.index[name] for name in ellipse.names]]
+    centre = optimum.point[[optimum.index[name] for name in ellipse.names]]
     entries.append((ax.plot(*centre, "+", color=canvas.INK, ms=9)[0], "estimate"))
     canvas.legend(ax, entries)
     canvas.finish(ax, *ellipse.names)

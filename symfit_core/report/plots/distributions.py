@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from symfit_core.estimators.curves import Curve
 from symfit_core.estimators.mixture.optimum import MixtureOptimum
 from symfit_core.graph.operations import evaluate, substitute
-from symfit_core.inference.curves import Curve
 from symfit_core.problem.dataset import COUNTS, Rows
 from symfit_core.problem.sampling import LOW
 from symfit_core.report.plots import canvas, grids
@@ -23,8 +23,8 @@ _MOST_WHOLE_NUMBERS, _MOST_BINS, _MOST_DIMENSIONS = 600, 200, 5
 
 def single(ax: Any, curve: Curve) -> None:
     """The density over the histogram; for censored data, the survival curve."""
-    result = curve.result
-    rows = result.tables()[curve.k]
+    optimum = curve.optimum
+    rows = optimum.tables()[curve.k]
     counts, (low, high) = rows.columns.get(COUNTS, np.ones(rows.count)), curve.intervals(rows)
     floor, ceiling = curve.window(rows)
     if np.ndim(floor + ceiling):
@@ -32,16 +32,17 @@ def single(ax: Any, curve: Curve) -> None:
             "With limits that differ by row there is no one distribution to draw. Use "
             "plot_diagnostics."
         )
-    if result.options.bins is not None:
-        edges = np.asarray(result.options.bins, float)
+    window = float(floor), float(ceiling)
+    if optimum.options.bins is not None:
+        edges = np.asarray(optimum.options.bins, float)
         edges = (
             np.append(np.ceil(edges[:-1]) - 0.5, np.floor(edges[-1]) + 0.5)
             if curve.discrete
             else edges
         )
-        _histogram(ax, curve, edges, counts, counts.sum(), (floor, ceiling))
+        _histogram(ax, curve, edges, counts, counts.sum(), window)
     elif LOW in rows.columns:
-        _survival(ax, curve, low, high, counts, (floor, ceiling))
+        _survival(ax, curve, low, high, counts, window)
     else:
         edges = _edges(curve, high, counts)
         if not curve.discrete:
@@ -52,7 +53,7 @@ def single(ax: Any, curve: Curve) -> None:
             edges,
             np.histogram(high, edges, weights=counts)[0],
             counts.sum(),
-            (floor, ceiling),
+            window,
         )
 
 
@@ -118,7 +119,7 @@ def _whole_numbers(curve: Curve, low: float, high: float) -> Array:
     def mass(values: Array) -> Array:
         return _below(curve, np.round(values)) - _below(curve, np.round(values) - 1)
 
-    rows = curve.result.tables()[curve.k]
+    rows = curve.optimum.tables()[curve.k]
     observed = curve.intervals(rows)[1][canvas.shown(rows.count)]
     return np.unique(np.round(grids.along(mass, low, high, observed)))
 
@@ -152,7 +153,7 @@ def _histogram(
     ]
     parts = [density(part.weight * part.below) for _, part in spread]
     for (j, _), values in zip(spread if len(curve.parts) > 1 else [], parts, strict=False):
-        weight = curve.result.theta[j - len(curve.parts)]
+        weight = curve.optimum.theta[j - len(curve.parts)]
         entries.append(
             (
                 ax.plot(places, values, color=canvas.colour(j), lw=1.5, ls="--", zorder=3)[0],
@@ -210,21 +211,21 @@ def _survival(
 
 def pairs(curves: Sequence[Curve]) -> Any:
     """Each pair of responses, with the ellipse that holds 95% of each component."""
-    result, size = curves[0].result, min(len(curves), _MOST_DIMENSIONS)
-    rows, statement = result.tables()[0], result.definition.statements[0]
+    optimum, size = curves[0].optimum, min(len(curves), _MOST_DIMENSIONS)
+    rows, statement = optimum.tables()[0], optimum.definition.statements[0]
     used = canvas.shown(rows.count)
     values = [
         column[used] for column in evaluate([curve.response for curve in curves], rows.columns)
     ]
-    if isinstance(result, MixtureOptimum):
+    if isinstance(optimum, MixtureOptimum):
         labels, statements = (
-            result.own_classification.labels[used],
-            result.definition.statement.components,
+            optimum.own_classification.labels[used],
+            optimum.definition.statement.components,
         )
-        named = [values for values, _ in result.components()]
+        named = [values for values, _ in optimum.components()]
     else:
         labels, statements = np.zeros(len(used), np.intp), (statement,)
-        named = [result.named(result.point, result.constants)]
+        named = [optimum.named(optimum.point, optimum.constants)]
     normals = []
     for one, known in zip(statements * (len(named) // len(statements)), named, strict=True):
         centre, grid = substitute([one.mean], {})[0].args
@@ -254,8 +255,8 @@ def pairs(curves: Sequence[Curve]) -> Any:
                 means[pair, None] + np.linalg.cholesky(covariance[np.ix_(pair, pair)]) @ circle
             )
             weight = (
-                f"component {j} ({result.theta[j - len(normals)]:.0%})"
-                if isinstance(result, MixtureOptimum)
+                f"component {j} ({optimum.theta[j - len(normals)]:.0%})"
+                if isinstance(optimum, MixtureOptimum)
                 else "95% of the fit"
             )
             entries[j] = ax.plot(*outline, color=canvas.colour(j), lw=1.3)[0], weight

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from symfit_core.estimators.optimum import Optimum
-from symfit_core.inference.curves import curves_of
 from symfit_core.inference.delta import checked_level
 from symfit_core.report.plots import canvas, distributions
 from symfit_core.report.plots.choices import Smoothing
@@ -14,18 +13,18 @@ from symfit_core.support.data import name_of
 from symfit_core.support.errors import ModelError, listing
 
 
-def overview(result: Optimum, x: Any, level: float, smooth: Smoothing | None, ax: Any) -> Any:
+def overview(optimum: Optimum, x: Any, level: float, smooth: Smoothing | None, ax: Any) -> Any:
     """See `Fit.plot`."""
-    curves, level = list(curves_of(result).values()), checked_level(level)
-    predictors = [name for name in result.definition.predictors if name != curves[0].trials]
+    curves, level = list(optimum.curves.values()), checked_level(level)
+    predictors = [name for name in optimum.definition.predictors if name != curves[0].trials]
     if x is not None and name_of(x) not in predictors:
         raise ModelError(f"x={x!r} is not a predictor. They are {listing(predictors) or 'none'}.")
     if ax is not None and len(curves) > 1:
         raise ModelError("A fit of several responses needs a figure of its own: leave out ax.")
     if smooth and not predictors:
         raise ModelError("A smoother needs a predictor to follow, and this fit has none.")
-    if result.definition.is_likelihood and not result.definition.predictors:
-        if len(curves) > len(result.dataset.rows) == 1:
+    if optimum.definition.is_likelihood and not optimum.definition.predictors:
+        if len(curves) > len(optimum.dataset.rows) == 1:
             return distributions.pairs(curves)
         drawn, axes = (ax.figure, [ax]) if ax is not None else canvas.panels(len(curves), 3, (6, 4))
         for curve, panel in zip(curves, axes, strict=True):

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from symfit_core.estimators.curves import Curve
 from symfit_core.estimators.mixture.optimum import MixtureOptimum
 from symfit_core.graph.operations import evaluate
 from symfit_core.inference.assumptions import normal_residuals
-from symfit_core.inference.curves import Curve
 from symfit_core.inference.prediction import band
 from symfit_core.problem.dataset import SIGMA, WEIGHTS
 from symfit_core.problem.sampling import HIGH, LOW
@@ -32,13 +32,13 @@ class Regression:
     """
 
     def __init__(self, curve: Curve, x: Any, level: float) -> None:
-        self.curve, self.level, result = curve, level, curve.result
-        self.rows = result.tables()[curve.k]
+        self.curve, self.level, optimum = curve, level, curve.optimum
+        self.rows = optimum.tables()[curve.k]
         times = self.rows.multiplicities()
         used = np.arange(self.rows.count) if times is None else np.flatnonzero(times > 0)
         originals = {n: column for n, column in curve.originals().items() if n != curve.trials}
         self.labels = [name for name, column in originals.items() if column.dtype == object]
-        orders = result.definition.level_orders(curve.k, result.dataset.labels)
+        orders = optimum.definition.level_orders(curve.k, optimum.dataset.labels)
         self.orders = {
             name: {label: i for i, label in enumerate(order)} for name, order in orders.items()
         }
@@ -110,7 +110,7 @@ class Regression:
 
     def draw(self, ax: Any, below: Any, smooth: Smoothing | None) -> None:
         """The main panel, and the residuals below it if there are axes for them."""
-        result, groups = self.curve.result, self._groups(self.by)
+        optimum, groups = self.curve.optimum, self._groups(self.by)
         many, tints = len(groups) > canvas.MOST_GROUPS, np.full(self.rows.count, canvas.INK)
         across, entries, bands = self.places.copy(), list[Entry](), list[Entry]()
         for i, (key, members) in enumerate(groups.items()):
@@ -126,8 +126,8 @@ class Regression:
                 entries.append(
                     (artist, f"{name}{': ' * bool(name)}mean, {self.level:.0%} interval")
                 )
-            elif isinstance(result, MixtureOptimum) and len(groups) == 1:
-                tints[:] = [canvas.colour(j) for j in result.own_classification.labels[self.used]]
+            elif isinstance(optimum, MixtureOptimum) and len(groups) == 1:
+                tints[:] = [canvas.colour(j) for j in optimum.own_classification.labels[self.used]]
                 entries = self._components(ax, members, where)
             elif i < _MOST_CURVES:
                 artist, bands = self._line(ax, members, where, tint, len(groups))
@@ -157,7 +157,7 @@ class Regression:
             return values
 
         places = self.places[members]
-        hints = np.append(places, curve.result.point)
+        hints = np.append(places, curve.optimum.point)
         return grids.along(mean, places.min(), places.max(), hints, self.is_logarithmic)
 
     def _points(
@@ -201,18 +201,18 @@ class Regression:
         ax.set_ylim(-reach, reach)
         weighted = not self.rows.columns.keys().isdisjoint([SIGMA, WEIGHTS])
         kind = (
-            "quantile\n" if self.curve.result.definition.is_likelihood else "weighted\n" * weighted
+            "quantile\n" if self.curve.optimum.definition.is_likelihood else "weighted\n" * weighted
         )
         canvas.finish(ax, self.x, f"{kind}residual")
 
     def _residuals(self) -> Array:
-        curve, result = self.curve, self.curve.result
-        if not result.definition.is_likelihood:
-            return result.pearson_residuals()[curve.k][self.used] * (
-                result.dataset.rows[curve.k].scale or 1
+        curve, optimum = self.curve, self.curve.optimum
+        if not optimum.definition.is_likelihood:
+            return optimum.pearson_residuals()[curve.k][self.used] * (
+                optimum.dataset.rows[curve.k].scale or 1
             )
         values, rows = normal_residuals(curve)
-        found = np.full(result.dataset.rows[curve.k].count, np.nan)
+        found = np.full(optimum.dataset.rows[curve.k].count, np.nan)
         found[rows] = values
         return found[self.used]
 
