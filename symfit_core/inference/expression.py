@@ -7,13 +7,13 @@ from dataclasses import replace
 
 import sympy as sp
 
+from symfit_core.estimators.curves import Curve, Part
 from symfit_core.estimators.likelihood.families import FAMILIES
 from symfit_core.estimators.likelihood.laws import laws_of
 from symfit_core.estimators.linear.design import is_design
 from symfit_core.estimators.linear.symbolic import design_expression
 from symfit_core.graph.node import Node, renamed, rewrite, symbol, walk
 from symfit_core.graph.operations import evaluate
-from symfit_core.inference.curves import Curve, Part
 from symfit_core.language.from_sympy import Reader
 from symfit_core.language.statement import Statement
 from symfit_core.language.to_sympy import to_sympy
@@ -27,21 +27,21 @@ def fitted_expression(curve: Curve, params: Mapping[str, float]) -> sp.Expr:
     A curve's own nodes have been rewritten for the kernels. So wherever the mean has a closed form,
     it is taken from the statement.
     """
-    result = curve.result
-    statement = result.definition.statements[curve.k]
+    optimum = curve.optimum
+    statement = optimum.definition.statements[curve.k]
     if statement.equations:
         raise NoMemberError(
             "The solution of differential equations has no closed form, so the fit has no "
             "expression. fit.predict gives its values, and fit.model.latex() the equations."
         )
-    if is_design(result.definition):
-        return design_expression(result.definition, params, result.dataset.labels)
+    if is_design(optimum.definition):
+        return design_expression(optimum.definition, params, optimum.dataset.labels)
 
-    point = result.extended(result.point)
+    point = optimum.extended(optimum.point)
     leaves, numbers = dict(statement.sympy_symbols), dict[str, float]()
     for name, (written_name, places) in curve.places.items():
         if level := statement.levels.get(written_name):
-            labels = result.dataset.labels[level.family]
+            labels = optimum.dataset.labels[level.family]
             values = dict(zip(labels, map(estimate, point[places]), strict=True))
             column = statement.sympy_symbols.get(level.column, sp.Symbol(level.column))
             leaves[name] = by_level.of(column, values)
