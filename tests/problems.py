@@ -10,8 +10,8 @@ import xarray as xr
 import symfit_core as sf
 from symfit_core.api.interop.curve_fit import _MOST_ROWS_CHECKED
 from symfit_core.compiler.term import MOST_FUSED_UNKNOWNS
-from symfit_core.estimators.likelihood.guesses import _MOMENT_ROWS
 from symfit_core.estimators.likelihood.maximum import _SEARCH_ROWS
+from symfit_core.estimators.likelihood.moments import MOMENT_ROWS
 from symfit_core.estimators.penalty.design import _MOST_TILED_COLUMNS
 from symfit_core.execution.batch.search import _SCREENED_ROWS
 from symfit_core.execution.cluster.partitions import SAMPLE_ROWS as CLUSTER_SAMPLE_ROWS
@@ -30,7 +30,7 @@ SMALL_THRESHOLDS = [
     SAMPLE_ROWS,
     STRIDE,
     _SEARCH_ROWS,
-    _MOMENT_ROWS,
+    MOMENT_ROWS,
     LARGE_SAMPLE_ROWS,
     5_000,  # A frame is read as one matrix.
     ROWS_FOR_HEAD_START,

@@ -47,7 +47,9 @@ def scale_parameters(statements: Sequence[Any], laws: Sequence[Sequence[Law]]) -
         return []
     means, scales = set[str](), []
     for statement, some in zip(statements, laws, strict=True):
-        means |= {statement.family(n) for law in some if law.trend for n in law.trend[0].names}
+        means |= {
+            statement.family(n) for law in some if law.trend for n in law.trend.expression.names
+        }
         scales.append({statement.family(n) for law in some if law.scale for n in law.scale.names})
     return [names - means for names in scales]
 

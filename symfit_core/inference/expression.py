@@ -9,7 +9,7 @@ import sympy as sp
 
 from symfit_core.estimators.curves import Curve, Part
 from symfit_core.estimators.likelihood.families import FAMILIES
-from symfit_core.estimators.likelihood.laws import laws_of
+from symfit_core.estimators.likelihood.laws import distribution_of
 from symfit_core.estimators.linear.design import is_design
 from symfit_core.estimators.linear.symbolic import design_expression
 from symfit_core.graph.node import Node, renamed, rewrite, symbol, walk
@@ -84,7 +84,7 @@ def _written_mean(statement: Statement, response: Node) -> Node | None:
     if not families or families[0] not in FAMILIES:
         return None
     outline, hidden = _outline(statement.mean)
-    (law,), _ = laws_of(replace(statement, mean=outline))
+    (law,), _ = distribution_of(replace(statement, mean=outline))
     if law.mean is None:
         return None
     (mean,) = law.filled([law.mean])

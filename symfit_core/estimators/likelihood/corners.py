@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from symfit_core.estimators.likelihood.factors import observed_information
+from symfit_core.estimators.likelihood.information import observed_information
 from symfit_core.problem.covariance import Covariance, dense
 from symfit_core.search.local import Task
 from symfit_core.solvers.codes import LOOSE, NOT_FINITE
@@ -20,15 +20,19 @@ from symfit_core.support.data import Array, Mask
 _STIFFNESS = 1e9
 # A pivot of columns of length 1 that only rounding keeps from 0.
 _DEPENDENT = 1e-10
+# The corner determines an unknown if this share of its axis lies in the span of the normals.
+_WHOLLY = 1 - 1e-9
 
 
 def along_corner(task: Task, held: Run, normals: Array, limits: Bounds) -> Run:
     """From a run in which all the corner's unknowns are held, one in which they may slide."""
-    theta, involved = held.theta, normals.any(axis=0)
+    theta = held.theta
+    involved = normals.any(axis=0)
     sizes = np.where(involved, np.linalg.norm(normals, axis=0), 1)
     projector = np.linalg.pinv(normals / sizes) @ (normals / sizes)
-    pinned = projector.diagonal() > 1 - 1e-9
-    if not (sliding := involved & ~pinned).any():
+    pinned = projector.diagonal() > _WHOLLY
+    sliding = involved & ~pinned
+    if not sliding.any():
         return held
     bounds = np.where(pinned, theta, limits[0]), limits[1]
     loose = held.held == LOOSE
@@ -38,8 +42,8 @@ def along_corner(task: Task, held: Run, normals: Array, limits: Bounds) -> Run:
         loose |= sliding
         stiffness = _STIFFNESS * (abs(information.diagonal()) / sizes**2)[sliding].min()
         information += stiffness * projector * np.outer(sizes, sizes)
+    information = np.where(np.outer(loose, loose), information, np.eye(len(theta)))
     try:
-        information = np.where(np.outer(loose, loose), information, np.eye(len(theta)))
         factor = np.linalg.cholesky(information).T.astype(float)
     except np.linalg.LinAlgError:
         return held
@@ -56,7 +60,8 @@ def _singular_factor(task: Task, theta: Array, normals: Array, sliding: Mask) ->
     here = task.run(theta, bounds=None, iterations=0, tolerance=0, orthogonal=True)
     if here.status == NOT_FINITE or not here.rank_deficiency:
         return None
-    rows, across = dense(Covariance(here).factor())[:, sliding], normals[:, sliding]
+    rows = dense(Covariance(here).factor())[:, sliding]
+    across = normals[:, sliding]
     across = across * (np.linalg.norm(rows) / np.linalg.norm(across) or 1)
     stacked = np.vstack([across, rows])
     pivots = _triangle(stacked).diagonal()

@@ -11,7 +11,7 @@ from symfit_core.compiler.stabilize import stabilize
 from symfit_core.estimators.calibration import scale_parameters
 from symfit_core.estimators.likelihood.families import ROUNDING
 from symfit_core.estimators.likelihood.law import Law
-from symfit_core.estimators.likelihood.laws import laws_of
+from symfit_core.estimators.likelihood.laws import Argument, Distribution, distribution_of
 from symfit_core.estimators.likelihood.supports import constraints_of
 from symfit_core.estimators.likelihood.term import LikelihoodTerm
 from symfit_core.graph.node import ONE, ZERO, Node, factors_of, symbol, terms_of, total, walk
@@ -30,7 +30,7 @@ from symfit_core.support.errors import ModelError
 
 
 class LikelihoodPlan(Plan):
-    """No parameter of a likelihood can be projected out."""
+    """The terms of -2 log L for one shape of fit. No parameter can be projected out of them."""
 
     is_likelihood = True
     definition: LikelihoodDefinition
@@ -51,7 +51,7 @@ class LikelihoodPlan(Plan):
 
     @cached_property
     def traits(self) -> frozenset[Trait]:
-        """Those of any plan, and what the distributions add."""
+        """The traits that any plan has, and those that the distributions add."""
         definition = self.definition
         holds = {
             Trait.LIKELIHOOD: True,
@@ -61,6 +61,16 @@ class LikelihoodPlan(Plan):
         }
         return super().traits | {trait for trait in holds if holds[trait]}
 
+    @property
+    def is_censored(self) -> bool:
+        """Whether some responses are known only to lie in intervals."""
+        return any(sampling.censoring for sampling in self.shape.sampling)
+
+    @property
+    def is_truncated(self) -> bool:
+        """Whether some values of a response could not have been seen."""
+        return any(sampling.is_truncated for sampling in self.shape.sampling)
+
     @cached_property
     def squared(self) -> list[str]:
         """The free parameters whose signs may be arbitrary, as in a sum of variances."""
@@ -69,12 +79,12 @@ class LikelihoodPlan(Plan):
     @cached_property
     def mirroring(self) -> list[str]:
         """The free scales whose sign turns a density with a moving end into its mirror image."""
-        definition, found = self.definition, set[str]()
-        for statement, (law, *_), roles in zip(
-            definition.statements, definition.laws, definition.roles, strict=True
-        ):
-            if roles[0][0] == "density" and law.moving_ends:
-                found |= set(map(statement.family, _scales_in(roles[0][1], law.response)))
+        found: set[str] = set()
+        definition = self.definition
+        for statement, one in zip(definition.statements, definition.distributions, strict=True):
+            law = one.laws[0]
+            if one.written_density is not None and law.moving_ends:
+                found.update(map(statement.family, _scales_in(one.written_density, law.response)))
         return sorted(found.intersection(self.free))
 
     @cached_property
@@ -89,44 +99,44 @@ class LikelihoodPlan(Plan):
 
 
 class LikelihoodDefinition(Definition):
-    """Its "means" are what the search looks at: the arguments, or an unfamiliar density."""
+    """A model in which each statement gives the distribution of its response."""
 
-    plan_type, is_likelihood = LikelihoodPlan, True
+    plan_type = LikelihoodPlan
+    is_likelihood = True
 
     def __init__(self, statements: Sequence[Statement], params: Sequence[str]) -> None:
         super().__init__(statements, params)
         self.evaluated_columns = self.columns
         self.plain_sampling = (Sampling(),) * len(statements)
-        for statement, laws, roles in zip(statements, self.laws, self.roles, strict=True):
-            for role, node in roles:
-                if role == "trials" and {statement.family(name) for name in node.names} & set(
-                    params
-                ):
+        for statement, distribution in zip(statements, self.distributions, strict=True):
+            for role, node in distribution.arguments:
+                names = set(map(statement.family, node.names))
+                if role == "trials" and not names.isdisjoint(params):
                     raise ModelError(
                         f"The number of trials, {node}, holds a parameter. "
                         "It must be a number or a column."
                     )
-            if laws[0].response.op != "symbol" and roles[0][0] == "density":
-                raise ModelError(
-                    f"The variable of a Density must be a column, not {laws[0].response}."
-                )
+            response = distribution.laws[0].response
+            if response.op != "symbol" and distribution.written_density is not None:
+                raise ModelError(f"The variable of a Density must be a column, not {response}.")
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.statements, self.params)
 
     @cached_property
-    def _read(self) -> list[tuple[list[Law], list[tuple[str, Node]]]]:
-        return [laws_of(statement) for statement in self.statements]
+    def distributions(self) -> list[Distribution]:
+        """The distribution of each statement."""
+        return [distribution_of(statement) for statement in self.statements]
 
     @property
     def laws(self) -> list[list[Law]]:
         """For each statement, the laws whose log-densities add up to its own."""
-        return [laws for laws, _ in self._read]
+        return [one.laws for one in self.distributions]
 
     @property
-    def roles(self) -> list[list[tuple[str, Node]]]:
+    def roles(self) -> list[list[Argument]]:
         """For each statement, its distribution's arguments and what they are."""
-        return [roles for _, roles in self._read]
+        return [one.arguments for one in self.distributions]
 
     @cached_property
     def stable_laws(self) -> list[list[Law]]:
@@ -172,19 +182,8 @@ class LikelihoodDefinition(Definition):
 
     @cached_property
     def means(self) -> list[Node]:
-        """For each statement, an expression that shows how its parameters meet the data."""
-        result = []
-        for laws, roles in self._read:
-            if roles[0][0] == "density":
-                # A condition that only ends the support is no break for the search to place.
-                written = substitute([roles[0][1]], {laws[0].response: Y})[0]
-                inner = constraints_of(written)[0]
-                result += [roles[0][1]] if inner is written else laws[0].filled([inner])
-            elif laws[0].guesses:
-                result.append(total(_entries([node for _, node in roles])))
-            else:
-                result += laws[0].filled([laws[0].log_density])
-        return result
+        """For each statement, the expression whose structure the search analyses."""
+        return [_shape_of(distribution) for distribution in self.distributions]
 
     def linearity(self) -> Linearity:
         """The linearity of all arguments together, and of each."""
@@ -193,11 +192,10 @@ class LikelihoodDefinition(Definition):
         for k, (statement, roles) in enumerate(zip(self.statements, self.roles, strict=True)):
             for role, node in roles:
                 nodes = [statement.pooled(entry) for entry in _entries([node])]
-                names = [
-                    name for name in self.params if any(name in entry.names for entry in nodes)
-                ]
+                used = {name for entry in nodes for name in entry.names}
                 label = role if len(self.statements) == 1 else f"{role} of {self.responses[k]}"
-                each[label], whole = classify(nodes, names), whole + nodes
+                each[label] = classify(nodes, [name for name in self.params if name in used])
+                whole += nodes
         return replace(classify(whole, self.params), arguments=each)
 
     def derivatives(
@@ -212,8 +210,10 @@ class LikelihoodDefinition(Definition):
             if (outside := law.is_outside()) is not None:
                 value = call("select", outside, float("-inf"), value)
         outputs: dict[tuple[int, ...], Node] = {(): value}
-        outputs.update({(i,): slope for i, slope in enumerate(term.score if order else ())})
-        outputs.update(term.hessian().items() if order > 1 else ())
+        if order > 0:
+            outputs.update({(i,): slope for i, slope in enumerate(term.score)})
+        if order > 1:
+            outputs.update(term.hessian().items())
         return dict(zip(outputs, substitute(list(outputs.values()), {ROUNDING: ZERO}), strict=True))
 
     def is_canonical(self, shape: Shape) -> bool:
@@ -237,11 +237,24 @@ def plan_of(objective: Objective) -> LikelihoodPlan:
 def squared_in(roots: Sequence[Node]) -> set[str]:
     """The symbols that are factors of a square."""
     return {
-        factor.value
+        factor.name
         for node in walk(roots)
         for factor, power in factors_of(node)
         if factor.op == "symbol" and power == 2
     }
+
+
+def _shape_of(distribution: Distribution) -> Node:
+    """What stands for a mean function: the sum of a family's arguments, or else the density."""
+    law = distribution.laws[0]
+    if (density := distribution.written_density) is not None:
+        # A condition that only ends the support is no break for the search to place.
+        in_y = substitute([density], {law.response: Y})[0]
+        inner, _ = constraints_of(in_y)
+        return density if inner is in_y else law.filled([inner])[0]
+    if law.guesses:
+        return total(_entries([node for _, node in distribution.arguments]))
+    return law.filled([law.log_density])[0]
 
 
 def _scales_in(density: Node, variable: Node) -> set[str]:
@@ -250,7 +263,7 @@ def _scales_in(density: Node, variable: Node) -> set[str]:
     for factors in map(factors_of, walk([density])):
         sums = (factor for factor, power in factors if power == 1 and factor.op in ("add", "sub"))
         if any(term is variable for factor in sums for _, term in terms_of(factor)):
-            found |= {f.value for f, power in factors if f.op == "symbol" and power == -1}
+            found |= {f.name for f, power in factors if f.op == "symbol" and power == -1}
     return found
 
 

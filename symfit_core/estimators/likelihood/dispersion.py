@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from statistics import NormalDist
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from symfit_core.backends.cpu.jit import kernel_for
 from symfit_core.estimators.likelihood.definition import plan_of
-from symfit_core.estimators.likelihood.term import dispersion_terms
+from symfit_core.estimators.likelihood.term import LikelihoodTerm, dispersion_terms
 from symfit_core.estimators.optimum import Overdispersion
 from symfit_core.estimators.solver_optimum import SolverOptimum
 from symfit_core.graph.node import symbol
@@ -21,7 +21,7 @@ from symfit_core.graph.program import Program
 from symfit_core.problem.dataset import COUNTS, Rows
 from symfit_core.problem.objective import Objective
 from symfit_core.solvers.answers import Triangle
-from symfit_core.support.data import Array
+from symfit_core.support.data import Array, Mask
 
 # At three times the variance, a 95% interval covers 74%.
 _GROSS = 3.0
@@ -42,17 +42,17 @@ FOR_BINS = (
 
 
 class Dispersion(NamedTuple):
-    """How much some counts vary. For many curves, each entry is an array."""
+    """How much some counts vary. Each entry is a numpy scalar, or an array over many curves."""
 
     # Pearson's chi-square over its degrees of freedom.
-    ratio: Any
-    freedom: Any
+    ratio: Array
+    freedom: Array
     # The significance of a gross excess, as a normal deviate; 0 if the excess is not gross.
-    deviate: Any
+    deviate: Array
 
     @classmethod
     @np.errstate(all="ignore")
-    def of(cls, sums: Array, used: Any) -> Dispersion:
+    def of(cls, sums: Array, used: Array | float) -> Dispersion:
         """From the sums of `dispersion_terms`, and the degrees of freedom that the fit has used.
 
         The tamer statistic is matched to a chi-square in three cumulants, and that to a normal by
@@ -69,7 +69,7 @@ class Dispersion(NamedTuple):
         return cls(pearson / freedom, freedom, np.where(is_gross, deviate, 0.0))
 
 
-def is_significant(deviate: Any, fits: int = 1) -> Any:
+def is_significant(deviate: Array, fits: int = 1) -> Mask:
     """Whether a deviate is beyond what chance gives in any of so many fits."""
     return deviate > -NormalDist().inv_cdf(_FALSE_ALARMS / fits)
 
@@ -81,24 +81,28 @@ def may_be_overdispersed(factor: Triangle) -> bool:
 
 def dispersions(optimum: SolverOptimum) -> Iterator[tuple[int, Dispersion]]:
     """The number and the dispersion of each statement whose counts may be overdispersed."""
-    objective, run = optimum.objective, optimum.outcome.run
-    terms = plan_of(objective).terms
-    for k, (term, table) in enumerate(zip(terms, objective.dataset.rows, strict=True)):
+    objective = optimum.objective
+    plan = plan_of(objective)
+    for k, table in enumerate(objective.dataset.rows):
         if optimum.options.bins is not None:
-            if not (plan_of(objective).definition.statement_predictors[k] or table.codes):
+            if not (plan.definition.statement_predictors[k] or table.codes):
                 yield k, Dispersion.of(_sums_of_bins(objective, optimum.theta), optimum.rank + 1)
-            continue
-        if not term.laws[0].overdispersion_cure or term.sampling.censoring:
-            continue
-        if optimum.options.covariance == "sandwich":
-            continue
-        is_screened = len(terms) == 1 and len(run.theta) <= MOST_SCREENED
-        is_screened &= not (run.from_rows or term.sampling.is_truncated)
-        if is_screened and not may_be_overdispersed(run.factor):
-            continue
-        parts = table.mapped(partial(_sums, objective.without_rows(), k, optimum.theta))
-        used = optimum.rank * table.observations() / optimum.observations
-        yield k, Dispersion.of(np.sum(parts, axis=0), used)
+        elif _needs_a_pass(optimum, plan.terms[k]):
+            parts = table.mapped(partial(_sums, objective.without_rows(), k, optimum.theta))
+            used = optimum.rank * table.observations() / optimum.observations
+            yield k, Dispersion.of(np.sum(parts, axis=0), used)
+
+
+def _needs_a_pass(optimum: SolverOptimum, term: LikelihoodTerm) -> bool:
+    """Whether overdispersion would spoil the errors, and the fit's own sums do not rule it out."""
+    if not term.laws[0].overdispersion_cure or term.sampling.censoring:
+        return False
+    if optimum.options.covariance == "sandwich":
+        return False
+    run = optimum.outcome.run
+    is_small = len(optimum.objective.plan.terms) == 1 and len(run.theta) <= MOST_SCREENED
+    is_screened = is_small and not (run.from_rows or term.sampling.is_truncated)
+    return not is_screened or may_be_overdispersed(run.factor)
 
 
 def overdispersion(optimum: SolverOptimum) -> Iterator[str]:
@@ -110,7 +114,7 @@ def overdispersion(optimum: SolverOptimum) -> Iterator[str]:
             subject = "The counts in the bins are" if is_binned else f"{law.response} is"
             yield (
                 f"{subject} overdispersed: Pearson's chi-square is {ratio:.3g} times its "
-                f"{freedom:.0f} degrees of freedom, {consequence(ratio)} "
+                f"{freedom:.0f} degrees of freedom, {consequence(float(ratio))} "
                 f"{_cure(optimum, k)}"
             )
 
@@ -135,13 +139,13 @@ def consequence(ratio: float) -> str:
 
 
 def _sums(objective: Objective, k: int, theta: Array, table: Rows) -> Array:
-    return sum(
-        (objective.by_row(k, "dispersion", theta, rows)[0] for rows in table.chunks()), np.zeros(6)
-    )
+    """The sums of `dispersion_terms` over some rows of statement k."""
+    parts = (objective.by_row(k, "dispersion", theta, rows)[0] for rows in table.chunks())
+    return sum(parts, np.zeros(len(_POISSON_SUMS.summed)))
 
 
 def _sums_of_bins(objective: Objective, theta: Array) -> Array:
-    """Given their total, which costs a degree of freedom, the heights are Poisson counts."""
+    """The sums of `dispersion_terms` for a histogram's heights, as Poisson counts given a total."""
     rows = objective.dataset.rows[0]
     counts = rows.columns[COUNTS]
     once = replace(rows, columns=rows.columns | {COUNTS: np.ones(rows.count)})

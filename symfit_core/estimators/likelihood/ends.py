@@ -5,17 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from symfit_core.compiler.derivatives import gradient
-from symfit_core.compiler.integrals import Y
 from symfit_core.estimators.likelihood.definition import plan_of
 from symfit_core.estimators.likelihood.guesses import values_at
-from symfit_core.estimators.likelihood.law import Law
+from symfit_core.estimators.likelihood.law import LOWER, UPPER, Law
+from symfit_core.estimators.likelihood.supports import at_response
 from symfit_core.graph.node import Node, symbol
-from symfit_core.graph.operations import evaluate, substitute
+from symfit_core.graph.operations import evaluate
 from symfit_core.problem.dataset import COUNTS
 from symfit_core.problem.objective import Objective
 from symfit_core.problem.sampling import HIGH, LOW
@@ -26,32 +26,45 @@ from symfit_core.support.data import Array, Codes, Mask
 TOUCHING = 1e-6
 # A rise in a log-density that rounding cannot explain.
 _LEAST_RISE = 1e-7
+# Towards a pole each decade adds as much as the last, and towards a finite value a tenth of it.
+_POLE_RATIO = 0.3
 _STEP = "\0step"
+
+
+class Lever(NamedTuple):
+    """The unknown in each row that only shifts an end, and the change that adds 1 to a distance."""
+
+    unknowns: Codes
+    unit: float
 
 
 class End:
     """One end of a statement's support at some values. Its distances are in units of `spread`."""
 
     def __init__(self, objective: Objective, k: int, side: int, theta: Array) -> None:
-        self.k, self.side, self.outwards, self.size = k, side, 2 * side - 1, len(theta)
-        self.term, self.rows = plan_of(objective).terms[k], objective.dataset.rows[k]
-        self.law, self.values = self.term.laws[0], values_at(objective, k, self.rows, theta)
-        self.place, other = _places(self.law)[side], _places(self.law)[1 - side]
+        self.k = k
+        self.side = side
+        self.outwards = -1 if side == LOWER else 1
+        self.size = len(theta)
+        self.term = plan_of(objective).terms[k]
+        self.law = self.term.laws[0]
+        self.rows = objective.dataset.rows[k]
+        self.values = values_at(objective, k, self.rows, theta)
+        self.place = _places(self.law)[side]
+        other = _places(self.law)[1 - side]
         unknowns = objective.unknowns_by_row(k, self.rows)
-        # For each symbol that moves it, the unknown of each row. Its own symbols come first.
-        self.unknowns: dict[str, Codes] = {
-            name: np.broadcast_to(unknowns[name], self.rows.count)
-            for name in sorted(
-                self.place.names & unknowns.keys(), key=lambda n: (n in other.names, n)
-            )
-        }
+        # The symbols that move only this end come first.
+        names = sorted(self.place.names & unknowns.keys(), key=lambda n: (n in other.names, n))
+        # For each symbol that moves it, the unknown of each row.
+        self.unknowns = {name: np.broadcast_to(unknowns[name], self.rows.count) for name in names}
 
-    def _at(self, node: Node) -> Any:
+    def _at(self, node: Node) -> Array:
         return np.broadcast_to(evaluate([node], self.values)[0], self.rows.count)
 
     @cached_property
     def _depths(self) -> Array:
-        return np.asarray(self._at(self.outwards * (self.place - self.law.response)))
+        """How far inside the end each response lies, in the units of the response."""
+        return self._at(self.outwards * (self.place - self.law.response))
 
     @cached_property
     def spread(self) -> float:
@@ -68,7 +81,7 @@ class End:
         return np.where(occurred, self._depths / self.spread, math.inf)
 
     @cached_property
-    def _is_exact(self) -> Any:
+    def _is_exact(self) -> Mask | bool:
         columns = self.rows.columns
         return columns[LOW] == columns[HIGH] if LOW in columns else True
 
@@ -77,23 +90,23 @@ class End:
         return np.asarray(self._is_exact & (self.distances < reach))
 
     def on_pole(self) -> Mask:
-        """Those of them in which the density is infinite at the end."""
+        """The rows in which it touches an exact response, and the density is infinite there."""
         rows = self.on_response()
         if not rows.any():
             return rows
         values = self.values | {_STEP: self.outwards * self.spread * TOUCHING}
         last, earlier = evaluate(_rises(self.law, self.side), values)
-        # Towards a pole each decade adds as much as the last. Towards a finite value, a tenth.
-        return np.asarray(rows & (last > _LEAST_RISE) & (last > 0.3 * earlier))
+        return np.asarray(rows & (last > _LEAST_RISE) & (last > _POLE_RATIO * earlier))
 
     @np.errstate(invalid="ignore")
     def on_limit(self) -> Mask:
         """The rows in which it touches a limit of their interval, or of their truncation."""
-        columns, place = self.rows.columns, self._at(self.place)
+        columns = self.rows.columns
         limits = [self._at(limit) for limit in self.term.sampling.window]
         if LOW in columns:
             limits += [np.where(self._is_exact, math.inf, columns[key]) for key in (LOW, HIGH)]
-        return np.asarray((abs(np.array(limits) - place) < TOUCHING * self.spread).any(axis=0))
+        gaps = abs(np.array(limits) - self._at(self.place))
+        return np.asarray((gaps < TOUCHING * self.spread).any(axis=0))
 
     def on_corner(self) -> Mask:
         """The rows in which it touches anything, so that the likelihood is not smooth."""
@@ -115,12 +128,12 @@ class End:
         limit = self.term.sampling.window[self.side]
         return bool(np.all(self.outwards * (self._at(self.place) - self._at(limit)) > 0))
 
-    def lever(self) -> tuple[Codes, float] | None:
-        """For each row an unknown that only shifts it, and the change that adds 1 to a distance."""
+    def lever(self) -> Lever | None:
+        """The first of its symbols that only shifts it, if there is one."""
         slopes = gradient(self.place, list(self.unknowns))
         for unknowns, slope in zip(self.unknowns.values(), slopes, strict=True):
-            if slope.op == "const" and slope.value:
-                return unknowns, self.outwards * self.spread / slope.value
+            if slope.op == "const" and slope.number:
+                return Lever(unknowns, self.outwards * self.spread / slope.number)
         return None
 
 
@@ -128,7 +141,7 @@ class End:
 def _rises(law: Law, side: int) -> list[Node]:
     """How much the log-density gains in the two decades after and before a step from an end."""
     near, middle, far = (
-        substitute([law.log_density], {Y: law.ends[side] - share * symbol(_STEP)})[0]
+        at_response(law.log_density, law.ends[side] - share * symbol(_STEP))
         for share in (0.01, 1, 100)
     )
     return law.filled([near - middle, middle - far])
@@ -143,6 +156,6 @@ def _places(law: Law) -> list[Node]:
 def ends_at(objective: Objective, theta: Array) -> Iterator[End]:
     """The ends that some unknown moves."""
     for k, term in enumerate(plan_of(objective).terms):
-        for side in (0, 1) if term.laws[0].moving_ends else ():
-            if (end := End(objective, k, side, theta)).unknowns:
-                yield end
+        if term.laws[0].moving_ends:
+            ends = (End(objective, k, side, theta) for side in (LOWER, UPPER))
+            yield from (end for end in ends if end.unknowns)

@@ -19,7 +19,7 @@ from symfit_core.estimators.likelihood.observations import check_support, observ
 from symfit_core.estimators.likelihood.optimum import LikelihoodOptimum
 from symfit_core.estimators.likelihood.responses import distributed_responses
 from symfit_core.estimators.likelihood.shortcut import LikelihoodShortcut
-from symfit_core.estimators.likelihood.thresholds import Resting, bound_by_responses
+from symfit_core.estimators.likelihood.thresholds import bound_by_responses
 from symfit_core.estimators.optimum import Optimum
 from symfit_core.estimators.set_up import set_up
 from symfit_core.estimators.solver_estimator import SolverEstimator, abandoned_cost_on_all_rows
@@ -56,11 +56,11 @@ class MaximumLikelihood(SolverEstimator):
 
     def solve(self, task: Task, start: list[float]) -> LikelihoodOptimum:
         """The best maximum that the start, the first guesses and any search lead to."""
-        outcome, abandoned_cost = best_maximum(task, self.definition, start)
+        outcome, abandoned_cost = best_maximum(task, start)
         return self._examined(task, outcome, start, abandoned_cost)
 
     def _continued(self, on_sample: SolverOptimum, task: Task) -> LikelihoodOptimum:
-        outcome = climb(task, self.definition, on_sample.theta)
+        outcome = climb(task, on_sample.theta)
         abandoned_cost = abandoned_cost_on_all_rows(on_sample, outcome)
         return self._examined(task, outcome, on_sample.start, abandoned_cost)
 
@@ -72,11 +72,11 @@ class MaximumLikelihood(SolverEstimator):
         self, task: Task, outcome: Outcome, start: list[float], abandoned_cost: float | None
     ) -> LikelihoodOptimum:
         """A maximum with what is amiss there: limits, flat directions and overdispersion."""
-        outcome, cause = examine(task, self.definition, outcome)
-        optimum = LikelihoodOptimum(self, task, outcome, start, abandoned_cost, nonexistence=cause)
+        outcome = examine(task, outcome)
+        optimum = LikelihoodOptimum(self, task, outcome, start, abandoned_cost, outcome.cause)
         if not outcome.converged:
             return optimum
-        if outcome.runaway is None and not (optimum.is_sharp or isinstance(outcome, Resting)):
+        if outcome.runaway is None and not (optimum.is_sharp or outcome.on_corner):
             errors = optimum.errors
             if task.options.covariance == "sandwich":
                 errors = np.sqrt((optimum.model_root**2).sum(axis=1))
@@ -88,8 +88,8 @@ class MaximumLikelihood(SolverEstimator):
     def refit(self, optimum: Optimum, dataset: Dataset, tolerance: float) -> Refit:
         """Climb from an optimum's estimates on other rows, which may move an end of the support."""
         task, _ = set_up(self.definition, dataset, optimum.options.for_refits())
-        bound_by_responses(task, self.definition)
-        outcome = climb(task, self.definition, optimum.theta)
+        bound_by_responses(task)
+        outcome = climb(task, optimum.theta)
         return Refit(outcome.run.theta, outcome.converged)
 
     def responses(self, optimum: Optimum) -> list[Response]:
@@ -99,7 +99,7 @@ class MaximumLikelihood(SolverEstimator):
     def cost(self, dataset: Dataset, options: Options) -> ObjectiveCost:
         """-2 log L, with its constants."""
         task, _ = set_up(self.definition, dataset, options, to_fit=False)
-        bound_by_responses(task, self.definition)
+        bound_by_responses(task)
         parameters = FreeParameters.of(task.objective, task.limits, options.start)
         return ObjectiveCost(task.objective, parameters, options.threads)
 

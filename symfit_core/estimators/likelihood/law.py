@@ -5,29 +5,37 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from numpy.typing import ArrayLike
 
 from symfit_core.compiler.integrals import Y, integral
-from symfit_core.estimators.likelihood.logarithms import log_of, log_one_minus_exp
-from symfit_core.estimators.likelihood.supports import narrowest, standardised
+from symfit_core.estimators.likelihood.logarithms import log_one_minus_exp
+from symfit_core.estimators.likelihood.supports import at_response, narrowest, standardised
 from symfit_core.graph.node import (
     INFINITY,
     ONE,
     ZERO,
     Node,
     Operand,
-    const,
     node_of,
     rewrite,
     select,
     symbol,
+    total,
 )
-from symfit_core.graph.operations import call, rebuild, substitute
+from symfit_core.graph.operations import call, evaluate, rebuild, substitute
+from symfit_core.support.data import Array
 
-# How an interval may end, as found in the data.
-OPEN_ABOVE, OPEN_BELOW, CLOSED, EXACT = "open above", "open below", "closed", "exact"
+# The kinds of interval in which a response may have been observed.
+EXACT = "exact"
+CLOSED = "closed"
+OPEN_ABOVE = "open above"
+OPEN_BELOW = "open below"
+# The places of the lower and the upper end in a pair such as `support`.
+LOWER, UPPER = 0, 1
 # The coordinates of a named family.
 A, B, C = symbol("\0a"), symbol("\0b"), symbol("\0c")
 # A shape beyond this has as good as reached its limit.
@@ -35,7 +43,7 @@ HUGE_SHAPE = 1e6
 
 
 class Moments(NamedTuple):
-    """What the first guesses are made from."""
+    """Summaries of the responses, from which first guesses are made."""
 
     mean: float
     deviation: float
@@ -43,6 +51,35 @@ class Moments(NamedTuple):
     # Half the distance between the quartiles.
     quartile: float
     least: float
+
+
+class Trend(NamedTuple):
+    """An expression in the user's symbols, and the function of Y to which it can be fitted."""
+
+    expression: Node
+    target: Node = Y
+
+
+class Limit(NamedTuple):
+    """A sign that a fit has run into a limit of the family, where there is no maximum."""
+
+    # A condition in the coordinates and Y.
+    condition: Node
+    # It completes "the likelihood keeps rising as ...".
+    cause: str
+    # The argument that runs off. Without one, the condition only hints at a limit.
+    shape: Node | None = None
+
+
+class LocationScale(NamedTuple):
+    """The two arguments of a family that is closed under shifts and positive factors."""
+
+    location: Node
+    scale: Node
+    # The law of the same family with another location and scale.
+    with_arguments: Callable[[Node, Node], Law]
+    # Whether it is closed under negative factors too.
+    is_symmetric: bool = True
 
 
 class Frame(NamedTuple):
@@ -84,6 +121,7 @@ class Law:
     cutoffs: tuple[Node | None, Node | None] = (None, None)
     frame: Frame | None = None
     shift: Shift | None = None
+    location_scale: LocationScale | None = None
     closed: bool = False
     discrete: bool = False
     # log P(<= Y) and log P(> Y), if they have closed forms.
@@ -92,7 +130,7 @@ class Law:
     hints: Sequence[Node] = (ZERO, ONE)
     # The logarithm of the total mass of `log_density`.
     log_total: Node = ZERO
-    # The lower triangle of the Fisher information in the coordinates; it may be a mere likeness.
+    # The lower triangle of the Fisher information in the coordinates, or of an approximation.
     information: Sequence[Sequence[Node | float]] | None = None
     information_is_exact: bool = True
     # Whether the Hessian in the coordinates does not depend on the response.
@@ -101,20 +139,18 @@ class Law:
     variance: Node | None = None
     # The squared deviance residual, as R's glm defines it.
     deviance: Node | None = None
-    # An expression in the user's symbols, and the function of Y that it roughly equals.
-    trend: tuple[Node, Node] | None = None
-    # Expressions in the user's symbols, and their likely values given the moments of that function.
+    trend: Trend | None = None
+    # Expressions in the user's symbols, and their likely values given the target's moments.
     guesses: Sequence[tuple[Node, Callable[[Moments], float]]] = ()
-    # Conditions under which the fit has run into a limit of the family, and their descriptions.
-    # The last item is the shape that runs off there, or None if that must be found out.
-    limits: Sequence[tuple[Node, str, Node | None]] = ()
+    limits: Sequence[Limit] = ()
+    # The argument that is in the units of the residuals, if there is one.
     scale: Node | None = None
     # The logarithm of the distance to an edge of the family at which the likelihood is finite.
     barrier: Node = ZERO
     # For counts whose mean sets their variance: what to do if they vary far more.
     overdispersion_cure: str = ""
     # Draws, given a generator and the values of the coordinates and then of `extra`.
-    draw: Callable[..., Any] | None = None
+    draw: Callable[..., ArrayLike] | None = None
     extra: Sequence[Node] = ()
     # Arguments in which EM steps best along a power other than the first.
     powers: Sequence[tuple[Node, float]] = ()
@@ -123,9 +159,8 @@ class Law:
 
     def filled(self, roots: Sequence[Node]) -> list[Node]:
         """Expressions of the law, in the user's own symbols."""
-        values = {symbol(name): node for name, node in self.coordinates.items()} | {
-            Y: self.response
-        }
+        values = {symbol(name): node for name, node in self.coordinates.items()}
+        values[Y] = self.response
 
         def rule(node: Node, args: list[Node]) -> Node:
             if node.op == "exp" and args[0].op == "log":
@@ -134,24 +169,29 @@ class Law:
 
         return rewrite(roots, rule)
 
+    def observed(self, columns: Mapping[str, Array]) -> Array:
+        """The value of the response, which may be an expression, in each row of some columns."""
+        return evaluate([self.response], columns)[0]
+
     def is_outside(self, unknown: Collection[str] = ()) -> Node | None:
         """The condition that the response is impossible, as far as it holds no unknown."""
-        y, (low, high) = self.response, self.support
-        conditions = [~call("floor", y).equals(y)] * self.discrete
+        y = self.response
+        low, high = self.support
+        conditions = [~call("floor", y).equals(y)] if self.discrete else []
         if low is not -INFINITY and low.names.isdisjoint(unknown):
             conditions.append(y < low if self.closed else y <= low)
         if high is not INFINITY and high.names.isdisjoint(unknown):
             conditions.append(y > high if self.closed else y >= high)
-        return reduce(operator.or_, conditions) if conditions else None
+        return any_of(conditions)
 
     def describe_support(self) -> str:
         """The possible values, in words."""
-        (low, high), sign = self.support, "<=" if self.closed else "<"
-        left, right = (
-            f"{low} {sign} " * (low is not -INFINITY),
-            f" {sign} {high}" * (high is not INFINITY),
-        )
-        return f"{'whole numbers' if self.discrete else 'values'} with {left}{self.response}{right}"
+        low, high = self.support
+        sign = "<=" if self.closed else "<"
+        left = "" if low is -INFINITY else f"{low} {sign} "
+        right = "" if high is INFINITY else f" {sign} {high}"
+        values = "whole numbers" if self.discrete else "values"
+        return f"{values} with {left}{self.response}{right}"
 
     def log_mass(self, low: Node, high: Node, kinds: Collection[str]) -> Node:
         """log P(low < response <= high). `kinds` says which sorts of interval occur."""
@@ -163,17 +203,14 @@ class Law:
         if CLOSED in kinds:
             # The difference is taken in the tail in which it does not cancel.
             left = below_high < above_low
-            larger, smaller = (
-                select(left, below_high, above_low),
-                select(left, below_low, above_high),
-            )
+            larger = select(left, below_high, above_low)
+            smaller = select(left, below_low, above_high)
             result = larger + log_one_minus_exp(smaller - larger)
         if OPEN_BELOW in kinds:
             result = select(low.equals(-math.inf), below_high, result)
         if OPEN_ABOVE in kinds:
-            result = select(
-                high.equals(math.inf), select(low.equals(-math.inf), 0, above_low), result
-            )
+            upper_tail = select(low.equals(-math.inf), 0, above_low)
+            result = select(high.equals(math.inf), upper_tail, result)
         return result
 
     def _tails_at(self, place: Node) -> tuple[Node, Node]:
@@ -182,15 +219,31 @@ class Law:
         below, above = substitute(self.tails, {Y: place})
         low, high = self.ends
         if low.names and self.moving_ends:
-            below, above = select(place <= low, -math.inf, below), select(place <= low, 0, above)
+            below = select(place <= low, -math.inf, below)
+            above = select(place <= low, 0, above)
         if high.names and self.moving_ends:
-            below, above = select(place >= high, 0, below), select(place >= high, -math.inf, above)
+            below = select(place >= high, 0, below)
+            above = select(place >= high, -math.inf, above)
         return below, above
 
     @property
     def ends(self) -> tuple[Node, Node]:
-        """Where the density ends."""
+        """The lower and the upper end of the density: in the coordinates, if they can move."""
         return self.moving_ends or self.support
+
+    @property
+    def constant_support(self) -> tuple[float, float]:
+        """The ends of the support as numbers; infinite where an end holds a symbol."""
+        low, high = self.support
+        return (
+            low.number if low.op == "const" else -math.inf,
+            high.number if high.op == "const" else math.inf,
+        )
+
+    @property
+    def knots(self) -> Sequence[Node]:
+        """The places of the density's peaks and kinks, as far as they are known."""
+        return self.hints[2:]
 
     def integral(self, low: Node, high: Node, factor: Node | None = None) -> Node:
         """The logarithm of the unnormalised mass between limits, or the mean of a factor there."""
@@ -198,11 +251,9 @@ class Law:
             limits = self.clipped(low, high)
             return integral(self.log_density, limits, self.hints, self.discrete, factor)
         origin, length, log_density, ends, hints = self.frame
-        limits = narrowest(
-            [ends, (standardised(low, origin, length), standardised(high, origin, length))]
-        )
-        factor = factor and substitute([factor], {Y: origin + length * Y})[0]
-        return integral(log_density, limits, hints, False, factor)
+        window = standardised(low, origin, length), standardised(high, origin, length)
+        factor = factor and at_response(factor, origin + length * Y)
+        return integral(log_density, narrowest([ends, window]), hints, False, factor)
 
     def clipped(self, low: Operand, high: Operand) -> tuple[Node, Node]:
         """Limits for `integral`, cut to the support."""
@@ -212,56 +263,29 @@ class Law:
 
 def named(*coordinates: Node) -> dict[str, Node]:
     """The `coordinates` of a law in which A, B and C stand for these."""
-    return {name.value: node for name, node in zip((A, B, C), coordinates, strict=False)}
+    return {coordinate.name: node for coordinate, node in zip((A, B, C), coordinates, strict=False)}
 
 
 def is_infinite(limit: Node) -> bool:
     """Whether an end of a support is no limit at all."""
-    return limit.op == "const" and math.isinf(limit.value)
+    return limit.op == "const" and math.isinf(limit.number)
 
 
-def shifted(law: Law, location: Node, scale: Node, sign: int) -> Law:
-    """The law of location + sign*scale*X."""
-    shift, log_scale = symbol("\0shift"), symbol("\0log scale")
-    factor = sign * call("exp", log_scale)
+def any_of(conditions: Sequence[Node | None]) -> Node | None:
+    """The condition that at least one of these holds; None if there are none."""
+    present = [condition for condition in conditions if condition is not None]
+    return reduce(operator.or_, present) if present else None
 
-    def moved(node: Node) -> Node:
-        return substitute([node], {Y: (Y - shift) / factor})[0]
 
-    def edge(node: Node) -> Node:
-        return const(sign * node.value) if is_infinite(node) else location + sign * scale * node
+def cholesky_row(
+    entries: Sequence[Node], root: Sequence[Sequence[Node]], divide: Callable[[Node, Node], Node]
+) -> tuple[list[Node], Node]:
+    """A matrix's next row of Cholesky's factor: the part before the diagonal, and the pivot.
 
-    def draw(generator: Any, *values: Any) -> Any:
-        assert law.draw is not None
-        *own, m, s = values[: len(law.coordinates) + 2]
-        return m + sign * math.e**s * law.draw(generator, *own, *values[len(own) + 2 :])
-
-    def end(node: Node) -> Node:
-        return const(sign * node.value) if is_infinite(node) else shift + factor * node
-
-    low, high = [edge(node) for node in law.support][::sign]
-    first, last = [end(node) for node in law.ends][::sign]
-    inner = law.frame or Frame(ZERO, ONE, law.log_density, law.ends, law.hints)
-    frame = Frame(
-        shift + factor * inner.origin,
-        call("exp", log_scale) * inner.length,
-        substitute([inner.log_density], {Y: sign * Y})[0],
-        inner.ends if sign > 0 else (-inner.ends[1], -inner.ends[0]),
-        [sign * inner.hints[0], inner.hints[1], *(sign * knot for knot in inner.hints[2:])],
-    )
-    below, above = [moved(tail) for tail in law.tails or (Y, Y)][::sign]
-    knots = [shift + factor * knot for knot in law.hints[2:]]
-    return replace(
-        Law(moved(law.log_density) - log_scale, closed=law.closed, extra=law.extra),
-        coordinates={**law.coordinates, shift.value: location, log_scale.value: log_of(scale)},
-        support=(low, high),
-        moving_ends=None if is_infinite(low) and is_infinite(high) else (first, last),
-        frame=frame,
-        shift=Shift(law, location, scale, sign),
-        tails=(below, above) if law.tails else None,
-        hints=(shift + factor * law.hints[0], abs(factor) * law.hints[1], *knots),
-        log_total=law.log_total,
-        mean=law.mean and shift + factor * law.mean,
-        variance=law.variance and factor * factor * law.variance,
-        draw=law.draw and draw,
-    )
+    `entries` is the matrix's row up to the diagonal, and `root` holds the factor's earlier rows.
+    """
+    row: list[Node] = []
+    for entry, earlier in zip(entries, root, strict=False):
+        explained = total(u * v for u, v in zip(row, earlier, strict=False))
+        row.append(divide(entry - explained, earlier[-1]))
+    return row, entries[len(root)] - total(u * u for u in row)

@@ -8,7 +8,6 @@ from collections import Counter
 from symfit_core.graph.node import (
     ONE,
     Node,
-    const,
     factors_of,
     horner,
     select,
@@ -20,6 +19,8 @@ from symfit_core.graph.operations import call
 from symfit_core.graph.special import stirling_coefficients
 
 HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+# From here on, so many terms of Stirling's series are accurate to the last bit.
+_STIRLING_FROM, _STIRLING_TERMS = 10, 8
 
 
 def cancelled(node: Node) -> Node:
@@ -27,20 +28,24 @@ def cancelled(node: Node) -> Node:
     powers: Counter[Node] = Counter()
     for factor, n in factors_of(node):
         powers[factor] += n
-    above, below = ([f ** abs(n) for f, n in powers.items() if n * side > 0] for side in (1, -1))
+    above = [factor**n for factor, n in powers.items() if n > 0]
+    below = [factor**-n for factor, n in powers.items() if n < 0]
     return math.prod(above, start=ONE) / math.prod(below, start=ONE)
 
 
 def log_of(node: Node) -> Node:
     """log(node), with exponentials and powers taken out of the product."""
-    outside, above, below = [], ONE, ONE
+    outside = []
+    above = below = ONE
     for factor, n in factors_of(node):
         if factor.op == "exp":
             outside.append(n * factor.args[0])
         elif factor.op == "pow" and whole_number(factor.args[1]) is None:
             outside.append(call("mul0", n * factor.args[1], log_of(factor.args[0])))
+        elif n > 0:
+            above *= factor**n
         else:
-            above, below = (above * factor**n, below) if n > 0 else (above, below * factor**-n)
+            below *= factor**-n
     rest = -call("log", below) if above is ONE else call("log", above / below)
     return total(outside) + rest
 
@@ -74,13 +79,14 @@ def _shares(p: Node) -> tuple[Node, Node] | None:
 
 def _probit(p: Node) -> Node | None:
     """z, if p is (1 + erf(z))/2 or erfc(-z)/2."""
+    # p as a weighted sum of other nodes, among which ONE carries the constant.
     weights: dict[Node, float] = {}
     pending = [(1.0, p)]
     while pending:
         weight, node = pending.pop()
         factors = factors_of(node)
         varying = [pair for pair in factors if pair[0].op != "const"]
-        weight *= math.prod(f.value**n for f, n in factors if f.op == "const" and f.value)
+        weight *= math.prod(f.number**n for f, n in factors if f.op == "const" and f.number)
         if len(varying) > 1 or (varying and varying[0][1] != 1):
             return None
         core = varying[0][0] if varying else ONE
@@ -113,16 +119,17 @@ def log_one_minus_exp(x: Node) -> Node:
 
 def stirling_error(x: Node) -> Node:
     """loggamma(x) less Stirling's formula. With it, large gamma functions cancel on paper."""
-    small = x < 10
-    z = select(small, x + 10, x)
-    series = stirling_coefficients(8)
-    rising = math.prod((x + k for k in range(2, 10)), start=x + 1)
-    shift = (z - 0.5) * call("log", z) - (x + 0.5) * call("log", x) - call("log", rising) - 10
+    # A small x is moved up to z by the gamma function's recurrence.
+    small = x < _STIRLING_FROM
+    z = select(small, x + _STIRLING_FROM, x)
+    series = stirling_coefficients(_STIRLING_TERMS)
+    rising = math.prod((x + k for k in range(2, _STIRLING_FROM)), start=x + 1)
+    powers = (z - 0.5) * call("log", z) - (x + 0.5) * call("log", x)
+    shift = powers - call("log", rising) - _STIRLING_FROM
     return horner(series, 1 / (z * z)) / z + select(small, shift, 0)
 
 
 def log_rising(x: Node, step: Node | float) -> Node:
     """loggamma(x + step) - loggamma(x) - step*log(x), which tends to 0 as x grows."""
-    step = const(step) if isinstance(step, float) else step
     growth = (x + step - 0.5) * call("log1p", step / x) - step
     return growth + (stirling_error(x + step) - stirling_error(x))

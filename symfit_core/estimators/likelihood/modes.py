@@ -8,9 +8,10 @@ import numpy as np
 
 from symfit_core.estimators.likelihood.definition import plan_of
 from symfit_core.estimators.likelihood.guesses import guess, inner_knots
-from symfit_core.estimators.likelihood.thresholds import maximum_from, with_held
-from symfit_core.graph.operations import evaluate
+from symfit_core.estimators.likelihood.margins import better_of
+from symfit_core.estimators.likelihood.thresholds import maximum_from
 from symfit_core.search.local import Outcome, Task
+from symfit_core.search.tolerances import SOMEWHAT_BETTER
 from symfit_core.solvers.driver import Run
 from symfit_core.support.data import Array
 
@@ -18,28 +19,30 @@ from symfit_core.support.data import Array
 _MOST_ROWS = 5_000
 # So many responses are tried at a time, and then those around the best.
 _TRIES = 64
+# How many of the tried responses on either side of the best bound the next round.
+_NEIGHBOURS = 4
 
 
 def with_best_modes(task: Task, outcome: Outcome) -> Outcome:
     """The outcome, or a better maximum in which a corner of a density lies on another response."""
     objective = task.objective
-    for k, (term, rows) in enumerate(
-        zip(plan_of(objective).terms, objective.dataset.rows, strict=True)
-    ):
+    for k, term in enumerate(plan_of(objective).terms):
+        rows = objective.dataset.rows[k]
         law = term.laws[0]
         if rows.count > _MOST_ROWS or not law.moving_ends:
             continue
         for knot in inner_knots(law):
-            if knot.op != "symbol" or knot.value not in objective.plan.switching:
+            if knot.op != "symbol" or knot.name not in objective.plan.switching:
                 continue
-            responses = evaluate([law.response], rows.columns)[0]
-            unknowns = np.broadcast_to(objective.unknowns_by_row(k, rows)[knot.value], rows.count)
+            responses = law.observed(rows.columns)
+            unknowns = np.broadcast_to(objective.unknowns_by_row(k, rows)[knot.name], rows.count)
             for unknown in np.unique(unknowns).tolist():
                 outcome = _scanned(task, outcome, unknown, responses[unknowns == unknown])
     return outcome
 
 
 def _scanned(task: Task, outcome: Outcome, unknown: int, responses: Array) -> Outcome:
+    """Profile one unknown over the responses, and climb from the best if it beats the outcome."""
     held = np.arange(len(outcome.run.theta)) == unknown
     # The first guess leaves room beyond all responses, which the estimates may not.
     roomy = guess(task, np.where(np.less(*task.limits), math.nan, outcome.run.theta))
@@ -47,7 +50,7 @@ def _scanned(task: Task, outcome: Outcome, unknown: int, responses: Array) -> Ou
 
     def profiled(place: float) -> Run:
         start = np.where(held, place, roomy)
-        return with_held(task, start, held).run(start, iterations=30)
+        return task.holding(start, held).run(start, iterations=30)
 
     places = np.unique(np.clip(responses, *(limit[unknown] for limit in task.limits)))
     while True:
@@ -57,9 +60,8 @@ def _scanned(task: Task, outcome: Outcome, unknown: int, responses: Array) -> Ou
         best = int(np.argmin(np.nan_to_num([run.cost for run in runs], nan=math.inf)))
         if stride == 1:
             break
-        places = places[max(tried[best] - 4 * stride, 0) : tried[best] + 4 * stride + 1]
-    wanted = outcome.run.cost - 1e-6
-    if not runs[best].cost < wanted:
+        reach = _NEIGHBOURS * stride
+        places = places[max(tried[best] - reach, 0) : tried[best] + reach + 1]
+    if not runs[best].cost < outcome.run.cost - SOMEWHAT_BETTER:
         return outcome
-    other = maximum_from(task, runs[best].theta)
-    return other if other.converged and other.run.cost < wanted else outcome
+    return better_of(outcome, maximum_from(task, runs[best].theta))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from collections.abc import Collection
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from symfit_core.problem.dataset import COUNTS, EVENT, UPPER, Dataset, Rows
 from symfit_core.problem.options import Options
 from symfit_core.problem.sampling import CEILING, FLOOR, HIGH, LOW, Sampling
 from symfit_core.support import data as tables
-from symfit_core.support.data import Array
+from symfit_core.support.data import Array, Data, Mask
 from symfit_core.support.errors import DataError, ModelError
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 
 def observe(
-    definition: LikelihoodDefinition | MixtureDefinition, data: Any, options: Options
+    definition: LikelihoodDefinition | MixtureDefinition, data: Data, options: Options
 ) -> Dataset:
     """The rows of a likelihood, and how each statement's were observed."""
     if options.bins is not None:
@@ -48,10 +49,11 @@ def check_support(definition: LikelihoodDefinition, dataset: Dataset) -> None:
 
 
 def _as_intervals(
-    definition: LikelihoodDefinition | MixtureDefinition, data: Any, options: Options
-) -> tuple[Any, Options]:
-    """A histogram is a count for each interval, and says nothing of what fell outside it."""
-    law, edges = definition.laws[0][0], tables.numeric(options.bins, "bins")
+    definition: LikelihoodDefinition | MixtureDefinition, data: Data, options: Options
+) -> tuple[Data, Options]:
+    """A histogram as a counted row for each bin's interval, truncated to the range of the bins."""
+    law = definition.laws[0][0]
+    edges = tables.numeric(options.bins, "bins")
     if len(definition.statements) > 1 or law.response.op != "symbol" or options.counts is None:
         raise ModelError("bins needs counts, and one statement whose response is a plain name.")
     if len(edges) < 2 or not np.all(edges[1:] > edges[:-1]):
@@ -65,55 +67,59 @@ def _as_intervals(
     low, high = edges[:-1], edges[1:]
     if law.discrete:
         # As in numpy's histogram, only the last bin holds its upper edge.
-        low, high = np.ceil(low), np.append(np.ceil(high[:-1]) - 1, np.floor(high[-1]))
+        low = np.ceil(low)
+        high = np.append(np.ceil(high[:-1]) - 1, np.floor(high[-1]))
     window = (low[0], high[-1]) if options.truncation is None else options.truncation
-    return tables.Overlay({law.response.value: low}, data), options._replace(
-        upper=high, truncation=window
-    )
-
-
-def _constant(law: Law, side: int) -> float:
-    """An end of the support, or infinity if it is no plain number."""
-    edge = law.support[side]
-    return float(edge.value) if edge.op == "const" else math.inf * (2 * side - 1)
+    with_response = tables.Overlay({law.response.name: low}, data)
+    return with_response, options._replace(upper=high, truncation=window)
 
 
 def _set_intervals(law: Law, rows: Rows, options: Options) -> Sampling:
     """Replace the options' columns by limits (low, high], infinite at the ends of the support."""
-    columns, step = rows.columns, float(law.discrete)
-    response = law.response.value or law.response
-    least, most = _constant(law, 0) - step, _constant(law, 1)
+    # An interval leaves out its lower limit, which for counts is 1 below the least value in it.
+    step = float(law.discrete)
+    least, most = law.constant_support
+    least -= step
     floor, ceiling = _window(law, rows, options)
-    values = evaluate([law.response], columns)[0]
+    values = law.observed(rows.columns)
     low, high = _censored(law, rows, values, options)
     exact = low == high
     low = np.where(exact, low, np.maximum(low, floor))
     high = np.where(exact, high, np.minimum(high, ceiling))
     inside = np.where(exact, (low >= floor + step) & (high <= ceiling), low < high)
+    response = law.response.name if law.response.op == "symbol" else law.response
     refuse(rows, ~inside, f"{response} is {{}}, outside the limits of truncation", values)
 
     kinds: frozenset[str] = frozenset()
     if not exact.all():
         message = f"the interval at {response} = {{}} lies outside the distribution's support"
         refuse(rows, ~exact & ((high <= least) | (low >= most)), message, values)
-        columns[LOW] = low = np.where(~exact & (low <= least), -np.inf, low)
-        columns[HIGH] = high = np.where(~exact & (high >= most), np.inf, high)
-        present = {
-            EXACT: exact,
-            OPEN_ABOVE: high == np.inf,
-            OPEN_BELOW: low == -np.inf,
-            CLOSED: ~exact & np.isfinite(high) & np.isfinite(low),
-        }
-        kinds = frozenset(kind for kind, mask in present.items() if mask.any())
-
-    floor = np.where(floor <= least, -np.inf, floor)
-    ceiling = np.where(ceiling >= most, np.inf, ceiling)
-    columns.update(
-        {key: limit for key, limit in ((FLOOR, floor), (CEILING, ceiling)) if limit.ndim}
-    )
+        rows.columns[LOW] = np.where(~exact & (low <= least), -np.inf, low)
+        rows.columns[HIGH] = np.where(~exact & (high >= most), np.inf, high)
+        kinds = _kinds_of_interval(rows.columns[LOW], rows.columns[HIGH], exact)
     return Sampling(
-        kinds, None if floor.ndim else float(floor), None if ceiling.ndim else float(ceiling)
+        censoring=kinds,
+        floor=_number_or_column(rows, FLOOR, np.where(floor <= least, -np.inf, floor)),
+        ceiling=_number_or_column(rows, CEILING, np.where(ceiling >= most, np.inf, ceiling)),
     )
+
+
+def _kinds_of_interval(low: Array, high: Array, exact: Mask) -> frozenset[str]:
+    present = {
+        EXACT: exact,
+        OPEN_ABOVE: high == np.inf,
+        OPEN_BELOW: low == -np.inf,
+        CLOSED: ~exact & np.isfinite(high) & np.isfinite(low),
+    }
+    return frozenset(kind for kind, mask in present.items() if mask.any())
+
+
+def _number_or_column(rows: Rows, name: str, limit: Array) -> float | None:
+    """A limit of truncation as one number. One that varies becomes a column, and gives None."""
+    if not limit.ndim:
+        return float(limit)
+    rows.columns[name] = limit
+    return None
 
 
 def _window(law: Law, rows: Rows, options: Options) -> tuple[Array, Array]:
@@ -143,14 +149,14 @@ def _censored(law: Law, rows: Rows, values: Array, options: Options) -> tuple[Ar
     message = "upper is {}, but must be at least the response. For no limit use inf"
     refuse(rows, ~(upper >= values), message, upper)
     # A value within each interval serves for first guesses and for residuals.
-    ends = np.clip([values, upper], _constant(law, 0), _constant(law, 1))
+    ends = np.clip([values, upper], *law.constant_support)
     finite = np.isfinite(ends)
     middle = np.where(finite, ends, 0).sum(axis=0) / np.maximum(finite.sum(axis=0), 1)
-    rows.columns[law.response.value] = middle
+    rows.columns[law.response.name] = middle
     return np.where(upper > values, values - step, values), upper
 
 
-def refuse(rows: Rows, bad: Any, message: str, values: Array) -> None:
+def refuse(rows: Rows, bad: Mask, message: str, values: Array) -> None:
     """Raise for the first bad row that occurred, with its value in the message's braces."""
     if COUNTS in rows.columns:
         bad = bad & (rows.columns[COUNTS] > 0)
@@ -162,7 +168,7 @@ def refuse(rows: Rows, bad: Any, message: str, values: Array) -> None:
         raise DataError(f"In row {number} (from 0), {message.replace('{}', f'{values[row]:g}')}.")
 
 
-def _check_support(law: Law, table: Rows, params: Any) -> None:
+def _check_support(law: Law, table: Rows, params: Collection[str]) -> None:
     if (outside := law.is_outside(params)) is None:
         return
     for rows in table.chunks():
@@ -170,10 +176,8 @@ def _check_support(law: Law, table: Rows, params: Any) -> None:
         if LOW in rows.columns:
             bad = bad & (rows.columns[LOW] == rows.columns[HIGH])
         if bad.any():
-            refuse(
-                rows,
-                bad,
+            message = (
                 f"{law.response} is {{}}, but the distribution allows only "
-                f"{law.describe_support()}. Correct the value, or choose another distribution",
-                values,
+                f"{law.describe_support()}. Correct the value, or choose another distribution"
             )
+            refuse(rows, bad, message, values)

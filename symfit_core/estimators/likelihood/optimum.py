@@ -14,7 +14,7 @@ from symfit_core.estimators import calibration
 from symfit_core.estimators.calibration import Calibration
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
 from symfit_core.estimators.likelihood.dispersion import overdispersions
-from symfit_core.estimators.likelihood.information import covariance_of
+from symfit_core.estimators.likelihood.information import Uncertainty, uncertainty_of
 from symfit_core.estimators.likelihood.law import EXACT
 from symfit_core.estimators.likelihood.responses import method_of, redrawn
 from symfit_core.estimators.likelihood.surface import LikelihoodSurface
@@ -95,26 +95,25 @@ class LikelihoodOptimum(SolverOptimum):
         )
 
     @cached_property
-    def _information(self) -> tuple[Array, Callable[[], Any]]:
-        run = self.outcome.run
+    def _information(self) -> Uncertainty:
         if not self.outcome.converged:
-            return run.unit_errors.copy(), self.covariance.root
+            return Uncertainty.of(self.outcome.run)
         return self._covariance_by(self.options.covariance)
 
-    def _covariance_by(self, kind: str) -> tuple[Array, Callable[[], Any]]:
+    def _covariance_by(self, kind: str) -> Uncertainty:
         runaway = self.outcome.runaway
         lost = np.empty(0, np.intp) if runaway is None else np.flatnonzero(runaway)
-        return covariance_of(self.task, self.outcome.run, lost, kind, self.is_sharp)
+        return uncertainty_of(self.task, self.outcome.run, lost, kind, self.is_sharp)
 
     def unknowns_root(self) -> Any:
         """A root of the covariance of the unknowns."""
-        return self._information[1]()
+        return self._information.root()
 
     @cached_property
     def model_root(self) -> Any:
         """The root that the likelihood itself gives, even if the errors are the sandwich's."""
         return (
-            self._covariance_by("observed")[1]()
+            self._covariance_by("observed").root()
             if self.options.covariance == "sandwich"
             else self.root
         )
@@ -154,7 +153,7 @@ class LikelihoodOptimum(SolverOptimum):
         if self._uneven_scale is not None:
             return Calibration(scales.degrees, self._uneven_scale[1] @ dense(self.root))
         as_least_squares = not scales.further and self._is_least_squares(scales.names)
-        root = self._covariance_by("expected")[1]() if as_least_squares else self.root
+        root = self._covariance_by("expected").root() if as_least_squares else self.root
         widening = calibration.widening(self.observations, scales.degrees)
         return Calibration(scales.degrees, root * widening)
 
@@ -208,7 +207,7 @@ class LikelihoodOptimum(SolverOptimum):
 
     def plain_errors(self) -> Array:
         """The errors, before the undetermined unknowns are marked."""
-        errors, run = self._information[0].copy(), self.outcome.run
+        errors, run = self._information.errors.copy(), self.outcome.run
         if run.is_bounded or run.rank_deficiency:
             held = self.outcome.run.held
             errors[(held != LOOSE) & (held != HELD)] = math.nan

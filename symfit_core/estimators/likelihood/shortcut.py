@@ -8,13 +8,12 @@ from functools import partial
 import numpy as np
 
 from symfit_core.estimators.estimator import Quick
-from symfit_core.estimators.likelihood.definition import (
-    plan_of,
-)
+from symfit_core.estimators.likelihood.definition import plan_of
 from symfit_core.estimators.likelihood.dispersion import may_be_overdispersed
 from symfit_core.estimators.likelihood.existence import ended_fast, is_vague
 from symfit_core.estimators.likelihood.flatness import may_be_flat
-from symfit_core.estimators.likelihood.guesses import guess, is_curved
+from symfit_core.estimators.likelihood.guesses import guess
+from symfit_core.estimators.likelihood.trends import is_curved
 from symfit_core.estimators.shortcut import OPTIONS, MakeOptimum, Shortcut
 from symfit_core.problem.dataset import Dataset
 from symfit_core.problem.options import Options
@@ -25,7 +24,10 @@ from symfit_core.support.data import Array
 
 
 class LikelihoodShortcut(Shortcut):
-    """The kernels refuse a response outside the support, so it needs no check of its own."""
+    """Newton's method from the start or the first guess, if it ends at an ordinary maximum.
+
+    The kernels refuse a response outside the support, so that needs no check here.
+    """
 
     fast_path = FastPath(OPTIONS, traits=(Trait.LIKELIHOOD, Trait.STATES, Trait.SWITCHES))
 
@@ -33,7 +35,8 @@ class LikelihoodShortcut(Shortcut):
         super().__init__(task, optimum_at)
         plan = plan_of(task.objective)
         definition = plan.definition
-        self.is_familiar, self.factor = definition.is_familiar, self.run.factor
+        self.is_familiar = definition.is_familiar
+        self.factor = self.run.factor
         # With a canonical link the solver itself finds every flat direction.
         self.is_canonical = definition.is_canonical(self.plan.shape)
         self.squared = [self.layout.index[name] for name in plan.squared]
@@ -63,6 +66,5 @@ class LikelihoodShortcut(Shortcut):
             or may_have_strayed(self.plan, given, self.theta.tolist(), self.layout.index)
         ):
             return None
-        return self._answer(
-            1.0, partial(self._optimum, dataset, options, self.run.snapshot(), given)
-        )
+        whole = partial(self._optimum, dataset, options, self.run.snapshot(), given)
+        return self._answer(1.0, whole)

@@ -31,8 +31,9 @@ class Constraint(NamedTuple):
     """The density is 0 unless `gap`, which is linear or quadratic in Y, is positive."""
 
     gap: Node
-    # The coefficient of the highest power of Y, and the values of Y at which the gap is 0.
+    # The coefficient of the highest power of Y.
     leading: Node
+    # The values of Y at which the gap is 0.
     roots: tuple[Node, ...]
     # A power is defined for any base while its exponent is whole. This is 0 then, and otherwise 1.
     weight: Node = ONE
@@ -41,38 +42,41 @@ class Constraint(NamedTuple):
 
     @property
     def holds(self) -> Node:
-        """The condition that Y is within it."""
+        """The condition that Y satisfies the constraint."""
         return self.gap > 0 if self.weight is ONE else (self.gap > 0) | self.weight.equals(0)
 
     def ends(self, roots: Sequence[Node]) -> tuple[Node, Node]:
         """The interval that it allows, given its roots in the units wanted."""
         falls = self.weight * self.leading < 0
         has_low = falls if len(roots) == 2 else self.weight * self.leading > 0
-        return call("select", has_low, roots[0], -INFINITY), call(
-            "select", falls, roots[-1], INFINITY
-        )
+        low = call("select", has_low, roots[0], -INFINITY)
+        high = call("select", falls, roots[-1], INFINITY)
+        return low, high
 
 
 def constraints_of(density: Node) -> tuple[Node, list[Constraint]]:
     """The density where it is not 0, and the constraints whose roots hold symbols."""
     found: dict[tuple[Node, ...], Constraint] = {}
 
-    def take(gaps: Sequence[Node], weight: Node = ONE, is_condition: bool = False) -> bool:
+    def record(gaps: Sequence[Node], weight: Node = ONE, is_condition: bool = False) -> bool:
+        """Keep the gaps that make constraints, and say whether all do."""
         constraints = [one for gap in gaps if (one := _constraint(gap, weight)) is not None]
         for constraint in constraints:
             found.setdefault(constraint.roots, constraint._replace(is_condition=is_condition))
         return len(constraints) == len(gaps)
 
-    pending, replacements = [density], {}
+    pending = [density]
+    replacements = {}
     while pending:
         for factor, power in factors_of(pending.pop()):
             base = factor.args[0] if _needs_positive_base(factor) else factor
             gaps, inner = _switched(base)
-            if gaps and power > 0 and take(gaps, is_condition=True):
+            if gaps and power > 0 and record(gaps, is_condition=True):
                 replacements[base] = inner
                 pending.append(inner)
             elif base is not factor and factor.op != "log":
-                take([base])
+                record([base])
+    # Conditions may be nested, and each round removes one layer.
     for _ in replacements:
         density = substitute([density], replacements)[0]
     # What stands in a branch says nothing about the values of Y in the other.
@@ -81,21 +85,21 @@ def constraints_of(density: Node) -> tuple[Node, list[Constraint]]:
             exponent = node.args[-1]
             may_be_whole = node.op == "pow" and exponent.op == "symbol"
             weight = select(call("floor", exponent).equals(exponent), 0, 1) if may_be_whole else ONE
-            take(node.args[:1], weight)
+            record(node.args[:1], weight)
     return density, list(found.values())
 
 
 def _needs_positive_base(node: Node) -> bool:
     if node.op == "pow":
         exponent = node.args[1]
-        return not (exponent.op == "const" and exponent.value.is_integer())
+        return not (exponent.op == "const" and exponent.number.is_integer())
     return node.op in ("sqrt", "log")
 
 
 def _switched(node: Node) -> tuple[list[Node], Node]:
     """If a node is 0 unless some gaps are positive: those gaps, and its value where they are."""
     if node.op == "max" and ZERO in node.args:
-        gap = node.args[node.args[0] is ZERO]
+        gap = node.args[1] if node.args[0] is ZERO else node.args[0]
         return [gap], gap
     if node.op == "select":
         condition, if_true, if_false = node.args
@@ -125,26 +129,26 @@ def _gaps(condition: Node, truth: bool) -> Iterator[Node]:
 
 def _constraint(gap: Node, weight: Node = ONE) -> Constraint | None:
     """The constraint that a gap is positive, if its roots can be found and can move."""
-    if not Y.names < gap.names or switching([gap], [Y.value]):
+    if not Y.names < gap.names or switching([gap], [Y.name]):
         return None
-    slope = gradient(gap, [Y.value])[0]
+    slope = gradient(gap, [Y.name])[0]
     if not Y.names <= slope.names:
-        root = solve(gap, ZERO, Y.value) or -_at(gap, ZERO) / slope
+        root = solve(gap, ZERO, Y.name) or -at_response(gap, ZERO) / slope
         return Constraint(gap, slope, (root,), weight) if root.names else None
-    leading = 0.5 * gradient(slope, [Y.value])[0]
+    leading = 0.5 * gradient(slope, [Y.name])[0]
     # A sum of squares, as in Student's density, is written without a minus sign.
     has_difference = any(sign < 0 for sign, _ in terms_of(gap))
     is_product = sum(Y.names <= factor.names for factor, _ in factors_of(gap)) > 1
     if Y.names <= leading.names or leading is ZERO or not (has_difference or is_product):
         return None
-    vertex = -_at(slope, ZERO) / (2 * leading)
-    reach = call("sqrt", abs(_at(gap, vertex) / leading))
-    return (
-        Constraint(gap, leading, (vertex - reach, vertex + reach), weight) if reach.names else None
-    )
+    vertex = -at_response(slope, ZERO) / (2 * leading)
+    reach = call("sqrt", abs(at_response(gap, vertex) / leading))
+    roots = vertex - reach, vertex + reach
+    return Constraint(gap, leading, roots, weight) if reach.names else None
 
 
-def _at(node: Node, place: Node) -> Node:
+def at_response(node: Node, place: Node) -> Node:
+    """An expression in Y, with another in the place of Y."""
     return substitute([node], {Y: place})[0]
 
 
@@ -152,14 +156,14 @@ def narrowest(intervals: Sequence[tuple[Node, Node]]) -> tuple[Node, Node]:
     """The intersection of some intervals. A tie gives its derivative to the earlier one."""
     low, high = intervals[0]
     for other_low, other_high in intervals[1:]:
-        if other_low is not -INFINITY:
-            low = other_low if low is -INFINITY else call("select", other_low > low, other_low, low)
-        if other_high is not INFINITY:
-            high = (
-                other_high
-                if high is INFINITY
-                else call("select", other_high < high, other_high, high)
-            )
+        if low is -INFINITY:
+            low = other_low
+        elif other_low is not -INFINITY:
+            low = call("select", other_low > low, other_low, low)
+        if high is INFINITY:
+            high = other_high
+        elif other_high is not INFINITY:
+            high = call("select", other_high < high, other_high, high)
     return low, high
 
 
@@ -183,7 +187,7 @@ class Anchors:
             self.length = 1 / abs(constraints[0].leading) if constraints else ONE
 
     def place_of(self, value: Node) -> Node:
-        """The value of u at one of Y."""
+        """The value of u that corresponds to a value of Y."""
         return self.places.get(value) or standardised(value, self.origin, self.length)
 
     def moved(self, node: Node) -> Node:
@@ -194,7 +198,7 @@ class Anchors:
             if found and len(found.roots) == 1 and found.roots[0] in self.places:
                 replacements[part] = found.leading * self.length * (Y - self.places[found.roots[0]])
         if quadratic := self.quadratic:
-            peak = _at(quadratic.gap, 0.5 * (quadratic.roots[0] + quadratic.roots[1]))
+            peak = at_response(quadratic.gap, 0.5 * (quadratic.roots[0] + quadratic.roots[1]))
             has_roots = peak * quadratic.leading < 0
             shape = select(has_roots, 4 * Y * (1 - Y), 1 + (2 * Y - 1) ** 2)
             replacements[quadratic.gap] = peak * shape
@@ -203,6 +207,6 @@ class Anchors:
 
 def standardised(value: Node, origin: Node, length: Node) -> Node:
     """(value - origin)/length, whose derivatives are 0 if the value is infinite."""
-    if value.op == "const" and math.isinf(value.value):
+    if value.op == "const" and math.isinf(value.number):
         return value
     return call("select", abs(value) < INFINITY, (value - origin) / length, value)

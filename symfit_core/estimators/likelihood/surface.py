@@ -31,7 +31,7 @@ class LikelihoodSurface(SolverSurface):
         super().__init__(optimum, objective, is_plain=not optimum.is_sharp)
 
     def _descend(self, task: Task, theta: Array, pins: Mapping[int, float]) -> Array:
-        return climb(task, self.optimum.definition, theta).run.theta
+        return climb(task, theta).run.theta
 
     def _excess(self, cost: float) -> float:
         optimum = self.optimum

@@ -67,9 +67,7 @@ def alone(
         unknowns[task.objective.layout.places[family]] = layout.grid[family][:, j]
     task.bounds = setting.lower[unknowns], setting.upper[unknowns]
     found = guess(task, given[unknowns])
-    if (climb or np.isnan(found).any()) and (
-        outcome := from_guess(task, component, given[unknowns])
-    ):
+    if (climb or np.isnan(found).any()) and (outcome := from_guess(task, given[unknowns])):
         found = outcome.run.theta
     theta[unknowns] = np.clip(np.nan_to_num(found, nan=1), *task.bounds)
     return theta

@@ -280,7 +280,7 @@ def _check_possible(setting: Setting, rows: Rows, occurred: Rows) -> None:
     )
     refuse(
         rows,
-        ~setting.possible(rows, setting.lower).any(axis=0),
+        np.asarray(~setting.possible(rows, setting.lower).any(axis=0)),
         f"{response} is {{}}, but the components allow only {' or '.join(allowed)}. "
         "Correct the value, or choose other components",
         evaluate([response], rows.columns)[0],

@@ -12,7 +12,7 @@ from itertools import combinations
 
 import numpy as np
 
-from symfit_core.estimators.likelihood.guesses import trend_of
+from symfit_core.estimators.likelihood.trends import trend_of
 from symfit_core.estimators.mixture.alone import alone, pooled
 from symfit_core.estimators.mixture.objective import EMRun, MixtureObjective
 from symfit_core.estimators.mixture.regularity import Flaw, flaw_of, twins
@@ -59,7 +59,7 @@ class Search:
         )
         components = [] if setting.is_closed else definition.distinct_components
         self.is_curved = any(
-            not one.is_familiar or trend_of(one.laws[0][0], one.statements[0], one.params)[3]
+            not one.is_familiar or trend_of(one.laws[0][0], one.statements[0], one.params).is_curved
             for one in components
             if one.params
         )

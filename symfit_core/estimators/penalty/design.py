@@ -11,7 +11,7 @@ import numpy as np
 
 from symfit_core.compiler.derivatives import gradient
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
-from symfit_core.estimators.likelihood.guesses import trend_of
+from symfit_core.estimators.likelihood.trends import trend_of
 from symfit_core.graph.node import INFINITY, ZERO, Node, symbol, walk
 from symfit_core.graph.operations import evaluate, substitute
 from symfit_core.problem.dataset import COUNTS, Rows
@@ -56,7 +56,7 @@ def columns_of(plan: Plan) -> Columns:
             found, frozenset(constant), frozenset(names), definition.stable_responses[0] - rest
         )
     laws = definition.laws[0]
-    forms = [law.trend[0] for law in laws if law.trend]
+    forms = [law.trend.expression for law in laws if law.trend]
     forms += [node for law in laws for node in law.coordinates.values()]
     found, constant = {}, set()
     for name in names:
@@ -68,13 +68,13 @@ def columns_of(plan: Plan) -> Columns:
     for law in (law for law in laws if law.trend and law.support == (ZERO, INFINITY)):
         # A factor of a positive mean is an intercept of its logarithm.
         assert law.trend is not None
-        factors = _factors(law.trend[0])
+        factors = _factors(law.trend.expression)
         constant |= {
             f.value
             for f in factors
             if f.op == "symbol" and sum(f.value in g.names for g in factors) == 1
         }
-    inside = {name for law in laws for name in trend_of(law, statement, plan.free)[1]}
+    inside = {name for law in laws for name in trend_of(law, statement, plan.free).params}
     of_mean = frozenset(name for name in names if statement.family(name) in inside)
     return Columns(found, frozenset(constant), of_mean, ZERO)
 

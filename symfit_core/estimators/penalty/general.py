@@ -9,7 +9,8 @@ from contextlib import suppress
 import numpy as np
 
 from symfit_core.estimators.likelihood.definition import plan_of
-from symfit_core.estimators.likelihood.guesses import guess, is_curved
+from symfit_core.estimators.likelihood.guesses import guess
+from symfit_core.estimators.likelihood.trends import is_curved
 from symfit_core.estimators.penalty.design import Design, spreads
 from symfit_core.estimators.penalty.problem import Problem, in_units
 from symfit_core.estimators.penalty.quadratic import Quadratic, Terms

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
-from symfit_core.estimators.likelihood.guesses import trend_of
+from symfit_core.estimators.likelihood.trends import trend_of
 from symfit_core.execution.batch.block import Block
 from symfit_core.execution.batch.estimators import estimate
 from symfit_core.execution.batch.job import Job
@@ -231,5 +231,5 @@ def _is_curved(block: Block) -> bool:
         return bool(plan.nonlinear)
     return (
         definition.is_familiar
-        and trend_of(definition.laws[0][0], definition.statements[0], plan.free)[3]
+        and trend_of(definition.laws[0][0], definition.statements[0], plan.free).is_curved
     )

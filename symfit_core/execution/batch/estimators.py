@@ -14,7 +14,7 @@ import numpy as np
 from symfit_core.estimators.least_squares.nuisance import NORMAL_MEDIAN
 from symfit_core.estimators.least_squares.robust import huber_variance, loss_moments, stages_of
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
-from symfit_core.estimators.likelihood.guesses import trend_model, trend_of
+from symfit_core.estimators.likelihood.trends import trend_model, trend_of
 from symfit_core.execution.batch.block import Block
 from symfit_core.execution.batch.conventions import settle
 from symfit_core.execution.batch.search import BatchSearch

@@ -77,10 +77,11 @@ def _of_likelihood(block: Block, theta: Array, rank: Array) -> dict[str, Any]:
 
 def worst_dispersion(optimum: Optimum) -> dict[str, float]:
     """The `DISPERSION` of a curve that has had a whole fit."""
-    pairs = []
+    pairs: list[tuple[float, float]] = []
     if isinstance(optimum, LikelihoodOptimum) and optimum.cautions:
-        pairs = [(one.ratio, one.deviate) for _, one in dispersions(optimum)]
-    return dict(zip(DISPERSION, max(pairs, key=itemgetter(1), default=(0.0, 0.0)), strict=True))
+        pairs = [(float(one.ratio), float(one.deviate)) for _, one in dispersions(optimum)]
+    worst = max(pairs, key=itemgetter(1), default=(0.0, 0.0))
+    return dict(zip(DISPERSION, worst, strict=True))
 
 
 def _of_least_squares(
