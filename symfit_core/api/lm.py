@@ -41,7 +41,8 @@ def lm(formula: str, data: Data, **options: Any) -> Fit:
     names = list(dict.fromkeys([*parsed.left, *parsed.variables]))
     data, given = tables.in_memory(data, names, options)
     raw = tables.columns(data, names)
-    tables.check_alignment(raw | {name: given.get(name) for name in ("sigma", "weights", "counts")})
+    by_row = {name: given[name] for name in ("sigma", "weights", "counts") if name in given}
+    tables.check_alignment(raw | by_row)
     raw = {name: tables.unwrapped(values) for name, values in raw.items()}
     most = MOST_PARAMETERS if given.get("penalty") is None else MOST_TERMS
     design, table = design_for(formula, columns, raw, given.get("missing") == "drop", most)

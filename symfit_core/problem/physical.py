@@ -337,6 +337,10 @@ def _converts(given: Unit, unit: Unit | None) -> bool:
 
 
 def _replaced(source: Data, plain: dict[str, Foreign]) -> Data:
+    """A table with some of its columns replaced."""
     if not plain:
         return source
+    own, table = tables.layers(source)
+    if own:
+        return tables.Overlay({**own, **plain}, table)
     return tables.columns(source, tables.column_keys(source)) | plain

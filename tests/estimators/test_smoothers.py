@@ -6,6 +6,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+import sympy
 from scipy.interpolate import make_smoothing_spline
 from sklearn.linear_model import LinearRegression
 from sklearn.neighbors import KNeighborsRegressor
@@ -270,3 +271,15 @@ def test_cross_validation_keeps_a_tables_types_and_options():
     table = sf.cross_validate(fits, frame, missing="drop")
     mse = dict(zip(table["model"], table["mse"], strict=True))
     assert (mse["g"], mse["plain"]) == pytest.approx((mse["h"], mse["sigma"]))
+
+
+def test_cross_validation_takes_weights_that_a_symbol_names():
+    data = wave(60) | {"w": np.linspace(0.1, 3, 60)}
+    fit = sf.fit("y ~ a + b*x", data, weights=sympy.Symbol("w"))
+    x, y, w = data["x"], data["y"], data["w"]
+    folds = folds_of(np.arange(60), 3, 0)
+    errors = []
+    for test in (folds == fold for fold in range(3)):
+        line = np.polyfit(x[~test], y[~test], 1, w=np.sqrt(w[~test]))
+        errors.extend(np.polyval(line, x[test]) - y[test])
+    assert sf.cross_validate(fit, data, 3)["mse"] == pytest.approx([np.mean(np.square(errors))])

@@ -10,11 +10,11 @@ import numpy as np
 
 from symfit_core.api.model import Model, fit
 from symfit_core.compiler.sites import TARGET
-from symfit_core.estimators.penalty.kinds import ElasticNet
 from symfit_core.graph.node import Node, symbol
 from symfit_core.graph.operations import evaluate, solve, substitute
 from symfit_core.language.reading import read, several
 from symfit_core.language.statement import Statement, parameter_names
+from symfit_core.problem.penalties import ElasticNet
 from symfit_core.support import data as tables
 from symfit_core.support.data import Array, ByName, Column, Foreign, Name, Number
 from symfit_core.support.data.units import Unit, converted, unit_of

@@ -115,13 +115,13 @@ class Design(Definition):
         return None if name in self._left_out else name
 
     def prepare(self, data: Data) -> Data:
-        """The design's columns, in front of the user's."""
-        present = tables.column_keys(data).keys()
-        if present >= set(self.columns[0]):
+        """The design's columns, in front of the user's, unless they are there already."""
+        own, _ = tables.layers(data)
+        if own.keys() >= set(self.columns[0]):
             return data
         raw = tables.columns(data, self.variables)
         # The response is there for a fit, and may be absent for an evaluation.
-        if present >= set(self.left):
+        if tables.column_keys(data).keys() >= set(self.left):
             raw |= tables.columns(data, self.left)
         if self.coder is not None:
             return tables.Overlay(self.coder.table(raw), data)

@@ -94,7 +94,8 @@ def column_keys(data: Foreign, axes: bool = True) -> dict[str, Hashable]:
         keys = [] if data.name is None else [data.name]
     else:
         keys = _frame_columns(data)
-    found: dict[str, Hashable] = {name_of(key): key for key in keys}
+    # Each small fit comes here, and nearly all keys are strings, which need no call.
+    found: dict[str, Hashable] = {key if type(key) is str else name_of(key): key for key in keys}
     for owner in owners if axes else ():
         if type(owner) is not np.ndarray:
             for name in _axis_names(owner):

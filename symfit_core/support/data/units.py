@@ -234,7 +234,8 @@ def _rescaled(
         # Narrow types would round the result.
         numbers = numbers.astype(np.float64)
     try:
-        source, target = given, unit.beside(given)
+        source = given
+        target = unit.beside(given)
         if is_difference:
             source, target = source.of_differences, target.of_differences
         if given.library == "pint" and source == target:
