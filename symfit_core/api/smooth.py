@@ -19,7 +19,7 @@ from symfit_core.inference.prediction import Prediction
 from symfit_core.language.reading import read_all
 from symfit_core.problem import dataset as datasets
 from symfit_core.problem.dataset import WEIGHTS
-from symfit_core.problem.definition import Definition
+from symfit_core.problem.means import MeanDefinition
 from symfit_core.problem.numbers import number
 from symfit_core.problem.options import Options
 from symfit_core.problem.physical import without_units
@@ -134,7 +134,7 @@ def smooth(
     return Smooth(formula, data, Settings(method, amounts[own], degree, passes), options)
 
 
-class _Terms(Definition):
+class _Terms(MeanDefinition):
     """A response and some terms, with no parameters."""
 
     needs_parameters = False

@@ -109,8 +109,11 @@ class SquaresTerm(Term):
         """The sums of `second_order`."""
         return self._program(list(self.second_order.values()), [])
 
-    def bend(self) -> Program:
-        """J' times the second derivative along a direction, which follows the other uniforms."""
+    def acceleration(self) -> Program:
+        """For geodesic acceleration: J' times the second derivative along a direction.
+
+        The direction follows the other uniforms.
+        """
         direction = {name: symbol(f"\0along {name}") for name in self.free}
         along = self.counts * self._loss.weight * second_along(self.residual, direction)
         extra = tuple(node.value for node in direction.values())

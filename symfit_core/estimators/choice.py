@@ -13,7 +13,7 @@ from symfit_core.estimators.mixture.estimator import ExpectationMaximisation
 from symfit_core.language.mixture import MixtureStatement
 from symfit_core.language.ode import with_lags
 from symfit_core.language.statement import Statement
-from symfit_core.problem.definition import Definition
+from symfit_core.problem.means import MeanDefinition
 from symfit_core.support.errors import ModelError
 
 
@@ -31,4 +31,4 @@ def estimator_for(statements: Sequence[Statement], params: Sequence[str]) -> Est
             "The statements mix distributions and mean functions. "
             "Write each mean as Normal(mean, s)."
         )
-    return LeastSquares(Definition(statements, params))
+    return LeastSquares(MeanDefinition(statements, params))

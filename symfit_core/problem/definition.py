@@ -14,27 +14,36 @@ from symfit_core.compiler.differences import slopes
 from symfit_core.compiler.linearity import Linearity, classify
 from symfit_core.compiler.stabilize import stabilize
 from symfit_core.compiler.states import Readout, readouts_in
-from symfit_core.graph.node import Node, symbols_in, walk
+from symfit_core.graph.node import Node, symbols_in
 from symfit_core.graph.operations import evaluate, substitute
 from symfit_core.graph.printing import text
 from symfit_core.graph.program import Program
 from symfit_core.language.statement import MOST_PARAMETERS, NONNEGATIVE, NONPOSITIVE, Statement
 from symfit_core.problem.dataset import Labels, Rows
+from symfit_core.problem.declarations import check_declarations
 from symfit_core.problem.plan import Plan, Shape
 from symfit_core.problem.sampling import Sampling
 from symfit_core.solvers.trajectories import MOST_COMPONENTS
 from symfit_core.support.caching import cached_property
-from symfit_core.support.data import Array, columns, numeric
-from symfit_core.support.errors import ModelError, listing, suggestion
+from symfit_core.support.data import Array, Data, columns, numeric
+from symfit_core.support.errors import ModelError
 
 
 class Definition:
-    """What a `Model` is inside."""
+    """Statements with their parameters declared. Each estimator has a subclass of its own.
 
-    plan_type = Plan
-    is_likelihood, needs_parameters = False, True
+    A name is a parameter or a column. A per-level parameter such as `a[g]` is one symbol in its
+    statement, and its *family* `a` is the name among `params`.
+    """
+
+    plan_type: type[Plan]
+    # Whether the right-hand sides are distributions, and not means.
+    is_likelihood: bool
+    # Only a component of a mixture may have no parameter.
+    needs_parameters = True
+    most_parameters = MOST_PARAMETERS
     # Whether the statements read columns that `prepare` makes from the user's.
-    has_design, most_parameters = False, MOST_PARAMETERS
+    has_design = False
     # Whether the density is a weighted sum of others, each with terms of its own.
     has_components = False
     # What the summary of every fit must say about the model.
@@ -43,10 +52,12 @@ class Definition:
     plain_sampling: tuple[Sampling, ...] = ()
 
     def __init__(self, statements: Sequence[Statement], params: Sequence[str]) -> None:
-        self.statements, self.params = tuple(statements), tuple(params)
+        self.statements = tuple(statements)
+        self.params = tuple(params)
         if self.params or self.needs_parameters:
-            _check(self.statements, self.params, self.most_parameters)
+            check_declarations(self.statements, self.params, self.most_parameters)
         self.families = {level.family for s in statements for level in s.levels.values()}
+        # For each statement, the numeric columns on its right, and those on both sides.
         self.statement_predictors = [
             tuple(name for name in s.names if name not in self.params) for s in statements
         ]
@@ -58,6 +69,7 @@ class Definition:
         self.responses = [
             name if names.count(name) == 1 else f"{name} #{k}" for k, name in enumerate(names)
         ]
+        # The columns that `Model.evaluate` reads. A log-density needs the response as well.
         self.evaluated_columns = self.statement_predictors
         self.texts = [s.text for s in statements]
         self.equations = list(dict.fromkeys(line for s in statements for line in s.equations))
@@ -70,17 +82,18 @@ class Definition:
                 if pair[0] in map(s.family, s.mean.names)
             }
         )
-        simple = len(statements) == 1 and not self.families
-        self.plain_columns = self.columns[0] if simple else ()
+        # The columns of one statement without levels, which can be read by a quicker way.
+        is_plain = len(statements) == 1 and not self.families
+        self.plain_columns = self.columns[0] if is_plain else ()
         self.shape = Shape(tuple(self.columns))
         self._derivatives: dict[tuple[int, int, str], dict[tuple[int, ...], Node]] = {}
         self._plans: dict[Shape, Plan] = {}
         self._kernels: dict[Program, Kernel] = {}
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {**self.__dict__, "_plans": {}, "_kernels": {}}
 
-    def prepare(self, data: Any) -> Any:
+    def prepare(self, data: Data) -> Data:
         """The table from which the statements read their columns."""
         return data
 
@@ -89,7 +102,7 @@ class Definition:
         """The user's columns that the first response is made of."""
         return symbols_in([self.statements[0].response])
 
-    def observed(self, data: Any) -> Array:
+    def observed(self, data: Data) -> Array:
         """The first response in each row of a table."""
         names = symbols_in([self.statements[0].response])
         found = {n: numeric(values, n) for n, values in columns(self.prepare(data), names).items()}
@@ -164,7 +177,7 @@ class Definition:
 
     @cached_property
     def pooled_means(self) -> list[Node]:
-        """The same, with each per-level parameter as one symbol."""
+        """The right-hand sides, with each per-level parameter as the symbol of its family."""
         return [s.pooled(mean) for s, mean in zip(self.statements, self.means, strict=True)]
 
     @cached_property
@@ -224,7 +237,9 @@ class Definition:
             self._derivatives[k, order, scheme] = self.derivatives(k, names, order, scheme)
         return self._derivatives[k, order, scheme]
 
-    def stored(self, nodes: Sequence[Node], inputs: Mapping[str, Any], rows: int) -> Array:
+    def stored(
+        self, nodes: Sequence[Node], inputs: Mapping[str, Array | float], rows: int
+    ) -> Array:
         """Some expressions at each row. An input is a number or a column."""
         columns = tuple(name for name, value in inputs.items() if isinstance(value, np.ndarray))
         program = Program(
@@ -235,58 +250,3 @@ class Definition:
     def kernel(self, program: Program) -> Kernel:
         """A program's machine code, kept for as long as the model."""
         return self._kernels.get(program) or self._kernels.setdefault(program, kernel_for(program))
-
-
-def _check(statements: Sequence[Statement], params: Sequence[str], most: int) -> None:
-    shown = "; ".join(s.text for s in statements)[:200]
-    if not params:
-        raise ModelError(
-            f"The statement '{shown}' has no parameters: write them out, as in 'y ~ a + b*x'. "
-            "For R's notation, in which 'y ~ x' implies them, use sf.lm."
-        )
-    if len(params) > most:
-        raise ModelError(
-            f"The model has {len(params):,} parameters, past the limit of {most:,}. "
-            "Use per-level parameters, as in a[group]."
-        )
-    if len(set(params)) < len(params):
-        raise ModelError(
-            f"params lists {listing({p for p in params if params.count(p) > 1})} twice."
-        )
-    used = {name for s in statements for name in s.names}
-    for s in statements:
-        if inside := sorted({s.family(name) for name in s.response.names}.intersection(params)):
-            raise ModelError(
-                f"The response {s.response} holds the parameter {inside[0]!r}. "
-                "Solve the statement for a column, so that all parameters are on the right."
-            )
-        for time in {readout.system.time for readout in readouts_in([s.mean])} & set(params):
-            raise ModelError(
-                f"The time {time!r} would be a parameter, but must be a column of the data."
-            )
-        for node in walk([s.mean]):
-            if node.op.startswith("bessel") and set(map(s.family, node.args[0].names)) & set(
-                params
-            ):
-                raise ModelError(
-                    f"The order of {node.op} is {node.args[0]}, which holds a parameter. "
-                    "There is no derivative by the order: write a number or a column there."
-                )
-        if not s.response.names:
-            raise ModelError(f"The response {s.response} must name a column of the data.")
-    for name in params:
-        if name not in used:
-            raise ModelError(
-                f"The parameter {name!r} does not appear in '{shown}'.{suggestion(name, used)}"
-            )
-    plain = {name for s in statements for name in s.mean.names - s.levels.keys()}
-    for level in (level for s in statements for level in s.levels.values()):
-        if level.family not in params or level.column in params:
-            raise ModelError(
-                f"In {level.name}, {level.family!r} must be a parameter and {level.column!r} a "
-                f"column, but the parameters are {listing(params)}."
-            )
-        if level.family in plain:
-            raise ModelError(
-                f"{level.family!r} appears both alone and as {level.name}. Rename one of them."
-            )

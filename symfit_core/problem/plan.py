@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from symfit_core.backends.cpu.jit import Kernel
 from symfit_core.compiler.derivatives import gradients
-from symfit_core.compiler.linearity import couplings, largest_linear_set, switching
+from symfit_core.compiler.linearity import switching
 from symfit_core.compiler.sites import Role
-from symfit_core.compiler.squares import SquaresTerm
 from symfit_core.compiler.states import readouts_in
 from symfit_core.compiler.structure import Structure
 from symfit_core.compiler.term import Term
 from symfit_core.graph.callout import roughened
-from symfit_core.graph.node import ONE, Node, renamed, select, symbol
-from symfit_core.graph.operations import call
 from symfit_core.graph.program import Program
-from symfit_core.problem.constants import INVERSE_SCALE, PHI, ConstantPlaces
-from symfit_core.problem.dataset import COUNTS, GAP, PREVIOUS, SIGMA, WEIGHTS
+from symfit_core.problem.constants import ConstantPlaces
+from symfit_core.problem.dataset import PREVIOUS
 from symfit_core.problem.layout import Layout
 from symfit_core.problem.sampling import Sampling
 from symfit_core.problem.traits import Trait
@@ -31,13 +29,18 @@ from symfit_core.support.caching import cached_property
 if TYPE_CHECKING:
     from symfit_core.problem.definition import Definition
 
+# The name of the program that answers each of the solver's requests.
 _PROGRAMS = {
     codes.SUMS: "sums",
     codes.FACTOR: "rows",
     codes.SECOND: "second",
-    codes.ACCELERATION: "bend",
+    codes.ACCELERATION: "acceleration",
     codes.RESIDUALS: "residuals",
 }
+
+
+# With more nonlinear parameters than this, a second optimum is likely.
+_FEW_NONLINEAR = 2
 
 
 class Shape(NamedTuple):
@@ -60,26 +63,32 @@ class Shape(NamedTuple):
     softened: bool = False
 
 
-class Plan:
+class Plan(ABC):
     """The terms of a model, whose kernels are compiled when they are first asked for."""
 
-    is_likelihood = False
+    # Whether the cost is -2 log L. It then has a scale of its own, and no linear parameters.
+    is_likelihood: bool
 
     def __init__(self, definition: Definition, shape: Shape) -> None:
-        self.definition, self.shape = definition, shape
+        self.definition = definition
+        self.shape = shape
         self.free = tuple(name for name in definition.params if name not in shape.fixed)
         self.constant_places = ConstantPlaces(shape.fixed, len(definition.statements))
         self.terms: Sequence[Term] = [self._term(k) for k in range(len(definition.statements))]
+        # The free parameters that move a condition.
         self.switching = switching(definition.pooled_means, self.free)
-        coupled = couplings(definition.pooled_means, self.free)
-        self.linear = () if self.is_likelihood else tuple(largest_linear_set(coupled))
-        self.shaped_by = {name: coupled[name] for name in self.linear}
+        # The parameters that the solver can project out, each with those that its column holds.
+        self.shaped_by = self._linear_parameters()
+        self.linear = tuple(self.shaped_by)
         self.nonlinear = tuple(name for name in self.free if name not in self.linear)
         self.states = [readouts_in([mean]) for mean in definition.means]
         self.has_states = any(self.states)
         self.parts = Parts([self._part(k) for k in range(len(self.terms))])
         self._last_layout: Layout | None = None
         self._gathered: dict[tuple[int, str], Kernel] = {}
+
+    def _linear_parameters(self) -> Mapping[str, Set[str]]:
+        return {}
 
     def _part(self, k: int) -> Part:
         term = self.terms[k]
@@ -92,38 +101,12 @@ class Plan:
             is_wide=term.is_wide,
         )
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return self.definition.plan, (self.shape,)
 
+    @abstractmethod
     def _term(self, k: int) -> Term:
-        definition, shape, columns = self.definition, self.shape, self.shape.columns[k]
-        statement = definition.statements[k]
-        fitted, response = definition.stable_means[k], definition.stable_responses[k]
-        free = tuple(statement.symbols(self.free))
-        root_weight = symbol(INVERSE_SCALE)
-        if SIGMA in columns:
-            root_weight /= symbol(SIGMA)
-        if WEIGHTS in columns:
-            root_weight *= call("sqrt", symbol(WEIGHTS))
-        residual = root_weight * (response - fitted)
-        constants = (*shape.fixed, INVERSE_SCALE)
-        if shape.lag:
-            constants += (PHI,)
-            earlier = {name: PREVIOUS + name for name in (*columns, *statement.levels)}
-            residual = _innovation(residual, renamed(residual, earlier), shape.lag > 1)
-            free += tuple(PREVIOUS + name for name in statement.levels)
-        return SquaresTerm(
-            residual=residual,
-            root_weight=root_weight,
-            observed=response,
-            fitted=fitted,
-            loss=shape.loss,
-            derivatives=shape.derivatives,
-            free=free,
-            constants=constants,
-            columns=columns,
-            counts=symbol(COUNTS) if COUNTS in columns else ONE,
-        )
+        """The term of statement k."""
 
     @cached_property
     def traits(self) -> frozenset[Trait]:
@@ -200,8 +183,8 @@ class Plan:
     def has_intercept(self) -> bool:
         """False only for a linear model without a constant term, whose R² is taken about 0."""
         slopes = gradients(self.definition.pooled_means, self.definition.params)
-        constant = any(slope.op == "const" and slope.value for row in slopes for slope in row)
-        return constant or bool(self.nonlinear or self.shape.fixed)
+        has_constant = any(slope.op == "const" and slope.number for row in slopes for slope in row)
+        return has_constant or bool(self.nonlinear or self.shape.fixed)
 
     @property
     def has_jumps(self) -> bool:
@@ -211,9 +194,9 @@ class Plan:
     @cached_property
     def has_many_optima(self) -> bool:
         """Whether even a close fit may be the wrong one: a slight pattern then merits a search."""
-        return (
-            bool(self.amplitude_marks) or len(self.nonlinear) > 2 or bool(self.structure.like_terms)
-        )
+        if self.amplitude_marks or len(self.nonlinear) > _FEW_NONLINEAR:
+            return True
+        return bool(self.structure.like_terms)
 
     def prepare(self, request: int) -> None:
         """Compile the kernels of one kind of pass."""
@@ -239,11 +222,3 @@ class Plan:
 
     def _kernel(self, program: Program) -> Kernel:
         return self.definition.kernel(roughened(program) if self.shape.rough else program)
-
-
-def _innovation(residual: Node, previous: Node, gaps: bool) -> Node:
-    """What is new in an AR(1) residual, scaled to the variance of the residual itself."""
-    gap, phi = symbol(GAP), symbol(PHI)
-    carried = call("pow", phi, gap) if gaps else phi
-    fresh = (residual - carried * previous) / call("sqrt", (1 - carried) * (1 + carried))
-    return select(gap.equals(0), residual, fresh)

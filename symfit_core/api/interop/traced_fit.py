@@ -13,6 +13,7 @@ from symfit_core.language.functions import as_number
 from symfit_core.language.statement import Statement
 from symfit_core.problem.dataset import SIGMA, Dataset, Rows
 from symfit_core.problem.definition import Definition
+from symfit_core.problem.means import MeanDefinition
 from symfit_core.problem.objective import Objective
 from symfit_core.problem.options import Options
 from symfit_core.problem.plan import Shape
@@ -72,7 +73,7 @@ class _Form:
             raise DataError("A parameter has no effect.")
         names = [node.name for node in parameters]
         names += [f"n{i}" for i in varying if f"n{i}" in mean.names]
-        return Definition([Statement(symbol("y"), mean, {}, "f")], names)
+        return MeanDefinition([Statement(symbol("y"), mean, {}, "f")], names)
 
 
 form_of = lru_cache(maxsize=256)(_Form)

@@ -18,6 +18,7 @@ from symfit_core.graph.node import ZERO, Node
 from symfit_core.language.statement import Statement
 from symfit_core.problem.dataset import COUNTS, Dataset, Rows
 from symfit_core.problem.definition import Definition
+from symfit_core.problem.means import MeanDefinition
 from symfit_core.problem.objective import Objective, thinned
 from symfit_core.problem.plan import Shape
 from symfit_core.search.local import Task
@@ -81,7 +82,7 @@ def trend_model(law: Law, statement: Statement, params: tuple[str, ...]) -> Defi
     expression, target = law.trend
     levels = {name: level for name, level in statement.levels.items() if name in expression.names}
     mean = Statement(at_response(target, law.response), expression, levels, statement.text)
-    return Definition([mean], [name for name in params if name in mean.names])
+    return MeanDefinition([mean], [name for name in params if name in mean.names])
 
 
 def fit_trend(

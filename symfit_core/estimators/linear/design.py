@@ -15,6 +15,7 @@ from symfit_core.language.statement import Level, Statement
 from symfit_core.problem.dataset import Labels, Rows
 from symfit_core.problem.definition import Definition
 from symfit_core.problem.layout import MOST_DENSE_UNKNOWNS
+from symfit_core.problem.means import MeanDefinition
 from symfit_core.support import data as tables
 from symfit_core.support.data import Array, Data
 from symfit_core.support.errors import ModelError, listing
@@ -23,7 +24,7 @@ from symfit_core.support.errors import ModelError, listing
 _LEFT_SIDE = re.compile(r"(?:`[^`]*`|[^~])*")
 
 
-class Design(Definition):
+class Design(MeanDefinition):
     """A sum of coefficients times columns, and the recipe for those columns.
 
     `terms` maps each coefficient to its column, also for the `aliased` ones, which are left out.
