@@ -146,6 +146,26 @@ def exported(problem, folder):
     )
 
 
+def through_the_objective(problem, folder):
+    """Newton's method on the objective, from a tenth of an error beside the estimates."""
+    model = problem.model()
+    objective = model.objective(problem.held(), **problem.options)
+    fit = model.fit(problem.columns, **problem.options)
+    loose = np.array([name not in fit.at_bound for name in objective.names])
+    errors = np.array([fit.stderr[name] for name in objective.names])[loose]
+    theta = objective.vector(fit.params)
+    theta[loose] -= 0.1 * errors
+    for _ in range(5):
+        hessian = objective.hessian(theta)[loose][:, loose] * np.outer(errors, errors)
+        theta[loose] -= errors * np.linalg.solve(hessian, errors * objective.gradient(theta)[loose])
+    found = {"params": dict(zip(objective.names, theta, strict=True))}
+    if problem.family:
+        found["loglik"] = -objective(theta) / 2
+    elif "loss" not in problem.options:
+        found["rss"] = objective(theta)
+    return found
+
+
 WAYS = (
     repeated,
     by_names,
@@ -159,6 +179,7 @@ WAYS = (
     as_regressor,
     through_curve_fit,
     exported,
+    through_the_objective,
 )
 
 
@@ -167,9 +188,11 @@ def may_refuse(way, problem):
     options = problem.options.keys()
     if way in (among_many, by_group, among_many_on_dask):
         return "penalty" in options
+    unscaled = "loss" in options and options.isdisjoint({"sigma", "loss_scale"})
     if way is on_dask:
-        unscaled = "loss" in options and options.isdisjoint({"sigma", "loss_scale"})
         return unscaled or not options.isdisjoint({"penalty", "correlation"})
+    if way is through_the_objective:
+        return unscaled or not options.isdisjoint({"penalty", "correlation", "derivatives"})
     return False
 
 

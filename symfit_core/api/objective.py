@@ -39,6 +39,9 @@ class CompiledObjective:
 
     # For iminuit: the value rises by 1 at one standard error.
     errordef = 1.0
+    # This keeps iminuit from taking up `hessian` unasked. Where that has a negative diagonal, its
+    # version 2.33 goes on to call a function that it was never given.
+    has_hessian = False
 
     def __init__(self, cost: Cost) -> None:
         self._cost = cost
@@ -91,7 +94,7 @@ class CompiledObjective:
         return found.item(0), found[1:]
 
     def hessian(self, theta: Theta, *rest: float) -> Array:
-        """The exact second derivatives of the value. They are NaN where the value is infinite."""
+        """The exact second derivatives of the value. They are 0 where the value is infinite."""
         return self._cost.hessian(self._checked(theta, rest))
 
     def residuals(self, theta: Theta, *rest: float) -> Array:
@@ -138,7 +141,7 @@ class CompiledObjective:
                 f"theta has shape {values.shape}, but must have {self._cost.size} entries: "
                 f"one for each of {listing(self.names)}."
             )
-        return values.astype(FLOAT).reshape(self._shape)
+        return values.astype(FLOAT, copy=False).ravel()
 
 
 def _is_by_name(theta: object) -> TypeGuard[ByName[Number]]:

@@ -44,7 +44,7 @@ class Cost(ABC):
     """The total of some terms over their rows. Each kernel is compiled when it is first needed.
 
     Every theta is a float64 vector of `size` entries, which the caller has checked. Where the total
-    is not finite, or theta is outside its bounds, the value is infinite and derivatives are NaN.
+    is not finite, or theta is outside its bounds, the value is infinite and the gradient NaN.
     """
 
     def __init__(
@@ -79,7 +79,8 @@ class Cost(ABC):
         self._check_size("Hessian", self.size)
         self.definition.check_sensitivities(self.parameters.constants, 2)
         if self.value(theta) == math.inf:
-            return np.full((self.size, self.size), math.nan)
+            # scipy's trust-exact would raise for NaN, before it could reject the step.
+            return np.zeros((self.size, self.size))
         matrix = self._second_derivatives(theta)
         return 0.5 * (matrix + matrix.T)
 

@@ -425,7 +425,7 @@ def test_infinite_where_the_model_is_not_defined(statement, good, bad):
     for theta in bad:
         assert objective(theta) == np.inf, theta
         assert np.isnan(objective.gradient(theta)).all()
-    assert np.isnan(objective.hessian(bad[0])).all()
+    assert not objective.hessian(bad[0]).any()
 
 
 @pytest.mark.parametrize("family", ["Normal(a, b)", "Logistic(a, b)", "Weibull(a, b)"])
@@ -526,6 +526,11 @@ def test_options_that_have_no_meaning(options, error, message):
         (sf.Mixture("y ~ Poisson(m)", k=2), DATA, "allow only"),
         (sf.Mixture("y ~ Poisson(m)", k=2), {"y": []}, "no rows"),
         (sf.Mixture("n ~ Poisson(m)", k=range(1, 4)), DATA, "one number of components"),
+        (
+            sf.Mixture(f"({', '.join('abcdefghijk')}) ~ MultivariateNormal(m, V)", k=2),
+            dict.fromkeys("abcdefghijk", Y),
+            "11 responses, past the limit of 10 for an objective",
+        ),
     ],
 )
 def test_problems_that_have_no_objective(statement, data, message):

@@ -14,6 +14,7 @@ from functools import partial, reduce
 import numpy as np
 
 from symfit_core.estimators.likelihood.law import Law
+from symfit_core.estimators.likelihood.laws import MOST_SYMBOLIC_DIMENSIONS
 from symfit_core.estimators.likelihood.term import LikelihoodTerm
 from symfit_core.estimators.mixture.definition import WEIGHT
 from symfit_core.estimators.mixture.objective import Setting
@@ -26,9 +27,10 @@ from symfit_core.problem.objective import sorted_by_cell
 from symfit_core.solvers.answers import Arrow
 from symfit_core.solvers.sums import Part, Parts, Segments, StatementSum
 from symfit_core.support.data import Array, Codes
+from symfit_core.support.errors import ModelError
 
-# Weights that add up to 1 may leave a remainder so far outside its bounds, by rounding alone.
-_ROUNDING = 1e-14
+# Rounding builds up in the steps of EM, so that a fit may leave a remainder so far past its bounds.
+_ROUNDING = 1e-10
 
 
 class MixtureParameters(FreeParameters):
@@ -65,6 +67,11 @@ class MixtureCost(Cost):
     """The total of the mixture's one term. Its uniforms are all unknowns, held or free."""
 
     def __init__(self, setting: Setting, rows: Rows, start: Array, threads: int | None) -> None:
+        if (responses := len(setting.definition.laws[0])) > MOST_SYMBOLIC_DIMENSIONS:
+            raise ModelError(
+                f"The mixture has {responses} responses, past the limit of "
+                f"{MOST_SYMBOLIC_DIMENSIONS} for an objective. Model.fit takes more."
+            )
         self._recipe = setting, rows, start, threads
         parameters = MixtureParameters(setting, start)
         self._rows, starts = sorted_by_cell(rows)
