@@ -25,7 +25,7 @@ def contest(points):
     theta = np.random.default_rng(0).uniform([50, 12, 2, 5], [150, 20, 4, 15], (CURVES, 4))
     y = peak(x, *theta.T[..., None]) + 1
 
-    engine = Block(definition, CURVES, {"x": x, "y": y}, {}, {}, {}, {}).engine()
+    engine = Block(definition, CURVES, {"x": x, "y": y}).engine()
     records, scratch = Records.starting(theta), array("d", bytes(800))
     batch, _kept = engine._batch(np.arange(CURVES), records, None)
     along = definition.kernel(engine.objective.plan.terms[0].sums())

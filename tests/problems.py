@@ -14,7 +14,7 @@ from symfit_core.estimators.likelihood.maximum import _SEARCH_ROWS
 from symfit_core.estimators.likelihood.moments import MOMENT_ROWS
 from symfit_core.estimators.penalty.design import _MOST_TILED_COLUMNS
 from symfit_core.execution.batch.search import _SCREENED_ROWS
-from symfit_core.execution.cluster.partitions import SAMPLE_ROWS as CLUSTER_SAMPLE_ROWS
+from symfit_core.execution.cluster.survey import SAMPLE_ROWS as CLUSTER_SAMPLE_ROWS
 from symfit_core.graph.program import PADDING
 from symfit_core.problem.dataset import CHUNK_ROWS
 from symfit_core.search.explore import LARGE_SAMPLE_ROWS, SAMPLE_ROWS

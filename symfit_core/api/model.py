@@ -272,10 +272,7 @@ class Model:
         if settings.penalty is not None:
             raise ModelError("fit_many takes no penalty. Call fit for each curve.")
         settings = checked_options(self._estimator, data, settings, warn)
-        fits = fit_many(self, data, by, dim, settings)
-        if failures := fits._failures():
-            warn(failures)
-        return fits
+        return fit_many(self, self._estimator, data, by, dim, settings)
 
 
 def fit(statement: Any, data: Any, *, params: Any = None, **options: Any) -> Fit:

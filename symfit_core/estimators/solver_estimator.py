@@ -19,7 +19,6 @@ from symfit_core.problem.partitioned import PartitionedObjective
 from symfit_core.problem.traits import Trait
 from symfit_core.search.local import Outcome, Task
 from symfit_core.support.data.kinds import Data
-from symfit_core.support.errors import ModelError
 
 # A loop over fixed values or bounds would otherwise leave a shortcut for each.
 _MOST_SHORTCUTS = 16
@@ -87,8 +86,6 @@ class SolverEstimator(Estimator):
         in_memory = dataset.with_rows([sample.take(np.arange(sample.count))])
         task, start = set_up(self.definition, in_memory, options)
         objective = task.objective
-        if objective.plan.has_jumps:
-            raise no_sum_over_rows("The place of a jump", "Fix it, or fit in memory.")
         on_sample = self.solve(task, start)
         sample.scale = in_memory.rows[0].scale
         whole = PartitionedObjective(objective.plan, dataset, objective.constants)
@@ -104,11 +101,4 @@ def abandoned_cost_on_all_rows(on_sample: SolverOptimum, outcome: Outcome) -> fl
     small, large = on_sample.outcome.run, outcome.run
     return large.cost + (on_sample.abandoned_cost - small.cost) * large.cost_scale / (
         small.cost_scale or 1
-    )
-
-
-def no_sum_over_rows(what: str, cure: str) -> ModelError:
-    """The error for something that cannot be fitted on a cluster."""
-    return ModelError(
-        f"{what} is no sum over rows, and so cannot be fitted on Dask partitions. {cure}"
     )

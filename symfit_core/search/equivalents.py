@@ -22,7 +22,7 @@ from symfit_core.graph.operations import evaluate
 from symfit_core.problem.objective import Objective
 from symfit_core.problem.plan import Plan
 from symfit_core.solvers.driver import Bounds, Run
-from symfit_core.support.data import Array
+from symfit_core.support.data import Array, Mask
 
 
 def may_have_strayed(
@@ -63,6 +63,16 @@ def leading(plan: Plan, members: Sequence[tuple[str, ...]]) -> tuple[int, int]:
     order = list(plan.structure.sites)
     lead = min(range(len(members[0])), key=lambda i: order.index(members[0][i]))
     return lead, -1 if members[0][lead] in plan.structure.rates else 1
+
+
+def has_wrong_sign(values: Array, starts: Array) -> Mask:
+    """Which values differ in sign from their starts, or are negative where the start is NaN."""
+    return np.where(starts < 0, values > 0, values < 0)
+
+
+def wrapped(phases: Array, centres: Array, periods: Array) -> Array:
+    """The phases, moved by whole periods to within half a period of the centres."""
+    return phases - periods * np.round((phases - centres) / periods)
 
 
 class Equivalents:

@@ -1,39 +1,44 @@
-"""Curves of one length with their options, and the engines that fit them."""
+"""Curves of one length with their options: what the compiled loops fit in one call."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
+from symfit_core.estimators.statistics import Numbers, variation
 from symfit_core.execution.batch.engine import Engine
+from symfit_core.execution.batch.parameters import ParameterOptions, of_curves
 from symfit_core.graph.operations import evaluate
 from symfit_core.problem.constants import INVERSE_SCALE
-from symfit_core.problem.dataset import COUNTS, Dataset, Rows
+from symfit_core.problem.dataset import Dataset, Rows
 from symfit_core.problem.definition import Definition
 from symfit_core.problem.objective import Objective
 from symfit_core.problem.plan import Plan, Shape
-from symfit_core.support.data import Array, Codes
+from symfit_core.support.caching import cached_property
+from symfit_core.support.data import Array, Codes, Mask
+
+
+def are_complete(points: Array) -> Mask:
+    """Which rows of a matrix have no NaN."""
+    return ~np.any(np.isnan(points), axis=1)
 
 
 @dataclass(frozen=True)
 class Block:
-    """A column has a curve in each row, or is one row for all. So is an option a number for all.
+    """`count` curves for a model of one statement.
 
-    The options are by parameter. A start is NaN for a curve that has none.
+    A column has one row for each curve, or is a single vector that all curves share.
     """
 
     definition: Definition
     count: int
     columns: dict[str, Array]
-    start: dict[str, Any]
-    fixed: dict[str, Any]
-    lower: dict[str, Any]
-    upper: dict[str, Any]
-    # What each residual is divided by.
-    scale: Any = 1.0
+    given: ParameterOptions = field(default_factory=ParameterOptions)
+    # What the residuals are divided by: one number, or one for each curve.
+    scale: Numbers = 1.0
     loss: str | None = None
     derivatives: str = "analytic"
     # Some values of the predictors, the same for every block, from which the search draws.
@@ -41,105 +46,89 @@ class Block:
 
     @property
     def length(self) -> int:
-        """The points of a curve."""
+        """The number of points in a curve."""
         return next(iter(self.columns.values())).shape[-1]
 
     @property
+    def curves(self) -> Codes:
+        """The numbers of all its curves, from 0."""
+        return np.arange(self.count)
+
+    @cached_property
     def plan(self) -> Plan:
-        """Its kernels."""
-        fixed = tuple(name for name in self.definition.params if name in self.fixed)
+        """The model as compiled for these columns, fixed parameters and loss."""
+        fixed = tuple(name for name in self.definition.params if name in self.given.fixed)
         sampling = self.definition.plain_sampling
-        return self.definition.plan(
-            Shape((tuple(self.columns),), fixed, self.derivatives, self.loss, sampling=sampling)
-        )
+        shape = Shape((tuple(self.columns),), fixed, self.derivatives, self.loss, sampling=sampling)
+        return self.definition.plan(shape)
 
-    def table(
-        self, values: dict[Any, Any], names: Any, default: float, rows: bool = False
-    ) -> Array:
-        """Options side by side. One row serves all curves if it can, unless `rows` is set."""
-        entries = [values.get(name, default) for name in names]
-        if not rows and not any(np.ndim(entry) for entry in entries):
-            return np.array(entries, float)
-        result = np.empty((self.count, len(entries)))
-        for i, entry in enumerate(entries):
-            result[:, i] = entry
-        return result
+    def places(self, names: Sequence[str]) -> list[int]:
+        """The places of some free parameters among the unknowns."""
+        return [self.plan.free.index(name) for name in names]
 
-    def starts(self) -> Array:
-        """Each curve's start, in the order of the unknowns."""
-        return self.table(self.start, self.plan.free, math.nan, rows=True)
+    def starts(self, default: Array | None = None) -> Array:
+        """A row of unknowns for each curve: the user's start, or else the default, or else NaN."""
+        starts = self._by_curve([self.given.start.get(name, math.nan) for name in self.plan.free])
+        return starts if default is None else np.where(np.isnan(starts), default, starts)
 
     def engine(self) -> Engine:
         """The compiled loops on these curves."""
         plan = self.plan
-        values = self.fixed | {INVERSE_SCALE: 1 / self.scale}
-        constants = self.table(values, plan.constant_places.of_term(0), 0.0)
-        first = Rows(
-            {name: c[0] if c.ndim > 1 else c for name, c in self.columns.items()}, self.length
-        )
-        objective = Objective(plan, Dataset([first], {}), np.atleast_2d(constants)[0].tolist())
-        limits = {
-            (side, n): v
-            for side, values in enumerate((self.lower, self.upper))
-            for n, v in values.items()
-        }
-        everywhere: dict[Any, Any] = {
-            (side, name): end
-            for side, end in enumerate((-math.inf, math.inf))
-            for name in plan.free
-        }
-        bounds = (
-            self.table(everywhere | limits, everywhere, 0.0)
-            if limits.keys() & everywhere.keys()
-            else None
-        )
-        return Engine(objective, list(self.columns.values()), constants, bounds)
+        values = self.given.fixed | {INVERSE_SCALE: 1 / self.scale}
+        constants = self._table([values.get(name, 0.0) for name in plan.constant_places.of_term(0)])
+        # The loops take the kernels of the first curve's objective, and point them at the others.
+        first = {name: np.atleast_2d(column)[0] for name, column in self.columns.items()}
+        dataset = Dataset([Rows(first, self.length)], {})
+        objective = Objective(plan, dataset, np.atleast_2d(constants)[0].tolist())
+        return Engine(objective, list(self.columns.values()), constants, self._bounds())
+
+    def _bounds(self) -> Array | None:
+        """The lower bounds of all unknowns followed by the upper ones; None if there are none."""
+        free = self.plan.free
+        if self.given.lower.keys().isdisjoint(free):
+            return None
+        lower = [self.given.lower.get(name, -math.inf) for name in free]
+        upper = [self.given.upper.get(name, math.inf) for name in free]
+        bounds = self._table(lower + upper)
+        return None if bounds.ndim == 1 and np.isinf(bounds).all() else bounds
+
+    def _by_curve(self, entries: Sequence[Numbers]) -> Array:
+        """A matrix with a row for each curve, and a column for each entry."""
+        table = np.empty((self.count, len(entries)))
+        for i, entry in enumerate(entries):
+            table[:, i] = entry
+        return table
+
+    def _table(self, entries: Sequence[Numbers]) -> Array:
+        """The entries by curve, or as a single vector if all curves share them."""
+        if any(np.ndim(entry) for entry in entries):
+            return self._by_curve(entries)
+        return np.array(entries, float)
 
     def some(self, curves: Codes) -> Block:
-        """Those of some curves, which may repeat."""
-
-        def chosen(values: dict[str, Any], rank: int) -> dict[str, Any]:
-            return {
-                name: value[curves] if np.ndim(value) > rank else value
-                for name, value in values.items()
-            }
-
-        options: dict[str, Any] = {
-            key: chosen(getattr(self, key), 0) for key in ("start", "fixed", "lower", "upper")
+        """The block of some of its curves, which may repeat."""
+        columns = {
+            name: column[curves] if column.ndim > 1 else column
+            for name, column in self.columns.items()
         }
-        scale = self.scale[curves] if np.ndim(self.scale) else self.scale
-        return replace(
-            self, count=len(curves), columns=chosen(self.columns, 1), scale=scale, **options
-        )
+        given = self.given.some(curves)
+        scale = of_curves(self.scale, curves)
+        return replace(self, count=len(curves), columns=columns, given=given, scale=scale)
+
+    def holding(self, values: Mapping[str, Numbers]) -> Block:
+        """The same curves with further parameters fixed."""
+        return replace(self, given=replace(self.given, fixed={**self.given.fixed, **values}))
 
     def rows(self) -> Rows:
-        """All columns together, for what works row by row."""
+        """The columns as `Rows`, whose weights and multiplicities then come by curve and point."""
         return Rows(self.columns, self.length)
 
     def variation(self, about_mean: bool) -> Array:
-        """Each response's weighted sum of squares."""
+        """Each curve's weighted sum of squares of the response, about its mean or about 0."""
         response = evaluate([self.plan.terms[0].response], self.columns)[0]
-        weights = self.rows().weights()
-        is_even, weights = np.ndim(weights) == 0, np.broadcast_to(weights, response.shape)
-        if about_mean and is_even:
-            response = response - np.einsum("ij->i", response)[:, None] / self.length
-        elif about_mean:
-            response = (
-                response - (np.einsum("ij,ij->i", weights, response) / weights.sum(axis=1))[:, None]
-            )
-        return np.einsum("ij,ij->i", response if is_even else weights * response, response)
-
-    def multiplicities(self) -> Any:
-        """How many observations each row stands for."""
-        found = self.rows().multiplicities()
-        return 1.0 if found is None else found
+        return variation(response, self.rows().weights(), about_mean)
 
     def observations(self) -> Array:
-        """Those of each curve."""
-        times = self.multiplicities()
-        return np.full(self.count, times.sum(axis=-1) if np.ndim(times) else float(self.length))
-
-    @property
-    def counts(self) -> Any:
-        """How many times each row occurred."""
-        return self.columns.get(COUNTS, 1.0)
+        """The number of observations in each curve."""
+        times = self.rows().multiplicities()
+        return np.full(self.count, float(self.length) if times is None else times.sum(axis=-1))

@@ -3,17 +3,25 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
 from symfit_core.compiler.sites import Role
 from symfit_core.execution.batch.block import Block
 from symfit_core.execution.batch.search import BatchSearch
+from symfit_core.graph.node import Node
 from symfit_core.graph.operations import evaluate
-from symfit_core.search.equivalents import leading, sign_changes
+from symfit_core.search.equivalents import has_wrong_sign, leading, sign_changes, wrapped
+from symfit_core.search.tolerances import LEAST_GAIN, SAME_OPTIMUM
 from symfit_core.solvers.batch_driver import Records
+from symfit_core.support.caching import cached_property
 from symfit_core.support.data import Array, Codes, Mask
+
+# The costs of a near-perfect fit are lost in rounding, at these shares of the responses' sum of
+# squares: after one step on the normal equations, and after a whole fit.
+_NOISE_OF_A_STEP = 1e-9
+_NOISE_OF_A_FIT = 1e-26
 
 
 def settle(block: Block, records: Records, accepted: Mask) -> Mask:
@@ -21,115 +29,134 @@ def settle(block: Block, records: Records, accepted: Mask) -> Mask:
     if not block.plan.nonlinear or not accepted.any():
         return accepted
     settler = _Settler(block, records, accepted.copy())
-    for step in (settler.signs, settler.terms, settler.signs, settler.phases):
-        step()
+    settler.choose_signs()
+    settler.order_terms()
+    settler.choose_signs()
+    for name, slope in block.plan.structure.phases.items():
+        settler.turn_phase(name, slope)
     return settler.accepted
 
 
 class _Settler:
+    """Changes `records` in place, and takes out of `accepted` what only a single fit can settle."""
+
     def __init__(self, block: Block, records: Records, accepted: Mask) -> None:
-        self.block, self.plan, self.records, self.accepted = block, block.plan, records, accepted
-        self.starts, self.place = (
-            block.starts(),
-            {name: i for i, name in enumerate(block.plan.free)},
-        )
-        self._search: BatchSearch | None = None
+        self.block = block
+        self.plan = block.plan
+        self.records = records
+        self.accepted = accepted
+        self.starts = block.starts()
 
-    def _adopt(self, curves: Codes, points: Array, keep: Any = None) -> Mask:
-        """Take the points at which the cost is the same, with the linear unknowns solved again."""
-        if not len(curves):
-            return np.zeros(0, bool)
-        search = self._search = self._search or BatchSearch(self.block, False, 0)
-        cost, given = self.records.cost[curves], points
-        if self.plan.is_likelihood:
-            costs, level = (
-                search.engine.solve(curves, points, one_step=search.engine.has_lockstep).cost,
-                self.block.length,
-            )
-        else:
-            (points, costs), level = search.projected(self.block, curves, points), cost
-        close = (costs <= cost + 1e-3 * level + 1e-9 * self._size(curves)) & (points == given)[
-            :, search.nonlinear
-        ].all(axis=1)
-        close &= True if keep is None else keep(points)
-        found = search.engine.solve(curves[close], points[close], damps=False)
-        same = found.sound & (
-            found.cost
-            <= cost[close]
-            + 1e-6 * np.broadcast_to(level, cost.shape)[close]
-            + 1e-26 * self._size(curves[close])
-        )
-        found.iterations += self.records.iterations[curves[close]]
-        self.records[curves[close][same]] = found[same]
-        close[close] = same
-        return close
+    @cached_property
+    def _search(self) -> BatchSearch:
+        return BatchSearch(self.block)
 
-    def _size(self, curves: Codes) -> Any:
-        """The weighted responses' sum of squares, beside which a cost may be lost in rounding."""
-        if self.plan.is_likelihood:
-            return 0.0
-        some = self.block.some(curves)
-        return some.variation(False) / some.scale**2
-
-    def _wrong(self, curves: Any = slice(None), theta: Array | None = None) -> Mask:
-        theta = self.records.theta[curves] if theta is None else theta
-        return np.where(self.starts[curves] < 0, theta > 0, theta < 0)
-
-    def signs(self) -> None:
+    def choose_signs(self) -> None:
         """Give each nonlinear parameter the sign of its start, or else make it positive."""
+        theta = self.records.theta
         for name in self.plan.nonlinear:
-            i = self.place[name]
-            curves = np.flatnonzero(self.accepted & self._wrong((slice(None), i)))
-            for names in (
-                sign_changes(self.plan, name)
-                if len(curves) and name not in self.plan.structure.phases
-                else ()
-            ):
-                points = self.records.theta[curves]
-                points[:, [self.place[n] for n in names]] *= -1
+            i = self.plan.free.index(name)
+            curves = np.flatnonzero(self.accepted & has_wrong_sign(theta[:, i], self.starts[:, i]))
+            if not len(curves) or name in self.plan.structure.phases:
+                continue
+            for names in sign_changes(self.plan, name):
+                points = theta[curves]
+                points[:, self.block.places(names)] *= -1
                 curves = curves[~self._adopt(curves, points)]
 
-    def terms(self) -> None:
+    def order_terms(self) -> None:
         """Put like terms in their conventional order. With a start, they must be in its order."""
         for members in self.plan.structure.like_terms:
-            places = np.array([[self.place[name] for name in member] for member in members])
-            values, wanted = self.records.theta[:, places], self.starts[:, places]
-            hinted: Any = ~np.isnan(wanted).all(axis=(1, 2))
-            followed = np.take_along_axis(wanted, values.argsort(axis=1), axis=1)
-            crossed = (np.diff(followed, axis=1) < 0).any(axis=(1, 2))
-            partly = np.any(np.all(np.isnan(wanted), axis=2), axis=1)
-            self.accepted &= ~(hinted & (crossed | partly))
+            places = np.array([self.block.places(member) for member in members])
+            # Both are indexed by curve, term, and parameter of the term.
+            values = self.records.theta[:, places]
+            starts = self.starts[:, places]
+            has_start = ~np.isnan(starts).all(axis=(1, 2))
+            ranked_starts = np.take_along_axis(starts, values.argsort(axis=1), axis=1)
+            crossed = (np.diff(ranked_starts, axis=1) < 0).any(axis=(1, 2))
+            lacks_a_term = np.any(np.all(np.isnan(starts), axis=2), axis=1)
+            self.accepted &= ~(has_start & (crossed | lacks_a_term))
+
             lead, sign = leading(self.plan, members)
-            ordered = np.take_along_axis(
-                values, np.argsort(sign * values[:, :, lead], axis=1)[..., None], axis=1
-            )
-            curves = np.flatnonzero(self.accepted & ~hinted & (ordered != values).any(axis=(1, 2)))
+            order = np.argsort(sign * values[:, :, lead], axis=1)
+            ordered = np.take_along_axis(values, order[..., None], axis=1)
+            is_disordered = (ordered != values).any(axis=(1, 2))
+            curves = np.flatnonzero(self.accepted & ~has_start & is_disordered)
             points = self.records.theta[curves]
             points[:, places] = ordered[curves]
             self._adopt(curves, points)
 
-    def phases(self) -> None:
-        """Bring each phase within half a turn of its start, or of 0, minding the amplitudes."""
-        linear = np.array([name in self.plan.linear for name in self.plan.free])
-        for name, slope in self.plan.structure.phases.items():
-            i, theta = self.place[name], self.records.theta
-            if Role.LOCATION in self.plan.structure.roles(name):
-                # A time of onset has its origin among the data.
-                self.accepted &= ~np.isnan(self.starts[:, i])
-            for shift in (0.0, 0.5):
-                values = dict(zip(self.plan.free, theta.T, strict=True)) | self.block.fixed
-                with np.errstate(all="ignore"):
-                    period = abs(2 * math.pi / evaluate([slope], values)[0])
-                    moved = theta[:, i] + shift * period
-                    moved -= period * np.round((moved - np.nan_to_num(self.starts[:, i])) / period)
-                wrong = (self._wrong() & linear).sum(axis=1)
-                curves = np.flatnonzero(
-                    self.accepted & (wrong > 0 if shift else moved != theta[:, i])
-                )
-                points = theta[curves]
-                points[:, i] = moved[curves]
+    def turn_phase(self, name: str, slope: Node) -> None:
+        """Bring a phase within half a turn of its start, or of 0, minding the amplitudes."""
+        i = self.plan.free.index(name)
+        theta = self.records.theta
+        if Role.LOCATION in self.plan.structure.roles(name):
+            # A time of onset has its origin among the data.
+            self.accepted &= ~np.isnan(self.starts[:, i])
 
-                def fewer(found: Array, curves: Codes = curves, before: Any = wrong[curves]) -> Any:
-                    return (self._wrong(curves, found) & linear).sum(axis=1) < before
+        points = self._turned(i, slope, 0.0)
+        curves = np.flatnonzero(self.accepted & (points[:, i] != theta[:, i]))
+        self._adopt(curves, points[curves])
 
-                self._adopt(curves, points, fewer if shift else None)
+        # Half a turn changes the sign of the amplitude.
+        wrong = self._wrong_amplitudes(self.block.curves, theta)
+        curves = np.flatnonzero(self.accepted & (wrong > 0))
+        points = self._turned(i, slope, 0.5)
+        self._adopt(
+            curves,
+            points[curves],
+            is_gain=lambda found: self._wrong_amplitudes(curves, found) < wrong[curves],
+        )
+
+    @np.errstate(all="ignore")
+    def _turned(self, i: int, slope: Node, turns: float) -> Array:
+        """All estimates, with the phase that is unknown i moved on by `turns` and then wrapped."""
+        points = self.records.theta.copy()
+        values = dict(zip(self.plan.free, points.T, strict=True)) | self.block.given.fixed
+        period = abs(2 * math.pi / evaluate([slope], values)[0])
+        centre = np.nan_to_num(self.starts[:, i])
+        points[:, i] = wrapped(points[:, i] + turns * period, centre, period)
+        return points
+
+    def _wrong_amplitudes(self, curves: Codes, points: Array) -> Codes:
+        """How many linear unknowns of each point have the wrong sign."""
+        linear = self.block.places(self.plan.linear)
+        return has_wrong_sign(points[:, linear], self.starts[curves][:, linear]).sum(axis=1)
+
+    def _adopt(
+        self, curves: Codes, points: Array, is_gain: Callable[[Array], Mask] | None = None
+    ) -> Mask:
+        """Move some curves to their points where the cost is the same there, and say which moved.
+
+        The linear unknowns are solved for again. `is_gain` may then judge the points further.
+        """
+        if not len(curves):
+            return np.zeros(0, bool)
+        search = self._search
+        engine = search.engine
+        cost = self.records.cost[curves]
+        if self.plan.is_likelihood:
+            projected = points
+            costs = engine.solve(curves, points, one_step=engine.has_lockstep).cost
+            cost_scale = np.full(len(curves), self.block.length)
+            size = np.zeros(len(curves))
+        else:
+            projected, costs = search.projected(self.block, curves, points)
+            cost_scale = cost
+            some = self.block.some(curves)
+            size = some.variation(about_mean=False) / some.scale**2
+        is_within_bounds = (projected == points)[:, search.nonlinear].all(axis=1)
+        moved = is_within_bounds & (
+            costs <= cost + LEAST_GAIN * cost_scale + _NOISE_OF_A_STEP * size
+        )
+        if is_gain is not None:
+            moved &= is_gain(projected)
+
+        close = curves[moved]
+        found = engine.solve(close, projected[moved], damps=False)
+        highest = cost + SAME_OPTIMUM * cost_scale + _NOISE_OF_A_FIT * size
+        same = found.sound & (found.cost <= highest[moved])
+        found.iterations += self.records.iterations[close]
+        self.records[close[same]] = found[same]
+        moved[moved] = same
+        return moved

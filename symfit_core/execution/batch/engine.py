@@ -9,8 +9,23 @@ import numpy as np
 from symfit_core.backends.cpu.jit import Kernel
 from symfit_core.compiler.lockstep import step_program
 from symfit_core.problem.objective import Objective
+from symfit_core.problem.traits import FastPath, Trait
 from symfit_core.solvers.batch_driver import BatchSolver
 from symfit_core.support.data import Array, Codes
+
+# The lockstep needs all sums from one quick, exact kernel, in the order of the unknowns. It sees
+# an objective, and no options.
+_LOCKSTEP = FastPath(
+    options=(),
+    traits=(
+        Trait.SWITCHES,
+        Trait.JUMPS,
+        Trait.LIKELIHOOD,
+        Trait.CORNER,
+        Trait.VARYING_SUPPORT,
+        Trait.MOVING_SUPPORT,
+    ),
+)
 
 
 class Engine(BatchSolver):
@@ -31,11 +46,8 @@ class Engine(BatchSolver):
 
     @property
     def has_lockstep(self) -> bool:
-        """Whether the sums come from one quick, exact kernel, in the order of the unknowns."""
-        objective = self.objective
-        return len(objective.plan.terms) == 1 and not (
-            objective.dataset.labels or objective.plan.terms[0].is_wide or objective.plan.has_states
-        )
+        """Whether several fits can take their steps together, one in each vector lane."""
+        return _LOCKSTEP.takes_traits(self.objective.traits)
 
     def lockstep_kernel(self) -> Kernel | None:
         """The kernel that steps several fits at once, if this objective can have one."""

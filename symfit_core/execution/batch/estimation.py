@@ -1,235 +1,211 @@
 """`fit_many` from beginning to end.
 
-Threads give blocks to the compiled loops. A curve that those leave gets a whole fit of its own,
-whose estimates the other curves that are left then try as their start.
+Threads give blocks to the compiled loops. A curve that those leave gets a single fit, whose
+estimates the other curves that are left then try as their start.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from typing import NamedTuple
 
 import numpy as np
 
-from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
-from symfit_core.estimators.likelihood.trends import trend_of
+from symfit_core.estimators.optimum import Optimum, Overdispersion
 from symfit_core.execution.batch.block import Block
-from symfit_core.execution.batch.estimators import estimate
+from symfit_core.execution.batch.estimator import BatchEstimator
 from symfit_core.execution.batch.job import Job
-from symfit_core.execution.batch.outputs import (
-    FAILED,
-    FLAT,
-    INVALID,
-    MISSING,
-    SHORT,
-    UNDETERMINED,
-    Outputs,
-)
-from symfit_core.execution.batch.statistics import STATISTICS, results_of, worst_dispersion
-from symfit_core.problem.dataset import COUNTS, SIGMA, WEIGHTS
+from symfit_core.execution.batch.outputs import Estimates, Outputs, Statistics, Status
+from symfit_core.execution.batch.result import BatchResult
+from symfit_core.execution.batch.screening import faults, without_gaps
+from symfit_core.execution.batch.sources import Columns
+from symfit_core.execution.single import fit_once
 from symfit_core.solvers.threads import in_threads
 from symfit_core.support.data import Array, Codes
 from symfit_core.support.errors import ConvergenceError, DataError
 from symfit_core.support.progress import Progress
 
-if TYPE_CHECKING:
-    from symfit_core.api.model import Model
+# A try from borrowed estimates has helped few if it leaves more than this share of the curves.
+_LEFT_BY_A_POOR_TRY = 0.9
+# A try costs about as much as so many single fits, and one more for each so many curves.
+_FITS_PER_TRY = 10
+_CURVES_PER_FIT = 100
+_NO_OVERDISPERSION = Overdispersion(0.0, 0.0, "")
 
-# A try in the compiled loops costs about this share of a whole fit, for each curve.
-_CHEAPER = 100
-Left = list[tuple[Codes, Block | None]]
 
-
-def fit_all(model: Model, job: Job) -> Outputs:
-    """Fit every curve."""
-    names = job.definition.params if job.definition.plain_columns and job.is_compiled else ()
-    outputs, done = Outputs.empty(job.count, names), 0
-    batch = _Batch(model, job, outputs)
+def fit_all(job: Job) -> BatchResult:
+    """Fit every curve, or give it a status that says why not."""
+    estimator = job.batch_estimator
+    outputs = Outputs(job.count, () if estimator is None else job.definition.params)
     with Progress("curves", job.count, job.options.progress) as progress:
-        for count, left in in_threads(
-            batch.compiled, job.source.blocks(), job.options.threads if job.is_compiled else 1
-        ):
-            done += count - sum(len(curves) for curves, _ in left)
-            for curves, block in left:
-                for finished in batch.one_by_one(curves, block):
-                    progress.reach(done := done + finished)
-            progress.reach(done)
+        done = int(np.count_nonzero(job.faults))
+        steps = (
+            _one_by_one(job, outputs)
+            if estimator is None
+            else _BlockFitter(job, estimator, outputs).fit_all()
+        )
+        with closing(steps):
+            for finished in steps:
+                done += finished
+                progress.reach(done)
+    faulty = np.flatnonzero(job.faults)
+    outputs.status[faulty] = job.faults[faulty]
     outputs.close()
-    return outputs
+    return BatchResult(job.estimator, outputs, job.source.shape, job.source.groups, job.single)
 
 
-class _Batch:
-    def __init__(self, model: Model, job: Job, outputs: Outputs) -> None:
-        self.model, self.job, self.outputs = model, job, outputs
-        self.borrowed: Array | None = None
+def _usable_blocks(job: Job) -> Iterator[Codes]:
+    """The curves whose options are usable, in blocks of one length."""
+    for curves in job.source.blocks():
+        if len(usable := curves[job.faults[curves] == Status.OK]):
+            yield usable
 
-    def compiled(self, curves: Codes) -> tuple[int, Left]:
-        """Fit what the compiled loops can of a block. Gives its size, and what is left."""
-        count, faults = len(curves), self.job.faults[curves]
-        if faults.any():
-            self.outputs.status[curves[faults > 0]], curves = (
-                faults[faults > 0],
-                curves[faults == 0],
-            )
-        if not self.job.is_compiled or not len(curves):
-            return count, [(curves, None)]
-        with np.errstate(all="ignore"):
-            parts = self._complete(curves, self.job.block(curves))
-            left = [self._attempt(*self._usable(some, block)) for some, block in parts]
-        return count, [(some, block) for some, block in left if len(some)]
 
-    def _complete(self, curves: Codes, block: Block) -> Iterator[tuple[Codes, Block]]:
-        """The curves without their missing rows, by what is left of their length."""
-        gapped = [c for c in block.columns.values() if np.isnan(c.sum())]
-        if not gapped:
-            yield curves, block
-            return
-        present = np.ones((block.count, block.length), bool)
-        for column in gapped:
-            present &= ~np.isnan(column)
-        lengths = present.sum(axis=1)
-        lengths = (
-            lengths
-            if self.job.options.missing == "drop"
-            else np.where(lengths < block.length, 0, lengths)
-        )
-        self.outputs.status[curves[lengths == 0]] = MISSING
-        for length in np.unique(lengths[lengths > 0]).tolist():
-            some = block.some(chosen := np.flatnonzero(lengths == length))
-            if length < block.length:
-                kept = present[chosen]
-                some = replace(
-                    some,
-                    columns={
-                        n: np.broadcast_to(c, kept.shape)[kept].reshape(-1, length)
-                        for n, c in some.columns.items()
-                    },
-                )
-            yield curves[chosen], some
-
-    def _usable(self, curves: Codes, block: Block) -> tuple[Codes, Block]:
-        """Set aside the curves that no fit could make anything of."""
-        status, plan = np.zeros(block.count, np.int8), block.plan
-        known = plan.is_likelihood or (
-            self.job.options.sigma is not None and not self.job.options.loss
-        )
-        if block.length and _is_curved(block):
-            for name in block.definition.statements[0].response.names:
-                values = block.columns[name]
-                ends = np.flatnonzero(values[:, 0] == values[:, -1])
-                status[ends[np.ptp(values[ends], axis=1) == 0]] = FLAT
-        status[block.observations() < max(len(plan.free) + (not known), 1)] = SHORT
-        for name, values in block.columns.items():
-            least = values.min(initial=1) if name in (SIGMA, WEIGHTS, COUNTS) else 1
-            if not (np.isfinite(values.sum()) and least > 0):
-                wrong = np.isinf(values) | (
-                    values <= 0 if name == SIGMA else (values < 0) & (name in (WEIGHTS, COUNTS))
-                )
-                status[np.broadcast_to(wrong.any(axis=-1), block.count)] = INVALID
-        if not status.any():
-            return curves, block
-        self.outputs.status[curves[status > 0]] = status[status > 0]
-        return curves[status == 0], block.some(np.flatnonzero(status == 0))
-
-    @np.errstate(all="ignore")
-    def _attempt(
-        self, curves: Codes, block: Block, borrowed: Array | None = None
-    ) -> tuple[Codes, Block]:
-        if not len(curves):
-            return curves, block
-        options = self.job.options
-        fitted = estimate(block, options, borrowed)
-        accepted = fitted.accepted
-        for name in block.lower.keys() & block.upper.keys():
-            # A parameter between equal bounds has an error of its own kind.
-            accepted = accepted & (block.lower[name] < block.upper[name])
-        for i in (
-            block.plan.free.index(name)
-            for name in block.plan.structure.scales
-            if block.plan.is_likelihood
-        ):
-            # A rate or a width that has run off may have no estimate at all.
-            accepted = accepted & ~(
-                fitted.records.errors[:, i] > 100 * abs(fitted.records.theta[:, i])
-            )
-        if options.loss and WEIGHTS in block.columns:
-            accepted = accepted & (block.columns[WEIGHTS].min(axis=-1) > 0)
-        if accepted.any():
-            chosen: Any = slice(None) if accepted.all() else np.flatnonzero(accepted)
-            places: Any = curves[chosen]
-            if places[-1] - places[0] + 1 == len(places):
-                places = slice(places[0], places[-1] + 1)
-            self.outputs.put(
-                places,
-                results_of(block, fitted, options.sigma is not None and not options.loss),
-                chosen,
-            )
-        return curves[~accepted], block.some(np.flatnonzero(~accepted))
-
-    def one_by_one(self, curves: Codes, block: Block | None) -> Iterator[int]:
-        """Fit the curves that are left, telling as it goes how many are done."""
-        first, due = 0, 0
-        while first < len(curves):
-            if (
-                block is not None
-                and self.borrowed is not None
-                and first >= due
-                and len(curves) > first + 1
-            ):
-                count = len(curves) - first
-                curves, block = self._attempt(
-                    curves[first:], block.some(np.arange(first, len(curves))), self.borrowed
-                )
-                # After a try that helps few, the next waits until whole fits have cost as much.
-                first, due = 0, 1 + (len(curves) > 0.9 * count) * (10 + len(curves) // _CHEAPER)
-                yield count - len(curves)
-                continue
-            values = self._alone(int(curves[first]))
-            if values is not None and block is not None:
-                self.borrowed = np.array([values[name] for name in block.plan.free])
-            first += 1
+def _one_by_one(job: Job, outputs: Outputs) -> Generator[int, None, None]:
+    """Give each curve a single fit, and yield 1 after each."""
+    for curves in _usable_blocks(job):
+        for curve in curves.tolist():
+            _fit_alone(job, curve, outputs)
             yield 1
 
-    def _alone(self, curve: int) -> dict[str, float] | None:
-        data, options = self.job.single(curve)
-        try:
-            fit = self.model._fitted(data, options, lambda text: None)
-            if fit.unidentifiable or not (fit.df_resid > 0 or fit._optimum.scale_is_known):
-                self.outputs.fail(
-                    curve, UNDETERMINED if fit.unidentifiable else SHORT, fit.notes[0]
-                )
-                return None
-            found = {name: getattr(fit, name) for name in STATISTICS if name != "estimated"}
-        except ConvergenceError as error:
-            self.outputs.fail(curve, FAILED, str(error))
-        except DataError as error:
-            numbers = [values for values in data.values() if values.dtype.kind == "f"]
-            gaps: Any = np.isnan(numbers).any(axis=0)
-            missing = (gaps.all() and len(gaps)) or (gaps.any() and options.missing == "raise")
-            short = np.count_nonzero(~gaps) <= len(self.job.definition.params) - len(self.job.fixed)
-            self.outputs.fail(
-                curve, MISSING if missing else SHORT if short else INVALID, str(error)
-            )
+
+class _Left(NamedTuple):
+    """Curves that the compiled loops have not fitted: their numbers in the job, and their data."""
+
+    curves: Codes
+    block: Block
+
+    def some(self, places: Codes) -> _Left:
+        return _Left(self.curves[places], self.block.some(places))
+
+
+class _BlockFitter:
+    """Fits a job in the compiled loops as far as they go, and the rest by single fits."""
+
+    def __init__(self, job: Job, estimator: BatchEstimator, outputs: Outputs) -> None:
+        self.job = job
+        self.estimator = estimator
+        self.outputs = outputs
+        # The unknowns of the latest single fit that succeeded.
+        self.borrowed: Array | None = None
+
+    def fit_all(self) -> Generator[int, None, None]:
+        """Fit all blocks, and yield the number of curves that each step has finished."""
+        blocks = _usable_blocks(self.job)
+        for count, parts in in_threads(self._fit_block, blocks, self.job.options.threads):
+            yield count - sum(len(left.curves) for left in parts)
+            for left in parts:
+                yield from self._finish(left)
+
+    @np.errstate(all="ignore")
+    def _fit_block(self, curves: Codes) -> tuple[int, list[_Left]]:
+        """One thread's task. Gives the number of its curves, and those that it has left."""
+        status = self.outputs.status
+        # A curve keeps this status if it is in none of the blocks without gaps.
+        status[curves] = Status.MISSING_VALUES
+        parts = []
+        drop = self.job.options.missing == "drop"
+        for places, block in without_gaps(self.job.block(curves), drop):
+            left = _Left(curves[places], block)
+            status[left.curves] = found = faults(block, self.estimator)
+            if found.any():
+                left = left.some(np.flatnonzero(found == Status.OK))
+            if len(left.curves):
+                parts.append(self._attempt(left))
+        return len(curves), parts
+
+    @np.errstate(all="ignore")
+    def _attempt(self, left: _Left, borrowed: Array | None = None) -> _Left:
+        """Enter the fits that the batch estimator accepts, and give the other curves."""
+        curves, block = left
+        accepted, estimates = self.estimator.fit(block, borrowed)
+        # A parameter between equal bounds has an error of its own kind.
+        accepted = accepted & ~block.given.pinned(block.count)
+        if not accepted.all():
+            chosen = np.flatnonzero(accepted)
+            self.outputs.put(curves[chosen], estimates, chosen)
+        elif curves[-1] - curves[0] + 1 == len(curves):
+            self.outputs.put(slice(curves[0], curves[-1] + 1), estimates)
         else:
-            found |= {
-                "estimated": fit._optimum.estimated,
-                "sigma": math.nan if isinstance(fit.sigma, dict) else fit.sigma,
-            }
-            self.outputs.put(
-                curve, (fit.params, fit.stderr, found | worst_dispersion(fit._optimum))
-            )
-            return fit.params
-        return None
+            self.outputs.put(curves, estimates)
+        return left.some(np.flatnonzero(~accepted))
+
+    def _finish(self, left: _Left) -> Iterator[int]:
+        """Alternate between single fits and tries from their estimates, until no curve is left."""
+        # The first `done` curves have had single fits, and the next try is due after `due` of them.
+        done = due = 0
+        while remaining := len(left.curves) - done:
+            if self.borrowed is not None and done >= due and remaining > 1:
+                left = self._attempt(left.some(np.arange(done, done + remaining)), self.borrowed)
+                done = 0
+                due = 1
+                if len(left.curves) > _LEFT_BY_A_POOR_TRY * remaining:
+                    # The next try waits until single fits have cost as much as this one.
+                    due += _FITS_PER_TRY + len(left.curves) // _CURVES_PER_FIT
+                yield remaining - len(left.curves)
+            else:
+                if found := _fit_alone(self.job, int(left.curves[done]), self.outputs):
+                    self.borrowed = np.array([found.params[name] for name in left.block.plan.free])
+                done += 1
+                yield 1
 
 
-def _is_curved(block: Block) -> bool:
-    """Whether the mean has a shape, of which a constant response would say nothing."""
-    definition, plan = block.definition, block.plan
-    if not isinstance(definition, LikelihoodDefinition):
-        return bool(plan.nonlinear)
-    return (
-        definition.is_familiar
-        and trend_of(definition.laws[0][0], definition.statements[0], plan.free).is_curved
+def _fit_alone(job: Job, curve: int, outputs: Outputs) -> Estimates | None:
+    """Give a curve a single fit, and enter the result. It is None if the fit has failed."""
+    data, options = job.single(curve)
+    try:
+        found = fit_once(job.estimator, data, options)
+        optimum = found[-1]() if isinstance(found, tuple) else found
+        if reason := optimum.failure():
+            outputs.fail(curve, Status.NOT_CONVERGED, reason)
+        elif len(optimum.undetermined):
+            outputs.fail(curve, Status.UNDETERMINED, next(optimum.notes()).text)
+        elif not (optimum.freedom > 0 or optimum.scale_is_known):
+            outputs.fail(curve, Status.TOO_FEW_ROWS, next(optimum.notes()).text)
+        else:
+            estimates = _estimates_of(optimum)
+            outputs.put(curve, estimates)
+            return estimates
+    except ConvergenceError as error:
+        outputs.fail(curve, Status.NOT_CONVERGED, str(error))
+    except DataError as error:
+        outputs.fail(curve, _status_of_refused(job, data), str(error))
+    return None
+
+
+def _estimates_of(optimum: Optimum) -> Estimates:
+    overdispersions = optimum.overdispersions()
+    worst = max(overdispersions, key=lambda one: one.deviate, default=_NO_OVERDISPERSION)
+    sigmas = optimum.sigmas
+    statistics = Statistics(
+        n=optimum.observations,
+        df_resid=optimum.freedom,
+        rss=sum(optimum.sums_of_squares),
+        sigma=sigmas[0] if len(sigmas) == 1 else math.nan,
+        r2=optimum.explained,
+        loglik=optimum.log_likelihood,
+        iterations=optimum.iterations,
+        estimated=optimum.estimated,
+        dispersion=worst.ratio,
+        dispersion_deviate=worst.deviate,
     )
+    return Estimates(
+        optimum.named(optimum.point, optimum.constants),
+        optimum.named(optimum.point_errors, [0.0] * len(optimum.constants)),
+        statistics,
+        [one.cure for one in overdispersions],
+    )
+
+
+def _status_of_refused(job: Job, data: Columns) -> Status:
+    """Why a single fit has refused a curve's data."""
+    numbers = [values for values in data.values() if values.dtype.kind == "f"]
+    gaps = np.isnan(np.array(numbers)).any(axis=0)
+    complete = np.count_nonzero(~gaps)
+    if gaps.any() and (job.options.missing == "raise" or not complete):
+        return Status.MISSING_VALUES
+    if complete <= len(job.definition.params) - len(job.given.fixed):
+        return Status.TOO_FEW_ROWS
+    return Status.INVALID_DATA

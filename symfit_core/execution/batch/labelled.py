@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+
+import numpy as np
 
 from symfit_core.problem.definition import Definition
 from symfit_core.problem.options import Options
-from symfit_core.support.data import is_xarray
+from symfit_core.support.data import Foreign, is_xarray
 from symfit_core.support.errors import DataError, ModelError, listing
+
+# Gives an array with an entry for each curve the curves' dimensions and coordinates.
+Relabel = Callable[[np.ndarray], Foreign]
 
 
 def unlabelled(
-    definition: Definition, columns: dict[str, Any], options: Options, dim: str | None
-) -> tuple[dict[str, Any], Options, Callable[[Any], Any] | None]:
-    """Arrays that broadcast by position, and what gives a result the curves' coordinates."""
+    definition: Definition, columns: dict[str, Foreign], options: Options, dim: str | None
+) -> tuple[dict[str, Foreign], Options, Relabel | None]:
+    """Columns and options that broadcast by position, with `dim` last, and the way back."""
     arrays = {name: values for name, values in columns.items() if is_xarray(values)}
     if not arrays:
         if dim is not None:
@@ -26,35 +30,43 @@ def unlabelled(
         return columns, options, None
     import xarray as xr
 
-    responses = [name for s in definition.statements for name in s.response.names if name in arrays]
-    dims = list(dict.fromkeys(d for name in (*responses, *arrays) for d in arrays[name].dims))
+    # The order of the dimensions is that of the responses.
+    responses = [name for statement in definition.statements for name in statement.response.names]
+    ordered = [arrays[name] for name in (*responses, *arrays) if name in arrays]
+    dims = list(dict.fromkeys(name for array in ordered for name in array.dims))
     if dim is None:
-        # A predictor that has one dimension, as a coordinate does, says where the curves lie.
-        along = {
-            arrays[n].dims[0] for n in definition.predictors if n in arrays and arrays[n].ndim == 1
-        }
-        if len(along) > 1:
-            raise ModelError(
-                f"The predictors lie along {listing(sorted(along))}. Name the curves' "
-                "dimension with dim=, or stack them into one."
-            )
-        dim = along.pop() if along else arrays[(*responses, *arrays)[0]].dims[-1]
+        dim = _dimension_of(definition.predictors, arrays) or ordered[0].dims[-1]
     if dim not in dims:
         raise ModelError(f"dim={dim!r} is not one of the dimensions, {listing(map(repr, dims))}.")
-    leading = [d for d in dims if d != dim]
+    leading = [name for name in dims if name != dim]
 
-    def plain(value: Any, order: list[str] = leading) -> Any:
+    def plain(value: Foreign, order: list[str]) -> Foreign:
         if not is_xarray(value):
             return value
         try:
             xr.align(value, *arrays.values(), join="exact", copy=False)
-            return value.variable.set_dims([*order]).data
+            return value.variable.set_dims(order).data
         except ValueError as error:
             raise DataError(f"The labelled arrays do not line up: {error}") from None
 
-    options = options.with_each_value(lambda value, _: plain(value))
     coords = {
-        n: c for array in arrays.values() for n, c in array.coords.items() if dim not in c.dims
+        name: coordinate
+        for array in arrays.values()
+        for name, coordinate in array.coords.items()
+        if dim not in coordinate.dims
     }
-    found = columns | {name: plain(array, [*leading, dim]) for name, array in arrays.items()}
-    return found, options, partial(xr.DataArray, coords=coords, dims=leading)
+    options = options.with_each_value(lambda value, _: plain(value, leading))
+    columns = {name: plain(values, [*leading, dim]) for name, values in columns.items()}
+    return columns, options, partial(xr.DataArray, coords=coords, dims=leading)
+
+
+def _dimension_of(predictors: Sequence[str], arrays: Mapping[str, Foreign]) -> str | None:
+    """The dimension of the predictors that have only one, as a coordinate does."""
+    vectors = [arrays[name] for name in predictors if name in arrays and arrays[name].ndim == 1]
+    along = {vector.dims[0] for vector in vectors}
+    if len(along) > 1:
+        raise ModelError(
+            f"The predictors lie along {listing(sorted(along))}. Name the curves' "
+            "dimension with dim=, or stack them into one."
+        )
+    return along.pop() if along else None

@@ -8,38 +8,55 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Literal
 
 import numpy as np
 
-from symfit_core.execution.batch.block import Block
+from symfit_core.execution.batch.block import Block, are_complete
 from symfit_core.problem.dataset import Rows
 from symfit_core.problem.objective import spread
 from symfit_core.search.draws import Sampler
-from symfit_core.search.policy import CLEARLY_BETTER, merits_search
+from symfit_core.search.policy import merits_search
+from symfit_core.search.tolerances import CLEARLY_BETTER, LEAST_GAIN, SAME_OPTIMUM, TIE
 from symfit_core.solvers.batch_driver import Records
 from symfit_core.solvers.residual_check import FAINT, PATTERNED, WAVE, WEAK
 from symfit_core.support.caching import cached_property
-from symfit_core.support.data import Array, Codes, Mask
+from symfit_core.support.data import Array, Codes, Mask, Seed
 
-_DRAWS_A_PARAMETER, _TRIES, _MORE_EFFORT = 24, 2, 5
+# A round screens this many draws for each unknown, times its effort.
+_DRAWS_A_PARAMETER = 24
+# It then fits from this many of the best, plus its effort.
+_TRIES = 2
+# The effort of the last round, for the curves that are still in doubt.
+_MORE_EFFORT = 5
+# Draws are screened on this many points of a long curve, and with more effort on twice as many.
 _SCREENED_ROWS = 128
-_JOBS_AT_ONCE = 40_000
+# The most pairs of a curve and a draw in one call, which keeps the memory flat.
+_SCREENED_AT_ONCE = 40_000
 _MOST_SWEEPS = 3
 # With so much of the variation left, another feature in the data may be the larger one.
 _LEFT_BY_A_FEATURE = 0.1
 
 
 class BatchSearch:
-    """Least squares on a block, from its starts or none."""
+    """Least squares on a block, from its starts or none. `search` and `seed` are a fit's options.
 
-    def __init__(self, block: Block, search: Any, seed: Any) -> None:
-        self.block, self.plan, self.engine, self.search = block, block.plan, block.engine(), search
+    Its methods take `curves` as places in the block, and `points` with a row of unknowns for each.
+    """
+
+    def __init__(
+        self, block: Block, search: Literal["auto"] | bool = False, seed: Seed = 0
+    ) -> None:
+        self.block = block
+        self.plan = block.plan
+        self.engine = block.engine()
+        self.search = search
         self.random = np.random.default_rng(seed)
-        self.starts, self.nonlinear = (
-            block.starts(),
-            np.array([name in self.plan.nonlinear for name in self.plan.free], bool),
-        )
+        self.starts = block.starts()
+        # Which unknowns are nonlinear, and which curves have a start for all of those.
+        self.nonlinear = np.array([name in self.plan.nonlinear for name in self.plan.free], bool)
+        self.has_start = are_complete(self.starts[:, self.nonlinear])
+        # Which curves' best optimum is that of their start, or has been reached twice.
         self.confirmed = np.zeros(block.count, bool)
 
     @cached_property
@@ -49,36 +66,45 @@ class BatchSearch:
 
     def run(self) -> Mask:
         """Fit what can be fitted here, and say which curves those are."""
-        plan, starts = self.plan, self.starts
-        hinted = ~np.isnan(starts[:, self.nonlinear]).any(axis=1)
-        given = np.flatnonzero(hinted)
-        checks = self.search is not False and bool(plan.nonlinear)
-        found = self.engine.solve(
-            given, self.completed(given, starts[given]), check=checks, damps=checks
-        )
-        if hinted.all():
+        self._fit_from_starts()
+        records = self.records
+        if not self.plan.nonlinear or (self.search is False and self.has_start.all()):
+            return records.sound
+        accepted_blank = np.zeros(self.block.count, bool)
+        if self._can_search:
+            self._search()
+            if self._has_one_feature:
+                # A curve without the feature leaves noise, in which there is nothing more to find.
+                accepted_blank = records.findings & PATTERNED == 0
+        elif self.search is True:
+            return np.zeros(self.block.count, bool)
+        suspects = self._suspects()
+        accepted = records.sound
+        accepted[suspects] &= self._convincing(suspects) | accepted_blank[suspects]
+        return accepted
+
+    def _fit_from_starts(self) -> None:
+        curves = np.flatnonzero(self.has_start)
+        checks = self.search is not False and bool(self.plan.nonlinear)
+        starts = self.completed(curves, self.starts[curves])
+        found = self.engine.solve(curves, starts, check=checks, damps=checks)
+        if self.has_start.all():
             self.records = found
         else:
-            self.records[given] = found
-        records = self.records
-        self.confirmed[given] = found.sound
-        if not plan.nonlinear or (self.search is False and hinted.all()):
-            return records.sound
-        if self._can_search:
-            self._try(np.flatnonzero(~hinted), starts, 1)
-            again = self._suspects(self.search is True) if checks else given[:0]
-            self._try(again[~np.isnan(starts[again][:, self.nonlinear]).all(axis=1)], None, 1)
-            self._sweep(np.union1d(again, np.flatnonzero(~hinted)))
-            self._try(again[~self._convincing(again)], None, _MORE_EFFORT)
-        suspects, accepted = self._suspects(False), records.sound
-        # A curve without a feature leaves noise, in which there is nothing more to find.
-        blank = (
-            (records.findings & PATTERNED == 0)
-            & self._can_search
-            & (len(plan.structure.groups) < 2)
-        )
-        accepted[suspects] &= self._convincing(suspects) | blank[suspects]
-        return accepted & (self.search is not True or self._can_search)
+            self.records[curves] = found
+        self.confirmed[curves] = found.sound
+
+    def _search(self) -> None:
+        """Draw what the starts lack, and then all nonlinear unknowns where a fit looks poor."""
+        unstarted = np.flatnonzero(~self.has_start)
+        self._try(unstarted, known=self.starts)
+        suspects = np.empty(0, np.intp)
+        if self.search is not False:
+            suspects = self.block.curves if self.search is True else self._suspects()
+        # A curve with no start at all has just had this round.
+        self._try(suspects[~np.isnan(self.starts[suspects][:, self.nonlinear]).all(axis=1)])
+        self._sweep(np.union1d(suspects, unstarted))
+        self._try(suspects[~self._convincing(suspects)], effort=_MORE_EFFORT)
 
     @property
     def _can_search(self) -> bool:
@@ -86,149 +112,150 @@ class BatchSearch:
         waves = WAVE in self.plan.amplitude_marks.values() or self.plan.structure.phases
         return self.engine.has_lockstep and not (waves or self.plan.switching)
 
-    def _suspects(self, all_of_them: bool) -> Codes:
+    @property
+    def _has_one_feature(self) -> bool:
+        return len(self.plan.structure.groups) < 2
+
+    def _suspects(self) -> Codes:
+        """The curves whose best fit so far is unsound, or merits a search."""
         records = self.records
-        return np.flatnonzero(
-            ~records.sound
-            | merits_search(records.findings, records.at_bound, self.plan)
-            | all_of_them
-        )
+        looks_poor = merits_search(records.findings, records.at_bound, self.plan)
+        return np.flatnonzero(~records.sound | looks_poor)
 
     def _convincing(self, curves: Codes) -> Mask:
-        """A fit that two ways led to may just be inexact, if no other feature could mend it."""
-        findings, some = self.records.findings[curves], self.block.some(curves)
-        alone = len(self.plan.structure.groups) < 2
-        explains = alone and self.records.cost[
-            curves
-        ] * some.scale**2 < _LEFT_BY_A_FEATURE * some.variation(True)
-        sound = self.records.sound[curves] & self.confirmed[curves]
-        return sound & (findings & (WEAK | FAINT) == 0) & ((findings & PATTERNED == 0) | explains)
+        """Which fits are confirmed, and leave no pattern that another optimum could mend."""
+        records = self.records
+        findings = records.findings[curves]
+        is_close = findings & PATTERNED == 0
+        if self._has_one_feature:
+            # If the feature explains nearly all, the model may just be inexact.
+            some = self.block.some(curves)
+            rss = records.cost[curves] * some.scale**2
+            is_close |= rss < _LEFT_BY_A_FEATURE * some.variation(about_mean=True)
+        is_strong = findings & (WEAK | FAINT) == 0
+        return records.sound[curves] & self.confirmed[curves] & is_strong & is_close
 
     def completed(self, curves: Codes, points: Array) -> Array:
         """The points, with the linear unknowns solved for where one of them is NaN."""
-        lacking = np.flatnonzero(np.isnan(points).any(axis=1))
-        if not len(lacking) or not self.plan.nonlinear:
-            return np.nan_to_num(points, nan=0.0) if len(lacking) else points
+        lacking = np.flatnonzero(~are_complete(points))
+        if not len(lacking):
+            return points
+        if not self.plan.nonlinear:
+            return np.nan_to_num(points, nan=0.0)
         points = points.copy()
-        points[lacking] = self.projected(self.block, curves[lacking], points[lacking])[0]
+        points[lacking], _ = self.projected(self.block, curves[lacking], points[lacking])
         return points
 
     def projected(self, block: Block, curves: Codes, points: Array) -> tuple[Array, Array]:
-        """The points with their best linear unknowns, and the costs there."""
-        free, nonlinear = self.plan.free, self.nonlinear
-        result = np.array(points)
-        if self.engine.bounds is not None:
-            bounds = (
-                self.engine.bounds[curves] if self.engine.bounds.ndim > 1 else self.engine.bounds
-            )
-            result = np.clip(result, bounds[..., : len(free)], bounds[..., len(free) :])
-        if nonlinear.all():
-            return result, block.engine().costs(curves, result)
-        inner = replace(block, fixed=block.fixed | dict.fromkeys(self.plan.nonlinear, 0.0))
-        engine = inner.engine()
-        constants = (
-            engine.constants[curves]
-            if engine.constants.ndim > 1
-            else np.tile(engine.constants, (len(curves), 1))
-        )
-        constants[:, [inner.plan.shape.fixed.index(name) for name in self.plan.nonlinear]] = result[
-            :, nonlinear
-        ]
-        zeros = np.zeros((len(curves), len(free) - len(self.plan.nonlinear)))
-        found = engine.solve(curves, zeros, constants=constants, one_step=engine.has_lockstep)
-        result[:, ~nonlinear] = np.nan_to_num(found.theta)
-        return result, found.cost
+        """The points with their best linear unknowns, and the costs there.
 
-    def _draws(self, count: int) -> Array:
-        """Values of the nonlinear unknowns, a draw to a row."""
-        block, objective = self.block, self.engine.objective
-        count_of_rows = len(next(iter(block.sample.values()), [0]))
-        columns = {name: block.sample.get(name, np.ones(count_of_rows)) for name in block.columns}
-        rows = Rows(columns, count_of_rows)
-        rows = rows.take(np.flatnonzero(np.isfinite(list(columns.values())).all(axis=0)))
+        `block` is the search's own, or the same curves at fewer points.
+        """
+        nonlinear = self.nonlinear
+        points = np.array(points)
+        if (bounds := self.engine.bounds) is not None:
+            lower, upper = np.split(bounds[curves] if bounds.ndim > 1 else bounds, 2, axis=-1)
+            points = np.clip(points, lower, upper)
+        if nonlinear.all():
+            return points, block.engine().costs(curves, points)
+        # With the nonlinear unknowns as constants, one step solves for the others.
+        linear = block.holding(dict.fromkeys(self.plan.nonlinear, 0.0))
+        engine = linear.engine()
+        if engine.constants.ndim > 1:
+            constants = engine.constants[curves]
+        else:
+            constants = np.tile(engine.constants, (len(curves), 1))
+        places = [linear.plan.shape.fixed.index(name) for name in self.plan.nonlinear]
+        constants[:, places] = points[:, nonlinear]
+        zeros = np.zeros((len(curves), len(linear.plan.free)))
+        found = engine.solve(curves, zeros, constants=constants, one_step=engine.has_lockstep)
+        points[:, ~nonlinear] = np.nan_to_num(found.theta)
+        return points, found.cost
+
+    def _draws(self, count: int, random: np.random.Generator) -> Array:
+        """`count` points with values for the nonlinear unknowns, and NaN for the others."""
+        sample = self.block.sample
+        size = len(next(iter(sample.values()), [0]))
+        columns = {name: sample.get(name, np.ones(size)) for name in self.block.columns}
+        finite = np.flatnonzero(np.isfinite(list(columns.values())).all(axis=0))
         drawn = np.full((count, len(self.nonlinear)), math.nan)
-        if rows.count:
-            sample, bounds = (
-                objective.with_rows([rows.take(np.argsort(next(iter(rows.columns.values()))))]),
-                self.engine.bounds,
-            )
-            lower, upper = (
-                (None, None) if bounds is None else np.split(np.atleast_2d(bounds), 2, axis=1)
-            )
-            limits = (
-                None if lower is None or upper is None else (lower.min(axis=0), upper.max(axis=0))
-            )
-            values = Sampler(sample, sample, limits, self.random).draw(
-                count, self.plan.nonlinear, {}
-            )
-            drawn[:, self.nonlinear] = np.transpose([values[name] for name in self.plan.nonlinear])
+        if not len(finite):
+            return drawn
+        order = np.argsort(next(iter(columns.values()))[finite])
+        objective = self.engine.objective.with_rows([Rows(columns, size).take(finite[order])])
+        widest = None
+        if self.engine.bounds is not None:
+            lower, upper = np.split(np.atleast_2d(self.engine.bounds), 2, axis=1)
+            widest = lower.min(axis=0), upper.max(axis=0)
+        values = Sampler(objective, objective, widest, random).draw(count, self.plan.nonlinear, {})
+        drawn[:, self.nonlinear] = np.transpose([values[name] for name in self.plan.nonlinear])
         return drawn
 
-    def _try(self, curves: Codes, known: Array | None, effort: int) -> None:
-        """Screen draws for the unknowns that are not known, and fit from the best few."""
+    def _try(self, curves: Codes, known: Array | None = None, effort: int = 1) -> None:
+        """One round: screen draws, and fit from the best few.
+
+        `known` has a row for each curve of the block. Only its NaN are drawn.
+        """
         # Each round has its own draws, whichever curves needed the rounds before it.
-        random, (self.random,) = self.random, self.random.spawn(1)
+        (random,) = self.random.spawn(1)
         if not len(curves):
-            self.random = random
             return
-        names = (
-            len(self.plan.nonlinear)
-            if known is None
-            else np.isnan(known[curves][:, self.nonlinear]).sum(axis=1).max()
-        )
-        draws, self.random = self._draws(effort * _DRAWS_A_PARAMETER * int(names)), random
-        block, tries = self.block, _TRIES + effort
-        if block.length > 2 * _SCREENED_ROWS:
-            thin = spread(block.length, _SCREENED_ROWS * (1 + (effort > 1)))
-            block = replace(
-                block,
-                columns={
-                    name: np.ascontiguousarray(c[..., thin]) for name, c in block.columns.items()
-                },
-            )
-        for some in np.array_split(curves, -(-len(curves) * len(draws) // _JOBS_AT_ONCE)):
+        unknowns = len(self.plan.nonlinear)
+        if known is not None:
+            unknowns = int(np.isnan(known[curves][:, self.nonlinear]).sum(axis=1).max())
+        draws = self._draws(effort * _DRAWS_A_PARAMETER * unknowns, random)
+        thinned = self._thinned(_SCREENED_ROWS if effort == 1 else 2 * _SCREENED_ROWS)
+        # The very best draws share one basin, so later tries are spaced out: 0, 1, 3, 6, ...
+        ranks = np.minimum(np.arange(_TRIES + effort).cumsum(), len(draws) - 1)
+        for some in np.array_split(curves, math.ceil(len(curves) * len(draws) / _SCREENED_AT_ONCE)):
             points = np.tile(draws, (len(some), 1, 1))
             if known is not None:
-                np.copyto(
-                    points, known[some, None], where=~np.isnan(known[some, None]) & self.nonlinear
-                )
-            points, costs = self.projected(
-                block, np.repeat(some, len(draws)), points.reshape(-1, points.shape[2])
-            )
-            # The very best draws share one basin, so later tries are spaced out.
-            ranks = np.minimum(np.arange(tries) * (np.arange(tries) + 1) // 2, len(draws) - 1)
-            best = (
-                np.argsort(costs.reshape(len(some), -1), axis=1)[:, ranks]
-                + len(draws) * np.arange(len(some))[:, None]
-            )
-            for chosen in best.T:
-                self._offer(some, points[chosen])
+                own = known[some, None]
+                np.copyto(points, own, where=~np.isnan(own) & self.nonlinear)
+            pairs = points.reshape(-1, draws.shape[1])
+            points, costs = self.projected(thinned, np.repeat(some, len(draws)), pairs)
+            order = np.argsort(costs.reshape(len(some), -1), axis=1)
+            firsts = len(draws) * np.arange(len(some))
+            for rank in ranks:
+                self._offer(some, points[firsts + order[:, rank]])
+
+    def _thinned(self, length: int) -> Block:
+        """The block at `length` evenly spread points, if its curves are long."""
+        block = self.block
+        if block.length <= 2 * _SCREENED_ROWS:
+            return block
+        kept = spread(block.length, length)
+        columns = {
+            name: np.ascontiguousarray(column[..., kept]) for name, column in block.columns.items()
+        }
+        return replace(block, columns=columns)
 
     def _offer(self, curves: Codes, points: Array) -> None:
-        """Keep each new optimum that is better, and note when one repeats the best."""
-        records, found = self.records, self.engine.solve(curves, points, check=True)
-        cost, sound = records.cost[curves], records.sound[curves]
-        freedom = max(self.block.length - points.shape[1], 1)
-        # An optimum that the user's start led to gives way only to a clearly better one.
-        own = ~np.isnan(self.starts[curves][:, self.nonlinear]).any(axis=1) & (
-            self.search is not True
-        )
-        margin = np.where(
-            own & sound, CLEARLY_BETTER / freedom, np.where(found.sound & ~sound, -1e-7, 1e-7)
-        )
+        """Fit from the points. Keep each optimum that is better, and note one that is the same."""
+        records = self.records
+        found = self.engine.solve(curves, points, check=True)
+        cost = records.cost[curves]
+        was_sound = records.sound[curves]
+        margin = np.where(found.sound & ~was_sound, -TIE, TIE)
+        if self.search is not True:
+            # An optimum that the user's start led to gives way only to a clearly better one.
+            freedom = max(self.block.length - points.shape[1], 1)
+            margin[self.has_start[curves] & was_sound] = CLEARLY_BETTER / freedom
         with np.errstate(invalid="ignore"):
             better = found.cost * (1 + margin) < cost
-            same = found.sound & (abs(found.cost - cost) <= 1e-6 * cost)
-        self.confirmed[curves] = np.where(better & ~same, False, self.confirmed[curves] | same)
+            same = found.sound & (abs(found.cost - cost) <= SAME_OPTIMUM * cost)
+        self.confirmed[curves] = same | (self.confirmed[curves] & ~better)
         records[curves[better]] = found[better]
 
     def _sweep(self, curves: Codes) -> None:
         """Draw one feature at a time afresh, for as long as that helps."""
-        groups, records = self.plan.structure.groups, self.records
-        for _ in range(_MOST_SWEEPS if len(groups) > 1 else 0):
+        if self._has_one_feature:
+            return
+        records = self.records
+        for _ in range(_MOST_SWEEPS):
             before = records.cost[curves]
-            for group in groups:
+            for group in self.plan.structure.groups:
                 known = records.theta.copy()
-                known[:, [self.plan.free.index(name) for name in group]] = math.nan
-                self._try(curves, known, 1)
-            curves = curves[records.cost[curves] < before * (1 - 1e-3)]
+                known[:, self.block.places(group)] = math.nan
+                self._try(curves, known)
+            curves = curves[records.cost[curves] < before * (1 - LEAST_GAIN)]

@@ -2,38 +2,69 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from symfit_core.estimators.estimator import Estimator
 from symfit_core.estimators.optimum import Optimum
-from symfit_core.estimators.solver_estimator import no_sum_over_rows
-from symfit_core.execution.cluster.partitions import survey
-from symfit_core.problem.definition import Definition
+from symfit_core.execution.cluster.partitions import partitions_of
+from symfit_core.execution.cluster.survey import survey
+from symfit_core.execution.gathering import gathered
+from symfit_core.problem.layout import by_name
 from symfit_core.problem.options import Options
-from symfit_core.support.data import is_xarray
-from symfit_core.support.data.kinds import Data
+from symfit_core.problem.traits import FastPath, Trait
+from symfit_core.support.data import Data, is_lazy, is_xarray
 from symfit_core.support.errors import ModelError
+
+# A cluster has no general path to fall back on, so whatever is not listed here is refused.
+_ON_PARTITIONS = FastPath(
+    options=(
+        *("fixed", "bounds", "missing", "search", "derivatives", "covariance"),
+        *("sigma", "weights", "counts", "loss", "loss_scale"),
+        *("event", "censoring", "upper", "truncation"),
+    ),
+    traits=(
+        *(Trait.LEVELS, Trait.WIDE, Trait.STATES, Trait.SWITCHES),
+        *(Trait.LIKELIHOOD, Trait.CORNER, Trait.VARYING_SUPPORT, Trait.MOVING_SUPPORT),
+        Trait.COMPONENTS,
+    ),
+)
+_NO_SUM = "is no sum over rows, and so cannot be fitted on Dask partitions."
+_REFUSALS: dict[str | Trait, str] = {
+    "correlation": f"correlation=AR1() {_NO_SUM} Fit in memory.",
+    "bins": "bins describes a histogram, which is small: compute the counts first.",
+    Trait.SEVERAL_TERMS: "On Dask partitions, a fit takes one statement, not several.",
+    Trait.JUMPS: f"The place of a jump {_NO_SUM} Fix it, or fit in memory.",
+}
 
 
 def fit_on_cluster(estimator: Estimator, data: Data, options: Options) -> Optimum:
     """Survey the partitions, and give the estimator the sample that stands for them."""
-    _refuse_what_is_no_sum(estimator.definition, options)
-    return estimator.estimate(*survey(estimator, data, options))
+    _check_options(options)
+    is_one_frame = not (isinstance(data, Mapping) or any(map(is_lazy, (*options, *options.window))))
+    columns, options = gathered(estimator.definition, data, options)
+    for trait in _ON_PARTITIONS.refused_traits(estimator.traits(by_name(options.fixed, "fixed"))):
+        raise _refusal(trait, f"A model with {trait.name.lower().replace('_', ' ')}")
+    dataset = survey(estimator, partitions_of(columns, is_one_frame), options)
+    return estimator.estimate(dataset, options)
 
 
-def _refuse_what_is_no_sum(definition: Definition, options: Options) -> None:
-    if options.correlation is not None:
-        raise no_sum_over_rows("correlation=AR1()", "Fit in memory.")
-    is_matrix = np.ndim(options.sigma) > 1 and min(np.shape(options.sigma)) > 1
-    if is_matrix and not is_xarray(options.sigma):
-        raise no_sum_over_rows(
-            "A full covariance in sigma", "Give a standard deviation for each row."
+def _check_options(options: Options) -> None:
+    """Refuse the options that are not handled, and those values of the others that are no sums."""
+    for name in _ON_PARTITIONS.refused_options(options):
+        raise _refusal(name, f"The option {name}")
+    sigma = options.sigma
+    if np.ndim(sigma) > 1 and min(np.shape(sigma)) > 1 and not is_xarray(sigma):
+        raise ModelError(
+            f"A full covariance in sigma {_NO_SUM} Give a standard deviation for each row."
         )
-    if options.loss and options.sigma is None and options.loss_scale is None:
-        raise no_sum_over_rows(
-            f"The estimated scale of loss={options.loss!r}", "Give loss_scale, or sigma."
+    if options.loss and sigma is None and options.loss_scale is None:
+        raise ModelError(
+            f"The estimated scale of loss={options.loss!r} {_NO_SUM} Give loss_scale, or sigma."
         )
-    if options.bins is not None:
-        raise ModelError("bins describes a histogram, which is small: compute the counts first.")
-    if len(definition.statements) > 1:
-        raise ModelError("On Dask partitions, a fit takes one statement, not several.")
+
+
+def _refusal(cause: str | Trait, subject: str) -> ModelError:
+    general = f"{subject} cannot be used on Dask partitions. Fit in memory."
+    return ModelError(_REFUSALS.get(cause, general))
