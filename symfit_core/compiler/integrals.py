@@ -35,7 +35,7 @@ class Integrand(NamedTuple):
     # How many knots its integrals have among their arguments.
     knots: int
     discrete: bool
-    # Whether derivatives count what jumps at a moving knot: see `with_jumps`.
+    # Whether derivatives count what jumps at a moving knot or limit: see `with_jumps`.
     jumps: bool = False
 
 
@@ -74,7 +74,11 @@ class Integral(CallOut):
                 mean(slope + factor * score) - self.at(args) * mean(score)
                 for slope, score in zip(slopes, scores, strict=True)
             ]
-        by_limits = -self._by_limit(args, args[0]), self._by_limit(args, args[1])
+        low, high = args[:2]
+        if self.integrand.jumps:
+            # Where a density is 0 at its limit, its product with a score need not be.
+            low, high = low + _BESIDE_KNOT * abs(low), high - _BESIDE_KNOT * abs(high)
+        by_limits = -self._by_limit(args, low), self._by_limit(args, high)
         knots = args[4 : 4 + self.integrand.knots]
         by_knots = [self._by_knot(args, knot, knots) for knot in knots]
         return [*by_limits, 0, 0, *by_knots, *by_inputs]
@@ -155,8 +159,8 @@ def integral(
     return Integral(integrand, factor).at([*limits, *hints, *map(symbol, inputs)])
 
 
-def with_jumps(root: Node) -> Node:
-    """The same expression, whose derivatives are exact even if an integrand has a kink or a step.
+def with_jumps(root: Node, free: Sequence[str]) -> Node:
+    """The same expression, with derivatives by `free` that are exact at kinks, steps and limits.
 
     A fit leaves these jumps out: the responses' own log-densities lack that curvature too, since it
     lies in single points, and only so do the two add up to the information.
@@ -165,10 +169,14 @@ def with_jumps(root: Node) -> Node:
     def rule(node: Node, args: list[Node]) -> Node:
         return changed[node].at(args) if node in changed else node.with_args(args)
 
+    def may_jump(integrand: Integrand, limits: Sequence[Node]) -> bool:
+        has_kink = integrand.knots and switching([integrand.log_density], [Y.name])
+        return bool(has_kink) or any(not limit.names.isdisjoint(free) for limit in limits)
+
     changed = {
         node: Integral(one.integrand._replace(jumps=True), one.factor)
         for one, node in Integral.found_in([root])
-        if one.integrand.knots and switching([one.integrand.log_density], [Y.name])
+        if may_jump(one.integrand, node.args[:2])
     }
     return rewrite([root], rule)[0]
 

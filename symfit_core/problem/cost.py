@@ -222,7 +222,7 @@ def _summing(term: Term, nodes: Sequence[Node]) -> Program:
 def _cost_and_gradient(term: Term) -> list[Node]:
     """The part of a row's cost that varies, then its derivatives."""
     cost = term.cost_parts().varying
-    if (exact := with_jumps(cost)) is not cost:
+    if (exact := with_jumps(cost, term.free)) is not cost:
         return [exact, *gradient(exact, term.free)]
     return [cost, *term.cost_gradient()]
 

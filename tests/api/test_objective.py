@@ -117,6 +117,8 @@ class Case(NamedTuple):
     truth: object
     options: dict = {}  # noqa: RUF012
     data: object = DATA
+    # Relative to the largest entry.
+    tolerance: float = 1e-11
 
 
 LEVELS = {"a[u]": 2.7, "a[v]": 3.1, "a[w]": 2.9, "k": 0.8, "c": 1.1}
@@ -201,6 +203,7 @@ CASES = {
         dict(a=5.0, k=2.0, r=0.4),
         over_rows(chain),
         data={"x": X, "y": RISE},
+        tolerance=1e-8,
     ),
     "poisson, with a mean of 0": Case(
         "n ~ Poisson(a*x^k)",
@@ -257,6 +260,13 @@ CASES = {
         "m w",
         dict(m=1.5, w=0.9),
         deviance(stepped),
+    ),
+    "a density that is 0 at one end, while the other moves": Case(
+        sf.Density("y", "9 - y", ("m", 9)),
+        "m",
+        dict(m=0.3),
+        deviance(lambda p, i: 2 * (9 - Y[i]) / (9 - p["m"]) ** 2),
+        tolerance=1e-9,  # The quadrature's nodes stop 1e-10 short of the ends.
     ),
     "gaussian mixture": Case(
         sf.Mixture("z ~ Normal(m, w)", k=3, shared="w"),
@@ -328,9 +338,8 @@ def test_value_and_derivatives(name):
     def check(found, expected):
         expected = np.array(expected, float)
         assert np.shape(found) == expected.shape
-        assert_allclose(found, expected, 0, tolerance * abs(expected).max())
+        assert_allclose(found, expected, 0, case.tolerance * abs(expected).max())
 
-    tolerance = 1e-8 if name == "ode" else 1e-11
     with mp.workdps(50):
         point, step = np.array([mp.mpf(value) for value in theta]), mp.mpf("1e-15")
         slopes = lambda point: differences(cost, point, step)
