@@ -14,8 +14,8 @@ from symfit_core.estimators.smoothing.spline import Spline
 from symfit_core.graph.node import Node
 from symfit_core.graph.operations import evaluate, substitute
 from symfit_core.graph.printing import text
-from symfit_core.inference.delta import critical
 from symfit_core.inference.prediction import Prediction
+from symfit_core.inference.quantiles import critical
 from symfit_core.language.reading import read_all
 from symfit_core.problem import dataset as datasets
 from symfit_core.problem.dataset import WEIGHTS

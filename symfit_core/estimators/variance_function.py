@@ -9,7 +9,7 @@ method, and is exact for a group with its own mean and scale.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,10 +17,13 @@ from symfit_core.compiler.derivatives import gradient
 from symfit_core.estimators.delta import gradient_rows
 from symfit_core.estimators.optimum import Optimum
 from symfit_core.problem.covariance import dense
-from symfit_core.support.data import Array
+from symfit_core.support.data import Array, Mask, Matrix
 
 # The work grows as the rows times the cube of the unknowns, and a saved file as that cube.
-MOST_UNKNOWNS, _MOST_WORK = 40, 2e8
+MOST_UNKNOWNS = 40
+_MOST_WORK = 2e8
+# With fewer unknowns than this, the work is in evaluating the rows, and no longer falls.
+_LEAST_COUNTED_UNKNOWNS = 20
 # A direction with less information than this, relative to the best, is undetermined.
 _RANK = 1e-7
 # The share of a row's variance that its fit may be taken to have used up.
@@ -34,14 +37,14 @@ class Samples(NamedTuple):
     `correlation` is with the scale of that sample.
     """
 
-    observations: Any
-    degrees: Any
-    inflation: Any
-    correlation: Any
+    observations: Array
+    degrees: Array
+    inflation: Array
+    correlation: Array
 
 
 class VarianceFunction(NamedTuple):
-    """All is in coordinates in which the expected information is the identity.
+    """A fitted variance function, in coordinates whose expected information is the identity.
 
     A gradient times `whitener` is in those. For a unit vector d, `scale @ d @ d` is the gradient of
     √2 log(scale), averaged over the rows by their shares in the variance along d. That times `bias`
@@ -55,8 +58,8 @@ class VarianceFunction(NamedTuple):
     inflation: Array
 
     @np.errstate(all="ignore")
-    def samples(self, gradients: Any, observations: float, degrees: float) -> Samples:
-        """Those of quantities with a gradient in each row. None is larger than the whole."""
+    def samples(self, gradients: Matrix, observations: float, degrees: float) -> Samples:
+        """The samples of quantities with a gradient in each row. None exceeds the whole sample."""
         directions = np.asarray(gradients @ self.whitener)
         directions = directions / abs(directions).max(axis=1, keepdims=True)
         directions /= np.linalg.norm(directions, axis=1, keepdims=True)
@@ -73,32 +76,39 @@ class VarianceFunction(NamedTuple):
         )
 
 
-def normal_slopes(optimum: Optimum, point: Array) -> Iterator[tuple[Array, Any, Any]]:
-    """For some rows at a time: their counts, and the gradients of their means over their scales,
-    and of the logarithms of their scales."""
+def normal_slopes(optimum: Optimum, point: Array) -> Iterator[tuple[Array, Matrix, Matrix]]:
+    """For each chunk of rows: their counts, and two Jacobians by the point.
 
+    The first is that of the means, divided by the scales. The second is that of log(scale).
+    """
     for curve in optimum.curves.values():
-        normal, names = curve.parts[0].normal, list(curve.places)
+        normal = curve.parts[0].normal
         assert normal is not None
+        names = list(curve.places)
         nodes = [*gradient(normal.location, names), *gradient(normal.log_scale, names)]
         for rows in optimum.summable()[curve.k].chunks():
             found = curve.at([normal.log_scale, *nodes], rows, point)
-            unknowns, times = list(curve.unknowns(rows).values()), rows.multiplicities()
-            parts = found[1 : len(names) + 1] * np.exp(-found[0]), found[len(names) + 1 :]
-            means, scales = (gradient_rows(one, unknowns, rows.count, len(point)) for one in parts)
-            yield np.ones(rows.count) if times is None else times, means, scales
+            of_means, of_scales = np.split(found[1:], 2)
+            unknowns = list(curve.unknowns(rows).values())
+            times = rows.multiplicities()
+            yield (
+                np.ones(rows.count) if times is None else times,
+                gradient_rows(of_means * np.exp(-found[0]), unknowns, rows.count, len(point)),
+                gradient_rows(of_scales, unknowns, rows.count, len(point)),
+            )
 
 
 @np.errstate(all="ignore")
 def variance_function_of(
-    optimum: Optimum, point: Array, is_free: Any
+    optimum: Optimum, point: Array, is_free: Mask
 ) -> tuple[VarianceFunction, Array] | None:
-    """That of some unknowns at a point, and the matrix that widens a root of their covariance.
+    """The variance function at a point, and the matrix that widens a root of the covariance.
 
     None if the fit is too large, or its rows are not at hand.
     """
-    size, rows = len(point), sum(table.count for table in optimum.dataset.rows)
-    if size > MOST_UNKNOWNS or rows * max(size, 20) ** 3 > _MOST_WORK:
+    size = len(point)
+    rows = sum(table.count for table in optimum.dataset.rows)
+    if size > MOST_UNKNOWNS or rows * max(size, _LEAST_COUNTED_UNKNOWNS) ** 3 > _MOST_WORK:
         return None
     counts, means, scales = (
         np.concatenate([dense(part) for part in parts])

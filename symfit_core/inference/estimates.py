@@ -13,13 +13,13 @@ import numpy as np
 from symfit_core.estimators.optimum import Optimum
 from symfit_core.estimators.surface import Surface
 from symfit_core.inference.bootstrap import bootstrap
-from symfit_core.inference.delta import checked_level, critical
 from symfit_core.inference.profiles import (
     FARTHEST_WITHOUT_ERROR,
     Profile,
     surface_of,
     warn_of_better_optimum,
 )
+from symfit_core.inference.quantiles import checked_level, critical
 from symfit_core.inference.quantities import Quantity, one_unknown, quantity_of
 from symfit_core.problem.covariance import dense
 from symfit_core.support.data import Array, name_of

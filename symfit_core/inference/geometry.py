@@ -6,38 +6,42 @@ The measures are those of Bates and Watts (1980), Box (1971) and Hougaard (1985)
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from symfit_core.compiler.squares import SquaresTerm
 from symfit_core.estimators.delta import gradient_rows
 from symfit_core.estimators.least_squares.optimum import LeastSquaresOptimum
+from symfit_core.estimators.least_squares.tangents import stored_chunks, tangent_rows
 from symfit_core.estimators.optimum import Optimum
-from symfit_core.inference.delta import joint_critical
+from symfit_core.inference.quantiles import joint_critical
 from symfit_core.problem.covariance import dense
-from symfit_core.problem.dataset import Rows
 from symfit_core.problem.objective import thinned
-from symfit_core.problem.whitening import WhitenedObjective
 from symfit_core.solvers.codes import LOOSE
 from symfit_core.support.data import Array, Codes
 from symfit_core.support.errors import DataError, ModelError
 from symfit_core.support.table import Table
 from symfit_core.support.values import Values
 
-MOST_CURVED_UNKNOWNS = 100
+# The array of second derivatives may grow as the fourth power of the unknowns.
+_MOST_CURVED_UNKNOWNS = 100
 # Bates and Watts's guide: past this share of the critical value, the linear approximation is poor.
 ACCEPTABLE = 0.3
-_CHUNK_CELLS = 60_000
+# The greatest curvature is sought from so many main axes, and as many random directions.
+_STARTS = 8
+_MOST_STEPS = 500
+# The search ends once the directions within this share of the best move by less than the tolerance.
+_CONTENDING = 0.9
+_TOLERANCE = 1e-6
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class TangentSpace:
     """The span of the Jacobian, among weighted responses: `basis` is orthonormal, n x q.
 
-    Weighted means times the root of each row's weight and count, with any correlation removed.
+    "Weighted" means multiplied by the root of each row's weight and count, and freed of any
+    correlation.
     """
 
     basis: Array
@@ -47,7 +51,7 @@ class TangentSpace:
         """The diagonal of the projection."""
         return np.einsum("ij,ij->i", self.basis, self.basis)
 
-    def project(self, values: Any) -> Array:
+    def project(self, values: ArrayLike) -> Array:
         """The part of n weighted values, or of each of several columns, that lies in the space."""
         if np.shape(values)[:1] != self.basis.shape[:1]:
             raise DataError(
@@ -92,179 +96,143 @@ class Curvature:
         return f"{Table(sizes)!r}\n\n{Table(each)!r}"
 
 
-def least_squares(optimum: Optimum, what: str, instead: str) -> LeastSquaresOptimum:
-    """The optimum, if it is one of least squares."""
-    if not isinstance(optimum, LeastSquaresOptimum) or optimum.definition.is_likelihood:
-        raise ModelError(
-            f"{what} belongs to least squares, and has no meaning for a distribution. {instead}"
-        )
-    return optimum
-
-
-def _stored(
-    optimum: LeastSquaresOptimum, program: str, tables: list[Rows], width: int
-) -> Iterator[tuple[int, Array, list[Any]]]:
-    """For some rows of a statement at a time: a program's outputs, and the unknown of each slot."""
-    objective = optimum.objective
-    for k, table in enumerate(tables):
-        root = objective.roots[k] if isinstance(objective, WhitenedObjective) else None
-        for rows in table.chunks(
-            table.count if root is not None else max(_CHUNK_CELLS // width, 8 * width)
-        ):
-            unknowns = objective.unknowns_by_row(k, rows)
-            yield (
-                k,
-                objective.stored(k, program, optimum.theta, rows),
-                [i if n in rows.codes else i[0] for n, i in unknowns.items()],
-            )
-
-
-def _decorrelated(optimum: LeastSquaresOptimum, k: int, matrix: Any) -> Any:
-    objective = optimum.objective
-    if not isinstance(objective, WhitenedObjective) or objective.roots[k] is None:
-        return matrix
-    from scipy.linalg import solve_triangular
-
-    return solve_triangular(objective.roots[k], dense(matrix), lower=True)
-
-
-def _tangents(optimum: LeastSquaresOptimum) -> Iterator[tuple[int, Any]]:
-    """Rows of an orthonormal basis, which is sparse if the levels are."""
-    root, size = optimum.covariance.root(), len(optimum.theta)
-    root = root[:, optimum.covariance.held == LOOSE]
-    for k, stored, unknowns in _stored(
-        optimum, "rows", optimum.tables(), optimum.objective.plan.parts.widest
-    ):
-        # The slope by a parameter at its bound may be infinite.
-        slopes = np.nan_to_num(stored[:-1], posinf=0, neginf=0)
-        yield (
-            k,
-            _decorrelated(
-                optimum, k, gradient_rows(slopes, unknowns, stored.shape[1], size) @ root
-            ),
-        )
-
-
 def tangent_space(optimum: Optimum) -> TangentSpace:
     """See `Fit.tangent_space`."""
-    optimum = least_squares(optimum, "The tangent space", "Its leverage is defined, however.")
-    return TangentSpace(np.vstack([dense(rows) for _, rows in _tangents(optimum)]))
+    optimum = optimum.as_least_squares("The tangent space", "Its leverage is defined, however.")
+    return TangentSpace(np.vstack([dense(rows) for _, rows in tangent_rows(optimum)]))
 
 
 def curvature(optimum: Optimum, level: float = 0.95, most_rows: int | None = None) -> Curvature:
-    """See `Fit.curvature`. With `most_rows` it is quick: a sample stands for the rows, and the
-    maxima are NaN."""
-    optimum = least_squares(optimum, "Curvature", "Compare its profile and Wald intervals.")
-    loose = np.flatnonzero(optimum.covariance.held == LOOSE)
-    size, deviation = len(loose), math.sqrt(optimum.multiplier)
-    if size > MOST_CURVED_UNKNOWNS and optimum.objective.plan.nonlinear:
+    """See `Fit.curvature`.
+
+    With `most_rows` it is quick: a sample stands for the rows, and the maxima are NaN.
+    """
+    optimum = optimum.as_least_squares("Curvature", "Compare its profile and Wald intervals.")
+    free = np.flatnonzero(optimum.covariance.held == LOOSE)
+    size = len(free)
+    is_nonlinear = bool(optimum.objective.plan.nonlinear)
+    if size > _MOST_CURVED_UNKNOWNS and is_nonlinear:
         raise ModelError(
-            f"Curvature is limited to {MOST_CURVED_UNKNOWNS} parameters, and the fit has {size:,}."
+            f"Curvature is limited to {_MOST_CURVED_UNKNOWNS} parameters, and the fit has {size:,}."
         )
     if len(optimum.undetermined) or not size:
         raise ModelError(
             "The data do not determine every free parameter, so the fit has no curvature."
         )
     limit = 1 / math.sqrt(joint_critical(level, size, optimum.degrees))
-    bias, skewness, sizes = (
-        np.zeros(len(optimum.theta)),
-        np.zeros(len(optimum.theta)),
-        [(0.0, 0.0)] * 2,
-    )
-    if optimum.objective.plan.nonlinear:
-        inverse, faces = _faces(optimum, loose, most_rows)
-        along, across = faces[:size], faces[size:]
-        bias[loose] = -0.5 * deviation**2 * inverse @ np.trace(along, axis1=1, axis2=2)
+    bias, skewness = np.zeros((2, len(optimum.theta)))
+    intrinsic = effects = 0.0, 0.0
+    if is_nonlinear:
+        deviation = math.sqrt(optimum.multiplier)
+        inverse, faces = _faces(optimum, free, most_rows)
+        tangential = faces[:size]
+        bias[free] = -0.5 * deviation**2 * inverse @ np.trace(tangential, axis1=1, axis2=2)
         unit = inverse / np.linalg.norm(inverse, axis=1)[:, None]
-        skewness[loose] = -3 * deviation * np.einsum("aib,ib,ia->i", unit @ along, unit, unit)
-        sizes = [
-            _sizes(part * deviation * math.sqrt(size), most_rows is None)
-            for part in (across, along)
-        ]
-    each = [
-        Values({name: float(values[i]) for name, i in optimum.layout.index.items() if i in loose})
-        for values in (bias, skewness)
-    ]
-    return Curvature(sizes[0][0], sizes[1][0], sizes[0][1], sizes[1][1], limit, *each)
-
-
-def _faces(
-    optimum: LeastSquaresOptimum, loose: Codes, most_rows: int | None
-) -> tuple[Array, Array]:
-    """R's inverse, and the second derivatives where J is orthonormal: first q faces along J.
-
-    Rows are folded into the triangular factor of [J V], V being the distinct second derivatives,
-    so that no array has both the rows and two parameters as its axes.
-    """
-    size, whole = len(loose), optimum.tables()
-    terms = [term for term in optimum.objective.plan.terms if isinstance(term, SquaresTerm)]
-    tables = (
-        whole
-        if most_rows is None or optimum.objective.answers_itself
-        else thinned(optimum.dataset, most_rows)
+        skewness[free] = -3 * deviation * np.einsum("aib,ib,ia->i", unit @ tangential, unit, unit)
+        # The measures are relative to the standard radius.
+        radius = deviation * math.sqrt(size)
+        intrinsic = _rms_and_maximum(faces[size:] * radius, most_rows is None)
+        effects = _rms_and_maximum(tangential * radius, most_rows is None)
+    places = {name: i for name, i in optimum.layout.index.items() if i in free}
+    return Curvature(
+        intrinsic=intrinsic[0],
+        parameter_effects=effects[0],
+        max_intrinsic=intrinsic[1],
+        max_parameter_effects=effects[1],
+        critical=limit,
+        bias=Values({name: float(bias[i]) for name, i in places.items()}),
+        skewness=Values({name: float(skewness[i]) for name, i in places.items()}),
     )
-    # The unknowns that are held all go to a spare place.
-    place = np.full(len(optimum.theta), size)
-    place[loose] = np.arange(size)
-    pairs: dict[int, int] = {}
-    factor: Any = np.zeros((0, size))
-    width = max(len(s.free) + len(s.bends) for s in terms)
-    for k, stored, unknowns in _stored(optimum, "second_rows", tables, width):
-        slopes, bends, count = stored[: len(unknowns)], stored[len(unknowns) :], stored.shape[1]
-        columns = [np.where(place[i] < size, place[i], -1) for i in unknowns]
-        for (a, b), bend in zip(terms[k].bends, bends, strict=True):
-            first, second = (
-                np.minimum(place[unknowns[a]], place[unknowns[b]]),
-                np.maximum(place[unknowns[a]], place[unknowns[b]]),
-            )
-            bend *= 1 + ((first == second) & (a != b))
-            keys, codes = np.unique(
-                np.where(second < size, first * size + second, -1), return_inverse=True
-            )
-            found = [
-                size + pairs.setdefault(key, len(pairs)) if key >= 0 else -1
-                for key in keys.tolist()
-            ]
-            columns.append(np.array(found)[codes])
-        spare = size + len(pairs)
-        block = gradient_rows(
-            [*slopes, *bends], [np.where(c < 0, spare, c)[()] for c in columns], count, spare + 1
-        )
-        block = _decorrelated(optimum, k, dense(block)[:, :-1]) * math.sqrt(
-            whole[k].count / tables[k].count
-        )
-        factor = np.linalg.qr(
-            np.vstack([np.pad(factor, ((0, 0), (0, spare - factor.shape[1]))), block]), "r"
-        )
+
+
+def _faces(optimum: LeastSquaresOptimum, free: Codes, most_rows: int | None) -> tuple[Array, Array]:
+    """The inverse of J's triangular factor, and the faces of the acceleration array.
+
+    The faces are the second derivatives in coordinates in which J is orthonormal. The first of
+    them, one for each free unknown, lie in the tangent space.
+    """
+    size = len(free)
+    factor, pairs = _factor_with_second_derivatives(optimum, free, most_rows)
     if not np.isfinite(factor).all():
         raise ModelError("The model's second derivatives are not finite at the estimates.")
-    inverse, faces = np.linalg.inv(factor[:size, :size]), np.zeros((len(factor), size, size))
-    first, second = np.divmod(np.array(list(pairs), np.intp), size)
+    inverse = np.linalg.inv(factor[:size, :size]).astype(float)
+    faces = np.zeros((len(factor), size, size))
+    first, second = np.divmod(np.array(pairs, np.intp), size)
     faces[:, first, second] = faces[:, second, first] = factor[:, size:]
     return inverse, inverse.T @ faces @ inverse
 
 
-def _sizes(faces: Array, with_greatest: bool) -> tuple[float, float]:
+def _factor_with_second_derivatives(
+    optimum: LeastSquaresOptimum, free: Codes, most_rows: int | None
+) -> tuple[Array, list[int]]:
+    """The triangular factor of [J V], V being the distinct second derivatives that are not 0.
+
+    With it come the two unknowns of each column of V, as first*size + second. Rows are folded in
+    a chunk at a time, so that no array has both the rows and two parameters as its axes.
+    """
+    objective = optimum.objective
+    size = len(free)
+    tables = whole = optimum.tables()
+    if most_rows is not None and not objective.answers_itself:
+        tables = thinned(optimum.dataset, most_rows)
+    # Each unknown's column of J; -1 if it is held.
+    column_of = np.full(len(optimum.theta), -1)
+    column_of[free] = np.arange(size)
+    column_of_pair: dict[int, int] = {}
+    factor: Array = np.zeros((0, size))
+    terms = objective.plan.terms
+    width = max(len(term.free) + len(term.bends) for term in terms)
+    for k, stored, unknowns in stored_chunks(optimum, "second_rows", tables, width):
+        columns = [column_of[i] for i in unknowns]
+        for (a, b), bend in zip(terms[k].bends, stored[len(unknowns) :], strict=True):
+            first = np.minimum(columns[a], columns[b])
+            second = np.maximum(columns[a], columns[b])
+            # Where two symbols are one unknown, their mixed derivative counts twice.
+            bend *= 1 + ((first == second) & (a != b))
+            keys = np.where(first < 0, -1, first * size + second)
+            columns.append(_numbered(keys, column_of_pair, size))
+        # What belongs to a held unknown goes to a spare last column, which is dropped.
+        spare = size + len(column_of_pair)
+        columns = [np.where(column < 0, spare, column)[()] for column in columns]
+        block = dense(gradient_rows(stored, columns, stored.shape[1], spare + 1))[:, :-1]
+        block = objective.whitened(k, block) * math.sqrt(whole[k].count / tables[k].count)
+        widened = np.pad(factor, ((0, 0), (0, spare - factor.shape[1])))
+        factor = np.asarray(np.linalg.qr(np.vstack([widened, block]), "r"))
+    return factor, list(column_of_pair)
+
+
+def _numbered(keys: Codes, numbers: dict[int, int], first: int) -> Codes:
+    """The number of each key. New keys join `numbers`, counting on from `first`; -1 stays -1."""
+    distinct, codes = np.unique(keys, return_inverse=True)
+    found = [
+        numbers.setdefault(key, first + len(numbers)) if key >= 0 else -1
+        for key in distinct.tolist()
+    ]
+    return np.array(found)[codes]
+
+
+def _rms_and_maximum(faces: Array, with_maximum: bool) -> tuple[float, float]:
     """The root mean square and the greatest length of the acceleration, over unit directions."""
     size = faces.shape[1]
-    mean = (2 * (faces**2).sum() + (np.trace(faces, axis1=1, axis2=2) ** 2).sum()) / (
-        size * (size + 2)
-    )
-    if not mean > 0:
+    traces = np.trace(faces, axis1=1, axis2=2)
+    mean_square = (2 * (faces**2).sum() + (traces**2).sum()) / (size * (size + 2))
+    if not mean_square > 0:
         return 0.0, 0.0
-    if not with_greatest:
-        return math.sqrt(mean), math.nan
-    # The iteration of Bates and Watts, from the faces' main axes and from random directions.
-    axes = np.linalg.eigh(np.einsum("fab,fbc->ac", faces, faces, optimize=True))[1].T[-8:]
-    directions = np.vstack([axes, np.random.default_rng(0).normal(size=(8, size))])
-    for _ in range(500):
+    return math.sqrt(mean_square), _maximum(faces) if with_maximum else math.nan
+
+
+def _maximum(faces: Array) -> float:
+    """The iteration of Bates and Watts, from the faces' main axes and from random directions."""
+    axes = np.linalg.eigh(np.einsum("fab,fbc->ac", faces, faces, optimize=True))[1].T[-_STARTS:]
+    directions = np.vstack([axes, np.random.default_rng(0).normal(size=(_STARTS, faces.shape[1]))])
+    for _ in range(_MOST_STEPS):
         directions /= np.linalg.norm(directions, axis=1)[:, None]
         turned = directions @ faces
         accelerations = (turned * directions).sum(axis=2)
         slopes = (accelerations[..., None] * turned).sum(axis=0)
-        slopes /= np.linalg.norm(slopes, axis=1)[:, None] + 1e-300
+        slopes /= np.linalg.norm(slopes, axis=1)[:, None] + np.finfo(float).tiny
         lengths = np.linalg.norm(accelerations, axis=0)
-        if abs(slopes - directions)[lengths > 0.9 * lengths.max()].max() < 1e-6:
+        if abs(slopes - directions)[lengths > _CONTENDING * lengths.max()].max() < _TOLERANCE:
             break
         directions = 3 * slopes + directions
-    return math.sqrt(mean), float(lengths.max())
+    return float(lengths.max())

@@ -14,9 +14,9 @@ from symfit_core.compiler.derivatives import gradient
 from symfit_core.estimators.calibration import widening
 from symfit_core.estimators.curves import GIVEN, Curve
 from symfit_core.graph.node import Node, const, symbol
-from symfit_core.inference.delta import critical, spread_of
 from symfit_core.inference.estimates import Estimate, Interval, interval_of
-from symfit_core.inference.prediction import band, deviation_of, noise_options
+from symfit_core.inference.prediction import noise_options, prediction_band
+from symfit_core.inference.quantiles import critical, spread_of
 from symfit_core.inference.quantities import Quantity, curve_at, quantity_of, slope_at
 from symfit_core.problem.layout import interval_of as pair_of
 from symfit_core.problem.options import DEFAULTS
@@ -108,7 +108,7 @@ class _Inversion:
             raise ModelError(f"The response to invert, {self.response.name}, is not finite.")
         self.options = DEFAULTS
         if new and not optimum.definition.is_likelihood:
-            self.options = noise_options(optimum, curve.k, self.at, sigma, weights)
+            self.options = noise_options(curve, self.at, sigma, weights)
 
     def _rows(self, xs: Array) -> Any:
         return self.curve.rows({**self.at, self.x: xs}, self.options)
@@ -124,7 +124,7 @@ class _Inversion:
         )
         if not self.new:
             return gap, error
-        deviation = deviation_of(self.curve, rows)
+        deviation = self.curve.deviations(rows)
         if level is not None:
             deviation = deviation * critical(level, optimum.degrees)
             if optimum.calibration is not None:
@@ -249,7 +249,7 @@ class _Inversion:
         optimum = self.curve.optimum
         if self.new and optimum.definition.is_likelihood:
             found, y = (
-                band(self.curve, self._rows(xs), "prediction", level),
+                prediction_band(self.curve, self._rows(xs), level),
                 self.response.at_estimates[0],
             )
             assert found.lower is not None and found.upper is not None

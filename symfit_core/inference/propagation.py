@@ -17,9 +17,9 @@ from symfit_core.estimators.calibration import widening
 from symfit_core.estimators.optimum import Optimum
 from symfit_core.graph.node import Node
 from symfit_core.graph.operations import evaluate, substitute
-from symfit_core.inference.delta import critical, lower_tail
 from symfit_core.inference.estimates import Estimate, Estimates, Interval, listed
 from symfit_core.inference.inputs import covariance_of
+from symfit_core.inference.quantiles import critical, lower_tail
 from symfit_core.language.expressions import expression_of
 from symfit_core.problem.covariance import root_of
 from symfit_core.problem.numbers import finite

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from symfit_core.estimators.optimum import Optimum
-from symfit_core.inference.delta import joint_critical
 from symfit_core.inference.profiles import Profile, surface_of, warn_of_better_optimum
+from symfit_core.inference.quantiles import joint_critical
 from symfit_core.inference.quantities import Quantity, parameter
 from symfit_core.problem.covariance import dense, root_of
 from symfit_core.support.data import Array, name_of

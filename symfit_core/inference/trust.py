@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import sys
+from itertools import compress
 
 import numpy as np
 
-from symfit_core.estimators.calibration import scale_parameters
-from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
 from symfit_core.estimators.optimum import Optimum
-from symfit_core.estimators.solver_optimum import SolverOptimum
 from symfit_core.inference.estimates import intervals
 from symfit_core.inference.geometry import ACCEPTABLE, curvature
 from symfit_core.inference.quantities import parameter
@@ -17,67 +15,72 @@ from symfit_core.support.errors import DataError, ModelError, listing
 
 _CURE = "Use fit.confint(), whose profile intervals allow for it."
 # A summary must be quick, so larger fits are judged on a sample or not at all.
-_MOST_UNKNOWNS, _SAMPLE_ROWS, _MOST_PROFILE_WORK = 30, 5_000, 300_000
-# Ratkowsky's guide for a skewness that shows, and the share by which a limit may be off.
-_SKEWED, _OFF = 0.25, 0.3
+_MOST_UNKNOWNS = 30
+_SAMPLE_ROWS = 5_000
+# The work of profiles is the rows times the square of the unknowns. A fit's overhead is worth so
+# many rows, and a mixture's fits are so many times as slow.
+_MOST_PROFILE_WORK = 300_000
+_OVERHEAD_ROWS = 300
+_MIXTURE_SLOWNESS = 10
+# Ratkowsky's guide for a skewness that shows.
+_SKEWED = 0.25
+# The share of its half-width by which an end of Wald's interval may be off.
+_OFF = 0.3
 
 
 def verdict(optimum: Optimum) -> str | None:
     """Why the errors mislead, if they do."""
     if optimum.recorded_verdict is not None:
         return optimum.recorded_verdict or None
-    regular = np.isfinite(optimum.errors).any() and not len(optimum.undetermined)
-    if (
-        not regular
-        or len(optimum.theta) > _MOST_UNKNOWNS
-        or (isinstance(optimum, SolverOptimum) and not optimum.outcome.converged)
-    ):
+    is_regular = np.isfinite(optimum.errors).any() and not len(optimum.undetermined)
+    if not (is_regular and optimum.converged) or len(optimum.theta) > _MOST_UNKNOWNS:
         return None
+    judge = _by_profiles if optimum.definition.is_likelihood else _by_curvature
     try:
-        return _by_profiles(optimum) if optimum.definition.is_likelihood else _by_curvature(optimum)
+        return judge(optimum)
     except (DataError, ModelError, np.linalg.LinAlgError):
         return None
 
 
 def _by_curvature(optimum: Optimum) -> str | None:
+    # A sample of the rows might lack a level.
     found = curvature(optimum, most_rows=sys.maxsize if optimum.dataset.labels else _SAMPLE_ROWS)
-    effects, intrinsic = found.parameter_effects / found.critical, found.intrinsic / found.critical
+    effects = found.parameter_effects / found.critical
+    intrinsic = found.intrinsic / found.critical
     skewed = [name for name, value in found.skewness.items() if abs(value) > _SKEWED]
     # A mild bend in the joint region need not show in any one parameter's interval.
     if not (intrinsic > ACCEPTABLE or effects > (ACCEPTABLE if skewed else 1)):
         return None
+    which = f" Skewed: {listing(skewed)}." if skewed else ""
     return (
         "Wald intervals and the P-values above should not be trusted: the model is far from linear "
         f"within its errors. Its parameter-effects curvature is {effects:.2g} times the critical "
         f"value and its intrinsic curvature {intrinsic:.2g} times, where {ACCEPTABLE} is "
-        "acceptable." + f" Skewed: {listing(skewed)}." * bool(skewed) + f" {_CURE}"
+        f"acceptable.{which} {_CURE}"
     )
 
 
 def _by_profiles(optimum: Optimum) -> str | None:
+    definition = optimum.definition
     rows = sum(table.count for table in optimum.dataset.rows)
-    slow = 1 if isinstance(optimum, SolverOptimum) else 10
-    if (rows + 300) * len(optimum.theta) ** 2 * slow > _MOST_PROFILE_WORK:
+    work = (rows + _OVERHEAD_ROWS) * len(optimum.theta) ** 2
+    if definition.has_components:
+        work *= _MIXTURE_SLOWNESS
+    if work > _MOST_PROFILE_WORK:
         return None
-    definition, scales = optimum.definition, set[str]()
-    if optimum.calibration is not None and isinstance(definition, LikelihoodDefinition):
-        scales = scales.union(*scale_parameters(definition.statements, definition.laws))
-    quantities = [
-        parameter(optimum, name)
-        for name, i in optimum.index.items()
-        if i >= 0 and optimum.errors[i] > 0
-    ]
-    exact, plain = (
-        np.array(intervals(optimum, quantities, 0.95, way, {}, quiet=True))
-        for way in ("profile", "wald")
+    names = [name for name, i in optimum.index.items() if i >= 0 and optimum.point_errors[i] > 0]
+    quantities = [parameter(optimum, name) for name in names]
+    exact, wald = (
+        np.array(intervals(optimum, quantities, 0.95, method, {}, quiet=True))
+        for method in ("profile", "wald")
     )
     # The scale of normal errors is always skewed, so it is named only in a really small sample.
-    allowed = [[_OFF * (1 + (one.name.partition("[")[0] in scales))] for one in quantities]
-    off = (abs(exact - plain) > np.diff(plain) / 2 * allowed).any(axis=1)
-    if not off.any():
+    scales = () if optimum.calibration is None else definition.scale_names
+    allowed = [[2 * _OFF if name.partition("[")[0] in scales else _OFF] for name in names]
+    is_off = (abs(exact - wald) > np.diff(wald) / 2 * allowed).any(axis=1)
+    if not is_off.any():
         return None
-    names = listing(one.name for one, bad in zip(quantities, off, strict=True) if bad)
     return (
-        f"Wald intervals and the P-values above should not be trusted for {names}: the "
-        f"log-likelihood is far from a parabola. {_CURE}"
+        "Wald intervals and the P-values above should not be trusted for "
+        f"{listing(compress(names, is_off))}: the log-likelihood is far from a parabola. {_CURE}"
     )

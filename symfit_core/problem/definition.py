@@ -133,11 +133,6 @@ class Definition:
         grouping = [level.column for s in self.statements for level in s.levels.values()]
         return tuple(dict.fromkeys(numeric + grouping))
 
-    @property
-    def written_statements(self) -> Sequence[Statement]:
-        """The statements that each have a right-hand side. A mixture's are its components."""
-        return self.statements
-
     @cached_property
     def support_names(self) -> frozenset[str]:
         """The symbols that move an end of some distribution's support."""

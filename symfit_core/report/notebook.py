@@ -1,5 +1,7 @@
-"""The summary for a notebook. The model is MathML, which needs no script, and whose text is escaped
-as any other is."""
+"""The summary for a notebook.
+
+The model is MathML, which needs no script, and whose text is escaped as any other is.
+"""
 
 from __future__ import annotations
 
@@ -11,6 +13,8 @@ from symfit_core.language.typesetting import typeset
 from symfit_core.problem.definition import Definition
 from symfit_core.report.equations import MOST_SHOWN_CHARACTERS, equation_of
 from symfit_core.support.table import PLAIN, Table, as_html
+
+_LONGEST_TEXT = 2_000
 
 
 def page(
@@ -35,7 +39,7 @@ def page(
         if not definition.has_design:
             math = typeset(equation_of(definition, statement), MATHML, MOST_SHOWN_CHARACTERS)
         if definition.has_components or math is None:
-            parts.append(f"<pre>{escape(text[:2000])}</pre>")
+            parts.append(f"<pre>{escape(text[:_LONGEST_TEXT])}</pre>")
         if math is not None:
             parts.append(f'<p><math displaystyle="true">{math}</math></p>')
     parts += [paragraph(details), as_html(estimates), paragraph(statistics)]

@@ -274,3 +274,18 @@ def test_a_normal_spread_has_its_closed_form():
 def test_wrong_questions(ask, words):
     with pytest.raises(sf.ModelError, match=words):
         ask()
+
+
+@pytest.mark.parametrize("kind", ["case", "parametric"])
+def test_refits_move_the_ends_of_a_support(kind):
+    values = np.random.default_rng(0).uniform(2, 5, 40)
+    fit = sf.fit("u ~ Uniform(a, b)", {"u": values})
+    if kind == "parametric":
+        # The least of n uniform values is a Beta(1, n) share of the range.
+        least = stats.beta(1, 40, values.min(), np.ptp(values))
+    else:
+        chances = -np.diff((np.arange(40, -1, -1) / 40) ** 40)
+        least = stats.rv_discrete(values=(np.sort(values), chances))
+    found = fit.bootstrap(400, kind).samples["a"]
+    assert found.mean() == pytest.approx(least.mean(), abs=3 * least.std() / 400**0.5)
+    assert least.mean() - values.min() > 6 * least.std() / 400**0.5

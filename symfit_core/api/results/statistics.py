@@ -13,7 +13,8 @@ from symfit_core.estimators.estimator import Quick
 from symfit_core.estimators.mixture.optimum import MixtureOptimum
 from symfit_core.estimators.optimum import Optimum
 from symfit_core.inference import assumptions
-from symfit_core.inference.delta import lower_tail
+from symfit_core.inference.hypotheses import wald_statistics
+from symfit_core.inference.quantiles import lower_tail
 from symfit_core.inference.quantities import parameter
 from symfit_core.problem.covariance import dense
 from symfit_core.problem.options import Options
@@ -105,22 +106,12 @@ class Statistics:
         return frozen(matrix)
 
     @cached_property
-    def _wald_statistics(self) -> dict[str, float]:
-        """Each estimate over the error that its test rests on; NaN if it has no ordinary one."""
-        optimum = self._optimum
-        errors = optimum.named(optimum.interval_errors, [0.0] * len(optimum.constants))
-        return {
-            name: value / errors[name] if 0 < errors[name] < math.inf else math.nan
-            for name, value in self.params.items()
-        }
-
-    @cached_property
     def p_values(self) -> dict[str, float]:
         """Two-sided Wald tests that each parameter is 0; NaN if it has no finite, positive error.
 
         They are by t where the scale of normal errors is estimated, and otherwise by z.
         """
-        sizes = np.abs(list(self._wald_statistics.values()))
+        sizes = np.abs(list(wald_statistics(self._optimum).values()))
         optimum = self._optimum
         degrees: Any = optimum.degrees
         if optimum.variance_function is not None:

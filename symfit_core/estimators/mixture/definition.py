@@ -115,11 +115,6 @@ class MixtureDefinition(Definition):
             for one in self.statement.components
         ]
 
-    @property
-    def written_statements(self) -> Sequence[Statement]:
-        """The statements of the components: just one, if the others are its copies."""
-        return self.statement.components
-
     def check_size(self, labels: Labels) -> None:
         """Refuse a mixture whose largest k has too many parameters, before any k is fitted."""
         k = max(self.counts)

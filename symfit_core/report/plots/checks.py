@@ -11,8 +11,8 @@ from symfit_core.estimators.curves import Curve
 from symfit_core.estimators.optimum import Optimum
 from symfit_core.inference import regions
 from symfit_core.inference.assumptions import cooks_distance, normal_residuals
-from symfit_core.inference.delta import critical
 from symfit_core.inference.profiles import Profile, surface_of, warn_of_better_optimum
+from symfit_core.inference.quantiles import critical
 from symfit_core.inference.quantities import parameters
 from symfit_core.report.plots import canvas
 from symfit_core.support.data import Array

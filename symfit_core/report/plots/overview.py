@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from symfit_core.estimators.optimum import Optimum
-from symfit_core.inference.delta import checked_level
+from symfit_core.inference.quantiles import checked_level
 from symfit_core.report.plots import canvas, distributions
 from symfit_core.report.plots.choices import Smoothing
 from symfit_core.report.plots.regression import Regression

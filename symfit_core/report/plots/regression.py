@@ -11,7 +11,7 @@ from symfit_core.estimators.curves import Curve
 from symfit_core.estimators.mixture.optimum import MixtureOptimum
 from symfit_core.graph.operations import evaluate
 from symfit_core.inference.assumptions import normal_residuals
-from symfit_core.inference.prediction import band
+from symfit_core.inference.prediction import confidence_band, prediction_band
 from symfit_core.problem.dataset import SIGMA, WEIGHTS
 from symfit_core.problem.sampling import HIGH, LOW
 from symfit_core.report.plots import canvas, grids
@@ -222,7 +222,7 @@ class Regression:
         curve, bands = self.curve, []
         grid = self._grid(curve, members, where)
         rows = curve.rows(where | {self.x: grid})
-        fitted = band(curve, rows, "confidence", self.level)
+        fitted = confidence_band(curve, rows, self.level)
         if groups <= canvas.MOST_GROUPS and np.isfinite(fitted.stderr).any():
             area = ax.fill_between(
                 grid, fitted.lower, fitted.upper, color=tint, alpha=0.22, lw=0, zorder=1
@@ -231,7 +231,7 @@ class Regression:
         even = self.rows.columns.keys().isdisjoint([SIGMA, WEIGHTS])
         binary = curve.discrete and np.all(curve.at(curve.ends[1:], rows) == 1)
         if groups == 1 and bands and even and not binary:
-            new = band(curve, rows, "prediction", self.level)
+            new = prediction_band(curve, rows, self.level)
             for end in (new.lower, new.upper):
                 (edge,) = ax.plot(grid, end, color=tint, ls=(0, (4, 3)), lw=0.9, zorder=1)
             bands.append((edge, f"{self.level:.0%} prediction"))
@@ -249,7 +249,7 @@ class Regression:
     def _means(self, ax: Any, places: Array, shift: float, where: dict[str, Any], tint: str) -> Any:
         assert self.names is not None
         rows = self.curve.rows(where | {self.x: [self.names[int(place)] for place in places]})
-        fitted = band(self.curve, rows, "confidence", self.level)
+        fitted = confidence_band(self.curve, rows, self.level)
         reach = np.abs(np.array([fitted.lower, fitted.upper]) - fitted.value)
         return ax.errorbar(
             places + shift,
@@ -268,7 +268,7 @@ class Regression:
         for j, part in enumerate(curve.parts):
             grid = self._grid(curve.component(j), members, where)
             rows = curve.rows(where | {self.x: grid})
-            fitted = band(curve.component(j), rows, "confidence", self.level)
+            fitted = confidence_band(curve.component(j), rows, self.level)
             ax.fill_between(
                 grid, fitted.lower, fitted.upper, color=canvas.colour(j), alpha=0.22, lw=0
             )
