@@ -11,6 +11,7 @@ from symfit_core.graph.node import (
     ONE,
     ZERO,
     Node,
+    const,
     factors_of,
     radicand,
     rational_leaves,
@@ -27,19 +28,24 @@ from symfit_core.graph.operations import alternating_sign, call, rebuild, sign
 _HARMLESS_EXPONENT = 1000
 # Past exp(40), an added 1 changes no bit.
 _LOG_OF_HUGE = 40
+# Whether a sum can vanish is tried for both limits of each sigmoid, so each doubles the work.
 _MOST_SIGMOIDS = 4
 # The beginnings of a longer sum are not searched one by one, which would take quadratic time.
 _LONGEST_PARTIAL_SUM = 16
+# A number within this factor of 1 joins a sigmoid's weight. Powers of others might overflow.
+_ORDINARY_FACTOR = 1e4
+# Past this size of x, erf(x) is nearer to a limit than to 0, and is written by its tail.
+_TAIL = 0.5
 _EXPONENTIALS = ("exp", "expm1", "sinh", "cosh")
 
 
 def avoid_cancellation(root: Node) -> Node:
-    """The same function, by way of expm1, log1p, pow1p, erfc and conjugates."""
+    """The expression rewritten with expm1, log1p, pow1p, erfc and conjugates."""
     return by_tails(rewrite([root], lambda node, args: _near_one(rebuild(node, args)))[0])
 
 
 def by_tails(root: Node, most: int = _MOST_SIGMOIDS) -> Node:
-    """The same function, with sums of up to `most` sigmoids written by their tails."""
+    """The expression with sums of up to `most` sigmoids written by their tails."""
     saturating: set[Node] = set()
     used_whole = whole_sums(root)
 
@@ -56,11 +62,14 @@ def by_tails(root: Node, most: int = _MOST_SIGMOIDS) -> Node:
 
 
 def _near_one(node: Node) -> Node:
+    """One operation in a form that keeps the digits of a small value beside 1."""
     op, args = node.op, node.args
     if op in ("add", "sub"):
+        one = ONE if op == "sub" else -ONE
         for power, other in (args, args[::-1]):
-            if power.op == "exp" and other is (ONE if op == "sub" else -ONE):
-                return call("expm1", *power.args) * (1 if op == "add" or power is args[0] else -1)
+            if power.op == "exp" and other is one:
+                is_subtracted = op == "sub" and power is args[1]
+                return -call("expm1", *power.args) if is_subtracted else call("expm1", *power.args)
         return _with_conjugate(node)
     if op == "log1p":
         return _log_beside_one(args[0], node)
@@ -76,7 +85,7 @@ def _power_near_one(power: Node, excess: Node) -> Node:
     """(1 + excess)**n, whose base would lose as many digits as n has."""
     n = power.args[1]
     grows = any(leaf.op in _EXPONENTIALS for leaf in rational_leaves(excess))
-    if not grows and n.op == "const" and abs(n.value) < _HARMLESS_EXPONENT:
+    if not grows and n.op == "const" and abs(n.number) < _HARMLESS_EXPONENT:
         return power
     if not (grows or _is_steep_power(excess)):
         return call("pow1p", excess, n)
@@ -88,7 +97,7 @@ def _power_near_one(power: Node, excess: Node) -> Node:
 def _is_steep_power(node: Node) -> bool:
     """Whether a product has no minus sign, and holds a power whose exponent can take any size."""
     factors = [factor for factor, _ in factors_of(node)]
-    has_minus = any(factor.op == "const" and factor.value < 0 for factor in factors)
+    has_minus = any(factor.op == "const" and factor.number < 0 for factor in factors)
     return not has_minus and any(factor.op == "pow" and factor.args[1].names for factor in factors)
 
 
@@ -126,7 +135,7 @@ def _is_square_of(square: Node, base: Node) -> bool:
     is_product = square.op == "mul" and square.args[0] is square.args[1]
     is_power = square.op == "pow" and whole_number(square.args[1]) == 2
     if not (is_product or is_power):
-        return square.op == base.op == "const" and square.value == base.value * base.value
+        return square.op == base.op == "const" and square.number == base.number * base.number
     return Counter(terms_of(square.args[0])) in (Counter(terms_of(base)), Counter(terms_of(-base)))
 
 
@@ -149,6 +158,7 @@ class _Sigmoid(NamedTuple):
 
 
 def _sigmoid(factor: Node, power: int) -> _Sigmoid | None:
+    """factor**power as a sigmoid, if it is one."""
     if power == 1 and factor.op in ("erf", "tanh"):
         return _Sigmoid(0, 1, factor.op, factor.args[0])
     if power == 1 and factor.op == "erfc":
@@ -165,26 +175,29 @@ def _split(term: Node, number: float) -> tuple[_Factors, _Sigmoid]:
     """number*term as its other factors times a sigmoid, a sign or a constant."""
     powers: Counter[Node] = Counter()
     for factor, n in factors_of(term):
-        if factor.op == "const" and 1e-4 < abs(factor.value) < 1e4:
-            number *= factor.value**n
+        if factor.op == "const" and 1 / _ORDINARY_FACTOR < abs(factor.number) < _ORDINARY_FACTOR:
+            number *= factor.number**n
         else:
             powers[factor] += n
-    found = _Sigmoid(1, 0)
-    for factor, n in list(powers.items()):
-        if not found.function and (sigmoid := _sigmoid(factor, n)):
-            found = sigmoid
-            del powers[factor]
-    for factor, n in list(powers.items()) if not found.function else ():
-        if n == 1 and factor.op == "select" and factor is sign(factor.args[0].args[-1]):
-            found = _Sigmoid(0, 1, "sign", factor.args[0].args[-1])
-            del powers[factor]
-            break
-        if factor.op == "abs" and abs(n) == 1 and powers[factor.args[0]] == -n:
-            found = _Sigmoid(0, 1, "sign", factor.args[0])
-            del powers[factor], powers[factor.args[0]]
-            break
+    found = _take_sigmoid(powers)
     scaled = found._replace(offset=number * found.offset, weight=number * found.weight)
     return frozenset(powers.items()), scaled
+
+
+def _take_sigmoid(powers: Counter[Node]) -> _Sigmoid:
+    """Remove a product's first sigmoid, or else its first sign, and give it. Without one, 1."""
+    for factor, n in powers.items():
+        if sigmoid := _sigmoid(factor, n):
+            del powers[factor]
+            return sigmoid
+    for factor, n in powers.items():
+        if n == 1 and factor.op == "select" and factor is sign(factor.args[0].args[-1]):
+            del powers[factor]
+            return _Sigmoid(0, 1, "sign", factor.args[0].args[-1])
+        if factor.op == "abs" and abs(n) == 1 and powers[factor.args[0]] == -n:
+            del powers[factor], powers[factor.args[0]]
+            return _Sigmoid(0, 1, "sign", factor.args[0])
+    return _Sigmoid(1, 0)
 
 
 def _with_tails(node: Node, most: int) -> Node:
@@ -193,7 +206,8 @@ def _with_tails(node: Node, most: int) -> Node:
     for plus_or_minus, term in terms_of(node):
         factors, sigmoid = _split(term, plus_or_minus)
         groups[factors].append((plus_or_minus * term, sigmoid))
-    terms, changed = [], False
+    terms = []
+    changed = False
     for factors, members in groups.items():
         tails = _tails([sigmoid for _, sigmoid in members], most) if len(members) > 1 else None
         if tails is None:
@@ -202,12 +216,8 @@ def _with_tails(node: Node, most: int) -> Node:
         # In the user's order, so that the same statement always gives the same bits.
         ordered = dict.fromkeys(f for f, _ in factors_of(members[0][0]))
         powers = dict(factors)
-        above, below = (
-            math.prod(
-                (f ** abs(powers[f]) for f in ordered if side * powers.get(f, 0) > 0), start=ONE
-            )
-            for side in (1, -1)
-        )
+        above = math.prod((f ** powers[f] for f in ordered if powers.get(f, 0) > 0), start=ONE)
+        below = math.prod((f ** -powers[f] for f in ordered if powers.get(f, 0) < 0), start=ONE)
         terms.append(above / below * tails)
         changed = True
     return total(terms) if changed else node
@@ -215,7 +225,8 @@ def _with_tails(node: Node, most: int) -> Node:
 
 def _tails(parts: list[_Sigmoid], most: int) -> Node | None:
     """The sum of the parts, if it can be 0 in a limit."""
-    offset, moving = sum(part.offset for part in parts), [part for part in parts if part.function]
+    offset = sum(part.offset for part in parts)
+    moving = [part for part in parts if part.function]
     functions = {part.function for part in moving}
     if functions <= {"sign"} or sum(part.function != "sign" for part in moving) > most:
         return None
@@ -230,15 +241,16 @@ def _tails(parts: list[_Sigmoid], most: int) -> Node | None:
     ends = itertools.product(*((part.weight, -part.weight) for part in moving))
     if "tanh" in functions or all(offset + sum(end) for end in ends):
         return None
-    limit, middles, tails = offset + ZERO, ZERO, ZERO
+    limit = const(offset)
+    middles = tails = ZERO
     for _, weight, function, x in moving:
         if function == "sign":
             limit += weight * sign(x)
             continue
-        side = select(x > 0.5, 1, select(x < -0.5, -1, 0))
+        side = select(x > _TAIL, 1, select(x < -_TAIL, -1, 0))
         limit += weight * side
         middles += weight * select(side.equals(0), call("erf", x), 0)
         # Not a multiple of `side`, or an enclosing sum would join limit and tail again.
-        towards = select(x < -0.5, weight, select(x > 0.5, -weight, 0))
+        towards = select(x < -_TAIL, weight, select(x > _TAIL, -weight, 0))
         tails += towards * call("erfc", select(x < 0, -x, x))
     return limit + middles + tails

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 
 from symfit_core.compiler.vector_math import fma
-from symfit_core.graph.node import ONE, ZERO, Node, make, select, walk, whole_number
+from symfit_core.graph.node import ONE, ZERO, Node, select, walk, whole_number
 
+# A value as the sum of a double and its rounding error.
 Pair = tuple[Node, Node]
 
 
@@ -14,24 +16,33 @@ def compensate(roots: Sequence[Node]) -> list[Pair]:
     """Each root as high + low. Arithmetic is carried to about 32 digits, and functions to 16."""
     pairs: dict[Node, Pair] = {}
     for node in walk(roots):
-        args = [pairs[arg] for arg in node.args]
-        if node.op in ("add", "sub", "neg"):
-            other = args[-1] if node.op == "add" else (-args[-1][0], -args[-1][1])
-            pairs[node] = other if node.op == "neg" else _add(args[0], other)
-        elif node.op == "mul":
-            pairs[node] = _multiply(*args)
-        elif node.op == "div":
-            pairs[node] = _divide(*args)
-        elif node.op == "pow" and (n := whole_number(node.args[1])) is not None:
-            result: Pair = ONE, ZERO
-            for _ in range(abs(n)):
-                result = _multiply(result, args[0])
-            pairs[node] = result if n > 0 else _divide((ONE, ZERO), result)
-        elif node.op == "select":
-            pairs[node] = tuple(select(args[0][0], a, b) for a, b in zip(*args[1:], strict=True))  # type: ignore[assignment]
-        else:
-            pairs[node] = make(node.op, *(high for high, _ in args), value=node.value), ZERO
+        pairs[node] = _compensated(node, [pairs[arg] for arg in node.args])
     return [pairs[root] for root in roots]
+
+
+def _compensated(node: Node, args: list[Pair]) -> Pair:
+    """One operation on pairs."""
+    if node.op == "neg":
+        return _negated(args[0])
+    if node.op == "add":
+        return _add(*args)
+    if node.op == "sub":
+        return _add(args[0], _negated(args[1]))
+    if node.op == "mul":
+        return _multiply(*args)
+    if node.op == "div":
+        return _divide(*args)
+    if node.op == "pow" and (n := whole_number(node.args[1])) is not None:
+        power = reduce(_multiply, [args[0]] * abs(n), (ONE, ZERO))
+        return power if n > 0 else _divide((ONE, ZERO), power)
+    if node.op == "select":
+        (condition, _), a, b = args
+        return select(condition, a[0], b[0]), select(condition, a[1], b[1])
+    return node.with_args(high for high, _ in args), ZERO
+
+
+def _negated(a: Pair) -> Pair:
+    return -a[0], -a[1]
 
 
 def _renormalised(high: Node, low: Node) -> Pair:
@@ -40,6 +51,7 @@ def _renormalised(high: Node, low: Node) -> Pair:
 
 
 def _add(a: Pair, b: Pair) -> Pair:
+    """By Knuth's two-sum."""
     total = a[0] + b[0]
     part = total - a[0]
     return _renormalised(total, ((a[0] - (total - part)) + (b[0] - part)) + (a[1] + b[1]))

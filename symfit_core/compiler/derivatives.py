@@ -38,7 +38,10 @@ _EXPLOSIVE |= {"log1p", "pow1p"}
 def tangents(
     roots: Sequence[Node], seeds: Mapping[str, Mapping[Key, Node]]
 ) -> list[dict[Key, Node]]:
-    """Push directions through the graph: for each root, its derivative along each direction."""
+    """For each root, its non-zero derivatives along some directions, under their keys.
+
+    `seeds` has, for each symbol that moves, its own derivative along each direction.
+    """
     moving = frozenset(seeds)
     found: dict[Node, dict[Key, Node]] = {}
     unbounded: set[Node] = set()
@@ -46,11 +49,12 @@ def tangents(
         if _explodes(node, moving) or not unbounded.isdisjoint(node.args):
             unbounded.add(node)
         if node.op == "symbol":
-            found[node] = dict(seeds.get(node.value, {}))
+            found[node] = dict(seeds.get(node.name, {}))
         elif node.op == "select":
-            yes, no = found[node.args[1]], found[node.args[2]]
+            condition = node.args[0]
+            yes, no = (found[arm] for arm in node.args[1:])
             found[node] = {
-                key: select(node.args[0], yes.get(key, ZERO), no.get(key, ZERO)) for key in yes | no
+                key: select(condition, yes.get(key, ZERO), no.get(key, ZERO)) for key in yes | no
             }
         elif node.names.isdisjoint(moving) or OPERATIONS[node.op].partials is None:
             found[node] = {}
@@ -66,8 +70,8 @@ def _explodes(node: Node, moving: frozenset[str]) -> bool:
     if node.op == "log1p_size":
         # It stands in for a power, whose base of 0 needs no column.
         return True
-    may = node.op in _EXPLOSIVE or (node.op == "pow" and not _is_monomial(node))
-    return may and not node.names <= moving
+    has_pole = node.op in _EXPLOSIVE or (node.op == "pow" and not _is_monomial(node))
+    return has_pole and not node.names <= moving
 
 
 def _is_monomial(power: Node) -> bool:
@@ -81,6 +85,7 @@ def _shares_its_base(node: Node) -> bool:
 def _chain_rule(
     node: Node, found: Mapping[Node, dict[Key, Node]], unbounded: set[Node]
 ) -> dict[Key, Node]:
+    """A node's tangents from its arguments' own. `unbounded` nodes may be infinite in some row."""
     partials = OPERATIONS[node.op].partials
     assert partials is not None
     guarded = not (node.op == "pow" and _is_monomial(node))
@@ -95,16 +100,19 @@ def _chain_rule(
         flat = guarded and node.op in _SATURATING and (arg in unbounded or node.op == "mul0")
         flat = flat and not (node.op in ("div", "mul0") and i == 0)
         for key, tangent in found[arg].items():
-            term = partial * tangent
-            if term is not ZERO and tangent.op != "const":
-                if steep and flat:
-                    term = select(tangent.equals(0), 0, make("mul0", partial, tangent))
-                elif steep:
-                    term = make("mul0", tangent, partial)
-                elif flat:
-                    term = make("mul0", partial, tangent)
+            term = _guarded_product(partial, tangent, steep, flat)
             result[key] = result.get(key, ZERO) + term
     return {key: tangent for key, tangent in result.items() if tangent is not ZERO}
+
+
+def _guarded_product(partial: Node, tangent: Node, steep: bool, flat: bool) -> Node:
+    """partial * tangent, where a `steep` partial may be infinite, and a `flat` one may be 0."""
+    plain = partial * tangent
+    if plain is ZERO or tangent.op == "const" or not (steep or flat):
+        return plain
+    if steep and flat:
+        return select(tangent.equals(0), 0, make("mul0", partial, tangent))
+    return make("mul0", tangent, partial) if steep else make("mul0", partial, tangent)
 
 
 def gradients(roots: Sequence[Node], names: Sequence[str]) -> list[list[Node]]:

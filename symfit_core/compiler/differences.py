@@ -24,7 +24,8 @@ def slopes(root: Node, names: Sequence[str], scheme: str) -> list[Node]:
     for value, exact in zip(map(symbol, names), gradient(root, names), strict=True):
         size_at_zero = 1 if value.names <= exact.names else _LINEAR_SIZE
         step = _STEPS[scheme] * select(value.equals(0), size_at_zero, abs(value))
-        high, low = value + step, value - step if scheme == "central" else value
+        high = value + step
+        low = value - step if scheme == "central" else value
         above, below = (substitute([root], {value: point})[0] for point in (high, low))
         result.append((above - below) / (high - low))
     return result

@@ -13,6 +13,7 @@ from contextlib import suppress
 from functools import lru_cache, reduce
 
 from symfit_core.compiler.polynomials import (
+    ROUNDING,
     Algebra,
     Monomial,
     Polynomial,
@@ -40,12 +41,15 @@ from symfit_core.graph.special import stirling_coefficients
 # From here on, five terms of Stirling's series give all digits.
 LARGE_GAMMA = 30
 # The work doubles with each of these.
-_MOST_CHOICES, _MOST_GAMMAS = 6, 6
+_MOST_CHOICES = 6
+_MOST_GAMMAS = 6
+# A coefficient within a few roundings of a number of 12 digits is taken to be that number.
+_FEW_ROUNDINGS = 4e-15
 
 
 @lru_cache(maxsize=64)
 def without_cancellation(root: Node) -> Node:
-    """The same sum, in a form whose terms are not much larger than it need be."""
+    """The sum in a form whose terms are no larger than they need be."""
     terms = [sign * term for sign, term in terms_of(root)]
     gammas = [term for term in terms if _log_gamma(term)]
     if len(gammas) <= _MOST_GAMMAS and (paired := _paired(gammas)) is not total(gammas):
@@ -61,7 +65,7 @@ def _hides_arithmetic(node: Node) -> bool:
 
 
 def _in_each_branch(root: Node, choices: int) -> Node | None:
-    """The better form, under each outcome of the sum's conditions; None if there is none."""
+    """The sum regrouped under each outcome of up to `choices` conditions; None if none gains."""
     branches = [leaf for leaf in rational_leaves(root) if _hides_arithmetic(leaf)]
     if not (branches and choices):
         return _regrouped(root)
@@ -78,8 +82,11 @@ def _is_offset(node: Node) -> bool:
 
 def _regrouped(root: Node) -> Node | None:
     """The shorter of two expansions. One keeps differences such as t - t0, which are exact."""
-    terms, found = [sign * term for sign, term in terms_of(root)], list[tuple[int, Node]]()
-    for keep in (_is_offset, lambda node: False) if len(terms) > 1 else ():
+    terms = [sign * term for sign, term in terms_of(root)]
+    if len(terms) < 2:
+        return None
+    found: list[tuple[int, Node]] = []
+    for keep in (_is_offset, lambda node: False):
         with suppress(ArithmeticError):
             found += _Expansion(root, keep).regrouped(terms)
     return min(found, key=lambda pair: pair[0])[1] if found else None
@@ -95,7 +102,8 @@ class _Expansion:
             dict.fromkeys(f for node in radicands for f, n in factors_of(node) if n % 2 and f.names)
         )
         self.algebra = Algebra()
-        self.keep, self.known = keep, dict[Node, Polynomial]()
+        self.keep = keep
+        self.known: dict[Node, Polynomial] = {}
 
     def regrouped(self, terms: list[Node]) -> Iterator[tuple[int, Node]]:
         """If some of the terms cancel: the number of terms that remain, and their sum."""
@@ -155,11 +163,12 @@ class _Expansion:
         return reduce(times, [factor] * abs(n), constant(1))
 
     def _root(self, product: Node) -> Polynomial:
+        """The square root of a product, as one monomial."""
         monomial: Monomial = ()
         number = 1.0
         for factor, n in factors_of(product):
             if factor.op == "const":
-                number *= factor.value**n
+                number *= factor.number**n
             else:
                 (atom,) = self.algebra.atom(factor if n % 2 else abs(factor))
                 monomial = join(monomial, atom, n / 2)
@@ -168,6 +177,7 @@ class _Expansion:
         return {monomial: math.sqrt(number)}
 
     def _without_even_abs(self, polynomial: Polynomial) -> Polynomial:
+        """The polynomial with each even power of |u| as that of u."""
         result: Polynomial = {}
         for monomial, c in polynomial.items():
             term = constant(c)
@@ -184,27 +194,31 @@ class _Expansion:
         for pivot, c in polynomial.items():
             base = constant(1)
             for monomial, cross in polynomial.items():
-                ratio, weight = join(monomial, pivot, -1), cross / (2 * c)
+                ratio = join(monomial, pivot, -1)
+                weight = cross / (2 * c)
                 square = polynomial.get(join(pivot, ratio, 2), 0)
-                if ratio and math.isclose(square, c * weight * weight, rel_tol=1e-13):
+                if ratio and math.isclose(square, c * weight * weight, rel_tol=ROUNDING):
                     base[ratio] = _tidy(weight)
             parts = times({pivot: c}, times(base, base))
             rest = plus(polynomial, parts, -1)
             if len(base) > 1 and len(rest) < len(polynomial):
-                lowest: dict[int, float] = {}
-                for place, n in (pair for ratio in base for pair in ratio if pair[1] < 0):
-                    lowest[place] = min(n, lowest.get(place, 0))
-                common = tuple(sorted(lowest.items()))
-                inner = self.algebra.node({join(m, common, -1): w for m, w in base.items()})
-                outer = self.algebra.node({join(pivot, common, 2): c})
-                return [(outer * inner**2, parts), *self._squares(rest)]
+                return [(self._square(pivot, c, base), parts), *self._squares(rest)]
         return [(self.algebra.node({m: c}), {m: c}) for m, c in polynomial.items()]
+
+    def _square(self, pivot: Monomial, c: float, base: Polynomial) -> Node:
+        """c * pivot * base**2, with the base's denominators taken out of the square."""
+        lowest: dict[int, float] = {}
+        for place, n in (pair for ratio in base for pair in ratio if pair[1] < 0):
+            lowest[place] = min(n, lowest.get(place, 0))
+        common = tuple(sorted(lowest.items()))
+        inner = self.algebra.node({join(m, common, -1): w for m, w in base.items()})
+        return self.algebra.node({join(pivot, common, 2): c}) * inner**2
 
 
 def _tidy(number: float) -> float:
     """A number without the rounding errors of its expansion, which x - 1*m would magnify."""
     short = float(f"{number:.12g}")
-    return short if math.isclose(short, number, rel_tol=4e-15) else number
+    return short if math.isclose(short, number, rel_tol=_FEW_ROUNDINGS) else number
 
 
 def _log_gamma(term: Node) -> tuple[int, Node] | None:

@@ -36,7 +36,10 @@ _LOGARITHMS = ("log", "log1p", "atanh", "acosh")
 _KEEPING_LOGARITHMS = {"add", "sub", "neg", "mul", "div", "pow", "sqrt", "abs", "min", "max"}
 # How fast each function grows as its argument goes to -inf and to inf.
 _RATES = {"exp": (-1, 1), "expm1": (0, 1), "sinh": (1, 1), "cosh": (1, 1), "erfc": (0, -math.inf)}
-_VARIABLE, _INVERSE_LOG = symbol("\0vanishing"), symbol("\0inverse logarithm")
+_VARIABLE = symbol("\0vanishing")
+_INVERSE_LOG = symbol("\0inverse logarithm")
+# It stands in for any exponent: positive, and unlike the numbers that people write.
+_USUAL_EXPONENT = math.pi / 2
 # L'Hopital's rule is applied at most so many times in a row.
 _DEEPEST_ZERO = 2
 
@@ -68,8 +71,9 @@ def limits(
 
 
 def _vanishing(nodes: list[Node]) -> list[Node]:
-    """What makes some node diverge by being 0."""
-    pending, found = [], dict[Node, None]()
+    """The factors and symbols at whose zeros some of the nodes diverge."""
+    pending = []
+    found: dict[Node, None] = {}
     for node in nodes:
         if node.op in ("div", "besselk", "bessely", "gamma", "loggamma", "digamma"):
             pending.append(node.args[-1])
@@ -98,12 +102,15 @@ class _Leading(NamedTuple):
     @property
     def usual_power(self) -> float:
         """The power if the exponents in it are positive, as they mostly are."""
-        return float(evaluate([self.power], dict.fromkeys(self.power.names, math.pi / 2))[0])
+        return float(evaluate([self.power], dict.fromkeys(self.power.names, _USUAL_EXPONENT))[0])
 
 
 class _Asymptotics:
+    """The leading terms of nodes as z goes to 0, by up to `depth` uses of L'Hopital's rule."""
+
     def __init__(self, z: Node, depth: int = _DEEPEST_ZERO) -> None:
-        self.z, self.depth = z, depth
+        self.z = z
+        self.depth = depth
         self.known = {z: _Leading(ONE, ONE)}
         # Each node at z = 0, as far as constants can be folded.
         self.at_zero = {z: ZERO}
@@ -122,7 +129,7 @@ class _Asymptotics:
             yield self.z.equals(0), coefficient * self.z
         else:
             rest = NAN if whole.slow else _finite_or_infinite(whole)
-            yield self.z.equals(0), call("select", power > 0, _beside(coefficient, ZERO), rest)
+            yield self.z.equals(0), call("select", power > 0, _if_finite(coefficient, ZERO), rest)
 
     def _limit_of_logarithms(self, node: Node) -> Iterator[Limit]:
         """The limit of log(x)/(c + log(x)), as that of a rational function of w = -1/log(z)."""
@@ -132,8 +139,8 @@ class _Asymptotics:
             if inner is not None and not inner.slow:
                 in_w[log] = call("log", abs(inner.coefficient)) - inner.power / _INVERSE_LOG
         found = _Asymptotics(_INVERSE_LOG, depth=0).leading(substitute([node], in_w)[0])
-        if found.usual_power >= 0 and not found.slow and _INVERSE_LOG.value not in found.names:
-            vanishing = _beside(found.coefficient, ZERO)
+        if found.usual_power >= 0 and not found.slow and _INVERSE_LOG.name not in found.names:
+            vanishing = _if_finite(found.coefficient, ZERO)
             value = call("select", found.power > 0, vanishing, _finite_or_infinite(found))
             yield self.z.equals(0), value
 
@@ -152,7 +159,9 @@ class _Asymptotics:
         return found
 
     def _by_rule(self, node: Node, args: list[_Leading]) -> _Leading | None:
-        op, a, b = node.op, args[0], args[-1]
+        """A node's leading term from its arguments' own; None if it needs no rule, or has none."""
+        op = node.op
+        a, b = args[0], args[-1]
         slow = a.slow or b.slow
         if op == "neg":
             return a._replace(coefficient=-a.coefficient)
@@ -181,7 +190,7 @@ class _Asymptotics:
         for log in walk([argument], skip=lambda node: node not in self.known):
             if log.op == "log":
                 line = substitute([argument], {log: _VARIABLE})[0]
-                slope = gradient(line, [_VARIABLE.value])[0]
+                slope = gradient(line, [_VARIABLE.name])[0]
                 if slope.names.isdisjoint(self.z.names | _VARIABLE.names):
                     level = substitute([line], {_VARIABLE: ZERO})[0]
                     return self.leading(call("exp", level) * log.args[0] ** slope)
@@ -197,7 +206,7 @@ class _Asymptotics:
         self.at_zero[node] = ZERO if cancels else rebuild(node, limits)
         if self.at_zero[node] is not ZERO or not self.depth or node.op == "select":
             return _Leading(node)
-        slope = gradient(substitute([node], {self.z: _VARIABLE})[0], [_VARIABLE.value])[0]
+        slope = gradient(substitute([node], {self.z: _VARIABLE})[0], [_VARIABLE.name])[0]
         found = _Asymptotics(_VARIABLE, self.depth - 1).leading(slope)
         power = found.power + 1
         size = substitute([found.coefficient], {_VARIABLE: ZERO})[0] / power
@@ -217,8 +226,10 @@ def _of_pole(node: Node, argument: _Leading) -> _Leading | None:
     if node.op == "loggamma" or (is_bessel and node.args[0] is ZERO):
         return _Leading(ONE, slow=True)
     if node.op in ("gamma", "digamma"):
-        order, size = 1.0, ONE if node.op == "gamma" else -ONE
-    elif is_bessel and (order := node.args[0].value if not node.args[0].names else 0) > 0:
+        order = 1.0
+        size = ONE if node.op == "gamma" else -ONE
+    elif is_bessel and node.args[0].op == "const" and node.args[0].number > 0:
+        order = node.args[0].number
         size = call("gamma", order) * 2**order * (0.5 if node.op == "besselk" else -1 / math.pi)
     else:
         return None
@@ -234,6 +245,7 @@ def _conflict(small: _Leading, large: _Leading) -> bool:
 
 
 def _may_be(term: _Leading, sign: int) -> bool:
+    """Whether the term's power may have this sign."""
     # A bare exponent is free to take either sign; the lower power of a sum is taken as usual.
     is_free = term.power.names and not any(node.op == "min" for node in walk([term.power]))
     return bool(is_free) or sign * term.usual_power > 0
@@ -243,24 +255,24 @@ def _of_sum(a: _Leading, b: _Leading) -> _Leading | None:
     """The term of the lower power. None if the sum is an ordinary number, or its terms cancel."""
     gap = ZERO if a.power is b.power else a.power - b.power
     if not gap.names and gap is not ZERO:
-        lower, higher = (a, b) if gap.value < 0 else (b, a)
+        lower, higher = (a, b) if gap.number < 0 else (b, a)
         if lower.power is ZERO and not lower.slow:
             return None
-        return lower._replace(coefficient=_beside(higher.coefficient, lower.coefficient))
+        return lower._replace(coefficient=_if_finite(higher.coefficient, lower.coefficient))
     power = a.power if gap is ZERO else call("min", a.power, b.power)
     if a.slow or b.slow:
-        return _Leading(_beside(a.coefficient * b.coefficient, ONE), power, slow=True)
+        return _Leading(_if_finite(a.coefficient * b.coefficient, ONE), power, slow=True)
     both = a.coefficient + b.coefficient
     if gap is ZERO:
         return None if both is ZERO or a.coefficient is -b.coefficient else _Leading(both, power)
     if power.names and ZERO in (a.power, b.power) and _Leading(ONE, power).usual_power == 0:
         return None
     coefficient = select(gap < 0, a.coefficient, select(gap > 0, b.coefficient, both))
-    return _Leading(_beside(both, coefficient), power)
+    return _Leading(_if_finite(both, coefficient), power)
 
 
-def _beside(neglected: Node, value: Node) -> Node:
-    """A value that rests on a coefficient being finite, as that of exp(1/z) is not."""
+def _if_finite(neglected: Node, value: Node) -> Node:
+    """The value if a neglected coefficient is finite, and otherwise NaN, as for exp(1/z)."""
     return call("select", abs(neglected) < INFINITY, value, NAN)
 
 
@@ -270,8 +282,10 @@ def _times_logarithm(node: Node) -> list[Limit]:
     def hides(inner: Node) -> bool:
         return inner.op not in _KEEPING_LOGARITHMS and inner.op not in _LOGARITHMS
 
+    if node.op != "mul":
+        return []
     found = []
-    for mine, other in (node.args, node.args[::-1]) if node.op == "mul" else ():
+    for mine, other in (node.args, node.args[::-1]):
         for log in walk([mine], skip=hides):
             if log.op in _LOGARITHMS and not log.names.isdisjoint(other.names):
                 found.append((other.equals(0) & abs(log).equals(INFINITY), ZERO))
@@ -304,6 +318,7 @@ def _growth(factor: Node) -> list[tuple[Node, float, float]]:
 
 
 def _diverges_with(argument: Node, factor: Node, power: int) -> bool:
+    """Whether factor**power may be infinite just where an exponential's argument is."""
     base = factor.args[0] if factor.op in ("pow", "sqrt", "log") else factor
     return (power < 0 or factor.op in ("pow", "log")) and _diverges_at_zero(argument, base)
 

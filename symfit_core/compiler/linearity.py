@@ -13,10 +13,17 @@ from symfit_core.graph.operations import ROUNDINGS
 from symfit_core.graph.printing import text
 from symfit_core.support.errors import listing
 
+# For each parameter, those that its derivative depends on.
 Couplings = dict[str, set[str]]
 
 # Past this many branchings the search for a largest set turns greedy, and its set is only maximal.
 _MOST_BRANCHINGS = 2_000
+# With more candidates than this, those branchings would all be spent on the last few.
+_MOST_BRANCHED_CANDIDATES = 60
+# A reason shows at most so many characters of a derivative.
+_LONGEST_SHOWN = 120
+# A sum of fewer nodes, such as x - m, reads better than its terms multiplied out.
+_SHORT_SUM = 6
 
 
 @dataclass(frozen=True)
@@ -61,7 +68,8 @@ def couplings(roots: Sequence[Node], names: Sequence[str]) -> Couplings:
     coupled: Couplings = {name: set() for name in names}
 
     def couple(first: frozenset[str], second: frozenset[str]) -> None:
-        first, second = first & among, second & among
+        first &= among
+        second &= among
         if first and second:
             for name in first:
                 coupled[name] |= second
@@ -85,10 +93,10 @@ def couplings(roots: Sequence[Node], names: Sequence[str]) -> Couplings:
 
 def switching(roots: Sequence[Node], names: Sequence[str]) -> set[str]:
     """The parameters that move a kink or a jump."""
-    breaks = CONDITIONS | ROUNDINGS | {"abs"}
+    breaks = CONDITIONS | ROUNDINGS | {"abs", "min", "max"}
     moved: set[str] = set()
     for node in walk(roots):
-        if node.op in breaks or node.op in ("min", "max"):
+        if node.op in breaks:
             moved |= node.names
     return moved.intersection(names)
 
@@ -106,7 +114,7 @@ def largest_linear_set(coupled: Couplings) -> list[str]:
             name = candidates[degrees.index(min(degrees))]
             apart = [other for other in candidates if other != name and other not in coupled[name]]
             # Taking a parameter with at most one rival is never a loss.
-            if min(degrees) > 1 and budget > 0 and len(candidates) <= 60:
+            if min(degrees) > 1 and budget > 0 and len(candidates) <= _MOST_BRANCHED_CANDIDATES:
                 budget -= 1
                 without = [other for other in candidates if other != name]
                 return chosen + max([name, *best(apart)], best(without), key=len)
@@ -120,11 +128,12 @@ def largest_linear_set(coupled: Couplings) -> list[str]:
 
 def classify(roots: Sequence[Node], names: Sequence[str]) -> Linearity:
     """The linearity of some expressions together, with dependences that cancel left out."""
-    coupled, moved = couplings(roots, names), switching(roots, names)
+    coupled = couplings(roots, names)
+    moved = switching(roots, names)
     slopes = {}
     for name, entries in zip(names, zip(*gradients(roots, names), strict=True), strict=True):
         forms = [_tidied(entry) for entry in entries if entry is not ZERO] or [ZERO]
-        slopes[name] = "; ".join(text(form, 120) for form in forms)
+        slopes[name] = "; ".join(text(form, _LONGEST_SHOWN) for form in forms)
         if name not in moved:
             for other in coupled[name].difference(moved, *(form.names for form in forms)):
                 coupled[name].discard(other)
@@ -146,7 +155,7 @@ def classify(roots: Sequence[Node], names: Sequence[str]) -> Linearity:
 def _tidied(slope: Node) -> Node:
     """The derivative without the guards of its kernel, in a form that holds the fewest names."""
     forms = []
-    for algebra in (Algebra(keep=lambda node: len(walk([node])) < 6), Algebra()):
+    for algebra in (Algebra(keep=lambda node: len(walk([node])) < _SHORT_SUM), Algebra()):
         with suppress(ArithmeticError):
             forms.append(algebra.node(algebra.polynomial(slope)))
     return min([*forms, slope], key=lambda form: (len(form.names), len(text(form))))

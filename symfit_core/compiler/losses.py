@@ -10,10 +10,13 @@ from symfit_core.graph.operations import call
 
 
 class Loss(NamedTuple):
-    """`cost` takes the place of r**2; `weight` is its slope over 2r, and `curve` half its bend."""
+    """A loss at a residual r."""
 
+    # What takes the place of r**2.
     cost: Node
+    # The cost's derivative over 2r: the weight of iteratively reweighted least squares.
     weight: Node
+    # Half the cost's second derivative.
     curve: Node
 
 

@@ -14,6 +14,7 @@ from symfit_core.compiler.exponents import LARGE_GAMMA, without_cancellation
 from symfit_core.graph.node import (
     INFINITY,
     ONE,
+    SUMS,
     ZERO,
     Node,
     horner,
@@ -26,11 +27,13 @@ from symfit_core.graph.node import (
 )
 from symfit_core.graph.operations import alternating_sign, call, rebuild
 
-_SUMS = ("add", "sub", "neg")
 # A factor is multiplied into a sum of special functions, term by term, up to this length.
 _MOST_TERMS = 8
-# Past 50 + order**2, this many terms of Hankel's series give all digits.
+# Past this argument plus order**2, so many terms of Hankel's series give all digits.
+_HANKEL_START = 50
 _HANKEL_TERMS = 16
+# Past this exponent, a product of two exponentials is near overflow.
+_LARGE_EXPONENT = 300
 
 
 class _Scaled(NamedTuple):
@@ -53,11 +56,12 @@ class _Scaled(NamedTuple):
 
     @property
     def exponent(self) -> Node:
-        """The scale, as it is best computed. That of a sum is made of its terms' exponents."""
+        """The scale, as it is best computed. A sum's scale is made of its terms' exponents."""
         return without_cancellation(self.scale) if self.special and not self.terms else self.scale
 
     @property
     def value(self) -> Node:
+        """The product itself."""
         if self.terms:
             return total(term._with_limit("mul0") for term in self.terms)
         return self._with_limit("mul") if self.special else self.mantissa * call("exp", self.scale)
@@ -69,7 +73,7 @@ class _Scaled(NamedTuple):
 
 
 def prevent_overflow(root: Node) -> Node:
-    """The same function, without the intermediate infinities."""
+    """The expression rewritten so that no part is infinite where the whole is not."""
     forms: dict[Node, _Scaled] = {}
     # The logarithms of special functions, and the sums that hold some.
     logarithmic: set[Node] = set()
@@ -85,7 +89,7 @@ def prevent_overflow(root: Node) -> Node:
             ]
         if node.op == "loggamma" or (node.op == "log" and parts[0].special):
             logarithmic.add(node)
-        if node.op in _SUMS and not logarithmic.isdisjoint(node.args):
+        if node.op in SUMS and not logarithmic.isdisjoint(node.args):
             logarithmic.add(node)
             return without_cancellation(plain) if node in used_whole else plain
         if node.op in ("log", "log1p", "log1p_size") and parts[0].scale is not ZERO:
@@ -116,9 +120,9 @@ def _form(op: str, args: list[Node], parts: list[_Scaled]) -> tuple[_Scaled | No
     if op in ("exp", "expm1", "sinh", "cosh"):
         return _of_exponential(op, args[0]), False
     if op in ("erfc", "gamma", "besseli", "besselk"):
-        return _of_special(op, args) if args[-1].names else None, False
+        return (_of_special(op, args) if args[-1].names else None), False
     if op == "pow1p" or (op == "pow" and parts[0].scale is ZERO):
-        return _of_power(op, *args) if whole_number(args[1]) is None else None, False
+        return (_of_power(op, *args) if whole_number(args[1]) is None else None), False
     if all(part.scale is ZERO for part in parts):
         return None, False
     a, b = parts[0], parts[-1]
@@ -146,13 +150,16 @@ def _form(op: str, args: list[Node], parts: list[_Scaled]) -> tuple[_Scaled | No
 
 
 def _of_power(op: str, operand: Node, exponent: Node) -> _Scaled:
+    """A power as its sign times exp(exponent * log|base|)."""
     if op == "pow":
-        base, logarithm = operand, call("log", abs(operand))
+        base = operand
+        logarithm = call("log", abs(operand))
     else:
-        base, logarithm = 1 + operand, call("log1p_size", operand)
-    # At a base of 0, only the first and second powers have a slope or a bend.
-    one, slope, bend = (call("select", exponent.equals(k), 1, 0) for k in range(3))
-    at_zero = call("select", exponent < 0, INFINITY, one) + base * (slope + base * bend)
+        base = 1 + operand
+        logarithm = call("log1p_size", operand)
+    # At a base of 0, only the first and second powers have a first or a second derivative.
+    constant, linear, square = (call("select", exponent.equals(k), 1, 0) for k in range(3))
+    at_zero = call("select", exponent < 0, INFINITY, constant) + base * (linear + base * square)
     sign = call("select", base < 0, alternating_sign(exponent), 1)
     # Any higher power of 0 outweighs the other scales.
     vanishing = call("select", exponent > 2, -INFINITY, 0)
@@ -181,8 +188,9 @@ def _choice(condition: Node, a: _Scaled, b: _Scaled) -> _Scaled:
 
 
 def _sum(a: _Scaled, b: _Scaled) -> _Scaled:
-    """Both terms in units of the larger."""
-    special, s, t = a.special or b.special, a.exponent, b.exponent
+    """a + b, with both terms in units of the larger."""
+    special = a.special or b.special
+    s, t = a.exponent, b.exponent
     first = s > t
     if special:
         # The limits of two error functions cancel to a term that is 0, and must not set the units.
@@ -224,6 +232,7 @@ def _joins(power: _Scaled, other: _Scaled) -> bool:
 
 
 def _of_special(op: str, args: list[Node]) -> _Scaled:
+    """erfc, gamma or a modified Bessel function, with its exponential factor taken out."""
     u = args[-1]
     if op == "erfc":
         mantissa = select(u > 0, call("erfcx", u), call("erfc", u))
@@ -248,14 +257,16 @@ def _scaled_bessel(op: str, order: Node, u: Node) -> Node:
         far = side * horner(coefficients, -1 / size) / call("sqrt", 2 * math.pi * size)
     else:
         far = horner(coefficients, 1 / size) * call("sqrt", 0.5 * math.pi / size)
-    return select(size > 50 + order * order, far, call(f"{op}_scaled", order, u))
+    return select(size > _HANKEL_START + order * order, far, call(f"{op}_scaled", order, u))
 
 
 def _of_exponential(op: str, u: Node) -> _Scaled:
+    """exp, expm1, sinh or cosh, with a mantissa of at most 1."""
     if op == "exp":
         return _Scaled(ONE, u)
     positive = u > 0
-    size, sign = select(positive, u, -u), select(positive, 1, -1)
+    size = select(positive, u, -u)
+    sign = select(positive, 1, -1)
     if op == "expm1":
         return _Scaled(-sign * call("expm1", -size), select(positive, u, 0), summed=True)
     below_one = call("expm1", -2 * size)
@@ -276,10 +287,11 @@ def _lambert(plain: Node, a: _Scaled) -> Node:
     w = logarithm - call("log", logarithm)
     for _ in range(2):
         w = w + (logarithm - w - call("log", w)) * (w / (1 + w))
-    return select(logarithm > 300, w, plain)
+    return select(logarithm > _LARGE_EXPONENT, w, plain)
 
 
 def _logarithm(op: str, a: _Scaled) -> Node:
+    """log, log1p or log1p_size of a value that may itself overflow."""
     if op == "log":
         return call("log", a.mantissa) + a.exponent
     a = _Scaled(a.mantissa, a.exponent)
@@ -287,8 +299,8 @@ def _logarithm(op: str, a: _Scaled) -> Node:
         positive = a.scale > 0
         small = call("exp", select(positive, -a.scale, a.scale))
         return select(positive, a.scale, 0) + call("log1p", small)
-    # Past this the plain product is near overflow, and the added 1 rarely matters.
-    large = a.scale > 300
+    # Beside so large an exponential, the added 1 rarely matters.
+    large = a.scale > _LARGE_EXPONENT
     base = a.mantissa + call("exp", -a.scale)
     shifted = a.scale + call("log", base if op == "log1p" else abs(base))
     return select(large, shifted, call(op, a.value))

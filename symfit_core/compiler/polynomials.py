@@ -12,6 +12,10 @@ Monomial = tuple[tuple[int, float], ...]
 Polynomial = dict[Monomial, float]
 
 MOST_TERMS = 200
+# Before like terms are gathered, a product may have this many.
+_MOST_PRODUCTS = 10 * MOST_TERMS
+# Coefficients that agree to this share differ only by the rounding of their expansions.
+ROUNDING = 1e-13
 
 
 class TooManyTermsError(ArithmeticError):
@@ -30,7 +34,7 @@ def plus(a: Polynomial, b: Polynomial, scale: float = 1.0) -> Polynomial:
 
 def times(a: Polynomial, b: Polynomial) -> Polynomial:
     """a * b."""
-    if len(a) * len(b) > 10 * MOST_TERMS:
+    if len(a) * len(b) > _MOST_PRODUCTS:
         raise TooManyTermsError
     return _accumulate({}, ((join(m, n), c * d) for m, c in a.items() for n, d in b.items()))
 
@@ -46,7 +50,7 @@ def join(a: Monomial, b: Monomial, power: float = 1) -> Monomial:
 def _accumulate(result: Polynomial, terms: Iterable[tuple[Monomial, float]]) -> Polynomial:
     for monomial, c in terms:
         value = result.get(monomial, 0.0) + c
-        if abs(value) > 1e-13 * abs(c):
+        if abs(value) > ROUNDING * abs(c):
             result[monomial] = value
         elif c:
             result.pop(monomial, None)
@@ -67,7 +71,7 @@ class Algebra:
     def atom(self, node: Node) -> Polynomial:
         """The node as a single unknown."""
         if node.op == "const":
-            return constant(node.value)
+            return constant(node.number)
         if node not in self._places:
             self._places[node] = len(self.atoms)
             self.atoms.append(node)
@@ -77,15 +81,19 @@ class Algebra:
         """1 / a."""
         if len(a) != 1:
             a = self.atom(self.node(a))
-        ((monomial, c),) = a.items() or [((), 0.0)]
+        if not a:
+            raise ZeroDivisionError
+        ((monomial, c),) = a.items()
         return {join((), monomial, -1): 1 / c}
 
     def polynomial(self, root: Node) -> Polynomial:
         """Multiply a node out."""
         for node in walk([root], skip=self._settled):
             args = [self._known[arg] for arg in node.args]
-            if node.op in ("add", "sub", "neg"):
-                result = plus(args[0] if args[1:] else {}, args[-1], 1 if node.op == "add" else -1)
+            if node.op == "neg":
+                result = plus({}, args[0], -1)
+            elif node.op in ("add", "sub"):
+                result = plus(args[0], args[1], 1 if node.op == "add" else -1)
             elif node.op in ("mul", "mul0"):
                 result = times(*args)
             elif node.op == "div":
@@ -109,18 +117,22 @@ class Algebra:
         return result
 
     def _settled(self, node: Node) -> bool:
-        if node not in self._known and (
-            not node.args or node.op == "select" or (node.op in ("add", "sub") and self._keep(node))
-        ):
-            self._known[node] = self.atom(node)
+        """Whether a node's polynomial is known. One that is not taken apart becomes an atom."""
+        if node not in self._known:
+            is_kept_sum = node.op in ("add", "sub") and self._keep(node)
+            if is_kept_sum or not node.args or node.op == "select":
+                self._known[node] = self.atom(node)
         return node in self._known
 
     def product(self, monomial: Monomial) -> Node:
         """A monomial as a node."""
-        above, below = ONE, ONE
+        above = below = ONE
         for place, n in monomial:
             factor = self.atoms[place] ** abs(n)
-            above, below = (above * factor, below) if n > 0 else (above, below * factor)
+            if n > 0:
+                above *= factor
+            else:
+                below *= factor
         return above / below
 
     def node(self, a: Polynomial) -> Node:

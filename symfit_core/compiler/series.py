@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import reduce
 
 from symfit_core.compiler.derivatives import gradient
 from symfit_core.compiler.polynomials import (
@@ -22,6 +23,10 @@ _ANALYTIC = {
     *("exp", "expm1", "log1p", "sin", "cos", "tan", "asin", "atan", "sinh", "cosh", "tanh"),
     *("asinh", "atanh", "erf", "erfc", "besselj", "besseli"),
 }
+# A higher whole power is expanded as an exponential, which takes fewer products.
+_LARGEST_MULTIPLIED_POWER = 8
+# A sum such as 1 + x**2 has no more nodes than this.
+_SHORT_SUM = 6
 
 
 class NoSeriesError(ArithmeticError):
@@ -60,21 +65,24 @@ class Expander:
 
     def apply(self, node: Node, args: list[Series]) -> Series:
         """The series of a node from those of its arguments."""
-        op, a, b = node.op, args[0], args[-1]
-        if op in ("add", "sub", "neg"):
-            return self._add(self.fixed({}) if op == "neg" else a, b, 1 if op == "add" else -1)
+        op = node.op
+        a, b = args[0], args[-1]
+        if op == "neg":
+            return self._add(self.fixed({}), a, -1)
+        if op in ("add", "sub"):
+            return self._add(a, b, 1 if op == "add" else -1)
         if op in ("mul", "div"):
             return self._multiply(a, b if op == "mul" else self._reciprocal(b))
-        if op == "pow" and (n := whole_number(node.args[1], 8)) is not None:
-            result, factor = self.fixed(constant(1)), a if n > 0 else self._reciprocal(a)
-            for _ in range(abs(n)):
-                result = self._multiply(result, factor)
-            return result
+        n = whole_number(node.args[1], _LARGEST_MULTIPLIED_POWER) if op == "pow" else None
+        if n is not None:
+            factor = a if n > 0 else self._reciprocal(a)
+            return reduce(self._multiply, [factor] * abs(n), self.fixed(constant(1)))
         if op == "log":
             return self._log(a)
         if op in ("pow", "sqrt"):
             return self._power(a, b if op == "pow" else self.fixed(constant(0.5)))
-        if op in _ANALYTIC and not (args[1:] and whole_number(node.args[0]) is None):
+        # A Bessel function of a fractional order has a branch point.
+        if op in _ANALYTIC and all(whole_number(order) is not None for order in node.args[:-1]):
             return self._function(op, node.args[:-1], b)
         raise NoSeriesError
 
@@ -100,7 +108,8 @@ class Expander:
     def _compose(self, coefficients: list[Polynomial], small: Series) -> Series:
         """The sum of coefficients[j] * small**j, where small vanishes at s = 0."""
         small = replace(small, gauges=(*small.gauges, *_new_gauges(small)))
-        result, power = self.fixed(coefficients[0]), small
+        result = self.fixed(coefficients[0])
+        power = small
         for coefficient in coefficients[1:]:
             result = self._add(result, self._multiply(self.fixed(coefficient), power))
             if not power.terms:
@@ -122,7 +131,10 @@ class Expander:
         return self._multiply(Series({-a.order: inverse}, self.length), geometric)
 
     def _log1p(self, small: Series) -> Series:
-        coefficients = [constant(j and (-1) ** (j + 1) / j) for j in range(self.length)]
+        coefficients = [
+            constant(0),
+            *(constant((-1) ** (j + 1) / j) for j in range(1, self.length)),
+        ]
         return replace(self._compose(coefficients, small), transcendental=True)
 
     def _log(self, a: Series) -> Series:
@@ -138,22 +150,24 @@ class Expander:
         # Taken out as a power, the leading term cancels against the same power elsewhere.
         at_zero = [self.algebra.node(series.terms.get(0, {})) for series in (base, exponent)]
         leading = self.fixed(self.algebra.atom(call("pow", *at_zero)))
-        return self._multiply(
-            leading, self._function("exp", (), _tail(self._multiply(exponent, logarithm)))
-        )
+        rest = _tail(self._multiply(exponent, logarithm))
+        return self._multiply(leading, self._function("exp", (), rest))
 
     def _function(self, op: str, fixed_args: tuple[Node, ...], a: Series) -> Series:
+        """An analytic function of a series, by Taylor's theorem."""
         if a.order < 0 or a.known < 1:
             raise NoSeriesError
-        at_zero, x = self.algebra.node(a.terms.get(0, {})), symbol("x")
-        coefficients, derivative = [], call(op, *fixed_args, x)
+        at_zero = self.algebra.node(a.terms.get(0, {}))
+        x = symbol("x")
+        derivative = call(op, *fixed_args, x)
+        coefficients = []
         for j in range(self.length):
             value = substitute([derivative], {x: at_zero})[0]
-            if value.op == "const" and not math.isfinite(value.value):
+            if value.op == "const" and not math.isfinite(value.number):
                 raise NoSeriesError
             coefficients.append(plus({}, self.algebra.polynomial(value), 1 / math.factorial(j)))
             # Multiplied out around sums such as 1 + x**2, each derivative is only a little longer.
-            plain = Algebra(keep=lambda node: ONE in node.args and len(walk([node])) <= 6)
+            plain = Algebra(keep=lambda node: ONE in node.args and len(walk([node])) <= _SHORT_SUM)
             derivative = plain.node(plain.polynomial(gradient(derivative, ["x"])[0]))
         return replace(self._compose(coefficients, _tail(a)), transcendental=True)
 
@@ -176,4 +190,5 @@ def _new_gauges(small: Series) -> list[tuple[Polynomial, int]]:
 
 
 def _tail(a: Series) -> Series:
+    """The terms that vanish at s = 0."""
     return replace(a, terms={k: p for k, p in a.terms.items() if k > 0})

@@ -10,6 +10,7 @@ from symfit_core.compiler.overflow import prevent_overflow
 from symfit_core.compiler.singularities import remove_singularities
 from symfit_core.graph.node import (
     ONE,
+    SUMS,
     ZERO,
     Node,
     factors_of,
@@ -67,15 +68,13 @@ def _switch_off(node: Node, args: list[Node]) -> Node:
     result = rebuild(node, args)
     if result.op not in ("mul", "div"):
         return result
-    for i, arg in enumerate(result.args[: 2 if result.op == "mul" else 1]):
+    factors = result.args if result.op == "mul" else result.args[:1]
+    for i, arg in enumerate(factors):
         if arg.op == "select" and ZERO in arg.args[1:]:
-            arms = [
-                ZERO
-                if arm is ZERO
-                else call(result.op, *result.args[:i], arm, *result.args[i + 1 :])
-                for arm in arg.args[1:]
-            ]
-            return select(arg.args[0], *arms)
+            condition, *arms = arg.args
+            before, after = result.args[:i], result.args[i + 1 :]
+            arms = [ZERO if arm is ZERO else call(result.op, *before, arm, *after) for arm in arms]
+            return select(condition, *arms)
         if _is_switch(arg):
             return select(arg.equals(0), 0, result)
     return result
@@ -83,13 +82,14 @@ def _switch_off(node: Node, args: list[Node]) -> Node:
 
 def _is_switch(node: Node) -> bool:
     """Whether the node takes only a few constant values, as `1 - (x > c)` does."""
-    pending, chooses = [node], False
+    pending = [node]
+    chooses = False
     while pending:
         node = pending.pop()
         if node.op == "select":
             chooses = True
             pending += node.args[1:]
-        elif node.op in ("add", "sub", "neg"):
+        elif node.op in SUMS:
             pending += node.args
         elif node.op != "const":
             return False
@@ -111,11 +111,13 @@ def _with_exact_powers(node: Node, args: list[Node]) -> Node:
 
 
 def _plainer_powers(node: Node, args: list[Node]) -> Node:
+    """Drop the `abs` under an even power, and keep a quotient of powers in range."""
     result = rebuild(node, args)
-    op, args = result.op, list(result.args)
-    if op == "pow" and args[0].op == "abs" and (whole_number(args[1]) or 1) % 2 == 0:
-        return args[0].args[0] ** args[1]
-    if op != "div":
+    if result.op == "pow":
+        base, exponent = result.args
+        if base.op == "abs" and (whole_number(exponent) or 1) % 2 == 0:
+            return base.args[0] ** exponent
+    if result.op != "div":
         return result
     return _saturating(_in_common_units(result) or result)
 
@@ -147,26 +149,21 @@ def _is_linear_in(unknown: Node, node: Node) -> bool:
 def _in_common_units(quotient: Node) -> Node | None:
     """x**n/(K**n + x**n) as (x/K)**n/(1 + (x/K)**n), which cannot overflow for the units alone."""
     terms = terms_of(quotient.args[1])
-    parts = [
-        [f for f, n in factors_of(part) if f.op == "pow" and n == 1]
-        for part in (quotient.args[0], *(t for _, t in terms))
-    ]
-    if len(terms) < 2 or any(len(powers) != 1 for powers in parts):
+    products = [quotient.args[0], *(term for _, term in terms)]
+    found = [[f for f, n in factors_of(one) if f.op == "pow" and n == 1] for one in products]
+    if len(terms) < 2 or any(len(powers) != 1 for powers in found):
         return None
-    top, *below = (powers[0] for powers in parts)
-    unit = next((power for power in below if power is not top), None)
-    if unit is None or any(power.args[1] is not top.args[1] for power in below):
+    powers = [power for (power,) in found]
+    exponent = powers[0].args[1]
+    unit = next((power for power in powers if power is not powers[0]), None)
+    if unit is None or any(power.args[1] is not exponent for power in powers):
         return None
-    scaled = {
-        p: ONE if p is unit else (p.args[0] / unit.args[0]) ** p.args[1] for p in (top, *below)
-    }
-    above, *others = (
-        _replacing_factor(part, power, scaled[power])
-        for part, power in zip(
-            (quotient.args[0], *(t for _, t in terms)), (top, *below), strict=True
-        )
+    scaled = {power: (power.args[0] / unit.args[0]) ** exponent for power in powers} | {unit: ONE}
+    above, *below = (
+        _replacing_factor(product, power, scaled[power])
+        for product, power in zip(products, powers, strict=True)
     )
-    return above / total(sign * term for (sign, _), term in zip(terms, others, strict=True))
+    return above / total(sign * term for (sign, _), term in zip(terms, below, strict=True))
 
 
 def _replacing_factor(product: Node, old: Node, new: Node) -> Node:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +14,11 @@ from symfit_core.compiler.states import readouts_in
 from symfit_core.graph.node import ZERO, Node, const, symbol, terms_of, walk
 from symfit_core.graph.operations import ROUNDINGS, evaluate, solve, substitute
 from symfit_core.support.caching import cached_property
+
+# Two branches are compared at this many arbitrary values near 1.
+_TRIALS = 32
+# They agree if they differ by less than this: a root at the break keeps only half of its digits.
+_LEAST_JUMP = 1e-7
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,70 +74,67 @@ class Structure:
     @cached_property
     def like_terms(self) -> list[list[tuple[str, ...]]]:
         """Classes of parameter tuples that play the same parts, and so might trade places."""
-        shapes = self._shapes
         classes: dict[int, list[str]] = defaultdict(list)
         for name in self.nonlinear:
-            classes[shapes[name]].append(name)
-        nodes, result, seen = walk(self.means), [], set()
+            classes[self._surroundings[name]].append(name)
+        found: dict[frozenset[tuple[str, ...]], list[tuple[str, ...]]] = {}
         for names in classes.values():
-            if len(names) < 2:
-                continue
-            terms = []
-            for name in names:
-                rivals = set(names) - {name}
-                own = {
-                    n
-                    for node in nodes
-                    if name in node.names and not node.names & rivals
-                    for n in node.names
-                }
-                terms.append(own & shapes.keys())
-            # A term's own parameters are those that no rival term has, and that every term matches.
-            terms = [own - set().union(*(o for o in terms if o is not own)) for own in terms]
-            common = set.intersection(*({shapes[n] for n in own} for own in terms))
-            members = [
-                tuple(sorted((n for n in own if shapes[n] in common), key=lambda n: shapes[n]))
-                for own in terms
-            ]
-            key = frozenset(members)
-            if key not in seen and len({len(member) for member in members}) == 1 and members[0]:
-                seen.add(key)
-                result.append(members)
-        return result
+            members = self._own_parameters(names) if len(names) > 1 else []
+            if len({len(member) for member in members}) == 1 and members[0]:
+                found.setdefault(frozenset(members), members)
+        return list(found.values())
+
+    def _own_parameters(self, rivals: list[str]) -> list[tuple[str, ...]]:
+        """For each of some like parameters, all those of its term, in the order of their parts."""
+        parts = self._surroundings
+        nodes = walk(self.means)
+        terms = []
+        for name in rivals:
+            alone = [node.names for node in nodes if node.names.intersection(rivals) == {name}]
+            terms.append(set[str]().union(*alone) & parts.keys())
+        # A term's own parameters are those that no rival term has, and that every term matches.
+        terms = [own - set().union(*(o for o in terms if o is not own)) for own in terms]
+        common = set.intersection(*({parts[name] for name in own} for own in terms))
+        matched = [[name for name in own if parts[name] in common] for own in terms]
+        return [tuple(sorted(names, key=parts.__getitem__)) for names in matched]
 
     @cached_property
-    def _shapes(self) -> dict[str, int]:
+    def _surroundings(self) -> dict[str, int]:
         """A number for each nonlinear parameter, the same for those in like surroundings."""
-        numbers: dict[object, int] = {}
+        numbers: dict[Hashable, int] = {}
+        # Nodes have one shape if they differ only in their parameters.
         shape: dict[Node, int] = {}
         users: dict[Node, list[tuple[Node, int]]] = defaultdict(list)
         for node in walk(self.means):
             value = node.value if node.op == "const" or node.value in self.columns else None
             args = [shape[arg] for arg in node.args]
-            key = node.op, value, tuple(sorted(args) if node.op in ("add", "mul") else args)
+            commutes = node.op in ("add", "mul")
+            key = node.op, value, tuple(sorted(args) if commutes else args)
             shape[node] = numbers.setdefault(key, len(numbers))
             for i, arg in enumerate(node.args):
-                users[arg].append((node, i))
-        result = {}
-        for name in self.nonlinear:
-            # The nearest functions or powers above it that see the data.
-            found, pending, seen = set(), [symbol(name)], set()
+                users[arg].append((node, 0 if commutes else i))
+
+        def nearest(name: str) -> tuple[int, int] | None:
+            """The shape of the first operation above it that sees the data, and its place there."""
+            found = set()
+            pending = [symbol(name)]
+            seen = set()
             while pending:
-                for user, i in users[pending.pop()]:
-                    sees_data = not user.names.isdisjoint(self.columns)
-                    if sees_data:
-                        found.add((shape[user], 0 if user.op in ("add", "mul") else i))
+                for user, place in users[pending.pop()]:
+                    if not user.names.isdisjoint(self.columns):
+                        found.add((shape[user], place))
                     elif user not in seen:
                         seen.add(user)
                         pending.append(user)
-            nearest = min(found, default=None, key=lambda item: item[0])
-            result[name] = numbers.setdefault(("parameter", nearest), len(numbers))
-        return result
+            return min(found, default=None, key=lambda item: item[0])
+
+        return {name: numbers.setdefault(nearest(name), len(numbers)) for name in self.nonlinear}
 
     @cached_property
     def rates(self) -> set[str]:
         """The parameters whose terms act sooner as they grow: k in exp(-k*t), but not tau."""
-        found, generator = set(), np.random.default_rng(0)
+        found = set()
+        generator = np.random.default_rng(0)
         for name, sites in self.sites.items():
             for site in [site for _, site in sites if site.role is Role.RATE][:1]:
                 values = {other: generator.uniform(1, 2) for other in sorted(site.value.names)}
@@ -194,18 +196,19 @@ def _is_continuous(mean: Node, conditions: list[Node], names: Sequence[str]) -> 
     """Whether the branches agree where the conditions switch, tried at arbitrary values."""
     left, right = conditions[0].args
     generator = np.random.default_rng(0)
-    values = {name: generator.uniform(0.5, 2, 32) for name in sorted(mean.names)}
+    values = {name: generator.uniform(0.5, 2, _TRIALS) for name in sorted(mean.names)}
     for name in [*names, *sorted(conditions[0].names)]:
         if name in conditions[0].names and (point := solve(left - right, ZERO, name)) is not None:
             values[name] = evaluate([point], values)[0]
             break
     else:
         return False
-    true, false = const(0) < 1, const(1) < 0
+    true = const(0) < 1
+    false = const(1) < 0
     sides = []
     for side in (left, right):
         choice = {c: true if c.args[0] is side else false for c in conditions}
         choice |= {a.equals(b): false for a, b in ((left, right), (right, left))}
         sides.append(substitute([mean], choice)[0])
     below, above = evaluate(sides, values)
-    return not np.any(np.abs(below - above) > 1e-7 * (np.abs(below) + np.abs(above) + 1))
+    return not np.any(np.abs(below - above) > _LEAST_JUMP * (np.abs(below) + np.abs(above) + 1))

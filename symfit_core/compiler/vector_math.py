@@ -18,11 +18,32 @@ from symfit_core.graph.operations import alternating_sign
 
 # Adding this rounds a number to a whole one, which then sits in the low bits.
 _ROUNDER = 1.5 * 2**52
+# Constants as sums of doubles. A multiple of the first part of log(2) is exact.
 _LOG_2 = (0.6931471803691238, 1.9082149292705877e-10)
 _HALF_PI = (1.5707963267948966, 6.123233995736766e-17, -1.4973849048591698e-33)
 _SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
 _SIGN_BIT = 1 << 63
 _ERFCX_CENTRE = 3.75
+# What the double 2/3 lacks.
+_TWO_THIRDS_ERROR = 3.700743415417188e-17
+# Outside these arguments, exp is 0 or infinite.
+_LEAST_EXPONENT = -746
+_GREATEST_EXPONENT = 710
+# Past this, exp is near overflow; and so much is then taken off its argument first.
+_NEAR_OVERFLOW = 700
+_EXPONENT_SHIFT = 64
+# Below this, the product of exp and an ordinary number might be subnormal, which is slow.
+_NEGLIGIBLE_EXPONENT = -400
+# Past this exponent, a power is 0 or infinite whatever its rounding error, which may be NaN.
+_HOPELESS_EXPONENT = 800
+# Past this, exp(-x) is lost beside exp(x).
+_ONE_SIDED = 20
+# Past this, 1 is lost beside x**2.
+_ONE_IS_LOST = 1e9
+# Past this, exp(-x**2) is 0.
+_END_OF_GAUSSIAN = 28
+# Three parts of pi are too few for a larger angle, which goes to the C library.
+_LARGEST_REDUCED_ANGLE = 2.0**40
 
 
 def mad(a: Operand, b: Operand, c: Operand) -> Node:
@@ -36,10 +57,12 @@ def fma(a: Operand, b: Operand, c: Operand) -> Node:
 
 
 def _bits(op: str, a: Node, b: Node | int) -> Node:
+    """An operation of LLVM's on the 64 bits of two values."""
     return make(f"bits_{op}", a, b if isinstance(b, Node) else make("bits", value=b % 2**64))
 
 
 def _with_sign(size: Node, x: Node) -> Node:
+    """`size`, negated where x has its sign bit set."""
     return _bits("xor", size, _bits("and", x, _SIGN_BIT))
 
 
@@ -53,6 +76,7 @@ def _economized(taylor: Sequence[float], low: float, high: float, terms: int) ->
 
 @cache
 def _coefficients(name: str) -> list[float]:
+    """The polynomial for a function's series past its leading terms, on the reduced range."""
     if name == "erfcx":
         return _erfcx_coefficients()
     quarter_turn = (math.pi / 4 + 1e-3) ** 2
@@ -69,7 +93,7 @@ def _coefficients(name: str) -> list[float]:
 
 
 def _erfcx_coefficients() -> list[float]:
-    """Those of (1 + 2x)*erfcx(x) in (x - 3.75)/(x + 3.75), as Shepherd and Laframboise map it."""
+    """(1 + 2x)*erfcx(x) as a polynomial in (x - 3.75)/(x + 3.75): Shepherd and Laframboise's map."""
     from scipy.special import erfcx
 
     # Many points average out the rounding in scipy's values.
@@ -81,8 +105,9 @@ def _erfcx_coefficients() -> list[float]:
 
 
 def _polynomial(name: str, x: Node) -> Node:
-    """Horner's rule in x squared on the even and odd terms, which halves the chain of waits."""
-    coefficients, square = _coefficients(name), x * x
+    """Horner's rule in x squared on the even and odd terms, which halves the latency."""
+    coefficients = _coefficients(name)
+    square = x * x
     halves = []
     for half in (coefficients[0::2], coefficients[1::2]):
         result = const(half[-1])
@@ -94,8 +119,8 @@ def _polynomial(name: str, x: Node) -> Node:
 
 def _exp_parts(x: Node, correction: Node | None = None) -> tuple[Node, Node, Node]:
     """p, s and t with exp(x) = (1 + p)*s*t. Two powers of 2 reach subnormals and infinity."""
-    x = select(x < -746, -746, x)
-    x = select(x > 710, 710, x)
+    x = select(x < _LEAST_EXPONENT, _LEAST_EXPONENT, x)
+    x = select(x > _GREATEST_EXPONENT, _GREATEST_EXPONENT, x)
     rounded = mad(x, 1 / math.log(2), _ROUNDER + 2046)
     k = rounded - (_ROUNDER + 2046)
     r = mad(k, -_LOG_2[1], mad(k, -_LOG_2[0], x))
@@ -118,17 +143,19 @@ def exp_of_negative(x: Node) -> Node:
     k = rounded - (_ROUNDER + 1023)
     r = mad(k, -_LOG_2[1], mad(k, -_LOG_2[0], x))
     scale = _bits("shl", rounded, 52)
-    return select(x < -400, 0, mad(mad(r * r, _polynomial("exp", r), r), scale, scale))
+    return select(
+        x < _NEGLIGIBLE_EXPONENT, 0, mad(mad(r * r, _polynomial("exp", r), r), scale, scale)
+    )
 
 
 def expm1(x: Node) -> Node:
     """exp(x) - 1."""
     p, s, t = _exp_parts(x)
-    return select(x > 700, exp(x), mad(p, s * t, s * t - 1))
+    return select(x > _NEAR_OVERFLOW, exp(x), mad(p, s * t, s * t - 1))
 
 
 def _log_parts(x: Node) -> tuple[Node, Node, Node]:
-    """k, f and f/(2 + f), where |x| = 2**k * (1 + f) and 1 + f is within a factor sqrt(2) of 1."""
+    """k, f and 1/(2 + f), where |x| = 2**k * (1 + f) and 1 + f is within a factor sqrt(2) of 1."""
     size = _size(x)
     tiny = size < 2.0**-1022
     shifted = _bits("add", select(tiny, size * 2.0**54, size), (1023 << 52) - _SQRT_HALF_BITS)
@@ -176,13 +203,14 @@ def _fine_log(x: Node) -> tuple[Node, Node]:
     cube = square * s
     cube_error = mad(fma(s, s, -square), s, fma(square, s, -cube))
     third = (2 / 3) * cube
-    third_error = mad(cube_error, 2 / 3, mad(cube, 3.700743415417188e-17, fma(2 / 3, cube, -third)))
+    third_error = mad(cube_error, 2 / 3, mad(cube, _TWO_THIRDS_ERROR, fma(2 / 3, cube, -third)))
     rest = mad(cube * square, _polynomial("fine log", square), third_error)
     low = mad(k, _LOG_2[1], mad(mad(2, square, 2), s_error, rest))
     high = k * _LOG_2[0]
     for term in (2 * s, third):
         summed = high + term
-        high, low = summed, low + (term - (summed - high))
+        low = low + (term - (summed - high))
+        high = summed
     summed = high + low
     return _log_limits(x, summed), low - (summed - high)
 
@@ -201,7 +229,7 @@ def power(x: Node, y: Node) -> Node:
     """x**y."""
     high, low = _fine_log(x)
     product = y * high
-    error = select(abs(product) < 800, mad(y, low, fma(y, high, -product)), 0)
+    error = select(abs(product) < _HOPELESS_EXPONENT, mad(y, low, fma(y, high, -product)), 0)
     size = select(abs(x).equals(1), 1, exp(product, error))
     signed = _signed_power(x, y, size)
     return select(x.equals(-math.inf) & ~signed.equals(signed), size, signed)
@@ -246,21 +274,24 @@ def _turns(x: Node) -> tuple[Node, Node, Node]:
 
 
 def _wave(name: str, x: Node) -> Node:
+    """`sin` or `cos`. The last two bits of the quarter turns pick the polynomial and the sign."""
     turns, sine, cosine = _turns(x)
     odd = make("sign_bit", _bits("shl", turns, 63))
-    value = select(odd, cosine, sine) if name == "sin" else select(odd, sine, cosine)
-    value = _with_sign(value, _bits("shl", turns if name == "sin" else _bits("add", turns, 1), 62))
-    # Three parts of pi are too few for huge angles, which go to the C library.
-    return make("unless", abs(x) > 2.0**40, value, x, value=name)
+    if name == "sin":
+        value = _with_sign(select(odd, cosine, sine), _bits("shl", turns, 62))
+    else:
+        value = _with_sign(select(odd, sine, cosine), _bits("shl", _bits("add", turns, 1), 62))
+    return make("unless", abs(x) > _LARGEST_REDUCED_ANGLE, value, x, value=name)
 
 
 def atan(x: Node) -> Node:
     """The arc tangent, from an argument brought within tan(pi/8) of 0."""
     size = abs(x)
-    large, middle = size > 1 + math.sqrt(2), size > math.sqrt(2) - 1
-    t = select(large, -1, select(middle, size - 1, size)) / select(
-        large, size, select(middle, size + 1, 1)
-    )
+    large = size > 1 + math.sqrt(2)
+    middle = size > math.sqrt(2) - 1
+    above = select(large, -1, select(middle, size - 1, size))
+    below = select(large, size, select(middle, size + 1, 1))
+    t = above / below
     quarters = select(large, 1, select(middle, 0.5, 0))
     small = mad(t * (t * t), _polynomial("atan", t * t), quarters * _HALF_PI[1]) + t
     return _with_sign(mad(quarters, _HALF_PI[0], small), x)
@@ -278,15 +309,17 @@ def _complement(x: Node) -> Node:
 
 def _half_exp(size: Node) -> Node:
     """exp(size)/2, which is finite a little past the overflow of exp."""
-    large = size > 700
-    return exp(select(large, size - 64, size)) * select(large, 0.5 * math.exp(64), 0.5)
+    large = size > _NEAR_OVERFLOW
+    return exp(select(large, size - _EXPONENT_SHIFT, size)) * select(
+        large, 0.5 * math.exp(_EXPONENT_SHIFT), 0.5
+    )
 
 
 def sinh(x: Node) -> Node:
     """The hyperbolic sine."""
     size = abs(x)
-    t = expm1(select(size > 700, size - 64, size))
-    return _with_sign(select(size > 20, _half_exp(size), 0.5 * (t + t / (t + 1))), x)
+    t = expm1(select(size > _NEAR_OVERFLOW, size - _EXPONENT_SHIFT, size))
+    return _with_sign(select(size > _ONE_SIDED, _half_exp(size), 0.5 * (t + t / (t + 1))), x)
 
 
 def cosh(x: Node) -> Node:
@@ -303,7 +336,7 @@ def tanh(x: Node) -> Node:
 
 def _area(excess: Node, size: Node) -> Node:
     """log1p(excess), or log(2*size) where the square inside `excess` might overflow."""
-    large = size > 1e9
+    large = size > _ONE_IS_LOST
     return log1p(select(large, size - 1, excess)) + select(large, math.log(2), 0)
 
 
@@ -333,7 +366,7 @@ def _erfcx_of_size(x: Node) -> Node:
 
 
 def _exp_of_square(x: Node, sign: int) -> Node:
-    size = select(_size(x) > 28, 28, _size(x))
+    size = select(_size(x) > _END_OF_GAUSSIAN, _END_OF_GAUSSIAN, _size(x))
     return exp(sign * (size * size), sign * fma(size, size, -(size * size)))
 
 
@@ -355,6 +388,7 @@ def erf(x: Node) -> Node:
     return _with_sign(select(abs(x) < 1, abs(near), far), x)
 
 
+# The operations that have a vector form. The others call scipy lane by lane.
 FUNCTIONS: dict[str, Callable[..., Node]] = {
     "exp": exp,
     "expm1": expm1,

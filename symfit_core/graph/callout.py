@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     # Turns an expression into sympy, given what stands for each of its symbols.
     ToSympy = Callable[[Node, Mapping[str, sympy.Expr]], sympy.Expr]
 
-# Cautious measures of time, in which an operation on a vector of rows counts as 1/8 a row.
-# A call of a scalar function, such as one of scipy's:
+# Work is a cautious measure of the time for one row, in which eight vector operations count as 1.
+# This is the work of a call to a scalar function, such as one of scipy's.
 SCALAR_WORK = 1_000
 # An integral takes microseconds as a rule, but hundreds of times as long at unlucky values.
 INTEGRAL_WORK = 250_000

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakValueDictionary
 
 if TYPE_CHECKING:
     from symfit_core.graph.callout import CallOut
 
-_INTERNED: WeakValueDictionary[tuple[Any, ...], Node] = WeakValueDictionary()
+_INTERNED: WeakValueDictionary[Hashable, Node] = WeakValueDictionary()
 
 
 class Family(NamedTuple):
@@ -51,7 +51,7 @@ class Node:
     callout: CallOut
     family: Family
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         # A flat list, since pickle would recurse once for each term of a long sum.
         nodes = walk([self])
         place = {node: i for i, node in enumerate(nodes)}
@@ -93,7 +93,7 @@ class Node:
         return neg(self)
 
     def __abs__(self) -> Node:
-        return const(abs(self.value)) if self.op == "const" else make("abs", self)
+        return const(abs(self.number)) if self.op == "const" else make("abs", self)
 
     def __lt__(self, other: Operand) -> Node:
         return make("lt", self, node_of(other))
@@ -125,17 +125,23 @@ class Node:
         return make("eq", self, node_of(other))
 
 
+# A whole power up to this is a product. Each squaring doubles the error, so higher ones are not.
+_LARGEST_MULTIPLIED_POWER = 64
 Operand = Node | float
 CONDITIONS = frozenset({"lt", "le", "eq", "and", "or", "not"})
+SUMS = frozenset({"add", "sub", "neg"})
 
 
 def make(op: str, *args: Node, value: Any = None) -> Node:
-    """The node for `op` on `args`, exactly as given."""
+    """The node for `op` on `args`, exactly as given. The type of `value` depends on `op`."""
+    # NaN equals nothing, so a number is looked up by its bits.
     key = (op, args, value.hex() if op == "const" else value)
     node = _INTERNED.get(key)
     if node is None:
         node = Node()
-        node.op, node.args, node.value = op, args, value
+        node.op = op
+        node.args = args
+        node.value = value
         names = frozenset[str]()
         if op == "const":
             node.number = value
@@ -147,6 +153,7 @@ def make(op: str, *args: Node, value: Any = None) -> Node:
         elif op == "distribution":
             node.family = value
         for arg in args:
+            # Nodes share one set wherever they can.
             if not arg.names <= names:
                 names = arg.names if names <= arg.names else names | arg.names
         node.names = names
@@ -154,7 +161,7 @@ def make(op: str, *args: Node, value: Any = None) -> Node:
     return node
 
 
-def _restore(records: list[tuple[str, list[int], Any]]) -> Node:
+def _restore(records: list[tuple[str, list[int], Hashable]]) -> Node:
     nodes: list[Node] = []
     for op, places, value in records:
         nodes.append(make(op, *(nodes[i] for i in places), value=value))
@@ -162,7 +169,7 @@ def _restore(records: list[tuple[str, list[int], Any]]) -> Node:
 
 
 def const(value: float) -> Node:
-    """A number."""
+    """A number. Minus zero becomes zero."""
     return make("const", value=float(value) + 0.0)
 
 
@@ -184,7 +191,7 @@ def add(a: Node, b: Node) -> Node:
     if a is ZERO or b is ZERO:
         return b if a is ZERO else a
     if a.op == b.op == "const":
-        return const(a.value + b.value)
+        return const(a.number + b.number)
     if b.op == "neg":
         return sub(a, b.args[0])
     return sub(b, a.args[0]) if a.op == "neg" else make("add", a, b)
@@ -195,14 +202,14 @@ def sub(a: Node, b: Node) -> Node:
     if a is ZERO or b is ZERO:
         return neg(b) if a is ZERO else a
     if a.op == b.op == "const":
-        return const(a.value - b.value)
+        return const(a.number - b.number)
     return add(a, b.args[0]) if b.op == "neg" else make("sub", a, b)
 
 
 def neg(a: Node) -> Node:
     """-a."""
     if a.op == "const":
-        return const(-a.value)
+        return const(-a.number)
     return a.args[0] if a.op == "neg" else make("neg", a)
 
 
@@ -214,9 +221,9 @@ def mul(a: Node, b: Node) -> Node:
         a, b = b, a
     if a.op == "const":
         if b.op == "const":
-            return const(a.value * b.value)
-        if abs(a.value) == 1:
-            return b if a.value > 0 else neg(b)
+            return const(a.number * b.number)
+        if abs(a.number) == 1:
+            return b if a.number > 0 else neg(b)
     if a.op == "neg":
         return neg(mul(a.args[0], b))
     return neg(mul(a, b.args[0])) if b.op == "neg" else make("mul", a, b)
@@ -227,7 +234,7 @@ def div(a: Node, b: Node) -> Node:
     if b is ONE or (a is ZERO and b is not ZERO):
         return a
     if a.op == b.op == "const" and b is not ZERO:
-        return const(a.value / b.value)
+        return const(a.number / b.number)
     if a.op == "neg":
         return neg(div(a.args[0], b))
     return neg(div(a, b.args[0])) if b.op == "neg" else make("div", a, b)
@@ -286,16 +293,18 @@ def rewrite(roots: Sequence[Node], rule: Callable[[Node, list[Node]], Node]) -> 
 
 def symbols_in(roots: Iterable[Node]) -> list[str]:
     """The names in the expressions, in order of first appearance."""
-    return [node.value for node in walk(roots) if node.op == "symbol"]
+    return [node.name for node in walk(roots) if node.op == "symbol"]
 
 
 def terms_of(node: Node) -> list[tuple[int, Node]]:
     """A sum as (sign, term) pairs."""
-    terms, stack = [], [(1, node)]
+    terms = []
+    stack = [(1, node)]
     while stack:
         sign, node = stack.pop()
         if node.op in ("add", "sub"):
-            stack += [(sign if node.op == "add" else -sign, node.args[1]), (sign, node.args[0])]
+            first, second = node.args
+            stack += [(sign if node.op == "add" else -sign, second), (sign, first)]
         elif node.op == "neg":
             stack.append((-sign, node.args[0]))
         else:
@@ -305,14 +314,14 @@ def terms_of(node: Node) -> list[tuple[int, Node]]:
 
 def whole_sums(root: Node) -> set[Node]:
     """The sums below the root that are more than a part of a longer sum."""
-    sums = ("add", "sub", "neg")
-    used = (arg for node in walk([root]) if node.op not in sums for arg in node.args)
-    return {node for node in (root, *used) if node.op in sums}
+    used = (arg for node in walk([root]) if node.op not in SUMS for arg in node.args)
+    return {node for node in (root, *used) if node.op in SUMS}
 
 
 def factors_of(node: Node) -> list[tuple[Node, int]]:
     """A product as (factor, whole power) pairs."""
-    factors, stack = [], [(node, 1)]
+    factors = []
+    stack = [(node, 1)]
     while stack:
         node, n = stack.pop()
         if node.op in ("mul", "div"):
@@ -346,18 +355,19 @@ def radicand(node: Node) -> Node | None:
     return node.args[0] if is_root else None
 
 
-def whole_number(node: Node, most: int = 64) -> int | None:
-    """The value of a small whole constant; None for anything else."""
-    if node.op == "const" and abs(node.value) <= most and node.value.is_integer():
-        return int(node.value)
+def whole_number(node: Node, most: int = _LARGEST_MULTIPLIED_POWER) -> int | None:
+    """The value of a whole constant of at most this size; None for anything else."""
+    if node.op == "const" and abs(node.number) <= most and node.number.is_integer():
+        return int(node.number)
     return None
 
 
 def renamed(root: Node, names: Mapping[str, str]) -> Node:
-    """The same expression with other symbols."""
+    """The expression with some symbols renamed, and nothing folded."""
 
     def rule(node: Node, args: list[Node]) -> Node:
-        value = names.get(node.value, node.value) if node.op == "symbol" else node.value
-        return make(node.op, *args, value=value)
+        if node.op == "symbol":
+            return symbol(names.get(node.name, node.name))
+        return node.with_args(args)
 
     return rewrite([root], rule)[0]

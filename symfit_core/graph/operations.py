@@ -10,6 +10,7 @@ from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from symfit_core.graph import node as nodes
 from symfit_core.graph import special
@@ -37,7 +38,8 @@ class Operation:
 
     `partials(f, *args)` gives the derivative by each argument, where `f` is the node itself.
     `numeric` is the import path of the array function that computes it. An operation without one
-    has a `definition` in simpler operations, which every back end expands.
+    has a `definition` in simpler operations, which every back end expands. `sympy` is the name of
+    the same function there.
     """
 
     arity: int
@@ -63,9 +65,9 @@ def call(op: str, *operands: Operand) -> Node:
 
 
 def rebuild(node: Node, args: Sequence[Node]) -> Node:
-    """The node's operation on other arguments."""
+    """The node's operation on other arguments, with constants folded."""
     if node.value is not None or node.op in ("tuple", "density"):
-        return make(node.op, *args, value=node.value)
+        return node.with_args(args)
     return call(node.op, *args)
 
 
@@ -82,9 +84,12 @@ def with_leaves(root: Node, replacements: Mapping[Node, Node]) -> Node:
     return new.get(root, root)
 
 
-def evaluate(roots: Sequence[Node], values: Mapping[str, Any]) -> list[Any]:
-    """Interpret the graph with numpy: slow beside a kernel, but with nothing to compile."""
-    known: dict[Node, Any] = {}
+def evaluate(roots: Sequence[Node], values: Mapping[str, ArrayLike]) -> list[Any]:
+    """Interpret the graph with numpy: slow beside a kernel, but with nothing to compile.
+
+    Each result is a number or an array, as its inputs are, of floats or of truths.
+    """
+    known: dict[Node, ArrayLike] = {}
     with np.errstate(all="ignore"):
         for node in _ordered(tuple(roots)):
             known[node] = interpret(node, [known[arg] for arg in node.args], values)
@@ -94,7 +99,7 @@ def evaluate(roots: Sequence[Node], values: Mapping[str, Any]) -> list[Any]:
 _ordered = lru_cache(maxsize=512)(walk)
 
 
-def interpret(node: Node, args: Sequence[Any], values: Mapping[str, Any]) -> Any:
+def interpret(node: Node, args: Sequence[ArrayLike], values: Mapping[str, ArrayLike]) -> Any:
     """The value of one node, given those of its arguments."""
     if not args:
         return node.number if node.op == "const" else values[node.name]
@@ -123,8 +128,9 @@ def solve(node: Node, target: Node, name: str) -> Node | None:
         holders = [i for i, arg in enumerate(node.args) if name in arg.names]
         if len(holders) != 1 or node.op not in _INVERSES:
             return None
-        i = holders[0]
-        target, node = _INVERSES[node.op](target, node.args[i - 1], i), node.args[i]
+        (i,) = holders
+        target = _INVERSES[node.op](target, node.args[i - 1], i)
+        node = node.args[i]
     return target
 
 
@@ -175,8 +181,8 @@ def _heaviside(x: Node, at_zero: Operand = 0.5) -> Node:
     return select(x > 0, 1, select(x < 0, 0, select(x.equals(0), at_zero, math.nan)))
 
 
-def _share(a: Node, b: Node) -> tuple[Node, Node]:
-    """Who gets the derivative of max(a, b). A tie is split, as a central difference would."""
+def _max_partials(a: Node, b: Node) -> tuple[Node, Node]:
+    """The derivatives of max(a, b) by a and by b. A tie is split, as a central difference would."""
     first = select(a > b, 1, select(a < b, 0, 0.5))
     return first, 1 - first
 
@@ -204,6 +210,8 @@ def _mod_partials(f: Node, a: Node, b: Node) -> tuple[Operand, Node]:
 
 
 def _bessel(op: str, below: float, above: float) -> Operation:
+    """A Bessel function whose slope has these multiples of the next lower and higher orders."""
+
     def partials(f: Node, order: Node, x: Node) -> tuple[Operand, Node]:
         return 0, below * call(op, order - 1, x) + above * call(op, order + 1, x)
 
@@ -216,9 +224,8 @@ def _scaled_bessel_partials(f: Node, order: Node, x: Node) -> tuple[Operand, Nod
 
 
 def _scaled_besselk_partials(f: Node, order: Node, x: Node) -> tuple[Operand, Node]:
-    return 0, f - 0.5 * (
-        call("besselk_scaled", order - 1, x) + call("besselk_scaled", order + 1, x)
-    )
+    beside = call("besselk_scaled", order - 1, x) + call("besselk_scaled", order + 1, x)
+    return 0, f - 0.5 * beside
 
 
 def _voigt_partials(f: Node, *args: Node) -> tuple[Operand, ...]:
@@ -235,6 +242,7 @@ def _voigt_partials(f: Node, *args: Node) -> tuple[Operand, ...]:
 
 
 def _unary(name: str, numeric: str, slope: Callable[[Node, Node], Operand]) -> dict[str, Operation]:
+    """The entry of a function that sympy has by the same name. `slope(f, x)` is its derivative."""
     return {name: Operation(1, numeric, lambda f, x: (slope(f, x),), name)}
 
 
@@ -259,8 +267,8 @@ OPERATIONS: dict[str, Operation] = {
     "not": Operation(1, "numpy.logical_not", sympy="Not"),
     "select": Operation(3, "numpy.where"),
     "abs": Operation(1, "numpy.abs", lambda f, x: (sign(x),), "Abs"),
-    "max": Operation(2, "numpy.maximum", lambda f, a, b: _share(a, b), "Max"),
-    "min": Operation(2, "numpy.minimum", lambda f, a, b: _share(b, a), "Min"),
+    "max": Operation(2, "numpy.maximum", lambda f, a, b: _max_partials(a, b), "Max"),
+    "min": Operation(2, "numpy.minimum", lambda f, a, b: _max_partials(b, a), "Min"),
     **_unary("floor", "numpy.floor", lambda f, x: 0),
     "mod": Operation(2, "numpy.mod", _mod_partials, "Mod"),
     **_unary("sqrt", "numpy.sqrt", lambda f, x: 0.5 / f),
@@ -303,6 +311,7 @@ OPERATIONS: dict[str, Operation] = {
     "lambertw": Operation(
         2, None, lambda f, x, k: (call("exp", -f) / (1 + f), 0), "LambertW", special.lambertw
     ),
+    # It takes any number of arguments, and all else about it is in its `CallOut`.
     "callout": Operation(0, None, lambda f, *args: f.callout.partials(args)),
     "voigt_wave": Operation(5, None, _voigt_partials, definition=special.voigt_wave),
 }

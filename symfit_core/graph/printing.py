@@ -8,7 +8,8 @@ from symfit_core.graph.node import Node, walk
 
 # A piece of text, and how tightly it binds.
 Piece = tuple[str, int]
-PRODUCT, ATOM = 5, 9
+PRODUCT = 5
+ATOM = 9
 _INFIX = {
     "or": (" | ", 1),
     "and": (" & ", 2),
@@ -17,33 +18,37 @@ _INFIX = {
     "eq": (" == ", 0),
     "add": (" + ", 4),
     "sub": (" - ", 4),
-    "mul": ("*", 5),
-    "div": ("/", 5),
+    "mul": ("*", PRODUCT),
+    "div": ("/", PRODUCT),
     "pow": ("**", 7),
 }
-_NEGATION = 5
+# Past this, a whole number is shorter with an exponent.
+_LARGEST_PLAIN_INTEGER = 1e15
 _SPELLING = {"abs": "Abs", "max": "Max", "min": "Min", "mod": "Mod", "heaviside": "Heaviside"}
 
 
 def number(value: float) -> Piece:
     """A constant, with all of its digits."""
-    digits = str(int(value)) if value.is_integer() and abs(value) < 1e15 else repr(value)
-    return digits, ATOM if value >= 0 else _NEGATION
+    is_plain = value.is_integer() and abs(value) < _LARGEST_PLAIN_INTEGER
+    digits = str(int(value)) if is_plain else repr(value)
+    return digits, ATOM if value >= 0 else PRODUCT
 
 
 def enclosed(piece: Piece, tightness: int) -> str:
     """The text, in brackets if it binds less tightly than its place needs."""
-    return piece[0] if piece[1] >= tightness else f"({piece[0]})"
+    words, own = piece
+    return words if own >= tightness else f"({words})"
 
 
 def infix(op: str, args: Sequence[Piece]) -> Piece | None:
     """An operator with just the brackets that keep its grouping; None for a function."""
     if op == "neg":
-        return "-" + enclosed(args[0], _NEGATION), _NEGATION
+        return "-" + enclosed(args[0], PRODUCT), PRODUCT
     if op not in _INFIX:
         return None
     sign, tightness = _INFIX[op]
-    left = enclosed(args[0], tightness + (op in ("pow", "lt", "le", "eq")))
+    groups_from_left = op not in ("pow", "lt", "le", "eq")
+    left = enclosed(args[0], tightness if groups_from_left else tightness + 1)
     return left + sign + enclosed(args[1], tightness + 1), tightness
 
 
@@ -69,9 +74,9 @@ def _piece(node: Node, args: list[Piece], spell: Callable[[str], str]) -> Piece:
     words = [arg[0] for arg in args]
     match node.op:
         case "const":
-            return number(node.value)
+            return number(node.number)
         case "symbol":
-            return spell(node.value), ATOM
+            return spell(node.name), ATOM
         case "pi":
             return "pi", ATOM
         case "callout":
@@ -79,7 +84,7 @@ def _piece(node: Node, args: list[Piece], spell: Callable[[str], str]) -> Piece:
         case "tuple":
             return f"({', '.join(words)})", ATOM
         case "distribution":
-            return f"{node.value.name}({', '.join(words)})", ATOM
+            return f"{node.family.name}({', '.join(words)})", ATOM
         case "density":
             return f"Density({words[0]}, support=({words[1]}, {words[2]}))", ATOM
         case "mul0":

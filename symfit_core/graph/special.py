@@ -10,6 +10,18 @@ import numpy as np
 
 from symfit_core.graph.node import ONE, ZERO, Node, const, horner, make, select, total
 
+# From here on, ten terms of the asymptotic series give all the digits of erfcx's derivative.
+_LARGE_ERFCX_ARGUMENT = 12
+# -1/e, where the real branches of Lambert's W meet, and what the double lacks of it.
+_BRANCH_POINT = -0.36787944117144233
+_BRANCH_POINT_ERROR = 1.2428753672788363e-17
+# Below this x, the series about the branch point is the better first guess.
+_NEAR_BRANCH_POINT = -0.25
+# Within this p of the branch point, that series has all digits, and an iteration would lose some.
+_SERIES_IS_EXACT = 0.02
+# Past this (x**2 + gamma**2)/sigma**2, the asymptotic series of a Voigt profile has all digits.
+_VOIGT_WINGS = 128
+
 
 @cache
 def bernoulli(n: int) -> Fraction:
@@ -20,7 +32,7 @@ def bernoulli(n: int) -> Fraction:
 
 
 def stirling_coefficients(count: int) -> list[float]:
-    """Those of 1/x, 1/x**3 and so on in Stirling's series for loggamma(x)."""
+    """The coefficients of 1/x, 1/x**3 and so on in Stirling's series for loggamma(x)."""
     return [float(bernoulli(2 * k)) / (2 * k * (2 * k - 1)) for k in range(1, count + 1)]
 
 
@@ -33,7 +45,7 @@ def erfcx_slope(f: Node, x: Node) -> Node:
     series = [(-1) ** k * _double_factorial(2 * k - 1) / 2**k for k in range(1, 11)]
     inverse = 1 / (x * x)
     return 2 * select(
-        x > 12,
+        x > _LARGE_ERFCX_ARGUMENT,
         inverse * horner([c / math.sqrt(math.pi) for c in series], inverse),
         x * f - 1 / math.sqrt(math.pi),
     )
@@ -41,7 +53,7 @@ def erfcx_slope(f: Node, x: Node) -> Node:
 
 def polygamma(order: Node, x: Node) -> Node:
     """The polygamma function of order 1 or more, by recurrence and Euler-Maclaurin summation."""
-    n = int(order.value)
+    n = int(order.number)
     shift = 9 + n
     positive = select(x < 0, 1 - x, x)
     inverse = 1 / (positive + shift)
@@ -63,8 +75,8 @@ def polygamma(order: Node, x: Node) -> Node:
 def lambertw(x: Node, branch: Node) -> Node:
     """Lambert's W on the real branches 0 and -1, by Fritsch's iteration from a rough value."""
     # e*x + 1 with 1/e in two parts, since it cancels at the branch point.
-    gap = math.e * ((x + 0.36787944117144233) - 1.2428753672788363e-17)
-    gap = select(x.equals(-0.36787944117144233), 0, gap)
+    gap = math.e * ((x + abs(_BRANCH_POINT)) - _BRANCH_POINT_ERROR)
+    gap = select(x.equals(_BRANCH_POINT), 0, gap)
     p = make("sqrt", 2 * gap) * (1 if branch is ZERO else -1)
     near_branch_point = horner(
         [-1, 1, -1 / 3, 11 / 72, -43 / 540, 769 / 17280, -221 / 8505, 680863 / 43545600], p
@@ -75,12 +87,12 @@ def lambertw(x: Node, branch: Node) -> Node:
     else:
         log = make("log", -x)
         far = log - make("log", -log) * (1 - 1 / log)
-    w = select(x < -0.25, near_branch_point, far)
+    w = select(x < _NEAR_BRANCH_POINT, near_branch_point, far)
     for _ in range(2):
         z = make("log", x / w) - w
         q = 2 * (1 + w) * (1 + w + z * (2 / 3))
         w = w + w * (z / (1 + w) * (q - z) / (q - 2 * z))
-    w = select(abs(p) < 0.02, near_branch_point, w)
+    w = select(abs(p) < _SERIES_IS_EXACT, near_branch_point, w)
     if branch is ZERO:
         return select(x.equals(0) | x.equals(math.inf), x, w)
     return select(x.equals(0), -math.inf, w)
@@ -99,8 +111,9 @@ def _inverse(z: Complex) -> Complex:
 
 
 def _real_polynomial(coefficients: list[float], z: Complex) -> Complex:
-    """Division by the real quadratic with root z takes half the work of complex Horner."""
-    trace, norm = 2 * z[0], z[0] * z[0] + z[1] * z[1]
+    """A real polynomial at z, by division by the quadratic with that root: half Horner's work."""
+    trace = 2 * z[0]
+    norm = z[0] * z[0] + z[1] * z[1]
     high, low = ZERO, ZERO
     for coefficient in reversed(coefficients):
         high, low = trace * high + low, coefficient - norm * high
@@ -130,12 +143,15 @@ def voigt_wave(order: Node, imaginary: Node, x: Node, sigma: Node, gamma: Node) 
 
     The real part at order 0 is the Voigt profile.
     """
-    n, part = int(order.value), int(imaginary.value)
+    n = int(order.number)
+    part = int(imaginary.number)
     scale = math.sqrt(0.5) / sigma
     z = (x * scale, gamma * scale)
-    before, current = (ZERO, const(-1 / math.sqrt(math.pi))), _faddeeva(z)
+    before = ZERO, const(-1 / math.sqrt(math.pi))
+    current = _faddeeva(z)
     for k in range(n):
-        product, weight = _times(z, current), max(k, 1)
+        product = _times(z, current)
+        weight = max(k, 1)
         following = (-2 * (product[0] + weight * before[0]), -2 * (product[1] + weight * before[1]))
         before, current = current, following
     near = current[part] * (scale ** (n + 1) / math.sqrt(math.pi))
@@ -150,4 +166,4 @@ def voigt_wave(order: Node, imaginary: Node, x: Node, sigma: Node, gamma: Node) 
     far = _times((ZERO, ONE), _real_polynomial(series, _times(ratio, ratio)))
     for _ in range(n + 1):
         far = _times(far, inverse)
-    return select(x * x + gamma * gamma > 128 * (sigma * sigma), far[part], near)
+    return select(x * x + gamma * gamma > _VOIGT_WINGS * (sigma * sigma), far[part], near)

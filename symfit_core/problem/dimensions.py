@@ -28,7 +28,12 @@ _ROLES = dict.fromkeys(("mean", "location", "standard deviation", "scale", "mini
 _ROLES |= {"rate": -1}
 # People write pi/180 as 1/57.3.
 _ROUNDED = 1e-3
+# Every subset of a condition's constants is tried, so each doubles the work.
 _MOST_FACTORS = 6
+# An exponent such as 0.333 is read as a fraction with at most this denominator.
+_LARGEST_DENOMINATOR = 1000
+# A unit to a higher power than this is surely meant as a plain number.
+_LARGEST_POWER = 1e6
 
 
 class Condition(NamedTuple):
@@ -46,10 +51,12 @@ class Condition(NamedTuple):
 
 
 def _units_in(powers: Powers) -> Powers:
+    """The powers without the constant factors."""
     return {key: power for key, power in powers.items() if not isinstance(key, float)}
 
 
 def _times(first: Powers, second: Powers, power: Fraction | int = 1) -> Powers:
+    """first * second**power."""
     total = {key: first.get(key, 0) + power * second.get(key, 0) for key in first | second}
     return {key: Fraction(value) for key, value in total.items() if value}
 
@@ -63,7 +70,8 @@ class Dimensions:
     def __init__(
         self, statements: Sequence[Statement], measured: Collection[str], plain: Collection[str]
     ) -> None:
-        self.measured, self.plain = measured, plain
+        self.measured = measured
+        self.plain = plain
         self.conditions: list[Condition] = []
         self._solved: dict[Hashable, Powers] = {}
         self._units: dict[Node, Powers] = {}
@@ -85,13 +93,15 @@ class Dimensions:
         return {str(key): power for key, power in known.items()} if known == powers else None
 
     def _reduced(self, powers: Powers) -> Powers:
+        """The unit with every solved unknown substituted."""
         powers = dict(powers)
-        while (key := next((key for key in powers if key in self._solved), None)) is not None:
-            power = powers.pop(key)
-            powers = _times(powers, self._solved[key], power)
+        while solved := [key for key in powers if key in self._solved]:
+            power = powers.pop(solved[0])
+            powers = _times(powers, self._solved[solved[0]], power)
         return powers
 
     def _equate(self, first: Powers, second: Powers) -> None:
+        """Solve for one unknown unit, or else note a condition on the columns."""
         ratio = self._reduced(_times(first, second, -1))
         units = _units_in(ratio)
         unknown = next((key for key in units if key not in self.measured), None)
@@ -104,10 +114,11 @@ class Dimensions:
             self.conditions.append(Condition(powers, logs))
 
     def _alike(self, nodes: Sequence[Node]) -> Powers:
+        """Give some nodes one unit, and return it. A constant takes that of the others."""
         first, *others = [self._units[node] for node in nodes if node.op != "const"] or [{}]
         for other in others:
             self._equate(other, first)
-        if any(node.op == "const" and node.value for node in nodes):
+        if any(node.op == "const" and node.number for node in nodes):
             self._usually_plain.append(first)
         return first
 
@@ -122,39 +133,45 @@ class Dimensions:
         op = node.op
         open_unit: Powers = {node: Fraction(1)}
         if op == "symbol":
-            return {} if node.value in self.plain else {node.value: Fraction(1)}
+            return {} if node.name in self.plain else {node.name: Fraction(1)}
         if op in ("const", "pi"):
-            size = math.pi if op == "pi" else abs(float(node.value))
+            size = math.pi if op == "pi" else abs(node.number)
             return {size: Fraction(1)} if 0 < size < math.inf else {}
         if op in ("mul", "mul0", "div"):
             return _times(args[0], args[1], -1 if op == "div" else 1)
         if op in _ROOTS:
             return _times({}, args[0], _ROOTS[op])
-        if op in _ALIKE or op == "select":
-            return self._alike(node.args[op == "select" :])
+        if op in _ALIKE:
+            return self._alike(node.args)
+        if op == "select":
+            return self._alike(node.args[1:])
         if op == "pow":
             return self._power(node, *args)
         if op == "callout":
             return self._callout(node)
         if op == "distribution":
-            for role, unit in zip(node.value.roles, args, strict=True):
+            for role, unit in zip(node.family.roles, args, strict=True):
                 if role in _ROLES and _units_in(unit):
                     self._equate(unit, _times({}, open_unit, _ROLES[role]))
+        if op in ("distribution", "density", "tuple", "voigt"):
             return open_unit
-        if op in ("density", "tuple", "voigt"):
-            return open_unit
-        if op in _COMPARING:
-            self._alike(node.args)
-        elif op in _LOGARITHMS:
-            self._usually_plain += args
-        elif op not in _OF_ANY_UNIT:
-            for unit in args:
-                self._equate(unit, {})
+        self._constrain_arguments(node, args)
         return {}
 
+    def _constrain_arguments(self, node: Node, args: list[Powers]) -> None:
+        """What a function whose value is a plain number asks of its arguments."""
+        if node.op in _COMPARING:
+            self._alike(node.args)
+        elif node.op in _LOGARITHMS:
+            self._usually_plain += args
+        elif node.op not in _OF_ANY_UNIT:
+            for unit in args:
+                self._equate(unit, {})
+
     def _power(self, node: Node, base: Powers, exponent: Powers) -> Powers:
-        if node.args[1].op == "const" and abs(node.args[1].value) < 1e6:
-            return _times({}, base, Fraction(node.args[1].value).limit_denominator(1000))
+        if node.args[1].op == "const" and abs(node.args[1].number) < _LARGEST_POWER:
+            power = Fraction(node.args[1].number).limit_denominator(_LARGEST_DENOMINATOR)
+            return _times({}, base, power)
         self._equate(exponent, {})
         if len(_units_in(base)) > 1:
             self._usually_plain.append(base)
