@@ -93,7 +93,7 @@ def _coefficients(name: str) -> list[float]:
 
 
 def _erfcx_coefficients() -> list[float]:
-    """(1 + 2x)*erfcx(x) as a polynomial in (x - 3.75)/(x + 3.75): Shepherd and Laframboise's map."""
+    """(1 + 2x)*erfcx(x) in powers of (x - 3.75)/(x + 3.75), after Shepherd and Laframboise."""
     from scipy.special import erfcx
 
     # Many points average out the rounding in scipy's values.

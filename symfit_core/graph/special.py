@@ -75,7 +75,7 @@ def polygamma(order: Node, x: Node) -> Node:
 def lambertw(x: Node, branch: Node) -> Node:
     """Lambert's W on the real branches 0 and -1, by Fritsch's iteration from a rough value."""
     # e*x + 1 with 1/e in two parts, since it cancels at the branch point.
-    gap = math.e * ((x + abs(_BRANCH_POINT)) - _BRANCH_POINT_ERROR)
+    gap = math.e * ((x - _BRANCH_POINT) - _BRANCH_POINT_ERROR)
     gap = select(x.equals(_BRANCH_POINT), 0, gap)
     p = make("sqrt", 2 * gap) * (1 if branch is ZERO else -1)
     near_branch_point = horner(

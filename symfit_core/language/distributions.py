@@ -1,4 +1,4 @@
-"""Distributions as they are written in a statement. What they mean is in `likelihood/`."""
+"""Distributions as they are written. What they mean is in `estimators/likelihood/`."""
 
 from __future__ import annotations
 
@@ -6,12 +6,11 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
 
-from symfit_core.graph.node import Family, Node, make, symbol
+from symfit_core.graph.node import Family, Node, make
+from symfit_core.language.statement import Expression, is_symbolic
+from symfit_core.support.data import Name
 from symfit_core.support.errors import ModelError, listing
-
-MOST_DIMENSIONS = 40
 
 # For each argument: what it is, then the other keywords that it answers to.
 _ROLES = {
@@ -48,9 +47,9 @@ class Density:
     expression, or None for no limit.
     """
 
-    variable: Any
-    expression: Any
-    support: tuple[Any, Any] = (None, None)
+    variable: Name
+    expression: Expression
+    support: tuple[Expression | None, Expression | None] = (None, None)
 
     def __post_init__(self) -> None:
         if not (isinstance(self.variable, str) or getattr(self.variable, "is_Symbol", False)):
@@ -74,64 +73,27 @@ class Density:
         object.__setattr__(self, "support", ends)
 
 
-def _is_expression(part: Any) -> bool:
+def _is_expression(part: object) -> bool:
     if isinstance(part, int):
         return abs(part) <= sys.float_info.max
-    return isinstance(part, str | Real) or hasattr(type(part), "is_Relational")
+    return isinstance(part, str | Real) or is_symbolic(part)
 
 
 def distribution(
-    name: str, args: Sequence[Node], keywords: Mapping[str, Node], known: Any = None
+    name: str,
+    args: Sequence[Node],
+    keywords: Mapping[str, Node],
+    known: list[list[str]] | None = None,
 ) -> Node:
-    """A distribution's node, with its arguments in order. `known` lists those of one of sympy's."""
+    """A distribution's node. For a family of sympy's, `known` has what ARGUMENTS would."""
     arguments = known or ARGUMENTS[name]
     given = dict(enumerate(args))
     for keyword, node in keywords.items():
         place = next((i for i, words in enumerate(arguments) if keyword in words), None)
+        # An unknown or a repeated keyword gets a place that no argument has.
         given[-1 if place is None or place in given else place] = node
     roles = tuple(words[0] for words in arguments)
     if sorted(given) != list(range(len(roles))):
-        words = listing(words[" " in words[0]] for words in arguments)
+        words = listing(next(word for word in words if " " not in word) for words in arguments)
         raise ModelError(f"{name} takes each of these once, in order or by keyword: {words}.")
     return make("distribution", *(given[i] for i in range(len(roles))), value=Family(name, roles))
-
-
-def with_entries(node: Node, responses: Sequence[str]) -> tuple[Node, dict[str, list[str]]]:
-    """A multivariate normal with a bare `mu` or `Sigma` spelt out, and the new names."""
-    size, entries = len(responses), {}
-    if size > MOST_DIMENSIONS:
-        raise ModelError(
-            f"MultivariateNormal has {size} responses, past the limit of {MOST_DIMENSIONS}."
-        )
-    if len(set(responses)) < size:
-        raise ModelError(f"The responses of MultivariateNormal must differ: {listing(responses)}.")
-    mean, covariance = node.args
-    if mean.op == "symbol":
-        names = entries[mean.value] = [f"{mean.value}[{u}]" for u in responses]
-        mean = make("tuple", *map(symbol, names))
-    if covariance.op == "symbol":
-        grid = [
-            [
-                f"{covariance.value}[{responses[min(i, j)]},{responses[max(i, j)]}]"
-                for j in range(size)
-            ]
-            for i in range(size)
-        ]
-        entries[covariance.value] = [name for i, row in enumerate(grid) for name in row[i:]]
-        covariance = make("tuple", *(make("tuple", *map(symbol, row)) for row in grid))
-    vectors = [mean, covariance, *covariance.args]
-    numbers = [entry for vector in (mean, *covariance.args) for entry in vector.args]
-    if any(vector.op != "tuple" or len(vector.args) != size for vector in vectors) or any(
-        entry.op == "tuple" for entry in numbers
-    ):
-        raise ModelError(
-            f"For {size} responses, MultivariateNormal takes a name or {size} means in brackets, "
-            f"then a name or {size} such rows of the covariance."
-        )
-    if any(
-        covariance.args[i].args[j] is not covariance.args[j].args[i]
-        for i in range(size)
-        for j in range(i)
-    ):
-        raise ModelError("The covariance of a MultivariateNormal must be written symmetrically.")
-    return make("distribution", mean, covariance, value=node.value), entries

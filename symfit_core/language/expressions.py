@@ -5,12 +5,12 @@ from __future__ import annotations
 import numbers
 import re
 from collections.abc import Collection
-from typing import Any
 
 from symfit_core.graph.node import Node, const
 from symfit_core.graph.printing import text
 from symfit_core.language.formula import Parser
 from symfit_core.language.functions import as_number
+from symfit_core.language.statement import is_symbolic
 from symfit_core.support.errors import ModelError, listing, suggestion
 
 
@@ -18,14 +18,13 @@ class ExpressionParser(Parser):
     """A name such as `Vm[treated]` or `x:sex[T.M]` needs no back-ticks here."""
 
     def __init__(self, formula: str, names: Collection[str]) -> None:
-        odd = sorted(
-            (name for name in names if not name.isidentifier() and name in formula), key=len
-        )
-        spelt = "|".join(map(re.escape, reversed(odd))) or "(?!)"
+        odd = [name for name in names if not name.isidentifier() and name in formula]
+        longest_first = sorted(odd, key=len, reverse=True)
+        spelt = "|".join(map(re.escape, longest_first)) or "(?!)"
+        # Such a name, bare or in any kind of quotes, is put in back-ticks.
         pattern = rf"""`([^`]+)`|(?<![\w.])({spelt})(?!\w)|'([^']+)'|\"([^"]+)\""""
-        super().__init__(
-            re.sub(pattern, lambda found: f"`{found[found.lastindex or 0]}`", formula), names
-        )
+        quoted = re.sub(pattern, lambda found: f"`{found[found.lastindex or 0]}`", formula)
+        super().__init__(quoted, names)
 
     def _named(self, name: str, quoted: bool) -> Node:
         if self.token[:2] == ("sign", "["):
@@ -38,7 +37,7 @@ class ExpressionParser(Parser):
 
 
 def expression_of(
-    expression: Any, names: Collection[str], parser: Parser | None = None
+    expression: object, names: Collection[str], parser: Parser | None = None
 ) -> tuple[Node, str]:
     """A formula, a sympy expression or a number as a node, and its text."""
     if isinstance(expression, str):
@@ -46,7 +45,7 @@ def expression_of(
         node = as_number(parser.expression())
         parser.finish()
         return node, " ".join(expression.split())
-    if hasattr(type(expression), "is_Relational"):
+    if is_symbolic(expression):
         import sympy as sp
 
         from symfit_core.language.from_sympy import Reader

@@ -19,9 +19,11 @@ from symfit_core.support.errors import ModelError, listing
 NUMERIC = {"log", "log2", "log10", "log1p", "exp", "exp2", "expm1", "sqrt", "abs", "sin", "cos"}
 NUMERIC |= {"tan", "tanh", "floor", "ceiling", "minimum", "maximum", "pmin", "pmax", "ifelse"}
 NUMERIC |= {"as.numeric", "asin", "acos", "atan", "sinh", "cosh", "sign", "round"}
-# These make a factor of their first argument; these several columns; these learn from the data.
+# These make a factor of levels from their first argument.
 CATEGORICAL = {"C", "factor", "as.factor", "relevel"}
+# These make several columns.
 BASES = {"poly", "bs", "cr", "cs", "cc"}
+# These learn from the rows of a fit.
 STATEFUL = BASES | {"center", "scale", "standardize"}
 CONTRASTS = {"Treatment", "Sum", "Helmert", "Diff", "Poly"}
 CONTRASTS |= {f"contr.{name}" for name in ("treatment", "sum", "helmert", "diff", "poly", "SAS")}
@@ -120,21 +122,7 @@ def column_factor(column: str) -> Factor:
 def read_factor(tokens: Sequence[Token], columns: Collection[str]) -> Factor:
     """An expression. Raises unless it is arithmetic and known functions of columns."""
     written = "".join(token.text for token in tokens)
-    # Python would reject some names and respell others, so it is shown only their places.
-    words, used = [], {}
-    for place, (kind, text) in enumerate(tokens):
-        following = tokens[place + 1].text if place + 1 < len(tokens) else ""
-        is_own = kind == "name" and text in columns and following != "("
-        if following == "=" or (text in _KEYWORDS and not is_own):
-            words.append(text)
-        elif kind in ("name", "quoted"):
-            words.append(f"_{place}")
-            if is_own or not (following == "(" or text in CONSTANTS or text in CONTRASTS):
-                used[text] = text.strip("`")
-        elif text == "#":
-            raise _refusal(written, "'#'")
-        else:
-            words.append(_SIGNS.get(text, text))
+    words, used = _python_words(tokens, columns, written)
     try:
         tree = ast.parse(" ".join(words), mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
@@ -154,6 +142,31 @@ def read_factor(tokens: Sequence[Token], columns: Collection[str]) -> Factor:
     return Factor(_respelt(ast.unparse(shown), tokens), False, tree, used)
 
 
+def _python_words(
+    tokens: Sequence[Token], columns: Collection[str], written: str
+) -> tuple[list[str], dict[str, str]]:
+    """The tokens as Python, and the column behind each name that stands for one.
+
+    Python would reject some names and respell others, so it is shown only their places, as `_3`.
+    """
+    words = []
+    used = {}
+    for place, (kind, text) in enumerate(tokens):
+        following = tokens[place + 1].text if place + 1 < len(tokens) else ""
+        is_own = kind == "name" and text in columns and following != "("
+        if following == "=" or (text in _KEYWORDS and not is_own):
+            words.append(text)
+        elif kind in ("name", "quoted"):
+            words.append(f"_{place}")
+            if is_own or not (following == "(" or text in CONSTANTS or text in CONTRASTS):
+                used[text] = text.strip("`")
+        elif text == "#":
+            raise _refusal(written, "'#'")
+        else:
+            words.append(_SIGNS.get(text, text))
+    return words, used
+
+
 def _remainders_of_products(tree: ast.expr) -> Iterator[tuple[ast.BinOp, ast.BinOp]]:
     """Each `%%` or `%/%` of a product or a ratio, with that operand. Inner ones come first."""
     for node in reversed(list(ast.walk(tree))):
@@ -170,7 +183,8 @@ def _bind_remainders(tree: ast.expr) -> None:
         # A product in brackets begins later than the whole.
         if product.col_offset == node.col_offset:
             node.right = ast.BinOp(product.right, node.op, node.right)
-            node.left, node.op = product.left, product.op
+            node.left = product.left
+            node.op = product.op
 
 
 def _with_bracketed_dividends(tree: ast.expr) -> ast.expr:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import NamedTuple, NoReturn
 
 from symfit_core.graph.node import CONDITIONS, Node, const, make, symbol
@@ -75,9 +75,10 @@ def parse_statement(formula: str, user_names: Collection[str] = ()) -> Statement
 
 
 def _not_conditions(sign: str, operand: Node) -> ModelError:
+    hint = f" {RANDOM_EFFECTS}." if sign == "|" else ""
     return ModelError(
         f"{sign!r} takes conditions, such as (x > 0) or (treated == 1), but {operand} is a number."
-        + f" {RANDOM_EFFECTS}." * (sign == "|")
+        + hint
     )
 
 
@@ -95,6 +96,7 @@ class Parser:
         self.formula = formula
         self.user_names = user_names
         self.findings = findings or Findings()
+        # The nodes of two bare names joined by `|`.
         self.bare_bars: set[Node] = set()
         self.depth = 0
         self.place = 0
@@ -123,7 +125,8 @@ class Parser:
     def accept(self, sign: str) -> bool:
         """Step over the next token if it is this sign."""
         found = self.token[:2] == ("sign", sign)
-        self.place += found
+        if found:
+            self.place += 1
         return found
 
     def expect(self, sign: str) -> None:
@@ -141,7 +144,9 @@ class Parser:
         self.depth += 1
         if self.depth > 2 * MOST_DEPTH:
             raise too_deep()
-        left, compared = self._operand(), None
+        left = self._operand()
+        # The right side of the last comparison, with which a chain such as 0 < x <= c goes on.
+        compared = None
         while self.token.kind != "quoted" and _TIGHTNESS.get(self.token.text, 0) >= tightness:
             sign = self.token.text
             self.place += 1
@@ -153,11 +158,14 @@ class Parser:
                 left = make(op, as_number(left), as_number(right))
             elif sign not in _COMPARISONS:
                 name = "Or" if _TIGHTNESS[sign] == 1 else "And"
-                left, compared = self._logical(name, sign, [left, right]), None
+                left = self._logical(name, sign, [left, right])
+                compared = None
             elif compared is None:
-                left, compared = apply(_COMPARISONS[sign], [left, right]), right
+                left = apply(_COMPARISONS[sign], [left, right])
+                compared = right
             else:
-                left, compared = left & apply(_COMPARISONS[sign], [compared, right]), right
+                left &= apply(_COMPARISONS[sign], [compared, right])
+                compared = right
         self.depth -= 1
         return left
 
@@ -174,9 +182,9 @@ class Parser:
         """Conditions joined. A bare name may be one, if its column turns out true or false."""
         bare = [operand for operand in operands if operand.op not in CONDITIONS]
         for operand in bare:
-            if operand.op != "symbol" or operand.value in self.findings.levels:
+            if operand.op != "symbol" or operand.name in self.findings.levels:
                 raise _not_conditions(sign, operand)
-            self.findings.premises.add((operand.value, CONDITION))
+            self.findings.premises.add((operand.name, CONDITION))
         node = apply(name, operands)
         if sign == "|" and len(bare) == 2:
             self.bare_bars.add(node)
@@ -200,7 +208,7 @@ class Parser:
             return self._logical("Not", "~", [self.expression(_TIGHTNESS["<"])])
         closing = "]" if self.accept("[") else ")"
         if closing == ")" and not self.accept("("):
-            hint = f". {RANDOM_EFFECTS}" * (word == "|")
+            hint = f". {RANDOM_EFFECTS}" if word == "|" else ""
             self.fail(f"expected a number, a name or '('{hint}")
         inner = [self.expression()]
         while self.accept(","):
@@ -232,41 +240,50 @@ class Parser:
         return symbol(name)
 
     def _distribution(self, name: str) -> Node | None:
+        """The rest of a distribution's call; None if no family has the name."""
         known = None
         if name not in ARGUMENTS:
             from symfit_core.language.sympy_stats import arguments_of
 
             if (known := arguments_of(name)) is None:
                 return None
-        args, keywords = [], {}
-        while not self.accept(")"):
+        args = []
+        keywords = {}
+        for _ in self._arguments():
             if self.token.kind == "name" and self.tokens[self.place + 1][:2] == ("sign", "="):
-                keyword, self.place = self.token.text, self.place + 2
+                keyword = self.token.text
+                self.place += 2
                 keywords[keyword] = as_number(self.expression())
             else:
                 args.append(as_number(self.expression()))
-            if not self.accept(","):
-                self.expect(")")
-                break
         return self.findings.variable(distribution(name, args, keywords, known))
 
-    def _call(self, name: str) -> Node:
-        # numpy's sinc, unlike sympy's, is that of pi times its argument.
-        by_pi, name = name in ("np.sinc", "numpy.sinc"), _LIBRARY.sub("", name)
-        if name[0].isupper() and not is_function(name) and (node := self._distribution(name)):
-            return node
-        args, branches = [], []
+    def _arguments(self) -> Iterator[None]:
+        """Stop before each argument of a call, for the caller to read it, and end after `)`."""
         while not self.accept(")"):
-            if name == "Piecewise":
-                self.expect("(")
-                value = self.expression()
-                self.expect(",")
-                branches.append((value, self.expression()))
-                self.expect(")")
-            else:
-                args.append(self.expression())
+            yield
             if not self.accept(","):
                 self.expect(")")
-                break
-        args = [make("mul", make("pi"), as_number(arg)) for arg in args] if by_pi else args
-        return piecewise(branches) if branches else apply(name, args)
+                return
+
+    def _call(self, written: str) -> Node:
+        name = _LIBRARY.sub("", written)
+        if name[0].isupper() and not is_function(name) and (node := self._distribution(name)):
+            return node
+        if name == "Piecewise":
+            branches = [self._branch() for _ in self._arguments()]
+            return piecewise(branches) if branches else apply(name, [])
+        args = [self.expression() for _ in self._arguments()]
+        if written in ("np.sinc", "numpy.sinc"):
+            # numpy's sinc, unlike sympy's, multiplies its argument by pi.
+            args = [make("mul", make("pi"), as_number(arg)) for arg in args]
+        return apply(name, args)
+
+    def _branch(self) -> tuple[Node, Node]:
+        """`(value, condition)`."""
+        self.expect("(")
+        value = self.expression()
+        self.expect(",")
+        condition = self.expression()
+        self.expect(")")
+        return value, condition

@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Collection
-from functools import reduce
-from typing import Any
+from functools import partial, reduce
 
 import sympy as sp
 
@@ -14,7 +13,6 @@ from symfit_core.graph.node import ONE, Node, const, make, symbol
 from symfit_core.graph.printing import text
 from symfit_core.language.functions import (
     FALSE,
-    REAL_ONLY,
     STATE_AT,
     TRUE,
     apply,
@@ -26,6 +24,7 @@ from symfit_core.language.statement import (
     CONDITION,
     MOST_DEPTH,
     MOST_NODES,
+    REAL_ONLY,
     Findings,
     Statement,
     assumptions_of,
@@ -40,18 +39,18 @@ from symfit_core.support.errors import ModelError
 _RELATIONS = {"<": "Lt", "<=": "Le", ">": "Gt", ">=": "Ge", "==": "Eq", "!=": "Ne"}
 # A coefficient beyond exp(+-this) was split off an exponential, and goes back inside it.
 _LARGEST_LOG_COEFFICIENT = 100
+# Multiplying an offset out and dividing again moves it by at most so many units in the last place.
+_FEW_ROUNDINGS = 4
 
 
-def read_statement(equation: Any) -> Statement:
+def read_statement(equation: sp.Basic) -> Statement:
     """Read `Eq(response, mean)`."""
     if _is_random(equation):
         # A bare random variable names the response; a joint one names several, as "u, v".
         names = [symbol(name.strip()) for name in str(equation.symbol).strip("()").split(",")]
         reader = Reader()
-        left, right = (
-            names[0] if len(names) == 1 else make("tuple", *names),
-            reader.number(equation),
-        )
+        left = names[0] if len(names) == 1 else make("tuple", *names)
+        right = reader.number(equation)
         return statement_of(left, right, reader.findings, f"{text(left)} ~ {text(right)}", equation)
     if not isinstance(equation, sp.Equality):
         hint = ""
@@ -62,13 +61,14 @@ def read_statement(equation: Any) -> Statement:
             f"not {type(equation).__name__}.{hint}"
         )
     reader = Reader()
-    response, mean = reader.number(equation.lhs), reader.number(equation.rhs)
+    response = reader.number(equation.lhs)
+    mean = reader.number(equation.rhs)
     return statement_of(
         response, mean, reader.findings, f"{text(response)} ~ {text(mean)}", equation
     )
 
 
-def with_marked_states(expression: Any, states: Collection[str]) -> Any:
+def with_marked_states(expression: sp.Basic, states: Collection[str]) -> sp.Basic:
     """The expression with each `A(t)` as a call that `Reader` knows."""
     for derivative in expression.atoms(sp.Derivative):
         raise ModelError(f"{derivative} cannot stand in a rate or an observation. Write it out.")
@@ -83,12 +83,13 @@ def with_marked_states(expression: Any, states: Collection[str]) -> Any:
     return sp.Eq(*(side.xreplace(calls) for side in expression.args), evaluate=False)
 
 
-def solved_for_rate(equation: Any) -> tuple[Any, Any]:
+def solved_for_rate(equation: sp.Basic) -> tuple[sp.Derivative, sp.Expr]:
     """The one derivative in an equation, and what it equals."""
     derivatives = equation.atoms(sp.Derivative)
     if len(derivatives) == 1 and equation.lhs in derivatives:
         return equation.lhs, equation.rhs
     if len(derivatives) > 1 and len({one.expr for one in derivatives}) == 1:
+        # The caller refuses the derivative of a higher order by name.
         return max(derivatives, key=lambda one: one.derivative_count), sp.nan
     found = sp.solve(equation, *derivatives, rational=False) if len(derivatives) == 1 else []
     if len(found) != 1:
@@ -96,7 +97,7 @@ def solved_for_rate(equation: Any) -> tuple[Any, Any]:
     return derivatives.pop(), found[0]
 
 
-def _is_random(expression: Any) -> bool:
+def _is_random(expression: sp.Basic) -> bool:
     return type(expression).__name__ in ("RandomSymbol", "JointRandomSymbol")
 
 
@@ -105,16 +106,16 @@ class Reader:
 
     def __init__(self, findings: Findings | None = None) -> None:
         self.findings = findings or Findings()
-        self._known: dict[Any, Node] = {}
-        self._dummies: dict[str, Any] = {}
+        self._known: dict[sp.Basic, Node] = {}
+        self._dummies: dict[str, sp.Dummy] = {}
         self._names: set[str] = set()
         self._depth = 0
 
-    def number(self, expression: Any) -> Node:
+    def number(self, expression: sp.Basic) -> Node:
         """The expression as a numeric node."""
         return as_number(self._node(expression))
 
-    def _node(self, expression: Any) -> Node:
+    def _node(self, expression: sp.Basic) -> Node:
         if expression not in self._known:
             self._depth += 1
             if self._depth > MOST_DEPTH:
@@ -125,40 +126,19 @@ class Reader:
             self._depth -= 1
         return self._known[expression]
 
-    def _convert(self, e: Any) -> Node:
+    def _convert(self, e: sp.Basic) -> Node:
         if _is_random(e):
             from symfit_core.language.sympy_stats import read_variable
 
             return self.findings.variable(read_variable(e, self))
         if isinstance(e, sp.Indexed):
-            if len(e.indices) != 1 or not isinstance(e.indices[0], sp.Symbol | sp.Idx):
-                raise ModelError(f"The index of {e} must be one symbol: the column of levels.")
-            self._note_symbol(str(e.base), e)
-            self.findings.sympy_symbols.setdefault(str(e.indices[0]), e.indices[0])
-            return self.findings.level(str(e.base), str(e.indices[0]))
-        if isinstance(e, sp.Dummy) and self._dummies.setdefault(str(e), e) != e:
-            raise ModelError(
-                f"Two different dummies are called {e.name!r}. Give each its own name."
-            )
+            return self._level(e)
         if isinstance(e, sp.Symbol):
-            self._note_symbol(name_of(e), e)
-            self.findings.sympy_symbols.setdefault(name_of(e), e)
-            return symbol(name_of(e))
-        if isinstance(e, sp.Eq | sp.Ne) and e.has(sp.im):
-            # `real_root` asks whether symbols are real, if sympy does not know that they are.
-            answer = e.xreplace({im: sp.S.Zero for im in e.atoms(sp.im) if _is_real(im.args[0])})
-            if answer in (sp.true, sp.false):
-                return self._node(answer)
-        if isinstance(e, sp.re | sp.conjugate) and _is_real(e.args[0]):
-            # sympy writes these itself: the absolute value of exp(u) is exp(re(u)).
-            return self._node(e.args[0])
+            return self._symbol(e)
         if isinstance(e, sp.re | sp.im | sp.conjugate | sp.arg):
-            raise ModelError(f"{e} is a part of a complex number. {REAL_ONLY}")
-        if isinstance(e, sp.And | sp.Or | sp.Not):
-            bare = [name_of(arg) for arg in e.args if isinstance(arg, sp.Symbol)]
-            self.findings.premises.update((name, CONDITION) for name in bare)
-        if e is sp.true or e is sp.false:
-            return TRUE if e else FALSE
+            return self._complex_part(e)
+        if isinstance(e, sp.logic.boolalg.Boolean):
+            return self._condition(e)
         if e is sp.pi:
             return make("pi")
         if e.is_Atom:
@@ -171,24 +151,62 @@ class Reader:
             return self._node(e.args[0])
         if isinstance(e, sp.Piecewise):
             return piecewise([(self._node(v), self._node(c)) for v, c in e.args])
-        args = [self._node(arg) for arg in e.args if isinstance(e, sp.Function) or e.is_Relational]
+        return self._call(e)
+
+    def _level(self, e: sp.Indexed) -> Node:
+        if len(e.indices) != 1 or not isinstance(e.indices[0], sp.Symbol | sp.Idx):
+            raise ModelError(f"The index of {e} must be one symbol: the column of levels.")
+        (column,) = e.indices
+        self._note_symbol(str(e.base), e)
+        self.findings.sympy_symbols.setdefault(str(column), column)
+        return self.findings.level(str(e.base), str(column))
+
+    def _symbol(self, e: sp.Symbol) -> Node:
+        if isinstance(e, sp.Dummy) and self._dummies.setdefault(str(e), e) != e:
+            raise ModelError(
+                f"Two different dummies are called {e.name!r}. Give each its own name."
+            )
+        name = name_of(e)
+        self._note_symbol(name, e)
+        self.findings.sympy_symbols.setdefault(name, e)
+        return symbol(name)
+
+    def _complex_part(self, e: sp.Function) -> Node:
+        if isinstance(e, sp.re | sp.conjugate) and _is_real(e.args[0]):
+            # sympy writes these itself: the absolute value of exp(u) is exp(re(u)).
+            return self._node(e.args[0])
+        raise ModelError(f"{e} is a part of a complex number. {REAL_ONLY}")
+
+    def _condition(self, e: sp.Basic) -> Node:
+        if isinstance(e, sp.Eq | sp.Ne) and e.has(sp.im):
+            # `real_root` asks whether symbols are real, if sympy does not know that they are.
+            answer = e.xreplace({im: sp.S.Zero for im in e.atoms(sp.im) if _is_real(im.args[0])})
+            if answer in (sp.true, sp.false):
+                e = answer
+        if e is sp.true or e is sp.false:
+            return TRUE if e else FALSE
         if e.is_Relational:
-            return apply(_RELATIONS[e.rel_op], args)
+            return apply(_RELATIONS[e.rel_op], [self._node(arg) for arg in e.args])
         if isinstance(e, sp.ITE):
             test, yes, no = (as_condition(self._node(arg)) for arg in e.args)
             return (test & yes) | (~test & no)
-        if isinstance(e, sp.core.function.AppliedUndef):
-            return apply(e.name, args)
-        known = isinstance(e, sp.core.function.Application)
-        return apply(type(e).__name__, [self._node(arg) for arg in e.args] if known else [])
+        if isinstance(e, sp.And | sp.Or | sp.Not):
+            bare = [name_of(arg) for arg in e.args if isinstance(arg, sp.Symbol)]
+            self.findings.premises.update((name, CONDITION) for name in bare)
+        return self._call(e)
 
-    def _note_symbol(self, name: str, e: Any) -> None:
+    def _call(self, e: sp.Basic) -> Node:
+        """A function by its name. Anything else, such as a `Sum`, is refused by that name too."""
+        is_function = isinstance(e, sp.core.function.Application)
+        return apply(type(e).__name__, [self._node(arg) for arg in e.args] if is_function else [])
+
+    def _note_symbol(self, name: str, e: sp.Basic) -> None:
         """Count a name, and record its assumptions."""
         self._names.add(name)
         check_name_count(len(self._names))
         self.findings.premises.update(assumptions_of(name, e))
 
-    def _sum(self, e: Any) -> Node:
+    def _sum(self, e: sp.Basic) -> Node:
         """Gather the terms over which sympy distributed a number: `t/60 - 28333333.3`."""
         offset = sp.Add(*(term for term in e.args if term.is_Number))
         terms = [term for term in e.args if not term.is_Number]
@@ -198,24 +216,27 @@ class Reader:
             groups[abs(coefficient)].append((coefficient < 0, rest))
         parts = []
         for coefficient, members in groups.items():
-            if (len(members) == 1 and not (offset and len(groups) == 1)) or _is_extreme(
-                coefficient
-            ):
+            shares_offset = bool(offset) and len(groups) == 1
+            if _is_extreme(coefficient) or (len(members) == 1 and not shares_offset):
                 parts += [(minus, self.number(coefficient * rest)) for minus, rest in members]
                 continue
             inner = [(minus, self.number(rest)) for minus, rest in members]
-            if offset and len(groups) == 1 and not _is_extreme(offset / coefficient):
+            if shares_offset and not _is_extreme(offset / coefficient):
                 shift = (
-                    _shortest(float(offset / coefficient)) if coefficient != 1 else float(offset)
+                    float(offset) if coefficient == 1 else _shortest(float(offset / coefficient))
                 )
-                inner, offset = [*inner, (shift < 0, const(abs(shift)))], 0
+                inner.append((shift < 0, const(abs(shift))))
+                offset = 0
             parts += inner if coefficient == 1 else [(False, _scaled(coefficient, _chain(inner)))]
         if offset:
             parts.append((offset < 0, _constant(abs(offset))))
         return _chain(parts)
 
-    def _product(self, e: Any) -> Node:
+    def _product(self, e: sp.Basic) -> Node:
+        """A product as one fraction. An extreme coefficient goes back into its exponential."""
         coefficient, rest = e.as_coeff_Mul()
+        above = []
+        below = []
         factors = list(sp.Mul.make_args(rest))
         exponents = [_exponent_of(factor) for factor in factors]
         if _is_extreme(coefficient) and any(exponent is not None for exponent in exponents):
@@ -223,23 +244,21 @@ class Reader:
             logarithm = sp.log(sp.Float(abs(coefficient), 40))
             exponent = sp.Add(logarithm, *(u for u in exponents if u is not None))
             factors = [f for f, u in zip(factors, exponents, strict=True) if u is None]
-            above, coefficient = [make("exp", self.number(exponent))], sp.sign(coefficient)
-        else:
-            above = []
-        below = []
+            above.append(make("exp", self.number(exponent)))
+            coefficient = sp.sign(coefficient)
         for factor in factors:
             base, exponent = factor.args if isinstance(factor, sp.Pow) else (factor, sp.S.One)
             if exponent.is_Number and exponent < 0:
                 below.append(self._power(base, -exponent))
             else:
                 above.append(self._power(base, exponent))
-        node = reduce(lambda a, b: make("mul", a, b), above) if above else ONE
+        node = reduce(partial(make, "mul"), above) if above else ONE
         node = _scaled(abs(coefficient), node)
         if below:
-            node = make("div", node, reduce(lambda a, b: make("mul", a, b), below))
+            node = make("div", node, reduce(partial(make, "mul"), below))
         return make("neg", node) if coefficient < 0 else node
 
-    def _power(self, base: Any, exponent: Any) -> Node:
+    def _power(self, base: sp.Expr, exponent: sp.Expr) -> Node:
         if exponent is sp.S.One:
             return self.number(base)
         if exponent is sp.S.Half:
@@ -247,7 +266,7 @@ class Reader:
         return make("pow", self.number(base), self.number(exponent))
 
 
-def _is_real(expression: Any) -> bool:
+def _is_real(expression: sp.Basic) -> bool:
     """Whether an expression is real wherever it is defined, given that its symbols are."""
     names = expression.atoms(sp.Indexed, sp.Symbol)
     real = {name: sp.Dummy(real=True) for name in names if not name.is_extended_real}
@@ -256,11 +275,8 @@ def _is_real(expression: Any) -> bool:
             is_real = part.exp.is_integer or part.base.is_extended_nonnegative
         elif isinstance(part, sp.Function):
             # sympy doubts any quotient, whose denominator may be 0, and so any function of one.
-            plain = (
-                part.func(*(sp.Dummy(real=True) for _ in part.args))
-                if len(part.args) == 1 and isinstance(part.args[0], sp.Expr)
-                else part
-            )
+            is_unary = len(part.args) == 1 and isinstance(part.args[0], sp.Expr)
+            plain = part.func(sp.Dummy(real=True)) if is_unary else part
             is_real = part.is_extended_real or plain.is_extended_real
         else:
             is_real = part is not sp.I
@@ -269,7 +285,7 @@ def _is_real(expression: Any) -> bool:
     return True
 
 
-def _exponent_of(factor: Any) -> Any:
+def _exponent_of(factor: sp.Expr) -> sp.Expr | None:
     """u, if the factor is exp(u) or a power of it."""
     if isinstance(factor, sp.exp):
         return factor.args[0]
@@ -278,7 +294,7 @@ def _exponent_of(factor: Any) -> Any:
     return None
 
 
-def _is_extreme(number: Any) -> bool:
+def _is_extreme(number: sp.Number) -> bool:
     size = abs(float(number))
     return size == 0 or abs(math.log(size)) > _LARGEST_LOG_COEFFICIENT
 
@@ -286,10 +302,10 @@ def _is_extreme(number: Any) -> bool:
 def _shortest(value: float) -> float:
     """The offset that the user typed, where dividing it out again left a rounding error."""
     short = float(f"{value:.13g}")
-    return short if abs(short - value) <= 4 * math.ulp(value) else value
+    return short if abs(short - value) <= _FEW_ROUNDINGS * math.ulp(value) else value
 
 
-def _constant(number: Any) -> Node:
+def _constant(number: sp.Number) -> Node:
     if not number.is_number:
         raise ModelError(
             f"The statement holds {number}, a {type(number).__name__}, which is neither a symbol "
@@ -308,13 +324,13 @@ def _constant(number: Any) -> Node:
     return const(value)
 
 
-def _scaled(coefficient: Any, node: Node) -> Node:
+def _scaled(coefficient: sp.Number, node: Node) -> Node:
     if coefficient.is_Rational and coefficient.p == 1:
         return node if coefficient.q == 1 else make("div", node, _constant(1 / coefficient))
     return _constant(coefficient) if node is ONE else make("mul", _constant(coefficient), node)
 
 
-def _chain(terms: list[tuple[Any, Node]]) -> Node:
+def _chain(terms: list[tuple[bool, Node]]) -> Node:
     """Add up (is negative, term) pairs, beginning with a positive one if there is one."""
     first = next((i for i, (minus, _) in enumerate(terms) if not minus), 0)
     minus, node = terms[first]

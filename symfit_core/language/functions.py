@@ -8,6 +8,7 @@ from functools import reduce
 from symfit_core.graph.node import CONDITIONS, NAN, ONE, ZERO, Node, const, make, whole_number
 from symfit_core.graph.operations import OPERATIONS, SHORTHANDS, substitute
 from symfit_core.language.distributions import ARGUMENTS
+from symfit_core.language.statement import REAL_ONLY
 from symfit_core.support.errors import ModelError, suggestion
 
 MOST_POLYGAMMA_ORDER = 20
@@ -15,17 +16,13 @@ MOST_POLYGAMMA_ORDER = 20
 STATE_AT = "state at"
 TRUE = make("le", ZERO, ZERO)
 FALSE = make("lt", ZERO, ZERO)
-REAL_ONLY = (
-    "Models are computed in real numbers: write the real and the imaginary part out, as "
-    "sympy.expand_complex does for symbols with real=True or positive=True."
-)
 _COMPLEX = {"re", "real", "im", "imag", "arg", "angle", "phase", "conj", "conjugate", "complex"}
 
+# Operations that users cannot call by name.
 _INTERNAL = {"add", "sub", "mul", "div", "neg", "mul0", "select", "pi", "indicator"}
 _INTERNAL |= {"voigt_wave", "besseli_scaled", "besselk_scaled", "callout"}
 _INTERNAL |= {"pow1p", "log1p_size"}
 _ARITY = {name: entry.arity for name, entry in (OPERATIONS | SHORTHANDS).items()}
-_ARITY |= {"select": 3}
 _NAMES = {
     **{op: op for op in _ARITY.keys() - _INTERNAL - CONDITIONS},
     **{e.sympy: op for op, e in (OPERATIONS | SHORTHANDS).items() if e.sympy is not None},
@@ -59,9 +56,10 @@ def piecewise(branches: Sequence[tuple[Node, Node]]) -> Node:
     result = NAN
     for value, condition in reversed(branches):
         value = as_number(value)
-        result = (
-            value if condition is TRUE else make("select", as_condition(condition), value, result)
-        )
+        if condition is TRUE:
+            result = value
+        else:
+            result = make("select", as_condition(condition), value, result)
     return result
 
 
@@ -80,22 +78,9 @@ def apply(name: str, args: Sequence[Node]) -> Node:
         return apply("L" + name[1], args[::-1])
     if name == "Ne":
         return make("not", apply("Eq", args))
-    if name.lower() in _COMPLEX:
-        raise ModelError(f"{name}(...) is a function of complex numbers. {REAL_ONLY}")
-    if name not in _NAMES:
-        raise ModelError(
-            f"The function {name!r} is not one that a model can use."
-            f"{suggestion(name, [*_NAMES, *ARGUMENTS])} "
-            "The functions are listed in docs/models.md; a product needs its '*'."
-        )
-    op = _NAMES[name]
-    if op in ("and", "or", "not"):
-        args = [as_condition(arg) for arg in args]
-    else:
-        args = [
-            as_condition(arg) if (op, i) == ("select", 0) else as_number(arg)
-            for i, arg in enumerate(args)
-        ]
+    op = _operation_named(name)
+    conditions = _condition_count(op, len(args))
+    args = [*map(as_condition, args[:conditions]), *map(as_number, args[conditions:])]
     if op in ("max", "min") and len(args) < 2:
         raise ModelError(
             f"{name} compares two or more values row by row. "
@@ -110,15 +95,38 @@ def apply(name: str, args: Sequence[Node]) -> Node:
     if len(args) != _ARITY[op]:
         raise ModelError(f"{name} takes {_ARITY[op]} argument(s), but was given {len(args)}.")
     if op == "polygamma":
-        order = whole_number(substitute(args[:1], {})[0], MOST_POLYGAMMA_ORDER)
-        if order is None or order < 0:
-            raise ModelError(
-                f"The order of polygamma is {args[0]}; "
-                f"it must be a whole number from 0 to {MOST_POLYGAMMA_ORDER}."
-            )
-        return make("polygamma", const(order), args[1]) if order else make("digamma", args[1])
+        return _polygamma(*args)
     if op == "lambertw":
         args[1] = substitute(args[1:], {})[0]
         if args[1] not in (ZERO, -ONE):
             raise ModelError(f"The branch of {name} is {args[1]}; only 0 and -1 are real.")
     return make(op, *args)
+
+
+def _condition_count(op: str, count: int) -> int:
+    """How many of an operation's `count` arguments, from the first, are conditions."""
+    if op in ("and", "or", "not"):
+        return count
+    return 1 if op == "select" else 0
+
+
+def _operation_named(name: str) -> str:
+    if name.lower() in _COMPLEX:
+        raise ModelError(f"{name}(...) is a function of complex numbers. {REAL_ONLY}")
+    if name not in _NAMES:
+        raise ModelError(
+            f"The function {name!r} is not one that a model can use."
+            f"{suggestion(name, [*_NAMES, *ARGUMENTS])} "
+            "The functions are listed in docs/models.md; a product needs its '*'."
+        )
+    return _NAMES[name]
+
+
+def _polygamma(written_order: Node, x: Node) -> Node:
+    order = whole_number(substitute([written_order], {})[0], MOST_POLYGAMMA_ORDER)
+    if order is None or order < 0:
+        raise ModelError(
+            f"The order of polygamma is {written_order}; "
+            f"it must be a whole number from 0 to {MOST_POLYGAMMA_ORDER}."
+        )
+    return make("polygamma", const(order), x) if order else make("digamma", x)

@@ -32,13 +32,13 @@ def check_responses(statements: Sequence[Statement]) -> None:
 
 
 def _predictors(statement: Statement) -> set[str]:
-    """The names on the right, but for those that a distribution may share with its response."""
+    """The names on the right, except any that a distribution may share with its response."""
     mean = statement.mean
     if mean.op == "density":
         # It is written in its variable.
         return set()
     operands = [mean]
-    if mean.op == "distribution" and mean.value.name in ("Binomial", "BetaBinomial"):
+    if mean.op == "distribution" and mean.family.name in ("Binomial", "BetaBinomial"):
         # The trials are often counted as successes plus failures.
         operands = list(mean.args[1:])
     return {*symbols_in(operands), *(level.column for level in statement.levels.values())}
@@ -78,7 +78,8 @@ def check_inferred(
 
 def _cure(name: str, statements: Sequence[Statement], params: Sequence[str]) -> str | None:
     """What to write in place of a name, if it is used as the constant or function would be."""
-    nodes, own = _nodes(statements), symbol(name)
+    nodes = _nodes(statements)
+    own = symbol(name)
     users = [node for node in nodes if own in node.args]
     if name in _EULER:
         fitted = {level for s in statements for level in s.levels} | set(params)

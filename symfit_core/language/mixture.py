@@ -1,24 +1,30 @@
-"""Mixtures as they are written. How they are fitted is in `mixture/`."""
+"""Mixtures as they are written. How they are fitted is in `estimators/mixture/`."""
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Literal, Self, SupportsIndex, TypeAlias, get_args
 
 from symfit_core.graph.node import ZERO, Family, Node, const, make, renamed, symbol, total
 from symfit_core.language.distributions import distribution
-from symfit_core.language.statement import Statement, parameter_names
+from symfit_core.language.multivariate import matrix
+from symfit_core.language.statement import Names, Statement, parameter_names
 from symfit_core.support.errors import ModelError, listing
+
+if TYPE_CHECKING:
+    from symfit_core.language.reading import Stated
+
+Structure: TypeAlias = Literal["full", "diagonal", "tied", "spherical"]
 
 MOST_COMPONENTS = 500
 # The parameter that a component written as a mean function gets for its noise.
 NOISE = "sigma"
-_STRUCTURES = "full", "diagonal", "tied", "spherical"
+_STRUCTURES = get_args(Structure)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Mixture:
     """A statement: each row comes from one of several distributions, with unknown weights.
 
@@ -32,31 +38,44 @@ class Mixture:
     for all responses) or "tied" (one matrix for all components).
     """
 
-    components: Any
-    k: Any = None
-    shared: Any = ()
-    covariance: Literal["full", "diagonal", "tied", "spherical"] = "full"
+    components: tuple[Stated, ...]
+    k: tuple[int, ...]
+    shared: tuple[str, ...]
+    covariance: Structure
 
-    def __post_init__(self) -> None:
-        listed = isinstance(self.components, list | tuple)
-        components = tuple(self.components) if listed else (self.components,)
-        counts = _counts(len(components) if listed and self.k is None else self.k)
-        if not components or any(isinstance(one, Mixture | list | tuple) for one in components):
+    def __init__(
+        self,
+        components: Stated | Sequence[Stated],
+        k: SupportsIndex | Collection[SupportsIndex] | None = None,
+        shared: Names = (),
+        covariance: Structure = "full",
+    ) -> None:
+        if isinstance(components, list | tuple):
+            listed = tuple(components)
+            counts = _counts(len(listed) if k is None else k)
+        else:
+            listed = (components,)
+            counts = _counts(k)
+        if not listed or any(isinstance(one, Mixture | list | tuple) for one in listed):
             raise ModelError("A Mixture takes one statement, or a plain list of statements.")
-        if len(components) > 1 and counts != (len(components),):
-            raise ModelError(f"k={self.k!r}, but {len(components)} components are listed: omit k.")
-        if self.covariance not in _STRUCTURES:
+        if len(listed) > 1 and counts != (len(listed),):
+            raise ModelError(f"k={k!r}, but {len(listed)} components are listed: omit k.")
+        if covariance not in _STRUCTURES:
             raise ModelError(
-                f"covariance={self.covariance!r} is not one of {listing(map(repr, _STRUCTURES))}."
+                f"covariance={covariance!r} is not one of {listing(map(repr, _STRUCTURES))}."
             )
-        self.__dict__.update(components=components, k=counts, shared=parameter_names(self.shared))
+        self.__dict__.update(
+            components=listed, k=counts, shared=parameter_names(shared), covariance=covariance
+        )
 
 
-def _counts(k: Any) -> tuple[int, ...]:
+def _counts(k: SupportsIndex | Collection[SupportsIndex] | None) -> tuple[int, ...]:
+    """The numbers of components to choose among, in rising order."""
+    # One more than the limit is enough to tell that a range is too long.
+    given = k[: MOST_COMPONENTS + 1] if isinstance(k, range) else k
+    listed = given if isinstance(given, Collection) else [given or 0]
     try:
-        # One more than the limit is enough to tell that a range is too long.
-        given = k[: MOST_COMPONENTS + 1] if isinstance(k, range) else k
-        counts = sorted({*map(operator.index, given if hasattr(k, "__len__") else [k])})
+        counts = sorted({*map(operator.index, listed)})
     except TypeError:
         counts = []
     if not counts or not 1 <= counts[0] <= counts[-1] <= MOST_COMPONENTS:
@@ -69,7 +88,7 @@ def _counts(k: Any) -> tuple[int, ...]:
 
 @dataclass(frozen=True, eq=False)
 class MixtureStatement(Statement):
-    """Its right-hand side merely lists those of its `components`."""
+    """The normal form of a mixture. Its `mean` is a tuple of the components' right-hand sides."""
 
     components: tuple[Statement, ...] = ()
     shared: tuple[str, ...] = ()
@@ -122,28 +141,32 @@ def mixture_of(mixture: Mixture, written: Sequence[Statement]) -> MixtureStateme
     shared = [entry for name in mixture.shared for entry in entries.get(name, [name])]
     if mixture.covariance == "tied":
         shared += sorted(components[0].mean.args[1].names)
-    if len(written) > 1:
-        text = f"mixture of {' and '.join(one.text for one in written)}"
-    else:
-        words = [f"copies of {written[0].text}"]
-        words += [f"sharing {listing(mixture.shared)}"] * bool(mixture.shared)
-        words += [f"{mixture.covariance} covariance"] * (mixture.covariance != "full")
-        text = "mixture of " + ", ".join(words)
+    has_noise = any(one.mean.names and not one.is_distribution for one in written)
     return MixtureStatement(
-        written[0].response,
-        make("tuple", *(one.mean for one in components)),
-        {name: level for one in components for name, level in one.levels.items()},
-        text,
-        None,
-        entries,
-        tuple(line for one in written for line in one.equations),
-        tuple(components),
-        tuple(shared),
-        (NOISE,) * any(one.mean.names and not one.is_distribution for one in written),
-        mixture.k,
+        response=written[0].response,
+        mean=make("tuple", *(one.mean for one in components)),
+        levels={name: level for one in components for name, level in one.levels.items()},
+        text=_described(mixture, written),
+        entries=entries,
+        equations=tuple(line for one in written for line in one.equations),
+        components=tuple(components),
+        shared=tuple(shared),
+        implied=(NOISE,) if has_noise else (),
+        counts=mixture.k,
         premises=frozenset().union(*(one.premises for one in written)),
         sympy_symbols={name: own for one in written for name, own in one.sympy_symbols.items()},
     )
+
+
+def _described(mixture: Mixture, written: Sequence[Statement]) -> str:
+    if len(written) > 1:
+        return f"mixture of {' and '.join(one.text for one in written)}"
+    text = f"mixture of copies of {written[0].text}"
+    if mixture.shared:
+        text += f", sharing {listing(mixture.shared)}"
+    if mixture.covariance != "full":
+        text += f", {mixture.covariance} covariance"
+    return text
 
 
 def _as_distribution(statement: Statement) -> Statement:
@@ -161,7 +184,7 @@ def _as_distribution(statement: Statement) -> Statement:
     return replace(statement, mean=distribution("Normal", [statement.mean, symbol(NOISE)], {}))
 
 
-def _structured(statement: Statement, structure: str) -> Statement:
+def _structured(statement: Statement, structure: Structure) -> Statement:
     """A multivariate normal whose bare covariance has only the entries of a structure."""
     if structure == "full":
         return statement
@@ -174,15 +197,13 @@ def _structured(statement: Statement, structure: str) -> Statement:
         )
     if structure == "tied":
         return statement
-    size, entries = len(grid.args), dict(statement.entries)
+    size = len(grid.args)
     variances = [
         row.args[i] if structure == "diagonal" else symbol(name) for i, row in enumerate(grid.args)
     ]
-    entries[name] = list(dict.fromkeys(variance.value for variance in variances))
-    rows = (
-        make("tuple", *(variances[i] if i == j else ZERO for j in range(size))) for i in range(size)
+    covariance = matrix(
+        [variances[i] if i == j else ZERO for j in range(size)] for i in range(size)
     )
-    mean = make(
-        "distribution", statement.mean.args[0], make("tuple", *rows), value=statement.mean.value
-    )
-    return replace(statement, mean=mean, entries=entries)
+    names = list(dict.fromkeys(variance.name for variance in variances))
+    mean = statement.mean.with_args([statement.mean.args[0], covariance])
+    return replace(statement, mean=mean, entries={**statement.entries, name: names})

@@ -6,7 +6,7 @@ import numbers
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, TypeVar
 
 from symfit_core.compiler.states import State, readouts_in
 from symfit_core.compiler.structure import jumping
@@ -16,10 +16,15 @@ from symfit_core.graph.operations import call, substitute
 from symfit_core.graph.printing import text
 from symfit_core.language.formula import Parser
 from symfit_core.language.functions import STATE_AT
-from symfit_core.language.statement import Findings, Statement
+from symfit_core.language.statement import Expression, Findings, Statement, is_symbolic
 from symfit_core.solvers.trajectories import MOST_STATES
-from symfit_core.support.data import name_of, reads_as_number
+from symfit_core.support.data import ByName, Name, Symbolic, name_of, reads_as_number
 from symfit_core.support.errors import ModelError, listing, suggestion
+
+if TYPE_CHECKING:
+    from symfit_core.language.reading import Single, Stated
+
+_Part = TypeVar("_Part")
 
 
 @dataclass(frozen=True, init=False)
@@ -40,19 +45,25 @@ class ODE:
     those columns, or in the level of a parameter, belong to different experiments.
     """
 
-    rates: tuple[tuple[str, Any], ...]
-    initial: tuple[tuple[str, Any], ...]
+    rates: tuple[tuple[str, Expression], ...]
+    initial: tuple[tuple[str, Expression], ...]
     time: str
-    observe: tuple[Any, ...]
-    initial_time: Any
+    observe: tuple[Stated, ...]
+    initial_time: Expression
 
     def __init__(
-        self, rates: Any, initial: Any, time: Any, observe: Any, initial_time: Any = None
+        self,
+        rates: ByName[Expression] | Sequence[str | Symbolic] | Symbolic,
+        initial: ByName[Expression],
+        time: Name,
+        observe: Stated | Sequence[Stated],
+        initial_time: Expression | None = None,
     ) -> None:
         time = name_of(time).strip("`")
-        if not isinstance(rates, Mapping | list | tuple):
-            rates = [rates]
-        pairs = rates.items() if isinstance(rates, Mapping) else map(_sides, rates)
+        if isinstance(rates, Mapping):
+            pairs = list(rates.items())
+        else:
+            pairs = [_sides(one) for one in (rates if isinstance(rates, list | tuple) else [rates])]
         named = [(_state_name(key, time), rate) for key, rate in pairs]
         if not isinstance(initial, Mapping):
             raise ModelError("initial must map each state to its value, as in {'A': 'A0'}.")
@@ -66,19 +77,19 @@ class ODE:
             initial_time=_initial_time(initial, time, initial_time),
         )
         for part in (*given.values(), *(rate for _, rate in named), self.initial_time):
-            if not isinstance(part, str | numbers.Real) and not hasattr(part, "is_Relational"):
+            if not isinstance(part, str | numbers.Real) and not is_symbolic(part):
                 raise ModelError(
                     "A rate or an initial value is a formula, a sympy expression or a number, not "
                     f"a {type(part).__name__}. Put a value for each experiment in a column."
                 )
 
-    def marked(self, part: Any) -> Any:
-        """A formula or a sympy object, with each call of a state as one that can be read."""
+    def marked(self, part: _Part) -> _Part | str:
+        """A formula or a sympy object, with each `A(t)` as a call of STATE_AT."""
         states = [name for name, _ in self.rates]
         if isinstance(part, str):
             calls = rf"(?<![\w.`])({'|'.join(map(re.escape, states))})\("
             return re.sub(calls, lambda found: f"`{STATE_AT}`({found[1]}, ", part)
-        if not hasattr(part, "is_Relational"):
+        if not is_symbolic(part):
             return part
         from symfit_core.language.from_sympy import with_marked_states
 
@@ -90,15 +101,16 @@ class Observed:
     """One of the statements of an `ODE`."""
 
     ode: ODE
-    statement: Any
+    statement: Single
 
 
-def _sides(equation: Any) -> tuple[Any, Any]:
+def _sides(equation: object) -> tuple[Name, Expression]:
+    """The derivative on the left of an equation, and the rate on its right."""
     if isinstance(equation, str) and "=" in equation:
         left, _, right = equation.partition("=")
         if re.fullmatch(r"\s*(d.+/\s*d.+|.+'(\(.*\))?)\s*", left):
             return left, right
-    elif getattr(equation, "is_Equality", False):
+    elif is_symbolic(equation) and equation.is_Equality:
         from symfit_core.language.from_sympy import solved_for_rate
 
         return solved_for_rate(equation)
@@ -108,9 +120,9 @@ def _sides(equation: Any) -> tuple[Any, Any]:
     )
 
 
-def _state_name(key: Any, time: str) -> str:
+def _state_name(key: object, time: str) -> str:
     """A, from A, A(t), A(0), dA/dt, A' or sympy's derivative."""
-    if getattr(key, "is_Derivative", False):
+    if is_symbolic(key) and key.is_Derivative:
         if list(map(str, key.variables)) != [time]:
             raise ModelError(
                 f"{key} is not a first derivative by {time}. For a higher order, make each lower "
@@ -129,7 +141,7 @@ def _state_name(key: Any, time: str) -> str:
     return name.strip("`")
 
 
-def _check_states(states: list[str], initial: Mapping[str, Any], time: str) -> None:
+def _check_states(states: list[str], initial: Mapping[str, Expression], time: str) -> None:
     if not 0 < len(states) <= MOST_STATES:
         raise ModelError(f"rates has {len(states):,} states, but must have 1 to {MOST_STATES}.")
     for name in states:
@@ -147,11 +159,11 @@ def _check_states(states: list[str], initial: Mapping[str, Any], time: str) -> N
         )
 
 
-def _initial_time(initial: Mapping[Any, Any], time: str, given: Any) -> Any:
-    """The stated one, or that in keys such as A(1900)."""
+def _initial_time(initial: ByName[Expression], time: str, given: Expression | None) -> Expression:
+    """The initial time, which may be given or may stand in keys such as A(1900)."""
     inside = (re.fullmatch(r"[^`(]+\((.+)\)", str(key).strip()) for key in initial)
-    stated = [found[1].strip() for found in inside if found and found[1].strip() != time]
-    stated = [*[given] * (given is not None), *stated]
+    stated = [] if given is None else [given]
+    stated += [found[1].strip() for found in inside if found and found[1].strip() != time]
     times = {float(str(one)) if reads_as_number(str(one)) else str(one): one for one in stated}
     if len(times) > 1:
         raise ModelError(
@@ -170,36 +182,23 @@ def with_states(
 
     `parts` are the rates, the initial values and the initial time, as they have been read.
     """
-    states, time = tuple(name for name, _ in ode.rates), symbol(ode.time)
+    states = tuple(name for name, _ in ode.rates)
+    time = symbol(ode.time)
 
     def at_own_time(node: Node, args: list[Node]) -> Node:
         if node.op == STATE_AT and args[1] is not time:
             raise ModelError(f"A rate cannot hold {args[0]}({args[1]}): delays are not supported.")
-        return args[0] if node.op == STATE_AT else make(node.op, *args, value=node.value)
+        return args[0] if node.op == STATE_AT else node.with_args(args)
 
     parts = rewrite(parts, at_own_time)
     *expanded, origin = substitute(parts, {})
-    for node in (*expanded[len(states) :], origin):
-        for name in node.names & {*states, ode.time}:
-            raise ModelError(f"An initial value or time cannot hold {name!r}, as {node} does.")
-    if any(node.op in ("distribution", "tuple") for node in walk(expanded)):
-        raise ModelError("A distribution belongs in observe, not in a rate or an initial value.")
+    system = _system(states, ode.time, expanded[: len(states)], expanded[len(states) :], origin)
     if statement.mean.names.isdisjoint(states):
         raise ModelError(
             f"'{statement.text}' uses none of the states, {listing(states)}, on its right-hand "
             "side. Write the column on the left and the state on the right, as in "
             f"'y ~ {states[0]}'."
         )
-    rates = substitute(expanded[: len(states)], {time: ELAPSED + origin})
-    inputs = [n for n in symbols_in([*rates, *expanded[len(states) :]]) if n not in states]
-    system = System(
-        states,
-        tuple(name for name in inputs if name != ELAPSED.value),
-        tuple(rates),
-        tuple(expanded[len(states) :]),
-        ode.time,
-        origin.value if origin.op == "const" else 0.0,
-    )
     _check_switches(system)
 
     def state(name: str, when: Node) -> Node:
@@ -210,25 +209,47 @@ def with_states(
 
     def solved(node: Node, args: list[Node]) -> Node:
         if node.op == STATE_AT:
-            return state(node.args[0].value, args[1])
-        is_state = node.op == "symbol" and node.value in states
-        return state(node.value, time) if is_state else make(node.op, *args, value=node.value)
+            return state(node.args[0].name, args[1])
+        is_state = node.op == "symbol" and node.name in states
+        return state(node.name, time) if is_state else node.with_args(args)
 
     mean = rewrite([statement.mean], solved)[0]
-    equations = [f"d{n}/d{ode.time} = {text(rate)}" for n, rate in zip(states, parts, strict=False)]
-    starts = zip(states, parts[len(states) :], strict=False)
-    equations += [f"{name}({text(parts[-1])}) = {text(value)}" for name, value in starts]
+    if statement.original is None:
+        written = re.sub(rf"`{STATE_AT}`\((.+?), ", r"\1(", statement.text)
+    else:
+        written = f"{text(statement.response)} ~ {text(mean)}"
     return replace(
         statement,
         mean=mean,
-        text=re.sub(rf"`{STATE_AT}`\((.+?), ", r"\1(", statement.text)
-        if statement.original is None
-        else f"{text(statement.response)} ~ {text(mean)}",
+        text=written,
         levels={**findings.levels, **statement.levels},
         premises=frozenset(p for p in findings.premises | statement.premises if p[0] not in states),
         original=None,
-        equations=tuple(equations),
+        equations=_as_text(system, parts),
     )
+
+
+def _system(
+    states: tuple[str, ...], time: str, rates: list[Node], initial: list[Node], origin: Node
+) -> System:
+    """The system, in the time since its origin, from parts whose shorthands are expanded."""
+    for node in (*initial, origin):
+        for name in node.names & {*states, time}:
+            raise ModelError(f"An initial value or time cannot hold {name!r}, as {node} does.")
+    if any(node.op in ("distribution", "tuple") for node in walk([*rates, *initial])):
+        raise ModelError("A distribution belongs in observe, not in a rate or an initial value.")
+    rates = substitute(rates, {symbol(time): ELAPSED + origin})
+    inputs = [n for n in symbols_in([*rates, *initial]) if n not in states and n != ELAPSED.name]
+    start = origin.number if origin.op == "const" else 0.0
+    return System(states, tuple(inputs), tuple(rates), tuple(initial), time, start)
+
+
+def _as_text(system: System, parts: Sequence[Node]) -> tuple[str, ...]:
+    """A line for each rate, and then for each initial value. `written_equations` reads them."""
+    *values, origin = map(text, parts)
+    lefts = [f"d{name}/d{system.time}" for name in system.states]
+    lefts += [f"{name}({origin})" for name in system.states]
+    return tuple(f"{left} = {right}" for left, right in zip(lefts, values, strict=True))
 
 
 def with_lags(statement: Statement, params: Collection[str]) -> Statement:
@@ -295,7 +316,7 @@ def with_calls(root: Node, statement: Statement) -> Node:
 
 def _check_switches(system: System) -> None:
     """A jump that is not at a known time could be missed, and its derivatives would be wrong."""
-    moving = [*system.states, ELAPSED.value]
+    moving = [*system.states, ELAPSED.name]
     for name, rate in zip(system.states, switched(system).rates, strict=True):
         for node in jumping(rate, moving, rate.names):
             shown = substitute([node], {ELAPSED: symbol(system.time) - system.origin})[0]

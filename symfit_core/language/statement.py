@@ -5,17 +5,21 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self, TypeAlias, TypeGuard
 
 from symfit_core.graph.node import Node, renamed, symbol, symbols_in, walk
-from symfit_core.language.distributions import with_entries
-from symfit_core.language.functions import REAL_ONLY
+from symfit_core.language.multivariate import with_entries
 from symfit_core.support.caching import cached_property
-from symfit_core.support.data import name_of
+from symfit_core.support.data import Name, Number, Symbolic, name_of
 from symfit_core.support.errors import ModelError
 
 if TYPE_CHECKING:
     import sympy
+
+# A formula, a sympy expression or a number.
+Expression: TypeAlias = str | Symbolic | Number
+# Some names or symbols, or one string of names.
+Names: TypeAlias = Name | Collection[Name]
 
 MOST_NODES = 20_000
 MOST_DEPTH = 100
@@ -27,6 +31,11 @@ MOST_NAMES = 3_000
 PREMISES = NONNEGATIVE, NONPOSITIVE, INTEGER, CONDITION = (
     "nonnegative", "nonpositive", "integer", "condition",
 )  # fmt: skip
+
+REAL_ONLY = (
+    "Models are computed in real numbers: write the real and the imaginary part out, as "
+    "sympy.expand_complex does for symbols with real=True or positive=True."
+)
 
 
 class Level(NamedTuple):
@@ -47,11 +56,11 @@ class Statement:
 
     response: Node
     mean: Node
+    # Its per-level parameters, by the names of their symbols.
     levels: Mapping[str, Level]
     text: str
     # What a sympy user passed, so that derivatives come back in their own symbols.
     original: sympy.Basic | None = field(default=None, repr=False)
-
     # Parameters that stand for a vector or a matrix, and the names of their entries.
     entries: Mapping[str, list[str]] = field(default_factory=dict)
     # The differential equations behind its states, as text.
@@ -62,8 +71,7 @@ class Statement:
     sympy_symbols: Mapping[str, sympy.Expr] = field(default_factory=dict, kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
-        size = len(walk([self.response, self.mean]))
-        if size > MOST_NODES:
+        if len(walk([self.response, self.mean])) > MOST_NODES:
             raise too_large()
 
     @cached_property
@@ -133,18 +141,15 @@ class Findings:
 
 
 def statement_of(
-    response: Node, right: Node, findings: Findings, text: str, original: Any = None
+    response: Node, right: Node, findings: Findings, text: str, original: sympy.Basic | None = None
 ) -> Statement:
     """A statement, with the entries of a multivariate normal spelt out."""
     entries: dict[str, list[str]] = {}
-    if (
-        right.op == "distribution"
-        and right.value.name == "MultivariateNormal"
-        and response.op == "tuple"
-    ):
+    is_multivariate = right.op == "distribution" and right.family.name == "MultivariateNormal"
+    if is_multivariate and response.op == "tuple":
         if any(one.op != "symbol" for one in response.args):
             raise ModelError("The responses of a MultivariateNormal must be plain columns.")
-        right, entries = with_entries(right, [one.value for one in response.args])
+        right, entries = with_entries(right, [one.name for one in response.args])
     elif any(node.op == "tuple" for node in walk([response, right])):
         raise ModelError(
             "Values in brackets, with commas, belong only in "
@@ -162,7 +167,12 @@ def statement_of(
     )
 
 
-def parameter_names(params: Any) -> tuple[str, ...]:
+def is_symbolic(value: object) -> TypeGuard[sympy.Basic]:
+    """Whether something is one of sympy's objects, told without importing sympy."""
+    return hasattr(type(value), "is_Relational")
+
+
+def parameter_names(params: object) -> tuple[str, ...]:
     """Names from symbols, from strings, or from one string of them."""
     if isinstance(params, str):
         return tuple(
@@ -171,22 +181,24 @@ def parameter_names(params: Any) -> tuple[str, ...]:
     return tuple(name_of(getattr(param, "base", None) or param) for param in _listed(params))
 
 
-def parameter_assumptions(params: Any) -> frozenset[tuple[str, str]]:
+def parameter_assumptions(params: object) -> frozenset[tuple[str, str]]:
     """The premises that come with any sympy symbols among the declared parameters."""
     if isinstance(params, str):
         return frozenset()
     pairs = zip(parameter_names(params), _listed(params), strict=True)
-    symbols = [(name, param) for name, param in pairs if hasattr(param, "is_extended_real")]
+    symbols = [(name, param) for name, param in pairs if is_symbolic(param)]
     return frozenset(pair for name, param in symbols for pair in assumptions_of(name, param))
 
 
-def _listed(params: Any) -> Collection[Any]:
+def _listed(params: object) -> Collection[object]:
     if isinstance(params, set | frozenset):
         return sorted(params, key=str)
-    return params if isinstance(params, Collection) else [] if params is None else [params]
+    if isinstance(params, Collection):
+        return params
+    return [] if params is None else [params]
 
 
-def assumptions_of(name: str, sympy_symbol: Any) -> set[tuple[str, str]]:
+def assumptions_of(name: str, sympy_symbol: sympy.Basic) -> set[tuple[str, str]]:
     """A sympy symbol's assumptions, as premises about a name."""
     if sympy_symbol.is_extended_real is False:
         raise ModelError(f"The symbol {name} is not real, by its assumptions. {REAL_ONLY}")

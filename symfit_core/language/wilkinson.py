@@ -21,6 +21,7 @@ _TIGHTNESS = {"+": 1, "-": 1, "*": 2, "/": 2, "%in%": 3, ":": 4, "^": 5, "**": 5
 _COMPARISONS = {"<", "<=", ">", ">=", "==", "!="}
 _BRACKETS = {"(": 1, "{": 1, ")": -1, "}": -1}
 _ROUND = {"{": "(", "}": ")"}
+_TILDE = Token("sign", "~")
 _END = Token("end", "")
 
 # A product of factors. The empty one is the intercept.
@@ -30,7 +31,7 @@ _Terms = dict[frozenset[Factor], Term]
 
 
 class Formula(NamedTuple):
-    """`terms` are in order of their number of factors, and `factors` are those on the right."""
+    """`terms` are in order of their number of factors, and `factors` are all on the right."""
 
     response: Factor
     terms: tuple[Term, ...]
@@ -48,10 +49,11 @@ def parse(text: str, columns: tuple[str, ...]) -> Formula:
             f"The formula has {len(text):,} characters, past the limit of {MOST_CHARACTERS:,}. "
             "Write 'y ~ .' for all other columns."
         )
-    tokens, tilde = tokens_of(text), Token("sign", "~")
-    middle = tokens.index(tilde) if tilde in tokens else 0
+    tokens = tokens_of(text)
+    middle = tokens.index(_TILDE) if _TILDE in tokens else 0
     written = [Token(kind, _ROUND.get(sign, sign)) for kind, sign in tokens[:middle]]
-    if not middle or not (response := read_factor(written, columns)).columns:
+    response = read_factor(written, columns) if written else None
+    if response is None or not response.columns:
         raise ModelError(f"The formula {text[:200]!r} must read 'response ~ terms'.")
     left = tuple(dict.fromkeys(response.columns.values()))
     terms = _Expander(tokens[middle + 1 :], columns, left).whole()
@@ -72,8 +74,11 @@ class _Expander:
     """Precedence climbing over the right-hand side, which stops once there are too many terms."""
 
     def __init__(self, tokens: list[Token], columns: Sequence[str], left: Sequence[str]) -> None:
-        self.tokens, self.place, self.depth = [*tokens, _END], 0, 0
-        self.columns, self.left = dict.fromkeys(columns), left
+        self.tokens = [*tokens, _END]
+        self.place = 0
+        self.depth = 0
+        self.columns = dict.fromkeys(columns)
+        self.left = left
         self.has_intercept = True
         # False within brackets that are subtracted, where `+ 1` removes the intercept.
         self.is_adding = True
@@ -102,15 +107,19 @@ class _Expander:
 
     def _sum(self) -> _Terms:
         terms: _Terms = {}
-        is_first, is_sum_added = True, self.is_adding
+        is_sum_added = self.is_adding
+        is_first = True
         while is_first or self._next.text in ("+", "-"):
-            is_first, is_added = False, True
+            is_first = False
+            is_added = True
             while self._next.text in ("+", "-"):
                 is_added ^= self._take() == "-"
             self.is_adding = is_added == is_sum_added
             if self._next.text == "0":
                 self._take()
-                operand, is_added = _distinct([()]), not is_added
+                # Adding 0 is taking away 1.
+                operand = _distinct([()])
+                is_added = not is_added
             else:
                 operand = self._product(_TIGHTNESS["*"])
             if list(operand.values()) == [()]:
@@ -131,7 +140,8 @@ class _Expander:
             if sign in ("^", "**"):
                 terms = self._power(terms)
                 continue
-            left, right = terms.values(), self._product(_TIGHTNESS[sign] + 1).values()
+            left = terms.values()
+            right = self._product(_TIGHTNESS[sign] + 1).values()
             if sign == ":":
                 terms = _distinct(_crossed(left, right))
             elif sign == "*":
@@ -151,7 +161,8 @@ class _Expander:
         return terms
 
     def _operand(self) -> _Terms:
-        (kind, text), first = self._next, self.place
+        kind, text = self._next
+        first = self.place
         if kind == "name" and self.tokens[first + 1].text == "(":
             self._take()
             self._group()
@@ -171,7 +182,8 @@ class _Expander:
 
     def _group(self) -> set[str]:
         """Step over a pair of brackets, and give the tokens that are directly inside."""
-        inside, depth = set(), _BRACKETS[self._take()]
+        inside = set()
+        depth = _BRACKETS[self._take()]
         while depth:
             if self._next is _END:
                 self._fail("a bracket is still open")
@@ -183,11 +195,14 @@ class _Expander:
         return inside
 
     def _bracketed(self, first: int) -> _Terms:
-        self.place, self.depth = first + 1, self.depth + 1
+        """Go back to the bracket at a place, and read the sum in it."""
+        self.place = first + 1
+        self.depth += 1
         terms = self._sum()
         if self._next.text != ")":
             self._fail("expected ')' or an operator")
-        self.place, self.depth = self.place + 1, self.depth - 1
+        self.place += 1
+        self.depth -= 1
         return terms
 
 

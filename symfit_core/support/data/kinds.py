@@ -6,7 +6,7 @@ their attributes.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Protocol, SupportsFloat, TypeAlias, TypeVar
 
@@ -36,7 +36,7 @@ class Data(Protocol):
         """A column."""
 
 
-class Symbolic(Protocol):
+class Symbolic(Hashable, Protocol):
     """A sympy symbol, expression or equation."""
 
     @property
