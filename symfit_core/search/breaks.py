@@ -82,7 +82,7 @@ def _crossings(objective: Objective, theta: Array, name: str) -> tuple[Array, Co
         places = {
             objective.plan.family(k, s): i for s, i in objective.unknowns_by_row(k, rows).items()
         }
-        values = {
+        values: dict[str, Array | float] = {
             **rows.columns,
             **objective.fixed_values(),
             **{n: theta[i] for n, i in places.items()},
