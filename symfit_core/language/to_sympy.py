@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 from sympy.codegen import cfunctions
 
-from symfit_core.graph.node import Node, walk
+from symfit_core.graph.node import Node, symbol, walk
 from symfit_core.graph.operations import (
     OPERATIONS,
     SHORTHANDS,
@@ -98,7 +98,10 @@ BUILDERS: Builders = {
 
 
 def to_sympy(root: Node, leaves: Mapping[str, sp.Expr], builders: Builders = BUILDERS) -> sp.Expr:
-    """An expression as sympy. A symbol stands for its entry in `leaves`, or else for itself."""
+    """An expression as sympy. A symbol stands for its entry in `leaves`, or else for itself.
+
+    An operation that sympy lacks is written out, or failing that becomes an undefined function.
+    """
 
     def convert(node: Node, leaves: Mapping[str, sp.Expr]) -> sp.Expr:
         return to_sympy(node, leaves, builders)
@@ -114,8 +117,15 @@ def to_sympy(root: Node, leaves: Mapping[str, sp.Expr], builders: Builders = BUI
             return sp.Float(evaluate(substitute([node], {}), {})[0])
         if node.op in builders:
             return builders[node.op](*args)
-        if name := (OPERATIONS.get(node.op) or SHORTHANDS[node.op]).sympy:
-            return (getattr(sp, name, None) or getattr(cfunctions, name))(*args)
+        entry = OPERATIONS.get(node.op) or SHORTHANDS[node.op]
+        if entry.sympy:
+            return (getattr(sp, entry.sympy, None) or getattr(cfunctions, entry.sympy))(*args)
+        if node.op in SHORTHANDS:
+            names = [f"argument {i}" for i in range(len(args))]
+            expanded = SHORTHANDS[node.op].expand(*map(symbol, names))
+            return convert(expanded, dict(zip(names, args, strict=True)))
+        if OPERATIONS[node.op].definition is None:
+            return sp.Function(node.op)(*args)
         body, inputs = definition_of(node)
         return convert(body, {name: args[i] for i, name in inputs.items()})
 

@@ -27,21 +27,24 @@ _LARGEST_MULTIPLIED_OFFSET = 10_000
 class Label(sp.AtomicExpr):
     """The label of a level. It prints as a string literal, so it never becomes code."""
 
-    __slots__ = ("text",)
+    __slots__ = ("column", "text")
     text: str
+    # The name of the column that has this level.
+    column: str
     is_commutative = True
 
-    def __new__(cls, text: str) -> Label:
+    def __new__(cls, text: str, column: str) -> Label:
         """The label with this text."""
         label = super().__new__(cls)
         label.text = text
+        label.column = column
         return label
 
-    def __getnewargs__(self) -> tuple[str]:
-        return (self.text,)
+    def __getnewargs__(self) -> tuple[str, str]:
+        return self.text, self.column
 
-    def _hashable_content(self) -> tuple[str]:
-        return (self.text,)
+    def _hashable_content(self) -> tuple[str, str]:
+        return self.text, self.column
 
     def _sympystr(self, printer: Printer) -> str:
         return repr(self.text)
@@ -61,13 +64,16 @@ class by_level(sp.Function):
     @classmethod
     def of(cls, column: sp.Expr, values: Mapping[str, sp.Expr]) -> sp.Expr:
         """The function of a column, given the value for each label."""
-        pairs = ((Label(label), value) for label, value in values.items())
-        # A column may be named like one of its levels.
-        return cls(column, *(part for pair in pairs for part in pair), evaluate=False)
+        name = str(column)
+        pairs = ((Label(label, name), value) for label, value in values.items())
+        return cls(column, *(part for pair in pairs for part in pair))
 
     @classmethod
     def eval(cls, column: sp.Expr, *pairs: sp.Expr) -> sp.Expr | None:
         """The value, once the column has been replaced by one of the levels."""
+        if column.is_Symbol and column.name == pairs[0].column:
+            # The column may be named like one of its levels.
+            return None
         level: float | str
         if column.is_Number:
             level = int(column) if column.is_Integer else float(column)
@@ -94,7 +100,7 @@ class by_level(sp.Function):
     def _eval_evalf(self, precision: int) -> sp.Expr:
         column, *pairs = self.args
         pairs[1::2] = [value._evalf(precision) for value in pairs[1::2]]
-        return by_level(column, *pairs, evaluate=False)
+        return by_level(column, *pairs)
 
     def _latex(self, printer: LatexPrinter, exp: str | None = None) -> str:
         column, *pairs = self.args

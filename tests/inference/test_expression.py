@@ -197,6 +197,18 @@ def test_levels_are_taken_as_predict_takes_them():
     assert r"\text{high dose}" in sp.latex(fit.expression)
 
 
+def test_a_column_named_like_one_of_its_levels():
+    data = DATA | {"A": np.where(DATA["fed"], "A", "B")}
+    expression = check(sf.fit("y ~ a[A]*x", data), data)
+    assert pickle.loads(pickle.dumps(expression)) == expression == expression.doit()
+
+
+def test_columns_with_units_are_plain_numbers():
+    units = pytest.importorskip("astropy.units")
+    fit = sf.fit("y ~ a*exp(-k*x) + c", {"x": X * units.hour, "y": DATA["y"] * units.mg})
+    check(fit)
+
+
 def test_a_label_is_never_code():
     labels = np.where(DATA["fed"], "') + (1/0) + ('", "\\")
     check(sf.fit("y ~ a[g]*x", DATA | {"g": labels}), DATA | {"g": labels})
