@@ -61,7 +61,8 @@ class Integral(CallOut):
 
     def partials(self, args: Sequence[Node]) -> list[Operand]:
         """By the limits, Leibniz's rule; by the inputs, means that hold the density's score."""
-        factor, scores = self.factor, _scores(self.integrand)
+        factor = self.factor
+        scores = _scores(self.integrand)
 
         def mean(h: Node) -> Node:
             return h if h.op == "const" else Integral(self.integrand, h).at(args)

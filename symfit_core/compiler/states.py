@@ -86,7 +86,7 @@ class State(CallOut):
         return super().work(siblings, varies) if any(varies[1:]) else SCALAR_WORK * siblings
 
     def roughened(self) -> Self:
-        """The same state, integrated to a loose tolerance."""
+        """This state, integrated to a loose tolerance."""
         return replace(self, is_rough=True)
 
     def coupled(self, count: int) -> Iterator[tuple[int, int]]:

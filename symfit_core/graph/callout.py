@@ -200,7 +200,7 @@ def calls_among(nodes: Iterable[Node]) -> list[list[Node]]:
 
 
 def roughened(program: Program) -> Program:
-    """The same program with each call-out in its rough form."""
+    """A program with each call-out in its rough form."""
 
     def rule(node: Node, args: list[Node]) -> Node:
         return node.callout.roughened().at(args) if node.op == "callout" else node.with_args(args)

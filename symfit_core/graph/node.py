@@ -117,7 +117,7 @@ class Node:
         return make("not", self)
 
     def with_args(self, args: Iterable[Node]) -> Node:
-        """The same operation on other arguments, with nothing folded."""
+        """This operation on other arguments, with nothing folded."""
         return make(self.op, *args, value=self.value)
 
     def equals(self, other: Operand) -> Node:
@@ -127,6 +127,8 @@ class Node:
 
 # A whole power up to this is a product. Each squaring doubles the error, so higher ones are not.
 _LARGEST_MULTIPLIED_POWER = 64
+# Up to this, every whole number is a double.
+LARGEST_EXACT_INTEGER = 2**53
 Operand = Node | float
 CONDITIONS = frozenset({"lt", "le", "eq", "and", "or", "not"})
 SUMS = frozenset({"add", "sub", "neg"})
@@ -183,7 +185,10 @@ def node_of(operand: Operand) -> Node:
     return operand if isinstance(operand, Node) else const(operand)
 
 
-ZERO, ONE, NAN, INFINITY = const(0), const(1), const(math.nan), const(math.inf)
+ZERO = const(0)
+ONE = const(1)
+NAN = const(math.nan)
+INFINITY = const(math.inf)
 
 
 def add(a: Node, b: Node) -> Node:

@@ -38,7 +38,8 @@ def fitted_expression(curve: Curve, params: Mapping[str, float]) -> sp.Expr:
         return design_expression(optimum.definition, params, optimum.dataset.labels)
 
     point = optimum.extended(optimum.point)
-    leaves, numbers = dict(statement.sympy_symbols), dict[str, float]()
+    leaves = dict(statement.sympy_symbols)
+    numbers: dict[str, float] = {}
     for name, (written_name, places) in curve.places.items():
         if level := statement.levels.get(written_name):
             labels = optimum.dataset.labels[level.family]

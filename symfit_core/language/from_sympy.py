@@ -9,7 +9,7 @@ from functools import partial, reduce
 
 import sympy as sp
 
-from symfit_core.graph.node import ONE, Node, const, make, symbol
+from symfit_core.graph.node import LARGEST_EXACT_INTEGER, ONE, Node, const, make, symbol
 from symfit_core.graph.printing import text
 from symfit_core.language.functions import (
     FALSE,
@@ -313,7 +313,11 @@ def _constant(number: sp.Number) -> Node:
         )
     if number is not sp.nan and not number.is_extended_real:
         raise ModelError(f"The statement holds {number}, which is not a real number. {REAL_ONLY}")
-    if number.is_Rational and number.q != 1 and max(abs(number.p), number.q) < 2**53:
+    if (
+        number.is_Rational
+        and number.q != 1
+        and max(abs(number.p), number.q) < LARGEST_EXACT_INTEGER
+    ):
         return make("div", const(number.p), const(number.q))
     value = float(number)
     if number.is_finite and (math.isinf(value) or (value == 0 and not number.is_zero)):

@@ -108,7 +108,7 @@ class MixtureStatement(Statement):
         return self.components
 
     def rewritten(self, change: Callable[[Node], Node]) -> Self:
-        """The same mixture with a change made to each right-hand side."""
+        """A copy with a change made to each right-hand side."""
         components = tuple(one.rewritten(change) for one in self.components)
         return replace(self, mean=change(self.mean), components=components)
 

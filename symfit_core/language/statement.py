@@ -85,7 +85,7 @@ class Statement:
         return (self,)
 
     def rewritten(self, change: Callable[[Node], Node]) -> Self:
-        """The same statement with a change made to its right-hand side."""
+        """A copy with a change made to its right-hand side."""
         return replace(self, mean=change(self.mean))
 
     def written(self, params: Collection[str]) -> Node:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 from sympy.codegen import cfunctions
 
-from symfit_core.graph.node import Node, symbol, walk
+from symfit_core.graph.node import LARGEST_EXACT_INTEGER, Node, symbol, walk
 from symfit_core.graph.operations import (
     OPERATIONS,
     SHORTHANDS,
@@ -137,7 +137,7 @@ def to_sympy(root: Node, leaves: Mapping[str, sp.Expr], builders: Builders = BUI
 
 def _number(value: float) -> sp.Number:
     """An integer if it is whole, and otherwise a float that prints with the digits it needs."""
-    if value.is_integer() and abs(value) < 2**53:
+    if value.is_integer() and abs(value) < LARGEST_EXACT_INTEGER:
         return sp.Integer(value)
     return sp.Float(value) if float(f"{value:.15g}") == value else sp.Float(value, ALL_DIGITS)
 

@@ -13,7 +13,10 @@ from symfit_core.language.markup import GREEK, STANDARD_FUNCTIONS, Markup
 
 # How tightly each operator binds.
 _TIGHTNESS = {"or": 1, "and": 2, "lt": 3, "le": 3, "eq": 3, "add": 4, "sub": 4, "mul": 5}
-_PRODUCT, _FRACTION, _CALL, _ATOM = 5, 6, 8, 9
+_PRODUCT = 5
+_FRACTION = 6
+_CALL = 8
+_ATOM = 9
 # These enclose their arguments, which so need no brackets; and how tightly the whole binds.
 _ENCLOSING = {
     "div": _FRACTION,
@@ -37,7 +40,8 @@ class _Piece(NamedTuple):
 
 def typeset(root: Node, markup: Markup, longest: int) -> str | None:
     """The expression in a notation; None if that would take more characters than `longest`."""
-    nodes, typesetter = walk([root]), _Typesetter(markup)
+    nodes = walk([root])
+    typesetter = _Typesetter(markup)
     last_user = {arg: node for node in nodes for arg in node.args}
     pieces: dict[Node, _Piece] = {}
     for node in nodes:
@@ -56,7 +60,8 @@ class _Typesetter:
 
     def piece(self, node: Node, args: list[_Piece]) -> _Piece:
         """A node, given the pieces of its arguments."""
-        op, markup = node.op, self.markup
+        op = node.op
+        markup = self.markup
         inner = [arg.markup for arg in args]
         if op == "const":
             return self._number(node.number)
@@ -104,13 +109,15 @@ class _Typesetter:
 
     def _name(self, name: str) -> str:
         """Greek names as letters; a level, or the digits after one letter, as a subscript."""
-        base, indices = name, []
+        base = name
+        indices: list[str] = []
         if name.endswith("]") and "[" in name[1:]:
             base, _, index = name[:-1].partition("[")
             indices = index.split(",") if ", " not in index else [index]
         stem = base.rstrip("0123456789")
         if stem != base and (len(stem) == 1 or stem in GREEK):
-            base, indices = stem, [base[len(stem) :], *indices]
+            indices.insert(0, base[len(stem) :])
+            base = stem
         letter = self.markup.identifier(GREEK.get(base, base))
         if not indices:
             return letter

@@ -174,7 +174,8 @@ def _by_level(coder: Coder, factor: Factor, values: Mapping[str, sp.Expr]) -> sp
 
 def _numbers(coder: Coder, factor: Factor, suffix: str) -> sp.Expr:
     """A numeric factor, or one column of its polynomials."""
-    reader, tree = _TreeReader(coder, factor), factor.tree
+    reader = _TreeReader(coder, factor)
+    tree = factor.tree
     if isinstance(tree, ast.Call) and function_of(tree) == "poly":
         node = reader.polynomial(tree, int(suffix.strip("[]") or 0))
     else:
@@ -193,7 +194,8 @@ class _TreeReader:
     """A factor's syntax as nodes. `leaves` has what stands for its comparisons of text."""
 
     def __init__(self, coder: Coder, factor: Factor) -> None:
-        self.coder, self.factor = coder, factor
+        self.coder = coder
+        self.factor = factor
         self.leaves: dict[str, sp.Expr] = {}
 
     def node(self, tree: ast.expr) -> Node:
@@ -224,7 +226,8 @@ class _TreeReader:
 
     def polynomial(self, call: ast.Call, field: int) -> Node:
         """A column of `poly`: a plain power, or by the recurrence that the fit's rows gave."""
-        x, learnt = self._number(call.args[0]), self._learnt(call)
+        x = self._number(call.args[0])
+        learnt = self._learnt(call)
         if not learnt:
             return x ** (field + 1)
         centres, norms = learnt["alpha"], learnt["norms2"]
