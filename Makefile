@@ -19,7 +19,7 @@ lint: .venv/has-lint
 	$(BIN)/lint-imports --no-cache --no-logo
 
 benchmark: .venv/has-benchmark
-	for name in corners speed objective drop_in scipy_tests odes likelihood mixtures inference small_samples batch lanes choosing kernel linear levels nist textbook waiting memory; do \
+	for name in corners speed objective export drop_in scipy_tests odes likelihood mixtures inference small_samples batch lanes choosing kernel linear levels nist textbook waiting memory; do \
 		$(BIN)/python -m benchmarks.$$name || exit; \
 	done
 

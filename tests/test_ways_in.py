@@ -20,6 +20,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import symfit_core as sf
+from symfit_core.backends.source.step import MOST_UNROLLED_UNKNOWNS
 from tests.problems import Problem
 
 SEEDS = range(*map(int, os.environ.get("SYMFIT_PROBLEMS", "0:40").split(":")))
@@ -134,16 +135,21 @@ def through_curve_fit(problem, folder):
 
 
 def exported(problem, folder):
-    # numba takes a second to compile each module.
-    if not problem.is_plain_least_squares or problem.options.keys() & {"fixed", "bounds"}:
+    # numba takes seconds to compile each module, and the longer the wider it is.
+    options = problem.options
+    taken = {"start", "search", "threads", "fixed", "bounds", "sigma", "weights"}
+    if not options.keys() <= taken or len(problem.names) > MOST_UNROLLED_UNKNOWNS + 3:
         return None
     problem.model().export(folder / "model.py")
-    start = dict(zip(problem.free, problem.near_truth(), strict=True))
+    fixed = options.get("fixed", {})
+    start = {"s": 50} | dict(zip(problem.free, problem.near_truth(), strict=True)) | fixed
+    bounds = options.get("bounds", {}) | {name: (value, value) for name, value in fixed.items()}
     fit = runpy.run_path(str(folder / "model.py"))["fit"]
-    result = fit(problem.columns, start, sigma=problem.deviations())
-    return {"params": result.params} | (
-        {} if "weights" in problem.options else {"stderr": result.stderr}
-    )
+    result = fit(problem.columns, start, sigma=problem.deviations(), bounds=bounds)
+    assert result.success, result.message
+    if "weights" in options:
+        return {"params": result.params, "rss": result.rss}
+    return {"params": result.params, "stderr": result.stderr, "rss": result.rss}
 
 
 def through_the_objective(problem, folder):

@@ -2,9 +2,26 @@
 
 from __future__ import annotations
 
-from symfit_core.backends.source.python import module_source
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TypeGuard
+
+from symfit_core.backends.source.kernels import ArrayProgram
+from symfit_core.backends.source.module import Model, Part, module_source
+from symfit_core.compiler.term import Term
+from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
+from symfit_core.graph.node import NAN, ONE, ZERO, Node, symbol, total, walk
+from symfit_core.graph.operations import substitute
+from symfit_core.graph.program import Program
+from symfit_core.problem.constants import INVERSE_SCALE, ROUNDING_WIDTH
+from symfit_core.problem.dataset import SIGMA
 from symfit_core.problem.definition import Definition
+from symfit_core.problem.plan import Shape
 from symfit_core.support.errors import ModelError
+
+# A likelihood's exact Hessian has a line for each pair of parameters, and numba takes a minute to
+# compile this many.
+MOST_LIKELIHOOD_PARAMETERS = 50
 
 
 def source_of(definition: Definition) -> str:
@@ -15,12 +32,140 @@ def source_of(definition: Definition) -> str:
         )
     if definition.has_components:
         raise ModelError("A Mixture cannot be exported. Use Model.evaluate for its log-density.")
-    if definition.is_likelihood:
-        raise ModelError(
-            "A distribution cannot be exported. Use Model.evaluate for its log-density."
-        )
     if definition.equations:
         raise ModelError(
             "Differential equations cannot be exported. Use Model.evaluate for their solution."
         )
-    return module_source(definition)
+    if _is_likelihood(definition):
+        return module_source(_likelihood(definition))
+    return module_source(_least_squares(definition))
+
+
+def _is_likelihood(definition: Definition) -> TypeGuard[LikelihoodDefinition]:
+    """Whether the statements are distributions. Mixtures have been refused."""
+    return definition.is_likelihood
+
+
+def _least_squares(definition: Definition) -> Model:
+    plan = definition.plan(Shape(tuple((*columns, SIGMA) for columns in definition.columns)))
+    parts = [_squares_part(definition, k, term) for k, term in enumerate(plan.terms)]
+    return Model(definition.params, definition.assumed_bounds, parts, sorted(plan.switching))
+
+
+def _squares_part(definition: Definition, k: int, term: Term) -> Part:
+    residual = _by_row(definition, k, _plain_residuals(term))
+    arrays = {
+        "value": ArrayProgram("residual_kernel", "The response minus the mean.", residual),
+        **_derivatives(definition, k, "mean"),
+    }
+    rows = _specialised(term.rows(), {INVERSE_SCALE: ONE})
+    text = definition.statements[k].text
+    return Part(text, _parameters(definition, k), definition.columns[k], arrays, rows)
+
+
+def _likelihood(definition: LikelihoodDefinition) -> Model:
+    plan = definition.plan(definition.shape)
+    parts = [_likelihood_part(definition, k, term) for k, term in enumerate(plan.terms)]
+    return Model(
+        definition.params,
+        definition.assumed_bounds,
+        parts,
+        is_likelihood=True,
+        has_corners=definition.has_kink,
+    )
+
+
+def _likelihood_part(definition: LikelihoodDefinition, k: int, term: Term) -> Part:
+    if len(term.free) > MOST_LIKELIHOOD_PARAMETERS:
+        raise ModelError(
+            f"A distribution with {len(term.free)} parameters cannot be exported: the limit is "
+            f"{MOST_LIKELIHOOD_PARAMETERS}. Use per-level parameters, as in a[group]."
+        )
+    value = definition.derivatives(k, list(term.free), 0, "analytic")[()]
+    squares = total(residual * residual for residual in _plain_residuals(term))
+    if any(node.op == "callout" for node in walk([squares])):
+        # The mean has no closed form, and may not exist.
+        squares = NAN
+    arrays = {
+        "value": ArrayProgram(
+            "log_density_kernel", "The log-density.", _by_row(definition, k, [value])
+        ),
+        **_derivatives(definition, k, "log-density"),
+        "summary": ArrayProgram(
+            "_summary",
+            "The log-density, the squared residual and the response.",
+            _by_row(definition, k, [value, squares, term.response]),
+            shape=(3,),
+            indices=[(0,), (1,), (2,)],
+        ),
+    }
+    constants = {INVERSE_SCALE: ONE}
+    sums = None
+    if not definition.has_kink:
+        constants[ROUNDING_WIDTH] = ZERO
+        sums = _specialised(term.sums(), constants)
+        # The last sum screens for overdispersion, which the exported fit does not report.
+        sums = replace(sums, summed=sums.summed[:-1])
+    places = {symbol(name): j for j, name in enumerate(term.free)}
+    law = definition.laws[k][0]
+    low, high = law.support
+    return Part(
+        definition.statements[k].text,
+        _parameters(definition, k),
+        definition.columns[k],
+        arrays,
+        _specialised(term.rows(), constants),
+        sums,
+        advice=f"The distribution takes {law.describe_support()}. If the response is one "
+        "of those, give a start that the distribution allows.",
+        ends=(places.get(low), places.get(high)),
+    )
+
+
+def _plain_residuals(term: Term) -> Sequence[Node]:
+    """Each response minus its mean: every third output of the term's `residuals`."""
+    return term.residuals().stored[2::3]
+
+
+def _parameters(definition: Definition, k: int) -> list[tuple[str, str | None]]:
+    """For each unknown of statement k, its parameter and the column of its levels, if any."""
+    statement = definition.statements[k]
+    levels = {name: (level.family, level.column) for name, level in statement.levels.items()}
+    return [levels.get(name, (name, None)) for name in statement.symbols(definition.params)]
+
+
+def _by_row(definition: Definition, k: int, stored: Sequence[Node]) -> Program:
+    """A program of statement k that reads its per-level parameters as further columns."""
+    statement = definition.statements[k]
+    free = statement.symbols(definition.params)
+    uniforms = tuple(name for name in free if name not in statement.levels)
+    levels = tuple(name for name in free if name in statement.levels)
+    return Program(uniforms, definition.columns[k] + levels, stored=tuple(stored))
+
+
+def _derivatives(definition: Definition, k: int, subject: str) -> dict[str, ArrayProgram]:
+    """The programs for the first and second derivatives of what `Model.evaluate` gives."""
+    free = definition.statements[k].symbols(definition.params)
+    entries = definition.derivatives(k, free, 2, "analytic")
+    arrays = {}
+    for order, key, adjective in (1, "jacobian", "first"), (2, "hessian", "second"):
+        indices = [index for index in entries if len(index) == order]
+        arrays[key] = ArrayProgram(
+            f"{key}_kernel",
+            f"The {adjective} derivatives of the {subject} by the parameters.",
+            _by_row(definition, k, [entries[index] for index in indices]),
+            shape=(len(free),) * order,
+            indices=indices,
+        )
+    return arrays
+
+
+def _specialised(program: Program, constants: Mapping[str, Node]) -> Program:
+    """A program with values in place of some of its uniforms."""
+    values = {symbol(name): value for name, value in constants.items()}
+    return replace(
+        program,
+        uniforms=tuple(name for name in program.uniforms if name not in constants),
+        summed=tuple(substitute(program.summed, values)),
+        stored=tuple(substitute(program.stored, values)),
+    )

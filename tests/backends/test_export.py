@@ -2,14 +2,19 @@
 
 import ast
 import importlib.util
+import os
 import subprocess
 import sys
 
+import numba
 import numpy as np
 import pytest
 import sympy as sp
 
 import symfit_core as sf
+from symfit_core.backends.source.printer import Printer
+from symfit_core.compiler.integrals import Y, integral
+from symfit_core.graph.node import INFINITY, ONE, ZERO, symbol
 
 X = np.linspace(0, 3, 13)
 VALUES = {"a": 1.3, "b": 0.7, "c": 0.4}
@@ -56,19 +61,52 @@ def test_levels_and_several_statements(tmp_path):
     assert_agree(model, module, data, values)
 
 
-def test_the_module_fits_without_this_package_or_sympy(tmp_path):
-    model = sf.Model("y ~ a*exp(-b*x) + c", "a b c")
+def test_the_module_fits_alone_and_a_second_process_compiles_nothing(tmp_path):
+    model = sf.Model("y ~ a*exp(-b*x) + c*gamma(1 + x)", "a b c")
     data = {"x": X.tolist(), "y": (2 * np.exp(-X) + 0.02 * np.cos(9 * X)).tolist()}
     model.export(tmp_path / "decay.py")
-    script = (
-        "import sys; sys.modules['symfit_core'] = sys.modules['sympy'] = None; import decay; "
-        f"fit = decay.fit({data}, {VALUES}); print([fit.params, fit.stderr])"
-    )
-    result = subprocess.run(
-        [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True
-    )
     fit = model.fit(data)
-    assert ast.literal_eval(result.stdout) == [pytest.approx(fit.params), pytest.approx(fit.stderr)]
+    environment = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
+    for hits, load in enumerate(["runpy.run_path('decay.py')", "vars(__import__('decay'))"]):
+        script = (
+            "import runpy, sys; sys.modules['symfit_core'] = sys.modules['sympy'] = None; "
+            f"decay = {load}; fit = decay['fit']({data}, {VALUES}); "
+            "print([fit.params, fit.stderr, len(decay['_descend'].stats.cache_hits)])"
+        )
+        command = [sys.executable, "-W", "error", "-c", script]
+        result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True)
+        assert not result.stderr
+        expected = [pytest.approx(fit.params), pytest.approx(fit.stderr), hits]
+        assert ast.literal_eval(result.stdout.decode()) == expected
+
+
+def test_kernels_can_be_called_from_compiled_code(tmp_path):
+    kernel = exported(sf.Model("y ~ a*x**2 + b", "a b"), tmp_path).residual_kernel
+
+    @numba.njit
+    def second_residual(params, x, y):
+        return kernel(params, x, y)[1]
+
+    large = np.array([0, 1, 2**40, 3])[::2]
+    assert second_residual(np.array([2.0, 0.0]), large, np.zeros(2)) == -(2.0**81)
+    for params, y in (np.ones(1), np.zeros(2)), (np.ones(2), np.zeros(1)):
+        with pytest.raises(ValueError, match="takes 2 params, and columns of one length"):
+            second_residual(params, large, y)
+
+
+def test_what_cannot_be_exported_is_refused():
+    data = {"x": X, "y": np.cos(X)}
+    wide = "y ~ Poisson(" + " + ".join(f"b{i}*x{i}" for i in range(51)) + ")"
+    for model, cause in [
+        (sf.lm("y ~ x", data).model, "sf.lm"),
+        (sf.Model(sf.Mixture("y ~ Normal(m, s)", k=2), "m s"), "Mixture"),
+        (sf.Model(wide, [f"b{i}" for i in range(51)]), "limit is 50"),
+    ]:
+        with pytest.raises(sf.ModelError, match=cause):
+            model.source()
+    series = integral(-Y * symbol("a"), (ZERO, INFINITY), (ZERO, ONE), discrete=True)
+    with pytest.raises(sf.ModelError, match="needs a routine of symfit_core"):
+        Printer().code([series], {"a": "a"})
 
 
 def test_names_cannot_become_code(tmp_path):
@@ -83,6 +121,8 @@ def test_names_cannot_become_code(tmp_path):
         "$MODEL",
         "é'\\",
         "len",
+        "params",
+        "rows",
     ]
     column = sp.Symbol("np_rows\n1/0")
     mean = sum(sp.Symbol(name) ** 2 * column**k for k, name in enumerate(names))

@@ -1,1 +1,1 @@
-"""A readable Python module of numba functions."""
+"""The back end that writes programs as a readable Python module of numba functions."""

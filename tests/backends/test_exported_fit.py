@@ -1,0 +1,223 @@
+"""The compiled `fit` of an exported module. Each takes seconds to compile, so tests share them."""
+
+from functools import cache, partial
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+from scipy.optimize import Bounds, OptimizeWarning, curve_fit
+
+import symfit_core as sf
+from tests.shared import cases, digits, nist_data
+
+pytestmark = pytest.mark.filterwarnings("error::scipy.optimize.OptimizeWarning")
+
+RISE = sf.Model("y ~ b1*(1 - exp(-b2*x))", "b1 b2")
+X = np.linspace(0.5, 10, 601)
+DATA = {"x": X, "y": 5 * -np.expm1(-0.4 * X) + np.random.default_rng(0).normal(0, 0.1, len(X))}
+START = {"b1": 4, "b2": 0.7}
+
+
+@cache
+def module_of(model):
+    module = {}
+    exec(model.source(), module)
+    return module
+
+
+def rise(data=DATA, start=START, **options):
+    return module_of(RISE)["fit"](data, start, **options)
+
+
+def assert_same(result, fit, tolerance=1e-6):
+    assert result.success
+    assert result.params == pytest.approx(fit.params, rel=tolerance, abs=0)
+    assert result.stderr == pytest.approx(fit.stderr, rel=tolerance, abs=0, nan_ok=True)
+
+
+@pytest.mark.parametrize("sigma", [None, 0.2, 0.1 + X / 50])
+def test_every_field_against_curve_fit(sigma):
+    def mean(x, b1, b2):
+        return b1 * (1 - np.exp(-b2 * x))
+
+    settings = {"sigma": sigma, "absolute_sigma": sigma is not None, "ftol": 1e-14}
+    x, cov, info, *_ = curve_fit(mean, X, DATA["y"], [4, 0.7], full_output=True, **settings)
+    result = rise(sigma=sigma)
+    assert result.success
+    assert 2 < result.nfev < 15
+    assert_allclose(result.x, x, rtol=1e-7)
+    assert_allclose(result.cov, cov, rtol=1e-5)
+    assert_allclose(result.fun, info["fvec"], atol=1e-6)
+    assert result.rss == 2 * result.cost == pytest.approx(info["fvec"] @ info["fvec"])
+    assert list(result.params.values()) == list(result.x)
+    assert_allclose(list(result.stderr.values()), np.sqrt(result.cov.diagonal()))
+
+
+@pytest.mark.parametrize("start", ["start1", "start2"])
+@pytest.mark.parametrize(
+    "problem", cases("nist/problems.json", "name", lambda c: c["name"] in ("Misra1a", "BoxBOD"))
+)
+def test_nist(problem, start):
+    result = rise(nist_data(problem), problem[start])
+    assert digits(result.params, problem["certified"]) >= 7
+    assert digits(result.stderr, problem["certified_sd"]) >= 7
+
+
+@pytest.mark.parametrize("x_unit", [1e-12, 1e12])
+@pytest.mark.parametrize("y_unit", [1e-140, 1e-12, 1e12, 1e140])
+def test_any_units(x_unit, y_unit):
+    units = np.array([y_unit, 1 / x_unit])
+    result = rise({"x": X * x_unit, "y": DATA["y"] * y_unit}, units * [4, 0.7])
+    assert_allclose(result.x / units, rise().x, rtol=1e-7)
+    assert_allclose(result.cov / units / units[:, None], rise().cov, rtol=1e-6)
+
+
+def test_an_exact_fit_and_a_start_at_which_a_parameter_has_no_effect():
+    result = rise({"x": X, "y": 5 * -np.expm1(-0.4 * X)}, [0, 1])
+    assert_allclose(result.x, [5, 0.4], rtol=1e-13)
+    assert result.nfev < 30
+
+
+@pytest.mark.parametrize(
+    "bounds",
+    [{"b1": (None, 4.5)}, (0, 4.5), ([-np.inf, 0], [4.5, 9]), Bounds([0, 0], [4.5, np.inf])],
+)
+def test_each_form_of_bounds(bounds):
+    assert_same(rise(bounds=bounds), RISE.fit(DATA, start=START, bounds={"b1": (0, 4.5)}))
+
+
+def test_equal_bounds_hold_a_parameter():
+    assert_same(rise(bounds={"b1": (4, 4)}), RISE.fit(DATA, fixed={"b1": 4}))
+
+
+def test_all_kinds_of_columns_share_one_compilation():
+    table = {"x": np.arange(1, 9), "y": np.array([33, 55, 70, 80, 86, 91, 94, 96])}
+    expected = rise({name: column.astype(float) for name, column in table.items()})
+    frame = pd.DataFrame(table)
+    strided = {name: column.astype(">f4").repeat(2)[::2] for name, column in table.items()}
+    for data in table, frame, frame.convert_dtypes(), frame.to_records(), strided:
+        assert rise(data, pd.Series(START), sigma=None).params == expected.params
+    assert rise(frame, sigma="x").params == rise(table, sigma=table["x"]).params
+    assert len(module_of(RISE)["_descend"].signatures) == 1
+    assert X.flags.writeable
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"data": {"x": X}}, "no column 'y'"),
+        ({"data": {"x": X, "y": X[1:]}}, "'x' has 601 rows, and 'y' has 600"),
+        ({"data": {"x": X, "y": [1.0]}}, "'y' has 1"),
+        ({"data": {"x": [], "y": []}}, "no rows"),
+        ({"data": {"x": X, "y": np.where(X > 9.999, np.nan, X)}}, "'y' is nan in row 600"),
+        ({"data": {"x": np.append(np.inf, X[1:]), "y": X}}, "'x' is inf in row 0"),
+        ({"data": {"x": X, "y": np.ma.masked_less(X, 1)}}, "'y' is nan in row 0"),
+        ({"data": {"x": ["one"], "y": [1]}}, "'x' must hold only numbers"),
+        ({"start": [1]}, "one value for each"),
+        ({"start": {"b1": 1}}, "no value for the parameter 'b2'"),
+        ({"start": [np.nan, 1]}, "b1 starts at nan"),
+        ({"start": [1, -1e3]}, "not finite at the start, in row 14"),
+        ({"bounds": {"b1": (5, 6)}}, "b1 starts at 4"),
+        ({"bounds": {"b1": (6, 5)}}, "leave it no value"),
+        ({"bounds": {"b3": (0, 1)}}, "names 'b3'"),
+        ({"bounds": ([0, 0, 0], 9)}, "one for each"),
+        ({"sigma": [1, 2]}, "sigma has 2 values"),
+        ({"sigma": 0}, "positive and finite"),
+    ],
+)
+def test_bad_input_is_refused(change, message):
+    with pytest.raises(ValueError, match=message):
+        rise(**change)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"max_nfev": 2}, "did not converge"),
+        ({"data": {"x": X, "y": X**1.1}, "bounds": (0, np.inf)}, "not converge|not determine"),
+        ({"data": {"x": np.ones(len(X)), "y": DATA["y"]}}, "do not determine b1, b2"),
+        ({"data": {"x": [1], "y": [2]}}, "do not determine b1, b2"),
+    ],
+)
+def test_a_failure_is_told(change, message):
+    with pytest.warns(OptimizeWarning, match=message):
+        result = rise(**change)
+    assert not result.success
+    assert not np.isfinite(list(result.stderr.values())).any()
+
+
+def test_a_minimum_on_a_corner_against_a_scan():
+    fit = module_of(sf.Model("y ~ a + b*Max(x - c, 0)", "a b c"))["fit"]
+    x = np.arange(11.0)
+    # The dip at 5 draws the break onto that row from both sides.
+    y = np.maximum(x - 5, 0) - (x == 5) + 0.01 * np.cos(3 * x)
+    breaks = np.linspace(4, 6, 201)
+    sums = [np.linalg.lstsq(np.c_[x**0, np.maximum(x - c, 0)], y)[1][0] for c in breaks]
+    result = fit({"x": x, "y": y}, [0.5, 0.5, 3.5])
+    assert result.success
+    assert result.params["c"] == pytest.approx(breaks[np.argmin(sums)], rel=1e-8)
+    assert result.rss == pytest.approx(min(sums), rel=1e-8)
+
+
+LEVELS = sf.Model(["y ~ a[g]*sin(w*x) + b[g] - b[h]", "z ~ b[g]*x**w"], "w a b")
+
+
+@pytest.mark.parametrize("levels", [3, 300])
+def test_levels_and_several_responses(levels):
+    random = np.random.default_rng(levels)
+    g, h = random.permuted(np.tile(np.arange(levels), (2, 12)), axis=1)
+    x = random.uniform(0.5, 2, len(g))
+    b = random.uniform(1, 2, levels)
+    data = {"x": x, "g": g, "h": h, "y": 3 * np.sin(1.3 * x) + b[g] - b[h], "z": b[g] * x**1.3}
+    data |= {name: random.normal(data[name], 0.1) for name in "yz"}
+    options = {"start": {"w": 1, "a": 1, "b": 1}, "sigma": 0.1, "bounds": {"a[1]": (0, 2.5)}}
+    result = module_of(LEVELS)["fit"](data, **options)
+    fit = LEVELS.fit(data, **options)
+    assert_same(result, fit)
+    assert result.nfev < 20
+    assert_allclose(-0.1 * result.fun, np.append(*fit.residuals.values()), atol=1e-7)
+
+
+def test_distributions_against_the_package():
+    random = np.random.default_rng(1)
+    x = random.uniform(0, 2, 400)
+    data = {
+        "x": x,
+        "g": np.resize(["one", "two"], len(x)),
+        "u": random.normal(1e6 + x, 0.5),
+        "v": random.poisson(np.exp(x)),
+        "w": 1 + random.pareto(3, len(x)),
+        "z": random.beta(1.5, 1, len(x)),
+    }
+    statements = ["u ~ Normal(m + x, s)", "v ~ Poisson(exp(b[g]*x))", "w ~ Pareto(xm, alpha)"]
+    statements.append(sf.Density("z", "e*(1 + c*z**2)", (0, 1)))
+    start = {"m": 0, "s": 1, "b": 3, "xm": 0.1, "alpha": 1, "c": 0.1, "e": 2}
+    model = sf.Model(statements, list(start))
+    exported = partial(module_of(model)["fit"], start=start, bounds={"e": (2, 2)})
+    result = exported(data)
+    fit = model.fit(data, bounds={"e": (2, 2)})
+    assert_same(result, fit)
+    assert result.params["xm"] == data["w"].min()
+    assert result.loglik == -result.cost == pytest.approx(fit.loglik)
+    assert_allclose(-result.fun[:400], stats.norm.logpdf(data["u"], result.x[0] + x, result.x[1]))
+
+    for column, wrong in ("v", 0.5), ("z", 2.0):
+        with pytest.raises(ValueError, match=f"in row 0.*'{column}': {wrong}"):
+            exported(data | {column: np.append(wrong, data[column][1:])})
+    with pytest.warns(OptimizeWarning, match="maximum"):
+        assert not exported(data | {"v": 0 * x}).success
+    # The overall factor of a density has no effect, but for rounding.
+    for factor in random.uniform(0.5, 5, 5):
+        with pytest.warns(OptimizeWarning, match="determine|maximum"):
+            assert not exported(data, start=result.params | {"e": factor}, bounds=None).success
+
+
+def test_a_corner_is_found_at_the_median():
+    y = np.random.default_rng(2).laplace(5, 2, 101)
+    result = module_of(sf.Model("y ~ Laplace(m, s)", "m s"))["fit"]({"y": y}, [0, 1])
+    spread = np.mean(abs(y - np.median(y)))
+    assert_allclose(result.x, [np.median(y), spread], rtol=1e-7)
+    assert_allclose(result.cov, np.eye(2) * spread**2 / len(y), rtol=1e-7, atol=1e-12)
+    assert result.rss == pytest.approx(np.sum((y - np.median(y)) ** 2))
