@@ -272,7 +272,7 @@ def test_an_m_step_is_the_closed_form(statement, start, closed_form):
     y += np.linspace(0, 0.9, 120) * (statement == NORMAL)
     solution = sf.fit(sf.Mixture(statement, 2), {"y": y})._optimum
     theta, objective = solution.layout.point(start | {"weight": 0.5}), solution.objective()
-    shares = objective.posterior(theta)[:2] * objective.counts
+    shares = objective.posterior(theta).responsibilities * objective.counts
     expected = np.transpose([closed_form(objective.rows.columns["y"], r) for r in shares])
     after = EMRun(objective, theta, iterations=1).solve().theta
     assert after == pytest.approx([*expected.ravel(), *shares.sum(axis=1) / len(y)], rel=1e-9)

@@ -14,9 +14,10 @@ from symfit_core.estimators import statistics
 from symfit_core.estimators.calibration import Calibration
 from symfit_core.estimators.estimator import Estimator
 from symfit_core.estimators.least_squares.optimum import PHI_NAME
-from symfit_core.estimators.mixture.estimator import ExpectationMaximisation, set_up
+from symfit_core.estimators.mixture.estimator import ExpectationMaximisation
 from symfit_core.estimators.mixture.layout import MixtureLayout
 from symfit_core.estimators.mixture.optimum import Candidate, MixtureOptimum
+from symfit_core.estimators.mixture.setting import set_up
 from symfit_core.estimators.optimum import Extra, Note, Optimum
 from symfit_core.estimators.variance_function import VarianceFunction
 from symfit_core.inference.trust import verdict

@@ -6,13 +6,17 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from symfit_core.estimators import calibration
 from symfit_core.estimators.calibration import Calibration
-from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
+from symfit_core.estimators.likelihood.definition import (
+    LikelihoodDefinition,
+    LikelihoodPlan,
+    plan_of,
+)
 from symfit_core.estimators.likelihood.dispersion import overdispersions
 from symfit_core.estimators.likelihood.information import Uncertainty, uncertainty_of
 from symfit_core.estimators.likelihood.law import EXACT
@@ -26,13 +30,16 @@ from symfit_core.problem.dataset import COUNTS, Rows
 from symfit_core.problem.objective import Objective
 from symfit_core.solvers.codes import HELD, LOOSE
 from symfit_core.support.caching import cached_property
-from symfit_core.support.data import MOST_COPIED_ROWS, Array
+from symfit_core.support.data import MOST_COPIED_ROWS, Array, Matrix
 from symfit_core.support.errors import ModelError
 
 if TYPE_CHECKING:
     from symfit_core.estimators.likelihood.estimator import MaximumLikelihood
 
+# A scale of 0 is moved to this, whose square is still a float.
 _NEAR_ZERO = 1e-100
+# A row's share of a total, from what a program has stored for it and from its count.
+_Share = Callable[[Array, Array | float], Array]
 
 
 class _Scales(NamedTuple):
@@ -58,7 +65,7 @@ class LikelihoodOptimum(SolverOptimum):
         if self.outcome.converged:
             _ = self.errors
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {
             name: value for name, value in super().__getstate__().items() if name != "_information"
         }
@@ -67,6 +74,11 @@ class LikelihoodOptimum(SolverOptimum):
     def definition(self) -> LikelihoodDefinition:
         """The model."""
         return self.estimator.definition
+
+    @property
+    def plan(self) -> LikelihoodPlan:
+        """The terms of what was maximised."""
+        return plan_of(self.objective)
 
     def describe_cost(self, other: float) -> str:
         """A worse -2 log L in words, beside that of the optimum."""
@@ -84,15 +96,11 @@ class LikelihoodOptimum(SolverOptimum):
 
     @property
     def information(self) -> str:
-        """Where the errors come from."""
-        kind, run = self.task.options.covariance, self.outcome.run
-        scoring = self.outcome.runaway is not None and run.from_rows
-        canonical = scoring and self.definition.is_canonical(self.objective.plan.shape)
-        return (
-            "expected"
-            if kind == "observed" and (self.is_sharp or (scoring and not canonical))
-            else kind
-        )
+        """Where the errors come from: the "observed" or "expected" information, or a "sandwich"."""
+        kind = self.options.covariance
+        by_scoring = self.outcome.runaway is not None and self.outcome.run.from_rows
+        is_expected = by_scoring and not self.definition.is_canonical(self.plan.shape)
+        return "expected" if kind == "observed" and (self.is_sharp or is_expected) else kind
 
     @cached_property
     def _information(self) -> Uncertainty:
@@ -105,29 +113,28 @@ class LikelihoodOptimum(SolverOptimum):
         lost = np.empty(0, np.intp) if runaway is None else np.flatnonzero(runaway)
         return uncertainty_of(self.task, self.outcome.run, lost, kind, self.is_sharp)
 
-    def unknowns_root(self) -> Any:
+    def unknowns_root(self) -> Matrix:
         """A root of the covariance of the unknowns."""
         return self._information.root()
 
     @cached_property
-    def model_root(self) -> Any:
+    def model_root(self) -> Matrix:
         """The root that the likelihood itself gives, even if the errors are the sandwich's."""
-        return (
-            self._covariance_by("observed").root()
-            if self.options.covariance == "sandwich"
-            else self.root
-        )
+        if self.options.covariance == "sandwich":
+            return self._covariance_by("observed").root()
+        return self.root
 
     @cached_property
     def _scales(self) -> _Scales | None:
-        """Those of normal errors, if any parameter of theirs is estimated.
+        """The parameters of the scale of normal errors; None if none of them is estimated.
 
         Responses that are all grouped have no residuals, and so nothing like least squares.
         """
         if any(one.censoring and EXACT not in one.censoring for one in self.sampling):
             return None
-        definition, held = self.definition, self.outcome.run.held.tolist()
-        free = set(self.objective.plan.free)
+        definition = self.definition
+        held = self.outcome.run.held.tolist()
+        free = set(self.plan.free)
         names = [
             some & free
             for some in calibration.scale_parameters(definition.statements, definition.laws)
@@ -147,11 +154,12 @@ class LikelihoodOptimum(SolverOptimum):
 
     @cached_property
     def calibration(self) -> Calibration | None:
-        """That of normal errors, if any parameter of their scale is estimated."""
+        """The degrees of freedom and the root for intervals, if a normal scale is estimated."""
         if (scales := self._scales) is None:
             return None
         if self._uneven_scale is not None:
-            return Calibration(scales.degrees, self._uneven_scale[1] @ dense(self.root))
+            _, widening_matrix = self._uneven_scale
+            return Calibration(scales.degrees, widening_matrix @ dense(self.root))
         as_least_squares = not scales.further and self._is_least_squares(scales.names)
         root = self._covariance_by("expected").root() if as_least_squares else self.root
         widening = calibration.widening(self.observations, scales.degrees)
@@ -159,19 +167,21 @@ class LikelihoodOptimum(SolverOptimum):
 
     @cached_property
     def variance_function(self) -> VarianceFunction | None:
-        """That of normal errors, unless a single factor is all that is estimated of their scale."""
+        """How the estimated scale of normal errors varies; None if it is a single factor."""
         return self._uneven_scale and self._uneven_scale[0]
 
     @cached_property
     def _uneven_scale(self) -> tuple[VarianceFunction, Array] | None:
+        """The variance function, and the matrix that turns `root` into the root for intervals."""
         scales = self._scales
         if scales is None or not (scales.degrees > 0 and self.outcome.converged):
             return None
         is_one_factor = len(scales.unknowns) == 1 and self._is_scaled_by(scales.names)
         if is_one_factor or max(map(len, self.definition.laws)) > 1:
             return None
-        is_free, point = self.outcome.run.held == LOOSE, self.point.copy()
+        is_free = self.outcome.run.held == LOOSE
         is_free[scales.unknowns] = True
+        point = self.point.copy()
         # At 0, a scale that is squared has no slope to show which rows it bears on.
         point[scales.unknowns] += _NEAR_ZERO * (point[scales.unknowns] == 0)
         return variance_function_of(self, point, is_free)
@@ -190,13 +200,15 @@ class LikelihoodOptimum(SolverOptimum):
 
         They take a pass over the rows. Many rows may have changed by then, and have no need of it.
         """
-        definition, tables = self.definition, self.dataset.rows
-        means = set(self.objective.plan.free) - scales
+        definition = self.definition
+        means = set(self.plan.free) - scales
         return (
             self.outcome.converged
             and self.options.covariance == "observed"
-            and not any(one.censoring or one.is_truncated for one in self.sampling)
-            and not any(rows.is_sample or rows.count > MOST_COPIED_ROWS for rows in tables)
+            and not (self.plan.is_censored or self.plan.is_truncated)
+            and not any(
+                rows.is_sample or rows.count > MOST_COPIED_ROWS for rows in self.dataset.rows
+            )
             and self._is_scaled_by(scales)
             and all(
                 means.isdisjoint(map(statement.family, law.scale.names if law.scale else ()))
@@ -207,18 +219,19 @@ class LikelihoodOptimum(SolverOptimum):
 
     def plain_errors(self) -> Array:
         """The errors, before the undetermined unknowns are marked."""
-        errors, run = self._information.errors.copy(), self.outcome.run
+        errors = self._information.errors.copy()
+        run = self.outcome.run
         if run.is_bounded or run.rank_deficiency:
-            held = self.outcome.run.held
-            errors[(held != LOOSE) & (held != HELD)] = math.nan
+            errors[(run.held != LOOSE) & (run.held != HELD)] = math.nan
         return errors
 
-    def _total(self, program: str, term: Callable[[Array, Any], Any]) -> float:
+    def _total(self, program: str, share: _Share) -> float:
+        """The sum over all rows, wherever they are, of a share of what a program stores."""
         light = self.objective.without_rows()
         return sum(
             part
             for k, table in enumerate(self.summable())
-            for part in table.mapped(partial(_total, light, k, self.theta, program, term))
+            for part in table.mapped(partial(_total, light, k, self.theta, program, share))
         )
 
     @cached_property
@@ -249,21 +262,16 @@ class LikelihoodOptimum(SolverOptimum):
     @property
     def has_deviance(self) -> bool:
         """Whether every law has a saturated model to compare with."""
-        plain = all(
-            not s.censoring and not s.is_truncated for s in self.objective.plan.shape.sampling
-        )
-        return plain and all(
-            law.deviance is not None for laws in self.definition.laws for law in laws
-        )
+        if self.plan.is_censored or self.plan.is_truncated:
+            return False
+        return all(law.deviance is not None for laws in self.definition.laws for law in laws)
 
     @cached_property
     def deviance(self) -> float:
-        """As R's glm gives it; NaN where there is no saturated model."""
-        return (
-            self._total("deviances", lambda stored, counts: counts * stored[0])
-            if self.has_deviance
-            else math.nan
-        )
+        """The residual deviance as R's glm gives it; NaN where there is no saturated model."""
+        if not self.has_deviance:
+            return math.nan
+        return self._total("deviances", lambda stored, counts: counts * stored[0])
 
     def deviance_residuals(self) -> list[Array]:
         """The signed roots of the rows' deviances."""
@@ -273,8 +281,7 @@ class LikelihoodOptimum(SolverOptimum):
                 "truncation. Use pearson_residuals."
             )
         stored = [
-            self.objective.stored(k, "deviances", self.outcome.run.theta)
-            for k in range(len(self.tables()))
+            self.objective.stored(k, "deviances", self.theta) for k in range(len(self.tables()))
         ]
         return [np.copysign(np.sqrt(np.maximum(squares, 0)), side) for squares, side in stored]
 
@@ -302,11 +309,12 @@ def _total(
     k: int,
     theta: Array,
     program: str,
-    term: Callable[[Array, Any], Any],
+    share: _Share,
     table: Rows,
 ) -> float:
+    """The sum of the shares of some rows of statement k."""
     parts = (
-        term(objective.stored(k, program, theta, rows), rows.columns.get(COUNTS, 1.0))
+        share(objective.stored(k, program, theta, rows), rows.columns.get(COUNTS, 1.0))
         for rows in table.chunks()
     )
     return sum(float(np.sum(part)) for part in parts)

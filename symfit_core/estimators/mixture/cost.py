@@ -17,7 +17,7 @@ from symfit_core.estimators.likelihood.law import Law
 from symfit_core.estimators.likelihood.laws import MOST_SYMBOLIC_DIMENSIONS
 from symfit_core.estimators.likelihood.term import LikelihoodTerm
 from symfit_core.estimators.mixture.definition import WEIGHT
-from symfit_core.estimators.mixture.objective import Setting
+from symfit_core.estimators.mixture.setting import Setting
 from symfit_core.graph.node import NAN, ONE, Node, renamed, select, symbol, total
 from symfit_core.graph.operations import call
 from symfit_core.problem.cost import Cost
@@ -118,7 +118,7 @@ def _log_density(
     components = []
     for j, component in enumerate(definition.components(layout.k)):
         names = {name: symbol_for(name, j) for name in component.slots}
-        components.append(renamed(setting.term(j).log_density, names))
+        components.append(renamed(setting.likelihood(j).log_density(), names))
     weights = [symbol(symbol_for(WEIGHT, j)) for j in range(layout.k) if j != parameters.remainder]
     remainder = 1 - total(weights)
     weights.insert(parameters.remainder, select(remainder < 0, 0, remainder))

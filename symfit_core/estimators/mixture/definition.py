@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from symfit_core.compiler.linearity import Linearity
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
@@ -17,8 +17,12 @@ from symfit_core.language.statement import Statement
 from symfit_core.problem.dataset import Labels
 from symfit_core.problem.definition import Definition
 from symfit_core.problem.layout import MOST_DENSE_UNKNOWNS
+from symfit_core.problem.sampling import Sampling
 from symfit_core.support.caching import cached_property
 from symfit_core.support.errors import ModelError, listing, suggestion
+
+if TYPE_CHECKING:
+    from symfit_core.estimators.mixture.programs import Programs
 
 WEIGHT = "weight"
 
@@ -29,14 +33,31 @@ class Component(LikelihoodDefinition):
     needs_parameters = False
 
     @property
+    def law(self) -> Law:
+        """The law of its first response."""
+        return self.laws[0][0]
+
+    def family(self, name: str) -> str:
+        """The parameter behind one of its symbols, which may name a level."""
+        return self.statements[0].family(name)
+
+    def parameters_among(self, arguments: Sequence[tuple[Node, float]]) -> list[tuple[str, float]]:
+        """Of some arguments with a number each, those that are bare parameters, by name."""
+        return [
+            (self.family(node.name), number)
+            for node, number in arguments
+            if node.op == "symbol" and node.name in self.slots
+        ]
+
+    @property
     def slots(self) -> list[str]:
-        """Its symbols that are parameters."""
+        """The symbols in its statement that are parameters, in the order of its kernels' inputs."""
         return self.statements[0].symbols(self.params)
 
     @property
     def atom(self) -> Node | None:
         """Where all its mass lies, if it is a point mass."""
-        low, high = self.laws[0][0].support
+        low, high = self.law.support
         return low if low is high else None
 
 
@@ -59,9 +80,10 @@ class Gaussian(NamedTuple):
 
 
 class MixtureDefinition(Definition):
-    """`counts` are the numbers of components to choose among."""
+    """A model whose one statement is a mixture. `counts` are the values of k to choose among."""
 
-    is_likelihood, needs_parameters = True, False
+    is_likelihood = True
+    needs_parameters = False
     has_components = True
 
     def __init__(self, statements: Sequence[Statement], params: Sequence[str]) -> None:
@@ -73,7 +95,8 @@ class MixtureDefinition(Definition):
         if WEIGHT in params:
             raise ModelError(f"In a Mixture, {WEIGHT!r} names the weights. Rename the parameter.")
         super().__init__(statements, params)
-        self.statement, self.counts = statement, statement.counts
+        self.statement = statement
+        self.counts = statement.counts
         self.evaluated_columns = self.columns
         self.has_copies = len(statement.components) == 1
         for name in statement.shared:
@@ -83,13 +106,15 @@ class MixtureDefinition(Definition):
                     f"The parameters are {listing(params)}."
                 )
         # The parameters of which each component has its own.
-        self.own = [n for n in statement.names if n in params and n not in statement.shared]
-        self.own *= self.has_copies
+        self.own: list[str] = []
+        if self.has_copies:
+            self.own = [n for n in statement.names if n in params and n not in statement.shared]
         if self.has_copies and not self.own and self.counts != (1,):
             raise ModelError(
                 "The copies would all be the same, since they have no parameter that is not shared."
             )
-        self.programs: dict[Any, Any] = {}
+        # What `programs_of` has compiled, by its arguments.
+        self.programs: dict[tuple[tuple[str, ...], Sampling, bool], Programs] = {}
         self.gaussian = _gaussian(statement, params) if self.has_copies else None
         if self.gaussian is None:
             self._check_measures()
@@ -99,7 +124,10 @@ class MixtureDefinition(Definition):
 
     @cached_property
     def assumed_bounds(self) -> dict[str, tuple[float, float]]:
-        """A Gaussian's variances are positive anyway, and bounds would cost its closed M-step."""
+        """The bounds from sympy's assumptions, except that a Gaussian's variances are positive.
+
+        They stay so anyway, and bounds would rule out the closed M-step.
+        """
         bounds = super().assumed_bounds
         if (gaussian := self.gaussian) is None:
             return bounds
@@ -115,17 +143,11 @@ class MixtureDefinition(Definition):
             for one in self.statement.components
         ]
 
-    def check_size(self, labels: Labels) -> None:
-        """Refuse a mixture whose largest k has too many parameters, before any k is fitted."""
-        k = max(self.counts)
-        size = k + sum(
+    def size(self, k: int, labels: Labels) -> int:
+        """How many unknowns k components have, their weights among them."""
+        return k + sum(
             len(labels.get(name, [name])) * (k if name in self.own else 1) for name in self.params
         )
-        if size > MOST_DENSE_UNKNOWNS and self.gaussian is None:
-            raise ModelError(
-                f"With k={k}, the mixture has {size:,} parameters, past the limit of "
-                f"{MOST_DENSE_UNKNOWNS:,}. Use fewer components or levels, or share parameters."
-            )
 
     def components(self, k: int) -> list[Component]:
         """All k components."""
@@ -136,29 +158,27 @@ class MixtureDefinition(Definition):
         """For each response, a law that stands for the values which any component can take."""
         if self.gaussian is not None:
             return [[Law(ZERO, response=response) for response in self.gaussian.responses]]
-        firsts = [one.laws[0][0] for one in self.distinct_components]
-        low, high = (
-            pick(
-                law.support[side].value if law.support[side].op == "const" else end
-                for law in firsts
-            )
-            for side, pick, end in ((0, min, -math.inf), (1, max, math.inf))
-        )
+        firsts = [one.law for one in self.distinct_components]
+        lows, highs = zip(*(law.constant_support for law in firsts), strict=True)
+        low, high = min(lows), max(highs)
         discrete = any(law.discrete for law in firsts)
         if not discrete and any(one.atom is const(low) for one in self.distinct_components):
             # An interval (low, high] leaves out its lower end, where a point mass would be lost.
             low = math.nextafter(low, -math.inf)
-        support = const(low), const(high)
+        union = Law(ZERO, support=(const(low), const(high)), closed=True, discrete=discrete)
         return [
-            [
-                Law(ZERO, response=law.response, support=support, closed=True, discrete=discrete)
-                for law in self.distinct_components[0].laws[0]
-            ]
+            [replace(union, response=law.response) for law in self.distinct_components[0].laws[0]]
         ]
 
+    @property
+    def law(self) -> Law:
+        """The first of `laws`: the response, and the values that the mixture allows it."""
+        return self.laws[0][0]
+
     def _check_measures(self) -> None:
+        """Refuse a mixture of probabilities and densities."""
         spread = [one for one in self.distinct_components if one.atom is None]
-        if len({one.laws[0][0].discrete for one in spread}) > 1:
+        if len({one.law.discrete for one in spread}) > 1:
             raise ModelError(
                 "The Mixture has both counts and continuous components, whose probabilities and "
                 "densities cannot be compared. Only a point mass, as in 'y ~ 0', may join either."
@@ -167,7 +187,7 @@ class MixtureDefinition(Definition):
     def linearity(self) -> Linearity:
         """The linearity of each component's arguments. The mixture itself is linear in none."""
         each = {
-            role + f" of component {j}" * (not self.has_copies): part
+            role if self.has_copies else f"{role} of component {j}": part
             for j, one in enumerate(self.distinct_components)
             for role, part in one.linearity().arguments.items()
         }
@@ -175,27 +195,51 @@ class MixtureDefinition(Definition):
         return replace(Linearity((), self.params, reasons), arguments=each)
 
 
+def check_size(k: int, size: int) -> None:
+    """Refuse too many unknowns for an M-step that is not closed, whose matrix is dense."""
+    if size > MOST_DENSE_UNKNOWNS:
+        raise ModelError(
+            f"With k={k}, the mixture has {size:,} parameters, past the limit of "
+            f"{MOST_DENSE_UNKNOWNS:,}. Use fewer components or levels, or share parameters."
+        )
+
+
 def _gaussian(statement: MixtureStatement, params: Sequence[str]) -> Gaussian | None:
+    """The one written component as a `Gaussian`; None if its M-step has no closed form."""
     response, right = substitute([statement.response, statement.components[0].mean], {})
-    name = right.value.name if right.op == "distribution" else None
+    name = right.family.name if right.op == "distribution" else None
     responses: tuple[Node, ...]
     if name == "Normal" and response.op != "tuple":
-        responses, means, grid = (response,), right.args[:1], [[right.args[1] ** 2]]
+        responses = (response,)
+        means = right.args[:1]
+        covariance = [[right.args[1] ** 2]]
     elif name == "MultivariateNormal" and response.op == "tuple":
-        responses, means = response.args, right.args[0].args
-        grid = [list(row.args) for row in right.args[1].args]
+        responses = response.args
+        means = right.args[0].args
+        covariance = [list(row.args) for row in right.args[1].args]
     else:
         return None
-    diagonal = all(entry is ZERO for i, row in enumerate(grid) for entry in row[:i])
-    entries = [e for i, row in enumerate(grid) for e in (row[i : i + 1] if diagonal else row[i:])]
-    squared = [diagonal and e.op == "pow" and whole_number(e.args[1]) == 2 for e in entries]
-    bases = [e.args[0] if square else e for e, square in zip(entries, squared, strict=True)]
-    if any(node.op != "symbol" or node.value not in params for node in (*means, *bases)):
+    diagonal = all(entry is ZERO for i, row in enumerate(covariance) for entry in row[:i])
+    if diagonal:
+        entries = [row[i] for i, row in enumerate(covariance)]
+        bases = [_square_root(entry) or entry for entry in entries]
+    else:
+        entries = bases = [entry for i, row in enumerate(covariance) for entry in row[i:]]
+    if any(node.op != "symbol" or node.name not in params for node in (*means, *bases)):
         return None
-    centres, spreads = (tuple(node.value for node in nodes) for nodes in (means, bases))
-    tied = {name in statement.shared for name in spreads}
-    separate = len({*centres, *spreads}) == len(means) + len(set(entries) if diagonal else entries)
-    if not separate or set(centres) & set(statement.shared) or (len(tied) > 1 and not diagonal):
+    centres = tuple(node.name for node in means)
+    spreads = tuple(node.name for node in bases)
+    # Variances may repeat, as in a spherical covariance. No other parameter may stand twice.
+    distinct_entries = len(set(entries)) if diagonal else len(entries)
+    is_separate = len({*centres, *spreads}) == len(means) + distinct_entries
+    is_partly_tied = not diagonal and len({name in statement.shared for name in spreads}) > 1
+    if not is_separate or is_partly_tied or not set(centres).isdisjoint(statement.shared):
         return None
-    roots = frozenset(name for name, square in zip(spreads, squared, strict=True) if square)
+    pairs = zip(bases, entries, strict=True)
+    roots = frozenset(base.name for base, entry in pairs if base is not entry)
     return Gaussian(responses, centres, spreads, diagonal, roots)
+
+
+def _square_root(node: Node) -> Node | None:
+    """u, if the node is u**2."""
+    return node.args[0] if node.op == "pow" and whole_number(node.args[1]) == 2 else None

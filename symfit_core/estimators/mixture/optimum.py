@@ -18,11 +18,11 @@ from symfit_core.estimators.mixture.information import Standing, covariance_root
 from symfit_core.estimators.mixture.layout import MixtureLayout
 from symfit_core.estimators.mixture.objective import (
     MixtureObjective,
-    Setting,
-    objective_of,
     posterior_of,
 )
+from symfit_core.estimators.mixture.partitioned import objective_of
 from symfit_core.estimators.mixture.regularity import Overlooked
+from symfit_core.estimators.mixture.setting import Setting, sampling_of
 from symfit_core.estimators.mixture.surface import MixtureSurface
 from symfit_core.estimators.optimum import (
     Note,
@@ -33,7 +33,6 @@ from symfit_core.estimators.optimum import (
     not_determined,
     on_bounds,
 )
-from symfit_core.graph.operations import evaluate
 from symfit_core.problem.dataset import COUNTS, Dataset, Rows, recode
 from symfit_core.problem.experiments import doubts_about_experiments
 from symfit_core.problem.options import Options
@@ -41,7 +40,7 @@ from symfit_core.problem.physical import without_units
 from symfit_core.problem.sampling import Sampling
 from symfit_core.solvers.driver import Bounds
 from symfit_core.support.caching import cached_property
-from symfit_core.support.data import MOST_COPIED_ROWS, Array, Codes, changed_data
+from symfit_core.support.data import MOST_COPIED_ROWS, Array, Codes, Data, Mask, changed_data
 from symfit_core.support.errors import ModelError, listing
 from symfit_core.support.table import Table
 
@@ -84,20 +83,22 @@ class Candidate(NamedTuple):
 
 
 def fingerprint(rows: Rows) -> list[int]:
-    """What tells whether columns that were not copied have changed."""
-    large = rows.count > MOST_COPIED_ROWS
-    return [zlib.crc32(values.data) for values in rows.columns.values() if large]
+    """A checksum of each column, if they are too large to have been copied from the user's."""
+    if rows.count <= MOST_COPIED_ROWS:
+        return []
+    return [zlib.crc32(values.data) for values in rows.columns.values()]
 
 
 @dataclass(frozen=True, eq=False)
 class MixtureOptimum(Optimum):
-    """The errors take passes over the data, and so wait until they are asked for."""
+    """A regular maximum of a mixture. Its errors take passes, and wait until they are asked for."""
 
     estimator: ExpectationMaximisation
     setting: Setting
     table: Dataset
     given_options: Options
     estimates: Array
+    # -2 log L, with its constants.
     cost: float
     steps: int
     standing: Standing
@@ -106,10 +107,11 @@ class MixtureOptimum(Optimum):
     # A sentence on the tied values onto which most runs collapsed, if they did.
     attraction: str = ""
     overlooked: Overlooked | None = None
+    # The `fingerprint` of the rows when they were fitted.
     digest: list[int] = field(default_factory=list)
     selection: list[Candidate] = field(default_factory=list)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {
             name: value for name, value in super().__getstate__().items() if name != "_objective"
         }
@@ -140,7 +142,7 @@ class MixtureOptimum(Optimum):
         return self.estimates
 
     @property
-    def sampling(self) -> tuple[Any, ...]:
+    def sampling(self) -> tuple[Sampling, ...]:
         """How the responses were observed."""
         return (self.setting.sampling,)
 
@@ -185,7 +187,7 @@ class MixtureOptimum(Optimum):
         return self._objective
 
     @cached_property
-    def fixed(self) -> np.ndarray:
+    def fixed(self) -> Mask:
         """The unknowns that cannot move. A lone loose weight is one: it is what the rest leave."""
         fixed = self.setting.lower == self.setting.upper
         if np.count_nonzero(~(fixed | self.standing.at_bound)[self.layout.weights]) == 1:
@@ -251,7 +253,9 @@ class MixtureOptimum(Optimum):
     def errors(self) -> Array:
         """The standard errors of the unknowns."""
         errors: Array = np.linalg.norm(self.root, axis=1)
-        errors[self.fixed], errors[self.at_bound], errors[self.undetermined] = 0, math.nan, math.inf
+        errors[self.fixed] = 0
+        errors[self.at_bound] = math.nan
+        errors[self.undetermined] = math.inf
         return errors
 
     @property
@@ -263,12 +267,12 @@ class MixtureOptimum(Optimum):
     @cached_property
     def by_row(self) -> list[Array]:
         """For each response: its Pearson residuals, the mixture's means and its plain residuals."""
-        rows, result = self.tables()[0], []
-        values = evaluate([law.response for law in self.definition.laws[0]], rows.columns)
-        for value, (mean, variance) in zip(
-            values, moments(self.setting, rows, self.theta), strict=True
-        ):
-            result.append(np.array([(value - mean) / np.sqrt(variance), mean, value - mean]))
+        rows = self.tables()[0]
+        fitted = moments(self.setting, rows, self.theta)
+        result = []
+        for law, (mean, variance) in zip(self.definition.laws[0], fitted, strict=True):
+            residuals = law.observed(rows.columns) - mean
+            result.append(np.array([residuals / np.sqrt(variance), mean, residuals]))
         return result
 
     @property
@@ -278,52 +282,47 @@ class MixtureOptimum(Optimum):
         return [sum(float(np.sum(counts * rows[2] ** 2)) for rows in self.by_row)]
 
     def deviance_residuals(self) -> list[Array]:
-        """A mixture has no saturated model."""
+        """Raise, since a mixture has no saturated model."""
         raise ModelError("A mixture has no deviance residuals. Use pearson_residuals.")
 
     def components(self) -> Iterator[tuple[dict[str, float], dict[str, Array]]]:
         """Each component's values, and its vectors and matrices."""
-        layout, padded = self.layout, np.append(self.theta, 0.0)
-        for j in range(layout.k):
-            own = set(
-                np.concatenate([[], *(layout.grid[name][:, j] for name in layout.families_of(j))])
-            )
+        layout = self.layout
+        # An entry of a matrix that is always 0 has the unknown -1.
+        padded = np.append(self.theta, 0.0)
+        for j, unknowns in enumerate(layout.unknowns_by_component):
+            own = set(unknowns[:-1].tolist())
             values = {n: float(padded[i[j]]) for n, i in layout.by_component.items() if i[j] in own}
-            yield (
-                values,
-                {n: padded[layout.groups[n][j]] for n in self.definition.statement.entries},
-            )
+            arrays = {n: padded[layout.groups[n][j]] for n in self.definition.statement.entries}
+            yield values, arrays
 
     @cached_property
     def own_classification(self) -> Classification:
-        """That of the rows which were fitted."""
+        """The classification of the rows that were fitted."""
         return self._classified(self.setting, self.tables()[0])
 
-    def classify(self, data: Any, observation: Mapping[str, Any]) -> Classification:
-        """That of new rows."""
+    def classify(self, data: Data, observation: Mapping[str, Any]) -> Classification:
+        """The classification of new rows, which may be censored as in a fit."""
         if unknown := observation.keys() - {"event", "censoring", "upper"}:
             raise ModelError(f"classify takes event, censoring and upper, not {listing(unknown)}.")
-        options, window = Options(**observation), self.setting.sampling
+        options = Options(**observation)
         data, options = without_units(self.definition, data, options, self.options.units)
         self.estimator.check(options)
-        if window.is_truncated:
-            floor, ceiling = (limit.value for limit in window.window)
-            options = options._replace(
-                truncation=(floor + self.definition.laws[0][0].discrete, ceiling)
-            )
+        if self.setting.sampling.is_truncated:
+            floor, ceiling = (limit.number for limit in self.setting.sampling.window)
+            # The option includes its lower limit, and a window of counts does not.
+            options = options._replace(truncation=(floor + self.definition.law.discrete, ceiling))
         dataset = observe(self.definition, data, options)
         rows = dataset.rows[0]
         recode(self.definition.statement, rows, dataset.labels, self.table.labels)
-        return self._classified(
-            replace(self.setting, sampling=(*dataset.sampling, Sampling())[0]), rows
-        )
+        return self._classified(replace(self.setting, sampling=sampling_of(dataset)), rows)
 
     def _classified(self, setting: Setting, rows: Rows) -> Classification:
-        kept = posterior_of(setting, rows, self.theta, self.options.threads)
-        return Classification(kept[:-1].T, kept[-1])
+        posterior = posterior_of(setting, rows, self.theta, self.options.threads)
+        return Classification(posterior.responsibilities.T, posterior.log_density)
 
     def selection_table(self) -> Table:
-        """Each number of components that was tried."""
+        """A row for each number of components that was tried."""
         k, loglik, parameters, bic, failures = zip(*self.selection, strict=True)
         remarks = [
             "chosen" if one == self.layout.k else why for one, why in zip(k, failures, strict=True)

@@ -2,34 +2,29 @@
 
 from __future__ import annotations
 
-import math
-import operator
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import lru_cache, reduce
 
 from symfit_core.backends.cpu.jit import kernel_for
 from symfit_core.compiler.vector_math import exp_of_negative
 from symfit_core.estimators.likelihood.families import ROUNDING
-from symfit_core.estimators.likelihood.law import OPEN_ABOVE, OPEN_BELOW, is_infinite
 from symfit_core.estimators.likelihood.term import LikelihoodTerm
-from symfit_core.estimators.mixture.definition import Component, Gaussian, MixtureDefinition
+from symfit_core.estimators.mixture.component import ComponentLikelihood, likelihood_of
+from symfit_core.estimators.mixture.definition import Gaussian, MixtureDefinition
 from symfit_core.graph.node import (
     CONDITIONS,
     ONE,
     ZERO,
     Node,
-    make,
     rewrite,
     select,
     symbol,
     total,
     walk,
 )
-from symfit_core.graph.operations import call, substitute
+from symfit_core.graph.operations import call
 from symfit_core.graph.program import Program
 from symfit_core.problem.dataset import COUNTS
-from symfit_core.problem.sampling import HIGH, LOW, Sampling
+from symfit_core.problem.sampling import Sampling
 from symfit_core.solvers.em_driver import ComponentKernels
 
 # The two columns that a pass adds to those of the data. Their product is the responsibility.
@@ -38,6 +33,7 @@ _SHARE = symbol(_PAIR[0]) * symbol(_PAIR[1])
 _WEIGHT = "\0weight"
 # Past this many covariances, their sums are formed in tiles from stored rows.
 _MOST_FUSED_PAIRS = 20
+# The operations that give no NaN for finite arguments.
 _ARITHMETIC = {"add", "sub", "mul", "neg", "symbol"}
 
 
@@ -51,45 +47,45 @@ class Programs:
         sampling: Sampling,
         closed: bool,
     ) -> None:
-        # Dear functions of the data alone, which become further columns.
+        # Costly functions of the data alone, which become further columns.
         self.derived: dict[Node, Node] = {}
         if closed:
             assert definition.gaussian is not None
             responses = self._with_derived(definition.gaussian.responses, columns)
-            self.columns = columns + tuple(node.value for node in self.derived.values())
+            self.columns = columns + _names(self.derived)
             self.kernels = [_gaussian_kernels(definition.gaussian, responses, self.columns)]
         else:
-            terms = [term_of(definition, one, sampling) for one in definition.distinct_components]
-            outputs = [self._with_derived(term.outputs(columns), columns) for term in terms]
-            self.columns = columns + tuple(node.value for node in self.derived.values())
+            parts = [likelihood_of(definition, c, sampling) for c in definition.distinct_components]
+            outputs = [self._with_derived(_outputs(part, columns), columns) for part in parts]
+            self.columns = columns + _names(self.derived)
             self.kernels = [
-                _kernels(term.summand, nodes, self.columns)
-                for term, nodes in zip(terms, outputs, strict=True)
+                _kernels(part.term, nodes, self.columns)
+                for part, nodes in zip(parts, outputs, strict=True)
             ]
+        # In a row, `top` is the largest log-density of a component. `value` is first each one's
+        # own, and then the sum of all the densities relative to the largest.
         value, top = map(symbol, _PAIR)
         self.relative = kernel_for(Program((), _PAIR, stored=(exp_of_negative(value - top),)))
-        counts, log_density = symbol(COUNTS) if COUNTS in columns else ONE, top + call("log", value)
-        self.normalise = kernel_for(
-            Program(
-                (),
-                self.columns + _PAIR,
-                (-2 * (counts * log_density), counts),
-                (counts / value, log_density),
-            )
-        )
+        counts = symbol(COUNTS) if COUNTS in columns else ONE
+        log_density = top + call("log", value)
+        summed = -2 * (counts * log_density), counts
+        stored = counts / value, log_density
+        self.normalise = kernel_for(Program((), self.columns + _PAIR, summed, stored))
 
     def _with_derived(self, roots: Sequence[Node], columns: Sequence[str]) -> list[Node]:
-        def is_dear(node: Node) -> bool:
+        """The expressions with their logarithms of the data alone as `derived` columns."""
+
+        def is_costly(node: Node) -> bool:
             ops = {inner.op for inner in walk([node])} if node.names <= set(columns) else set()
             return bool(node.names and ops & {"log", "loggamma"}) and "callout" not in ops
 
-        return _taken_out(roots, is_dear, self.derived, "\0derived")
+        return _taken_out(roots, is_costly, self.derived, "\0derived")
 
 
 def programs_of(
     definition: MixtureDefinition, columns: tuple[str, ...], sampling: Sampling, closed: bool
 ) -> Programs:
-    """The programs, which the model keeps."""
+    """The programs for rows with some columns, compiled once. `closed` asks for a Gaussian's."""
     key = columns, sampling, closed
     # Threads that race here must all end up with the one that is kept.
     return definition.programs.get(key) or definition.programs.setdefault(
@@ -97,90 +93,26 @@ def programs_of(
     )
 
 
-class ComponentTerm:
-    """A component's log-likelihood of one row, which may hold a value that only others allow."""
+def _outputs(likelihood: ComponentLikelihood, columns: Sequence[str]) -> list[Node]:
+    """The weighted log-density; then the sums of [information score], or the rows for them."""
+    term = likelihood.term
+    size = len(term.free)
 
-    def __init__(
-        self, mixture: MixtureDefinition, component: Component, sampling: Sampling
-    ) -> None:
-        laws = [replace(law, barrier=ZERO) for law in component.stable_laws[0]]
-        law, (low, high) = laws[0], laws[0].support
-        outside = [law.is_outside()]
-        if component.atom is None and not law.discrete:
-            # Beside a probability, a density counts for nothing.
-            atoms = [one.atom for one in mixture.distinct_components if one.atom is not None]
-            outside += [law.response.equals(atom) for atom in atoms]
-        self.impossible, self._clipped = _any(outside), {}
-        if sampling.censoring:
-            above, below = symbol(LOW), symbol(HIGH)
-            passes = operator.lt if law.discrete or component.atom is not None else operator.le
-            exact, missed = above.equals(below), []
-            if not is_infinite(low) and low is not mixture.laws[0][0].support[0]:
-                self._clipped[above] = select(~exact & passes(above, low), -math.inf, above)
-                missed.append(~exact & passes(below, low))
-                sampling = sampling._replace(
-                    censoring=sampling.censoring | {OPEN_BELOW, OPEN_ABOVE}
-                )
-            if not is_infinite(high) and high is not mixture.laws[0][0].support[1]:
-                self._clipped[below] = select(~exact & (below >= high), math.inf, below)
-                missed.append(~exact & (above >= high))
-                sampling = sampling._replace(censoring=sampling.censoring | {OPEN_ABOVE})
-            self.impossible = _any([self.impossible and exact & self.impossible, *missed])
-        if (
-            low.op == "const"
-            and sampling.floor is not None
-            and sampling.floor <= low.value - law.discrete
-        ):
-            sampling = sampling._replace(floor=-math.inf)
-        if high.op == "const" and sampling.ceiling is not None and sampling.ceiling >= high.value:
-            sampling = sampling._replace(ceiling=math.inf)
-        self.summand = LikelihoodTerm(laws=laws, sampling=sampling, free=tuple(component.slots))
+    def guarded(node: Node) -> Node:
+        """The node, or 0 in another component's rows if it might be NaN there."""
+        varying = walk([node], skip=lambda inner: inner.names.isdisjoint(columns))
+        plain = all(inner.op in _ARITHMETIC for inner in varying)
+        return node if plain else select(_SHARE > 0, node, 0)
 
-    def clipped(self, nodes: Sequence[Node]) -> list[Node]:
-        """Expressions of the summand, with each row's interval cut to this component's support."""
-        return substitute(nodes, self._clipped)
-
-    @property
-    def log_density(self) -> Node:
-        """The component's log-likelihood of a row: minus infinity if it cannot produce that."""
-        (value,) = self.clipped([self.summand.value])
-        return value if self.impossible is None else select(self.impossible, -math.inf, value)
-
-    def outputs(self, columns: Sequence[str]) -> list[Node]:
-        """The weighted log-density; then the sums of [information score], or the rows for them."""
-        summand, size = self.summand, len(self.summand.free)
-        value, *entries = self.clipped(
-            [summand.value, *summand.score, *(e for row in summand.layer_rows for e in row)]
-        )
-        value = call("log", symbol(_WEIGHT)) + value
-        if self.impossible is not None:
-            value = select(self.impossible, -math.inf, value)
-
-        def guarded(node: Node) -> Node:
-            """A row that is none of this component's must not bring it NaN."""
-            varying = walk([node], skip=lambda inner: inner.names.isdisjoint(columns))
-            plain = all(inner.op in _ARITHMETIC for inner in varying)
-            return node if plain else select(_SHARE > 0, node, 0)
-
-        score, entries = map(guarded, entries[:size]), list(map(guarded, entries[size:]))
-        if summand.is_wide:
-            return [value, *(call("sqrt", _SHARE) * entry for entry in entries)]
-        rows, sums = [entries[i : i + size] for i in range(0, len(entries), size + 1)], []
-        for a, slope in enumerate(score):
-            sums += [total((_SHARE * row[a]) * row[b] for row in rows) for b in range(a, size)]
-            sums.append(_SHARE * slope)
-        return [value, *sums]
-
-
-@lru_cache(maxsize=128)
-def term_of(mixture: MixtureDefinition, component: Component, sampling: Sampling) -> ComponentTerm:
-    """A component's term, made once."""
-    return ComponentTerm(mixture, component, sampling)
-
-
-def _any(conditions: Sequence[Node | None]) -> Node | None:
-    present = [condition for condition in conditions if condition is not None]
-    return reduce(operator.or_, present) if present else None
+    value = likelihood.log_density(call("log", symbol(_WEIGHT)))
+    rows = [list(map(guarded, likelihood.clipped(row))) for row in term.layer_rows]
+    if term.is_wide:
+        return [value, *(call("sqrt", _SHARE) * entry for row in rows for entry in row)]
+    sums = []
+    for a, slope in enumerate(likelihood.clipped(term.score)):
+        sums += [total((_SHARE * row[a]) * row[b] for row in rows) for b in range(a, size)]
+        sums.append(_SHARE * guarded(slope))
+    return [value, *sums]
 
 
 def _taken_out(
@@ -189,38 +121,47 @@ def _taken_out(
     """The expressions with their largest wanted parts as new symbols, which are put in `found`."""
 
     def take(node: Node) -> bool:
-        if taken := bool(node.args) and node.op not in CONDITIONS and wanted(node):
+        taken = bool(node.args) and node.op not in CONDITIONS and wanted(node)
+        if taken:
             found.setdefault(node, symbol(f"{prefix} {len(found)}"))
         return taken
 
     walk(roots, skip=take)
-    return rewrite(
-        roots, lambda node, args: found.get(node) or make(node.op, *args, value=node.value)
-    )
+    return rewrite(roots, lambda node, args: found.get(node) or node.with_args(args))
+
+
+def _names(taken_out: dict[Node, Node]) -> tuple[str, ...]:
+    return tuple(node.name for node in taken_out.values())
 
 
 def _kernels(
-    summand: LikelihoodTerm, outputs: list[Node], columns: tuple[str, ...]
+    term: LikelihoodTerm, outputs: list[Node], columns: tuple[str, ...]
 ) -> ComponentKernels:
+    """The kernels of a component whose M-step is a scoring step, from its `_outputs`."""
     # A kernel is called for every block, so what is uniform, an integral above all, is done before.
-    inputs, hoisted = (*summand.free, _WEIGHT, ROUNDING.value), dict[Node, Node]()
+    inputs = (*term.free, _WEIGHT, ROUNDING.name)
+    hoisted: dict[Node, Node] = {}
     value, *rest = _taken_out(outputs, lambda node: node.names <= set(inputs), hoisted, "\0hoisted")
-    uniforms = inputs + tuple(node.value for node in hoisted.values())
-    summed, stored = ((), tuple(rest)) if summand.is_wide else (tuple(rest), ())
+    uniforms = inputs + _names(hoisted)
+    if term.is_wide:
+        weighted = Program(uniforms, columns + _PAIR, (_SHARE,), tuple(rest))
+    else:
+        weighted = Program(uniforms, columns + _PAIR, (_SHARE, *rest))
     return ComponentKernels(
         kernel_for(Program(inputs, (), tuple(hoisted))),
         kernel_for(Program(uniforms, columns, stored=(value,))),
-        kernel_for(Program(uniforms, columns + _PAIR, (_SHARE, *summed), stored)),
-        len(summand.free),
-        summand.layers * summand.is_wide,
+        kernel_for(weighted),
+        len(term.free),
+        term.layers if term.is_wide else 0,
     )
 
 
 def _gaussian_kernels(
     gaussian: Gaussian, responses: list[Node], columns: tuple[str, ...]
 ) -> ComponentKernels:
-    """The uniforms are those of `solvers.gaussians.whiten`."""
-    size, pairs = len(responses), gaussian.pairs
+    """A Gaussian's density and moments. `solvers.gaussians.whiten` sets the uniforms."""
+    size = len(responses)
+    pairs = gaussian.pairs
     uniforms = tuple(f"\0uniform {i}" for i in range(size + len(pairs) + 1))
     *entries, value = map(symbol, uniforms)
     gaps = [response - mean for response, mean in zip(responses, entries, strict=False)]
