@@ -14,15 +14,23 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
 from symfit_core.compiler.sites import TARGET, Role
 from symfit_core.graph.node import Node
 from symfit_core.graph.operations import evaluate
 from symfit_core.problem.objective import Objective
 from symfit_core.problem.plan import Plan
+from symfit_core.search.tolerances import TIE, residual_noise
 from symfit_core.solvers.driver import Bounds, Run
 from symfit_core.support.data import Array, Mask
+
+# A phase within so many radians of its start, under a quarter turn, is nearer than any equivalent.
+_NEAR_PHASE = 1.5
+# Signs are changed in pairs with the first so many parameters of so many features.
+_MOST_PARTNERS = 4
+_MOST_FEATURES = 2
+# An exchange must shorten a distance by more than rounding could, or it might go back and forth.
+_SHORTER = 1 - 1e-12
 
 
 def may_have_strayed(
@@ -34,13 +42,13 @@ def may_have_strayed(
         if not start[index[name]] * theta[index[name]] > 0:
             return True
     for name, slope in structure.phases.items():
-        if (
-            slope.op != "const"
-            or abs(slope.value * (start[index[name]] - theta[index[name]])) > 1.5
-        ):
+        if slope.op != "const":
+            return True
+        if abs(slope.number * (start[index[name]] - theta[index[name]])) > _NEAR_PHASE:
             return True
     for members in structure.like_terms:
         for names in zip(*members, strict=True):
+            # In the order of their estimates, like parameters must have rising starts.
             pairs = sorted([(theta[index[name]], start[index[name]]) for name in names])
             if not all(a[1] < b[1] for a, b in itertools.pairwise(pairs)):
                 return True
@@ -52,9 +60,10 @@ def sign_changes(plan: Plan, name: str) -> list[tuple[str, ...]]:
     structure = plan.structure
     choices: list[tuple[str, ...]] = [(name,)]
     if structure.roles(name) & {Role.RATE, Role.FREQUENCY}:
-        partners = [g for g in structure.groups if name in g and len(g) > 1]
-        choices += [(name, other) for g in partners[:2] for other in g[:4] if other != name]
-        choices += [group for group in partners if len(group) > 2]
+        features = [group for group in structure.groups if name in group and len(group) > 1]
+        for feature in features[:_MOST_FEATURES]:
+            choices += [(name, other) for other in feature[:_MOST_PARTNERS] if other != name]
+        choices += [feature for feature in features if len(feature) > 2]
     return list(dict.fromkeys(choices))
 
 
@@ -76,15 +85,19 @@ def wrapped(phases: Array, centres: Array, periods: Array) -> Array:
 
 
 class Equivalents:
-    """`start` has NaN where the user gave no value."""
+    """Moves an optimum `theta` among its equivalents. `start` is NaN where the user gave none."""
 
     def __init__(
         self, objective: Objective, theta: Array, start: Array, bounds: Bounds | None
     ) -> None:
-        self.objective, self.start, self.bounds = objective, start, bounds
-        self.plan, self.places = objective.plan, objective.layout.places
+        self.objective = objective
+        self.start = start
+        self.bounds = bounds
+        self.plan = objective.plan
+        self.places = objective.layout.places
         self.structure = self.plan.structure
-        self.theta, self.moved = theta.copy(), False
+        self.theta = theta.copy()
+        self.moved = False
         self._reference: Run | None = None
 
     def preferred(self) -> Array | None:
@@ -97,9 +110,9 @@ class Equivalents:
         return self.theta if self.moved else None
 
     def _projected(self, theta: Array) -> Run:
-        return Run(
-            self.objective, theta, self.bounds, project=True, iterations=0, tolerance=0
-        ).solve()
+        """A run that has only solved for the linear unknowns at a point."""
+        run = Run(self.objective, theta, self.bounds, project=True, iterations=0, tolerance=0)
+        return run.solve()
 
     @property
     def reference(self) -> Run:
@@ -109,44 +122,52 @@ class Equivalents:
         return self._reference
 
     def _equivalent(self, candidate: Array) -> Array | None:
+        """The candidate with its best linear unknowns, if it is in bounds and of the same cost."""
         if self.bounds is not None:
             nonlinear = self.objective.layout.nonlinear
             if np.any(np.clip(candidate, *self.bounds)[nonlinear] != candidate[nonlinear]):
                 return None
-        run, other = self.reference, self._projected(candidate)
-        size, noise = math.sqrt(run.cost_scale), 16 * run.rounding
-        same = abs(other.cost - run.cost) <= (1e-7 * size + noise) * (2 * size + noise)
-        return other.theta if same else None
+        run = self.reference
+        other = self._projected(candidate)
+        # The lengths of the two vectors of residuals may differ by a tie and the noise of both.
+        length = math.sqrt(run.cost_scale)
+        noise = 2 * residual_noise(run)
+        is_same = abs(other.cost - run.cost) <= (TIE * length + noise) * (2 * length + noise)
+        return other.theta if is_same else None
 
-    def _adopt(self, candidate: Array | None) -> bool:
-        if candidate is not None:
-            self.theta, self.moved, self._reference = candidate, True, None
-        return candidate is not None
-
-    def _wrong_sign(self, theta: Array) -> NDArray[np.bool_]:
-        return np.where(self.start < 0, theta > 0, theta < 0)
+    def _move_to(self, candidate: Array) -> bool:
+        """Move to a candidate if it is equivalent, and say whether it is."""
+        if (found := self._equivalent(candidate)) is None:
+            return False
+        self.theta = found
+        self.moved = True
+        self._reference = None
+        return True
 
     def _choose_signs(self) -> None:
+        """Give each nonlinear parameter the sign of its start, or else make it positive."""
         for name in self.plan.nonlinear:
-            wrong = self._wrong_sign(self.theta)[self.places[name]]
+            wrong = has_wrong_sign(self.theta, self.start)[self.places[name]]
             if name in self.structure.phases or not wrong.any():
                 continue
             for names in sign_changes(self.plan, name):
                 candidate = self.theta.copy()
-                for places in (self.places[n] for n in names):
-                    candidate[places] *= np.where(
-                        wrong if len(places) == len(wrong) else True, -1, 1
-                    )
-                if self._adopt(self._equivalent(candidate)):
+                for changed in names:
+                    places = self.places[changed]
+                    # A parameter with the same levels changes only at those that are wrong.
+                    candidate[places[wrong] if len(places) == len(wrong) else places] *= -1
+                if self._move_to(candidate):
                     break
 
     def _order_terms(self) -> None:
+        """Put like terms in the order of their starts, or else in the conventional one."""
         for members in self.structure.like_terms:
             if len({len(self.places[name]) for member in members for name in member}) > 1:
                 continue
             # Indexed by term, parameter of the term, and level.
             places = np.array([[self.places[name] for name in member] for member in members])
-            values, wanted = self.theta[places], self.start[places]
+            values = self.theta[places]
+            wanted = self.start[places]
             lead, sign = leading(self.plan, members)
             ranks = np.argsort(sign * values[:, lead], axis=0, kind="stable")[:, None]
             ordered = np.take_along_axis(values, ranks, axis=0)
@@ -156,54 +177,63 @@ class Equivalents:
             if not np.array_equal(ordered, values):
                 candidate = self.theta.copy()
                 candidate[places] = ordered
-                self._adopt(self._equivalent(candidate))
+                self._move_to(candidate)
 
     def _turn_phase(self, name: str, slope: Node) -> None:
-        places, linear = self.places[name], self.objective.layout.is_linear
-        alike = {n: len(p) in (1, len(places)) for n, p in self.places.items()}
-        values = {n: self.theta[p] if alike[n] else math.nan for n, p in self.places.items()}
-        with np.errstate(divide="ignore"):
-            period = abs(
-                np.divide(2 * math.pi, evaluate([slope], values | self.objective.fixed_values())[0])
-            )
+        """Bring a phase within half a turn of its start, or of its origin, minding amplitudes."""
+        places = self.places[name]
+        period = self._period(name, slope)
         if not np.all(np.isfinite(period)):
             return
-        centre = np.where(
-            np.isnan(self.start[places]), self._origin(name, period), self.start[places]
-        )
-
+        start = self.start[places]
+        centre = np.where(np.isnan(start), self._origin(name, period), start)
         if self.bounds is not None:
             low, high = (limit[places] for limit in self.bounds)
             reach = np.minimum(period, high - low) / 2
             centre = np.clip(centre, low + reach, high - reach)
 
-        def turned(shift: Array | float) -> Array:
-            candidate, moved = self.theta.copy(), self.theta[places] + shift * period
-            candidate[places] = moved - period * np.round((moved - centre) / period)
+        def turned(turns: Array | float) -> Array:
+            candidate = self.theta.copy()
+            candidate[places] = wrapped(self.theta[places] + turns * period, centre, period)
             return candidate
 
-        if not np.array_equal(wrapped := turned(0.0), self.theta):
-            self._adopt(self._equivalent(wrapped))
-        if not np.any(self._wrong_sign(self.theta) & linear):
+        candidate = turned(0.0)
+        if not np.array_equal(candidate, self.theta):
+            self._move_to(candidate)
+        if not self._wrong_amplitudes(self.theta).any():
             return
         # Half a turn changes the sign of the amplitude.
         if (flipped := self._equivalent(turned(0.5))) is not None:
-            gain = linear * (1 * self._wrong_sign(self.reference.theta) - self._wrong_sign(flipped))
+            mended = self._wrong_amplitudes(self.reference.theta) - self._wrong_amplitudes(flipped)
+            # Each level of the phase counts its own amplitudes, and those that all levels share.
             gains = sum(
-                gain[p] if len(p) == len(places) else gain[p].sum() for p in self.places.values()
+                mended[others] if len(others) == len(places) else mended[others].sum()
+                for others in self.places.values()
             )
             if np.any(gains > 0):
-                self._adopt(self._equivalent(turned(np.where(gains > 0, 0.5, 0.0))))
+                self._move_to(turned(np.where(gains > 0, 0.5, 0.0)))
+
+    def _wrong_amplitudes(self, theta: Array) -> Array:
+        """1 for each linear unknown that has the wrong sign, and 0 for every other unknown."""
+        return (has_wrong_sign(theta, self.start) & self.objective.layout.is_linear).astype(float)
+
+    def _period(self, name: str, slope: Node) -> Array:
+        """The change in a phase that makes a whole turn; NaN if it rests on other levels."""
+        levels = len(self.places[name])
+        values = {
+            other: self.theta[places] if len(places) in (1, levels) else math.nan
+            for other, places in self.places.items()
+        }
+        (radians,) = evaluate([slope], values | self.objective.fixed_values())
+        with np.errstate(divide="ignore"):
+            return abs(np.divide(2 * math.pi, radians))
 
     def _origin(self, name: str, period: Array) -> Array | float:
         """0 for a phase; for a time of onset, the middle of the data's first period."""
         for k, site in self.structure.sites[name]:
             columns = self.objective.dataset.rows[k].columns
-            if (
-                site.role is Role.LOCATION
-                and site.rest.names <= columns.keys()
-                and len(site.value.names) == 1
-            ):
+            is_plain = site.rest.names <= columns.keys() and len(site.value.names) == 1
+            if site.role is Role.LOCATION and is_plain:
                 crossings = evaluate([site.value], {TARGET: -evaluate([site.rest], columns)[0]})[0]
                 return float(crossings.min()) + period / 2
         return 0.0
@@ -212,18 +242,21 @@ class Equivalents:
 def _nearest(values: Array, norms: Array, wanted: Array) -> Array:
     """Exchange terms in pairs for as long as that brings them nearer their starts.
 
-    A parameter's distance counts by its effect on the curve, so that units do not matter.
+    The arrays are indexed by term, parameter and level. A parameter's distance is weighted by the
+    `norms` of its columns of the Jacobian, so that units do not matter.
     """
+
+    def distance(term: int, start: int, weights: Array) -> Array:
+        return np.nansum(weights * (values[term] - wanted[start]) ** 2, axis=0)
+
     for _ in range(len(values) ** 2):
         changed = False
         for i, j in itertools.combinations(range(len(values)), 2):
             weights = norms[i] * norms[j]
-            kept, crossed = (
-                np.nansum(weights * ((values[a] - wanted[i]) ** 2), axis=0)
-                + np.nansum(weights * ((values[b] - wanted[j]) ** 2), axis=0)
-                for a, b in ((i, j), (j, i))
-            )
-            if (swap := crossed < kept * (1 - 1e-12)).any():
+            kept = distance(i, i, weights) + distance(j, j, weights)
+            crossed = distance(j, i, weights) + distance(i, j, weights)
+            swap = crossed < kept * _SHORTER
+            if swap.any():
                 changed = True
                 for array in (values, norms):
                     array[[i, j]] = np.where(swap, array[[j, i]], array[[i, j]])

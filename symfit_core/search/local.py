@@ -5,29 +5,47 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TypedDict, Unpack
 
 import numpy as np
-from numpy.typing import NDArray
 
 from symfit_core.problem.covariance import Covariance
 from symfit_core.problem.objective import Objective
 from symfit_core.problem.options import Options
 from symfit_core.search.breaks import neighbours
 from symfit_core.search.head_start import ROWS_FOR_HEAD_START, HeadStart, gains_by_head_start
+from symfit_core.search.tolerances import SAME_OPTIMUM, cost_noise, residual_noise
 from symfit_core.solvers.answers import Answer
 from symfit_core.solvers.codes import CONVERGED, NOT_FINITE
 from symfit_core.solvers.driver import MOST_ITERATIONS, Bounds, Run
 from symfit_core.support.data import Array, Mask
 
+# The most steps of a run that may never converge: on a kink the solver zigzags without end.
 _PATIENCE = 150
+# How often the obstructing unknowns are released, and how often more are held before each release.
 _MOST_RELEASES = 8
 _MOST_HOLDS = 30
+# A release that gains less than this share of the cost's scale has gained nothing. Over the second
+# half of the releases, the bar is that of SAME_OPTIMUM.
+_NO_GAIN = 1e-9
+# An unknown is at a bound within this share of its step, and on a kink within this of its error.
+_AT_BOUND = 1e-4
+_ON_KINK = 1e-3
+# An unknown is running off if its next step is so many times its size. The effect of a linear
+# one's step on the residuals must also be so many times that of the whole step.
+_RUNAWAY_STEP = 3
+_RUNAWAY_LINEAR_EFFECT = 30
+# If no nonlinear unknown is running off by that test, those with so many times that effect are.
+_RUNAWAY_EFFECT = 1e4
+# A run has arrived if its next step is below so many standard errors. Finite differences are too
+# rough to come as close as exact derivatives.
+_ARRIVED = 1e-4
+_ARRIVED_BY_DIFFERENCES = 1e-2
 # The solver stops at 1e280, and may come to rest some way short of that.
 END_OF_RANGE = 1e270
 
 
-def beyond(theta: Array, size: float) -> NDArray[np.bool_]:
+def beyond(theta: Array, size: float) -> Mask:
     """Which values are above a size or below its inverse, but not 0."""
     sizes = abs(theta)
     return (sizes > size) | ((sizes < 1 / size) & (sizes > 0))
@@ -58,16 +76,27 @@ class Outcome:
         return self.converged and self.runaway is None and not self.run.rank_deficiency
 
 
+class _RunSettings(TypedDict, total=False):
+    """The arguments of `Run` that a task passes on."""
+
+    bounds: Bounds | None
+    project: bool
+    orthogonal: bool
+    iterations: int
+    tolerance: float
+    thorough: bool
+
+
 @dataclass(slots=True)
 class Task:
-    """An objective with what every run on it shares."""
+    """An objective with the bounds and the options that every run on it shares."""
 
     objective: Objective
     bounds: Bounds | None
     options: Options
 
-    def run(self, start: Sequence[float] | Array, **settings: Any) -> Run:
-        """One run of the solver."""
+    def run(self, start: Sequence[float] | Array, **settings: Unpack[_RunSettings]) -> Run:
+        """One run of the solver to its end, within the task's bounds unless others are given."""
         settings.setdefault("bounds", self.bounds)
         run = Run(self.objective, start, **settings)
         return run.solve(self.options.threads, self.options.progress)
@@ -75,16 +104,18 @@ class Task:
     def local(
         self, start: Sequence[float] | Array, project: bool = False, near: bool = False
     ) -> Outcome:
-        """The optimum in the basin of the start. `near` says that it is about there already."""
+        """The optimum in the basin of the start.
+
+        project: put the linear unknowns at their best values from the first step on.
+        near: the start is close to the optimum, so roughly integrated states would not help.
+        """
         objective = self.objective
         if not objective.plan.nonlinear and objective.has_linear:
             # On many rows the normal equations get a first try, being four times as fast. The
             # solver turns to the orthogonal factorisation unless they are as accurate.
-            run = self.run(
-                start, project=True, orthogonal=objective.row_count < ROWS_FOR_HEAD_START
-            )
+            is_small = objective.row_count < ROWS_FOR_HEAD_START
+            run = self.run(start, project=True, orthogonal=is_small)
         else:
-            # On a kink the solver zigzags without end, so there it is stopped sooner.
             patience = _PATIENCE if objective.plan.switching else MOST_ITERATIONS
             run = Run(objective, start, self.bounds, project=project, iterations=patience)
             if gains_by_head_start(objective) and not (near and objective.plan.has_states):
@@ -140,18 +171,17 @@ class Task:
             return False
         lower, upper = self.limits
         extreme &= lower < upper
+        # The extreme values are moved one decade towards 1, and the others fitted again.
         inwards = theta * np.where(extreme, np.where(abs(theta) > 1, 0.1, 10), 1)
         other = self.holding(inwards, extreme).run(inwards, project=True, iterations=_PATIENCE)
-        rounding = 8 * run.rounding * (8 * run.rounding + math.sqrt(run.cost_scale))
-        return abs(other.cost - run.cost) > 1e-6 * run.cost_scale + rounding
+        return abs(other.cost - run.cost) > SAME_OPTIMUM * run.cost_scale + cost_noise(run)
 
     def _without_idle_bounds(self, outcome: Outcome) -> Outcome:
-        """A parameter that others could stand in for is undetermined, even on a bound."""
+        """Lift the bounds of the unknowns that are undetermined without them, to report that."""
         lower, upper = self.limits
         fixed = lower == upper
-        free = self.finished_at(
-            outcome.run, (np.where(fixed, lower, -np.inf), np.where(fixed, upper, np.inf))
-        )
+        only_fixed = np.where(fixed, lower, -np.inf), np.where(fixed, upper, np.inf)
+        free = self.finished_at(outcome.run, only_fixed)
         if free.status == NOT_FINITE or free.rank_deficiency <= outcome.run.rank_deficiency:
             return outcome
         idle = np.zeros(len(fixed), bool)
@@ -167,63 +197,77 @@ class Task:
         The unknowns that obstruct the solver are held while the others converge, and then released.
         If that gains nothing, the point is an optimum.
         """
-        iterations, runaway = 0, np.zeros(len(run.theta))
+        iterations = 0
         for attempt in range(_MOST_RELEASES):
             iterations += run.iterations
             if run.status == NOT_FINITE or self._has_arrived(run):
                 break
-            rest, edges = self._with_obstacles_held(run, runaway)
-            if rest is None:
+            if (held := self._with_obstacles_held(run)) is None:
                 break
+            rest, edges, runaway = held
             run = self.run(rest.theta, project=True, iterations=_PATIENCE)
-            slack = 1e-9 if attempt < _MOST_RELEASES // 2 else 1e-6
-            if run.cost > rest.cost - slack * rest.cost_scale:
+            least_gain = _NO_GAIN if attempt < _MOST_RELEASES // 2 else SAME_OPTIMUM
+            if run.cost > rest.cost - least_gain * rest.cost_scale:
                 rest.iterations = iterations
-                return Outcome(
-                    self.finished_at(rest, edges), True, runaway if runaway.any() else None
-                )
+                final = self.finished_at(rest, edges)
+                return Outcome(final, True, runaway if runaway.any() else None)
         run.iterations = iterations
         return Outcome(run, self._has_arrived(run))
 
-    def _with_obstacles_held(self, run: Run, runaway: Array) -> tuple[Run | None, Bounds]:
-        """A converged run, and bounds moved onto the unknowns that cannot quite reach them.
+    def _with_obstacles_held(self, run: Run) -> tuple[Run, Bounds, Array] | None:
+        """Hold ever more unknowns until the others converge; None if they never do.
 
-        `runaway` is set to the step of the unknowns that are running off.
+        Gives that run, the bounds moved onto the unknowns that cannot quite reach them, and the
+        step of the unknowns that are running off, with 0 for the others.
         """
-        layout, (lower, upper) = self.objective.layout, self.limits
-        held, runaway[:] = lower == upper, 0
+        is_linear = self.objective.layout.is_linear
+        lower, upper = self.limits
+        held = lower == upper
+        runaway = np.zeros(len(held))
         for _ in range(_MOST_HOLDS):
             theta = run.theta
-            step, norms = Covariance(run).full_step(), run.column_norms
+            step = Covariance(run).full_step()
             # An infinite slope at a bound keeps the solver just short of it.
-            low, high = (abs(theta - limit) < 1e-4 * abs(step) for limit in (lower, upper))
-            low, high = low & (step < 0), high & (step > 0)
-            lower, upper = np.where(low, theta, lower), np.where(high, theta, upper)
-            new = (low | high | self._on_kinks(run)) & ~held
+            at_lower = (step < 0) & (abs(theta - lower) < _AT_BOUND * abs(step))
+            at_upper = (step > 0) & (abs(theta - upper) < _AT_BOUND * abs(step))
+            lower = np.where(at_lower, theta, lower)
+            upper = np.where(at_upper, theta, upper)
+            new = (at_lower | at_upper | self._on_kinks(run)) & ~held
             if not new.any():
-                # A linear parameter near 0 may have a long step and still be going nowhere.
-                wild = (abs(step) - 3 * abs(theta)) * norms > 30 * run.decrement * layout.is_linear
-                if not (wild & ~layout.is_linear).any():
-                    wild = abs(step) * norms > 1e4 * run.decrement
-                runaway[wild], new = step[wild], wild & ~layout.is_linear & ~held
+                running_off = self._running_off(run, step)
+                runaway[running_off] = step[running_off]
+                new = running_off & ~is_linear & ~held
             if not new.any():
                 break
             held = held | new
             bounds = np.where(held, theta, lower), np.where(held, theta, upper)
             run = self.run(theta, bounds=bounds, project=True, iterations=_PATIENCE)
             if self._has_arrived(run):
-                return run, (lower, upper)
-        return None, (lower, upper)
+                return run, (lower, upper), runaway
+        return None
 
-    def _on_kinks(self, run: Run) -> NDArray[np.bool_]:
+    def _running_off(self, run: Run, step: Array) -> Mask:
+        """The unknowns whose undamped step is so long that they seem to be going to infinity."""
+        is_linear = self.objective.layout.is_linear
+        norms = run.column_norms
+        # A linear parameter near 0 may have a long step and still be going nowhere.
+        least_effect = _RUNAWAY_LINEAR_EFFECT * run.decrement * is_linear
+        found = (abs(step) - _RUNAWAY_STEP * abs(run.theta)) * norms > least_effect
+        if (found & ~is_linear).any():
+            return found
+        return abs(step) * norms > _RUNAWAY_EFFECT * run.decrement
+
+    def _on_kinks(self, run: Run) -> Mask:
         """The unknowns that put a break on a row; all that move one, if that cannot be told."""
-        plan, theta = self.objective.plan, run.theta
+        plan = self.objective.plan
+        theta = run.theta
         result = np.zeros(len(theta), bool)
         if plan.switching:
             places = self.objective.layout.unknowns_of(sorted(plan.switching))
             below, above = neighbours(self.objective, theta, plan.switching)
             error = run.unit_errors * math.sqrt(run.cost_scale / self.objective.row_count)
-            result[places] = ~(np.minimum(theta - below, above - theta) > 1e-3 * error)[places]
+            is_clear = np.minimum(theta - below, above - theta) > _ON_KINK * error
+            result[places] = ~is_clear[places]
         return result
 
     def _has_arrived(self, run: Run) -> bool:
@@ -231,7 +275,7 @@ class Task:
         objective = self.objective
         if run.status in (CONVERGED, NOT_FINITE):
             return run.status == CONVERGED
-        # Finite differences are too rough to come any closer.
-        fraction = 1e-4 if objective.plan.shape.derivatives == "analytic" else 1e-2
+        is_exact = objective.plan.shape.derivatives == "analytic"
+        errors = _ARRIVED if is_exact else _ARRIVED_BY_DIFFERENCES
         variance = 1 if objective.plan.is_likelihood else run.cost / objective.row_count
-        return run.decrement <= max(fraction * math.sqrt(variance), 8 * run.rounding)
+        return run.decrement <= max(errors * math.sqrt(variance), residual_noise(run))

@@ -10,8 +10,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,66 +24,109 @@ from symfit_core.problem.dataset import Rows
 from symfit_core.problem.objective import Objective
 from symfit_core.support.data import Array
 
+# Before the name of a state, which makes it a plain symbol that no parameter or column can be.
+_STATE = "\0"
+_RESPONSE = "\0response"
+# The share of draws in which a parameter is positive. A state always is.
+_POSITIVE_SHARE = 0.9
+# A state is to be about this share of what a term of its rate adds within one of the data's times.
+_CHANGE = 0.3
+# The scatter in the logarithm of a size that is known well, roughly or hardly at all.
+_CLOSE = 0.3
+_ROUGH = 1.2
+_LOOSE = 2.0
+# The scatter in the logarithm of each equation's weight, from draw to draw.
+_WEIGHT_SCATTER = 1.3
+# The diagonal of the normal equations is raised by this share, so that they are never singular.
+_RIDGE = 1e-14
+
+# Each name's value, or its values in all draws.
+_Values = dict[str, Array | float]
+
+
+class _Equation(NamedTuple):
+    """A state's rate of change, and its initial value."""
+
+    rate: Node
+    initial: Node
+
 
 def draw_inputs(
     sample: Objective,
     responses: Sequence[Array],
     count: int,
-    given: Mapping[str, Any],
+    given: _Values,
     random: np.random.Generator,
-) -> dict[str, Array]:
-    """Values for every free parameter that is not given, in a model with states."""
+) -> _Values:
+    """`count` values for every free parameter that is not given, in a model with states."""
     tables = sample.dataset.rows
-    unknown = [name for name in sample.plan.free if name not in given]
-    known, observations = dict(given), []
-    rates: dict[str, tuple[Node, Node, Node]] = {}
+    known = dict(given)
+    means = []
+    observed = []
     for mean, rows, response in zip(sample.plan.structure.means, tables, responses, strict=True):
-        if not rows.count:
-            continue
-        places = random.integers(rows.count, size=count)
-        known = {name: values[places] for name, values in rows.columns.items()} | known
+        if rows.count:
+            places = random.integers(rows.count, size=count)
+            known = {name: values[places] for name, values in rows.columns.items()} | known
+            means.append(mean)
+            observed.append(response[random.integers(rows.count, size=count)])
+    equations, roots = _equations_in(means)
+    means = [_with_plain_states(mean) for mean in means]
+    nodes = walk([*roots, *means])
+
+    unknown = [name for name in sample.plan.free if name not in given]
+    for node in nodes:
+        if node.op == "pow" and node.args[0].names:
+            # The equations are linear only once an exponent is known, so it is drawn: 0.5 to 3.
+            for name in sorted(node.args[1].names.intersection(unknown)):
+                known.setdefault(name, 0.5 * 6 ** random.random(count))
+    times = np.concatenate([_times(sample, k, rows) for k, rows in enumerate(tables)])
+
+    names = [*(name for name in unknown if name not in known), *equations]
+    signs = {}
+    for name in names:
+        positive = np.inf if name in equations else _POSITIVE_SHARE
+        signs[name] = np.copysign(1, positive - random.random(count))
+    seed = random.integers(2**62)
+    found: dict[str, Array] = {}
+    # A second round knows how large exp(-E/T) has turned out.
+    rounds = 2 if any(node.op in ("exp", "pow") for node in nodes) else 1
+    for _ in range(rounds):
+        sizes = _Sizes(names, known, found, nodes, count, np.random.default_rng(seed))
+        for name, equation in equations.items():
+            sizes.evolve(symbol(name), equation, times)
+        for mean, response in zip(means, observed, strict=True):
+            sizes.observe(mean, response)
+        found = sizes.solved(signs)
+    return {**known, **found}
+
+
+def _equations_in(means: Sequence[Node]) -> tuple[dict[str, _Equation], list[Node]]:
+    """Each state's equation by its plain symbol's name, and their expressions and times."""
+    written = {}
+    for mean in means:
         for readout in readouts_in([mean]):
             system = readout.system
             parts = readout.given([*system.rates, *system.initial])
             for i, name in enumerate(system.states):
-                rates["\0" + name] = parts[i], parts[len(system.states) + i], readout.args[0]
-        observations.append((mean, response[random.integers(rows.count, size=count)]))
-
-    states = {symbol(name[1:]): symbol(name) for name in rates}
-    rates = {name: (substitute([rate], states)[0], *rest) for name, (rate, *rest) in rates.items()}  # type: ignore[misc]
-    observations = [(_with_plain_states(mean), response) for mean, response in observations]
-    nodes = walk([*(n for parts in rates.values() for n in parts), *(m for m, _ in observations)])
-    for node in nodes:
-        for name in sorted(node.args[1].names) if node.op == "pow" and node.args[0].names else ():
-            if name in unknown:
-                known.setdefault(name, 0.5 * 6 ** random.random(count))
-    times = np.concatenate([_times(sample, k, rows) for k, rows in enumerate(tables)])
-
-    names = [*(name for name in unknown if name not in known), *rates]
-    signs = {n: np.copysign(1, (n in rates) + 0.9 - random.random(count)) for n in names}
-    seed, found = random.integers(2**62), dict[str, Array]()
-    # A second round knows how large exp(-E/T) has turned out.
-    for _ in range(1 + any(node.op in ("exp", "pow") for node in nodes)):
-        sizes = _Sizes(names, known, found, nodes, count, np.random.default_rng(seed))
-        for name, (rate, initial, _) in rates.items():
-            state = sizes.of(symbol(name))
-            sizes.equate(sizes.of(initial), state, 0.3)
-            for _, term in terms_of(rate):
-                span = sizes.random.choice(times, count) if len(times) else 1.0
-                sizes.equate(sizes.of(term) + sizes.number(span), state - sizes.number(0.3), 1.2)
-        for mean, response in observations:
-            sizes.observe(mean, response)
-        found = sizes.solved(signs)
-    return known | found
+                written[name] = parts[i], parts[len(system.states) + i], readout.args[0]
+    plain = {symbol(name): symbol(_STATE + name) for name in written}
+    equations = {}
+    roots = []
+    for name, (rate, initial, elapsed) in written.items():
+        equation = _Equation(substitute([rate], plain)[0], initial)
+        equations[_STATE + name] = equation
+        roots += [*equation, elapsed]
+    return equations, roots
 
 
 def _with_plain_states(mean: Node) -> Node:
-    plain = {node: symbol("\0" + state.name) for state, node in State.found_in([mean])}
+    """A mean with a plain symbol in place of each state that it reads."""
+    plain = {node: symbol(_STATE + state.name) for state, node in State.found_in([mean])}
     return substitute([mean], plain)[0]
 
 
 def _times(sample: Objective, k: int, rows: Rows) -> Array:
-    """The times since the start at which there are data."""
+    """The times since the start at which statement k has data; none if it has no states."""
     for system, (elapsed, *_) in readouts_in([sample.plan.structure.means[k]]):
         times = rows.columns[system.time]
         if elapsed.names <= rows.columns.keys():
@@ -95,22 +138,27 @@ def _times(sample: Objective, k: int, rows: Rows) -> Array:
 
 
 class _Sizes:
-    """Equations in the logarithms of some sizes. A form has a row of coefficients for each draw.
+    """Weighted linear equations in the logarithms of the sizes of `names`, for `count` draws.
 
-    Its last column is its constant, and is NaN where the size is 0 or cannot be told.
+    A form is the logarithm of a size, with a row for each draw: a coefficient for each name, and
+    then a constant, which is NaN where the size is 0 or cannot be told. `earlier` has the values
+    that a previous round found. The bare numbers below are the weights of the equations.
     """
 
     def __init__(
         self,
         names: list[str],
-        known: Mapping[str, Any],
+        known: _Values,
         earlier: Mapping[str, Array],
         nodes: Collection[Node],
         count: int,
         random: np.random.Generator,
     ) -> None:
-        self.names, self.known, self.earlier = names, known, earlier
-        self.count, self.random = count, random
+        self.names = names
+        self.known = known
+        self.earlier = earlier
+        self.count = count
+        self.random = random
         self.forms: dict[Node, Array] = {}
         self.equations: list[Array] = []
         # A parameter such as lk in exp(lk) is itself a logarithm.
@@ -119,38 +167,48 @@ class _Sizes:
             for exponent in filter(None, map(_exponent, nodes))
             for _, term in terms_of(exponent)
             for name in term.names.intersection(names)
-            if len(term.names) == 1 and name[0] != "\0" and not gradient(term, [name])[0].names
+            if len(term.names) == 1
+            and not name.startswith(_STATE)
+            and not gradient(term, [name])[0].names
         }
 
-    def number(self, value: Any) -> Array:
+    def number(self, value: Array | float) -> Array:
+        """The form of a known value."""
         form = np.zeros((self.count, len(self.names) + 1))
         form[:, -1] = np.where(np.equal(value, 0), math.nan, np.log(np.abs(value)))
         return form
 
-    def equate(self, a: Array, b: Array, spread: float, weight: float = 1.0) -> None:
+    def equate(self, a: Array, b: Array, scatter: float, weight: float = 1.0) -> None:
+        """Add the equation that two forms are equal, but for a normal scatter."""
         gap = a - b
-        gap[:, -1] += self.random.normal(0, spread, self.count)
-        gap *= weight * np.exp(self.random.normal(0, 1.3, (self.count, 1)))
+        gap[:, -1] += self.random.normal(0, scatter, self.count)
+        gap *= weight * np.exp(self.random.normal(0, _WEIGHT_SCATTER, (self.count, 1)))
         self.equations.append(np.where(np.isfinite(gap).all(axis=1, keepdims=True), gap, 0))
 
+    def evolve(self, state: Node, equation: _Equation, times: Array) -> None:
+        """Add that a state is like its initial value, and that each term of its rate matters."""
+        size = self.of(state)
+        self.equate(self.of(equation.initial), size, _CLOSE)
+        for _, term in terms_of(equation.rate):
+            span = self.random.choice(times, self.count) if len(times) else 1.0
+            self.equate(self.of(term) + self.number(span), size - self.number(_CHANGE), _ROUGH)
+
     def observe(self, mean: Node, response: Array) -> None:
+        """Add that each term of a mean is like the response, once any logarithm is undone."""
         for node in walk([mean]):
-            if node.op == "log" and any(name[0] == "\0" for name in node.names):
-                plain = substitute([mean], {node: symbol(TARGET)})[0]
-                inverse = (
-                    solve(plain, symbol("\0response"), TARGET) if len(plain.names) == 1 else None
-                )
-                value = (
-                    response
-                    if inverse is None
-                    else evaluate([inverse], {"\0response": response})[0]
-                )
-                mean, response = node.args[0], np.exp(value)
+            if node.op == "log" and any(name.startswith(_STATE) for name in node.names):
+                outer = substitute([mean], {node: symbol(TARGET)})[0]
+                inverse = solve(outer, symbol(_RESPONSE), TARGET) if len(outer.names) == 1 else None
+                if inverse is not None:
+                    response = evaluate([inverse], {_RESPONSE: response})[0]
+                mean = node.args[0]
+                response = np.exp(response)
                 break
         for _, term in terms_of(mean):
-            self.equate(self.of(term), self.number(response), 0.3, 5)
+            self.equate(self.of(term), self.number(response), _CLOSE, weight=5)
 
     def of(self, node: Node) -> Array:
+        """The form of an expression. The first call adds the equations that its parts imply."""
         if node not in self.forms:
             for inner in walk([node], skip=lambda n: n in self.forms):
                 self.forms[inner] = self._form(inner)
@@ -162,48 +220,67 @@ class _Sizes:
         return form
 
     def _form(self, node: Node) -> Array:
-        op, args = node.op, [self.forms[arg] for arg in node.args]
+        """The form of a node whose arguments have theirs."""
+        op = node.op
+        args = [self.forms[arg] for arg in node.args]
+        is_known = node.names <= self.known.keys()
         if op == "select":
-            return self._any_of(args[1:])
-        if op == "symbol" and node.value in self.names:
-            return self.number(0.0) if node.value in self.logarithms else self._unknown(node.value)
-        if not args or (op not in ("mul", "div") and node.names <= self.known.keys()):
-            is_known = node.names <= self.known.keys() and op not in CONDITIONS
-            return self.number(evaluate([node], self.known)[0] if is_known else 0.0)
-        if op in ("mul", "mul0", "div"):
-            return args[0] - args[1] if op == "div" else args[0] + args[1]
-        if op in ("neg", "abs", "sqrt"):
-            return args[0] / 2 if op == "sqrt" else args[0]
-        if op == "sub" and node.args[0].op == node.args[1].op == "log":
-            self.equate(self.forms[node.args[0].args[0]], self.forms[node.args[1].args[0]], 2)
+            return self._either(args[1], args[2])
+        if op == "symbol" and node.name in self.names:
+            return self.number(0.0) if node.name in self.logarithms else self._unknown(node.name)
+        if not args or (is_known and op not in ("mul", "div")):
+            has_size = is_known and op not in CONDITIONS
+            return self.number(evaluate([node], self.known)[0] if has_size else 0.0)
+        if op in ("mul", "mul0"):
+            return args[0] + args[1]
+        if op == "div":
+            return args[0] - args[1]
+        if op in ("neg", "abs"):
+            return args[0]
+        if op == "sqrt":
+            return args[0] / 2
         if op in ("add", "sub", "min", "max", "lt", "le"):
-            # A difference is often small only because its terms are alike; a rate's are not.
-            self.equate(args[0], args[1], 1.2, 0.1 if op in ("add", "sub") else 1)
-            return self._any_of(args)
+            return self._compared(node, args[0], args[1])
+        return self._function(node, args)
+
+    def _compared(self, node: Node, left: Array, right: Array) -> Array:
+        """The form of a sum or a comparison, whose two sides are to be alike."""
+        first, second = node.args
+        if node.op == "sub" and first.op == second.op == "log":
+            self.equate(self.forms[first.args[0]], self.forms[second.args[0]], _LOOSE)
+        # A difference is often small only because its terms are alike; a rate's are not.
+        self.equate(left, right, _ROUGH, weight=0.1 if node.op in ("add", "sub") else 1)
+        return self._either(left, right)
+
+    def _function(self, node: Node, args: list[Array]) -> Array:
+        """The form of a power, or of any other function, whose argument is to be about 1."""
         if (exponent := _exponent(node)) is not None:
             return self._exponential(exponent)
-        if op == "pow" and node.args[1].names <= self.known.keys():
+        if node.op == "pow" and node.args[1].names <= self.known.keys():
             return args[0] * np.reshape(evaluate(node.args[1:], self.known)[0], (-1, 1))
-        if op == "log":
+        if node.op == "log":
             # The logarithm of a ratio, as in Gompertz growth, is a few; any other is not to matter.
-            self.equate(args[0], self.number(1.0), 2, 0.01)
-        elif op not in CONDITIONS:
-            self.equate(args[-1], self.number(3.0 if op in ("sin", "cos") else 1.0), 1.2, 3)
+            self.equate(args[0], self.number(1.0), _LOOSE, weight=0.01)
+        elif node.op not in CONDITIONS:
+            typical = 3.0 if node.op in ("sin", "cos") else 1.0
+            self.equate(args[-1], self.number(typical), _ROUGH, weight=3)
         return self.number(1.0)
 
-    def _any_of(self, forms: list[Array]) -> Array:
-        lacking = np.isnan(forms[0][:, -1:])
-        second = (self.random.random((self.count, 1)) < 0.5) & ~np.isnan(forms[1][:, -1:])
-        return np.where(lacking | second, forms[1], forms[0])
+    def _either(self, first: Array, second: Array) -> Array:
+        """In each draw one of two forms, at random among those that have a size."""
+        takes_second = (self.random.random((self.count, 1)) < 0.5) & ~np.isnan(second[:, -1:])
+        return np.where(np.isnan(first[:, -1:]) | takes_second, second, first)
 
     def _exponential(self, exponent: Node) -> Array:
-        form, values = self.number(1.0), {**self.earlier, **self.known}
+        """The form of exp(exponent), whose terms are to be about 1 unless they are logarithms."""
+        form = self.number(1.0)
+        values = {**self.earlier, **self.known}
         for sign, term in terms_of(exponent):
             if len(term.names) == 1 and term.names <= self.logarithms:
                 (name,) = term.names
-                form += self._unknown(name, sign * gradient(term, [name])[0].value)
+                form += self._unknown(name, sign * gradient(term, [name])[0].number)
                 continue
-            self.equate(self.of(term), self.number(1.0), 1.2, 10)
+            self.equate(self.of(term), self.number(1.0), _ROUGH, weight=10)
             if term.names <= values.keys():
                 form[:, -1] += sign * evaluate([term], values)[0]
         return form
@@ -211,10 +288,10 @@ class _Sizes:
     def solved(self, signs: Mapping[str, Array]) -> dict[str, Array]:
         """The values that best meet the equations. What they leave open is about 1."""
         for name in self.names:
-            self.equate(self._unknown(name), self.number(1.0), 1.5, 1e-4)
+            self.equate(self._unknown(name), self.number(1.0), scatter=1.5, weight=1e-4)
         rows = np.stack(self.equations, axis=1)
         normal = rows.transpose(0, 2, 1) @ rows
-        normal[:, :-1, :-1] += 1e-14 * normal[:, :-1, :-1] * np.eye(len(self.names))
+        normal[:, :-1, :-1] += _RIDGE * normal[:, :-1, :-1] * np.eye(len(self.names))
         found = np.linalg.solve(normal[:, :-1, :-1], -normal[:, :-1, -1:])[..., 0].T
         return {
             name: size if name in self.logarithms else signs[name] * np.exp(size)
@@ -225,35 +302,41 @@ class _Sizes:
 def _exponent(node: Node) -> Node | None:
     """u, if the node is exp(u) or a number to some power."""
     if node.op == "pow" and not node.args[0].names:
-        return sum((s * t * call("log", node.args[0]) for s, t in terms_of(node.args[1])), ZERO)
+        logarithm = call("log", node.args[0])
+        return sum((sign * term * logarithm for sign, term in terms_of(node.args[1])), ZERO)
     return node.args[0] if node.op == "exp" else None
 
 
 def exchanged_rates(
     sample: Objective, theta: Array, names: Collection[str]
 ) -> list[tuple[str, float]]:
-    """For each state that empties more slowly than one that it feeds: one of the named parameters,
-    and the value at which it would empty like the other."""
-    values: dict[str, Any] = sample.fixed_values()
+    """The changes that would let a state empty as fast as a faster one that it feeds.
+
+    Each is one of the named parameters, and its new value.
+    """
+    values = sample.fixed_values()
     values |= {name: theta[places[0]] for name, places in sample.layout.places.items()}
+    free = set(sample.plan.free)
     found = {}
     for mean, rows in zip(sample.plan.structure.means, sample.dataset.rows, strict=True):
         values |= {name: column[0] for name, column in rows.columns.items() if rows.count}
-        for readout in readouts_in([mean]):
-            system = readout.system
-            slopes = gradients(system.rates, system.states)
-            for i, j in itertools.permutations(range(len(slopes)), 2):
-                if slopes[j][i] is ZERO or slopes[i][j] is not ZERO:
-                    continue
-                first, second = readout.given([slopes[i][i], slopes[j][j]])
-                both = first.names | second.names
-                if not (both <= values.keys() and both & set(sample.plan.free) <= set(names)):
-                    continue
-                for name in sorted(first.names.intersection(names) - second.names)[:1]:
-                    value = solve(first, second, name)
-                    if (
-                        value is not None
-                        and 0 > evaluate([first], values)[0] > evaluate([second], values)[0]
-                    ):
-                        found[name] = float(evaluate([value], values)[0])
+        for feeding, fed in _chained_decays(mean):
+            both = feeding.names | fed.names
+            own = feeding.names.intersection(names) - fed.names
+            if not (own and both <= values.keys() and both & free <= set(names)):
+                continue
+            name = min(own)
+            value = solve(feeding, fed, name)
+            feeding_rate, fed_rate = evaluate([feeding, fed], values)
+            if value is not None and fed_rate < feeding_rate < 0:
+                found[name] = float(evaluate([value], values)[0])
     return list(found.items())
+
+
+def _chained_decays(mean: Node) -> Iterator[list[Node]]:
+    """For each state that feeds another one way: the slope of each one's rate in itself."""
+    for readout in readouts_in([mean]):
+        slopes = gradients(readout.system.rates, readout.system.states)
+        for i, j in itertools.permutations(range(len(slopes)), 2):
+            if slopes[j][i] is not ZERO and slopes[i][j] is ZERO:
+                yield readout.given([slopes[i][i], slopes[j][j]])

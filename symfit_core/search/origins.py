@@ -15,6 +15,7 @@ import numpy as np
 
 from symfit_core.graph.node import ONE, ZERO, Node, symbol, walk
 from symfit_core.graph.operations import call, evaluate, substitute
+from symfit_core.problem.dataset import Rows
 from symfit_core.problem.objective import Objective
 from symfit_core.search.local import Outcome, Task, beyond
 from symfit_core.support.data import Array
@@ -26,6 +27,8 @@ _FAR = 5
 _LARGE_EXPONENT = 50
 # The other origin must lower the cost by so many variances of a residual.
 _FAR_BETTER = 10
+# A suggested origin is rounded to a decimal place within the column's range over this number.
+_ORIGIN_PRECISION = 5
 
 
 class OutOfRangeError(ConvergenceError):
@@ -34,33 +37,33 @@ class OutOfRangeError(ConvergenceError):
 
 def range_advice(names: dict[int, str], theta: Array) -> str:
     """A sentence on the estimate that has grown out of reach, for a fit that failed; or none."""
-    for i in np.flatnonzero(beyond(theta, math.exp(2 * _LARGE_EXPONENT)))[:1].tolist():
-        return (
-            f" {names[i]} has reached {theta[i]:.0e}, on its way to the end of double precision: "
-            "subtract an origin from the predictor, as in exp(-k*(t - 2000)), or divide it by a "
-            "typical value, as in (t/2000)**b."
-        )
-    return ""
+    extreme = np.flatnonzero(beyond(theta, math.exp(2 * _LARGE_EXPONENT)))
+    if not len(extreme):
+        return ""
+    i = int(extreme[0])
+    return (
+        f" {names[i]} has reached {theta[i]:.0e}, on its way to the end of double precision: "
+        "subtract an origin from the predictor, as in exp(-k*(t - 2000)), or divide it by a "
+        "typical value, as in (t/2000)**b."
+    )
 
 
 def check_origins(task: Task, outcome: Outcome, search: Callable[[Task], Outcome]) -> None:
-    """Raise if a fit with no proper optimum only lacks an origin near its data."""
+    """Raise if a fit with no proper optimum only lacks an origin near its data.
+
+    `search` gives the optimum of a task from no start.
+    """
     objective = task.objective
     for (column, origin, moved), exponents in _far_columns(objective).items():
-        tables = [
-            replace(rows, columns=rows.columns | {column: evaluate([moved], rows.columns)[0]})
-            if column in rows.columns
-            else rows
-            for rows in objective.dataset.rows
-        ]
+        tables = [_with_column(rows, column, moved) for rows in objective.dataset.rows]
         try:
             other = search(replace(task, objective=objective.with_rows(tables)))
         except (ConvergenceError, DataError):
             continue
-        cost, variance = other.run.cost, other.run.cost_scale / objective.row_count
+        variance = other.run.cost_scale / objective.row_count
         # An estimate that has run to the edge may have come as near the optimum as one likes.
         margin = _FAR_BETTER * variance if outcome.converged else 0
-        if not (other.is_sound and cost <= outcome.run.cost - margin):
+        if not (other.is_sound and other.run.cost <= outcome.run.cost - margin):
             continue
         values = objective.fixed_values() | {column: origin}
         values |= {name: other.run.theta[at[0]] for name, at in objective.layout.places.items()}
@@ -75,18 +78,29 @@ def check_origins(task: Task, outcome: Outcome, search: Callable[[Task], Outcome
             )
 
 
+def _with_column(rows: Rows, column: str, expression: Node) -> Rows:
+    """The rows with an expression of their columns in place of one, if they have that."""
+    if column not in rows.columns:
+        return rows
+    return replace(rows, columns=rows.columns | {column: evaluate([expression], rows.columns)[0]})
+
+
 def _far_columns(objective: Objective) -> dict[tuple[str, float, Node], list[Node]]:
-    """Exponents that are 0 far from the data, by their column, a round origin and the remedy."""
+    """The exponents that are 0 far from the data.
+
+    Each key has their column, a round value of it near the data, and what to write in its place.
+    """
     found = defaultdict(list)
     definition = objective.plan.definition
     for mean, rows in zip(definition.pooled_means, objective.dataset.rows, strict=True):
         for exponent in _exponents(mean):
             for column in sorted(exponent.names & rows.columns.keys()):
-                x, values = symbol(column), rows.columns[column]
-                low, high = float(values.min()), float(values.max())
+                x = symbol(column)
+                low = float(rows.columns[column].min())
+                high = float(rows.columns[column].max())
                 if not low < high:
                     continue
-                origin = round(low, -math.floor(math.log10((high - low) / 5)))
+                origin = round(low, -math.floor(math.log10((high - low) / _ORIGIN_PRECISION)))
                 at_0, at_1 = (substitute([exponent], {x: at})[0] for at in (ZERO, ONE))
                 if at_0 is ZERO and abs(low) > _FAR * (high - low):
                     moved = x - origin if origin > 0 else x + -origin
@@ -101,6 +115,7 @@ def _is_far_in_logarithms(low: float, high: float) -> bool:
 
 
 def _exponents(mean: Node) -> Iterator[Node]:
+    """The u of each exp(u) in a mean, and of each power with a variable exponent written so."""
     for node in walk([mean]):
         if node.op in ("exp", "expm1"):
             yield node.args[0]

@@ -1,11 +1,14 @@
-"""From a start, or none, to the optimum: when to search, and what to believe afterwards."""
+"""From a start, or none, to the optimum: when to search, and what to believe afterwards.
+
+A `start` has a value for each unknown, and NaN where the user gave none.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import overload
 
 import numpy as np
 
@@ -17,15 +20,23 @@ from symfit_core.search.explore import LARGE_SAMPLE_ROWS, SAMPLE_ROWS, Explorer,
 from symfit_core.search.levels import Levels
 from symfit_core.search.local import Outcome, Task
 from symfit_core.search.origins import check_origins
+from symfit_core.search.tolerances import CLEARLY_BETTER, SAME_OPTIMUM, TIE, cost_noise
 from symfit_core.solvers.codes import NOT_FINITE
 from symfit_core.solvers.driver import Run
 from symfit_core.solvers.residual_check import PATTERNED, WEAK
-from symfit_core.support.data import Array
+from symfit_core.support.data import Array, Codes, Mask
 from symfit_core.support.errors import ConvergenceError
 
-# An optimum is clearly better if it lowers the cost by this many variances of a residual.
-CLEARLY_BETTER = 0.5
+# With more rows, the cost is smooth enough in the place of a kink for the solver alone.
 _MOST_ROWS_FOR_KINK_SCAN = 5_000
+# A second search takes so many times the draws of the first.
+_SECOND_EFFORT = 3
+# The finalists of a search are ranked on so many rows, by short, rough fits.
+_FINAL_ROWS = 4 * LARGE_SAMPLE_ROWS
+_FINAL_STEPS = 15
+_FINAL_TOLERANCE = 1e-5
+# Two points are taken for equivalent if their costs agree on so many rows.
+_EQUIVALENCE_ROWS = 4 * SAMPLE_ROWS
 
 
 def find_optimum(task: Task, start: list[float]) -> tuple[Outcome, Outcome | None]:
@@ -33,82 +44,95 @@ def find_optimum(task: Task, start: list[float]) -> tuple[Outcome, Outcome | Non
     outcome, abandoned = _find_optimum(task, start)
     plan = task.objective.plan
     if not (outcome.is_sound or plan.is_likelihood or task.options.search is False):
-        missing = [math.nan] * len(start)
-        check_origins(task, outcome, lambda moved: _find_optimum(moved, missing)[0])
+        no_start = [math.nan] * len(start)
+        check_origins(task, outcome, lambda moved: _find_optimum(moved, no_start)[0])
     return outcome, abandoned
 
 
 def _find_optimum(task: Task, start: list[float]) -> tuple[Outcome, Outcome | None]:
-    objective, search = task.objective, task.options.search
-    plan, layout = objective.plan, objective.layout
-    complete = not math.isnan(sum(start))
-    filled = start if complete else [0.0 if math.isnan(value) else value for value in start]
+    plan = task.objective.plan
+    search = task.options.search
     if not plan.nonlinear:
-        outcome = task.local([0.0] * layout.size)
-        _require_finite(task, outcome, "", "")
+        outcome = task.local([0.0] * len(start))
+        _require_finite(task, outcome)
         return outcome, None
 
-    missing = []
-    if not complete:
-        unknown = np.isnan(start)
-        if task.bounds is not None:
-            unknown &= task.bounds[0] != task.bounds[1]
-        missing = [name for name in plan.nonlinear if unknown[layout.places[name]].any()]
+    is_complete = not math.isnan(sum(start))
+    filled = start if is_complete else [0.0 if math.isnan(value) else value for value in start]
+    missing = [] if is_complete else _without_start(task, start)
     if missing:
         local = _search(task, missing, np.array(filled), None)
         if len(missing) == len(plan.nonlinear):
             return preferred(task, local, start), None
     else:
-        local = task.local(filled, project=not complete)
-        if local.run.status == NOT_FINITE and search is not True:
-            cure = "Choose another start, or leave it out and one will be found."
-            check_finite(objective, local.run.theta, " at the start", cure)
-        if plan.has_jumps and local.run.status != NOT_FINITE:
-            local = _scanned(task, local.run.theta)
+        local = _from_start(task, filled, project=not is_complete)
 
-    sound = local.is_sound
-    if search is False or (search == "auto" and sound and not looks_poor(local.run, plan)):
+    if search is False or (search == "auto" and local.is_sound and not looks_poor(local.run, plan)):
         return preferred(task, local, start), None
     found = _search(task, list(plan.nonlinear), np.array(filled), local)
-    cost, better = local.run.cost, found.run.cost
-    level, rounding = found.run.cost_scale, _cost_noise(found)
-    clearly = (
-        cost - better
-        > CLEARLY_BETTER * level / max(objective.row_count - layout.size, 1) + rounding
-    )
-    somewhat, as_good = cost - better > 1e-7 * level + rounding, better <= cost + 1e-7 * level
-    if sound:
-        is_optimum = found.converged or found.out_of_range
-        wins = is_optimum and (clearly or (somewhat and search is True))
-    else:
-        wins = (
-            somewhat
-            or (found.is_sound and as_good)
-            or (found.converged and not local.converged and as_good)
-        )
-    if not wins:
+    if not _replaces(task, found, local):
         return preferred(task, local, start), None
-    return preferred(task, found, start), local if somewhat else None
+    return preferred(task, found, start), local if _gains(found, local, TIE) else None
+
+
+def _without_start(task: Task, start: list[float]) -> list[str]:
+    """The nonlinear parameters that have neither a start nor equal bounds, at some level."""
+    unknown = np.isnan(start)
+    if task.bounds is not None:
+        lower, upper = task.bounds
+        unknown &= lower != upper
+    places = task.objective.layout.places
+    return [name for name in task.objective.plan.nonlinear if unknown[places[name]].any()]
+
+
+def _from_start(task: Task, start: list[float], project: bool) -> Outcome:
+    """The local fit from the user's start, with a scan for any jump."""
+    outcome = task.local(start, project=project)
+    if outcome.run.status == NOT_FINITE:
+        if task.options.search is not True:
+            cure = "Choose another start, or leave it out and one will be found."
+            check_finite(task.objective, outcome.run.theta, " at the start", cure)
+    elif task.objective.plan.has_jumps:
+        return _scanned(task, outcome.run.theta)
+    return outcome
+
+
+def _gains(found: Outcome, local: Outcome, share: float) -> bool:
+    """Whether a search has lowered the cost by more than a share of its scale, beyond rounding."""
+    return local.run.cost - found.run.cost > share * found.run.cost_scale + cost_noise(found.run)
+
+
+def _replaces(task: Task, found: Outcome, local: Outcome) -> bool:
+    """Whether the result of a search is to be taken in place of that of the start."""
+    if local.is_sound:
+        if not (found.converged or found.out_of_range):
+            return False
+        freedom = max(task.objective.row_count - task.objective.layout.size, 1)
+        if _gains(found, local, CLEARLY_BETTER / freedom):
+            return True
+        return task.options.search is True and _gains(found, local, TIE)
+    is_as_good = found.run.cost <= local.run.cost + TIE * found.run.cost_scale
+    is_sounder = found.is_sound or (found.converged and not local.converged)
+    return _gains(found, local, TIE) or (is_as_good and is_sounder)
 
 
 def looks_poor(run: Run, plan: Plan) -> bool:
-    """Whether the residuals make a search worth its time."""
-    return bool(merits_search(run.looks_poor(), run.active_bounds, plan))
+    """Whether the residuals at the end of a run make a search worth its time."""
+    return merits_search(run.looks_poor(), run.active_bounds, plan)
 
 
-def merits_search(findings: Any, at_bound: Any, plan: Plan) -> Any:
-    """The same, given the findings of one fit or of many."""
+@overload
+def merits_search(findings: int, at_bound: int, plan: Plan) -> bool: ...
+@overload
+def merits_search(findings: Codes, at_bound: Array, plan: Plan) -> Mask: ...
+def merits_search(findings: int | Codes, at_bound: int | Array, plan: Plan) -> bool | Mask:
+    """Whether to search, given the `residual_check` and the active bounds of one fit or of many."""
     # A phase or a place may have a better optimum at the far end of its bounds.
     return (findings > PATTERNED) | ((findings + at_bound > 0) & plan.has_many_optima)
 
 
-def _cost_noise(outcome: Outcome) -> float:
-    """How much rounding may change the cost."""
-    run = outcome.run
-    return 8 * run.rounding * (8 * run.rounding + math.sqrt(run.cost_scale))
-
-
-def _require_finite(task: Task, outcome: Outcome, where: str, cure: str) -> None:
+def _require_finite(task: Task, outcome: Outcome, where: str = "", cure: str = "") -> None:
+    """Raise with the cause if the cost has no value. `where` and `cure` go into the message."""
     if outcome.run.status == NOT_FINITE:
         check_finite(task.objective, outcome.run.theta, where, cure)
         raise ConvergenceError(
@@ -118,41 +142,58 @@ def _require_finite(task: Task, outcome: Outcome, where: str, cure: str) -> None
 
 
 def _search(task: Task, names: list[str], base: Array, local: Outcome | None) -> Outcome:
-    """The best optimum over all values of `names`."""
+    """The best optimum over all values of the named parameters. The others begin as in `base`.
+
+    `local` is the fit from the user's start, if there was one.
+    """
     objective = task.objective
     for rows in objective.dataset.rows:
         rows.check_finite()
     generator = np.random.default_rng(task.options.seed)
-    known = None if local is None or local.run.status == NOT_FINITE else local.run.theta
     if objective.layout.levels > 1:
-        levels = Levels(objective, task.bounds)
-        starts = [known] if local is not None and local.converged else []
-        if (common := levels.common_start(names, base, generator)) is not None:
-            starts.append(common)
-        outcomes = [
-            _finish(task, levels.refine(theta, generator)) for theta in starts if theta is not None
-        ]
-        best = min(outcomes, key=lambda outcome: outcome.run.cost, default=None)
+        best = _search_by_level(task, names, base, local, generator)
     else:
-        best = explore(task, names, base, known, generator, SAMPLE_ROWS, 1)
-        findings = WEAK if best is None or not best.is_sound else best.run.looks_poor()
-        # A start that led to a sound optimum has earned less effort: the model may just be inexact.
-        if findings & WEAK or (
-            local is None and best is not None and looks_poor(best.run, objective.plan)
-        ):
-            known = known if best is None else best.run.theta
-            size = LARGE_SAMPLE_ROWS if findings & WEAK else SAMPLE_ROWS
-            again = explore(task, names, base, known, generator, size, 3)
-            if best is None or (again is not None and _improves(again, best)):
-                best = again
+        best = _search_jointly(task, names, base, local, generator)
     if best is None:
         best = task.local(np.where(base == 0, 1.0, base))
     _require_finite(task, best, " at any values tried", "Check the model, or give a start.")
     return best
 
 
+def _search_by_level(
+    task: Task, names: list[str], base: Array, local: Outcome | None, generator: np.random.Generator
+) -> Outcome | None:
+    """Refine level by level, from the local fit and from a search of a few levels together."""
+    levels = Levels(task.objective, task.bounds)
+    starts = [local.run.theta] if local is not None and local.converged else []
+    if (common := levels.common_start(names, base, generator)) is not None:
+        starts.append(common)
+    outcomes = [_finish(task, levels.refine(theta, generator)) for theta in starts]
+    return min(outcomes, key=lambda outcome: outcome.run.cost, default=None)
+
+
+def _search_jointly(
+    task: Task, names: list[str], base: Array, local: Outcome | None, generator: np.random.Generator
+) -> Outcome | None:
+    """One search, and a larger one if the result of that looks poor."""
+    known = None if local is None or local.run.status == NOT_FINITE else local.run.theta
+    best = explore(task, names, base, known, generator, SAMPLE_ROWS, 1)
+    if best is None:
+        return explore(task, names, base, known, generator, LARGE_SAMPLE_ROWS, _SECOND_EFFORT)
+    if not best.is_sound or best.run.looks_poor() & WEAK:
+        rows = LARGE_SAMPLE_ROWS
+    elif local is None and looks_poor(best.run, task.objective.plan):
+        rows = SAMPLE_ROWS
+    else:
+        # With a start, a pattern alone earns no more effort: the model may just be inexact.
+        return best
+    again = explore(task, names, base, best.run.theta, generator, rows, _SECOND_EFFORT)
+    return again if again is not None and _improves(again, best) else best
+
+
 def _improves(new: Outcome, old: Outcome) -> bool:
-    margin = 1e-7 if new.is_sound and not old.is_sound else -1e-7
+    """Whether a new optimum has a lower cost. In a tie, it must be the only sound one."""
+    margin = TIE if new.is_sound and not old.is_sound else -TIE
     return new.run.cost < old.run.cost + margin * new.run.cost_scale
 
 
@@ -165,44 +206,45 @@ def explore(
     rows: int,
     effort: float,
 ) -> Outcome | None:
-    """One search on a sample of so many rows, finished on all of them."""
-    objective = task.objective
-    explorer = Explorer(objective, task.bounds, generator, rows)
+    """One search on a sample of so many rows, finished on all of them; None if nothing is finite.
+
+    The named parameters are drawn, and the others begin as in `base`. A `known` point competes
+    with the draws, whose number `effort` multiplies.
+    """
+    explorer = Explorer(task.objective, task.bounds, generator, rows)
     if known is not None:
         explorer.offer(known[None])
     explorer.search(names, base, effort)
-    points = explorer.points
-    if not len(points):
+    if not len(explorer.points):
         return None
-    if len(points) > 1 and explorer.objective.row_count < objective.row_count:
-        # A small sample can rank the finalists wrongly.
-        larger = (
-            sample_of(objective, 4 * LARGE_SAMPLE_ROWS)
-            if objective.row_count > 4 * LARGE_SAMPLE_ROWS
-            else objective
-        )
-        run = Run(
-            larger,
-            points[0],
-            task.bounds,
-            project=True,
-            iterations=15,
-            tolerance=1e-5,
-            thorough=False,
-        )
-        points, costs = run.solve_each(
-            points[
-                explorer.costs <= explorer.costs[0] + explorer.objective.level(explorer.costs[0])
-            ]
-        )
-        points = points[[int(np.argmax(costs <= costs.min() + 1e-7 * larger.level(costs.min())))]]
-    return _finish(task, points[0])
+    if len(explorer.points) > 1 and explorer.objective.row_count < task.objective.row_count:
+        return _finish(task, _best_finalist(task, explorer))
+    return _finish(task, explorer.points[0])
+
+
+def _best_finalist(task: Task, explorer: Explorer) -> Array:
+    """Rank the best points of a search on more rows, since a small sample can rank them wrongly."""
+    objective = task.objective
+    if objective.row_count > _FINAL_ROWS:
+        objective = sample_of(objective, _FINAL_ROWS)
+    lowest = explorer.costs[0]
+    finalists = explorer.points[explorer.costs <= lowest + explorer.objective.level(lowest)]
+    run = Run(
+        objective,
+        finalists[0],
+        task.bounds,
+        project=True,
+        iterations=_FINAL_STEPS,
+        tolerance=_FINAL_TOLERANCE,
+        thorough=False,
+    )
+    points, costs = run.solve_each(finalists)
+    return points[np.argmax(costs <= costs.min() + TIE * objective.level(costs.min()))]
 
 
 def refit(task: Task, theta: Array) -> Outcome:
     """A local fit from near the optimum, with a scan if the model has a jump."""
-    plan = task.objective.plan
-    if plan.has_jumps:
+    if task.objective.plan.has_jumps:
         return _scanned(task, theta)
     return task.local(theta, near=True)
 
@@ -210,59 +252,57 @@ def refit(task: Task, theta: Array) -> Outcome:
 def _finish(task: Task, theta: Array) -> Outcome:
     """From the best point of a search to the optimum on all the rows."""
     plan = task.objective.plan
-    if plan.switching and (
-        plan.structure.jumps or task.objective.row_count <= _MOST_ROWS_FOR_KINK_SCAN
-    ):
+    if plan.has_jumps or (plan.switching and task.objective.row_count <= _MOST_ROWS_FOR_KINK_SCAN):
         return _scanned(task, theta)
     return task.local(theta, project=True)
 
 
 def _scanned(task: Task, theta: Array) -> Outcome:
-    structure = task.objective.plan.structure
-    small = task.objective.row_count <= _MOST_ROWS_FOR_KINK_SCAN
-    names = [name for name in structure.breaks if small or name in structure.jumps]
-    if not task.objective.answers_itself:
-        theta = scan(task.objective, theta, task.bounds, names)
-    outcome = replace(task, bounds=within_gaps(task.objective, theta, task.bounds)).local(
-        theta, project=True
-    )
+    """A scan for the places of the breaks, then a local fit with each jump kept in its gap."""
+    objective = task.objective
+    structure = objective.plan.structure
+    if not objective.answers_itself:
+        scans_kinks = objective.row_count <= _MOST_ROWS_FOR_KINK_SCAN
+        names = [name for name in structure.breaks if scans_kinks or name in structure.jumps]
+        theta = scan(objective, theta, task.bounds, names)
+    confined = replace(task, bounds=within_gaps(objective, theta, task.bounds))
+    outcome = confined.local(theta, project=True)
     if structure.jumps and outcome.run.status != NOT_FINITE:
         # The other errors are conditional on the jumps, which the gaps' own bounds must not hide.
         lower, upper = (limit.copy() for limit in task.limits)
-        jumps = task.objective.layout.unknowns_of(structure.jumps)
+        jumps = objective.layout.unknowns_of(structure.jumps)
         jumps = jumps[lower[jumps] < upper[jumps]]
-        lower[jumps], upper[jumps] = outcome.run.theta[jumps], np.inf
+        lower[jumps] = outcome.run.theta[jumps]
+        upper[jumps] = np.inf
         outcome.run = task.finished_at(outcome.run, (lower, upper))
     return outcome
 
 
 def preferred(task: Task, outcome: Outcome, start: Sequence[float]) -> Outcome:
-    """The equivalent optimum that the user would expect."""
-    objective, theta = task.objective, outcome.run.theta
-    if not outcome.converged:
+    """The equivalent optimum that the user would expect; see `equivalents`."""
+    objective = task.objective
+    run = outcome.run
+    if not (outcome.converged and _may_prefer_another(task, run.theta, start)):
         return outcome
-    if not objective.dataset.labels:
-        if not may_have_strayed(objective.plan, start, theta.tolist(), objective.layout.index):
-            return outcome
-        objective = (
-            objective.thinned(4 * SAMPLE_ROWS)
-            if objective.row_count > 4 * SAMPLE_ROWS
-            else objective
-        )
-    elif (
-        not objective.plan.structure.like_terms
-        and not objective.plan.structure.phases
-        and (theta * np.nan_to_num(start, nan=1) > 0).all()
-    ):
-        return outcome
-    moved = Equivalents(objective, theta, np.array(start), task.bounds).preferred()
+    if not objective.dataset.labels and objective.row_count > _EQUIVALENCE_ROWS:
+        objective = objective.thinned(_EQUIVALENCE_ROWS)
+    moved = Equivalents(objective, run.theta, np.array(start), task.bounds).preferred()
     if moved is None:
         return outcome
     other = task.local(moved, project=True)
-    if (
-        not other.converged
-        or other.run.cost > outcome.run.cost + 1e-6 * outcome.run.cost_scale + _cost_noise(other)
-    ):
+    highest = run.cost + SAME_OPTIMUM * run.cost_scale + cost_noise(other.run)
+    if not other.converged or other.run.cost > highest:
         return outcome
-    other.run.iterations += outcome.run.iterations
+    other.run.iterations += run.iterations
     return other
+
+
+def _may_prefer_another(task: Task, theta: Array, start: Sequence[float]) -> bool:
+    """A quick test that spares most fits the look for equivalent optima."""
+    objective = task.objective
+    if not objective.dataset.labels:
+        return may_have_strayed(objective.plan, start, theta.tolist(), objective.layout.index)
+    structure = objective.plan.structure
+    if structure.like_terms or structure.phases:
+        return True
+    return not (theta * np.nan_to_num(start, nan=1) > 0).all()
