@@ -14,17 +14,19 @@ from symfit_core.execution.batch.estimation import fit_all
 from symfit_core.execution.batch.groups import Groups
 from symfit_core.execution.batch.job import Job
 from symfit_core.execution.batch.labelled import unlabelled
+from symfit_core.execution.batch.outputs import Status
 from symfit_core.execution.batch.result import BatchResult
 from symfit_core.execution.batch.sources import Source
 from symfit_core.execution.batch.stack import Stack
 from symfit_core.execution.gathering import gathered
+from symfit_core.execution.single import fit_once
 from symfit_core.language.statement import parameter_names
 from symfit_core.problem.dataset import read
 from symfit_core.problem.experiments import doubts_about_experiments
 from symfit_core.problem.options import Options
 from symfit_core.support import data as tables
 from symfit_core.support.data import Data, Name
-from symfit_core.support.errors import DataError, ModelError, warn
+from symfit_core.support.errors import ConvergenceError, DataError, ModelError, warn
 
 if TYPE_CHECKING:
     from symfit_core.api.model import Model
@@ -54,7 +56,9 @@ def fit_many(
 
         result = fit_chunks(estimator, columns, options)
     elif by is not None:
-        keys = tables.columns(data, [by] if isinstance(by, str) else parameter_names(by))
+        if not (names := [by] if isinstance(by, str) else parameter_names(by)):
+            raise ModelError(f"by={by!r} names no column. Name those that tell the curves apart.")
+        keys = tables.columns(data, names)
         groups = Groups(definition, columns, keys, drop=options.missing == "drop")
         result = _fit_in_memory(estimator, groups, options)
     elif isinstance(data, Mapping | np.ndarray) or tables.is_xarray(data):
@@ -64,10 +68,19 @@ def fit_many(
             "A data frame holds its curves one below another: name the column that tells "
             "them apart, with by=."
         )
+    _refuse_if_all_invalid(result)
     for text in (result.overdispersion(), result.failures()):
         if text is not None:
             warn(text)
     return Fits(model, result, relabel)
+
+
+def _refuse_if_all_invalid(result: BatchResult) -> None:
+    """Bounds or fixed values that suit no curve at all are an error, which a single fit raises."""
+    status = result.outputs.status
+    if len(status) and (status == Status.INVALID_DATA).all():
+        with suppress(DataError, ConvergenceError):
+            fit_once(result.estimator, *result.single(0))
 
 
 def _fit_in_memory(estimator: Estimator, source: Source, options: Options) -> BatchResult:

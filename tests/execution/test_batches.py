@@ -71,6 +71,7 @@ CASES = {
     "own predictors": (PEAK, {"x": X + 100 * M[:, None], "y": Y}, {}),
     "bounds": (PEAK, DATA, dict(bounds=dict(s=(2.5, 3.5), b=(10, None)))),
     "fixed": (PEAK, DATA, dict(fixed=dict(s=S))),
+    "all fixed": (PEAK, DATA, dict(fixed=dict(a=A, m=M, s=S, b=10))),
     "sigma": (PEAK, DATA, dict(start=START, sigma=3.0)),
     "sigma by point": (PEAK, DATA, dict(start=START, sigma=np.sqrt(MEAN))),
     "weights": (PEAK, DATA, dict(start=START, weights=1 + X)),
@@ -88,6 +89,11 @@ CASES = {
     "poisson, no start": (COUNTED, {"x": X, "y": RANDOM.poisson(MEAN)}, {}),
     "gamma": (model("y ~ Gamma(k, t)", "k t"), {"y": POSITIVE}, {}),
     "censored": (model("y ~ Weibull(k, t)", "k t"), {"y": POSITIVE}, dict(event=POSITIVE < 9)),
+    "histograms": (
+        model("y ~ Normal(m, s)", "m s"),
+        {},
+        dict(bins=np.arange(33.0), counts=np.round(MEAN - 10)),
+    ),
     "levels": (model("y ~ a[g] + b*x", "a b"), DATA | {"g": list("ab" * 16)}, {}),
 }
 
@@ -193,6 +199,11 @@ def test_results_pickle():
     assert_is(fits, 3, again[3])
 
 
+def test_one_curve_without_an_axis_makes_one_row():
+    frame = PEAK.fit_many({"x": X, "y": Y[0]}).to_frame()
+    assert frame["m"].tolist() == pytest.approx([PEAK.fit({"x": X, "y": Y[0]}).params["m"]])
+
+
 def test_no_curves_give_no_fits():
     assert PEAK.fit_many({"x": X, "y": Y[:0]}).params["a"].shape == (0,)
 
@@ -209,6 +220,7 @@ def test_no_curves_give_no_fits():
         (DATA, dict(bounds={"s": 3}), r"must be \(low, high\)"),
         (DATA, dict(bounds={"z": None}), "'z'"),
         (DATA, dict(fixed={"s": np.nan}), "must be a number"),
+        (DATA, dict(by=[]), "names no column"),
         (DATA, dict(fixed=[1]), "must map names"),
         ({"x": X, "y": np.ones((32, 32))}, dict(sigma=X + 1), "each curve or for each point"),
         (pd.DataFrame({"x": X, "y": Y[0]}), {}, "by="),

@@ -143,6 +143,17 @@ def test_a_stack_is_fitted_chunk_by_chunk(client):
         assert fits[1, 7].params["k"] == pytest.approx(plain.params["k"][1, 7])
 
 
+def test_crossed_bounds_of_a_whole_chunk_fail_only_its_curves():
+    x = np.linspace(0, 5, 20)
+    y = 3 * np.exp(-x) + np.random.default_rng(0).normal(1, 0.05, (4, 20))
+    data = {"x": x, "y": da.from_array(y, (2, -1))}
+    with pytest.warns(sf.FitWarning, match="2 of 4"):
+        fits = DECAY.fit_many(data, bounds={"k": (np.array([9, 9, 0, 0]), 5)})
+    assert list(fits.status) == ["invalid data", "invalid data", "ok", "ok"]
+    with pytest.raises(sf.ModelError, match="crossed"):
+        DECAY.fit_many(data, bounds={"k": (9, 5)})
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_models_and_fits_pickle(case):
     model, options = CASES[case]

@@ -46,21 +46,20 @@ class Job:
         self.count = math.prod(source.shape)
         self.given = ParameterOptions.read(options, source)
         self.faults = np.zeros(self.count, np.int8)
-        self.batch_estimator: BatchEstimator | None = None
-        infeasible = self.given.infeasible(self.count)
-        # What is wrong for every curve is an error, which the first single fit will raise.
-        if not (self.count and infeasible.all()):
-            self.faults[infeasible] = Status.INVALID_DATA
-            self.batch_estimator = self._choose_estimator()
+        self.faults[self.given.infeasible(self.count)] = Status.INVALID_DATA
         self.faults[self.given.incomplete(self.count)] = Status.MISSING_VALUES
+        self.batch_estimator = self._choose_estimator()
 
     def _choose_estimator(self) -> BatchEstimator | None:
-        options = self.options
+        if self.given.fixed.keys() >= set(self.definition.params):
+            # The compiled loops need an unknown to step in.
+            return None
+        # The traits take a plan, which is not worth making for options that no estimator takes.
         for kind in _BATCH_ESTIMATORS:
-            if kind.takes_options(options) and kind.takes_traits(
-                self.estimator.traits(self.given.fixed)
-            ):
-                return kind(self._stand_in_objective(), options)
+            if not kind.takes_options(self.options):
+                continue
+            if kind.takes_traits(self.estimator.traits(self.given.fixed)):
+                return kind(self._stand_in_objective(), self.options)
         return None
 
     def _stand_in_objective(self) -> Objective:

@@ -101,7 +101,11 @@ def common_shape(
     shapes: Mapping[str, tuple[int, ...]], responses: Sequence[str]
 ) -> tuple[tuple[int, ...], list[str]]:
     """The shape of a stack, and the options' columns that hold one value for each curve."""
-    of_options = {name: shape for name, shape in shapes.items() if name.startswith("\0")}
+    of_options = {
+        name: shape
+        for name, shape in shapes.items()
+        if name.startswith("\0") and name not in responses
+    }
     described = listing(f"{name.lstrip(chr(0))!r} has {shape}" for name, shape in shapes.items())
     mismatch = DataError(
         "The arrays must broadcast together, with the points of a curve along the last axis, "
@@ -111,7 +115,7 @@ def common_shape(
         whole = np.broadcast_shapes(*(shapes[name] for name in shapes.keys() - of_options.keys()))
     except ValueError:
         raise mismatch from None
-    if not whole or any(shapes[name][-1:] != whole[-1:] for name in responses):
+    if not whole or any(shapes.get(name, ())[-1:] != whole[-1:] for name in responses):
         raise mismatch
     if not whole[-1]:
         raise DataError(f"The curves have no points along the last axis: {described}.")
