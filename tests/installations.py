@@ -3,7 +3,8 @@
 Usage: python -m tests.installations [python ...]
 
 Each interpreter gets two new environments without any extra: a wheel with the newest dependencies,
-in a place that cannot be written; and a git URL, with the oldest ones.
+in a place that cannot be written; and a git URL, with the oldest ones. Between them they hold both
+ends of the range of numba, and the older one runs the tests of what depends on its private parts.
 """
 
 import os
@@ -16,6 +17,11 @@ import tomllib
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
+# The release series that each environment gets. pyproject.toml allows these and those between.
+TESTED = {
+    "git": {"numba": "0.63", "llvmlite": "0.46"},
+    "wheel": {"numba": "0.68", "llvmlite": "0.50"},
+}
 CODE, OUTPUT = re.search(
     r"```python\n(.*?)```.*?```text\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL
 ).groups()
@@ -50,9 +56,12 @@ def run(*command, **settings):
     return done.stdout
 
 
+def dependencies():
+    return tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+
+
 def oldest():
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    return [one.replace(">=", "==") for one in project["dependencies"]]
+    return [one.replace(">=", "==") for one in dependencies()]
 
 
 def make_read_only(package):
@@ -75,16 +84,21 @@ def check(python, folder):
         run(python, "-m", "venv", folder / name)
         own = folder / name / "bin" / "python"
         environment = {"PATH": os.environ["PATH"], "HOME": str(folder)}
+        pins = [f"{package}=={series}.*" for package, series in TESTED[name].items()]
         if name == "wheel":
             run(own, "-m", "pip", "wheel", "--no-deps", "-w", folder, source)
-            run(own, "-m", "pip", "install", *folder.glob("*.whl"))
+            run(own, "-m", "pip", "install", *folder.glob("*.whl"), *pins)
             make_read_only(next((folder / name).glob("lib/*/site-packages/symfit_core")))
             environment["HOME"] = os.devnull
         else:
-            run(own, "-m", "pip", "install", url, *oldest())
+            run(own, "-m", "pip", "install", url, *oldest(), *pins)
         printed = run(own, "-c", CODE + WITHOUT_EXTRAS, cwd=folder, env=environment)
         if OUTPUT not in printed:
             sys.exit(f"The quick start printed:\n{printed}")
+        if name == "git":
+            run(own, "-m", "pip", "install", "pytest")
+            tests = shutil.copy(ROOT / "tests" / "solvers" / "test_compiled_code.py", folder)
+            run(own, "-m", "pytest", "-q", tests, cwd=folder, env=environment)
         print(run(own, "-V").strip(), "from", name, "works", flush=True)
 
 

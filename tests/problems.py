@@ -20,8 +20,8 @@ from symfit_core.problem.dataset import CHUNK_ROWS
 from symfit_core.search.explore import LARGE_SAMPLE_ROWS, SAMPLE_ROWS
 from symfit_core.search.head_start import ROWS_FOR_HEAD_START
 from symfit_core.solvers.batches import LANES
-from symfit_core.solvers.driver import THREADED_WORK
 from symfit_core.solvers.sums import STRIDE
+from symfit_core.solvers.workload import THREADED_WORK
 from symfit_core.support.data import MOST_COPIED_ROWS
 
 SMALL_THRESHOLDS = [

@@ -28,7 +28,7 @@ from symfit_core.graph.callout import SCALAR_WORK, CallOut, Compiler, Link, Save
 from symfit_core.graph.node import CONDITIONS, Node, symbol, walk
 from symfit_core.graph.operations import substitute
 from symfit_core.graph.printing import PRODUCT, Piece
-from symfit_core.solvers import collocation, trajectories
+from symfit_core.solvers import radau, trajectories
 from symfit_core.solvers.native import address
 
 
@@ -198,13 +198,13 @@ class _CompiledSystem:
         # A spare entry gives an empty table an address too.
         self._entries = np.array([*found.entries, 0], np.int64)
         self._positive = np.array([*stay_positive(system), 0], np.int64)
-        self.equations = collocation.Equations(
+        self.equations = radau.Equations(
             number=next(self._numbers),
             states=len(system.states),
             size=len(system.states) * len(self.directions),
             inputs=len(system.inputs),
-            tolerance=collocation.ROUGH_TOLERANCE if is_rough else collocation.TOLERANCE,
-            most_steps=collocation.MOST_ROUGH_STEPS if is_rough else collocation.MOST_STEPS,
+            tolerance=radau.ROUGH_TOLERANCE if is_rough else radau.TOLERANCE,
+            most_steps=radau.MOST_ROUGH_STEPS if is_rough else radau.MOST_STEPS,
             initial=self._initial.address,
             rates=self._rates.address,
             jacobian=self._jacobian.address,
@@ -213,7 +213,7 @@ class _CompiledSystem:
             entry_count=len(found.entries),
             entries=address(self._entries),
             positive=address(self._positive),
-            tableau=address(collocation.tableau()),
+            tableau=address(radau.tableau()),
         )
 
 

@@ -12,7 +12,7 @@ from symfit_core.compiler.stabilize import stabilize, with_all_digits, with_limi
 from symfit_core.graph.node import INFINITY, ONE, ZERO, Node, rewrite, select, symbol, walk
 from symfit_core.graph.operations import call, rebuild, substitute
 from symfit_core.graph.program import Program
-from symfit_core.solvers.collocation import POINTS
+from symfit_core.solvers.radau import POINTS
 from symfit_core.support.errors import ModelError
 
 # The places of the inputs by which the states are differentiated, in rising order.

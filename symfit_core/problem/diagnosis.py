@@ -12,7 +12,7 @@ from symfit_core.graph.operations import evaluate, interpret, substitute
 from symfit_core.problem.dataset import Rows
 from symfit_core.problem.experiments import doubts_about_experiments
 from symfit_core.problem.objective import Objective
-from symfit_core.solvers.collocation import MOST_STEPS
+from symfit_core.solvers.radau import MOST_STEPS
 from symfit_core.solvers.trajectories import REACHED, TAKEN
 from symfit_core.support.data import Array
 from symfit_core.support.errors import ConvergenceError, DataError, ModelError, listing

@@ -13,8 +13,8 @@ from symfit_core.problem.dataset import Dataset, Rows
 from symfit_core.problem.plan import Plan
 from symfit_core.problem.traits import Trait
 from symfit_core.solvers.answers import Arrow
-from symfit_core.solvers.collocation import ROUGH_TOLERANCE, TOLERANCE
 from symfit_core.solvers.driver import Run
+from symfit_core.solvers.radau import ROUGH_TOLERANCE, TOLERANCE
 from symfit_core.solvers.sums import Segments, StatementSum
 from symfit_core.support.data import Array, Codes
 

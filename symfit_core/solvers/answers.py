@@ -77,16 +77,16 @@ class Triangle:
         return np.where(_upper(len(self._stored)), self._stored, 0)
 
     def unpacked(self, rows: Mask | None = None) -> Array | csr_array:
-        """A copy of the unknowns' part, sparse if it has blocks. Only `rows` are not zeroed."""
-        size, square = self._shape.size, self.square
-        if rows is not None:
-            square = square * rows[:, None]
+        """A copy of the unknowns' part, sparse if it has blocks. Rows outside `rows` are 0."""
+        size = self._shape.size
         if not self._shape.blocked:
-            return np.where(_upper(size), square, 0)
+            wanted = _upper(size) if rows is None else _upper(size) & rows[:, None]
+            return np.where(wanted, self.square, 0)
         from scipy.sparse import csr_array
 
         used, row, column = self._shape.entries()
-        return csr_array((square[used], (row, column)), shape=(size, size))
+        values = self.square[used] if rows is None else np.where(rows[row], self.square[used], 0)
+        return csr_array((values, (row, column)), shape=(size, size))
 
     def symmetric(self) -> Array:
         """The dense symmetric matrix of which the unknowns' part is the upper half."""

@@ -14,6 +14,11 @@ from symfit_core.solvers.state import Problem
 
 # On the diagonal, this marks a row and a column of zeros.
 EMPTY = -math.inf
+# Outside this range of a length, the squares that it came from may have underflowed or overflowed.
+_SHORTEST = 1e-150
+_LONGEST = 1e150
+# In a matrix with a unit diagonal, a smaller pivot is nothing but rounding error.
+_NO_PIVOT = 1e-15
 
 
 @compiled
@@ -29,16 +34,27 @@ def unknown(p: Problem, first: int, c: int) -> int:
 
 
 @compiled
+def right_side(p: Problem, matrix: Doubles, i: int) -> float:
+    """The right-hand side's entry in row i."""
+    return matrix[(i + 1) * p.width - 1]
+
+
+@compiled
 def fold(p: Problem, factor: Doubles, row: Doubles, first: int, start: int) -> None:
-    """Rotate one more row, zero before place `start`, into a triangular factor."""
+    """Rotate a row into a triangular factor, by Givens rotations.
+
+    The row's block begins with unknown `first`, and the row is 0 before place `start`.
+    """
+    if p.stopped:
+        return
     width = p.width
-    for c in range(start, 0 if p.stopped else width):
+    for c in range(start, width):
         b = row[c]
         if b != 0.0:
             target = offset(factor, unknown(p, first, c) * width)
             a = target[c]
             length = math.sqrt(a * a + b * b)
-            if not 1e-150 < length < 1e150:
+            if not _SHORTEST < length < _LONGEST:
                 length = math.hypot(a, b)
             cosine, sine = a / length, b / length
             target[c] = length
@@ -50,7 +66,8 @@ def fold(p: Problem, factor: Doubles, row: Doubles, first: int, start: int) -> N
 @compiled
 def cholesky(p: Problem, matrix: Doubles) -> float:
     """Factor in place, and give the smallest pivot. Rows marked EMPTY are passed over."""
-    width, smallest = p.width, 1.0
+    width = p.width
+    smallest = 1.0
     for i in range(p.size):
         own = place(p, i)
         row = offset(matrix, i * width)
@@ -58,14 +75,15 @@ def cholesky(p: Problem, matrix: Doubles) -> float:
         if pivot == EMPTY:
             row[own] = 0.0
             continue
-        if p.stopped or not pivot > 1e-15:
+        if p.stopped or not pivot > _NO_PIVOT:
             return 0.0
         smallest = min(smallest, pivot)
         scale = 1.0 / math.sqrt(pivot)
         for c in range(own, width):
             row[c] *= scale
         for c in range(own + 1, width - 1):
-            below, weight = offset(matrix, unknown(p, i - own, c) * width), row[c]
+            below = offset(matrix, unknown(p, i - own, c) * width)
+            weight = row[c]
             for d in range(c, width):
                 below[d] -= weight * row[d]
     return smallest
@@ -78,7 +96,8 @@ def back_substitute(p: Problem, factor: Doubles, x: Doubles) -> None:
     for k in range(p.size):
         i = p.size - 1 - k
         own = place(p, i)
-        row, value = offset(factor, i * width), x[i]
+        row = offset(factor, i * width)
+        value = x[i]
         for c in range(own + 1, width - 1):
             value -= row[c] * x[unknown(p, i - own, c)]
         x[i] = value / row[own]
@@ -87,7 +106,8 @@ def back_substitute(p: Problem, factor: Doubles, x: Doubles) -> None:
 @compiled
 def forward_substitute(p: Problem, factor: Doubles, x: Doubles) -> float:
     """Solve R' x = b in place, and give the squared length of x."""
-    width, squares = p.width, 0.0
+    width = p.width
+    squares = 0.0
     for i in range(p.size):
         own = place(p, i)
         row = offset(factor, i * width)
@@ -109,7 +129,10 @@ def invert(p: Problem, factor: Doubles, inverse: Doubles) -> None:
         scale = 1.0 / row[own]
         for c in range(width):
             result[c] = scale if c == own else 0.0
-        for c in range(own + 1, 0 if p.stopped else width - 1):
-            below, weight = offset(inverse, unknown(p, i - own, c) * width), row[c] * scale
+        if p.stopped:
+            return
+        for c in range(own + 1, width - 1):
+            below = offset(inverse, unknown(p, i - own, c) * width)
+            weight = row[c] * scale
             for d in range(c, width - 1):
                 result[d] -= weight * below[d]

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from ctypes import addressof
+from functools import lru_cache
 
 import numpy as np
 
 from symfit_core.solvers import batches
-from symfit_core.solvers.batches import LANES, RECORD_FIELDS, STATE_SCALARS, Batch
+from symfit_core.solvers.batches import LANES, NEWS_LAYOUT, RECORD_LAYOUT, STATE_LAYOUT, Batch
 from symfit_core.solvers.codes import CONVERGED, FACTOR, RESIDUALS, RUNNING, SUMS
-from symfit_core.solvers.driver import Objective, Run, call, most_work
-from symfit_core.solvers.native import Entry, address
+from symfit_core.solvers.driver import Objective, Run
+from symfit_core.solvers.native import WORD, Entry, address
 from symfit_core.solvers.residual_check import looks_poor
 from symfit_core.solvers.state import Problem
 from symfit_core.solvers.sums import Kernel
+from symfit_core.solvers.workload import call, most_work
 from symfit_core.support.data import Array, Codes, Mask
 
 # What is left after the last step is this share of the residuals' length.
@@ -33,27 +35,29 @@ class Records:
     unknowns that ended at a bound. Indexing copies or overwrites the records of some fits.
     """
 
-    def __init__(self, table: Array) -> None:
-        size = (table.shape[1] - RECORD_FIELDS) // 2
+    def __init__(self, table: Array, places: Mapping[str, slice]) -> None:
         self._table = table
-        self.theta = table[:, :size]
-        self.errors = table[:, size : 2 * size]
-        self._endings = endings = table[:, 2 * size :].T
+        self._places = places
+        self.theta = table[:, places["theta"]]
+        self.errors = table[:, places["errors"]]
+        self._endings = endings = table[:, places["ending"]].T
         self.cost = endings[batches.COST]
         self.status = endings[batches.STATUS]
         self.iterations = endings[batches.ITERATIONS]
-        self.at_bound = endings[batches.BOUNDED]
+        self.at_bound = endings[batches.ACTIVE_BOUNDS]
 
     @classmethod
     def starting(cls, starts: Array) -> Records:
         """The records of fits that are yet to be made, one from each row of `starts`."""
-        records = cls(np.zeros((len(starts), 2 * starts.shape[1] + RECORD_FIELDS)))
+        count, size = starts.shape
+        places, length = RECORD_LAYOUT.places(Batch(size=size))
+        records = cls(np.zeros((count, length)), places)
         records.theta[:] = starts
         records.cost[:] = math.inf
         return records
 
     def __getitem__(self, fits: Codes | Mask) -> Records:
-        return Records(self._table[fits])
+        return Records(self._table[fits], self._places)
 
     def __setitem__(self, fits: Codes | Mask, other: Records) -> None:
         self._table[fits] = other._table
@@ -189,9 +193,10 @@ class BatchSolver:
         self, curves: Codes, records: Records, constants: Array | None
     ) -> tuple[Batch, tuple[object, ...]]:
         """The structure for some fits, and the arrays that must be kept alive while it is used."""
+        size = self._problem.size
         bounds = self.bounds
         if bounds is None:
-            bounds = np.repeat([-math.inf, math.inf], self._problem.size)
+            bounds = np.repeat([-math.inf, math.inf], size)
         if constants is None:
             constants = _of_curves(self.constants, curves)
         curves = np.ascontiguousarray(curves)
@@ -200,6 +205,8 @@ class BatchSolver:
         batch = Batch(
             count=len(curves),
             curves=address(curves),
+            size=size,
+            triangle=(size + 1) * (size + 2) // 2,
             columns=len(self.columns),
             bases=address(self._bases),
             steps=address(self._steps),
@@ -213,20 +220,31 @@ class BatchSolver:
 
     def _in_lockstep(self, step: Kernel, run: _BatchRun, batch: Batch) -> None:
         """Make the ordinary fits. A step reads one of two tables of state, and writes the other."""
-        size, written = self._problem.size, step.stored_count
-        state = 2 * size + (size + 1) * (size + 2) // 2 + STATE_SCALARS
-        memory = np.ones((2 * written + step.column_count - state, LANES))
-        rows = address(memory) + memory.strides[0] * np.arange(len(memory))
-        news = rows[2 * written :]
-        even = np.append(rows[:state], news)
-        odd = np.append(rows[written : written + state], news)
-        lanes = np.empty(2 * LANES, np.int64)
+        places, state_length = STATE_LAYOUT.places(batch)
+        _, news_length = NEWS_LAYOUT.places(batch)
+        assert step.stored_count * LANES == state_length
+        # The two states, and then the news.
+        memory = np.ones(2 * state_length + news_length)
+        columns = address(memory) + _columns(state_length, places["verdict"].start, news_length)
+        lanes = np.empty((2, LANES), np.int64)
         batch.step = step.address
-        batch.even = address(even)
-        batch.odd = address(odd)
-        batch.news = int(news[0])
-        batch.lanes = address(lanes)
+        batch.even = address(columns[0])
+        batch.odd = address(columns[1])
+        batch.news = address(memory[2 * state_length :])
+        batch.lane_fits = address(lanes[0])
+        batch.lane_steps = address(lanes[1])
         run.go_through(batches.solve_in_lockstep, self._problem, batch)
+
+
+@lru_cache(maxsize=64)
+def _columns(state_length: int, read: int, news_length: int) -> Codes:
+    """For each of the lockstep's two states, where in their memory the kernel's columns begin.
+
+    The kernel reads the first `read` doubles of a state, and the news. The places are in bytes.
+    """
+    state = np.arange(0, read, LANES)
+    news = 2 * state_length + np.arange(0, news_length, LANES)
+    return WORD * np.array([np.append(first + state, news) for first in (0, state_length)])
 
 
 def _curve_step(column: Array) -> int:

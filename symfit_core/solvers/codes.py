@@ -24,3 +24,11 @@ HELD = 1  # its bounds are equal, or it has no effect on the model
 AT_LOWER = 2
 AT_UPPER = 3
 DEPENDENT = 4  # its column of the Jacobian lies in the span of the earlier ones
+
+# The limits of an ordinary optimum. A fit past one of them needs a closer look.
+# Past this variance inflation, a column is within 1e-10 of the span of the others.
+SINGULAR_INFLATION = 1e20
+# Near an ordinary optimum each decrement is less than this share of the one before.
+FAST_CONTRACTION = 0.3
+# An estimate of more standard errors than this sits on a spike of the likelihood.
+SHARPEST_MAXIMUM = 1e11

@@ -11,20 +11,28 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from typing import Any
+from types import FrameType
 
-from llvmlite.binding import ffi
-from numba.core import config
-from numba.core.compiler_lock import global_compiler_lock
+from symfit_core.solvers.numba_internals import COMPILER_LOCKS, jit_enabled
 
 # The calls of signal handlers, such as Ctrl-C's, that are yet to be made, by signal.
 _put_off: dict[int, Callable[[], object]] = {}
-# In the order in which numba takes them.
-_LOCKS = global_compiler_lock._lock, ffi.lib._lock._lock
 # The packages that a fit may import on its way.
 _LAZY_PACKAGES = {
-    *("symfit_core", "numba", "numpy", "scipy", "sympy", "joblib", "threadpoolctl", "tqdm"),
-    *("narwhals", "pandas", "formulaic", "dask", "sklearn", "matplotlib"),
+    "dask",
+    "formulaic",
+    "joblib",
+    "matplotlib",
+    "narwhals",
+    "numba",
+    "numpy",
+    "pandas",
+    "scipy",
+    "sklearn",
+    "symfit_core",
+    "sympy",
+    "threadpoolctl",
+    "tqdm",
 }
 
 
@@ -32,7 +40,7 @@ def _before_fork() -> None:
     """Wait for other threads' compilations and imports, whose locks no child could release."""
     awaited: set[str] = set()
     while True:
-        for lock in _LOCKS:
+        for lock in COMPILER_LOCKS:
             lock.acquire()
         # No further import can begin while this is held.
         _imp.acquire_lock()
@@ -50,7 +58,7 @@ def _before_fork() -> None:
 
 def _after_fork() -> None:
     _imp.release_lock()
-    for lock in _LOCKS:
+    for lock in COMPILER_LOCKS:
         lock.release()
 
 
@@ -62,26 +70,14 @@ if sys.platform != "win32":
 
 @contextmanager
 def compiling() -> Iterator[None]:
-    """Have the compiler alone, and undisturbed."""
+    """Hold the compiler's lock, with the JIT enabled and signals put off until the end."""
     with jit_enabled(), _signals_put_off():
         yield
 
 
 @contextmanager
-def jit_enabled() -> Iterator[None]:
-    """Override NUMBA_DISABLE_JIT, since code on bare pointers cannot run as Python."""
-    settings: Any = config
-    with global_compiler_lock._lock:
-        disabled, settings.DISABLE_JIT = settings.DISABLE_JIT, 0
-        try:
-            yield
-        finally:
-            settings.DISABLE_JIT = disabled
-
-
-@contextmanager
 def _signals_put_off() -> Iterator[None]:
-    """At an arbitrary line, an exception may be lost in LLVM's callbacks, or leave a lock held."""
+    """Defer signal handlers: an exception could be lost in LLVM, or leave a lock held."""
     is_main = threading.current_thread() is threading.main_thread()
     found = {number: signal.getsignal(number) for number in signal.valid_signals() if is_main}
     handlers = {
@@ -99,7 +95,7 @@ def _signals_put_off() -> Iterator[None]:
         hear_signals()
 
 
-def _put_off_call(handler: Callable[..., object], number: int, frame: Any) -> None:
+def _put_off_call(handler: Callable[..., object], number: int, frame: FrameType | None) -> None:
     _put_off[number] = partial(handler, number, frame)
 
 

@@ -6,7 +6,10 @@ import os
 import sys
 from contextlib import suppress
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from threadpoolctl import LibController
 
 # Job schedulers, joblib's processes and Dask's workers all state their limit in these.
 _VARIABLES = (
@@ -49,7 +52,7 @@ def _variable(name: str) -> int | None:
 
 
 @cache
-def _thread_pools() -> list[Any]:
+def _thread_pools() -> list[LibController]:
     """The loaded BLAS and OpenMP libraries, which `threadpoolctl.threadpool_limits` restrains."""
     from threadpoolctl import ThreadpoolController
 

@@ -7,43 +7,105 @@ correlated. So whenever its sweeps have cost as much as a factorisation, Newton'
 from __future__ import annotations
 
 import math
-from ctypes import Structure
+from ctypes import Structure, addressof
 
+import numpy as np
+
+from symfit_core.solvers.blocks import dot
+from symfit_core.solvers.layouts import Layout, laid_out, room
 from symfit_core.solvers.native import (
     Doubles,
     Entry,
     Integers,
+    address,
     compiled,
     offset,
-    struct,
     vectorized,
 )
-from symfit_core.solvers.passes import dot
+from symfit_core.solvers.threads import run_interruptibly
+from symfit_core.support.data import Array
 
 _MOST_SWEEPS = 100_000
+# The descent ends when no unknown moves the fit by this share of the largest first pull, or when
+# the squared moves are this share of the squared fit, and so are rounding errors.
+_TOLERANCE = 1e-11
+_SQUARED_ROUNDING = 1e-29
 # It makes a singular step finite: such a step runs on until an unknown reaches 0.
 _JITTER = 1e-13
+# With more unknowns, one descent may be too long to keep Ctrl-C waiting.
+_MOST_UNATTENDED = 100
+# In `_Net.free`, an unknown that has been taken out of the factor.
+_DROPPED = -1
+
+_VECTOR = room(lambda size: size)
 
 
-@struct
-class Net(Structure):
-    """`pull` is minus the quadratic's gradient at x. `first` weighs |x|, and `second` x²/2."""
+@laid_out
+class _Net(Structure):
+    """One problem, and the state of its descent."""
 
     size: int
     matrix: Doubles
-    x: Doubles
-    pull: Doubles
-    first: Doubles
-    second: Doubles
     lower: Doubles
     upper: Doubles
-    step: Doubles
-    factor: Doubles
-    free: Integers
     tolerance: float
     converged: int
     # Another thread sets this to break off the descent.
     stopped: int
+
+    x: Doubles = _VECTOR
+    # Minus the quadratic's gradient at x.
+    pull: Doubles = _VECTOR
+    # The penalty's weights on |x| and on x²/2.
+    lasso: Doubles = _VECTOR
+    ridge: Doubles = _VECTOR
+    # For Newton's method: the unknowns that are free, their step and their Cholesky factor.
+    free: Integers = _VECTOR
+    step: Doubles = _VECTOR
+    factor: Doubles = room(lambda size: size * size)
+
+
+_LAYOUT = Layout(_Net, _Net)
+_lay_out = _LAYOUT.assigner()
+
+
+def elastic_path(
+    matrix: Array,
+    pull: Array,
+    start: Array,
+    bounds: tuple[Array, Array],
+    weights: tuple[Array, Array],
+    strengths: Array,
+) -> Array:
+    """The minimum at each strength, each found from the last; NaN where none was reached.
+
+    The quadratic has the contiguous Hessian `matrix`, and the gradient `-pull` at the start. The
+    penalty is the strength times `weights`: the first on each |x|, and the second on each x²/2.
+    """
+    diagonal = matrix.diagonal()
+    reach = (abs(pull[diagonal > 0]) / np.sqrt(diagonal[diagonal > 0])).max(initial=0)
+    net = _Net(size=len(start), matrix=address(matrix), tolerance=_TOLERANCE * reach)
+    net.lower, net.upper = map(address, bounds)
+    places, length = _LAYOUT.places(net)
+    memory = np.empty(length)
+    memory[places["x"]] = start
+    memory[places["pull"]] = pull
+    x, lasso, ridge = (memory[places[name]] for name in ("x", "lasso", "ridge"))
+    arguments = addressof(net), address(memory)
+    found = np.empty((len(strengths), len(start)))
+
+    def follow() -> None:
+        for row, strength in zip(found, strengths, strict=True):
+            np.multiply(weights[0], strength, out=lasso)
+            np.multiply(weights[1], strength, out=ridge)
+            _descend.call(*arguments)
+            row[:] = x if net.converged else math.nan
+
+    if len(start) > _MOST_UNATTENDED:
+        run_interruptibly(net, [follow])
+    else:
+        follow()
+    return found
 
 
 @vectorized
@@ -53,21 +115,24 @@ def _subtract(target: Doubles, row: Doubles, times: float, count: int) -> None:
 
 
 @compiled
-def _move(net: Net, j: int, value: float) -> None:
+def _move(net: _Net, j: int, value: float) -> None:
     _subtract(net.pull, offset(net.matrix, j * net.size), value - net.x[j], net.size)
     net.x[j] = value
 
 
 @compiled
-def _factorise(net: Net, count: int) -> None:
-    """The upper Cholesky factor for the free unknowns."""
+def _factorise(net: _Net, count: int) -> None:
+    """Set the upper Cholesky factor for the free unknowns."""
     for a in range(count):
-        row, j = offset(net.factor, a * count), net.free[a]
+        if net.stopped:
+            return
+        j = net.free[a]
+        row = offset(net.factor, a * count)
         for b in range(a, count):
             row[b] = net.matrix[j * net.size + net.free[b]]
-        diagonal = row[a] + net.second[j]
+        diagonal = row[a] + net.ridge[j]
         row[a] = diagonal * (1 + _JITTER)
-        for b in range(0 if net.stopped else a):
+        for b in range(a):
             above = offset(net.factor, b * count + a)
             _subtract(offset(row, a), above, above[0], count - a)
         row[a] = max(row[a], _JITTER * diagonal)
@@ -77,7 +142,7 @@ def _factorise(net: Net, count: int) -> None:
 
 
 @compiled
-def _drop(net: Net, count: int, gone: int) -> None:
+def _drop(net: _Net, count: int, gone: int) -> None:
     """Take an unknown out of the factor, by rotating its row into those below."""
     row = offset(net.factor, gone * count)
     for a in range(gone + 1, count):
@@ -89,67 +154,93 @@ def _drop(net: Net, count: int, gone: int) -> None:
             target[a + b], row[a + b] = cosine * u + sine * v, cosine * v - sine * u
     for a in range(count):
         row[a] = net.factor[a * count + gone] = 0.0
-    row[gone], net.free[gone] = 1.0, -1
+    row[gone] = 1.0
+    net.free[gone] = _DROPPED
 
 
 @compiled
-def _newton(net: Net, count: int) -> None:
+def _newton_step(net: _Net, count: int) -> None:
+    """Set the step to the minimum over the free unknowns, if none changed its sign."""
+    step, x = net.step, net.x
+    for a in range(count):
+        j = net.free[a]
+        step[a] = 0.0
+        if j != _DROPPED:
+            step[a] = net.pull[j] - math.copysign(net.lasso[j], x[j]) - net.ridge[j] * x[j]
+    for a in range(count):
+        row = offset(net.factor, a * count + a)
+        step[a] /= row[0]
+        _subtract(offset(step, a + 1), offset(row, 1), step[a], count - a - 1)
+    for a in range(count - 1, -1, -1):
+        row = offset(net.factor, a * count + a)
+        step[a] = (step[a] - dot(offset(row, 1), offset(step, a + 1), count - a - 1)) / row[0]
+
+
+@compiled
+def _newton(net: _Net, count: int) -> None:
     """Go to the minimum over the free unknowns, holding each that meets 0 or a bound on the way."""
     _factorise(net, count)
     step, x = net.step, net.x
     for _ in range(count):
-        for a in range(count):
-            j, step[a] = net.free[a], 0.0
-            if j >= 0:
-                step[a] = net.pull[j] - math.copysign(net.first[j], x[j]) - net.second[j] * x[j]
-        for a in range(count):
-            row = offset(net.factor, a * count + a)
-            step[a] /= row[0]
-            _subtract(offset(step, a + 1), offset(row, 1), step[a], count - a - 1)
-        share, gone, stop = 1.0, -1, 0.0
+        if net.stopped:
+            return
+        _newton_step(net, count)
+        # How much of the step can be taken, which unknown stops it, and at what value.
+        share = 1.0
+        gone = -1
+        stop = 0.0
         for a in range(count - 1, -1, -1):
-            row, j = offset(net.factor, a * count + a), net.free[a]
-            step[a] = (step[a] - dot(offset(row, 1), offset(step, a + 1), count - a - 1)) / row[0]
-            if j >= 0 and step[a] != 0.0:
+            j = net.free[a]
+            if j != _DROPPED and step[a] != 0.0:
                 end = net.upper[j] if step[a] > 0.0 else net.lower[j]
-                end = 0.0 if net.first[j] > 0.0 and end * x[j] < 0.0 else end
+                if net.lasso[j] > 0.0 and end * x[j] < 0.0:
+                    end = 0.0
                 if (end - x[j]) / step[a] < share:
-                    share, gone, stop = (end - x[j]) / step[a], a, end
+                    share = (end - x[j]) / step[a]
+                    gone = a
+                    stop = end
         for a in range(count):
-            moved = net.free[a]
-            if moved >= 0:
-                _move(net, moved, stop if a == gone else x[moved] + share * step[a])
-        if gone < 0 or net.stopped:
+            j = net.free[a]
+            if j != _DROPPED:
+                _move(net, j, stop if a == gone else x[j] + share * step[a])
+        if gone < 0:
             return
         _drop(net, count, gone)
 
 
 @Entry
-def descend(net: Net) -> None:
+def _descend(net: _Net, memory: Doubles) -> None:
     """Move x to the minimum."""
-    size, x, work = net.size, net.x, 0.0
+    _lay_out(net, memory, net)
+    size, x = net.size, net.x
+    # The multiplications since Newton's last turn.
+    work = 0.0
+    net.converged = False
     for _ in range(_MOST_SWEEPS):
         if net.stopped:
-            break
-        largest, length, count = 0.0, 0.0, 0
+            return
+        largest = length = 0.0
+        count = 0
         for j in range(size):
             own = net.matrix[j * size + j]
-            whole, free = own + net.second[j], net.pull[j] + own * x[j]
-            value = x[j] if whole == 0.0 and net.first[j] == 0.0 else 0.0
-            if whole > 0.0 and abs(free) > net.first[j]:
-                value = (free - math.copysign(net.first[j], free)) / whole
+            curvature = own + net.ridge[j]
+            pull_at_zero = net.pull[j] + own * x[j]
+            value = x[j] if curvature == 0.0 and net.lasso[j] == 0.0 else 0.0
+            if curvature > 0.0 and abs(pull_at_zero) > net.lasso[j]:
+                value = (pull_at_zero - math.copysign(net.lasso[j], pull_at_zero)) / curvature
             value = min(max(value, net.lower[j]), net.upper[j])
             if value != x[j]:
-                largest, work = max(largest, whole * (value - x[j]) ** 2), work + size
+                largest = max(largest, curvature * (value - x[j]) ** 2)
+                work += size
                 _move(net, j, value)
             length += own * value * value
-            inside = net.lower[j] < value < net.upper[j] and (value != 0.0 or net.first[j] == 0.0)
-            if inside and whole > 0.0:
-                net.free[count], count = j, count + 1
-        if not largest > net.tolerance**2 + 1e-29 * length:
-            net.converged = 1
+            inside = net.lower[j] < value < net.upper[j] and (value != 0.0 or net.lasso[j] == 0.0)
+            if inside and curvature > 0.0:
+                net.free[count] = j
+                count += 1
+        if not largest > net.tolerance**2 + _SQUARED_ROUNDING * length:
+            net.converged = True
             return
         if work > count**3 / 6:
             _newton(net, count)
             work = 0.0
-    net.converged = 0

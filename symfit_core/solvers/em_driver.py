@@ -13,7 +13,7 @@ from symfit_core.solvers.answers import Arrow
 from symfit_core.solvers.codes import RUNNING
 from symfit_core.solvers.driver import Objective, Run
 from symfit_core.solvers.native import address
-from symfit_core.solvers.state import TAIL_SLOTS, MixtureProblem, MixtureSolver
+from symfit_core.solvers.state import MIXTURE_LAYOUT, TAIL_SLOTS, MixtureProblem, MixtureSolver
 from symfit_core.solvers.sums import STRIDE, Kernel, RowSum, Segments
 from symfit_core.support.data import Array
 
@@ -96,18 +96,17 @@ class MixtureSum(RowSum):
             dimensions=gaussians.dimensions if gaussians else 0,
             diagonal=gaussians.diagonal if gaussians else False,
             columns=len(rows.columns),
+            most_columns=len(rows.columns) + spare_columns,
             uniforms=max(one.density.uniform_count for one in components),
             sums=sums,
+            stored=max(one.moments.stored_count for one in components),
             relative=relative.address,
             normalise=normalise.address,
             powers=address(powers),
             fewest=address(fewest),
         )
         self.set_segments([rows])
-        stored = max(one.moments.stored_count for one in components)
-        self.scratch_size = em.memory_size(struct) + expectation.scratch_size(
-            struct, struct.columns + spare_columns, stored
-        )
+        _, self.scratch_size = expectation.PASS_LAYOUT.places(struct)
         self._kernel_work = sum(
             rows.rows * (one.density.row_work + one.moments.row_work)
             + len(rows.starts) * one.hoist.call_work
@@ -151,20 +150,20 @@ class AcceleratedEM(Run):
     objective: MixtureObjective
     _state: MixtureSolver
     _state_type = MixtureSolver
+    _layout = MIXTURE_LAYOUT
     _advance = em.advance
     _sweep = expectation.sweep
 
     @property
     def score(self) -> Array:
         """The gradient of log L at `theta`, along changes that keep the sum of the weights."""
-        first = (self._state.score - self._state.memory) // self._memory.itemsize
-        return self._memory[first : first + self._size] * self.cost_scale
+        return self._vector("score") * self.cost_scale
 
     @property
     def component_rows(self) -> Array:
         """The sum of each component's responsibilities in the last pass."""
         count = self.objective.row_sum.struct.count
-        return self._matrix("answer")[-TAIL_SLOTS - count : -TAIL_SLOTS]
+        return self._array("answer")[-TAIL_SLOTS - count : -TAIL_SLOTS]
 
     def solve_from(self, responsibilities: Array) -> Self:
         """Iterate on this thread, with given responsibilities imposed on the first steps.
@@ -186,11 +185,11 @@ class AcceleratedEM(Run):
         row_sum = self.objective.row_sum
         kept = np.empty((row_sum.struct.count + 1, row_sum.rows))
         if row_sum.rows:
-            self._state.kept = address(kept)
+            self._state.posterior = address(kept)
             try:
                 self.probe(threads=threads)
             finally:
-                self._state.kept = 0
+                self._state.posterior = 0
         return kept if self.status == RUNNING else None
 
     def resume(self, objective: MixtureObjective, iterations: int, tolerance: float) -> Self:

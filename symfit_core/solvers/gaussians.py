@@ -11,6 +11,8 @@ from symfit_core.solvers.state import MixtureProblem, MixtureSolver
 _SMALLEST_PIVOT = 1e-13
 # A long move of the mean may cancel the whole variance, so this much of the move is left in it.
 _RESERVE = 1e-12
+# In `MixtureProblem.powers`, this marks a standard deviation in place of a variance.
+_ROOT = 2.0
 
 
 @compiled
@@ -28,23 +30,24 @@ def _end(p: MixtureProblem, a: int) -> int:
 
 @compiled
 def whiten(p: MixtureProblem, s: MixtureSolver) -> bool:
-    """Each component's uniforms at the trial point; False if a covariance is not positive definite.
+    """Set each component's uniforms at the trial point. False if a covariance is not positive.
 
     They are the means, the inverse of the covariance's upper Cholesky factor, and a constant.
     """
-    d, root = p.dimensions, s.square
+    d, root = p.dimensions, s.root
     for j in range(p.count):
-        sources, own = offset(p.sources, j * p.uniforms), offset(s.whitening, j * p.uniforms)
+        sources = offset(p.sources, j * p.uniforms)
+        own = offset(s.whitening, j * p.uniforms)
         constant = math.log(s.trial[p.size - p.count + j]) - 0.5 * d * math.log(2 * math.pi)
-        s.culprit = j
         for a in range(d):
             own[a] = s.trial[sources[a]]
             for b in range(a, _end(p, a)):
                 source = sources[_slot(p, a, b)]
                 entry = s.trial[source]
-                entry = whole = entry * abs(entry) if p.powers[source] == 2.0 else entry
-                for c in range(0 if p.diagonal else a):
-                    entry -= root[c * d + a] * root[c * d + b]
+                entry = whole = entry * abs(entry) if p.powers[source] == _ROOT else entry
+                if not p.diagonal:
+                    for c in range(a):
+                        entry -= root[c * d + a] * root[c * d + b]
                 if a == b and not entry > _SMALLEST_PIVOT * abs(whole):
                     return False
                 root[a * d + b] = math.sqrt(entry) if a == b else entry / root[a * d + a]
@@ -61,7 +64,7 @@ def whiten(p: MixtureProblem, s: MixtureSolver) -> bool:
 
 @compiled
 def _product(d: int, left: Doubles, right: Doubles, result: Doubles) -> None:
-    """left times the transpose of right."""
+    """Set `result` to `left` times the transpose of `right`. All are d by d."""
     for a in range(d):
         for b in range(d):
             entry = 0.0
@@ -71,44 +74,48 @@ def _product(d: int, left: Doubles, right: Doubles, result: Doubles) -> None:
 
 
 @compiled
-def maximise(p: MixtureProblem, s: MixtureSolver) -> None:
+def maximise_gaussians(p: MixtureProblem, s: MixtureSolver) -> None:
     """The score and the M-step, from the moments about the trial point's means.
 
     An unknown that stands in several slots, as a tied or spherical variance does, pools them.
     """
     d, pooled = p.dimensions, s.spare
-    precision, excess, half = s.square, offset(s.square, d * d), offset(s.square, 2 * d * d)
+    precision, excess, half = s.precision, s.excess, s.root
     for i in range(p.size):
-        s.next_score[i] = s.next_update[i] = s.probe_norms[i] = pooled[i] = 0.0
+        s.trial_score[i] = s.trial_update[i] = s.trial_norms[i] = pooled[i] = 0.0
     for j in range(p.count):
-        sources, own = offset(p.sources, j * p.uniforms), offset(s.whitening, j * p.uniforms)
-        rows, moments = s.answer[j * p.sums], offset(s.answer, j * p.sums + 1)
+        sources = offset(p.sources, j * p.uniforms)
+        own = offset(s.whitening, j * p.uniforms)
+        rows = s.answer[j * p.sums]
+        moments = offset(s.answer, j * p.sums + 1)
         for i in range(d * d):
             excess[i] = half[i] = 0.0
         for a in range(d):
-            s.next_update[sources[a]] = moments[a] / rows
+            s.trial_update[sources[a]] = moments[a] / rows
             for b in range(a, _end(p, a)):
                 slot = _slot(p, a, b)
                 i = sources[slot]
                 half[a * d + b] = own[slot]
-                entry = s.trial[i] * s.trial[i] if p.powers[i] == 2.0 else s.trial[i]
+                entry = s.trial[i] * s.trial[i] if p.powers[i] == _ROOT else s.trial[i]
                 excess[a * d + b] = excess[b * d + a] = moments[slot] - rows * entry
-                s.next_update[i] += moments[slot] - (1 - _RESERVE) * moments[a] * moments[b] / rows
+                mean_move = (1 - _RESERVE) * moments[a] * moments[b] / rows
+                s.trial_update[i] += moments[slot] - mean_move
                 pooled[i] += rows
+        # The score of the covariance is precision * excess * precision.
         _product(d, half, half, precision)
         _product(d, precision, excess, half)
         _product(d, half, precision, excess)
         for a in range(d):
-            s.probe_norms[sources[a]] = math.sqrt(rows * precision[a * d + a])
+            s.trial_norms[sources[a]] = math.sqrt(rows * precision[a * d + a])
             for b in range(d):
-                s.next_score[sources[a]] += precision[a * d + b] * moments[b]
+                s.trial_score[sources[a]] += precision[a * d + b] * moments[b]
             for b in range(a, _end(p, a)):
                 i = sources[_slot(p, a, b)]
-                slope = 2.0 * s.trial[i] if p.powers[i] == 2.0 else 1.0
-                s.next_score[i] += excess[a * d + b] * slope * (0.5 if a == b else 1.0)
+                slope = 2.0 * s.trial[i] if p.powers[i] == _ROOT else 1.0
+                s.trial_score[i] += excess[a * d + b] * slope * (0.5 if a == b else 1.0)
     for i in range(p.size):
         if pooled[i] > 0.0:
-            value = s.next_update[i] / pooled[i]
-            s.next_update[i] = (
-                math.sqrt(max(value, 0.0)) if p.powers[i] == 2.0 else value
-            ) - s.trial[i]
+            value = s.trial_update[i] / pooled[i]
+            if p.powers[i] == _ROOT:
+                value = math.sqrt(max(value, 0.0))
+            s.trial_update[i] = value - s.trial[i]

@@ -1,4 +1,4 @@
-"""How compiled code is declared, cached and called.
+"""How compiled code is declared and called.
 
 State lives in C structures that both Python and numba can read, and arrays are bare pointers.
 That keeps the first compilation to seconds and a call from Python to a fraction of a microsecond.
@@ -8,31 +8,56 @@ from __future__ import annotations
 
 import ctypes
 import sys
-from collections.abc import Callable
-from contextlib import suppress
-from functools import cache
-from typing import Annotated, Any, TypeVar, cast, get_args, get_origin, get_type_hints
+from collections.abc import Callable, Sequence
+from functools import cache, wraps
+from types import FunctionType
+from typing import (
+    Annotated,
+    Any,
+    Concatenate,
+    ParamSpec,
+    TypeVar,
+    cast,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
-import numba
 import numpy as np
 from llvmlite import ir
-from numba.core import types
-from numba.core.ccallback import CFunc
-from numba.core.compiler import Compiler
-from numba.extending import intrinsic, is_jitted, models, register_model
+from numba import types
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from symfit_core.solvers.cache import SolverCache
-from symfit_core.solvers.compiling import compiling, hear_signals, jit_enabled
-from symfit_core.solvers.threads import heed
+from symfit_core.solvers.compiling import compiling, hear_signals
+from symfit_core.solvers.numba_internals import (
+    BaseContext,
+    CachedFunction,
+    PointerRecord,
+    Signature,
+    compile_callees,
+    jitted_helper,
+    pipeline_with,
+)
+from symfit_core.solvers.threads import raise_if_cancelled
 from symfit_core.support.caching import cached_property
 
+# Pointers have no static type: compiled code indexes them, and Python sees each as an address.
 Doubles = Annotated[Any, types.CPointer(types.float64)]
 Integers = Annotated[Any, types.CPointer(types.int64)]
-Function = TypeVar("Function", bound=Callable[..., Any])
-Structure = TypeVar("Structure", bound=ctypes.Structure)
+# Every field of a structure, and every element behind a pointer, has so many bytes.
+WORD = 8
 
-_NUMBA_TYPES: dict[Any, Any] = {
+Function = TypeVar("Function", bound=Callable[..., object])
+Structure = TypeVar("Structure", bound=ctypes.Structure)
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+# In the annotations of an `emitted` function: an argument that keeps whatever type it has.
+Given = TypeVar("Given")
+# What writes the LLVM IR of an intrinsic, as numba calls it.
+_Generator = Callable[[BaseContext, ir.IRBuilder, Signature, Sequence[ir.Value]], ir.Value]
+
+_NUMBA_TYPES: dict[object, types.Type] = {
     bool: types.boolean,
     int: types.int64,
     float: types.float64,
@@ -41,39 +66,32 @@ _NUMBA_TYPES: dict[Any, Any] = {
 _first_byte = ctypes.c_char.from_buffer
 
 
-def _numba_type(hint: Any) -> Any:
+def _numba_type(hint: object) -> types.Type:
     if get_origin(hint) is tuple:
         return types.Tuple([_numba_type(item) for item in get_args(hint)])
-    if get_args(hint):
+    if get_origin(hint) is Annotated:
         return get_args(hint)[1]
     return _NUMBA_TYPES[hint]
 
 
-class _Record(types.Record):
-    """A numba record that may hold pointers, for which numpy has no field type."""
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return np.dtype((np.void, self.size))
-
-
-register_model(_Record)(models.RecordModel)
+def _signature(function: Callable[..., object]) -> Signature:
+    *arguments, result = map(_numba_type, get_type_hints(function, include_extras=True).values())
+    return result(*arguments)
 
 
 def struct(cls: type[Structure]) -> type[Structure]:
-    """Lay out a C structure from its annotations. Python sees each pointer as an address."""
+    """Make a class's annotated attributes the fields of a C structure, for Python and numba."""
     hints = get_type_hints(cls, include_extras=True)
-    kinds = {float: ctypes.c_double}
-    cls._fields_ = [(name, kinds.get(hints[name], ctypes.c_int64)) for name in cls.__annotations__]
-    members: list[Any] = [
-        (name, {"type": _numba_type(hint), "offset": 8 * i})
-        for i, (name, hint) in enumerate(hints.items())
+    cls._fields_ = [
+        (name, ctypes.c_double if hints[name] is float else ctypes.c_int64)
+        for name in cls.__annotations__
     ]
-    _NUMBA_TYPES[cls] = _Record(members, 8 * len(members), aligned=True)
+    fields = {name: _numba_type(hint) for name, hint in hints.items()}
+    _NUMBA_TYPES[cls] = PointerRecord(fields, WORD)
     return cls
 
 
-def address(array: NDArray[Any]) -> int:
+def address(array: NDArray[np.generic]) -> int:
     """Where a contiguous array's data begin."""
     try:
         # Several times as fast as `array.ctypes.data`, but only for an array that can be written.
@@ -82,45 +100,24 @@ def address(array: NDArray[Any]) -> int:
         return array.ctypes.data
 
 
-def _signature(function: Callable[..., Any]) -> Any:
-    *arguments, result = map(_numba_type, get_type_hints(function, include_extras=True).values())
-    return result(*arguments)
+def _before_compiling(function: FunctionType) -> None:
+    # Each helper is compiled for its annotated types, not again for every literal it is given.
+    compile_callees(function, _signature)
+    hear_signals()
+    raise_if_cancelled()
 
 
-class _Pipeline(Compiler):
-    """numba's own pipeline, which runs only when the cache has nothing."""
-
-    def compile_extra(self, function: Any) -> Any:
-        # Each helper is compiled for its annotated types, not again for every literal it is given.
-        for callee in map(function.__globals__.get, function.__code__.co_names):
-            if is_jitted(callee) and not callee.signatures:
-                callee.compile(_signature(callee.py_func))
-                callee.disable_compile()
-        hear_signals()
-        heed()
-        return super().compile_extra(function)
+_PIPELINE = pipeline_with(_before_compiling)
 
 
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
-_HELPER_OPTIONS = {
-    **_OPTIONS,
-    "pipeline_class": _Pipeline,
-    "no_cfunc_wrapper": True,
-    "no_cpython_wrapper": True,
-}
-
-
-@jit_enabled()
 def compiled(function: Function) -> Function:
-    """A helper for other compiled code."""
-    return cast(Function, numba.njit(**_HELPER_OPTIONS)(function))
+    """Make a function a helper for other compiled code, with the types of its annotations."""
+    return jitted_helper(function, _PIPELINE, set())
 
 
-@jit_enabled()
 def vectorized(function: Function) -> Function:
-    """A helper whose sums may be reordered, so that its loops use vector instructions."""
-    flags = {"reassoc", "contract"}
-    return cast(Function, numba.njit(fastmath=flags, **_HELPER_OPTIONS)(function))
+    """Make a helper whose sums may be reordered, so that its loops use vector instructions."""
+    return jitted_helper(function, _PIPELINE, fastmath={"reassoc", "contract"})
 
 
 # The parts that take seconds to compile, by their modules. The rest are not worth a message.
@@ -139,130 +136,143 @@ def _announce(part: str, is_kept: bool) -> None:
     print(f"symfit_core: compiling {part}; {fate}.", file=sys.stderr)
 
 
-class _AnnouncedFunction(CFunc):
-    _cache: Any
-
-    def _compile_uncached(self) -> Any:
-        if part := _SLOW_PARTS.get(self.__wrapped__.__module__.rpartition(".")[2]):
-            _announce(part, isinstance(self._cache, SolverCache))
-        return super()._compile_uncached()  # type: ignore[misc]
-
-
 class Entry:
     """A compiled function with a C signature, built or loaded from the cache at its first use."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., object]) -> None:
         self._function = function
-        self._compiled: Any = None
+        self._compiled: CachedFunction | None = None
 
-    def _compile(self) -> Any:
-        signature = _signature(self._function)
-        entry: Any = _AnnouncedFunction(
-            self._function, (signature.args, signature.return_type), {}, dict(_OPTIONS), _Pipeline
-        )
-        # Where nothing can be written there is no cache, and every process compiles for itself.
-        with suppress(RuntimeError):
-            entry._cache = SolverCache(self._function)
-        entry.compile()
-        return entry
+    def _on_miss(self, is_kept: bool) -> None:
+        if part := _SLOW_PARTS.get(self._function.__module__.rpartition(".")[2]):
+            _announce(part, is_kept)
 
     @cached_property
     def address(self) -> int:
         """The function pointer, for `invoke`."""
         with compiling():
-            self._compiled = self._compiled or self._compile()
-        return int(self._compiled.address)
+            if self._compiled is None:
+                signature = _signature(self._function)
+                self._compiled = CachedFunction(self._function, signature, _PIPELINE, self._on_miss)
+            return self._compiled.load_or_compile()
 
     @cached_property
-    def call(self) -> Callable[..., Any]:
+    def call(self) -> Callable[..., int]:
         """The function for Python, which passes structures and arrays by address."""
         arity = self._function.__code__.co_argcount
         prototype = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * arity)
         return prototype(self.address)
 
 
-def typed_intrinsic(typer: Callable[..., Any]) -> Any:
-    """A function for compiled code, from one that gives its signature and writes its LLVM IR."""
-    return intrinsic(typer)
+def emitted(
+    emit: Callable[Concatenate[ir.IRBuilder, Arguments], Result], returning: type | None = None
+) -> Callable[Arguments, Result]:
+    """Make a function for compiled code from one that writes its LLVM IR.
+
+    The annotations are the types that callers see; within `emit`, each argument is an LLVM value.
+    One that is annotated with a type variable keeps its type. `returning` overrides the result's
+    annotation. A pointer or an address that is returned is converted to the result's type.
+    """
+    _, *hints, result = get_type_hints(emit, include_extras=True).values()
+
+    def generate(
+        context: BaseContext,
+        builder: ir.IRBuilder,
+        signature: Signature,
+        values: Sequence[ir.Value],
+    ) -> ir.Value:
+        value = cast(Callable[..., ir.Value], emit)(builder, *values)
+        if value is None:
+            return context.get_dummy_value()
+        return _converted(builder, value, context.get_value_type(signature.return_type))
+
+    @wraps(emit)
+    def typer(typing_context: object, *given: types.Type) -> tuple[Signature, _Generator]:
+        kept = {
+            hint: types.unliteral(kind)
+            for hint, kind in zip(hints, given, strict=True)
+            if isinstance(hint, TypeVar)
+        }
+        *arguments, returned = (
+            kept[hint] if hint in kept else _numba_type(hint)
+            for hint in (*hints, returning or result)
+        )
+        return returned(*arguments), generate
+
+    return cast(Callable[Arguments, Result], intrinsic(typer))
 
 
-@typed_intrinsic
-def invoke(typing_context: Any, target: Any, *args: Any) -> Any:
-    """Call a C function by its address, with integers, pointers and structures."""
+def _converted(builder: ir.IRBuilder, value: ir.Value, kind: ir.Type) -> ir.Value:
+    if value.type == kind:
+        return value
+    if not value.type.is_pointer:
+        return builder.inttoptr(value, kind)
+    return builder.bitcast(value, kind) if kind.is_pointer else builder.ptrtoint(value, kind)
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        operands = [builder.extract_value(values[1], i) for i in range(len(args))]
+
+def _type_invoke(
+    typing_context: object, target: types.Type, *args: types.Type
+) -> tuple[Signature, _Generator]:
+    def generate(
+        context: BaseContext,
+        builder: ir.IRBuilder,
+        signature: Signature,
+        values: Sequence[ir.Value],
+    ) -> ir.Value:
+        function, packed = values
+        operands = [builder.extract_value(packed, i) for i in range(len(args))]
         kind = ir.FunctionType(ir.VoidType(), [operand.type for operand in operands])
-        builder.call(builder.inttoptr(values[0], kind.as_pointer()), operands)
+        builder.call(builder.inttoptr(function, kind.as_pointer()), operands)
         return context.get_dummy_value()
 
-    return types.void(
-        types.int64, types.StarArgTuple.from_types([types.unliteral(a) for a in args])
-    ), generate
+    arguments = types.StarArgTuple.from_types([types.unliteral(arg) for arg in args])
+    return types.void(types.int64, arguments), generate
 
 
-@typed_intrinsic
-def offset(typing_context: Any, pointer: Any, count: Any) -> Any:
+# invoke(address, *arguments) calls a C function with integers, pointers and structures.
+invoke: Callable[..., None] = intrinsic(_type_invoke)
+
+
+@emitted
+def offset(builder: ir.IRBuilder, pointer: Given, count: int) -> Given:
     """The pointer, moved on by so many elements."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.gep(values[0], [values[1]])
-
-    return pointer(pointer, types.int64), generate
+    return builder.gep(pointer, [count])
 
 
-def _cast(source: Any, target: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        if source == types.int64:
-            return builder.inttoptr(values[0], context.get_value_type(target))
-        convert = builder.ptrtoint if target == types.int64 else builder.bitcast
-        return convert(values[0], context.get_value_type(target))
-
-    return target(source), generate
-
-
-@typed_intrinsic
-def as_doubles(typing_context: Any, source: Any) -> Any:
+@emitted
+def as_doubles(builder: ir.IRBuilder, source: Given) -> Doubles:
     """An address or a pointer, as a pointer to doubles."""
-    return _cast(source, _numba_type(Doubles))
+    return source
 
 
-@typed_intrinsic
-def as_integers(typing_context: Any, source: Any) -> Any:
+@emitted
+def as_integers(builder: ir.IRBuilder, source: Given) -> Integers:
     """An address or a pointer, as a pointer to integers."""
-    return _cast(source, _numba_type(Integers))
+    return source
 
 
-@typed_intrinsic
-def as_address(typing_context: Any, source: Any) -> Any:
+@emitted
+def as_address(builder: ir.IRBuilder, source: Given) -> int:
     """A pointer as an address."""
-    return _cast(source, types.int64)
+    return builder.ptrtoint(source, ir.IntType(64))
 
 
-def viewer(cls: type[ctypes.Structure]) -> Any:
-    """A compiled function that views an extended structure as the one that it begins with."""
+def viewer(cls: type[Structure]) -> Callable[[object], Structure]:
+    """A compiled function that views as `cls` a pointer, an address or a longer structure."""
 
-    def view(typing_context: Any, source: Any) -> Any:
-        return _cast(source, _numba_type(cls))
+    def view(builder: ir.IRBuilder, source: Given) -> ir.Value:
+        return source
 
-    return typed_intrinsic(view)
+    return emitted(view, returning=cls)
 
 
-@typed_intrinsic
-def take_ticket(typing_context: Any, counter: Any) -> Any:
+@emitted
+def fetch_and_increment(builder: ir.IRBuilder, counter: Integers) -> int:
     """Add 1 to a counter that threads share, and give its former value."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.atomic_rmw("add", values[0], ir.IntType(64)(1), "monotonic")
-
-    return types.int64(counter), generate
+    return builder.atomic_rmw("add", counter, ir.IntType(64)(1), "monotonic")
 
 
-@typed_intrinsic
-def exchange(typing_context: Any, lock: Any, value: Any) -> Any:
+@emitted
+def exchange(builder: ir.IRBuilder, lock: Integers, value: int) -> int:
     """Set a flag that threads share, and give its former value."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.atomic_rmw("xchg", values[0], values[1], "acq_rel")
-
-    return types.int64(lock, types.int64), generate
+    return builder.atomic_rmw("xchg", lock, value, "acq_rel")

@@ -9,12 +9,14 @@ from collections.abc import Sequence
 from typing import Annotated, Any
 
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba import types
 from numba.extending import models, register_model
 
-from symfit_core.solvers.native import Doubles, compiled, typed_intrinsic
+from symfit_core.solvers.native import WORD, Doubles, compiled, emitted
 
-_VECTOR = ir.VectorType(ir.DoubleType(), 8)
+_LANES = 8
+_VECTOR = ir.VectorType(ir.DoubleType(), _LANES)
+_INDEX = ir.IntType(32)
 
 
 class _OctetType(types.Type):
@@ -24,104 +26,105 @@ class _OctetType(types.Type):
 
 @register_model(_OctetType)
 class _Model(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: Any) -> None:
+    def __init__(self, manager: object, kind: _OctetType) -> None:
         super().__init__(manager, kind, _VECTOR)
 
 
-_OCTET = _OctetType()
-Octet = Annotated[Any, _OCTET]
+# It exists in compiled code alone, and so has no static type.
+Octet = Annotated[Any, _OctetType()]
 
 
-def _place(builder: Any, pointer: Any, index: Any) -> Any:
+def _place(builder: ir.IRBuilder, pointer: ir.Value, index: ir.Value) -> ir.Value:
     return builder.gep(builder.bitcast(pointer, _VECTOR.as_pointer()), [index])
 
 
-def _shuffled(builder: Any, vector: Any, lanes: Sequence[int]) -> Any:
-    mask = ir.Constant(ir.VectorType(ir.IntType(32), 8), list(lanes))
+def _shuffled(builder: ir.IRBuilder, vector: ir.Value, lanes: Sequence[int]) -> ir.Value:
+    mask = ir.Constant(ir.VectorType(_INDEX, _LANES), list(lanes))
     return builder.shuffle_vector(vector, vector, mask)
 
 
-@typed_intrinsic
-def load(typing_context: Any, pointer: Any, index: Any) -> Any:
-    """The octet with this index."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(_place(builder, *values), align=8)
-
-    return _OCTET(pointer, types.int64), generate
+@emitted
+def load(builder: ir.IRBuilder, pointer: Doubles, index: int) -> Octet:
+    """Read the octet with this index."""
+    return builder.load(_place(builder, pointer, index), align=WORD)
 
 
-@typed_intrinsic
-def store(typing_context: Any, pointer: Any, index: Any, octet: Any) -> Any:
+@emitted
+def store(builder: ir.IRBuilder, pointer: Doubles, index: int, octet: Octet) -> None:
     """Write the octet with this index."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        builder.store(values[2], _place(builder, *values[:2]), align=8)
-        return context.get_dummy_value()
-
-    return types.void(pointer, types.int64, _OCTET), generate
+    builder.store(octet, _place(builder, pointer, index), align=WORD)
 
 
-@typed_intrinsic
-def spread(typing_context: Any, number: Any) -> Any:
+@emitted
+def spread(builder: ir.IRBuilder, number: float) -> Octet:
     """A number in every lane."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        first = builder.insert_element(_VECTOR(None), values[0], ir.IntType(32)(0))
-        return _shuffled(builder, first, [0] * 8)
-
-    return _OCTET(types.float64), generate
+    first = builder.insert_element(_VECTOR(None), number, _INDEX(0))
+    return _shuffled(builder, first, [0] * _LANES)
 
 
-@typed_intrinsic
-def total(typing_context: Any, octet: Any) -> Any:
+@emitted
+def total(builder: ir.IRBuilder, octet: Octet) -> float:
     """The sum of the lanes."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        vector = values[0]
-        for gap in (4, 2, 1):
-            vector = builder.fadd(vector, _shuffled(builder, vector, [i ^ gap for i in range(8)]))
-        return builder.extract_element(vector, ir.IntType(32)(0))
-
-    return types.float64(_OCTET), generate
+    for gap in (4, 2, 1):
+        octet = builder.fadd(octet, _shuffled(builder, octet, [i ^ gap for i in range(_LANES)]))
+    return builder.extract_element(octet, _INDEX(0))
 
 
-@typed_intrinsic
-def fused(typing_context: Any, a: Any, b: Any, c: Any) -> Any:
-    """a*b + c."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        kind = ir.FunctionType(_VECTOR, [_VECTOR] * 3)
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.fmuladd.v8f64")
-        return builder.call(function, values)
-
-    return _OCTET(_OCTET, _OCTET, _OCTET), generate
+@emitted
+def fused(builder: ir.IRBuilder, a: Octet, b: Octet, c: Octet) -> Octet:
+    """a*b + c in each lane."""
+    kind = ir.FunctionType(_VECTOR, [_VECTOR] * 3)
+    function = builder.module.declare_intrinsic("llvm.fmuladd.v8f64", fnty=kind)
+    return builder.call(function, [a, b, c])
 
 
-def _arithmetic(instruction: str) -> Any:
-    def operation(typing_context: Any, a: Any, b: Any) -> Any:
-        return _OCTET(_OCTET, _OCTET), lambda c, builder, s, v: getattr(builder, instruction)(*v)
-
-    return typed_intrinsic(operation)
-
-
-def _shuffle(*lanes: int) -> Any:
-    def operation(typing_context: Any, a: Any) -> Any:
-        return _OCTET(_OCTET), lambda c, builder, s, v: _shuffled(builder, v[0], lanes)
-
-    return typed_intrinsic(operation)
+@emitted
+def plus(builder: ir.IRBuilder, a: Octet, b: Octet) -> Octet:
+    """a + b in each lane."""
+    return builder.fadd(a, b)
 
 
-plus, minus, times, over = map(_arithmetic, ("fadd", "fsub", "fmul", "fdiv"))
-swapped = _shuffle(4, 5, 6, 7, 0, 1, 2, 3)
-reals, imaginaries = _shuffle(0, 1, 2, 3, 0, 1, 2, 3), _shuffle(4, 5, 6, 7, 4, 5, 6, 7)
+@emitted
+def minus(builder: ir.IRBuilder, a: Octet, b: Octet) -> Octet:
+    """a - b in each lane."""
+    return builder.fsub(a, b)
+
+
+@emitted
+def times(builder: ir.IRBuilder, a: Octet, b: Octet) -> Octet:
+    """a*b in each lane."""
+    return builder.fmul(a, b)
+
+
+@emitted
+def over(builder: ir.IRBuilder, a: Octet, b: Octet) -> Octet:
+    """a/b in each lane."""
+    return builder.fdiv(a, b)
+
+
+@emitted
+def swapped(builder: ir.IRBuilder, a: Octet) -> Octet:
+    """The imaginary parts, then the real parts."""
+    return _shuffled(builder, a, (4, 5, 6, 7, 0, 1, 2, 3))
+
+
+@emitted
+def reals(builder: ir.IRBuilder, a: Octet) -> Octet:
+    """The real parts, in both halves."""
+    return _shuffled(builder, a, (0, 1, 2, 3, 0, 1, 2, 3))
+
+
+@emitted
+def imaginaries(builder: ir.IRBuilder, a: Octet) -> Octet:
+    """The imaginary parts, in both halves."""
+    return _shuffled(builder, a, (4, 5, 6, 7, 4, 5, 6, 7))
 
 
 @compiled
 def transformed(matrix: Doubles, vector: Doubles) -> Octet:
     """An 8 x 8 matrix, stored by columns, times a vector."""
-    even, odd = spread(0.0), spread(0.0)
-    for j in range(4):
+    even = odd = spread(0.0)
+    for j in range(_LANES // 2):
         even = fused(load(matrix, 2 * j), spread(vector[2 * j]), even)
         odd = fused(load(matrix, 2 * j + 1), spread(vector[2 * j + 1]), odd)
     return plus(even, odd)

@@ -7,21 +7,27 @@ peak, no peak can hide between nodes, however narrow a step of the fit makes it.
 from __future__ import annotations
 
 import math
+from ctypes import Structure
 
 import numpy as np
 
+from symfit_core.solvers.layouts import Layout, laid_out, room, words_in
 from symfit_core.solvers.native import (
     Doubles,
     Entry,
+    Integers,
     as_address,
-    as_integers,
     compiled,
     invoke,
     offset,
+    viewer,
 )
+from symfit_core.support.data import Array
 
 _ORDER = 32
+# The room for a value at each of a panel's nodes, in whole turns of a kernel's loop.
 _STRIDE = 48
+# The most halvings of a panel, and the most panels for one integral.
 _DEPTH = 1000
 _MOST_PANELS = 30_000
 _TOLERANCE = 1e-12
@@ -30,138 +36,206 @@ _TOLERANCE = 1e-12
 _NARROWEST = 1e-280
 # A log-density beyond this has few digits left, and is nearly always on its way to infinity.
 _LARGEST_LOGARITHM = 1e12
-# The running values at the head of the work space.
-_TOP, _ESTIMATE, _PANELS, _POINTER, _NODES = range(5)
+# In place of minus infinity, which could not be subtracted from itself.
+_NO_LOGARITHM = -1e300
+# A node may round onto a pole at the edge. Beyond this, an infinite density means an infinite area.
+_FAR_OUT = 1e60
+# Relative errors that no halving can remove: of a node, and of a logarithm or a panel's width.
+_NODE_ROUNDING = 1e-16
+_ROUNDING = 1e-15
+# Where a density may be infinite or undefined, a node stays this share of its panel from the end,
+# and this share of the end's own size: just over half a unit in the last place.
+_INSET = 1e-10
+_HALF_ULP = 1.2e-16
+# Each stretch away from the centre is so many times the last, until one adds this share or less.
+_WIDENING = 3.0
+_NEGLIGIBLE_SHARE = 1e-18
+
+# A row's arguments begin with these. Its knots follow, and then the kernel's uniforms.
+_LOW = 0
+_HIGH = 1
+_CENTRE = 2
+_SPREAD = 3
+_LEADING_ARGS = 4
 
 
-def _weights(order: int) -> np.ndarray:
+def _weights(order: int) -> Array:
+    """The weights of the Clenshaw-Curtis rule on the interval from 0 to 1."""
     degrees = np.arange(order + 1)
     integrals = np.where(degrees % 2, 0, 1 / (1 - degrees**2 + (degrees == 1)))
     return np.linalg.solve(np.cos(np.outer(degrees, degrees) * np.pi / order), integrals)
 
 
-# Just inside the ends, where a density may be infinite.
-_PLACES = np.clip((1 - np.cos(np.arange(_ORDER + 1) * np.pi / _ORDER)) / 2, 1e-10, 1 - 1e-10)
-_FINE, _COARSE = _weights(_ORDER), np.insert(_weights(_ORDER // 2), range(1, _ORDER // 2 + 1), 0)
+_PLACES = np.clip((1 - np.cos(np.arange(_ORDER + 1) * np.pi / _ORDER)) / 2, _INSET, 1 - _INSET)
+_FINE = _weights(_ORDER)
+# The rule on every other node, whose difference from the fine one estimates the error.
+_COARSE = np.insert(_weights(_ORDER // 2), range(1, _ORDER // 2 + 1), 0)
+
+
+@laid_out
+class _Integral(Structure):
+    """The integral for one row, while it is being taken. Its arrays follow it."""
+
+    # The kernel gives the log-density, and then each factor whose mean is wanted.
+    kernel: int
+    knots: int
+    inputs: int
+    factors: int
+    discrete: int
+    # The largest log-density so far. All masses are in units of its exponential.
+    top: float
+    # The largest mass of any panel, even of one that was then halved.
+    estimate: float
+    panels: int
+
+    args: Doubles = room(lambda knots, inputs: _LEADING_ARGS + knots + inputs)
+    # The mass so far, and the integral of each factor.
+    sums: Doubles = room(lambda factors: 1 + factors)
+    # The kernel's one column: the address of the nodes.
+    column: Integers = room(lambda: 1)
+    nodes: Doubles = room(lambda: _STRIDE)
+    values: Doubles = room(lambda factors: (1 + factors) * _STRIDE)
+    # The far ends of the panels that are yet to be done.
+    ends: Doubles = room(lambda: _DEPTH)
+
+
+_LAYOUT = Layout(_Integral, _Integral)
+_HEAD = words_in(_Integral)
+_lay_out = _LAYOUT.assigner()
+_as_integral = viewer(_Integral)
 
 
 def work_size(knots: int, inputs: int, factors: int) -> int:
     """How many doubles `integrate` needs in `out`, after its results."""
-    one_row = (4 + knots + inputs) + (1 + factors)
-    return one_row + _NODES + (factors + 2) * _STRIDE + _DEPTH
+    return _HEAD + _LAYOUT.length(knots=knots, inputs=inputs, factors=factors)
 
 
 @compiled
-def _panel(
-    kernel: int, inputs: Doubles, factors: int, count: int, out: Doubles, work: Doubles
-) -> None:
-    """Put the density at the nodes in place of its logarithm, over the largest value so far."""
-    values = offset(work, _NODES + _STRIDE)
-    invoke(kernel, inputs, offset(work, _POINTER), 0, count, work, values, _STRIDE)
-    top = work[_TOP]
+def _panel(q: _Integral, count: int) -> None:
+    """Set the values at the nodes: the density in units of the largest so far, and the factors."""
+    values = q.values
+    uniforms = offset(q.args, _LEADING_ARGS + q.knots)
+    invoke(q.kernel, uniforms, q.column, 0, count, values, values, _STRIDE)
+    top = q.top
     for j in range(count):
-        # A node may round onto a pole at the edge. Far out, infinity means an infinite area.
         if values[j] == math.inf:
-            values[j] = -math.inf if abs(work[_NODES + j]) < 1e60 else math.nan
+            values[j] = -math.inf if abs(q.nodes[j]) < _FAR_OUT else math.nan
         top = max(top, values[j])
-    shrink = math.exp(work[_TOP] - top) if top < _LARGEST_LOGARITHM else math.nan
-    work[_TOP], work[_ESTIMATE], work[_PANELS] = top, work[_ESTIMATE] * shrink, work[_PANELS] + 1
-    for k in range(factors + 1):
-        out[k] *= shrink
+    shrink = math.exp(q.top - top) if top < _LARGEST_LOGARITHM else math.nan
+    q.top = top
+    q.estimate *= shrink
+    q.panels += 1
+    for k in range(q.factors + 1):
+        q.sums[k] *= shrink
     for j in range(count):
         values[j] = math.exp(values[j] - top)
 
 
 @compiled
-def _accumulate(factors: int, count: int, out: Doubles, masses: Doubles) -> float:
+def _accumulate(q: _Integral, count: int) -> float:
+    """Add the masses at the nodes to the sums, and give their share of the mass so far."""
+    masses, sums, factors = q.values, q.sums, q.factors
     added = 0.0
     for j in range(count):
         if masses[j] != 0.0:
             added += masses[j]
             for k in range(1, factors + 1):
-                out[k] += masses[j] * masses[k * _STRIDE + j]
-    out[0] += added
-    return added
+                sums[k] += masses[j] * masses[k * _STRIDE + j]
+    sums[0] += added
+    return added / sums[0]
 
 
 @compiled
-def _stretch(
-    kernel: int, inputs: Doubles, factors: int, a: float, b: float, out: Doubles, work: Doubles
-) -> float:
+def _stretch(q: _Integral, a: float, b: float) -> float:
     """Add the integral between a and b, halving as needed, and give its share of the total."""
-    nodes, values = offset(work, _NODES), offset(work, _NODES + _STRIDE)
-    ends, depth, share = offset(values, (factors + 1) * _STRIDE), 1, 0.0
+    nodes, values, ends = q.nodes, q.values, q.ends
     ends[0] = b
-    while depth > 0 and work[_PANELS] < _MOST_PANELS and out[0] == out[0]:
+    depth = 1
+    share = 0.0
+    while depth > 0 and q.panels < _MOST_PANELS and not math.isnan(q.sums[0]):
         b = ends[depth - 1]
-        # Rounding must not put a node on an end, where a density may be undefined.
-        least, most = min(a, b) + 1.2e-16 * abs(min(a, b)), max(a, b) - 1.2e-16 * abs(max(a, b))
+        least = min(a, b) + _HALF_ULP * abs(min(a, b))
+        most = max(a, b) - _HALF_ULP * abs(max(a, b))
         for j in range(_ORDER + 1):
             nodes[j] = min(max(a + (b - a) * _PLACES[j], least), most)
-        _panel(kernel, inputs, factors, _ORDER + 1, out, work)
-        width, error, inner = abs(b - a), 0.0, 0.0
-        blur = 1e-16 * abs(a) * abs(values[1] - values[_ORDER - 1])
+        _panel(q, _ORDER + 1)
+        width = abs(b - a)
+        blur = _NODE_ROUNDING * abs(a) * abs(values[1] - values[_ORDER - 1])
+        error = inner = 0.0
         for j in range(_ORDER + 1):
             error += width * (_FINE[j] - _COARSE[j]) * values[j]
             values[j] *= width * _FINE[j]
             inner += values[j] if 0 < j < _ORDER else 0.0
-        work[_ESTIMATE] = max(work[_ESTIMATE], inner)
-        # No halving can remove the rounding errors of a large logarithm, or those of the nodes.
-        tolerance = _TOLERANCE + 1e-15 * abs(work[_TOP])
-        rough = abs(error) > tolerance * max(work[_ESTIMATE], out[0]) + blur
+        q.estimate = max(q.estimate, inner)
+        tolerance = _TOLERANCE + _ROUNDING * abs(q.top)
+        is_rough = abs(error) > tolerance * max(q.estimate, q.sums[0]) + blur
         if width < _NARROWEST:
-            work[_PANELS] = max(work[_PANELS], _MOST_PANELS - 2.0 * _DEPTH)
-        if rough and depth < _DEPTH and width > 1e-15 * abs(a):
-            ends[depth], depth = 0.5 * a + 0.5 * b, depth + 1
+            q.panels = max(q.panels, _MOST_PANELS - 2 * _DEPTH)
+        if is_rough and depth < _DEPTH and width > _ROUNDING * abs(a):
+            ends[depth] = 0.5 * a + 0.5 * b
+            depth += 1
         else:
-            share += _accumulate(factors, _ORDER + 1, out, values) / out[0]
-            a, depth = b, depth - 1
+            share += _accumulate(q, _ORDER + 1)
+            a = b
+            depth -= 1
     return share
 
 
 @compiled
-def _integrate_row(
-    kernel: int, knots: int, factors: int, discrete: int, args: Doubles, out: Doubles, work: Doubles
-) -> None:
-    """The logarithm of the mass between two limits, then the mean of each of the kernel's factors.
+def _outwards(q: _Integral, a: float, end: float, direction: float) -> bool:
+    """Add the integral from a to an end, in stretches that stop at each knot. False if it fails."""
+    width = float(_ORDER) if q.discrete else q.args[_SPREAD]
+    while a != end:
+        b = end if width >= abs(end - a) else a + direction * min(width, abs(end - a))
+        has_knot_ahead = False
+        for k in range(q.knots):
+            knot = q.args[_LEADING_ARGS + k]
+            if direction * (knot - a) > 0.0:
+                has_knot_ahead = True
+                if direction * (knot - b) < 0.0:
+                    b = knot
+        if not abs(b) < math.inf or q.panels >= _MOST_PANELS or math.isnan(q.sums[0]):
+            return False
+        if q.discrete:
+            count = int(abs(b - a))
+            for j in range(count):
+                q.nodes[j] = min(a, b) + j
+            _panel(q, count)
+            share = _accumulate(q, count)
+        else:
+            share = _stretch(q, a, b)
+            width *= _WIDENING
+        is_tail = not has_knot_ahead and (q.discrete or abs(end) == math.inf)
+        if is_tail and share < _NEGLIGIBLE_SHARE:
+            break
+        a = b
+    return True
 
-    `args` holds the limits, a centre and a spread, the knots, and the kernel's uniforms. A
-    discrete density is summed over the whole numbers above the lower limit, up to the upper.
+
+@compiled
+def _integrate_row(q: _Integral) -> None:
+    """Leave in `sums` the logarithm of the mass between the limits, then each factor's mean.
+
+    A discrete density is summed over the whole numbers above the lower limit, up to the upper.
     """
-    low, high, inputs = args[0], args[1], offset(args, 4 + knots)
-    work[_TOP], work[_ESTIMATE], work[_PANELS] = -1e300, 0.0, 0.0
-    as_integers(work)[_POINTER] = as_address(offset(work, _NODES))
-    for k in range(factors + 1):
-        out[k] = 0.0
-    if discrete:
-        low, high = np.floor(low) + 1.0, np.floor(high) + 1.0
-    centre = min(max(np.floor(args[2]) if discrete else args[2], low), high)
-    for side in range(2 if low < high else 0):
-        direction, end = (1.0, high) if side == 0 else (-1.0, low)
-        a, width = centre, float(_ORDER) if discrete else args[3]
-        while a != end:
-            b, ahead = a + direction * min(width, abs(end - a)), False
-            b = end if width >= abs(end - a) else b
-            for k in range(knots):
-                if direction * (args[4 + k] - a) > 0.0:
-                    b, ahead = args[4 + k] if direction * (args[4 + k] - b) < 0.0 else b, True
-            if not abs(b) < math.inf or work[_PANELS] >= _MOST_PANELS or out[0] != out[0]:
-                out[0] = math.nan
+    low, high, centre = q.args[_LOW], q.args[_HIGH], q.args[_CENTRE]
+    if q.discrete:
+        low, high, centre = np.floor(low) + 1.0, np.floor(high) + 1.0, np.floor(centre)
+    centre = min(max(centre, low), high)
+    q.top = _NO_LOGARITHM
+    q.estimate = 0.0
+    q.panels = 0
+    sums = q.sums
+    for k in range(q.factors + 1):
+        sums[k] = 0.0
+    if low < high:
+        for side in range(2):
+            if not _outwards(q, centre, low if side else high, -1.0 if side else 1.0):
+                sums[0] = math.nan
                 return
-            if discrete:
-                count = int(abs(b - a))
-                for j in range(count):
-                    work[_NODES + j] = min(a, b) + j
-                _panel(kernel, inputs, factors, count, out, work)
-                share = _accumulate(factors, count, out, offset(work, _NODES + _STRIDE)) / out[0]
-            else:
-                share, width = _stretch(kernel, inputs, factors, a, b, out, work), 3.0 * width
-            if share < 1e-18 and not ahead and (discrete or abs(end) == math.inf):
-                break
-            a = b
-    for k in range(1, factors + 1):
-        out[k] = out[k] / out[0] if out[0] != 0.0 else 0.0
-    out[0] = work[_TOP] + math.log(out[0]) if work[_PANELS] < _MOST_PANELS else math.nan
+    for k in range(1, q.factors + 1):
+        sums[k] = sums[k] / sums[0] if sums[0] != 0.0 else 0.0
+    sums[0] = q.top + math.log(sums[0]) if q.panels < _MOST_PANELS else math.nan
 
 
 @Entry
@@ -177,14 +251,19 @@ def integrate(
     out: Doubles,
 ) -> None:
     """`_integrate_row` for each of a few rows, whose arguments and results lie `stride` apart."""
-    arg_count = 4 + knots + inputs
-    row_args = offset(out, (1 + factors) * stride)
-    row_out = offset(row_args, arg_count)
-    work = offset(row_out, 1 + factors)
+    work = offset(out, (1 + factors) * stride)
+    q = _as_integral(work)
+    q.kernel = kernel
+    q.knots = knots
+    q.inputs = inputs
+    q.factors = factors
+    q.discrete = discrete
+    _lay_out(q, offset(work, _HEAD), q)
+    q.column[0] = as_address(q.nodes)
     for row in range(stride):
         if row < rows:
-            for j in range(arg_count):
-                row_args[j] = args[j * stride + row]
-            _integrate_row(kernel, knots, factors, discrete, row_args, row_out, work)
+            for j in range(_LEADING_ARGS + knots + inputs):
+                q.args[j] = args[j * stride + row]
+            _integrate_row(q)
         for k in range(1 + factors):
-            out[k * stride + row] = row_out[k] if row < rows else math.nan
+            out[k * stride + row] = q.sums[k] if row < rows else math.nan

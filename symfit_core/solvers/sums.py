@@ -17,9 +17,10 @@ import numpy as np
 
 from symfit_core.solvers import state
 from symfit_core.solvers.answers import Arrow
-from symfit_core.solvers.codes import SUMS
+from symfit_core.solvers.codes import RESIDUALS, SUMS
 from symfit_core.solvers.native import address
-from symfit_core.solvers.passes import scratch_size
+from symfit_core.solvers.passes import PASS_LAYOUT
+from symfit_core.solvers.residual_check import CHECK_LAYOUT
 from symfit_core.solvers.state import END, SEGMENT_FIELDS, TAIL_SLOTS, Problem
 from symfit_core.support.data import Array, Codes
 
@@ -47,9 +48,8 @@ class Kernel(Protocol):
     call_work: int
     # Whether it takes an integral for each row.
     integrates: bool
-    # How many uniforms and columns it reads, and how many outputs it stores for each row.
+    # How many uniforms it reads, and how many outputs it stores for each row.
     uniform_count: int
-    column_count: int
     stored_count: int
 
     def stride(self, rows: int) -> int:
@@ -106,6 +106,8 @@ class Parts:
         """Give each part its kernel for a request. The caller keeps the kernels alive."""
         # Other threads look at the first part only, so that is filled in last.
         for record, kernel in zip(self._records[::-1], kernels[::-1], strict=True):
+            # The work space of a pass has room for no more.
+            assert request == RESIDUALS or kernel.stored_count <= self.layers * (self.widest + 1)
             self.row_work = max(self.row_work, kernel.row_work)
             self.call_work = max(self.call_work, kernel.call_work)
             record[state.INTEGRATES] |= kernel.integrates
@@ -212,16 +214,19 @@ class StatementSum(RowSum):
         self._parts = parts
         self._constants = constants
         self._linear_flags = linear_flags
-        self.scratch_size = scratch_size(parts.widest, parts.layers, STRIDE, shape.width)
         self.struct = struct = Problem(*shape)
         struct.cells = (shape.size + 1) * shape.width + TAIL_SLOTS
         struct.widest = parts.widest
+        struct.layers = parts.layers
         struct.stride = STRIDE
         struct.likelihood = is_likelihood
         struct.parts = parts.address
         struct.constants = constants.buffer_info()[0]
         struct.linear = linear_flags.buffer_info()[0]
         struct.inexactness = inexactness
+        _, for_pass = PASS_LAYOUT.places(struct)
+        _, for_check = CHECK_LAYOUT.places(struct)
+        self.scratch_size = max(for_pass, for_check)
 
     def with_constants(self, constants: array[float]) -> StatementSum:
         """A sum of the same kernels that reads other constants, and has no rows yet."""

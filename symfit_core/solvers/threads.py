@@ -3,7 +3,7 @@
 Compiled code writes through bare pointers, so a thread that went on after its caller had left
 would write to freed memory. `concurrent.futures` cannot rule that out: KeyboardInterrupt may be
 raised between any two lines of its own Python, and then a task is lost or a lock stays held. The
-caller's side of a `Team` uses only C locks and queues, and can be broken off at any line.
+caller's side of a `TaskGroup` uses only C locks and queues, and can be broken off at any line.
 """
 
 from __future__ import annotations
@@ -15,12 +15,13 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from functools import cache, partial
 from itertools import chain, islice
 from queue import SimpleQueue
-from typing import Any, Generic, Protocol, Self, TypeVar
+from typing import Generic, Protocol, Self, TypeVar
 
 from symfit_core.solvers.cores import thread_count
 
 Item = TypeVar("Item")
 Done = TypeVar("Done")
+Done_co = TypeVar("Done_co", covariant=True)
 
 # Not every way of interrupting Python wakes a thread that waits for a lock.
 _SECONDS_BETWEEN_LOOKS = 0.05
@@ -37,43 +38,46 @@ class _Stopped(BaseException):
 
 
 class _Place(threading.local):
-    # The team for which this thread is working, if any.
-    team: Team | None = None
+    # The group for which this thread is working, if any.
+    group: TaskGroup | None = None
 
 
 _here = _Place()
 
 
-class Task(Generic[Done]):
-    """A call that a team makes on another thread."""
+class Task(Generic[Done_co]):
+    """A call that a group makes on another thread."""
 
-    def __init__(self, team: Team, function: Callable[[], Done]) -> None:
-        self._team, self._function = team, function
+    def __init__(self, group: TaskGroup, function: Callable[[], Done_co]) -> None:
+        self._group = group
+        self._function = function
         self._error: BaseException | None = None
-        self._is_wanted, self._has_ended = True, False
-        self._running, self._ended = threading.Lock(), threading.Lock()
+        self._is_wanted = True
+        self._has_ended = False
+        self._running = threading.Lock()
+        self._ended = threading.Lock()
         self._ended.acquire()
-        team.tasks.add(self)
+        group.tasks.add(self)
 
     def run(self) -> None:
         """Make the call on this thread, unless it has been called off."""
         with self._running:
-            _here.team = self._team
+            _here.group = self._group
             try:
-                heed()
+                raise_if_cancelled()
                 if self._is_wanted:
                     self._value = self._function()
             except BaseException as error:
                 self._error = error
-            _here.team = None
+            _here.group = None
             self._has_ended = True
         self._ended.release()
 
-    def result(self) -> Done:
+    def result(self) -> Done_co:
         """Wait for the call's value, or raise its error."""
         while not self._has_ended:
             self._ended.acquire(timeout=_SECONDS_BETWEEN_LOOKS)
-        self._team.tasks.discard(self)
+        self._group.tasks.discard(self)
         if self._error is not None:
             raise self._error
         return self._value
@@ -85,11 +89,11 @@ class Task(Generic[Done]):
             pass
 
 
-class Team:
+class TaskGroup:
     """A context whose tasks have all ended, or will never begin, by the time that it is left."""
 
     def __init__(self) -> None:
-        self.tasks: set[Task[Any]] = set()
+        self.tasks: set[Task[object]] = set()
         self.subjects: dict[int, Stoppable] = {}
         self.is_stopped = False
 
@@ -117,25 +121,26 @@ class Team:
 
 
 class Delegated(Generic[Done]):
-    """A team's function for threads that another library runs. Other processes get it plain."""
+    """A group's function for threads that another library runs. Other processes get it plain."""
 
-    def __init__(self, team: Team, function: Callable[..., Done]) -> None:
-        self._team, self._function = team, function
+    def __init__(self, group: TaskGroup, function: Callable[..., Done]) -> None:
+        self._group = group
+        self._function = function
 
-    def __call__(self, *args: Any) -> Done:
-        """Run as one of the team's tasks."""
-        task = Task(self._team, partial(self._function, *args))
+    def __call__(self, *args: object) -> Done:
+        """Run as one of the group's tasks."""
+        task = Task(self._group, partial(self._function, *args))
         task.run()
         return task.result()
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return partial, (self._function,)
 
 
 @cache
-def _queue(process: int, threads: int) -> SimpleQueue[Task[Any]]:
+def _queue(process: int, threads: int) -> SimpleQueue[Task[object]]:
     """The tasks of a pool. A forked child has another process number, and so gets its own."""
-    tasks: SimpleQueue[Task[Any]] = SimpleQueue()
+    tasks: SimpleQueue[Task[object]] = SimpleQueue()
 
     def serve() -> None:
         while True:
@@ -146,15 +151,15 @@ def _queue(process: int, threads: int) -> SimpleQueue[Task[Any]]:
     return tasks
 
 
-def heed() -> None:
+def raise_if_cancelled() -> None:
     """End the task that this thread is running, if its caller has left."""
-    if (team := _here.team) is not None and team.is_stopped:
+    if (group := _here.group) is not None and group.is_stopped:
         raise _Stopped
 
 
 def threads_for(asked: int | None) -> int:
     """The threads that some work may use. A task already has its share, and starts no more."""
-    return thread_count(asked) if _here.team is None else 1
+    return thread_count(asked) if _here.group is None else 1
 
 
 def in_threads(
@@ -167,45 +172,47 @@ def in_threads(
     if len(first) < 2 or (count := threads_for(threads)) == 1:
         yield from map(function, items)
         return
-    with Team() as team:
+    with TaskGroup() as group:
         pending = deque[Task[Done]]()
         for item in items:
-            pending.append(team.start(partial(function, item), count))
+            pending.append(group.start(partial(function, item), count))
             if len(pending) >= 2 * count:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
 
 
-def attend(subject: Stoppable, calls: Sequence[Callable[[], object]], threads: int = 1) -> None:
+def run_interruptibly(
+    subject: Stoppable, calls: Sequence[Callable[[], object]], threads: int = 1
+) -> None:
     """Make long compiled calls side by side, while this thread listens for Ctrl-C.
 
     Python hears no signal while it is in compiled code. The subject must be the calls' own, since
     it is left stopped if they are broken off.
     """
-    if (team := _here.team) is not None:
-        team.subjects[id(subject)] = subject
+    if (group := _here.group) is not None:
+        group.subjects[id(subject)] = subject
         for call in calls:
-            heed()
+            raise_if_cancelled()
             call()
-        del team.subjects[id(subject)]
-        heed()
+        del group.subjects[id(subject)]
+        raise_if_cancelled()
     elif len(calls) == 1 and threading.current_thread() is not threading.main_thread():
         calls[0]()
     else:
-        with Team() as team:
-            team.subjects[id(subject)] = subject
-            for task in [team.start(call, threads) for call in calls]:
+        with TaskGroup() as group:
+            group.subjects[id(subject)] = subject
+            for task in [group.start(call, threads) for call in calls]:
                 task.result()
-            team.subjects.clear()
+            group.subjects.clear()
 
 
-def share(calls: Sequence[Callable[[], object]], threads: int) -> None:
+def run_shared(calls: Sequence[Callable[[], object]], threads: int) -> None:
     """Make short calls that draw on one stock of work. The first does all that others have not."""
     if len(calls) == 1:
         calls[0]()
         return
-    with Team() as team:
+    with TaskGroup() as group:
         for call in calls[1:]:
-            team.start(call, threads)
+            group.start(call, threads)
         calls[0]()

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symfit_core.solvers.driver import SHORT_WORK, THREADED_WORK, Bounds, chunks_of
+from symfit_core.solvers.blocks import combine
 from symfit_core.solvers.native import (
     Doubles,
     Entry,
@@ -24,15 +24,17 @@ from symfit_core.solvers.native import (
     as_address,
     as_integers,
     compiled,
+    fetch_and_increment,
     invoke,
     offset,
     struct,
-    take_ticket,
 )
-from symfit_core.solvers.passes import combine, gather_uniforms, next_run
+from symfit_core.solvers.passes import gather_uniforms, next_run
+from symfit_core.solvers.results import Bounds
 from symfit_core.solvers.state import ADDRESSES, FREE, PART, SOURCES, UNIFORMS, Problem, as_problem
 from symfit_core.solvers.sums import STRIDE, Kernel, RowSum
-from symfit_core.solvers.threads import attend, share, threads_for
+from symfit_core.solvers.threads import run_interruptibly, run_shared, threads_for
+from symfit_core.solvers.workload import SHORT_WORK, THREADED_WORK, chunks_of
 from symfit_core.support.data import Array, Codes
 
 # The kinds of pass. An answer is one number and then an array. These kernels sum:
@@ -171,13 +173,13 @@ def _take_chunks(r: Request, theta: Doubles, memory: Doubles, scratch: Doubles) 
     if not _fill_point(p, r, theta, scratch):
         return False
     counter = as_integers(_counter(r, memory))
-    chunk = take_ticket(counter)
+    chunk = fetch_and_increment(counter)
     while chunk < r.chunks:
         first = chunk * r.chunk_rows
         answer = offset(memory, chunk * r.spacing)
         answer[0] = 0.0
         _add_rows(p, r, first, min(p.rows, first + r.chunk_rows), answer, scratch)
-        chunk = take_ticket(counter)
+        chunk = fetch_and_increment(counter)
     return True
 
 
@@ -279,9 +281,9 @@ class Total:
         shared = addressof(request), address(theta), address(memory)
         calls = [partial(assist.call, *shared, address(scratch)) for scratch in scratches]
         if self._is_long:
-            attend(request, calls, threads)
+            run_interruptibly(request, calls, threads)
         else:
-            share(calls, threads)
+            run_shared(calls, threads)
 
 
 def _divide(request: Request, problem: Problem, work: int, kernels: Sequence[Kernel]) -> int:

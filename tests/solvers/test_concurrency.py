@@ -24,7 +24,7 @@ from distributed import Client
 import symfit_core as sf
 from symfit_core.solvers import cores
 from symfit_core.solvers.compiling import compiling
-from symfit_core.solvers.threads import attend
+from symfit_core.solvers.threads import run_interruptibly
 
 X = np.linspace(0, 5, 200_000)
 Y = 3 * np.exp(-0.7 * X) + np.random.default_rng(0).normal(1, 0.1, len(X))
@@ -222,7 +222,7 @@ def test_a_failure_stops_the_compiled_loops_of_the_other_tasks():
 
     subject = SimpleNamespace(stopped=0)
     with pytest.raises(KeyError):
-        attend(subject, [fail, partial(endless, subject)], threads=2)
+        run_interruptibly(subject, [fail, partial(endless, subject)], threads=2)
     assert ended
 
 

@@ -12,8 +12,6 @@ from typing import Any
 
 import llvmlite.binding as llvm
 import numpy as np
-from numba import config
-from numba.core.codegen import get_host_cpu_features
 from numba.extending import get_cython_function_address
 from numpy.typing import NDArray
 
@@ -25,6 +23,7 @@ from symfit_core.graph.operations import OPERATIONS
 from symfit_core.graph.program import PADDING, Program
 from symfit_core.solvers.compiling import compiling
 from symfit_core.solvers.native import address
+from symfit_core.solvers.numba_internals import target_processor
 
 _POINTER, _INTEGER = ctypes.c_void_p, ctypes.c_int64
 _SIGNATURE = ctypes.CFUNCTYPE(
@@ -44,9 +43,7 @@ _kernel_numbers = itertools.count()
 def _processor() -> tuple[str, str]:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    name = config.CPU_NAME or llvm.get_host_cpu_name()  # type: ignore[attr-defined]
-    features = config.CPU_FEATURES  # type: ignore[attr-defined]
-    return name, get_host_cpu_features() if features is None else features
+    return target_processor()
 
 
 def host_lanes() -> int:
@@ -138,7 +135,6 @@ class Kernel:
         self.call_work = _work(nodes) - self.row_work
         self.integrates = self.row_work >= INTEGRAL_WORK
         self.uniform_count = len(program.uniforms)
-        self.column_count = len(program.columns)
         self.stored_count = len(program.stored)
         lanes = lanes or host_lanes()
         depth = 2 if len(body) <= _LONGEST_DOUBLED_BODY and 2 * lanes <= program.padding else 1

@@ -12,7 +12,6 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 from numba import TypingError, types
-from numba.core.imputils import lower_constant
 from numba.extending import (
     NativeValue,
     lower_builtin,
@@ -27,6 +26,7 @@ from numba.extending import (
 )
 
 from symfit_core.solvers.native import invoke
+from symfit_core.solvers.numba_internals import lower_constant
 from symfit_core.solvers.totals import CFunction
 from symfit_core.support.data import Array, Codes, Foreign
 from symfit_core.support.errors import ModelError

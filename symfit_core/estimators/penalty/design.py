@@ -17,8 +17,7 @@ from symfit_core.graph.operations import evaluate, substitute
 from symfit_core.problem.dataset import COUNTS, Rows
 from symfit_core.problem.objective import Objective, spread
 from symfit_core.problem.plan import Plan
-from symfit_core.solvers.native import address
-from symfit_core.solvers.passes import TILE_SPACE, add_gram
+from symfit_core.solvers.blocks import packed_grams
 from symfit_core.solvers.threads import in_threads
 from symfit_core.support.data import Array, Codes
 
@@ -165,16 +164,7 @@ class Design:
                 for matrix, part in zip(found, np.split(block, ends[:-1], axis=1), strict=True):
                     np.matmul(part, part.T, out=matrix)
                 return found
-            sums = np.zeros((count, TILE_SPACE + len(upper[0])))
-            for space, first, last in zip(sums, [0, *ends], ends, strict=False):
-                add_gram.call(
-                    address(block) + 8 * first,
-                    chunk.count,
-                    last - first,
-                    size,
-                    address(space),
-                )
-            found[:, *upper] = found[:, *upper[::-1]] = sums[:, TILE_SPACE:]
+            found[:, *upper] = found[:, *upper[::-1]] = packed_grams(block, ends)
             return found
 
         chunks = enumerate(rows.chunks(step))

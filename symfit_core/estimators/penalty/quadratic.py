@@ -3,25 +3,18 @@
 from __future__ import annotations
 
 import math
-from ctypes import addressof
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from symfit_core.solvers.elastic import Net, descend
-from symfit_core.solvers.native import address
-from symfit_core.solvers.threads import attend
+from symfit_core.solvers.elastic import elastic_path
 from symfit_core.support.data import Array, Codes
 
-_TOLERANCE = 1e-11
 # A column that others explain but for this share is theirs, as far as sums of squares can tell.
 _DEPENDENT = 1e-14
 _STRENGTHS_FOR_SPECTRUM = 4
 # Above this rank a spectrum comes from the Gram matrix, if no two scales differ by this ratio.
 _MOST_RANK_FOR_SVD, _MOST_UNEVEN = 100, 10
-# With more unknowns, one descent may be too long to keep Ctrl-C waiting.
-_MOST_UNATTENDED = 100
 
 
 class Terms(NamedTuple):
@@ -84,29 +77,9 @@ class Quadratic:
         plain = np.isinf(self.lower).all() and np.isinf(self.upper).all()
         if plain and not self.l1_ratio and len(strengths) >= _STRENGTHS_FOR_SPECTRUM:
             return self._whole(self._ridge(strengths))
-        size, diagonal = len(self.outer), self.matrix.diagonal()
-        x, pull, work = self.origin[self.outer], self.pull.copy(), np.empty((4 + size, size))
-        reach = (abs(pull[diagonal > 0]) / np.sqrt(diagonal[diagonal > 0])).max(initial=0)
-        first, second, step, free = work[:4]
-        arrays = self.matrix, x, pull, first, second, self.lower, self.upper, step, work[4:], free
-        net, found = (
-            Net(size, *map(address, arrays), _TOLERANCE * reach),
-            np.empty((len(strengths), size)),
-        )
-        weights = np.array([self.l1_ratio * self.spread, (1 - self.l1_ratio) * self.spread**2])
-        descend_net = partial(descend.call, addressof(net))
-
-        def follow() -> None:
-            for row, strength in zip(found, strengths, strict=True):
-                np.multiply(weights, strength, out=work[:2])
-                descend_net()
-                row[:] = x if net.converged else math.nan
-
-        if size > _MOST_UNATTENDED:
-            attend(net, [follow])
-        else:
-            follow()
-        return self._whole(found)
+        start, bounds = self.origin[self.outer], (self.lower, self.upper)
+        weights = self.l1_ratio * self.spread, (1 - self.l1_ratio) * self.spread**2
+        return self._whole(elastic_path(self.matrix, self.pull, start, bounds, weights, strengths))
 
     def _spectrum(self, chosen: Codes) -> tuple[Array, Array]:
         """The eigenvalues that are not 0, and their vectors, for some unknowns in terms of u."""

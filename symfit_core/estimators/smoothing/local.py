@@ -16,7 +16,6 @@ from symfit_core.graph.node import Node, mul, select, symbol, total
 from symfit_core.graph.operations import call
 from symfit_core.graph.program import Program
 from symfit_core.problem.objective import spread
-from symfit_core.solvers.native import address
 from symfit_core.solvers.threads import in_threads
 from symfit_core.solvers.windows import sum_windows
 from symfit_core.support.caching import cached_property
@@ -234,18 +233,13 @@ class Local:
     def _run_kernel(self, table: Array, ends: Codes, uniforms: Array, errors: bool) -> Array:
         """The kernel's sums over ranges of a table, shared among threads in parts of like cost."""
         kernel = _kernel(self.method, len(self.x), self.degree, errors)
-        columns = np.array([address(column) for column in table])
         sums = np.empty((len(ends), len(kernel.program.summed)))
         work = np.cumsum(np.diff(ends) + _COST_OF_WINDOW)
         cuts = np.unique([0, *work.searchsorted(np.arange(0, work[-1], _PAIRS_AT_ONCE)), len(ends)])
 
         def part(i: int) -> None:
-            first = cuts[i]
-            count = int(cuts[i + 1] - first)
-            sum_windows.call(
-                kernel.address, address(columns), count, address(ends[first:]),
-                address(uniforms[first:]), uniforms.shape[1], address(sums[first:]), sums.shape[1],
-            )  # fmt: skip
+            some = slice(cuts[i], cuts[i + 1])
+            sum_windows(kernel, table, ends[some], uniforms[some], sums[some])
 
         list(in_threads(part, range(len(cuts) - 1), self.threads if len(cuts) > 2 else 1))
         return sums.T

@@ -19,7 +19,7 @@ from symfit_core.execution.batch.sources import Columns, for_each_curve
 from symfit_core.execution.batch.stack import Stack, common_shape, responses_among
 from symfit_core.problem.definition import Definition
 from symfit_core.problem.options import Options
-from symfit_core.solvers.threads import Delegated, Team
+from symfit_core.solvers.threads import Delegated, TaskGroup
 from symfit_core.support.data import Foreign
 from symfit_core.support.data.pairing import check_shuffles
 from symfit_core.support.errors import DataError
@@ -34,7 +34,7 @@ def fit_chunks(estimator: Estimator, columns: dict[str, Foreign], options: Optio
     shape = whole[:-1]
     boxes = []
     tasks = []
-    with Team() as team:
+    with TaskGroup() as team:
         for box, chunk in _chunks(columns, whole):
             fit_chunk = partial(_fit_chunk, estimator, _options_of(options, shape, box))
             tasks.append(dask.delayed(Delegated(team, fit_chunk), name="fit_many")(chunk))

@@ -20,7 +20,7 @@ from symfit_core.problem.objective import spread
 from symfit_core.problem.options import Options
 from symfit_core.problem.partitioned import unpacked
 from symfit_core.problem.sampling import HIGH, LOW
-from symfit_core.solvers.threads import Delegated, Team
+from symfit_core.solvers.threads import Delegated, TaskGroup
 from symfit_core.support.data import Codes, Foreign
 from symfit_core.support.errors import DataError
 
@@ -79,7 +79,7 @@ class SampleRows(Rows):
 
     def mapped(self, function: Callable[[Rows], Done]) -> list[Done]:
         """A function of each partition that has rows, in their order, computed where they lie."""
-        with Team() as team:
+        with TaskGroup() as team:
             task = dask.delayed(Delegated(team, partial(_apply, self.reader, function)), "sums")
             found = dask.compute(*(task(table) for table in self.partitions))
         return [part for part in found if part is not None]
@@ -96,7 +96,7 @@ def survey(estimator: Estimator, partitions: list[Delayed], options: Options) ->
     """Check all partitions, and give a dataset whose rows are `SampleRows` of them."""
     reader = _Reader(estimator, options._replace(start=None, fixed=None, bounds=None))
     share = math.ceil(SAMPLE_ROWS / len(partitions))
-    with Team() as team:
+    with TaskGroup() as team:
         of_one = Delegated(team, partial(_survey_partition, pickle.dumps(reader), share))
         task = dask.delayed(of_one, "survey")
         parts = dask.compute(*(task(i, table) for i, table in enumerate(partitions)))
