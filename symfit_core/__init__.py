@@ -23,7 +23,7 @@ from symfit_core.api.smooth import Smooth, smooth
 from symfit_core.api.validation import cross_validate
 from symfit_core.compiler.linearity import Linearity
 from symfit_core.estimators.evaluation.values import Evaluation
-from symfit_core.estimators.mixture.optimum import Classification
+from symfit_core.estimators.mixture.fitted import Classification
 from symfit_core.estimators.penalty.path import Path
 from symfit_core.inference.bootstrap import Bootstrap
 from symfit_core.inference.estimates import Estimate, Estimates

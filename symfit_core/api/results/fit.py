@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from symfit_core.api.results.statistics import Statistics
 from symfit_core.api.smooth import smoothing_of
 from symfit_core.estimators.curves import Curve
-from symfit_core.estimators.mixture.optimum import Classification
+from symfit_core.estimators.mixture.fitted import Classification
 from symfit_core.inference import (
     assumptions,
     estimates,

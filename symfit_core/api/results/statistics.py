@@ -10,6 +10,7 @@ import numpy as np
 
 from symfit_core.estimators import statistics
 from symfit_core.estimators.estimator import Quick
+from symfit_core.estimators.mixture.fitted import FittedMixture
 from symfit_core.estimators.mixture.optimum import MixtureOptimum
 from symfit_core.estimators.optimum import Optimum
 from symfit_core.inference import assumptions
@@ -246,16 +247,19 @@ class Statistics:
         """Everything about the fit that a reader of its numbers should know."""
         return tuple(note.text for note in self._optimum.notes())
 
-    def _mixture(self, member: str) -> MixtureOptimum:
-        if not isinstance(self._optimum, MixtureOptimum):
+    @cached_property
+    def _fitted_mixture(self) -> FittedMixture | None:
+        return self._optimum.mixture if isinstance(self._optimum, MixtureOptimum) else None
+
+    def _mixture(self, member: str) -> FittedMixture:
+        if self._fitted_mixture is None:
             raise NoMemberError(f"Only the fit of an sf.Mixture has {member}.")
-        return self._optimum
+        return self._fitted_mixture
 
     @property
     def weights(self) -> Array:
         """A mixture's weights, which add up to 1."""
-        optimum = self._mixture("weights")
-        return frozen(optimum.theta[optimum.layout.weights].copy())
+        return frozen(self._mixture("weights").weights.copy())
 
     @cached_property
     def components(self) -> tuple[dict[str, Any], ...]:

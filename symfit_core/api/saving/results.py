@@ -15,8 +15,9 @@ from symfit_core.estimators.calibration import Calibration
 from symfit_core.estimators.estimator import Estimator
 from symfit_core.estimators.least_squares.optimum import PHI_NAME
 from symfit_core.estimators.mixture.estimator import ExpectationMaximisation
+from symfit_core.estimators.mixture.fitted import Candidate
 from symfit_core.estimators.mixture.layout import MixtureLayout
-from symfit_core.estimators.mixture.optimum import Candidate, MixtureOptimum
+from symfit_core.estimators.mixture.optimum import MixtureOptimum
 from symfit_core.estimators.mixture.setting import set_up
 from symfit_core.estimators.optimum import Extra, Note, Optimum
 from symfit_core.estimators.variance_function import VarianceFunction

@@ -18,6 +18,7 @@ from symfit_core.estimators.likelihood.observations import observe, refuse
 from symfit_core.estimators.mixture import evaluation
 from symfit_core.estimators.mixture.cost import MixtureCost
 from symfit_core.estimators.mixture.definition import MixtureDefinition, check_size
+from symfit_core.estimators.mixture.fitted import Candidate
 from symfit_core.estimators.mixture.information import standing
 from symfit_core.estimators.mixture.layout import MixtureLayout
 from symfit_core.estimators.mixture.objective import (
@@ -25,7 +26,7 @@ from symfit_core.estimators.mixture.objective import (
     MixtureObjective,
     distinct_rows,
 )
-from symfit_core.estimators.mixture.optimum import Candidate, MixtureOptimum, fingerprint
+from symfit_core.estimators.mixture.optimum import MixtureOptimum, fingerprint
 from symfit_core.estimators.mixture.partitioned import objective_of
 from symfit_core.estimators.mixture.regularity import (
     NoMaximumError,

@@ -4,25 +4,24 @@ from __future__ import annotations
 
 import math
 import zlib
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from symfit_core.estimators.likelihood.observations import observe
 from symfit_core.estimators.likelihood.responses import method_of
 from symfit_core.estimators.mixture.definition import WEIGHT, MixtureDefinition
 from symfit_core.estimators.mixture.evaluation import draw, moments
+from symfit_core.estimators.mixture.fitted import Candidate, FittedMixture
 from symfit_core.estimators.mixture.information import Standing, covariance_root
 from symfit_core.estimators.mixture.layout import MixtureLayout
 from symfit_core.estimators.mixture.objective import (
     MixtureObjective,
-    posterior_of,
 )
 from symfit_core.estimators.mixture.partitioned import objective_of
 from symfit_core.estimators.mixture.regularity import Overlooked
-from symfit_core.estimators.mixture.setting import Setting, sampling_of
+from symfit_core.estimators.mixture.setting import Setting
 from symfit_core.estimators.mixture.surface import MixtureSurface
 from symfit_core.estimators.optimum import (
     Note,
@@ -33,14 +32,13 @@ from symfit_core.estimators.optimum import (
     not_determined,
     on_bounds,
 )
-from symfit_core.problem.dataset import COUNTS, Dataset, Rows, recode
+from symfit_core.problem.dataset import COUNTS, Dataset, Rows
 from symfit_core.problem.experiments import doubts_about_experiments
 from symfit_core.problem.options import Options
-from symfit_core.problem.physical import without_units
 from symfit_core.problem.sampling import Sampling
 from symfit_core.solvers.driver import Bounds
 from symfit_core.support.caching import cached_property
-from symfit_core.support.data import MOST_COPIED_ROWS, Array, Codes, Data, Mask, changed_data
+from symfit_core.support.data import MOST_COPIED_ROWS, Array, Codes, Mask, changed_data
 from symfit_core.support.errors import ModelError, listing
 from symfit_core.support.table import Table
 
@@ -49,37 +47,6 @@ if TYPE_CHECKING:
 
 # The information is a dense matrix: its memory grows as the square of this, and its time faster.
 MOST_UNKNOWNS_FOR_ERRORS = 5_000
-
-
-@dataclass(frozen=True)
-class Classification:
-    """For each row: `responsibilities` (n x k), `labels`, `log_density` and `density`.
-
-    A row that is incomplete, or that no component can produce, has the label -1.
-    """
-
-    responsibilities: Array
-    log_density: Array
-
-    @cached_property
-    def labels(self) -> Codes:
-        """The number of each row's most probable component."""
-        return np.where(self.log_density > -math.inf, self.responsibilities.argmax(axis=1), -1)
-
-    @property
-    def density(self) -> Array:
-        """The mixture's density; for counts and censored rows, a probability."""
-        return np.exp(self.log_density)
-
-
-class Candidate(NamedTuple):
-    """One number of components that was tried."""
-
-    k: int
-    log_likelihood: float = math.nan
-    parameters: float = math.nan
-    bic: float = math.nan
-    failure: str = ""
 
 
 def fingerprint(rows: Rows) -> list[int]:
@@ -285,51 +252,10 @@ class MixtureOptimum(Optimum):
         """Raise, since a mixture has no saturated model."""
         raise ModelError("A mixture has no deviance residuals. Use pearson_residuals.")
 
-    def components(self) -> Iterator[tuple[dict[str, float], dict[str, Array]]]:
-        """Each component's values, and its vectors and matrices."""
-        layout = self.layout
-        # An entry of a matrix that is always 0 has the unknown -1.
-        padded = np.append(self.theta, 0.0)
-        for j, unknowns in enumerate(layout.unknowns_by_component):
-            own = set(unknowns[:-1].tolist())
-            values = {n: float(padded[i[j]]) for n, i in layout.by_component.items() if i[j] in own}
-            arrays = {n: padded[layout.groups[n][j]] for n in self.definition.statement.entries}
-            yield values, arrays
-
-    @cached_property
-    def own_classification(self) -> Classification:
-        """The classification of the rows that were fitted."""
-        return self._classified(self.setting, self.tables()[0])
-
-    def classify(self, data: Data, observation: Mapping[str, Any]) -> Classification:
-        """The classification of new rows, which may be censored as in a fit."""
-        if unknown := observation.keys() - {"event", "censoring", "upper"}:
-            raise ModelError(f"classify takes event, censoring and upper, not {listing(unknown)}.")
-        options = Options(**observation)
-        data, options = without_units(self.definition, data, options, self.options.units)
-        self.estimator.check(options)
-        if self.setting.sampling.is_truncated:
-            floor, ceiling = (limit.number for limit in self.setting.sampling.window)
-            # The option includes its lower limit, and a window of counts does not.
-            options = options._replace(truncation=(floor + self.definition.law.discrete, ceiling))
-        dataset = observe(self.definition, data, options)
-        rows = dataset.rows[0]
-        recode(self.definition.statement, rows, dataset.labels, self.table.labels)
-        return self._classified(replace(self.setting, sampling=sampling_of(dataset)), rows)
-
-    def _classified(self, setting: Setting, rows: Rows) -> Classification:
-        posterior = posterior_of(setting, rows, self.theta, self.options.threads)
-        return Classification(posterior.responsibilities.T, posterior.log_density)
-
-    def selection_table(self) -> Table:
-        """A row for each number of components that was tried."""
-        k, loglik, parameters, bic, failures = zip(*self.selection, strict=True)
-        remarks = [
-            "chosen" if one == self.layout.k else why for one, why in zip(k, failures, strict=True)
-        ]
-        return Table(
-            {"k": k, "loglik": loglik, "parameters": parameters, "bic": bic, "remark": remarks}
-        )
+    @property
+    def mixture(self) -> FittedMixture:
+        """The components, and the classification of rows by them."""
+        return FittedMixture(self, self.setting, self.selection)
 
     @property
     def method(self) -> str:
@@ -339,7 +265,7 @@ class MixtureOptimum(Optimum):
 
     def summary_tables(self) -> list[Table]:
         """The choice among numbers of components, if there was one."""
-        return [self.selection_table()] if len(self.selection) > 1 else []
+        return [self.mixture.selection_table()] if len(self.selection) > 1 else []
 
     def surface(self) -> MixtureSurface:
         """The conditional maxima on which profiles rest."""
@@ -359,15 +285,15 @@ class MixtureOptimum(Optimum):
     @property
     def component_weights(self) -> Array:
         """The weight of each component."""
-        return self.theta[self.layout.weights]
+        return self.mixture.weights
 
     def component_values(self) -> list[dict[str, float]]:
         """For each component, its parameters as its statement names them."""
-        return [values for values, _ in self.components()]
+        return [values for values, _ in self.mixture.components()]
 
     def component_labels(self) -> Codes:
         """For each row, the number of its most probable component."""
-        return self.own_classification.labels
+        return self.mixture.own_classification.labels
 
     def warnings(self) -> Iterator[str]:
         """The texts of the urgent notes, which need no further pass over the data."""

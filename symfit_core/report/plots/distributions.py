@@ -219,10 +219,10 @@ def pairs(curves: Sequence[Curve]) -> Any:
     ]
     if isinstance(optimum, MixtureOptimum):
         labels, statements = (
-            optimum.own_classification.labels[used],
+            optimum.component_labels()[used],
             optimum.definition.statement.components,
         )
-        named = [values for values, _ in optimum.components()]
+        named = optimum.component_values()
     else:
         labels, statements = np.zeros(len(used), np.intp), (statement,)
         named = [optimum.named(optimum.point, optimum.constants)]

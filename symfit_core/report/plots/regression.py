@@ -127,7 +127,7 @@ class Regression:
                     (artist, f"{name}{': ' * bool(name)}mean, {self.level:.0%} interval")
                 )
             elif isinstance(optimum, MixtureOptimum) and len(groups) == 1:
-                tints[:] = [canvas.colour(j) for j in optimum.own_classification.labels[self.used]]
+                tints[:] = [canvas.colour(j) for j in optimum.component_labels()[self.used]]
                 entries = self._components(ax, members, where)
             elif i < _MOST_CURVES:
                 artist, bands = self._line(ax, members, where, tint, len(groups))
