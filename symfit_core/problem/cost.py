@@ -9,16 +9,18 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from symfit_core.compiler.derivatives import gradient, tangents
 from symfit_core.compiler.integrals import with_jumps
 from symfit_core.compiler.term import Term
-from symfit_core.graph.node import ZERO, Node, select, symbol
-from symfit_core.graph.operations import substitute
+from symfit_core.graph.node import ZERO, Node, select, symbol, walk
+from symfit_core.graph.operations import evaluate, substitute
 from symfit_core.graph.program import Program
 from symfit_core.problem.constants import ROUNDING_WIDTH
+from symfit_core.problem.dataset import Rows
 from symfit_core.problem.definition import Definition
 from symfit_core.problem.free import FreeParameters
 from symfit_core.problem.objective import Objective
@@ -38,6 +40,10 @@ from symfit_core.support.errors import ModelError
 
 # A Hessian or a Jacobian is dense, and this many entries take 2 GB.
 MOST_ENTRIES = 250_000_000
+# An objective is called thousands of times, so these functions of the data alone are computed once
+# and kept as further columns; but no more of them than this, to keep to the size of the data.
+_DEAR = {"exp", "expm1", "log", "log1p", "loggamma", "gamma", "sin", "cos", "erf", "erfc"}
+_MOST_DERIVED_COLUMNS = 8
 
 
 class Cost(ABC):
@@ -51,6 +57,7 @@ class Cost(ABC):
         self,
         definition: Definition,
         terms: Sequence[Term],
+        tables: Sequence[Rows],
         row_sum: RowSum,
         parameters: FreeParameters,
         threads: int | None,
@@ -60,6 +67,9 @@ class Cost(ABC):
         self.size = len(parameters.names)
         self.threads = threads
         self._terms = terms
+        # Each term's rows, in the order in which its kernels read them.
+        self._tables = tables
+        self._derived: list[dict[Node, Array]] = [{} for _ in terms]
         self._row_sum = row_sum
 
     @abstractmethod
@@ -119,7 +129,7 @@ class Cost(ABC):
             _summing(term, [node]) for term, node in zip(self._terms, constants, strict=True)
         ]
         anywhere = np.clip(0, self.parameters.lower, self.parameters.upper)
-        return self._total(VALUE, programs).value(anywhere)
+        return self._total(VALUE, programs, is_repeated=False).value(anywhere)
 
     @cached_property
     def _value(self) -> Total:
@@ -171,17 +181,32 @@ class Cost(ABC):
         programs: Sequence[Program],
         constant: float = 0.0,
         row_order: Codes | None = None,
+        is_repeated: bool = True,
     ) -> Total:
+        """Compile a pass, with a program for each term."""
+        kernels, columns = [], []
+        for k, program in enumerate(programs):
+            dear = _dear_in(program) if is_repeated else []
+            kernels.append(self.definition.kernel(_reading(program, dear)))
+            derived = [self._column(k, node) for node in dear]
+            columns.append([*self._tables[k].columns.values(), *derived])
         return Total(
             self._row_sum,
             kind,
-            [self.definition.kernel(program) for program in programs],
+            kernels,
+            columns,
             self.parameters.places,
             self.parameters.bounds,
             constant=constant,
             row_order=row_order,
             threads=self.threads,
         )
+
+    def _column(self, k: int, node: Node) -> Array:
+        """A function of the columns of term k, which all its kernels share."""
+        if node not in self._derived[k]:
+            self._derived[k][node] = evaluate([node], self._tables[k].columns)[0]
+        return self._derived[k][node]
 
 
 class ObjectiveCost(Cost):
@@ -191,7 +216,9 @@ class ObjectiveCost(Cost):
         self, objective: Objective, parameters: FreeParameters, threads: int | None
     ) -> None:
         plan = objective.plan
-        super().__init__(plan.definition, plan.terms, objective.row_sum, parameters, threads)
+        super().__init__(
+            plan.definition, plan.terms, objective.ordered, objective.row_sum, parameters, threads
+        )
         self.objective = objective
 
     def __reduce__(self) -> tuple[Callable[..., Cost], tuple[object, ...]]:
@@ -208,6 +235,31 @@ class ObjectiveCost(Cost):
             places.append(first + np.searchsorted(numbers, found))
             first += rows.count
         return np.concatenate(places)
+
+
+def _dear_in(program: Program) -> list[Node]:
+    """The outermost dear functions of a program's columns alone; none if there are too many."""
+    found = []
+
+    def is_dear(node: Node) -> bool:
+        if node.op in _DEAR and node.names and node.names <= set(program.columns):
+            found.append(node)
+            return True
+        return False
+
+    walk([*program.summed, *program.stored], skip=is_dear)
+    return found if len(found) <= _MOST_DERIVED_COLUMNS else []
+
+
+def _reading(program: Program, nodes: Sequence[Node]) -> Program:
+    """The program that reads some of its nodes from further columns."""
+    names = {node: symbol(f"\0derived {i}") for i, node in enumerate(nodes)}
+    return replace(
+        program,
+        columns=(*program.columns, *(column.name for column in names.values())),
+        summed=tuple(substitute(program.summed, names)),
+        stored=tuple(substitute(program.stored, names)),
+    )
 
 
 def _sharp(nodes: Sequence[Node]) -> list[Node]:

@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symfit_core.solvers.blocks import combine
+from symfit_core.solvers.layouts import Layout, laid_out, room
 from symfit_core.solvers.native import (
     Doubles,
     Entry,
@@ -31,10 +32,10 @@ from symfit_core.solvers.native import (
 )
 from symfit_core.solvers.passes import gather_uniforms, next_run
 from symfit_core.solvers.results import Bounds
-from symfit_core.solvers.state import ADDRESSES, FREE, PART, SOURCES, UNIFORMS, Problem, as_problem
+from symfit_core.solvers.state import FREE, PART, SOURCES, UNIFORMS, Problem, as_problem
 from symfit_core.solvers.sums import STRIDE, Kernel, RowSum
 from symfit_core.solvers.threads import run_interruptibly, run_shared, threads_for
-from symfit_core.solvers.workload import SHORT_WORK, THREADED_WORK, chunks_of
+from symfit_core.solvers.workload import SHORT_WORK, THREADED_WORK, chunks_of, unlucky_integration
 from symfit_core.support.data import Array, Codes
 
 # The kinds of pass. An answer is one number and then an array. These kernels sum:
@@ -47,6 +48,8 @@ JACOBIAN = 4  # its derivative by each of the part's unknowns; the array has a r
 
 # A kernel states what a row may cost at worst. Unless it integrates, a row seldom costs more.
 _MOST_USUAL_ROW_WORK = 64
+# A solver sets up its threads once for all passes. Here each pass must pay for that.
+_THREADED_WORK = 2 * THREADED_WORK
 # So many doubles are not worth the time that it takes to copy an answer out from among them.
 _MOST_KEPT_SCRATCH = 100
 # ctypes passes a `bytes` several times as fast as it finds the address of an array.
@@ -71,8 +74,9 @@ class Request(Structure):
 
     problem: int
     kind: int
-    # For each part, its kernel.
+    # For each part: its kernel, and where the addresses of that kernel's columns are.
     kernels: Integers
+    columns: Integers
     # The length of theta.
     size: int
     # For each unknown: its place in theta, or -1 if it is held at its lower bound; and its bounds.
@@ -91,6 +95,23 @@ class Request(Structure):
     # A kernel cannot be stopped, so it gets no more rows than this at a time.
     rows_at_once: int
     stopped: int
+    # The dimensions of the scratch: the unknowns, and the most uniforms and outputs of a kernel.
+    unknowns: int
+    most_uniforms: int
+    most_outputs: int
+
+
+@laid_out
+class Scratch(Structure):
+    """The work space of one thread."""
+
+    point: Doubles = room(lambda unknowns: unknowns)
+    uniforms: Doubles = room(lambda most_uniforms: most_uniforms)
+    outputs: Doubles = room(lambda most_outputs: most_outputs)
+
+
+_SCRATCH_LAYOUT = Layout(Scratch, Request)
+_scratch_in = _SCRATCH_LAYOUT.viewer()
 
 
 @compiled
@@ -124,17 +145,17 @@ def _store(r: Request, first: int, count: int, values: Doubles, row: Doubles) ->
 
 @compiled
 def _add_rows(
-    p: Problem, r: Request, first: int, last: int, answer: Doubles, point: Doubles
+    p: Problem, r: Request, first: int, last: int, answer: Doubles, scratch: Scratch
 ) -> None:
-    """Add rows first to last to an answer. The rest of the scratch follows the point."""
+    """Add rows first to last to an answer."""
     array = offset(answer, 1)
-    uniforms = offset(point, p.size)
-    outputs = offset(uniforms, 2 * p.widest)
+    uniforms = scratch.uniforms
+    outputs = scratch.outputs
     while first < last and not r.stopped:
         segment, start, stop = next_run(p, first, min(last, first + r.rows_at_once))
-        part = gather_uniforms(p, segment, point, uniforms)
+        part = gather_uniforms(p, segment, scratch.point, uniforms)
         kernel = r.kernels[segment[PART]]
-        columns = offset(p.addresses, segment[ADDRESSES])
+        columns = r.columns[segment[PART]]
         sources = offset(p.sources, segment[SOURCES])
         if r.kind != HESSIAN:
             invoke(kernel, uniforms, columns, start, stop, outputs, outputs, STRIDE)
@@ -167,10 +188,11 @@ def _counter(r: Request, memory: Doubles) -> Doubles:
 
 
 @compiled
-def _take_chunks(r: Request, theta: Doubles, memory: Doubles, scratch: Doubles) -> bool:
+def _take_chunks(r: Request, theta: Doubles, memory: Doubles, space: Doubles) -> bool:
     """Answer chunks until none is left. False if theta is not allowed."""
     p = as_problem(r.problem)
-    if not _fill_point(p, r, theta, scratch):
+    scratch = _scratch_in(space, r)
+    if not _fill_point(p, r, theta, scratch.point):
         return False
     counter = as_integers(_counter(r, memory))
     chunk = fetch_and_increment(counter)
@@ -208,6 +230,7 @@ def evaluate(r: Request, theta: Doubles, memory: Doubles) -> None:
 class Total:
     """One kind of pass over a sum, with a kernel for each part. Each answer is in new memory.
 
+    `columns` are those that each kernel reads, with their rows in the order of the sum's own.
     `places` has each unknown's place in theta, or -1 for one that is held at its lower bound. The
     caller sees to it that every theta is a float64 vector of the right length.
     """
@@ -217,6 +240,7 @@ class Total:
         row_sum: RowSum,
         kind: int,
         kernels: Sequence[Kernel],
+        columns: Sequence[Sequence[Array]],
         places: Codes,
         bounds: Bounds,
         *,
@@ -226,14 +250,18 @@ class Total:
     ) -> None:
         problem = row_sum.struct
         addresses = np.array([kernel.address for kernel in kernels], np.int64)
+        tables = [np.array([*map(address, own)], np.int64) for own in columns]
+        by_part = np.array([*map(address, tables)], np.int64)
         # Within these, a number is also finite.
         lower, upper = (np.nan_to_num(side) for side in bounds)
-        self._referents = row_sum, kernels, addresses, places, lower, upper, row_order
+        self._referents = [row_sum, kernels, addresses, columns, tables, by_part]
+        self._referents += [places, lower, upper, row_order]
         self._threads = threads
         self._request = request = Request(
             problem=addressof(problem),
             kind=kind,
             kernels=address(addresses),
+            columns=address(by_part),
             size=np.count_nonzero(places >= 0),
             places=address(places),
             lower=address(lower),
@@ -242,11 +270,11 @@ class Total:
             row_order=0 if row_order is None else address(row_order),
         )
         usual, most = _work(problem, kind, kernels)
-        outputs = _divide(request, problem, usual, kernels)
+        _set_sizes(request, problem, usual, kernels)
         self._is_long = most > SHORT_WORK
-        self._is_direct = not self._is_long and (usual < THREADED_WORK or request.chunks == 1)
+        self._is_direct = not self._is_long and (usual < _THREADED_WORK or request.chunks == 1)
         self._cells = request.cells
-        self._scratch_size = problem.size + 2 * problem.widest + outputs
+        _, self._scratch_size = _SCRATCH_LAYOUT.places(request)
         answers = (request.chunks - 1) * request.spacing + request.cells
         self._doubles = answers + 1 + self._scratch_size
         self._address = addressof(request)
@@ -267,7 +295,8 @@ class Total:
         """The number, followed by the array."""
         memory = np.zeros(self._doubles)
         if not self._is_direct:
-            self._take_in_threads(theta.copy(), memory)
+            theta = theta.copy()
+            self._take_in_threads(theta, memory)
         self._evaluate(self._address, theta.tobytes(), address(memory))
         answer = memory[: self._cells]
         # A view of a small part would keep all the memory alive.
@@ -286,20 +315,21 @@ class Total:
             run_shared(calls, threads)
 
 
-def _divide(request: Request, problem: Problem, work: int, kernels: Sequence[Kernel]) -> int:
-    """Set the sizes of a request's answer and chunks. Gives the room for a kernel's outputs."""
+def _set_sizes(request: Request, problem: Problem, work: int, kernels: Sequence[Kernel]) -> None:
+    """Set the sizes of a request's answer, chunks and scratch."""
     size, rows = request.size, problem.rows
     lengths = {VALUE: 0, GRADIENT: size, HESSIAN: size**2, RESIDUALS: rows, JACOBIAN: size * rows}
     request.cells = 1 + lengths[request.kind]
     request.rows_at_once = 1 + SHORT_WORK // (1 + max(kernel.row_work for kernel in kernels))
-    outputs = 1 + problem.widest
+    request.unknowns = problem.size
+    request.most_uniforms = max(kernel.uniform_count for kernel in kernels)
     if request.kind in (RESIDUALS, JACOBIAN):
         request.rows_at_once = min(request.rows_at_once, STRIDE)
-        outputs = STRIDE * max(kernel.stored_count for kernel in kernels)
+        request.most_outputs = STRIDE * max(kernel.stored_count for kernel in kernels)
     else:
         request.spacing = request.cells
+        request.most_outputs = 1 + problem.widest
     request.chunk_rows, request.chunks = chunks_of(rows, work, max(request.spacing, 1))
-    return outputs
 
 
 def _work(problem: Problem, kind: int, kernels: Sequence[Kernel]) -> tuple[int, int]:
@@ -310,7 +340,5 @@ def _work(problem: Problem, kind: int, kernels: Sequence[Kernel]) -> tuple[int, 
     usual_row = row if integrates else min(row, _MOST_USUAL_ROW_WORK)
     calls = problem.widest if kind == HESSIAN else 1
     usual = problem.rows * (1 + usual_row) + problem.extra_work
-    # An integration at unlucky values takes far more steps than usual, for each sensitivity.
-    integration = 8 * problem.widest * problem.extra_work
-    most = problem.rows * (1 + row) + problem.segment_count * call + integration
+    most = problem.rows * (1 + row) + problem.segment_count * call + unlucky_integration(problem)
     return calls * usual, calls * most

@@ -50,13 +50,18 @@ def step_work(problem: Problem) -> int:
     return problem.cells * problem.width
 
 
+def unlucky_integration(problem: Problem) -> int:
+    """The work of a pass's differential equations, with their sensitivities, at unlucky values."""
+    return _UNLUCKY_STEPS * problem.widest * problem.extra_work
+
+
 def most_work(row_sum: RowSum) -> int:
     """A cautious measure of a pass and a step, by which a call is judged to be short or long."""
     problem = row_sum.struct
     widest = problem.widest
     # The products of a row's slopes are formed eight at a time.
     row = ROW_WORK + widest + widest * widest // 8
-    integration = _UNLUCKY_STEPS * widest * problem.extra_work
+    integration = unlucky_integration(problem)
     return problem.rows * row + integration + row_sum.kernel_work() + step_work(problem)
 
 

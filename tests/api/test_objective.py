@@ -535,16 +535,18 @@ def test_options_that_have_no_meaning(options, error, message):
         (sf.Mixture("y ~ Poisson(m)", k=2), DATA, "allow only"),
         (sf.Mixture("y ~ Poisson(m)", k=2), {"y": []}, "no rows"),
         (sf.Mixture("n ~ Poisson(m)", k=range(1, 4)), DATA, "one number of components"),
-        (
-            sf.Mixture(f"({', '.join('abcdefghijk')}) ~ MultivariateNormal(m, V)", k=2),
-            dict.fromkeys("abcdefghijk", Y),
-            "11 responses, past the limit of 10 for an objective",
-        ),
     ],
 )
 def test_problems_that_have_no_objective(statement, data, message):
     with pytest.raises(ValueError, match=message):
         sf.Model(statement, "m").objective(data)
+
+
+def test_a_mixture_of_too_many_responses_is_refused():
+    data = dict.fromkeys("abcdefghijk", Y)
+    mixture = sf.Mixture(f"({', '.join(data)}) ~ MultivariateNormal(m, V)", k=2)
+    with pytest.raises(sf.ModelError, match="11 responses, past the limit of 10 for an objective"):
+        sf.Model(mixture, "m V").objective(data)
 
 
 def test_a_matrix_too_large_to_hold_is_refused():

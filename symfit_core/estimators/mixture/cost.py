@@ -74,8 +74,8 @@ class MixtureCost(Cost):
             )
         self._recipe = setting, rows, start, threads
         parameters = MixtureParameters(setting, start)
-        self._rows, starts = sorted_by_cell(rows)
-        log_density, unknowns = _log_density(setting, parameters, self._rows.take(starts))
+        rows, starts = sorted_by_cell(rows)
+        log_density, unknowns = _log_density(setting, parameters, rows.take(starts))
         is_free = {name: (parameters.places[i] >= 0).any() for name, i in unknowns.items()}
         term = LikelihoodTerm(
             laws=[Law(log_density, response=setting.definition.laws[0][0].response)],
@@ -90,12 +90,10 @@ class MixtureCost(Cost):
         sources = np.empty((len(starts), len(term.uniforms)), np.intp)
         for column, name in zip(sources.T, term.uniforms, strict=True):
             column[:] = unknowns[name]
-        row_sum.set_segments(
-            [Segments(0, rows.count, self._rows.columns.values(), starts, sources)]
-        )
+        row_sum.set_segments([Segments(0, rows.count, rows.columns.values(), starts, sources)])
         if setting.definition.equations:
             row_sum.expect_trajectories(setting.layout.k * len(starts))
-        super().__init__(setting.definition, [term], row_sum, parameters, threads)
+        super().__init__(setting.definition, [term], [rows], row_sum, parameters, threads)
 
     def __reduce__(self) -> tuple[Callable[..., Cost], tuple[object, ...]]:
         return type(self), self._recipe
