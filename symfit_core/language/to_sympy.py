@@ -151,12 +151,12 @@ def expression_of(root: Node, statement: Statement) -> sp.Expr:
     return to_sympy(root, levels)
 
 
-def derivative_matrix(statement: Statement, params: Sequence[str], order: int) -> sp.Matrix:
-    """The 1 x q Jacobian or the q x q Hessian of the mean or log-density, in the user's symbols."""
-    if statement.is_distribution:
-        from symfit_core.language.sympy_stats import log_density_of
-
-        mean = log_density_of(statement)
+def derivative_matrix(
+    statement: Statement, params: Sequence[str], order: int, log_density: sp.Expr | None = None
+) -> sp.Matrix:
+    """The 1 x q Jacobian or the q x q Hessian of the mean, or of a distribution's log-density."""
+    if log_density is not None:
+        mean = log_density
     elif statement.original is None:
         mean = expression_of(statement.mean, statement)
     else:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -31,6 +32,9 @@ from symfit_core.problem.options import DEFAULTS, Options, OptionSet
 from symfit_core.search.local import Outcome, Task
 from symfit_core.support.data import Array
 from symfit_core.support.data.kinds import Data
+
+if TYPE_CHECKING:
+    import sympy
 
 
 class MaximumLikelihood(SolverEstimator):
@@ -113,3 +117,16 @@ class MaximumLikelihood(SolverEstimator):
             rows.check_finite()
             drawn |= draws(self.definition, k, inputs, rows.count, generator)
         return drawn
+
+    def symbolic_derivatives(self, order: int) -> list[sympy.Matrix]:
+        """The Jacobian (order 1) or the Hessian (order 2) of each statement's log-density."""
+        from symfit_core.estimators.likelihood.symbolic import symbolic_log_density
+        from symfit_core.language.to_sympy import derivative_matrix
+
+        definition = self.definition
+        return [
+            derivative_matrix(
+                statement, definition.params, order, symbolic_log_density(definition, k)
+            )
+            for k, statement in enumerate(definition.statements)
+        ]

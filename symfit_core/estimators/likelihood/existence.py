@@ -18,17 +18,15 @@ from symfit_core.problem.dataset import Rows
 from symfit_core.problem.objective import Objective
 from symfit_core.search.local import Outcome, Task
 from symfit_core.search.tolerances import VAGUE_ERROR
-from symfit_core.solvers.codes import NOT_FINITE
+from symfit_core.solvers.codes import FAST_CONTRACTION, NOT_FINITE, SHARPEST_MAXIMUM
 from symfit_core.solvers.driver import Run
 from symfit_core.support.data import Array, Mask
 
 _COLLAPSE = "a scale goes to 0, since the model fits some rows exactly"
 # A scale of this share of the responses, or a change of this share of an estimate, is rounding.
 _ROUNDING = 1e-12
-# At an ordinary maximum the last step is under this share of the one before, within so many steps.
-_FAST_CONTRACTION, _FEW_ITERATIONS = 0.3, 15
-# An estimate of so many standard errors is a sign of a scale that has collapsed.
-_TOO_PRECISE = 1e11
+# Newton's method reaches an ordinary maximum in fewer steps than this.
+_FEW_ITERATIONS = 15
 # A fit whose next step is longer than so many standard errors has simply not converged.
 _ARRIVED = 1e-3
 # An error whose logarithm changes by this much within two negligible steps is heading for a limit.
@@ -49,15 +47,11 @@ class _Signs(NamedTuple):
 
 def ended_fast(run: Run) -> bool:
     """Whether a run ended as Newton's method does at an ordinary maximum."""
-    if (
-        not run.contraction < _FAST_CONTRACTION
-        or run.iterations >= _FEW_ITERATIONS
-        or run.from_rows
-    ):
+    if not run.contraction < FAST_CONTRACTION or run.iterations >= _FEW_ITERATIONS or run.from_rows:
         return False
     # On a few numbers, a loop is quicker than numpy.
     for value, norm in zip(run.theta.tolist(), run.column_norms.tolist(), strict=True):
-        if not abs(value) * norm < _TOO_PRECISE:
+        if not abs(value) * norm < SHARPEST_MAXIMUM:
             return False
     return True
 

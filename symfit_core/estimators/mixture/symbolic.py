@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import sympy as sp
 
+from symfit_core.estimators.likelihood.symbolic import symbolic_log_density
 from symfit_core.estimators.mixture.definition import WEIGHT, MixtureDefinition
 from symfit_core.estimators.mixture.layout import MixtureLayout
-from symfit_core.language.sympy_stats import log_density_of
 from symfit_core.language.to_sympy import matrix_of
 from symfit_core.support.errors import ModelError
 
@@ -23,7 +23,7 @@ def mixture_matrix(definition: MixtureDefinition, order: int) -> sp.Matrix:
     for j, component in enumerate(definition.components(layout.k)):
         own = {sp.Symbol(n): sp.Symbol(layout.names[i[j]]) for n, i in layout.by_component.items()}
         if component.atom is None:
-            part = sp.exp(log_density_of(component.statements[0]))
+            part = sp.exp(symbolic_log_density(component, 0))
         else:
             place = sp.nsimplify(component.atom.number)
             part = sp.KroneckerDelta(sp.Symbol(definition.responses[0]), place)
