@@ -13,8 +13,9 @@ from symfit_core.api.comparison import Comparison, compare
 from symfit_core.api.derivatives import DerivativeComparison, compare_derivatives
 from symfit_core.api.interop.curve_fit import curve_fit
 from symfit_core.api.lm import lm
-from symfit_core.api.model import Model, fit
+from symfit_core.api.model import Model
 from symfit_core.api.objective import CompiledObjective
+from symfit_core.api.one_line import fit
 from symfit_core.api.results.fit import Fit
 from symfit_core.api.results.fits import Fits
 from symfit_core.api.results.penalized import PenalizedFit

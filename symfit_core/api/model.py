@@ -1,13 +1,11 @@
-"""The `Model`, and `fit` for one-line use."""
+"""The `Model`: what users declare, and then fit, evaluate, simulate or export."""
 
 from __future__ import annotations
 
 import os
-import re
-from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -22,19 +20,42 @@ from symfit_core.estimators.choice import estimator_for
 from symfit_core.estimators.estimator import Estimator
 from symfit_core.estimators.evaluation.values import Evaluation
 from symfit_core.execution.single import checked_options, fit_once
-from symfit_core.language.misreadings import check_inferred
-from symfit_core.language.reading import read, read_all, several
-from symfit_core.language.statement import parameter_assumptions, parameter_names
+from symfit_core.language.reading import Stated, read_all, several
+from symfit_core.language.statement import Names, parameter_assumptions, parameter_names
 from symfit_core.problem.dataset import mistyped_levels
 from symfit_core.problem.definition import Definition
-from symfit_core.problem.options import AR1, Options, bare_copy, check_option_names
+from symfit_core.problem.options import (
+    AR1,
+    Limits,
+    Options,
+    PerResponse,
+    bare_copy,
+    check_option_names,
+)
 from symfit_core.problem.penalties import ElasticNet
 from symfit_core.problem.physical import without_units
 from symfit_core.report import equations
 from symfit_core.support.caching import cached_property
-from symfit_core.support.data import Data, column_keys, level_key, name_of
+from symfit_core.support.data import (
+    Array,
+    ByName,
+    Column,
+    Data,
+    Name,
+    Number,
+    Seed,
+)
 from symfit_core.support.data.units import NO_UNITS, holds_units, units_in_use
 from symfit_core.support.errors import ConvergenceError, ModelError, listing, warn
+from symfit_core.support.values import OneOrEach
+
+if TYPE_CHECKING:
+    import sympy
+
+# What a model is made of: one statement, or several that share parameters.
+Statements: TypeAlias = Stated | Sequence[Stated]
+# The value of a parameter: a number, or for a mixture a vector or a matrix of them.
+_Value: TypeAlias = Number | Column
 
 
 class Model:
@@ -46,13 +67,14 @@ class Model:
     names; every other name is a column. Keep a model and reuse it: it compiles only once.
     """
 
-    def __init__(self, statement: Any, params: Any) -> None:
+    def __init__(self, statement: Statements, params: Names) -> None:
         names = parameter_names(params)
         found = read_all(several(statement), "pi" in names, parameter_assumptions(params))
         self._estimator = estimator_for(found, names)
 
     @classmethod
     def _of(cls, estimator: Estimator) -> Model:
+        """The model of an estimator, for statements that have been read already."""
         model = cls.__new__(cls)
         model._estimator = estimator
         return model
@@ -63,10 +85,10 @@ class Model:
 
     def __repr__(self) -> str:
         texts = self._definition.texts
-        where = f" where {listing(self._definition.equations)}" * bool(self._definition.equations)
-        return (
-            f"Model({texts[0] if len(texts) == 1 else texts!r}{where}, params={list(self.params)})"
-        )
+        statement = repr(texts[0] if len(texts) == 1 else texts)
+        if self._definition.equations:
+            statement += f" where {listing(self._definition.equations)}"
+        return f"Model({statement}, params={list(self.params)})"
 
     def latex(self) -> str:
         """The model as LaTeX for math mode, without `$`. Names that are not letters stay text."""
@@ -86,13 +108,13 @@ class Model:
         return self._definition.predictors
 
     @cached_property
-    def jacobian(self) -> Any:
+    def jacobian(self) -> sympy.Matrix:
         """The derivatives of the mean by the parameters: a sympy matrix, one row a statement."""
         rows = self._estimator.symbolic_derivatives(1)
         return rows[0].vstack(*rows)
 
     @cached_property
-    def hessian(self) -> Any:
+    def hessian(self) -> OneOrEach:
         """The second derivatives: a q x q sympy matrix; a tuple of them for several statements."""
         matrices = self._estimator.symbolic_derivatives(2)
         return matrices[0] if len(matrices) == 1 else tuple(matrices)
@@ -102,7 +124,7 @@ class Model:
         """Which parameters enter linearly. Print it for the reasons."""
         return self._definition.linearity()
 
-    def evaluate(self, data: Any, values: Any, order: int = 0) -> Evaluation:
+    def evaluate(self, data: Data, values: ByName[_Value] | Column, order: int = 0) -> Evaluation:
         """The mean at each row; with order 1 also its Jacobian, and with 2 its second derivatives.
 
         `values` maps names to numbers, as `Fit.params` does. For a distribution the value is the
@@ -110,23 +132,30 @@ class Model:
         """
         if order not in (0, 1, 2):
             raise ModelError(f"order={order!r} must be 0, 1 or 2.")
-        data, given = without_units(self._definition, data, Options(start=values))
+        data, given = without_units(self._definition, data, _at(values))
         return self._estimator.evaluate(data, given, order)
 
-    def simulate(self, data: Any, values: Any, seed: Any = None, sigma: Any = None) -> Any:
+    def simulate(
+        self,
+        data: Data | int,
+        values: ByName[_Value] | Column,
+        seed: Seed = None,
+        sigma: PerResponse | None = None,
+    ) -> OneOrEach:
         """New responses at each row: an array, or for several responses a dict of them.
 
         `data` may be just a number of rows. A mean function needs `sigma`, in any form that `fit`
         takes. The draws are fresh unless seeded, and on the scale of the left-hand side.
         """
-        definition, generator = self._definition, np.random.default_rng(seed)
+        definition = self._definition
+        generator = np.random.default_rng(seed)
         if definition.is_likelihood == (sigma is not None):
             raise ModelError(
                 "simulate needs sigma for a mean function, and takes none for a distribution."
             )
         if isinstance(data, int | np.integer):
             data = {"\0row": np.zeros(data)}
-        data, given = without_units(definition, data, Options(start=values, sigma=sigma))
+        data, given = without_units(definition, data, _at(values, sigma))
         drawn = self._estimator.simulate(data, given, generator)
         return drawn if len(drawn) > 1 else next(iter(drawn.values()))
 
@@ -143,28 +172,28 @@ class Model:
 
     def fit(
         self,
-        data: Any,
+        data: Data,
         *,
-        start: Mapping[Any, float] | None = None,
-        fixed: Mapping[Any, float] | None = None,
-        bounds: Mapping[Any, tuple[float | None, float | None]] | None = None,
-        sigma: Any = None,
-        weights: Any = None,
-        counts: Any = None,
+        start: ByName[_Value | None] | None = None,
+        fixed: ByName[_Value] | None = None,
+        bounds: ByName[Limits | Column | None] | None = None,
+        sigma: PerResponse | None = None,
+        weights: PerResponse | None = None,
+        counts: PerResponse | None = None,
         correlation: AR1 | None = None,
         loss: str | None = None,
-        loss_scale: float | None = None,
+        loss_scale: Number | None = None,
         missing: Literal["raise", "drop"] = "raise",
         search: Literal["auto"] | bool = "auto",
         derivatives: str = "analytic",
         seed: int = 0,
         threads: int | None = None,
         progress: bool = True,
-        event: Any = None,
+        event: PerResponse | None = None,
         censoring: Literal["right", "left"] = "right",
-        upper: Any = None,
-        truncation: tuple[Any, Any] | None = None,
-        bins: Any = None,
+        upper: PerResponse | None = None,
+        truncation: Sequence[PerResponse | None] | Array | None = None,
+        bins: Column | None = None,
         covariance: Literal["observed", "expected", "sandwich"] = "observed",
         penalty: ElasticNet | None = None,
     ) -> Fit:
@@ -209,31 +238,40 @@ class Model:
             DataError: The data do not suit the model.
             ConvergenceError: No optimum was reached.
         """
+        # A small fit takes 13 microseconds in all, and building `Options` by keyword would add 6%.
+        # So these are in the order of its fields, which tests/problem/test_options.py guards.
         given: list[Any] = [
             start, fixed, bounds, sigma, weights, counts,
             correlation, loss, loss_scale, missing, search, derivatives, seed, threads, progress,
             event, censoring, upper, truncation, bins, covariance, penalty, NO_UNITS,
         ]  # fmt: skip
         # Most calls have no units, and nothing to copy but a few numbers by name.
-        is_usual = sigma is weights is counts is event is upper is bins is None
-        is_usual = is_usual and loss_scale is None and truncation is None and penalty is None
-        if is_usual and not (units_in_use() and holds_units(data)) and (own := bare_copy(given)):
+        is_usual = (
+            sigma is weights is counts is event is upper is bins is None
+            and loss_scale is None
+            and truncation is None
+            and penalty is None
+            and not (units_in_use() and holds_units(data))
+        )
+        if is_usual and (own := bare_copy(given)):
             return self._estimated(data, own, warn)
         return self._fitted(data, Options(*given).copied(), warn)
 
-    def _fitted(self, data: Any, options: Options, tell: Callable[[str], None]) -> Fit:
-        """`tell` gets each urgent note."""
+    def _fitted(self, data: Data, options: Options, tell: Callable[[str], None]) -> Fit:
+        """Fit data and options that may have units. `tell` gets the text of each warning."""
         return self._estimated(*without_units(self._definition, data, options), tell)
 
-    def _estimated(self, data: Any, options: Options, tell: Callable[[str], None]) -> Fit:
+    def _estimated(self, data: Data, options: Options, tell: Callable[[str], None]) -> Fit:
         """Fit data and options in plain numbers. `tell` gets the text of each warning."""
         estimator = self._estimator
         options = checked_options(estimator, data, options, tell)
         if options.penalty is not None and options.penalty.is_idle:
             options = options._replace(penalty=None)
         optimum = fit_once(estimator, data, options)
-        fit = (Fit if options.penalty is None else PenalizedFit)(self, optimum)
+        fit_type = Fit if options.penalty is None else PenalizedFit
+        fit = fit_type(self, optimum)
         if isinstance(optimum, tuple):
+            # A shortcut answers only if there is nothing to warn of.
             return fit
         for text in mistyped_levels(estimator.definition, optimum.dataset):
             tell(text)
@@ -253,7 +291,12 @@ class Model:
         return objective_of(self._estimator, data, Options(**options))
 
     def fit_many(
-        self, data: Any, by: Any = None, *, dim: str | None = None, **options: Any
+        self,
+        data: Data,
+        by: Name | Sequence[Name] | None = None,
+        *,
+        dim: str | None = None,
+        **options: Any,
     ) -> Fits:
         """Fit each of many curves, as `fit` would fit it alone.
 
@@ -275,69 +318,9 @@ class Model:
         return fit_many(self, self._estimator, data, by, dim, settings)
 
 
-def fit(statement: Any, data: Any, *, params: Any = None, **options: Any) -> Fit:
-    """Fit a statement to data in one line. The options are those of `Model.fit`.
+def _at(values: Any, sigma: PerResponse | None = None) -> Options:
+    """Options that carry values as a start, so that they lose their units as a start would.
 
-    The parameters are the names that are not columns, and any named in `start`, `bounds` or
-    `fixed`, unless `params` lists them. Recent models are remembered, so a loop compiles once.
+    Unlike a start, they may also be a plain list, in the order of the parameters.
     """
-    if isinstance(statement, Model) and params is None:
-        return statement.fit(data, **options)
-    statements = (statement,) if type(statement) is str else several(statement)
-    if params is not None:
-        model = _model(statements, parameter_names(params), False, parameter_assumptions(params))
-        return model.fit(data, **options)
-    columns: list[str] = []
-    for source in data if isinstance(data, (list, tuple)) else [data]:
-        columns += column_keys(source)
-    named: list[str] = []
-    for option in ("start", "bounds", "fixed"):
-        if (hint := options.get(option)) is not None and hasattr(hint, "keys"):
-            named += map(name_of, hint.keys())
-    return _inferred_model(statements, tuple(columns), tuple(named)).fit(data, **options)
-
-
-@lru_cache(maxsize=128)
-def _model(
-    statements: tuple[Any, ...],
-    params: tuple[str, ...],
-    pi_is_a_column: bool,
-    premises: frozenset[tuple[str, str]] = frozenset(),
-) -> Model:
-    found = read_all(statements, pi_is_a_column or "pi" in params, premises)
-    return Model._of(estimator_for(found, params))
-
-
-@lru_cache(maxsize=128)
-def _inferred_model(
-    statements: tuple[Any, ...], columns: Sequence[str], named: Sequence[str]
-) -> Model:
-    found = [read(one, "pi" in columns or "pi" in named) for one in statements]
-    families = {level.family for s in found for level in s.levels.values()}
-    names = dict.fromkeys(name for s in found for name in s.names)
-    params = tuple(n for n in names if n not in columns or n in named or n in families)
-    for response in (name for s in found for name in s.response.names if name not in columns):
-        params = tuple(name for name in params if name != response)
-    squeezed = {_squeezed(column): column for column in columns if column not in names}
-    respelt = {level_key(column): column for column in columns if column not in names}
-    for name in params:
-        # Short names often differ in case alone, but never in a stray space.
-        near = squeezed.get(_squeezed(name)) if len(name) >= 3 else None
-        if name not in named and (near := respelt.get(level_key(name), near)) is not None:
-            raise ModelError(
-                f"{name!r} would be a parameter, but the data have a column "
-                f"{near!r}. Use the column's name (in back-ticks if it has "
-                f"spaces), or confirm the parameters with params='{listing(params)}'."
-            )
-    if "t" in params and "t" not in named and any(s.equations for s in found):
-        raise ModelError(
-            "'t' would be a parameter of the ODE, since the data have no such column. Call "
-            "the time "
-            f"by its column's name, or confirm the parameters with params='{listing(params)}'."
-        )
-    check_inferred(found, params, named)
-    return _model(statements, params, "pi" in columns)
-
-
-def _squeezed(name: str) -> str:
-    return re.sub(r"[\s_]", "", name).casefold()
+    return Options(start=values, sigma=sigma)

@@ -13,7 +13,7 @@ import numpy as np
 
 from symfit_core.api.candidates import Candidate
 from symfit_core.api.lm import refit
-from symfit_core.api.model import fit
+from symfit_core.api.one_line import fit
 from symfit_core.api.results.fit import Fit
 from symfit_core.api.smooth import Smooth, candidate_of
 from symfit_core.estimators.folds import folds_of, mean_and_error

@@ -8,6 +8,8 @@ from collections.abc import Mapping, Sequence
 INVERSE_SCALE = "\0inverse scale"
 # The coefficient of AR(1) errors.
 PHI = "\0phi"
+# What users call it among the estimates.
+PHI_NAME = "ar1.phi"
 # The width over which a likelihood's corners and edges are rounded off; 0 leaves them sharp.
 ROUNDING_WIDTH = "\0rounding width"
 

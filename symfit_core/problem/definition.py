@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -56,6 +55,7 @@ class Definition:
         self.params = tuple(params)
         if self.params or self.needs_parameters:
             check_declarations(self.statements, self.params, self.most_parameters)
+        # The parameters that have a value for each level of a column.
         self.families = {level.family for s in statements for level in s.levels.values()}
         # For each statement, the numeric columns on its right, and those on both sides.
         self.statement_predictors = [
@@ -66,6 +66,7 @@ class Definition:
             for s, predictors in zip(statements, self.statement_predictors, strict=True)
         ]
         names = [text(s.response, spell=str) for s in statements]
+        # The name of each statement's response, numbered if several are alike.
         self.responses = [
             name if names.count(name) == 1 else f"{name} #{k}" for k, name in enumerate(names)
         ]
@@ -73,18 +74,11 @@ class Definition:
         self.evaluated_columns = self.statement_predictors
         self.texts = [s.text for s in statements]
         self.equations = list(dict.fromkeys(line for s in statements for line in s.equations))
-        # A response may break its symbol's assumptions by its noise alone.
-        self.premises = sorted(
-            {
-                pair
-                for s in statements
-                for pair in s.premises
-                if pair[0] in map(s.family, s.mean.names)
-            }
-        )
+        self.premises = _premises_of(self.statements)
         # The columns of one statement without levels, which can be read by a quicker way.
         is_plain = len(statements) == 1 and not self.families
         self.plain_columns = self.columns[0] if is_plain else ()
+        # That of a fit with no options.
         self.shape = Shape(tuple(self.columns))
         self._derivatives: dict[tuple[int, int, str], dict[tuple[int, ...], Node]] = {}
         self._plans: dict[Shape, Plan] = {}
@@ -108,9 +102,9 @@ class Definition:
         found = {n: numeric(values, n) for n, values in columns(self.prepare(data), names).items()}
         return evaluate(self.stable_responses[:1], found)[0]
 
-    def originals(self, k: int, rows: Rows, labels: Labels) -> dict[str, Any]:
+    def originals(self, k: int, rows: Rows, labels: Labels) -> dict[str, np.ndarray]:
         """The predictors of a statement's rows as the user gave them: numbers, or labels."""
-        found: dict[str, Any] = {name: rows.columns[name] for name in self.statement_predictors[k]}
+        found = {name: rows.columns[name] for name in self.statement_predictors[k]}
         for name, (family, column) in self.statements[k].levels.items():
             found.setdefault(column, np.array(labels[family], object)[rows.codes[name]])
         return found
@@ -202,6 +196,7 @@ class Definition:
 
     def plan(self, shape: Shape) -> Plan:
         """The compiled form for one shape of fit."""
+        # Threads that race to make one all get the first.
         return self._plans.get(shape) or self._plans.setdefault(shape, self.plan_type(self, shape))
 
     def linearity(self) -> Linearity:
@@ -215,7 +210,8 @@ class Definition:
         outputs: dict[tuple[int, ...], Node] = {(): self.stable_means[k]}
         first = slopes(self.stable_means[k], names, scheme) if order else []
         outputs.update({(i,): slope for i, slope in enumerate(first)})
-        outputs.update(hessian(first, names).items() if order > 1 else ())
+        if order > 1:
+            outputs.update(hessian(first, names).items())
         return outputs
 
     def slopes(self, names: list[str]) -> dict[str, Node]:
@@ -245,3 +241,12 @@ class Definition:
     def kernel(self, program: Program) -> Kernel:
         """A program's machine code, kept for as long as the model."""
         return self._kernels.get(program) or self._kernels.setdefault(program, kernel_for(program))
+
+
+def _premises_of(statements: Sequence[Statement]) -> list[tuple[str, str]]:
+    """Each (name, assumption) about the right-hand sides. A response's noise may break its own."""
+    found = set()
+    for statement in statements:
+        names = set(map(statement.family, statement.mean.names))
+        found |= {(name, premise) for name, premise in statement.premises if name in names}
+    return sorted(found)

@@ -5,16 +5,19 @@ from __future__ import annotations
 import math
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from symfit_core.language.statement import Names, parameter_names
+from symfit_core.problem.constants import PHI_NAME
 from symfit_core.problem.numbers import finite, number
 from symfit_core.support.caching import cached_property
 from symfit_core.support.data import Array, ByName, Codes, level_key, name_of
 from symfit_core.support.data.kinds import Value
 from symfit_core.support.errors import ModelError, listing, suggestion
+from symfit_core.support.values import names_under
 
 if TYPE_CHECKING:
     from symfit_core.problem.plan import Plan
@@ -24,30 +27,39 @@ MOST_DENSE_UNKNOWNS = 3_000
 
 
 class Layout:
-    """The parameters of one column of levels form blocks, one a level; all others the border."""
+    """The place of each parameter among the unknowns, which are the solver's vector `theta`.
+
+    The parameters of the largest column of levels come first, as one block for each level. All
+    others follow, and form the border of a block-arrow matrix.
+    """
 
     constant_names: tuple[str, ...] = ()
     is_dense = False
 
     def __init__(self, plan: Plan, labels: Mapping[str, Sequence[str]]) -> None:
-        self.labels, self.has_levels = labels, bool(labels)
+        self.labels = labels
+        self.has_levels = bool(labels)
         # The fixed parameters that kernels read as constants.
         self.constant_names = plan.shape.fixed
         # Whether the rows are coupled, which leaves no blocks.
         self.is_dense = bool(plan.shape.dense or plan.shape.lag)
         self.blocked_families = _blocked_families(plan, labels)
+        # The unknowns in one block, and the number of blocks.
         self.block = len(self.blocked_families)
         self.levels = len(labels[self.blocked_families[0]]) if self.block else 0
+        # Each free parameter's unknowns: one, or one for each of its levels.
         self.places: dict[str, Codes] = {
             family: np.arange(self.levels) * self.block + i
             for i, family in enumerate(self.blocked_families)
         }
+        # The number of unknowns, and how many of them lie in blocks.
         self.size = self.blocked = self.levels * self.block
         for family in plan.free:
             if family not in self.places:
                 count = len(labels[family]) if family in labels else 1
                 self.places[family] = np.arange(self.size, self.size + count)
                 self.size += count
+        # The entries in a row of [J r]: one block, the border and the residual.
         self.width = self.size - self.blocked + self.block + 1
         if self.size - self.blocked > MOST_DENSE_UNKNOWNS:
             raise ModelError(
@@ -60,6 +72,20 @@ class Layout:
         self.index: dict[str, int] = {}
         # Unknowns that a design leaves out. They stay at 0.
         self.absent: list[int] = []
+        self._name_unknowns(plan)
+        self.names = {place: name for name, place in self.index.items()}
+        self.is_plain = not labels and not plan.shape.fixed
+
+        flags = np.zeros(self.size + 1, np.int64)
+        for family in plan.linear:
+            flags[self.places[family]] = plan.amplitude_marks.get(family, 1)
+        self.is_linear = flags[:-1] > 0
+        self.nonlinear: list[int] = np.flatnonzero(~self.is_linear).tolist()
+        self.linear_flags = array("q", flags.tolist())
+
+    def _name_unknowns(self, plan: Plan) -> None:
+        """Fill `index` and `absent`."""
+        labels = self.labels
         for family in plan.definition.params:
             if family in plan.shape.fixed:
                 self.index[family] = -1 - plan.shape.fixed.index(family)
@@ -71,15 +97,6 @@ class Layout:
                         self.absent.append(place)
                     else:
                         self.index[name] = place
-        self.names = {place: name for name, place in self.index.items()}
-        self.is_plain = not labels and not plan.shape.fixed
-
-        flags = np.zeros(self.size + 1, np.int64)
-        for family in plan.linear:
-            flags[self.places[family]] = plan.amplitude_marks.get(family, 1)
-        self.is_linear = flags[:-1] > 0
-        self.nonlinear: list[int] = np.flatnonzero(~self.is_linear).tolist()
-        self.linear_flags = array("q", flags.tolist())
 
     def unknowns_of(self, families: Sequence[str]) -> Codes:
         """The unknowns of some parameters."""
@@ -91,15 +108,18 @@ class Layout:
         order[self.unknowns_of(families)] = other.unknowns_of(families)
         return order
 
-    def entries(self, given: Any, option: str) -> Iterator[tuple[str, list[int], Any]]:
+    def entries(
+        self, given: ByName[Any] | None, option: str
+    ) -> Iterator[tuple[str, list[int], Any]]:
         """(name, unknowns, value) for an option. A level's own entry overrides its family's."""
         named = [(self._spelt(name), value) for name, value in by_name(given, option).items()]
         for name, value in sorted(named, key=lambda item: item[0] not in self.labels):
             if name in self.index:
-                yield name, [self.index[name]] * (self.index[name] >= 0), value
+                place = self.index[name]
+                yield name, [place] if place >= 0 else [], value
             elif name in self.places:
                 yield name, self.places[name].tolist(), value
-            elif not (name == "ar1.phi" and option in ("start", "values")):
+            elif not (name == PHI_NAME and option in ("start", "values")):
                 raise ModelError(
                     f"{option} names {name!r}, which is not a parameter."
                     f"{suggestion(name, self.index)} The parameters are {listing(self.index)}."
@@ -126,7 +146,9 @@ class Layout:
             except (KeyError, TypeError, OverflowError):
                 pass
         result = [math.nan] * self.size
-        for name, unknowns, value in self.entries(given, option) if given is not None else ():
+        if given is None:
+            return result
+        for name, unknowns, value in self.entries(given, option):
             if value is not None or option != "start":
                 checked = finite(value, f"{option}[{name!r}]")
                 for i in unknowns:
@@ -144,11 +166,10 @@ class Layout:
             values = dict(zip(self.index, values, strict=True))
         elif self.has_levels:
             # A fit's values may cover levels that these data lack.
+            spelt = {self._spelt(name_of(key)): value for key, value in values.items()}
             values = {
                 name: value
-                for name, value in (
-                    (self._spelt(name_of(key)), value) for key, value in values.items()
-                )
+                for name, value in spelt.items()
                 if name in self.index or name in self.places or "[" not in name
             }
         theta = np.array(self.values(values, "values"))
@@ -157,10 +178,13 @@ class Layout:
             raise ModelError(f"values has no entry for {listing(lacking)}.")
         return theta
 
-    def bounds(self, given: Any, fixed: Mapping[str, float]) -> tuple[Array, Array]:
+    def bounds(
+        self, given: ByName[object] | None, fixed: Mapping[str, float]
+    ) -> tuple[Array, Array]:
         """The lower and upper bounds. A level's fixed value is a pair of equal ones."""
-        lower, upper = np.full(self.size, -math.inf), np.full(self.size, math.inf)
-        for name, unknowns, pair in self.entries(given, "bounds") if given is not None else ():
+        lower = np.full(self.size, -math.inf)
+        upper = np.full(self.size, math.inf)
+        for name, unknowns, pair in self.entries(given, "bounds"):
             low, high = interval_of(f"bounds[{name!r}]", pair, name)
             lower[unknowns], upper[unknowns] = low, high
             if name in fixed and not low <= fixed[name] <= high:
@@ -174,6 +198,17 @@ class Layout:
 def _key_of(name: str) -> tuple[str, str]:
     family, _, level = name.partition("[")
     return family, level_key(level.removesuffix("]"))
+
+
+def names_meant(given: Names, known: Collection[str]) -> list[str]:
+    """The `known` names that a user means: `a` stands for all of `a[...]`. Others pass as given."""
+    if isinstance(given, str) and given in known:
+        return [given]
+    meant = []
+    for name in parameter_names(given):
+        levels = [] if name in known else names_under(name, known)
+        meant += levels or [name]
+    return meant
 
 
 def by_name(given: ByName[Value] | None, option: str) -> dict[str, Value]:
@@ -199,8 +234,8 @@ def ends_of(option: str, pair: Iterable[object] | None) -> tuple[object, object]
     return -math.inf if low is None else low, math.inf if high is None else high
 
 
-def interval_of(option: str, pair: Any, name: str) -> tuple[float, float]:
-    """The ends that an option gives."""
+def interval_of(option: str, pair: Iterable[object] | None, name: str) -> tuple[float, float]:
+    """The checked (low, high) of the parameter `name`. `option` is how errors cite the pair."""
     ends = ends_of(option, pair)
     low = number(ends[0], f"The lower bound of {name}")
     high = number(ends[1], f"The upper bound of {name}")

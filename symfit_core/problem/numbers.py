@@ -19,8 +19,9 @@ def number(value: Any, what: str) -> float:
     return result
 
 
-def finite(value: Any, what: str) -> float:
+def finite(value: object, what: str) -> float:
     """A finite number, or an error that says what it was meant to be."""
-    if math.isinf(result := number(value, what)):
+    result = number(value, what)
+    if math.isinf(result):
         raise ModelError(f"{what} is {result}, but must be finite.")
     return result

@@ -5,7 +5,7 @@ from __future__ import annotations
 from array import array
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -18,18 +18,32 @@ from symfit_core.solvers.radau import ROUGH_TOLERANCE, TOLERANCE
 from symfit_core.solvers.sums import Segments, StatementSum
 from symfit_core.support.data import Array, Codes
 
+# Where an input of an ODE changes more often than once in so many rows, the rest go uncounted.
+_FEWEST_ROWS_OF_EXPERIMENT = 8
+# Its multiples are as far from periodic as any number's.
+_GOLDEN_SECTION = 0.6180339887498949
+_Costs = TypeVar("_Costs", float, Array)
+
 
 class Objective:
-    """Rows are sorted by their levels, so that a kernel sees every parameter as uniform."""
+    """A plan's terms, bound to a dataset and to the values of their constants.
 
+    It answers the solver's requests through `row_sum`, and gives any program's values by row.
+    For the solver, rows are sorted by their levels, so that a kernel sees every parameter as
+    uniform.
+    """
+
+    # Whether `answer` makes the passes over the rows, in place of the solver's compiled loop.
     answers_itself = False
 
     def __init__(self, plan: Plan, dataset: Dataset, constants: Sequence[float]) -> None:
-        self.plan, self.prepare = plan, plan.prepare
+        self.plan = plan
+        self.prepare = plan.prepare
         self.layout = layout = plan.layout_for(dataset.labels)
         self.constants = array("d", constants)
+        # Whether the solver may project some parameters out.
         self.has_linear = bool(plan.linear) and plan.shape.loss is None
-        # The second derivatives of states cost more than the steps that they would save.
+        # Whether it may ask for second derivatives. Those of states cost more than they save.
         self.curved = plan.shape.derivatives == "analytic" and not (
             plan.is_likelihood or plan.has_states
         )
@@ -75,7 +89,7 @@ class Objective:
             for name in (n for one in readouts for arg in one.args[1:] for n in arg.names):
                 if (values := rows.columns.get(name)) is not None:
                     changes = int(np.count_nonzero(values[1:] != values[:-1]))
-                    most = max(most, min(changes, rows.count // 8))
+                    most = max(most, min(changes, rows.count // _FEWEST_ROWS_OF_EXPERIMENT))
         return most
 
     @property
@@ -83,12 +97,13 @@ class Objective:
         """The rows as the kernels read them."""
         return self._sorted if self.dataset.labels else self.dataset.rows
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.plan, self.dataset, list(self.constants))
 
     def _sort_by_level(self) -> None:
         """Sum over the rows in the order of their levels, with a segment for each combination."""
-        ordered, segments = [], []
+        ordered = []
+        segments = []
         for k, rows in enumerate(self.dataset.rows):
             if not rows.count:
                 continue
@@ -105,7 +120,7 @@ class Objective:
         self.row_sum.set_segments(segments)
 
     def answer(self, run: Run) -> None:
-        """The kernels do the passes."""
+        """Make the pass that a run requests. Only a subclass that `answers_itself` is asked."""
         raise NotImplementedError
 
     @property
@@ -127,7 +142,7 @@ class Objective:
         return Objective(self.plan, self.dataset.with_rows(rows), self.constants)
 
     def without_rows(self) -> Objective:
-        """What computes for any rows that it is given, and is light enough to send to them."""
+        """The same terms with no rows, light enough to send to a worker that has some."""
         return self.with_rows([rows.take(np.empty(0, np.intp)) for rows in self.dataset.rows])
 
     def copied(self) -> Objective:
@@ -146,8 +161,8 @@ class Objective:
         """The sum over about so many evenly spread rows of each statement."""
         return self.with_rows(thinned(self.dataset, most))
 
-    def level(self, cost: Any) -> Any:
-        """What a change in a cost of this size is to be measured against."""
+    def level(self, cost: _Costs) -> _Costs | float:
+        """The scale of a change in some cost: a sum of squares itself, or a likelihood's n."""
         if self.plan.is_likelihood:
             return sum(rows.observations() for rows in self.dataset.rows)
         return cost
@@ -186,8 +201,11 @@ class Objective:
 
     def unknowns_by_row(self, k: int, rows: Rows) -> dict[str, Codes]:
         """For each free symbol of a statement its unknown: one for all rows, or one for each."""
-        places = {n: self.layout.places[self.plan.family(k, n)] for n in self.plan.terms[k].free}
-        return {n: p[rows.codes[n]] if n in rows.codes else p for n, p in places.items()}
+        unknowns = {}
+        for name in self.plan.terms[k].free:
+            places = self.layout.places[self.plan.family(k, name)]
+            unknowns[name] = places[rows.codes[name]] if name in rows.codes else places
+        return unknowns
 
     def stored(self, k: int, program: str, theta: Array, rows: Rows | None = None) -> Array:
         """What one of a statement's programs gives for each row, in the order of the data."""
@@ -219,25 +237,34 @@ def thinned(dataset: Dataset, most: int) -> list[Rows]:
 def spread(count: int, most: int) -> Codes:
     """So many of `count` rows, one from each stretch, at offsets that match no period."""
     steps = np.arange(most)
-    return ((steps + steps * steps * 0.6180339887498949 % 1) * (count / most)).astype(np.intp)
+    return ((steps + steps * steps * _GOLDEN_SECTION % 1) * (count / most)).astype(np.intp)
 
 
 def sorted_by_cell(rows: Rows) -> tuple[Rows, Codes]:
     """The rows with equal levels together, and where each such run begins."""
-    cells, *others = list({id(codes): codes for codes in rows.codes.values()}.values()) or [
-        np.zeros(rows.count, np.intp)
-    ]
-    for i, codes in enumerate(others):
-        cells = (np.unique(cells, return_inverse=True)[1] if i else cells) * (
-            codes.max() + 1
-        ) + codes
+    cells = _cells(rows)
     starts = _run_starts(cells)
     ranked = np.sort(cells[starts])
     if (ranked[1:] == ranked[:-1]).any():
         # Narrow keys get numpy's radix sort.
         order = cells.astype(np.min_scalar_type(ranked[-1])).argsort(kind="stable")
-        rows, starts = rows.take(order), _run_starts(cells[order])
+        return rows.take(order), _run_starts(cells[order])
     return rows, starts
+
+
+def _cells(rows: Rows) -> Codes:
+    """For each row, a number that only rows with all the same levels share."""
+    # Parameters that are indexed by one column share its array of codes.
+    distinct = list({id(codes): codes for codes in rows.codes.values()}.values())
+    if not distinct:
+        return np.zeros(rows.count, np.intp)
+    cells = distinct[0]
+    for i, codes in enumerate(distinct[1:]):
+        if i:
+            # Ranks keep the product of many columns' levels from overflowing.
+            cells = np.unique(cells, return_inverse=True)[1]
+        cells = cells * (codes.max() + 1) + codes
+    return cells
 
 
 def _run_starts(cells: Codes) -> Codes:

@@ -77,7 +77,7 @@ class Options(NamedTuple):
     units: Units = NO_UNITS
 
     def copied(self) -> Options:
-        """The same, safe from any later change to the caller's dicts, lists and arrays."""
+        """A copy that no later change to the caller's dicts, lists and arrays can reach."""
         own = list(self)
         for place in _OF_VALUES:
             if own[place] is not None:
@@ -85,11 +85,11 @@ class Options(NamedTuple):
         return tuple.__new__(Options, own)
 
     def for_refits(self) -> Options:
-        """The same for one of many local fits: with no start, search, progress bar or threads."""
+        """A copy for one of many local fits: with no start, search, progress bar or threads."""
         return self._replace(start=None, search=False, progress=False, threads=1)
 
     def holds_units(self) -> bool:
-        """Whether any of them is a quantity, or holds one."""
+        """Whether any option is a quantity, or holds one."""
         return any(holds_units(value) for value in _values_among(self) if value is not None)
 
     def is_plain(self) -> bool:
@@ -105,7 +105,7 @@ class Options(NamedTuple):
         return (None, None) if self.truncation is None else tuple(self.truncation)
 
     def with_each_value(self, change: Callable[[Any, str], Any]) -> Options:
-        """The same with every start, fixed value and bound changed. Each comes with its name."""
+        """A copy with `change(value, its description)` for each start, fixed value and bound."""
 
         def changed(option: str, name: object, value: Any) -> Any:
             if option == "bounds" and hasattr(value, "__len__"):
@@ -188,7 +188,7 @@ _UNCHANGING = {NoneType, bool, int, float, str, np.float64}
 
 
 class OptionSet:
-    """Some options by name. Whatever declares one is refused the rest, and so any new option."""
+    """The options that an estimator or a fast path takes. A new option is in no set until added."""
 
     def __init__(self, *names: str) -> None:
         self.names = names

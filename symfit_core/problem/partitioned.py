@@ -23,6 +23,7 @@ class PartitionedObjective(Objective):
     def __init__(self, plan: Plan, dataset: Dataset, constants: Sequence[float]) -> None:
         super().__init__(plan, dataset, constants)
         self.row_sum.stand_for(dataset.rows[0].count_of_all())
+        # Pickled once, so that a worker can tell by these bytes that it has the plan already.
         self.parcel = pickle.dumps((plan, dataset.labels))
         self.prepare = _nothing
 
@@ -50,6 +51,7 @@ def _nothing(request: int) -> None:
 def _sums(
     parcel: bytes, constants: list[float], request: int, trial: Array, direction: Array, rows: Rows
 ) -> Answer:
+    """One partition's answer to a request of the solver. It runs on a worker."""
     plan: Plan
     labels: Labels
     plan, labels = unpacked(parcel)

@@ -85,12 +85,14 @@ class Plan(ABC):
         self.has_states = any(self.states)
         self.parts = Parts([self._part(k) for k in range(len(self.terms))])
         self._last_layout: Layout | None = None
-        self._gathered: dict[tuple[int, str], Kernel] = {}
+        self._row_kernels: dict[tuple[int, str], Kernel] = {}
 
     def _linear_parameters(self) -> Mapping[str, Set[str]]:
+        """The value of `shaped_by`. Only least squares has any."""
         return {}
 
     def _part(self, k: int) -> Part:
+        """The sizes of term k, as the solver needs them."""
         term = self.terms[k]
         return Part(
             free=len(term.free),
@@ -212,13 +214,13 @@ class Plan(ABC):
 
     def by_row(self, k: int, name: str) -> Kernel:
         """The kernel of one of a term's programs, with per-level parameters read as columns."""
-        if (k, name) not in self._gathered:
+        if (k, name) not in self._row_kernels:
             program = getattr(self.terms[k], name)()
             levels = tuple(n for n in self.terms[k].free if self.family(k, n) != n)
             uniforms = tuple(n for n in program.uniforms if n not in levels)
             program = replace(program, uniforms=uniforms, columns=program.columns + levels)
-            self._gathered[k, name] = self._kernel(program)
-        return self._gathered[k, name]
+            self._row_kernels[k, name] = self._kernel(program)
+        return self._row_kernels[k, name]
 
     def _kernel(self, program: Program) -> Kernel:
         return self.definition.kernel(roughened(program) if self.shape.rough else program)

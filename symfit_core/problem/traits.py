@@ -60,7 +60,7 @@ class FastPath:
         return self._options.others_in_use(options)
 
     def refused_traits(self, traits: frozenset[Trait]) -> list[Trait]:
-        """Those of an objective's traits that it does not handle, in the order of `Trait`."""
+        """The traits among an objective's that it does not handle, in the order of `Trait`."""
         return [trait for trait in Trait if trait in traits - self._traits]
 
     def takes_traits(self, traits: frozenset[Trait]) -> bool:

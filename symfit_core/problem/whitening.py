@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from symfit_core.problem.covariance import irregular
+from symfit_core.problem.dataset import Dataset
 from symfit_core.problem.objective import Objective
+from symfit_core.problem.plan import Plan
 from symfit_core.solvers.driver import Run
 from symfit_core.support.data import Array
 from symfit_core.support.errors import DataError
+
+# Correlations may be asymmetric by this much, as a matrix in single precision is.
+_MOST_ASYMMETRY = 1e-6
 
 
 class WhitenedObjective(Objective):
@@ -19,9 +24,10 @@ class WhitenedObjective(Objective):
 
     answers_itself = True
 
-    def __init__(self, *args: Any) -> None:
-        super().__init__(*args)
+    def __init__(self, plan: Plan, dataset: Dataset, constants: Sequence[float]) -> None:
+        super().__init__(plan, dataset, constants)
         self.curved = False
+        # For each statement, the lower Cholesky factor of its correlations, if it has any.
         self.roots = [
             None if rows.covariance is None else _correlation_root(rows.covariance)
             for rows in self.dataset.rows
@@ -50,11 +56,14 @@ class WhitenedObjective(Objective):
         # numpy has a LAPACK of its own, whose threads would compete with those of scipy's.
         from scipy.linalg.lapack import dgeqrf
 
-        size, blocks, response = self.layout.size, [], 0.0
+        size = self.layout.size
+        blocks = []
+        response_squares = 0.0
         for k, rows in enumerate(self.dataset.rows):
-            sums, stored = self.by_row(k, "rows", run.trial)
-            response += sums[1]
+            (_, squares, *_), stored = self.by_row(k, "rows", run.trial)
+            response_squares += squares
             if self.dataset.labels or len(stored) <= size:
+                # The term has a slope for each of its symbols, which go to their unknowns.
                 *slopes, residuals = stored
                 stored = np.zeros((size + 1, rows.count))
                 stored[size] = residuals
@@ -65,17 +74,18 @@ class WhitenedObjective(Objective):
             blocks.append(self.whitened(k, stored.T))
         factor = dgeqrf(np.concatenate([*blocks, np.zeros((size + 1, size + 1))]))[0][: size + 1]
         length = math.hypot(*factor[:, size].tolist())
-        run.give_factor(factor, response, length * length)
+        run.give_factor(factor, response_squares, length * length)
 
 
 def _correlation_root(covariance: Array) -> Array:
+    """The lower Cholesky factor of the correlations in a user's covariance matrix."""
     from scipy.linalg.lapack import dpotrf
 
     # One product from each side shows any asymmetry, with no second matrix.
     deviations = np.sqrt(np.diag(covariance))
     probe = irregular(np.ones(len(deviations))) / deviations
     left, right = (np.einsum(sides, covariance, probe) for sides in ("ij,i", "ij,j"))
-    if not np.all(abs(left - right) <= 1e-6 * math.sqrt(len(probe)) * deviations):
+    if not np.all(abs(left - right) <= _MOST_ASYMMETRY * math.sqrt(len(probe)) * deviations):
         raise DataError("sigma is not a covariance matrix: it must be finite and symmetric.")
     root, failure = dpotrf(covariance.T, lower=1, clean=0)
     if failure:

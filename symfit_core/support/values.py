@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
-import re
-from typing import Any, NoReturn
+from collections.abc import Iterable, Mapping
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
 from symfit_core.support.data import Array
+
+# A result for a model's one response; or for several, a `Values` that maps each to its own. The
+# model decides which, so no static type can, and a union would reject both ways of using it.
+OneOrEach: TypeAlias = Any
+
+
+def names_under(family: str, names: Iterable[str]) -> list[str]:
+    """The names that begin with a level of a per-level parameter or a factor: `a[1]` for `a`."""
+    return [name for name in names if name.startswith(f"{family}[")]
 
 
 class Values(dict[str, Any]):
@@ -20,9 +29,14 @@ class Values(dict[str, Any]):
         if str(key) in self:
             return self[str(key)]
         # An interaction such as `g[T.b]:x` is not one of the levels of g.
-        of_level = re.compile(re.escape(str(key)) + r"\[(?!.*\]:).*\]", re.DOTALL)
-        if found := [value for name, value in self.items() if of_level.fullmatch(str(name))]:
-            return frozen(np.array(found))
+        family = str(key)
+        levels = [
+            name
+            for name in names_under(family, map(str, self))
+            if name.endswith("]") and "]:" not in name.removeprefix(family)
+        ]
+        if levels:
+            return frozen(np.array([self[name] for name in levels]))
         raise KeyError(key)
 
     def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
@@ -41,6 +55,11 @@ class Component(Values):
 
     def __missing__(self, key: object) -> Any:
         return self.arrays[str(key)] if str(key) in self.arrays else super().__missing__(key)
+
+
+def one_or_each(by_response: Mapping[str, object]) -> OneOrEach:
+    """The value of the only response, or else all of them by name."""
+    return Values(by_response) if len(by_response) > 1 else next(iter(by_response.values()))
 
 
 def frozen(array: Array) -> Array:

@@ -8,12 +8,13 @@ from typing import Literal, Self
 
 import numpy as np
 
-from symfit_core.api.model import Model, fit
+from symfit_core.api.model import Model, Statements
+from symfit_core.api.one_line import fit
 from symfit_core.compiler.sites import TARGET
 from symfit_core.graph.node import Node, symbol
 from symfit_core.graph.operations import evaluate, solve, substitute
 from symfit_core.language.reading import read, several
-from symfit_core.language.statement import Statement, parameter_names
+from symfit_core.language.statement import Names, Statement, parameter_names
 from symfit_core.problem.penalties import ElasticNet
 from symfit_core.support import data as tables
 from symfit_core.support.data import Array, ByName, Column, Foreign, Name, Number
@@ -46,8 +47,8 @@ class Regressor(RegressorMixin, BaseEstimator):
 
     def __init__(
         self,
-        statement: object,
-        params: Name | Iterable[Name] | None = None,
+        statement: Statements | Model,
+        params: Names | None = None,
         *,
         features: Name | Iterable[Name] | None = None,
         start: ByName[Number] | None = None,

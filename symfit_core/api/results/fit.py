@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from symfit_core.api.results.statistics import Statistics
-from symfit_core.api.smooth import smoothing_of
+from symfit_core.api.smooth import MethodName, Smooth, smoothing_of
 from symfit_core.estimators.curves import Curve
 from symfit_core.estimators.mixture.fitted import Classification
 from symfit_core.inference import (
@@ -22,19 +22,32 @@ from symfit_core.inference import (
 from symfit_core.inference.assumptions import Diagnostics
 from symfit_core.inference.bootstrap import DRAWS, Bootstrap, bootstrap
 from symfit_core.inference.curves import curve_of
-from symfit_core.inference.estimates import Estimate
+from symfit_core.inference.estimates import Estimate, Estimates
 from symfit_core.inference.geometry import Curvature, TangentSpace
 from symfit_core.inference.hypotheses import Test
 from symfit_core.inference.quantities import parameters
 from symfit_core.inference.regions import Region
+from symfit_core.language.statement import Expression, Names
+from symfit_core.problem.dataset import Rows
+from symfit_core.problem.options import Limits, PerResponse
 from symfit_core.report.summary import Report, summary
 from symfit_core.support.caching import cached_property
-from symfit_core.support.data import Array
+from symfit_core.support.data import (
+    Array,
+    ByName,
+    Data,
+    Foreign,
+    Name,
+    PerRow,
+    Seed,
+    Symbolic,
+)
 from symfit_core.support.table import frame_of
-from symfit_core.support.values import Values
+from symfit_core.support.values import OneOrEach, Values, one_or_each
 
 if TYPE_CHECKING:
-    import sympy
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 
 class Fit(Statistics):
@@ -49,7 +62,7 @@ class Fit(Statistics):
         level: float = 0.95,
         method: Literal["profile", "wald", "bootstrap"] = "profile",
         *,
-        params: Any = None,
+        params: Names | None = None,
         **resampling: Any,
     ) -> dict[str, tuple[float, float]]:
         """Confidence intervals by name, for all parameters or for those in `params`.
@@ -66,7 +79,7 @@ class Fit(Statistics):
         self,
         draws: int = DRAWS,
         kind: Literal["residual", "case", "parametric"] | None = None,
-        seed: Any = 0,
+        seed: Seed = 0,
     ) -> Bootstrap:
         """Refit so many versions of the data, each from the estimates.
 
@@ -77,15 +90,23 @@ class Fit(Statistics):
 
     def region(
         self,
-        first: Any,
-        second: Any,
+        first: Name,
+        second: Name,
         level: float = 0.95,
         method: Literal["profile", "wald"] = "profile",
     ) -> Region:
         """The joint confidence region of two parameters: the exact contour, or Wald's ellipse."""
         return regions.region(self._optimum, first, second, level, method)
 
-    def derive(self, expression: Any) -> Any:
+    @overload
+    def derive(self, expression: Expression) -> Estimate: ...  # type: ignore[overload-overlap]
+
+    @overload
+    def derive(self, expression: Sequence[Expression] | ByName[Expression]) -> Estimates: ...
+
+    def derive(
+        self, expression: Expression | Sequence[Expression] | ByName[Expression]
+    ) -> Estimate | Estimates:
         """A function of the parameters, as an `Estimate` with its error by the delta method.
 
         A formula may use the fit at a point: `curve(35.7)` and `slope(100)`, or with several
@@ -96,14 +117,14 @@ class Fit(Statistics):
 
     def predict(
         self,
-        data: Any = None,
+        data: Data | None = None,
         interval: Literal["confidence", "prediction"] | None = None,
         level: float = 0.95,
         *,
-        response: Any = None,
-        sigma: Any = None,
-        weights: Any = None,
-    ) -> Any:
+        response: Name | None = None,
+        sigma: PerRow | None = None,
+        weights: PerRow | None = None,
+    ) -> OneOrEach:
         """The mean at new rows, or at the fit's own: a `Prediction`, or one for each response.
 
         A "confidence" band is for the mean, and a "prediction" band for one new observation; both
@@ -111,46 +132,49 @@ class Fit(Statistics):
         `weights` for the new rows, or the column that the fit read them from. `response` names one
         response, or any state of an `ODE`.
         """
-        result = self._optimum
-        curves = result.curves.values() if response is None else [curve_of(result, response)]
+        optimum = self._optimum
+        curves = optimum.curves.values() if response is None else [curve_of(optimum, response)]
         found = {
-            c.name: prediction.predict(c, data, interval, level, sigma, weights) for c in curves
+            curve.name: prediction.predict(curve, data, interval, level, sigma, weights)
+            for curve in curves
         }
-        return Values(found) if len(found) > 1 else next(iter(found.values()))
+        return one_or_each(found)
 
     @cached_property
-    def expression(self) -> sympy.Expr:
+    def expression(self) -> OneOrEach:
         """The mean that `predict` gives, as sympy in the columns, with the estimates in place.
 
         With several responses, it maps each to its own. An `ODE` has none.
         """
         from symfit_core.inference.expression import fitted_expression
 
-        found = {curve.name: fitted_expression(curve, self.params) for curve in self._curves()}
-        return Values(found) if len(found) > 1 else next(iter(found.values()))
+        curves = self._optimum.curves
+        return one_or_each({name: fitted_expression(curves[name], self.params) for name in curves})
 
-    def _curves(self) -> list[Curve]:
-        return list(self._optimum.curves.values())
+    def _mean(self, curve: Curve, rows: Rows) -> Array:
+        """A response's mean at some rows."""
+        return curve.means(rows)
 
-    def _means(self, data: Any) -> list[tuple[Curve, Array]]:
+    def _means(self, data: Data) -> list[tuple[Curve, Array]]:
         """Each response's mean at new rows, without the work of its errors."""
         found = []
         for curve in self._optimum.curves.values():
-            (rows := curve.rows(data)).check_finite()
-            found.append((curve, curve.at([curve.mean], rows)[0]))
+            rows = curve.rows(data)
+            rows.check_finite()
+            found.append((curve, self._mean(curve, rows)))
         return found
 
     def invert(
         self,
-        y: Any,
-        x: Any = None,
+        y: Expression,
+        x: Name | None = None,
         new: bool = False,
-        within: tuple[float | None, float | None] | None = None,
+        within: Limits | None = None,
         *,
-        at: Mapping[Any, Any] | None = None,
-        response: Any = None,
-        sigma: Any = None,
-        weights: Any = None,
+        at: ByName[object] | None = None,
+        response: Name | None = None,
+        sigma: PerRow | None = None,
+        weights: PerRow | None = None,
     ) -> Estimate:
         """The value of the predictor `x` at which the curve equals `y`, a number or an expression.
 
@@ -162,7 +186,7 @@ class Fit(Statistics):
             curve_of(self._optimum, response), y, x, new, within, at, sigma, weights
         )
 
-    def test(self, hypothesis: Any, method: Literal["wald", "profile"] = "wald") -> Test:
+    def test(self, hypothesis: str | Symbolic, method: Literal["wald", "profile"] = "wald") -> Test:
         """Test for an alternative such as `"lambda > 75"` or `"slope(100) < 0"`; `=` is two-sided.
 
         A small P-value is evidence for an inequality, and against an equation.
@@ -177,7 +201,7 @@ class Fit(Statistics):
         """The chi-square test: for a known `sigma`, for counts, or for a histogram."""
         return hypotheses.goodness_of_fit(self._optimum.with_rows)
 
-    def diagnostics(self, response: Any = None) -> Diagnostics:
+    def diagnostics(self, response: Name | None = None) -> Diagnostics:
         """Tests of equal variance, of independence in row order, and of normality.
 
         A distribution's residuals are first put on the normal scale, so the last tests its family.
@@ -192,7 +216,7 @@ class Fit(Statistics):
         """The span of a least-squares fit's Jacobian, with the projection on it."""
         return geometry.tangent_space(self._optimum.with_rows)
 
-    def classify(self, data: Any, **observation: Any) -> Classification:
+    def classify(self, data: Data, **observation: PerResponse | None) -> Classification:
         """A mixture's responsibilities, labels and density at new rows.
 
         Responses that are censored take `event`, `censoring` or `upper`, as in a fit.
@@ -200,8 +224,13 @@ class Fit(Statistics):
         return self._mixture("components to classify into").classify(data, observation)
 
     def plot(
-        self, x: Any = None, level: float = 0.95, *, smooth: Any = None, ax: Any = None
-    ) -> Any:
+        self,
+        x: Name | None = None,
+        level: float = 0.95,
+        *,
+        smooth: Smooth | MethodName | bool | None = None,
+        ax: Axes | None = None,
+    ) -> Figure:
         """The data with the fit, its bands and its residuals; without predictors, a histogram.
 
         `smooth` overlays a `Smooth`, or one of a named method through the points that are drawn.
@@ -211,19 +240,21 @@ class Fit(Statistics):
 
         return overview(self._optimum.with_rows, x, level, smoothing_of(smooth), ax)
 
-    def plot_diagnostics(self, response: Any = None) -> Any:
+    def plot_diagnostics(self, response: Name | None = None) -> Figure:
         """The residuals against the fit, the normal and their row; and each row's influence."""
         from symfit_core.report.plots.checks import diagnostics
 
         return diagnostics(curve_of(self._optimum.with_rows, response))
 
-    def plot_profiles(self, params: Any = None, level: float = 0.95) -> Any:
+    def plot_profiles(self, params: Names | None = None, level: float = 0.95) -> Figure:
         """Each parameter's profile, beside the straight lines that Wald's interval assumes."""
         from symfit_core.report.plots.checks import profiles
 
         return profiles(self._optimum.with_rows, params, level)
 
-    def plot_region(self, first: Any, second: Any, level: float = 0.95, *, ax: Any = None) -> Any:
+    def plot_region(
+        self, first: Name, second: Name, level: float = 0.95, *, ax: Axes | None = None
+    ) -> Figure:
         """The exact joint region of two parameters, and Wald's ellipse."""
         from symfit_core.report.plots.checks import region
 
@@ -245,7 +276,7 @@ class Fit(Statistics):
 
         return result_record(self._optimum)
 
-    def to_frame(self) -> Any:
+    def to_frame(self) -> Foreign:
         """The estimates as a pandas data frame, with a row for each parameter."""
         columns = {"estimate": self.params, "stderr": self.stderr, "p_value": self.p_values}
         return frame_of(

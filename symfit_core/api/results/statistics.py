@@ -1,10 +1,10 @@
-"""The values of a fit."""
+"""The values of a `Fit`: estimates, errors, statistics, and what it has for each row."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, NoReturn
 
 import numpy as np
 
@@ -20,10 +20,10 @@ from symfit_core.inference.quantities import parameter
 from symfit_core.problem.covariance import dense
 from symfit_core.problem.options import Options
 from symfit_core.support.caching import cached_property
-from symfit_core.support.data import Array
+from symfit_core.support.data import Array, Codes
 from symfit_core.support.errors import NoMemberError
 from symfit_core.support.table import Table
-from symfit_core.support.values import Component, Values, frozen
+from symfit_core.support.values import Component, OneOrEach, Values, frozen
 
 if TYPE_CHECKING:
     from symfit_core.api.model import Model
@@ -35,6 +35,7 @@ class Statistics:
     model: Model
 
     def __init__(self, model: Model, optimum: Optimum | Quick) -> None:
+        # `__setattr__` refuses, and a cached property gives way to what is already here.
         known = self.__dict__
         known["model"] = model
         if isinstance(optimum, tuple):
@@ -47,16 +48,17 @@ class Statistics:
 
     @cached_property
     def _optimum(self) -> Optimum:
+        """A fit from a shortcut makes its optimum only when more than estimates are wanted."""
         return self.__dict__["_make_optimum"]()
 
     @cached_property
     def _options(self) -> Options:
         return self._optimum.options
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.model, self._optimum)
 
-    def __setattr__(self, name: str, value: Any) -> NoReturn:
+    def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError(f"A Fit cannot be changed, so {name!r} cannot be set.")
 
     @cached_property
@@ -114,15 +116,18 @@ class Statistics:
         """
         sizes = np.abs(list(wald_statistics(self._optimum).values()))
         optimum = self._optimum
-        degrees: Any = optimum.degrees
+        degrees: float | Array = optimum.degrees
         if optimum.variance_function is not None:
             degrees = np.array([parameter(optimum, name).degrees for name in self.params])
         tails = lower_tail(-sizes, degrees)
         return Values(zip(self.params, (2 * tails).tolist(), strict=True))
 
-    def _by_response(self, values: Sequence[Any]) -> Any:
+    def _by_response(self, values: Sequence[object]) -> OneOrEach:
         responses = self._optimum.response_names
         return values[0] if len(values) == 1 else Values(zip(responses, values, strict=True))
+
+    def _columns(self, arrays: Iterable[Array]) -> OneOrEach:
+        return self._by_response([frozen(array) for array in arrays])
 
     @property
     def n(self) -> float:
@@ -145,7 +150,7 @@ class Statistics:
         return sum(self._optimum.sums_of_squares)
 
     @property
-    def sigma(self) -> Any:
+    def sigma(self) -> OneOrEach:
         """The standard deviation of a residual of weight 1: sqrt(rss/df_resid).
 
         It is the robust scale under a `loss`, and the marginal one with AR(1) errors.
@@ -160,7 +165,7 @@ class Statistics:
     @property
     def adj_r2(self) -> float:
         """`r2`, adjusted for the number of parameters."""
-        means = self._optimum.has_intercept * len(self._optimum.dataset.rows)
+        means = len(self._optimum.dataset.rows) if self._optimum.has_intercept else 0
         return float(statistics.adjusted_share(self.r2, self.n, means, self.df_resid))
 
     @property
@@ -184,14 +189,14 @@ class Statistics:
         return float(statistics.bic(self.loglik, self._optimum.estimated, self.n))
 
     @property
-    def fitted(self) -> Any:
+    def fitted(self) -> OneOrEach:
         """The mean at the estimates, for each row that was used."""
-        return self._by_response([frozen(rows[1]) for rows in self._optimum.by_row])
+        return self._columns(rows[1] for rows in self._optimum.by_row)
 
     @property
-    def residuals(self) -> Any:
+    def residuals(self) -> OneOrEach:
         """The response minus `fitted`, unweighted."""
-        return self._by_response([frozen(rows[2]) for rows in self._optimum.by_row])
+        return self._columns(rows[2] for rows in self._optimum.by_row)
 
     @property
     def deviance(self) -> float:
@@ -199,33 +204,29 @@ class Statistics:
         return self._optimum.deviance
 
     @property
-    def pearson_residuals(self) -> Any:
+    def pearson_residuals(self) -> OneOrEach:
         """The residuals over their standard deviations, or times their root weights."""
-        return self._by_response([frozen(rows) for rows in self._optimum.pearson_residuals()])
+        return self._columns(self._optimum.pearson_residuals())
 
     @property
-    def deviance_residuals(self) -> Any:
+    def deviance_residuals(self) -> OneOrEach:
         """The signed root of each row's share of the deviance, without its counts."""
-        return self._by_response([frozen(rows) for rows in self._optimum.deviance_residuals()])
+        return self._columns(self._optimum.deviance_residuals())
 
     @cached_property
-    def leverage(self) -> Any:
+    def leverage(self) -> OneOrEach:
         """How far each fitted value follows its own response: the diagonal of the hat matrix."""
-        return self._by_response(list(map(frozen, self._optimum.with_rows.leverage())))
+        return self._columns(self._optimum.with_rows.leverage())
 
     @cached_property
-    def standardized_residuals(self) -> Any:
+    def standardized_residuals(self) -> OneOrEach:
         """Each residual over its own standard deviation, its leverage allowed for."""
-        return self._by_response(
-            list(map(frozen, assumptions.standardized_residuals(self._optimum.with_rows)))
-        )
+        return self._columns(assumptions.standardized_residuals(self._optimum.with_rows))
 
     @cached_property
-    def cooks_distance(self) -> Any:
+    def cooks_distance(self) -> OneOrEach:
         """How far leaving out each row would move the fit. Above about 1, it decides the fit."""
-        return self._by_response(
-            list(map(frozen, assumptions.cooks_distance(self._optimum.with_rows)))
-        )
+        return self._columns(assumptions.cooks_distance(self._optimum.with_rows))
 
     @property
     def iterations(self) -> int:
@@ -262,12 +263,13 @@ class Statistics:
         return frozen(self._mixture("weights").weights.copy())
 
     @cached_property
-    def components(self) -> tuple[dict[str, Any], ...]:
+    def components(self) -> tuple[Component, ...]:
         """For each of a mixture's components, its parameters as its statement names them."""
         found = []
         for values, arrays in self._mixture("components").components():
-            found.append(Component(values))
-            found[-1].arrays = {name: frozen(array) for name, array in arrays.items()}
+            component = Component(values)
+            component.arrays = {name: frozen(array) for name, array in arrays.items()}
+            found.append(component)
         return tuple(found)
 
     @property
@@ -276,7 +278,7 @@ class Statistics:
         return frozen(self._mixture("responsibilities").own_classification.responsibilities)
 
     @property
-    def labels(self) -> Any:
+    def labels(self) -> Codes:
         """For each row that was used, the number of its most probable component."""
         return self._mixture("labels").own_classification.labels
 
@@ -287,4 +289,5 @@ class Statistics:
 
 
 def _whole(value: float) -> float:
+    """A count as an int, unless fractional counts of rows have made it no whole number."""
     return int(value) if value == int(value) else value

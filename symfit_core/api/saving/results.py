@@ -13,7 +13,6 @@ import numpy as np
 from symfit_core.estimators import statistics
 from symfit_core.estimators.calibration import Calibration
 from symfit_core.estimators.estimator import Estimator
-from symfit_core.estimators.least_squares.optimum import PHI_NAME
 from symfit_core.estimators.mixture.estimator import ExpectationMaximisation
 from symfit_core.estimators.mixture.fitted import Candidate
 from symfit_core.estimators.mixture.layout import MixtureLayout
@@ -22,6 +21,7 @@ from symfit_core.estimators.mixture.setting import set_up
 from symfit_core.estimators.optimum import Extra, Note, Optimum
 from symfit_core.estimators.variance_function import VarianceFunction
 from symfit_core.inference.trust import verdict
+from symfit_core.problem.constants import PHI_NAME
 from symfit_core.problem.dataset import Dataset, Rows
 from symfit_core.problem.layout import Layout
 from symfit_core.problem.options import Options

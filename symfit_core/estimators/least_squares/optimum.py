@@ -17,12 +17,12 @@ from symfit_core.estimators.least_squares.tangents import hat_diagonal
 from symfit_core.estimators.optimum import Extra, Simulator
 from symfit_core.estimators.solver_optimum import SolverOptimum
 from symfit_core.estimators.surface import Surface
+from symfit_core.problem.constants import PHI_NAME
 from symfit_core.problem.dataset import COUNTS, GAP, SIGMA, WEIGHTS, Rows
 from symfit_core.problem.objective import Objective
 from symfit_core.support.caching import cached_property
 from symfit_core.support.data import Array, Matrix
 
-PHI_NAME = "ar1.phi"
 # Rounding is taken to move the residuals by at most this many times the solver's own estimate.
 _ROUNDING_MARGIN = 8
 # The variance of an exact fit to zeros, which must still be safe to divide by.
