@@ -15,6 +15,7 @@ import symfit_core as sf
 from symfit_core.backends.source.printer import Printer
 from symfit_core.compiler.integrals import Y, integral
 from symfit_core.graph.node import INFINITY, ONE, ZERO, symbol
+from symfit_core.graph.operations import call, evaluate
 
 X = np.linspace(0, 3, 13)
 VALUES = {"a": 1.3, "b": 0.7, "c": 0.4}
@@ -50,6 +51,21 @@ def assert_agree(model, module, data, values):
 def test_both_back_ends_agree(expression, tmp_path):
     model = sf.Model(f"y ~ {expression}", "a b c")
     assert_agree(model, exported(model, tmp_path), {"x": X, "y": X * 0 + 1}, VALUES)
+
+
+def test_the_vector_functions_of_the_fit_against_the_c_library():
+    functions = "exp", "expm1", "log1p", "sin", "tan", "atan", "asinh", "tanh", "erfc", "erfcx"
+    roots = [call(name, symbol("x")) for name in functions]
+    roots += [call("atan2", 2, symbol("x")), abs(symbol("x")) ** 0.3, symbol("x") ** -3]
+    printer = Printer()
+    text = printer.formula("values", {"x": "x"}, roots, vector=True)
+    module = {}
+    exec(sf.Model("y ~ exp(a*x)", "a").source(), module)
+    exec("\n".join([*printer.helpers, text]), module)
+    values = module["values"]
+    compiled = numba.njit(lambda x: values(x))
+    for x in np.random.default_rng(0).normal(0, 2, 50).tolist():
+        np.testing.assert_allclose(compiled(x), evaluate(roots, {"x": x}), rtol=1e-14)
 
 
 def test_levels_and_several_statements(tmp_path):

@@ -123,6 +123,7 @@ def test_all_kinds_of_columns_share_one_compilation():
         ({"bounds": {"b1": (6, 5)}}, "leave it no value"),
         ({"bounds": {"b3": (0, 1)}}, "names 'b3'"),
         ({"bounds": ([0, 0, 0], 9)}, "one for each"),
+        ({"bounds": {"b1": 3}}, "bounds holds 3"),
         ({"sigma": [1, 2]}, "sigma has 2 values"),
         ({"sigma": 0}, "positive and finite"),
     ],
@@ -139,6 +140,8 @@ def test_bad_input_is_refused(change, message):
         ({"data": {"x": X, "y": X**1.1}, "bounds": (0, np.inf)}, "not converge|not determine"),
         ({"data": {"x": np.ones(len(X)), "y": DATA["y"]}}, "do not determine b1, b2"),
         ({"data": {"x": [1], "y": [2]}}, "do not determine b1, b2"),
+        ({"data": {"x": X, "y": 1e-200 * DATA["y"]}, "start": [4e-200, 1]}, "Use other units"),
+        ({"data": {"x": X, "y": 1e200 * DATA["y"]}, "start": [4e200, 1]}, "Use other units"),
     ],
 )
 def test_a_failure_is_told(change, message):

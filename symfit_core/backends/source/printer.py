@@ -30,6 +30,14 @@ _RESERVED = {"np", "i", "rows", "out", "params", "block", *keyword.kwlist, *dir(
 _LOOSEST = -1
 # The functions of `vector_math` that are printed. The remainder's has a call in it anyway.
 _VECTOR_FUNCTIONS = vector_math.FUNCTIONS.keys() - {"mod"}
+# What those are made of beside the graph's operations, and templates/instructions.txt defines.
+_INSTRUCTIONS = {
+    "mad",
+    "fma",
+    *(f"bits_{op}" for op in ("add", "sub", "and", "or", "xor", "shl", "lshr")),
+}
+# All that this back end can print, apart from call-outs.
+_OPERATIONS = {"const", "symbol", *OPERATIONS, "bits", "sign_bit", "unless", *_INSTRUCTIONS}
 
 
 class Code(NamedTuple):
@@ -43,7 +51,7 @@ class Code(NamedTuple):
 def has_operation(node: Node) -> bool:
     """Whether this back end can print a node. Of the call-outs, it has continuous integrals."""
     if node.op != "callout":
-        return True
+        return node.op in _OPERATIONS
     return any(own is node and not one.integrand.discrete for one, own in Integral.found_in([node]))
 
 
@@ -154,11 +162,12 @@ class Printer:
         return function("_helper(inline=True)", header, summary, body)
 
     def _piece(self, node: Node, args: list[Piece], vector: bool) -> Piece:
+        """The expression for one node, given those for its arguments."""
         op = node.op
         if op == "const":
             return literal(node.number), number(node.number)[1]
         if op == "bits":
-            return hex(node.value) if node.value >= 64 else str(node.value), ATOM
+            return hex(node.value), ATOM
         if op == "pow" and (exponent := whole_number(node.args[1])) is not None:
             if exponent > 0:
                 return infix("pow", [args[0], (str(exponent), ATOM)]) or args[0]
@@ -169,9 +178,10 @@ class Printer:
         return _operator(op, args) or self._function_call(node, args, vector)
 
     def _function_call(self, node: Node, args: list[Piece], vector: bool) -> Piece:
+        """A call of numpy's function, of scipy's, or of a helper that holds a definition."""
         if node.op == "sign_bit":
             return _call("np.signbit", args)
-        if node.op not in OPERATIONS:
+        if node.op in _INSTRUCTIONS:
             self.templates.add("instructions")
             return _call(f"_{node.op}", args)
         path = OPERATIONS[node.op].numeric
@@ -206,6 +216,7 @@ class Printer:
         return self._names[key]
 
     def _new_name(self, stem: str) -> str:
+        """A name that no helper has yet."""
         numbered = (f"_{stem}_{i}" for i in itertools.count(1))
         taken = set(self._names.values())
         return next(name for name in itertools.chain([f"_{stem}"], numbered) if name not in taken)

@@ -17,11 +17,13 @@ _SMALLEST_PIVOT = 1e-11
 
 
 def _is_held(value: Node, slope: Node, diagonal: Node, lower: Node, upper: Node) -> Node:
+    """Whether an unknown stays where it is: it is pressed against a bound, or has no effect."""
     has_no_effect = diagonal.equals(0) & slope.equals(0)
     return lockstep.is_blocked(value, slope, lower, upper) | has_no_effect
 
 
 def _is_regular(pivot: Node, diagonal: Node) -> Node:
+    """The lockstep's test of a pivot. It is laxer here, where handing a fit on costs more."""
     return lockstep.is_regular(pivot, diagonal, _SMALLEST_PIVOT)
 
 
@@ -36,6 +38,7 @@ def step_control(printer: Printer) -> list[str]:
     """The constants and functions that accept a step, set its damping and end the descent."""
     constants = [
         f"_FIRST_DAMPING = {lockstep.FIRST_DAMPING}",
+        f"_DAMPING_RISE = {lockstep.DAMPING_RISE}",
         f"_DAMPING_FALL = {lockstep.DAMPING_FALL}",
         f"_ROUNDING_ERROR = {lockstep.ROUNDING_ERROR}",
     ]
