@@ -246,6 +246,14 @@ def pow1p(x: Node, y: Node) -> Node:
     return _signed_power(base, y, exp(y * log_of_size(base, error)))
 
 
+def next_lower_power(op: str, above: Node, operand: Node, exponent: Node) -> Node:
+    """The power in a derivative, by a division in place of a second exponential."""
+    base = operand if op == "pow" else 1 + operand
+    at_zero = select(exponent > 0, 0, select(exponent < 0, INFINITY, 1))
+    # 1 + u is never subnormal, so the reciprocal that its logarithm needs can serve again.
+    return select(base.equals(0), at_zero, above / base if op == "pow" else above * (1 / base))
+
+
 def _signed_power(x: Node, y: Node, size: Node) -> Node:
     return select(y.equals(0), 1, size * select(x < 0, alternating_sign(y), 1))
 

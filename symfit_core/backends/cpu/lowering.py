@@ -10,7 +10,6 @@ from dataclasses import replace
 
 from symfit_core.compiler import vector_math
 from symfit_core.graph.node import (
-    INFINITY,
     ONE,
     Node,
     is_rational,
@@ -105,18 +104,10 @@ class _Lowering:
             if exponent.op == "sub" and exponent.args[1] is ONE:
                 above = make(node.op, node.args[0], exponent.args[0])
                 if above in self.forms:
-                    return _next_lower_power(node.op, self.value(above), *args)
+                    return vector_math.next_lower_power(node.op, self.value(above), *args)
             if node.op == "pow" and self.fitting and exponent.op != "const":
                 return vector_math.quick_power(*args)
         return _primitive(node, args)
-
-
-def _next_lower_power(op: str, above: Node, operand: Node, exponent: Node) -> Node:
-    """The power in a derivative, by a division in place of a second exponential."""
-    base = operand if op == "pow" else 1 + operand
-    at_zero = select(exponent > 0, 0, select(exponent < 0, INFINITY, 1))
-    # 1 + u is never subnormal, so the reciprocal that its logarithm needs can serve again.
-    return select(base.equals(0), at_zero, above / base if op == "pow" else above * (1 / base))
 
 
 def _signed(coefficient: Node, core: Node) -> tuple[Node, Node]:
