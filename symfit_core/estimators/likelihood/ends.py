@@ -113,7 +113,7 @@ class End:
         return self.on_limit() | self.on_response()
 
     def normals(self, rows: Mask) -> Array:
-        """Its distinct gradients by the unknowns in some rows."""
+        """The end's distinct gradients by the unknowns, in some rows."""
         found = np.zeros((np.count_nonzero(rows), self.size))
         if not len(found):
             return found

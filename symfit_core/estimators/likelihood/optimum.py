@@ -300,7 +300,7 @@ class LikelihoodOptimum(SolverOptimum):
 
     @property
     def single_run_objective(self) -> Objective | None:
-        """Its objective, unless the maximum is reached by rounding off a corner or an edge."""
+        """The objective, unless the maximum is reached by rounding off a corner or an edge."""
         return None if self.is_sharp else self.objective
 
 

@@ -282,7 +282,8 @@ class Search:
     ) -> list[EMRun]:
         """A few steps from each start, on threads if that pays."""
         work = objective.row_count * objective.row_sum.row_work
-        iterations = int(np.clip(_SHORT_RUN_WORK // work, *_SHORT_ITERATIONS))
+        least, most = _SHORT_ITERATIONS
+        iterations = min(max(_SHORT_RUN_WORK // work, least), most)
         threads = self.options.threads if work > _THREADED_WORK else 1
 
         def seeded(start: tuple[Array, Array]) -> EMRun:
@@ -339,7 +340,7 @@ class Search:
         return run
 
     def with_positive_signs(self, theta: Array) -> Array:
-        """The same mixture with fewer negative values: a width that is squared has no sign."""
+        """An equivalent point with fewer negative values: a width that is squared has no sign."""
         setting = self.setting
         flippable = (theta < 0) & (-theta <= setting.upper) & ~(self.given < 0)
         if not (self.is_curved and flippable.any()):

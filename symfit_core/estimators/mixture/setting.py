@@ -143,7 +143,8 @@ class Setting:
 
     def chunks(self, rows: Rows) -> Iterator[Rows]:
         """The rows in parts whose derivatives by all unknowns take little memory."""
-        return rows.chunks(int(np.clip(_CHUNK_CELLS // self.layout.size, *_CHUNK_ROWS)))
+        least, most = _CHUNK_ROWS
+        return rows.chunks(min(max(_CHUNK_CELLS // self.layout.size, least), most))
 
     def impossible(self, rows: Rows, theta: Array) -> Mask:
         """The rows that no component can produce."""
