@@ -17,7 +17,7 @@ from symfit_core.compiler.derivatives import gradient, tangents
 from symfit_core.compiler.integrals import with_jumps
 from symfit_core.compiler.term import Term
 from symfit_core.graph.node import ZERO, Node, select, symbol, walk
-from symfit_core.graph.operations import evaluate, substitute
+from symfit_core.graph.operations import call, evaluate, substitute
 from symfit_core.graph.program import Program
 from symfit_core.problem.constants import ROUNDING_WIDTH
 from symfit_core.problem.dataset import Rows
@@ -186,6 +186,7 @@ class Cost(ABC):
         """Compile a pass, with a program for each term."""
         kernels, columns = [], []
         for k, program in enumerate(programs):
+            program = _with_exponentials(program, self._tables[k])
             dear = _dear_in(program) if is_repeated else []
             kernels.append(self.definition.kernel(_reading(program, dear)))
             derived = [self._column(k, node) for node in dear]
@@ -235,6 +236,17 @@ class ObjectiveCost(Cost):
             places.append(first + np.searchsorted(numbers, found))
             first += rows.count
         return np.concatenate(places)
+
+
+def _with_exponentials(program: Program, rows: Rows) -> Program:
+    """The program with x**b as exp(b*log(x)) in its sums, where x is data and always positive."""
+    columns, powers = set(program.columns), {}
+    for node in walk(program.summed):
+        if node.op == "pow" and node.args[0].names <= columns and not node.names <= columns:
+            base, exponent = node.args
+            if base.names and np.min(evaluate([base], rows.columns)[0]) > 0:
+                powers[node] = call("exp", exponent * call("log", base))
+    return replace(program, summed=tuple(substitute(program.summed, powers)))
 
 
 def _dear_in(program: Program) -> list[Node]:

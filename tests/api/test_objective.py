@@ -181,6 +181,14 @@ CASES = {
         over_rows(lambda p, i: huber_root(decay(p, i) * 8)),
         {"loss": "huber", "loss_scale": 0.125},
     ),
+    "powers of data, with and without a 0": Case(
+        "y ~ a*s^k + x^c",
+        "a k c",
+        AT,
+        over_rows(
+            lambda p, i: Y[i] - p["a"] * mp.mpf(S[i]) ** p["k"] - mp.mpf(X[i]) ** p["c"]
+        ),
+    ),
     "kink": Case(
         "y ~ c + a*abs(x - k)",
         "a k c",
@@ -392,6 +400,7 @@ def test_weights_cannot_add_up_to_more_than_one():
         near = np.clip(edge, 1e-11, 0.5 - 1e-11)
         for method in objective, objective.gradient, objective.hessian:
             assert_allclose(method([2, 3, 4, *edge]), method([2, 3, 4, *near]), 1e-6, 1e-5)
+    assert_allclose(objective([0, 90, 90, 0, 0.5]), ((Z - 90) ** 2 + np.log(2 * np.pi)).sum())
     with pytest.raises(sf.ModelError, match=r"gives weight\[2\] the value 0.5"):
         objective({"m": [0, 1, 6], "weight": [0.5, 0.25, 0.5]})
 

@@ -13,6 +13,7 @@ from functools import partial, reduce
 
 import numpy as np
 
+from symfit_core.compiler.term import Term
 from symfit_core.estimators.likelihood.law import Law
 from symfit_core.estimators.likelihood.laws import MOST_SYMBOLIC_DIMENSIONS
 from symfit_core.estimators.likelihood.term import LikelihoodTerm
@@ -41,6 +42,7 @@ class MixtureParameters(FreeParameters):
         lower = setting.lower.copy()
         upper = np.where(setting.ceiling, math.inf, setting.upper)
         layout.balanced(start, lower, upper)  # It raises if no weights are possible.
+        # These are views, so that the changes below reach `lower` and `upper`.
         low, high = lower[layout.weights], upper[layout.weights]
         np.clip(low, 0, 1, out=low)
         np.clip(high, 0, 1, out=high)
@@ -53,6 +55,7 @@ class MixtureParameters(FreeParameters):
         most = 1 - (low.sum() - low) + _ROUNDING / 2
         low[loose] = np.clip(least, low, high)[loose]
         high[loose] = np.clip(most, low, high)[loose]
+        # The kernels work the remainder out, and never read its own unknown.
         low[j] = high[j] = 0
         super().__init__(layout, (lower, upper), start, {})
         self._weights = layout.weights
@@ -84,19 +87,33 @@ class MixtureCost(Cost):
             columns=tuple(rows.columns),
             counts=symbol(COUNTS) if COUNTS in rows.columns else ONE,
         )
-        part = Part(len(term.free), len(term.constants), len(term.columns), 0, 1, False)
-        size = setting.layout.size
-        row_sum = StatementSum(Arrow.dense(size), Parts([part]), array("d"), array("q"), True)
-        sources = np.empty((len(starts), len(term.uniforms)), np.intp)
-        for column, name in zip(sources.T, term.uniforms, strict=True):
-            column[:] = unknowns[name]
-        row_sum.set_segments([Segments(0, rows.count, rows.columns.values(), starts, sources)])
+        row_sum = _row_sum(term, rows, starts, unknowns, setting.layout.size)
         if setting.definition.equations:
             row_sum.expect_trajectories(setting.layout.k * len(starts))
         super().__init__(setting.definition, [term], [rows], row_sum, parameters, threads)
 
     def __reduce__(self) -> tuple[Callable[..., Cost], tuple[object, ...]]:
         return type(self), self._recipe
+
+
+def _row_sum(
+    term: Term, rows: Rows, starts: Codes, unknowns: Mapping[str, Codes], size: int
+) -> StatementSum:
+    """The sum of one term, given the unknown of each uniform in each segment of its rows."""
+    part = Part(
+        free=len(term.free),
+        constants=len(term.constants),
+        columns=len(term.columns),
+        predictors=0,
+        layers=1,
+        is_wide=False,
+    )
+    row_sum = StatementSum(Arrow.dense(size), Parts([part]), array("d"), array("q"), True)
+    sources = np.empty((len(starts), len(term.uniforms)), np.intp)
+    for column, name in zip(sources.T, term.uniforms, strict=True):
+        column[:] = unknowns[name]
+    row_sum.set_segments([Segments(0, rows.count, rows.columns.values(), starts, sources)])
+    return row_sum
 
 
 def _log_density(
@@ -131,4 +148,5 @@ def _log_sum(weights: Sequence[Node], logarithms: Sequence[Node]) -> Node:
     largest = reduce(partial(call, "max"), [call("log", w) + one for w, one in pairs])
     # Any shift near the largest will do, and a whole number has no derivatives to cancel.
     shift = call("floor", largest)
-    return shift + call("log", total(w * call("exp", one - shift) for w, one in pairs))
+    shares = (call("mul0", w, call("exp", one - shift)) for w, one in pairs)
+    return shift + call("log", total(shares))
