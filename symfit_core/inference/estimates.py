@@ -6,29 +6,37 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import TypeAlias, Unpack, overload
 
 import numpy as np
 
 from symfit_core.estimators.optimum import Optimum
 from symfit_core.estimators.surface import Surface
-from symfit_core.inference.bootstrap import bootstrap
+from symfit_core.inference.bootstrap import Resampling, bootstrap
+from symfit_core.inference.profile_ends import profile_interval
 from symfit_core.inference.profiles import (
     FARTHEST_WITHOUT_ERROR,
+    GUESSED_ERROR,
     Profile,
     surface_of,
     warn_of_better_optimum,
 )
-from symfit_core.inference.quantiles import checked_level, critical
+from symfit_core.inference.quantiles import Interval, checked_level, critical
 from symfit_core.inference.quantities import Quantity, one_unknown, quantity_of
+from symfit_core.language.statement import Expression
 from symfit_core.problem.covariance import dense
-from symfit_core.support.data import Array, name_of
+from symfit_core.support.data import Array, ByName, Foreign, Name, name_of
 from symfit_core.support.errors import ModelError, listing
 from symfit_core.support.progress import counted
 from symfit_core.support.table import Table, with_error
 
-Interval = tuple[float, float]
 METHODS = "profile", "wald", "bootstrap"
+# An error below this share of its estimate is rounding, and its profile would be mere noise.
+_EXACT = 1e-13
+# A function of one parameter is taken to be monotone if it is so at so many values on each side.
+_GRID = 500
+# One expression, or several: as a list or a sympy matrix, or by name.
+Expressions: TypeAlias = Expression | Sequence[Expression] | ByName[Expression]
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,10 +46,10 @@ class Estimate:
     name: str
     value: float
     stderr: float
-    _interval: Callable[..., Interval] = field(compare=False)
+    _interval: Callable[[float, str | None, Resampling], Interval] = field(compare=False)
 
     def confint(
-        self, level: float = 0.95, method: str | None = None, **resampling: Any
+        self, level: float = 0.95, method: str | None = None, **resampling: Unpack[Resampling]
     ) -> Interval:
         """A confidence interval, by the methods of `Fit.confint`.
 
@@ -55,7 +63,7 @@ class Estimate:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Estimates(Sequence[Any]):
+class Estimates(Sequence[Estimate]):
     """Several estimates, by position or by name, with their covariance matrix `cov`."""
 
     _each: tuple[Estimate, ...]
@@ -63,20 +71,24 @@ class Estimates(Sequence[Any]):
 
     @property
     def value(self) -> Array:
-        """Each one's value."""
+        """The value of each estimate."""
         return np.array([one.value for one in self._each])
 
     @property
     def stderr(self) -> Array:
-        """Each one's standard error."""
+        """The standard error of each estimate."""
         return np.array([one.stderr for one in self._each])
 
-    def __getitem__(self, key: Any) -> Any:
+    @overload
+    def __getitem__(self, key: int | Name) -> Estimate: ...
+    @overload
+    def __getitem__(self, key: slice) -> Sequence[Estimate]: ...
+    def __getitem__(self, key: int | Name | slice) -> Estimate | Sequence[Estimate]:
         if isinstance(key, int | np.integer | slice):
             return self._each[key]
         return {one.name: one for one in self._each}[name_of(key)]
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Estimate]:
         return iter(self._each)
 
     def __len__(self) -> int:
@@ -84,47 +96,45 @@ class Estimates(Sequence[Any]):
 
     def __repr__(self) -> str:
         names = [one.name for one in self._each]
-        return repr(
-            Table({"": names, "value": self.value.tolist(), "std. error": self.stderr.tolist()})
-        )
+        columns = {"": names, "value": self.value.tolist(), "std. error": self.stderr.tolist()}
+        return repr(Table(columns))
 
 
-def listed(expressions: Any) -> dict[str | int, Any] | None:
-    """Several expressions by their names or places; None for a single one."""
+def listed(expressions: Foreign) -> tuple[list[tuple[str | None, Expression]], bool]:
+    """Each expression after any name that the user gave it, and whether there may be several."""
     if isinstance(expressions, Mapping):
-        return {name_of(name): expression for name, expression in expressions.items()}
-    several = isinstance(expressions, list | tuple) or getattr(expressions, "is_Matrix", False)
-    return dict(enumerate(expressions)) if several else None
+        return [(name_of(name), one) for name, one in expressions.items()], True
+    if isinstance(expressions, list | tuple) or getattr(expressions, "is_Matrix", False):
+        return [(None, one) for one in expressions], True
+    return [(None, expressions)], False
 
 
-def derive(optimum: Optimum, expressions: Any) -> Estimate | Estimates:
+def derive(optimum: Optimum, expressions: Expressions) -> Estimate | Estimates:
     """See `Fit.derive`."""
-    named = listed(expressions)
-    quantities = [
-        quantity_of(optimum, one) for one in ([expressions] if named is None else named.values())
-    ]
+    named, is_list = listed(expressions)
+    quantities = [quantity_of(optimum, expression) for _, expression in named]
     each = []
-    for key, quantity in zip(named or [0], quantities, strict=False):
-        if not math.isfinite(value := quantity.at_estimates[0]):
+    for (name, _), quantity in zip(named, quantities, strict=True):
+        value = quantity.at_estimates[0]
+        if not math.isfinite(value):
             raise ModelError(f"{quantity.name} is {value} at the estimates.")
-        name = key if isinstance(key, str) else quantity.name
-        each.append(Estimate(name, value, quantity.stderr, partial(interval_of, quantity)))
-    if named is None:
+        label = quantity.name if name is None else name
+        each.append(Estimate(label, value, quantity.stderr, partial(interval_of, quantity)))
+    if not is_list:
         return each[0]
-    spread = dense(
-        np.reshape([one.at_estimates[1] for one in quantities], (len(each), len(optimum.point)))
-        @ optimum.root
-    )
-    cov, errors = spread @ spread.T, np.array([one.stderr for one in each])
+    gradients = [quantity.at_estimates[1] for quantity in quantities]
+    spread = dense(np.reshape(gradients, (len(each), len(optimum.point))) @ optimum.root)
+    errors = np.array([one.stderr for one in each])
+    cov = spread @ spread.T
     cov[~np.isfinite(errors)] = cov[:, ~np.isfinite(errors)] = math.nan
     np.fill_diagonal(cov, errors**2)
     return Estimates(tuple(each), cov)
 
 
 def interval_of(
-    quantity: Quantity, level: float, method: str | None, resampling: Mapping[str, Any]
+    quantity: Quantity, level: float, method: str | None, resampling: Resampling
 ) -> Interval:
-    """One quantity's interval."""
+    """One quantity's interval, by default from its profile."""
     return intervals(quantity.optimum, [quantity], level, method or "profile", resampling)[0]
 
 
@@ -133,10 +143,10 @@ def intervals(
     quantities: Sequence[Quantity],
     level: float,
     method: str,
-    resampling: Mapping[str, Any],
+    resampling: Resampling,
     quiet: bool = False,
 ) -> list[Interval]:
-    """The intervals of some quantities."""
+    """The intervals of some quantities. With `quiet`, a better optimum is not reported."""
     if method not in METHODS:
         raise ModelError(f"method={method!r} is not one of {listing(map(repr, METHODS))}.")
     if method == "bootstrap":
@@ -146,55 +156,68 @@ def intervals(
     if resampling:
         raise ModelError(f'{listing(resampling)} applies only to method="bootstrap".')
     reach = critical(level, optimum.degrees)
-    is_wald = optimum.is_quadratic and all(quantity.is_linear for quantity in quantities)
-    surface = surface_of(optimum) if method == "profile" and reach > 0 and not is_wald else None
-    found, profiles = [], []
+    surface = None
+    if method == "profile" and reach > 0 and not all(map(_has_straight_profile, quantities)):
+        surface = surface_of(optimum)
+    found = []
+    profiles = []
     for quantity in counted(quantities, "profiles", optimum.options.progress):
-        i, error = quantity.unknown, quantity.interval_error
         if optimum.variance_function is not None:
             reach = critical(level, quantity.degrees)
-        value = quantity.at_estimates[0] if i is None else float(optimum.point[i])
-        # A fit that is exact to rounding has a profile of mere noise.
-        exact = error <= 1e-13 * abs(value) and (
-            i is not None or quantity.at_estimates[1].any() or not quantity.moves
-        )
-        # But a parameter of a term that has vanished is arbitrary, however exact the fit.
-        if exact and surface and not optimum.definition.is_likelihood and i in surface.forking:
-            exact = False
-        if surface is None or exact or (optimum.is_quadratic and quantity.is_linear):
-            found.append((value - reach * error, value + reach * error))
+        if surface is None or _is_exact(quantity, surface) or _has_straight_profile(quantity):
+            half = reach * quantity.interval_error
+            value = quantity.value
+            found.append((value - half, value + half))
         else:
-            profile, ends = _profile_interval(surface, quantity, reach)
+            profile, ends = _profiled(surface, quantity, reach)
             profiles.append(profile)
             found.append(ends)
-    warn_of_better_optimum([] if quiet else profiles)
+    if not quiet:
+        warn_of_better_optimum(profiles)
     return found
 
 
-def _profile_interval(surface: Surface, quantity: Quantity, critical: float) -> tuple[Profile, Any]:
+def _has_straight_profile(quantity: Quantity) -> bool:
+    return quantity.optimum.is_quadratic and quantity.is_linear
+
+
+def _is_exact(quantity: Quantity, surface: Surface) -> bool:
+    """Whether its error is only rounding, and is not so small for want of a slope."""
+    if not quantity.interval_error <= _EXACT * abs(quantity.value):
+        return False
+    if quantity.unknown is not None:
+        return not surface.may_be_arbitrary(quantity.unknown)
+    return bool(quantity.at_estimates[1].any()) or not quantity.moves
+
+
+def _profiled(surface: Surface, quantity: Quantity, critical: float) -> tuple[Profile, Interval]:
     """The profile that was followed, and the two ends."""
-    optimum = surface.optimum
-    own = {i for i in quantity.places.values() if i >= 0}
-    if quantity.unknown is None and quantity.is_explicit and len(own) == 1:
+    if quantity.unknown is None and quantity.is_explicit and len(quantity.unknowns) == 1:
         # A monotone function of one parameter has the image of that one's interval.
-        (i,) = own
-        profile = Profile(surface, one_unknown(optimum, i, quantity.name))
-        ends = np.array([profile.end(-1, critical), profile.end(1, critical)])
-        step = np.geomspace(1e-3, FARTHEST_WITHOUT_ERROR, 500) * (
-            profile.error + abs(profile.value)
-        )
-        sides = [
-            np.linspace(profile.value, end, 500)
-            if math.isfinite(end)
-            else np.append(profile.value + np.sign(end) * step, end)
-            for end in ends
-        ]
-        grid = np.unique(np.clip(np.hstack(sides), *ends))
-        points = np.repeat(optimum.point[:, None], len(grid), axis=1)
-        points[i] = grid
-        with np.errstate(all="ignore"):
-            values = quantity.values(points)
-        if (values[1:] >= values[:-1]).all() or (values[1:] <= values[:-1]).all():
-            return profile, tuple(sorted(values[[0, -1]].tolist()))
+        own = one_unknown(surface.optimum, quantity.unknowns[0], quantity.name)
+        profile = Profile(surface, own)
+        if image := _monotone_image(quantity, profile, profile_interval(profile, critical)):
+            return profile, image
     profile = Profile(surface, quantity)
-    return profile, (profile.end(-1, critical), profile.end(1, critical))
+    return profile, profile_interval(profile, critical)
+
+
+@np.errstate(all="ignore")
+def _monotone_image(quantity: Quantity, profile: Profile, ends: Interval) -> Interval | None:
+    """A quantity's range between the ends of its one parameter; None unless it is monotone."""
+    outward = np.geomspace(GUESSED_ERROR, FARTHEST_WITHOUT_ERROR, _GRID)
+    outward *= profile.error + abs(profile.value)
+    sides = [
+        np.linspace(profile.value, end, _GRID)
+        if math.isfinite(end)
+        else np.append(profile.value + np.sign(end) * outward, end)
+        for end in ends
+    ]
+    grid = np.unique(np.clip(np.hstack(sides), *ends))
+    points = np.repeat(profile.surface.optimum.point[:, None], len(grid), axis=1)
+    points[profile.unknown] = grid
+    values = quantity.values(points)
+    if not ((values[1:] >= values[:-1]).all() or (values[1:] <= values[:-1]).all()):
+        return None
+    low, high = sorted(values[[0, -1]].tolist())
+    return low, high

@@ -11,6 +11,7 @@ from symfit_core.estimators.curves import Curve
 from symfit_core.estimators.optimum import Optimum
 from symfit_core.graph.operations import evaluate
 from symfit_core.inference.curves import curve_of
+from symfit_core.inference.profile_ends import NEGLIGIBLE_T
 from symfit_core.inference.profiles import Profile, surface_of, warn_of_better_optimum
 from symfit_core.inference.quantiles import lower_tail
 from symfit_core.inference.quantities import hypothesis_of
@@ -25,8 +26,6 @@ _LEAST_EXPECTED = 5
 _LEAST_VARIANCE = 0.5
 # A design's transforms may differ in the last place for equal values, so they are rounded.
 _DESIGN_DIGITS = 13
-# A profile t below this is the error of the fits.
-_FLAT = 1e-3
 
 
 @dataclass(frozen=True, repr=False)
@@ -84,7 +83,7 @@ def test(optimum: Optimum, hypothesis: str | Symbolic, method: str) -> Test:
         profile = Profile(surface_of(optimum), quantity)
         statistic = -profile.root_at(value)
         warn_of_better_optimum([profile])
-        if quantity.stderr == math.inf and abs(statistic) < _FLAT:
+        if quantity.stderr == math.inf and abs(statistic) < NEGLIGIBLE_T:
             # Any value would fit as well, so the data say nothing of this one.
             statistic = math.nan
     elif 0 < quantity.stderr < math.inf:

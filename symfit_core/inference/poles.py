@@ -12,12 +12,15 @@ import numpy as np
 
 from symfit_core.support.data import Array
 
+# The shares of the way at which the rise is first followed, and those of each closer look.
 _COARSE = np.append(0, np.geomspace(1e-9, 1, 128))
 _FINE = np.linspace(0, 1, 65)
 _REFINEMENTS = 8
 # Shares of the way to a pole that are left. A logarithm gains as much in the second half of them as
 # in the first, and a root, which has a finite limit, far less.
 _APPROACH = np.geomspace(1e-2, 1e-6, 13)
+# A fall by this share of the value is rounding.
+_ROUNDING = 1e-12
 
 
 @np.errstate(all="ignore")
@@ -26,15 +29,15 @@ def approach_to_pole(function: Callable[[Array], Array]) -> float | None:
     grid = _COARSE
     for refinement in range(_REFINEMENTS):
         values = function(grid)
-        slack = 1e-12 * abs(values[0])
+        slack = _ROUNDING * abs(values[0])
         rising = np.isfinite(values[1:]) & (values[1:] >= values[:-1] - slack)
         if rising.all():
             if not refinement:
                 return None
             break
         last = int(rising.argmin())
-        low, high = grid[max(last - 1, 0)], grid[last + 1]
-        grid = low + (high - low) * _FINE
+        low = grid[max(last - 1, 0)]
+        grid = low + (grid[last + 1] - low) * _FINE
     places = grid[0] * (1 - _APPROACH)
     gains = np.diff(function(places))
     first, second = gains.reshape(2, -1).sum(axis=1)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
-from typing import Any
+from typing import NamedTuple, Protocol, TypeGuard
 
 import numpy as np
 
@@ -17,19 +17,34 @@ from symfit_core.estimators.calibration import widening
 from symfit_core.estimators.optimum import Optimum
 from symfit_core.graph.node import Node
 from symfit_core.graph.operations import evaluate, substitute
-from symfit_core.inference.estimates import Estimate, Estimates, Interval, listed
-from symfit_core.inference.inputs import covariance_of
-from symfit_core.inference.quantiles import critical, lower_tail
+from symfit_core.inference.bootstrap import Resampling
+from symfit_core.inference.estimates import Estimate, Estimates, Expressions, listed
+from symfit_core.inference.inputs import Uncertainty, covariance_of
+from symfit_core.inference.quantiles import Interval, critical, lower_tail
 from symfit_core.language.expressions import expression_of
+from symfit_core.language.statement import Expression
 from symfit_core.problem.covariance import root_of
 from symfit_core.problem.numbers import finite
-from symfit_core.support.data import Array, name_of
+from symfit_core.support.data import Array, ByName, Foreign, Number, Seed, name_of
 from symfit_core.support.errors import ModelError, listing, suggestion, warn
 from symfit_core.support.table import Table
 from symfit_core.support.values import Values
 
 _METHODS = "linear", "second_order", "monte_carlo"
-_MOST_INPUTS, _MOST_DRAWN_VALUES, _CHUNK_CELLS = 5_000, 200_000_000, 1_000_000
+# The inputs' covariance is a dense matrix.
+_MOST_INPUTS = 5_000
+# The draws are kept for their quantiles, in at most 1.6 GB, and made so many numbers at a time.
+_MOST_DRAWN_VALUES = 200_000_000
+_CHUNK_CELLS = 1_000_000
+_FEWEST_DRAWS = 100
+# So many draws show whether the first order suffices.
+_TRIAL_DRAWS = 500
+# A tail is long if one draw holds this share of the variance, and so many times the mean share.
+_DOMINANT_SHARE = 0.1
+_DOMINANT_MULTIPLE = 30
+# A part of a value or of a variance below this share is rounding.
+_ROUNDING = 1e-12
+_SHOWN_INPUTS = 12
 # The first order misleads if what it leaves out is this share of the error that it gives.
 _MISLEADING = 0.25
 
@@ -48,15 +63,17 @@ class Propagated(Estimate):
     sensitivity: dict[str, float] = field(default_factory=dict)
 
     def __repr__(self) -> str:
-        parts = f" (statistical {self.statistical:.4g}, systematic {self.systematic:.4g})"
-        ranked = sorted(self.budget, key=lambda name: -abs(self.budget[name]))[:12]
+        parts = ""
+        if self.systematic:
+            parts = f" (statistical {self.statistical:.4g}, systematic {self.systematic:.4g})"
+        ranked = sorted(self.budget, key=lambda name: -abs(self.budget[name]))[:_SHOWN_INPUTS]
         columns = {
             "input": ranked,
             "sensitivity": [self.sensitivity.get(name, math.nan) for name in ranked],
             "variance": [self.budget[name] for name in ranked],
             "share": [f"{self.budget[name] / (self.stderr**2 or 1):.1%}" for name in ranked],
         }
-        return f"{super().__repr__()}{parts * bool(self.systematic)}\n{Table(columns)!r}"
+        return f"{super().__repr__()}{parts}\n{Table(columns)!r}"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -68,17 +85,37 @@ class PropagatedVector(Estimates):
     jacobian: Array
 
 
+class Fitted(Protocol):
+    """A `Fit`, whose estimates are inputs that bring their own covariance."""
+
+    @property
+    def params(self) -> Mapping[str, float]:
+        """The estimates by name."""
+
+    @property
+    def cov(self) -> Array:
+        """Their covariance."""
+
+    @property
+    def _optimum(self) -> Optimum: ...
+
+
+def _is_fit(values: object) -> TypeGuard[Fitted]:
+    # The class is asked, since an instance may compute a property, or refuse it.
+    return hasattr(type(values), "_optimum")
+
+
 def propagate(
-    expressions: Any,
-    values: Any,
-    cov: Any = None,
+    expressions: Expressions,
+    values: ByName[Number] | Fitted,
+    cov: Uncertainty | None = None,
     *,
-    sigma: Any = None,
-    systematic: Any = None,
+    sigma: Uncertainty | None = None,
+    systematic: Uncertainty | None = None,
     method: str = "linear",
     draws: int = 200_000,
-    seed: Any = 0,
-) -> Any:
+    seed: Seed = 0,
+) -> Propagated | PropagatedVector:
     """The uncertainty of expressions of inputs that have errors: V[y] = B V[x] B'.
 
     Args:
@@ -98,51 +135,74 @@ def propagate(
     """
     if method not in _METHODS:
         raise ModelError(f"method={method!r} is not one of {listing(map(repr, _METHODS))}.")
-    fit = values if hasattr(type(values), "_optimum") else None
-    values = values if fit is None else fit.params
+    fit = values if _is_fit(values) else None
+    centre = _centre_of(values if fit is None else fit.params)
+    names = list(centre)
+    named, is_list = listed(expressions)
+    nodes = []
+    labels = []
+    for name, expression in named:
+        if isinstance(expression, str):
+            node, text = _read_formula(expression, tuple(names))
+        else:
+            node, text = _read(expression, tuple(names))
+        nodes.append(node)
+        labels.append(text if name is None else name)
+    used = frozenset[str]().union(*(node.names for node in nodes))
+    for name in sorted(used - centre.keys()):
+        raise ModelError(f"values has no entry for {name!r}.{suggestion(name, names)}")
+    has_none = all(given is None for given in (cov, sigma, systematic, fit))
+    if has_none or (cov is not None and sigma is not None):
+        raise ModelError("Give the inputs' uncertainty once: as cov, or as sigma.")
+    source = None
+    if sigma is not None:
+        statistical = covariance_of(sigma, names, "sigma")
+    elif cov is not None or fit is None:
+        statistical = covariance_of(cov, names, "cov")
+    else:
+        statistical = covariance_of(_used_covariance(fit, used), names, "cov")
+        source = fit._optimum
+    systematic_cov = covariance_of(systematic, names, "systematic")
+    propagation = _Propagation(nodes, labels, centre, statistical, systematic_cov)
+    moments = propagation.moments(method, draws, seed)
+    each = tuple(propagation.estimate(i, moments, source) for i in range(len(nodes)))
+    if not is_list:
+        return each[0]
+    return PropagatedVector(
+        each, moments.cov, moments.statistical, moments.systematic, propagation.jacobian
+    )
+
+
+def _centre_of(values: Foreign) -> dict[str, float]:
+    """The inputs' values by name, from a mapping or a pandas series."""
     if not hasattr(values, "items") or len(values) > _MOST_INPUTS:
         raise ModelError(
             f"values must map the names of at most {_MOST_INPUTS:,} inputs to numbers."
         )
-    centre = {
+    return {
         name_of(name): finite(value, f"values[{name_of(name)!r}]") for name, value in values.items()
     }
-    named = listed(expressions)
-    read = [
-        _read(one, tuple(centre)) if isinstance(one, str) else _read.__wrapped__(one, tuple(centre))
-        for one in ([expressions] if named is None else named.values())
-    ]
-    nodes, names = [node for node, _ in read], list(centre)
-    labels = [
-        key if isinstance(key, str) else text
-        for key, (_, text) in zip(named or [0], read, strict=False)
-    ]
-    for name in sorted(frozenset[str]().union(*(node.names for node in nodes)) - centre.keys()):
-        raise ModelError(f"values has no entry for {name!r}.{suggestion(name, names)}")
-    if (cov is not None) + (sigma is not None) > 1 or (cov is sigma is systematic is fit is None):
-        raise ModelError("Give the inputs' uncertainty once: as cov, or as sigma.")
-    source: Optimum | None = None
-    if cov is sigma is None and fit is not None:
-        used = np.array([any(name in node.names for node in nodes) for name in names])
-        cov, source = np.where(np.outer(used, used), fit.cov, 0), fit._optimum
-        for i in np.flatnonzero(~np.isfinite(cov.diagonal())).tolist():
-            raise ModelError(
-                f"The fit gives {names[i]} no finite error to propagate. Use fit.derive, which "
-                "knows what the data determine."
-            )
-    parts = [
-        covariance_of(cov if sigma is None else sigma, names, "cov" if sigma is None else "sigma"),
-        covariance_of(systematic, names, "systematic"),
-    ]
-    return _Propagation(nodes, labels, centre, parts, source).results(
-        method, draws, seed, named is not None
-    )
 
 
-@lru_cache(maxsize=128)
-def _read(expression: Any, names: tuple[str, ...]) -> tuple[Node, str]:
+def _used_covariance(fit: Fitted, used: frozenset[str]) -> Array:
+    """A fit's covariance, with 0 for the parameters that no expression holds."""
+    names = list(fit.params)
+    is_used = np.array([name in used for name in names])
+    cov = np.where(np.outer(is_used, is_used), fit.cov, 0)
+    for i in np.flatnonzero(~np.isfinite(cov.diagonal())).tolist():
+        raise ModelError(
+            f"The fit gives {names[i]} no finite error to propagate. Use fit.derive, which "
+            "knows what the data determine."
+        )
+    return cov
+
+
+def _read(expression: Expression, names: tuple[str, ...]) -> tuple[Node, str]:
     node, text = expression_of(expression, names)
     return repaired(substitute([node], {})[0]), text
+
+
+_read_formula = lru_cache(maxsize=128)(_read)
 
 
 @lru_cache(maxsize=128)
@@ -150,27 +210,46 @@ def _is_linear(nodes: tuple[Node, ...], names: tuple[str, ...]) -> bool:
     return not any(couplings(nodes, names).values())
 
 
+class _Moments(NamedTuple):
+    """The expressions' values and covariance, the two parts of that, and any draws."""
+
+    value: Array
+    cov: Array
+    statistical: Array
+    systematic: Array
+    samples: Array | None = None
+
+
 class _Propagation:
+    """Expressions of inputs, which have the values `centre` and two covariances that add."""
+
     def __init__(
         self,
         nodes: Sequence[Node],
         labels: list[str],
         centre: dict[str, float],
-        parts: list[Array],
-        source: Optimum | None,
+        statistical: Array,
+        systematic: Array,
     ) -> None:
-        # The fit that the statistical errors come from, if they do.
-        self.source = source
-        self.nodes, self.labels, self.centre, self.parts = nodes, labels, centre, parts
-        self.names, self.whole = list(centre), parts[0] + parts[1]
+        self.nodes = nodes
+        self.labels = labels
+        self.centre = centre
+        self.names = list(centre)
+        self.statistical = statistical
+        self.systematic = systematic
+        self.whole = statistical + systematic
         self.slopes = gradients(nodes, self.names)
         self.value = np.array(evaluate(nodes, centre), float)
         flat = evaluate([slope for row in self.slopes for slope in row], centre)
         self.jacobian = np.array(flat, float).reshape(len(nodes), len(centre))
         # The slope by an exact input does not matter, even if it is infinite.
         self.active = np.where(self.whole.diagonal() > 0, self.jacobian, 0)
+        with np.errstate(invalid="ignore"):
+            parts = [self.active @ part @ self.active.T for part in (statistical, systematic)]
+            self.first_order = _Moments(self.value, parts[0] + parts[1], *parts)
 
-    def results(self, method: str, draws: int, seed: Any, several: bool) -> Any:
+    def moments(self, method: str, draws: int, seed: Seed) -> _Moments:
+        """The moments by one method. Beyond the first order, the systematic part is the rest."""
         for label, value, row in zip(self.labels, self.value, self.active, strict=True):
             if not math.isfinite(value):
                 raise ModelError(f"{label} is {value} at these values.")
@@ -178,139 +257,119 @@ class _Propagation:
                 raise ModelError(
                     f'{label} has no finite slope at these values. Use method="monte_carlo".'
                 )
-        with np.errstate(invalid="ignore"):
-            statistical, systematic = (self.active @ part @ self.active.T for part in self.parts)
-        value, cov, first, samples = (
-            self.value,
-            statistical + systematic,
-            statistical + systematic,
-            None,
-        )
+        first = self.first_order
         if method == "linear":
-            self._check_linearity(cov)
-        elif method == "second_order":
+            self._check_linearity()
+            return first
+        if method == "second_order":
             shift, extra = self._second_order(self.whole)
-            value, cov = value + shift, cov + extra
-            statistical = (
-                statistical + self._second_order(self.parts[0])[1] if self.parts[1].any() else cov
-            )
-        else:
-            samples = self._sampled(self.whole, draws, seed)
-            value, cov = samples.mean(axis=1), np.atleast_2d(np.cov(samples))
-            statistical = (
-                np.atleast_2d(np.cov(self._sampled(self.parts[0], draws, seed)))
-                if self.parts[1].any()
-                else cov
-            )
-        systematic = systematic if method == "linear" else cov - statistical
-        each = []
-        for i, label in enumerate(self.labels):
-            error, *apart = (
-                math.sqrt(max(matrix[i, i], 0)) for matrix in (cov, statistical, systematic)
-            )
-            width, degrees = self._interval_error(i, apart[0], error)
-            draws_of_it = None if samples is None else samples[i]
-            interval = partial(_interval, float(value[i]), error, width, degrees, draws_of_it)
-            sensitivity = Values(zip(self.names, self.jacobian[i].tolist(), strict=True))
-            each.append(
-                Propagated(
-                    label,
-                    float(value[i]),
-                    error,
-                    interval,
-                    apart[0],
-                    apart[1],
-                    self._budget(i, first[i, i], cov[i, i]),
-                    sensitivity,
-                )
-            )
-        return (
-            PropagatedVector(tuple(each), cov, statistical, systematic, self.jacobian)
-            if several
-            else each[0]
+            statistical = cov = first.cov + extra
+            if self.systematic.any():
+                statistical = first.statistical + self._second_order(self.statistical)[1]
+            return _Moments(first.value + shift, cov, statistical, cov - statistical)
+        samples = self._sampled(self.whole, draws, seed)
+        statistical = cov = np.atleast_2d(np.cov(samples))
+        if self.systematic.any():
+            statistical = np.atleast_2d(np.cov(self._sampled(self.statistical, draws, seed)))
+        return _Moments(samples.mean(axis=1), cov, statistical, cov - statistical, samples)
+
+    def estimate(self, i: int, moments: _Moments, source: Optimum | None) -> Propagated:
+        """Expression i. `source` is the fit that the statistical errors come from, if they do."""
+        error, statistical, systematic = (
+            math.sqrt(max(matrix[i, i], 0))
+            for matrix in (moments.cov, moments.statistical, moments.systematic)
+        )
+        value = float(moments.value[i])
+        interval_error, degrees = self._interval_error(i, source, statistical, error)
+        samples = None if moments.samples is None else moments.samples[i]
+        return Propagated(
+            self.labels[i],
+            value,
+            error,
+            partial(_interval, value, error, interval_error, degrees, samples),
+            statistical=statistical,
+            systematic=systematic,
+            budget=self._budget(i, moments.cov[i, i]),
+            sensitivity=Values(zip(self.names, self.jacobian[i].tolist(), strict=True)),
         )
 
-    def _interval_error(self, i: int, statistical: float, error: float) -> tuple[float, float]:
+    def _interval_error(
+        self, i: int, source: Optimum | None, statistical: float, error: float
+    ) -> tuple[float, float]:
         """The error that an expression's interval rests on, and its degrees of freedom."""
-        source = self.source
         if source is None or not statistical:
             return error, math.inf
         if source.calibration is not None:
             places = np.array(list(source.index.values()))
-            slopes, places = self.active[i][places >= 0], places[places >= 0]
+            is_free = places >= 0
             plain, wide = (
-                float(np.linalg.norm(slopes @ root[places]))
+                float(np.linalg.norm(self.active[i][is_free] @ root[places[is_free]]))
                 for root in (source.root, source.interval_root)
             )
-            ratio = (
-                wide / plain
-                if 0 < plain < math.inf
-                else widening(source.observations, source.degrees)
-            )
+            usual = widening(source.observations, source.degrees)
+            ratio = wide / plain if 0 < plain < math.inf else usual
             error = math.sqrt(error**2 + (ratio**2 - 1) * statistical**2)
             statistical *= ratio
-        # Welch and Satterthwaite's: a systematic error is taken as known.
+        # Welch and Satterthwaite's formula, with a systematic error taken as known.
         return error, source.degrees * max(error / statistical, 1) ** 4
 
-    def _budget(self, i: int, first_order: float, variance: float) -> dict[str, float]:
+    def _budget(self, i: int, variance: float) -> dict[str, float]:
+        """The shares of expression i's variance: each input's alone, and what those leave."""
         alone = self.active[i] ** 2 * self.whole.diagonal()
-        budget = {
-            name: float(v)
-            for name, v in zip(self.names, alone, strict=True)
-            if name in self.nodes[i].names
-        }
-        rest = {
-            "(correlations)": first_order - alone.sum(),
-            "(higher orders)": variance - first_order,
-        }
-        return Values(
-            budget | {name: float(v) for name, v in rest.items() if abs(v) > 1e-12 * alone.sum()}
-        )
+        used = self.nodes[i].names
+        shares = zip(self.names, alone.tolist(), strict=True)
+        budget = {name: share for name, share in shares if name in used}
+        first_order = self.first_order.cov[i, i]
+        for name, share in (
+            ("(correlations)", first_order - alone.sum()),
+            ("(higher orders)", variance - first_order),
+        ):
+            if abs(share) > _ROUNDING * alone.sum():
+                budget[name] = float(share)
+        return Values(budget)
 
     def _second_order(self, cov: Array) -> tuple[Array, Array]:
         """The shift of the mean, tr(HV)/2, and the further covariance, tr(HVH'V)/2."""
         products = []
         for slopes in self.slopes:
-            entries, matrix = hessian(slopes, self.names), np.zeros(cov.shape)
-            for (a, b), entry in zip(
-                entries, evaluate(list(entries.values()), self.centre), strict=True
-            ):
-                matrix[a, b] = matrix[b, a] = entry if cov[a, a] and cov[b, b] else 0
+            entries = hessian(slopes, self.names)
+            values = evaluate(list(entries.values()), self.centre)
+            matrix = np.zeros(cov.shape)
+            for (a, b), value in zip(entries, values, strict=True):
+                if cov[a, a] and cov[b, b]:
+                    matrix[a, b] = matrix[b, a] = value
             products.append(matrix @ cov)
         stacked = np.array(products)
-        return np.trace(stacked, axis1=1, axis2=2) / 2, np.einsum(
-            "iab,jba->ij", stacked, stacked
-        ) / 2
+        shift = np.trace(stacked, axis1=1, axis2=2) / 2
+        return shift, np.einsum("iab,jba->ij", stacked, stacked) / 2
 
-    def _draws(self, cov: Array, count: int, seed: Any) -> tuple[Array, Array]:
+    def _draws(self, cov: Array, count: int, seed: Seed) -> tuple[Array, Array]:
         """The expressions at normal draws, and what the first order would make of them."""
-        sizes, random = np.sqrt(cov.diagonal()), np.random.default_rng(seed)
+        generator = np.random.default_rng(seed)
+        sizes = np.sqrt(cov.diagonal())
         units = np.where(sizes > 0, sizes, 1)
-        correlated = np.count_nonzero(cov) > np.count_nonzero(sizes)
-        root = root_of(cov / units / units[:, None]) if correlated else None
-        found, linear, chunk = (
-            np.empty((len(self.nodes), count)),
-            np.empty((len(self.nodes), count)),
-            _CHUNK_CELLS // len(sizes),
-        )
+        is_correlated = np.count_nonzero(cov) > np.count_nonzero(sizes)
+        root = root_of(cov / units / units[:, None]) if is_correlated else None
+        slopes = np.where(np.isfinite(self.active), self.active, 0)
+        found = np.empty((len(self.nodes), count))
+        linear = np.empty(found.shape)
+        chunk = _CHUNK_CELLS // len(sizes)
         for first in range(0, count, chunk):
-            noise = random.standard_normal((len(sizes), min(chunk, count - first)))
+            noise = generator.standard_normal((len(sizes), min(chunk, count - first)))
             steps = sizes[:, None] * (noise if root is None else root @ noise)
-            inputs = {
-                name: value + step
-                for (name, value), step in zip(self.centre.items(), steps, strict=True)
-            }
+            inputs = {name: self.centre[name] + steps[j] for j, name in enumerate(self.names)}
             for row, values in zip(found, evaluate(self.nodes, inputs), strict=True):
                 row[first : first + chunk] = values
-            linear[:, first : first + chunk] = (
-                self.value[:, None] + np.where(np.isfinite(self.active), self.active, 0) @ steps
-            )
+            linear[:, first : first + chunk] = self.value[:, None] + slopes @ steps
         return found, linear
 
-    def _sampled(self, cov: Array, draws: int, seed: Any) -> Array:
+    def _sampled(self, cov: Array, draws: int, seed: Seed) -> Array:
+        """The draws at which all expressions are defined, with a warning if they mislead."""
         most = _MOST_DRAWN_VALUES // (2 * len(self.nodes))
-        if not isinstance(draws, int | np.integer) or not 100 <= draws <= most:
-            raise ModelError(f"draws={draws!r} must be a whole number from 100 to {most:,}.")
+        if not isinstance(draws, int | np.integer) or not _FEWEST_DRAWS <= draws <= most:
+            raise ModelError(
+                f"draws={draws!r} must be a whole number from {_FEWEST_DRAWS} to {most:,}."
+            )
         found = self._draws(cov, draws, seed)[0]
         defined = np.isfinite(found).all(axis=0)
         if defined.mean() < 0.5:
@@ -321,10 +380,9 @@ class _Propagation:
                 "which are left out."
             )
         found = found[:, defined]
-        for label, row in zip(
-            self.labels, (found - found.mean(axis=1, keepdims=True)) ** 2, strict=True
-        ):
-            if row.max() > max(0.1, 30 / len(row)) * row.sum():
+        for label, row in zip(self.labels, found, strict=True):
+            squares = (row - row.mean()) ** 2
+            if squares.max() > max(_DOMINANT_SHARE, _DOMINANT_MULTIPLE / len(row)) * squares.sum():
                 warn(
                     f"{label} has such long tails that its mean and error are not settled. "
                     "Use .confint(), which gives quantiles."
@@ -332,41 +390,43 @@ class _Propagation:
         return found
 
     @np.errstate(all="ignore")
-    def _check_linearity(self, cov: Array) -> None:
+    def _check_linearity(self) -> None:
+        """Warn of an expression that is too curved, within its inputs' errors, for its tangent."""
         if _is_linear(tuple(self.nodes), tuple(self.names)):
             return
-        found, linear = self._draws(self.whole, 500, 0)
-        for label, missed, value, variance in zip(
-            self.labels, found - linear, self.value, cov.diagonal(), strict=True
-        ):
-            size = math.sqrt(np.mean(missed**2))
-            if not size <= _MISLEADING * math.sqrt(max(variance, 0)) + 1e-12 * abs(value):
-                error = math.sqrt(max(variance, 0))
-                how = f"departs from its tangent by {size:.2g}, beside an error of {error:.2g}"
-                warn(
-                    f"The first-order error of {label} misleads: within the inputs' errors it "
-                    f"{how if math.isfinite(size) else 'is undefined in places'}. Use "
-                    'method="monte_carlo".'
-                )
+        found, linear = self._draws(self.whole, _TRIAL_DRAWS, 0)
+        for i, label in enumerate(self.labels):
+            miss = math.sqrt(np.mean((found[i] - linear[i]) ** 2))
+            error = math.sqrt(max(self.first_order.cov[i, i], 0))
+            if miss <= _MISLEADING * error + _ROUNDING * abs(self.value[i]):
+                continue
+            how = f"departs from its tangent by {miss:.2g}, beside an error of {error:.2g}"
+            warn(
+                f"The first-order error of {label} misleads: within the inputs' errors it "
+                f"{how if math.isfinite(miss) else 'is undefined in places'}. Use "
+                'method="monte_carlo".'
+            )
 
 
 def _interval(
     value: float,
     stderr: float,
-    error: float,
+    interval_error: float,
     degrees: float,
     samples: Array | None,
     level: float,
     method: str | None,
-    options: Mapping[str, Any],
+    resampling: Resampling,
 ) -> Interval:
-    if method not in (None, "wald") or options:
+    """The value plus or minus so many errors; or by default, the quantiles of any draws."""
+    if method not in (None, "wald") or resampling:
         raise ModelError(
             "A propagated estimate has no data to profile or resample: give only the level."
         )
     reach = critical(level, degrees)
     if samples is None or method:
-        return value - reach * error, value + reach * error
-    reach *= error / stderr if stderr else 1
+        return value - reach * interval_error, value + reach * interval_error
+    if stderr:
+        reach *= interval_error / stderr
     low, high = np.quantile(samples, lower_tail(np.array([-reach, reach]), math.inf)).tolist()
     return low, high

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -14,18 +13,23 @@ from symfit_core.compiler.stabilize import repaired
 from symfit_core.estimators.curves import Curve
 from symfit_core.estimators.delta import errors_along
 from symfit_core.estimators.optimum import Optimum
-from symfit_core.graph.node import Node, const, symbol
+from symfit_core.graph.node import ONE, Node, const, symbol
 from symfit_core.graph.operations import evaluate, substitute
 from symfit_core.graph.printing import text
 from symfit_core.inference.curves import curve_of, named_curves
 from symfit_core.language.expressions import ExpressionParser, expression_of
 from symfit_core.language.functions import as_number, is_function
-from symfit_core.language.statement import parameter_names
+from symfit_core.language.statement import Expression, Names, parameter_names
 from symfit_core.support.caching import cached_property
-from symfit_core.support.data import Array
+from symfit_core.support.data import Array, Foreign
 from symfit_core.support.errors import ModelError, listing, suggestion
 
 _RELATIONS = "<", "<=", ">", ">=", "=", "==", "!="
+# The parser's tightness at which an expression stops before a comparison.
+_ABOVE_COMPARISONS = 4
+# A design's slope is taken over this share of the predictor's range, or the next of its value.
+_STEP_OF_RANGE = 1e-4
+_STEP_OF_VALUE = 1e-3
 
 
 class Quantity:
@@ -35,29 +39,43 @@ class Quantity:
     is_explicit = True
     # Values at which the data say most, so that a profile must not leap over them.
     landmarks: Sequence[float] = ()
+    # The last point at which `with_gradient` was asked, as bytes, and its answer.
     _last: tuple[bytes | None, tuple[float, Array]] = None, (math.nan, np.empty(0))
 
     def __init__(self, optimum: Optimum, node: Node, name: str, places: Mapping[str, int]) -> None:
-        self.optimum, self.node, self.name = optimum, node, name
+        self.optimum = optimum
+        self.node = node
+        self.name = name
         self.places = {name: places[name] for name in sorted(node.names) if name in places}
 
     @property
     def unknown(self) -> int | None:
         """The unknown that it is, if it is just one."""
-        place = self.places[self.node.value] if self.node.op == "symbol" else -1
+        place = self.places[self.node.name] if self.node.op == "symbol" else -1
         return place if place >= 0 else None
+
+    @cached_property
+    def unknowns(self) -> list[int]:
+        """The places in the point that it depends on."""
+        return list(dict.fromkeys(i for i in self.places.values() if i >= 0))
+
+    @property
+    def value(self) -> float:
+        """Its value at the estimates."""
+        i = self.unknown
+        return self.at_estimates[0] if i is None else float(self.optimum.point[i])
 
     @property
     def moves(self) -> bool:
         """Whether it holds a parameter that is not fixed."""
-        return any(i >= 0 and self.optimum.point_errors[i] != 0 for i in self.places.values())
+        return any(self.optimum.point_errors[i] != 0 for i in self.unknowns)
 
     @property
     def is_linear(self) -> bool:
         """Whether it is linear in the parameters."""
         return self.is_linear_in(list(self.places.values()))
 
-    def is_linear_in(self, unknowns: Any) -> bool:
+    def is_linear_in(self, unknowns: Collection[int]) -> bool:
         """Whether `node` is linear in some of the unknowns together."""
         names = [name for name, i in self.places.items() if i in unknowns]
         return self.node.op == "symbol" or not any(couplings([self.node], names).values())
@@ -66,7 +84,7 @@ class Quantity:
     def _slopes(self) -> list[Node]:
         return gradient(self.node, list(self.places))
 
-    def evaluate(self, nodes: Sequence[Node], points: Array, **others: Any) -> list[Any]:
+    def evaluate(self, nodes: Sequence[Node], points: Array, **others: Array) -> list[Array]:
         """Some expressions in its symbols, at a point or at one in each column."""
         extended = self.optimum.extended(points)
         inputs = {name: extended[i] for name, i in self.places.items()} | others
@@ -79,7 +97,7 @@ class Quantity:
         """
         return self, value, scale
 
-    def values(self, points: Array) -> Any:
+    def values(self, points: Array) -> Array:
         """Its value at a point, or at one in each column."""
         return self.evaluate([self.node], points)[0] + np.zeros(points.shape[1:])
 
@@ -89,10 +107,12 @@ class Quantity:
         key, found = self._last
         if key != point.tobytes():
             value, *slopes = self.evaluate([self.node, *self._slopes], point)
-            self._last = _, found = point.tobytes(), (float(value), self._spread(slopes))
+            found = float(value), self._by_point(slopes)
+            self._last = point.tobytes(), found
         return found
 
-    def _spread(self, slopes: Sequence[Any]) -> Array:
+    def _by_point(self, slopes: Sequence[Array]) -> Array:
+        """The slopes by its symbols, as a gradient by the whole point."""
         full = np.zeros(len(self.optimum.point))
         for i, slope in zip(self.places.values(), slopes, strict=True):
             if i >= 0:
@@ -106,7 +126,7 @@ class Quantity:
 
     @cached_property
     def stderr(self) -> float:
-        """By the delta method."""
+        """Its standard error, by the delta method."""
         if (i := self.unknown) is not None:
             return float(self.optimum.point_errors[i])
         return float(errors_along(self.optimum, self.at_estimates[1][None])[0])
@@ -123,7 +143,7 @@ class Quantity:
 
     @property
     def degrees(self) -> float:
-        """Those of the t distribution of its intervals and tests."""
+        """The degrees of freedom of its intervals and tests."""
         if self.optimum.variance_function is None:
             return self.optimum.degrees
         return float(self.optimum.degrees_along(self.at_estimates[1][None])[0])
@@ -143,44 +163,40 @@ def parameter(optimum: Optimum, name: str) -> Quantity:
 
 
 def one_unknown(optimum: Optimum, i: int, name: str) -> Quantity:
-    """The same by its place."""
+    """The unknown at place i of the point, as a quantity."""
     return Quantity(optimum, symbol("own"), name, {"own": i})
 
 
-def parameters(optimum: Optimum, params: Any) -> list[Quantity]:
+def parameters(optimum: Optimum, params: Names | None) -> list[Quantity]:
     """All parameters, or some. A name such as `Vm` stands for all of `Vm[...]`."""
+    index = optimum.index
     if params is None:
-        return [parameter(optimum, name) for name in optimum.index]
-    wanted = (
-        [params] if isinstance(params, str) and params in optimum.index else parameter_names(params)
-    )
-    return [
-        parameter(optimum, name)
-        for one in wanted
-        for name in [
-            n for n in optimum.index if one not in optimum.index and n.startswith(f"{one}[")
-        ]
-        or [one]
-    ]
+        return [parameter(optimum, name) for name in index]
+    is_one_name = isinstance(params, str) and params in index
+    names = []
+    for wanted in [str(params)] if is_one_name else parameter_names(params):
+        levels = [] if wanted in index else [n for n in index if n.startswith(f"{wanted}[")]
+        names += levels or [wanted]
+    return [parameter(optimum, name) for name in names]
 
 
-def quantity_of(optimum: Optimum, expression: Any) -> Quantity:
+def quantity_of(optimum: Optimum, expression: Expression) -> Quantity:
     """A formula, a sympy expression or a number, in the fit's parameters."""
     parser = _QuantityParser(optimum, expression) if isinstance(expression, str) else None
     node, name = expression_of(expression, optimum.index, parser)
     return _checked(optimum, node, name, parser)
 
 
-def hypothesis_of(optimum: Optimum, hypothesis: Any) -> tuple[Quantity, str, float]:
+def hypothesis_of(optimum: Optimum, hypothesis: str | Foreign) -> tuple[Quantity, str, float]:
     """A comparison, as a quantity, a relation and the value that the quantity is compared with."""
     parser = None
     if isinstance(hypothesis, str):
         parser = _QuantityParser(optimum, hypothesis)
-        left = as_number(parser.expression(4))
+        left = as_number(parser.expression(_ABOVE_COMPARISONS))
         relation = next(filter(parser.accept, _RELATIONS), None)
         if relation is None:
             parser.fail("a hypothesis compares two things, as in 'k > 0' or 'a = b'")
-        right = as_number(parser.expression(4))
+        right = as_number(parser.expression(_ABOVE_COMPARISONS))
         parser.finish()
     elif getattr(hypothesis, "is_Relational", False):
         left, right = (expression_of(side, optimum.index)[0] for side in hypothesis.args)
@@ -191,12 +207,13 @@ def hypothesis_of(optimum: Optimum, hypothesis: Any) -> tuple[Quantity, str, flo
             "relation. If sympy decided it from a symbol's assumptions, pass text."
         )
     right = substitute([right], {})[0]
-    node, value = (left, right.value) if right.op == "const" else (left - right, 0.0)
+    node, value = (left, right.number) if right.op == "const" else (left - right, 0.0)
     name = text(node, 60, str) if parser is None or node.op == "symbol" else "the expression"
     return _checked(optimum, node, name, parser), relation, value
 
 
 def _checked(optimum: Optimum, node: Node, name: str, parser: _QuantityParser | None) -> Quantity:
+    """An expression as a quantity, with its singularities repaired; or an error for a name."""
     places = parser.places if parser else optimum.index
     for unknown in sorted(n for n in node.names if n not in places):
         raise _not_a_parameter(optimum, unknown)
@@ -219,6 +236,15 @@ def _not_a_parameter(optimum: Optimum, name: str) -> ModelError:
     )
 
 
+def numeric_predictors(curve: Curve, originals: Mapping[str, np.ndarray]) -> list[str]:
+    """Those of a curve's original predictors that hold numbers, apart from a binomial's trials."""
+    return [
+        name
+        for name, column in originals.items()
+        if not isinstance(column[0], str) and name != curve.trials
+    ]
+
+
 def curve_at(
     curve: Curve, values: Mapping[str, Node | str], places: dict[str, int], node: Node | None = None
 ) -> Node:
@@ -231,18 +257,18 @@ def curve_at(
     moving = {n: v for n, v in values.items() if isinstance(v, Node) and v.op != "const"}
     if moving and definition.has_design:
         raise ModelError("The curve of an sf.lm fit can be taken only at plain numbers.")
-    rows = curve.rows(
-        {
-            n: [v if isinstance(v, str) else 1.0 if n in moving else v.value]
-            for n, v in values.items()
-        }
-    )
+    # A predictor that holds parameters is read as 1, and then replaced.
+    numbers = dict.fromkeys(moving, ONE)
+    given = {n: [v if isinstance(v, str) else v.number] for n, v in {**values, **numbers}.items()}
+    rows = curve.rows(given)
     replacements = {
         symbol(n): moving.get(n) or const(column[0]) for n, column in rows.columns.items()
     }
     for name, unknowns in curve.unknowns(rows).items():
         place = int(np.ravel(unknowns)[0])
-        replacements[symbol(name)], places[f"\0{place}"] = symbol(f"\0{place}"), place
+        own_name = f"\0{place}"
+        replacements[symbol(name)] = symbol(own_name)
+        places[own_name] = place
     return substitute([node or curve.mean], replacements)[0]
 
 
@@ -250,13 +276,15 @@ def slope_at(
     curve: Curve, x: str, values: Mapping[str, Node | str], places: dict[str, int]
 ) -> Node:
     """The slope of the mean by one predictor, at one point."""
-    if not isinstance(here := values[x], Node):
+    here = values[x]
+    if not isinstance(here, Node):
         raise ModelError(f"{x!r} holds levels, so the curve has no slope by it.")
     if not curve.optimum.definition.has_design:
         return curve_at(curve, values, places, gradient(curve.mean, [x])[0])
     # formulaic's transforms have no derivatives. Two differences cancel each other's first error.
-    step = 1e-4 * float(np.ptp(curve.originals()[x].astype(float)))
-    step = min(step, 1e-3 * abs(here.value or step * 1e3)) if here.op == "const" else step
+    step = _STEP_OF_RANGE * float(np.ptp(curve.originals()[x].astype(float)))
+    if here.op == "const" and here.number:
+        step = min(step, _STEP_OF_VALUE * abs(here.number))
     near, far = (
         curve_at(curve, {**values, x: here + h}, places)
         - curve_at(curve, {**values, x: here - h}, places)
@@ -266,11 +294,13 @@ def slope_at(
 
 
 class _QuantityParser(ExpressionParser):
-    """It also knows `curve(...)` and `slope(...)`."""
+    """A parser that also knows `curve(...)` and `slope(...)`, and calls of responses by name."""
 
     def __init__(self, optimum: Optimum, formula: str) -> None:
         super().__init__(formula, optimum.index)
-        self.optimum, self.places = optimum, dict(optimum.index)
+        self.optimum = optimum
+        self.places = dict(optimum.index)
+        # The nodes that stand for the fit at a point.
         self.curves: list[Node] = []
 
     def _call(self, name: str) -> Node:
@@ -279,7 +309,8 @@ class _QuantityParser(ExpressionParser):
             return super()._call(name)
         response = name if name in curves else None
         if response is None and self.token.text in curves and self.token.text not in self.places:
-            response, self.place = self.token.text, self.place + 1
+            response = self.token.text
+            self.place += 1
             self.accept(",")
         curve = curve_of(self.optimum, response, f"{name}(response, ...)")
         values = self._point(curve, name)
@@ -294,30 +325,25 @@ class _QuantityParser(ExpressionParser):
         return found
 
     def _point(self, curve: Curve, function: str) -> dict[str, Node | str]:
-        originals = self.optimum.definition.originals(
-            curve.k,
-            self.optimum.dataset.rows[curve.k].take(np.zeros(1, np.intp)),
-            self.optimum.dataset.labels,
-        )
-        numeric = [
-            n
-            for n, column in originals.items()
-            if not isinstance(column[0], str) and n != curve.trials
-        ]
+        """Read a call's arguments: each predictor's expression, or its level."""
+        dataset = self.optimum.dataset
+        first_row = dataset.rows[curve.k].take(np.zeros(1, np.intp))
+        originals = self.optimum.definition.originals(curve.k, first_row, dataset.labels)
+        numeric = numeric_predictors(curve, originals)
         values: dict[str, Node | str] = {}
         while not self.accept(")"):
-            if self.token.kind in ("name", "quoted") and self.tokens[self.place + 1][:2] == (
-                "sign",
-                "=",
-            ):
-                name, self.place = self.token.text, self.place + 2
+            is_name = self.token.kind in ("name", "quoted")
+            if is_name and self.tokens[self.place + 1][:2] == ("sign", "="):
+                name = self.token.text
+                self.place += 2
             elif len(numeric) == 1 and not values:
                 name = numeric[0]
             else:
                 self.fail(f"name each predictor, as in {function}({'=..., '.join(originals)}=...)")
             if name in originals and isinstance(originals[name][0], str):
-                sign = "-" * self.accept("-")
-                values[name], self.place = sign + self.token.text, self.place + 1
+                sign = "-" if self.accept("-") else ""
+                values[name] = sign + self.token.text
+                self.place += 1
             else:
                 values[name] = substitute([as_number(self.expression())], {})[0]
             if not self.accept(","):

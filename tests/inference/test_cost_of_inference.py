@@ -16,8 +16,8 @@ STATEMENTS = ["y ~ top*x/(half + x)", "y ~ Normal(top*x/(half + x), s)"]
 
 @pytest.mark.parametrize("statement", STATEMENTS)
 def test_a_straight_profile_is_searched_no_further(statement, monkeypatch):
-    fit, stops, stop = sf.fit(statement, DATA), [], Profile._stop
-    monkeypatch.setattr(Profile, "_stop", lambda *given: stops.append(1) or stop(*given))
+    fit, stops, stop = sf.fit(statement, DATA), [], Profile.stop_at
+    monkeypatch.setattr(Profile, "stop_at", lambda *given: stops.append(1) or stop(*given))
     fit.confint(params="top half")
     fit.derive("top/half").confint()
     assert 6 <= len(stops) <= 6 * 4

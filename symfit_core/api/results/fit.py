@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, overload
+from typing import TYPE_CHECKING, Literal, Unpack, overload
 
 from symfit_core.api.results.statistics import Statistics
 from symfit_core.api.smooth import MethodName, Smooth, smoothing_of
@@ -20,7 +20,7 @@ from symfit_core.inference import (
     regions,
 )
 from symfit_core.inference.assumptions import Diagnostics
-from symfit_core.inference.bootstrap import DRAWS, Bootstrap, bootstrap
+from symfit_core.inference.bootstrap import DRAWS, Bootstrap, Resampling, bootstrap
 from symfit_core.inference.curves import curve_of
 from symfit_core.inference.estimates import Estimate, Estimates
 from symfit_core.inference.geometry import Curvature, TangentSpace
@@ -63,7 +63,7 @@ class Fit(Statistics):
         method: Literal["profile", "wald", "bootstrap"] = "profile",
         *,
         params: Names | None = None,
-        **resampling: Any,
+        **resampling: Unpack[Resampling],
     ) -> dict[str, tuple[float, float]]:
         """Confidence intervals by name, for all parameters or for those in `params`.
 

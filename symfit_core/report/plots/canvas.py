@@ -18,10 +18,11 @@ if TYPE_CHECKING:
     from matplotlib.artist import Artist
     from matplotlib.axes import Axes
     from matplotlib.collections import PathCollection
+    from matplotlib.container import Container
     from matplotlib.figure import Figure
 
 # An artist and its text in the legend.
-Entry: TypeAlias = "tuple[Artist, str]"
+Entry: TypeAlias = "tuple[Artist | Container, str]"
 
 # Okabe and Ito's colours, which readers who are colour-blind can tell apart.
 _COLOURS = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#7F7F7F", "#000000"

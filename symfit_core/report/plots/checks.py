@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,162 +11,168 @@ from symfit_core.estimators.curves import Curve
 from symfit_core.estimators.optimum import Optimum
 from symfit_core.inference import regions
 from symfit_core.inference.assumptions import cooks_distance, normal_residuals
+from symfit_core.inference.profile_ends import profile_interval
 from symfit_core.inference.profiles import Profile, surface_of, warn_of_better_optimum
 from symfit_core.inference.quantiles import critical
 from symfit_core.inference.quantities import parameters
+from symfit_core.language.statement import Names
 from symfit_core.report.plots import canvas
-from symfit_core.support.data import Array
+from symfit_core.report.plots.canvas import Entry
+from symfit_core.support.data import Array, Codes, Name
 from symfit_core.support.errors import ModelError
 from symfit_core.support.progress import counted
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
 _MOST_PROFILES = 24
+# However many residuals are left out of the normal plot, so many in each tail are shown.
+_TAIL_POINTS = 100
+# Only the largest of Cook's distances are drawn, and fewer still are labelled.
+_MOST_DISTANCES = 2_000
+_LABELLED_DISTANCES = 3
+# The values at which a profile is traced on each side of the estimate.
+_PROFILE_POINTS = 30
 
 
-def diagnostics(curve: Curve) -> Any:
+def diagnostics(curve: Curve) -> Figure:
     """See `Fit.plot_diagnostics`."""
-    from scipy.special import ndtri
-
-    optimum = curve.optimum
-    rows, (residuals, used) = optimum.tables()[curve.k], normal_residuals(curve)
-    used, residuals = used[np.isfinite(residuals)], residuals[np.isfinite(residuals)]
+    rows = curve.fitted_rows()
+    residuals, used = normal_residuals(curve)
+    used = used[np.isfinite(residuals)]
+    residuals = residuals[np.isfinite(residuals)]
     numbers = np.arange(rows.count) if rows.numbers is None else rows.numbers
-    name = "quantile residual" if optimum.definition.is_likelihood else "standardised residual"
+    name = "quantile residual" if curve.has_distribution else "standardised residual"
     drawn, (by_fit, by_normal, by_row, influence) = canvas.panels(4, 2, (3.9, 3.1))
-    some, tint = canvas.shown(len(used)), canvas.colour(0)
-    for ax, places, label in (
-        (by_fit, curve.at([curve.mean], rows)[0], f"fitted {curve.name}"),
-        (by_row, numbers, "row"),
-    ):
-        canvas.dots(ax, places[used[some]], residuals[some], tint)
-        for height in (-2, 0, 2):
-            ax.axhline(height, color=canvas.FAINT, lw=0.8, ls=":" if height else "-", zorder=1)
-        canvas.finish(ax, label, name)
-    ranks = np.unique(
-        [*some, *range(min(100, len(used))), *range(max(len(used) - 100, 0), len(used))]
-    )
-    expected = ndtri((ranks + 0.625) / (len(used) + 0.25))
-    canvas.dots(by_normal, expected, np.sort(residuals)[ranks], tint, min(len(ranks), 500))
-    by_normal.axline((0, 0), slope=1, color=canvas.FAINT, lw=0.8, zorder=1)
+    some = canvas.shown(len(used))
+    _residuals(by_fit, curve.means(rows)[used[some]], residuals[some])
+    canvas.finish(by_fit, f"fitted {curve.name}", name)
+    _residuals(by_row, numbers[used[some]], residuals[some])
+    canvas.finish(by_row, "row", name)
+    _normal_quantiles(by_normal, residuals, some)
     canvas.finish(by_normal, "normal quantile", name)
-    distances = np.nan_to_num(
-        cooks_distance(optimum)[list(optimum.curves).index(curve.name)], posinf=0
-    )
-    largest = np.argsort(-distances)[:2_000]
-    influence.vlines(
-        numbers[largest], 0, distances[largest], color=tint, lw=1.5 if rows.count < 100 else 0.7
-    )
-    for i in largest[:3]:
-        influence.annotate(
-            numbers[i],
-            (numbers[i], distances[i]),
-            (0, 2),
-            textcoords="offset points",
-            ha="center",
-            fontsize="small",
-        )
-    influence.set_ylim(0, 1.12 * distances.max() or 1)
+    _distances(influence, numbers, cooks_distance(curve.optimum)[curve.position])
     canvas.finish(influence, "row", "Cook's distance")
     for ax in (by_row, influence):
         ax.locator_params("x", integer=True)
     return drawn
 
 
-def profiles(optimum: Optimum, params: Any, level: float) -> Any:
+def _residuals(ax: Axes, places: Array | Codes, residuals: Array) -> None:
+    canvas.dots(ax, places, residuals, canvas.colour(0))
+    for height in (-2, 0, 2):
+        ax.axhline(height, color=canvas.FAINT, lw=0.8, ls=":" if height else "-", zorder=1)
+
+
+def _normal_quantiles(ax: Axes, residuals: Array, some: Codes) -> None:
+    """The sorted residuals of the ranks `some`, and both tails, at Blom's plotting positions."""
+    from scipy.special import ndtri
+
+    count = len(residuals)
+    lowest = np.arange(min(_TAIL_POINTS, count))
+    ranks = np.unique(np.concatenate([some, lowest, count - 1 - lowest]))
+    expected = ndtri((ranks + 0.625) / (count + 0.25))
+    canvas.dots(ax, expected, np.sort(residuals)[ranks], canvas.colour(0), min(len(ranks), 500))
+    ax.axline((0, 0), slope=1, color=canvas.FAINT, lw=0.8, zorder=1)
+
+
+def _distances(ax: Axes, numbers: Codes, distances: Array) -> None:
+    distances = np.nan_to_num(distances, posinf=0)
+    largest = np.argsort(-distances)[:_MOST_DISTANCES]
+    width = 1.5 if len(numbers) < 100 else 0.7
+    ax.vlines(numbers[largest], 0, distances[largest], color=canvas.colour(0), lw=width)
+    for i in largest[:_LABELLED_DISTANCES]:
+        top = numbers[i], distances[i]
+        ax.annotate(
+            str(numbers[i]), top, (0, 2), textcoords="offset points", ha="center", fontsize="small"
+        )
+    ax.set_ylim(0, 1.12 * distances.max() or 1)
+
+
+def profiles(optimum: Optimum, params: Names | None, level: float) -> Figure:
     """See `Fit.plot_profiles`."""
     quantities = [one for one in parameters(optimum, params) if one.moves]
-    if not 0 < len(quantities) <= _MOST_PROFILES:
+    count = len(quantities)
+    if not 0 < count <= _MOST_PROFILES:
         raise ModelError(
-            f"There are {len(quantities)} free parameters. Choose 1 to {_MOST_PROFILES} with "
-            "params=."
+            f"There are {count} free parameters. Choose 1 to {_MOST_PROFILES} with params=."
         )
     surface = surface_of(optimum)
-    drawn, axes = canvas.panels(
-        len(quantities), 4 if len(quantities) > 4 or len(quantities) == 3 else 2
-    )
+    drawn, axes = canvas.panels(count, 2 if count in (1, 2, 4) else 4)
     traced = [Profile(surface, one) for one in quantities]
-    for profile, ax in zip(
-        counted(traced, "profiles", optimum.options.progress), axes, strict=True
-    ):
-        centre, error = profile.value, profile.quantity.interval_error
-        reach = critical(level, profile.quantity.degrees)
-        ends = np.array([profile.end(side, reach) for side in (-1, 1)])
-        widths = abs(ends - centre)
-        usual = (
-            max([reach * error if error < math.inf else 0, *widths[np.isfinite(widths)]])
-            or abs(centre)
-            or 1
-        )
-        low, high = np.clip(
-            centre + 1.3 * np.where(np.isfinite(widths), widths, 3 * usual) * [-1, 1],
-            *profile.limits,
-        )
-        values = np.unique(
-            [
-                *np.linspace(low, centre, 30),
-                *np.linspace(centre, high, 30),
-                *ends[np.isfinite(ends)],
-            ]
-        )
-        roots = abs(profile.trace(values)[0])
-        entries = [(ax.plot(values, roots, color=canvas.colour(0), lw=1.7, zorder=3)[0], "profile")]
-        if 0 < error < math.inf:
-            top = 1.4 * reach
-            entries.append(
-                (
-                    ax.plot(
-                        centre + error * top * np.array([-1, 0, 1]),
-                        [top, 0, top],
-                        color=canvas.colour(1),
-                        ls="--",
-                        lw=1.1,
-                    )[0],
-                    "Wald",
-                )
-            )
-        entries.append((ax.axhline(reach, color=canvas.FAINT, lw=0.8), f"{level:.0%}"))
-        ax.vlines(ends[np.isfinite(ends)], 0, reach, color=canvas.FAINT, lw=0.8, ls=":")
-        ax.set_ylim(0, 1.4 * reach)
-        cell = ax.get_subplotspec()
-        pivot = "z" if optimum.degrees == math.inf else "t"
-        label = f"|profile {pivot}|" if cell and cell.is_first_col() else ""
-        canvas.finish(ax, profile.quantity.name, label)
+    label = "|profile z|" if optimum.degrees == math.inf else "|profile t|"
+    for i, profile in enumerate(counted(traced, "profiles", optimum.options.progress)):
+        entries = _profile(axes[i], profile, level)
+        cell = axes[i].get_subplotspec()
+        canvas.finish(axes[i], profile.quantity.name, label if cell and cell.is_first_col() else "")
+    artists, texts = zip(*entries, strict=True)
     drawn.legend(
-        *zip(*entries, strict=True),
-        loc="outside upper center",
-        ncols=3,
-        frameon=False,
-        fontsize="small",
+        artists, texts, loc="outside upper center", ncols=3, frameon=False, fontsize="small"
     )
     warn_of_better_optimum(traced)
     return drawn
 
 
-def region(optimum: Optimum, first: Any, second: Any, level: float, ax: Any) -> Any:
+def _profile(ax: Axes, profile: Profile, level: float) -> list[Entry]:
+    """One profile to a little past its interval, beside the lines that Wald's interval assumes."""
+    centre = profile.value
+    error = profile.quantity.interval_error
+    reach = critical(level, profile.quantity.degrees)
+    ends = np.array(profile_interval(profile, reach))
+    is_closed = np.isfinite(ends)
+    widths = abs(ends - centre)
+    # An open side is shown for three times the width of any other, or of Wald's interval.
+    wald_width = reach * error if error < math.inf else 0
+    usual = max([wald_width, *widths[is_closed]]) or abs(centre) or 1
+    widths = np.where(is_closed, widths, 3 * usual)
+    low, high = np.clip(centre + 1.3 * widths * [-1, 1], *profile.limits)
+    sides = np.linspace(low, centre, _PROFILE_POINTS), np.linspace(centre, high, _PROFILE_POINTS)
+    values = np.unique(np.concatenate([*sides, ends[is_closed]]))
+    roots = abs(profile.trace(values)[0])
+    (line,) = ax.plot(values, roots, color=canvas.colour(0), lw=1.7, zorder=3)
+    entries: list[Entry] = [(line, "profile")]
+    top = 1.4 * reach
+    if 0 < error < math.inf:
+        corners = centre + error * top * np.array([-1, 0, 1])
+        (wald,) = ax.plot(corners, [top, 0, top], color=canvas.colour(1), ls="--", lw=1.1)
+        entries.append((wald, "Wald"))
+    entries.append((ax.axhline(reach, color=canvas.FAINT, lw=0.8), f"{level:.0%}"))
+    ax.vlines(ends[is_closed], 0, reach, color=canvas.FAINT, lw=0.8, ls=":")
+    ax.set_ylim(0, top)
+    return entries
+
+
+def region(optimum: Optimum, first: Name, second: Name, level: float, ax: Axes | None) -> Figure:
     """See `Fit.plot_region`."""
     ellipse = regions.region(optimum, first, second, level, "wald")
-    ax, entries = canvas.panels(1, 1, (5.4, 4.4))[1][0] if ax is None else ax, []
+    if ax is None:
+        _, (ax,) = canvas.panels(1, 1, (5.4, 4.4))
+    entries: list[Entry] = []
     if optimum.options.covariance != "sandwich":
         exact = regions.region(optimum, first, second, level, "profile")
-        (area,) = ax.fill(
-            *exact.boundary.T, facecolor=canvas.colour(0) + "38", edgecolor=canvas.colour(0), lw=1.5
-        )
-        entries.append((area, f"{level:.0%} region" + ", which is open" * (not exact.closed)))
+        tint = canvas.colour(0)
+        (area,) = ax.fill(*exact.boundary.T, facecolor=tint + "38", edgecolor=tint, lw=1.5)
+        remark = "" if exact.closed else ", which is open"
+        entries.append((area, f"{level:.0%} region{remark}"))
         if not exact.closed:
             _frame(ax, ellipse.boundary)
-    entries.append(
-        (ax.plot(*ellipse.boundary.T, color=canvas.colour(1), ls="--", lw=1.2)[0], "Wald ellipse")
-    )
+    (outline,) = ax.plot(*ellipse.boundary.T, color=canvas.colour(1), ls="--", lw=1.2)
     centre = optimum.point[[optimum.index[name] for name in ellipse.names]]
-    entries.append((ax.plot(*centre, "+", color=canvas.INK, ms=9)[0], "estimate"))
-    canvas.legend(ax, entries)
+    (cross,) = ax.plot(*centre, "+", color=canvas.INK, ms=9)
+    canvas.legend(ax, [*entries, (outline, "Wald ellipse"), (cross, "estimate")])
     canvas.finish(ax, *ellipse.names)
-    return ax.figure
+    return canvas.figure_of(ax)
 
 
-def _frame(ax: Any, ellipse: Array) -> None:
-    """Limits near the ellipse, so that an open region leaves the picture before it is cut off."""
-    sides = (ax.get_xlim(), ax.set_xlim), (ax.get_ylim(), ax.set_ylim)
-    for places, ((low, high), limits) in zip(ellipse.T, sides, strict=True):
-        middle, reach = places.mean(), 3 * np.ptp(places)
+def _frame(ax: Axes, ellipse: Array) -> None:
+    """Set limits near the ellipse, so that an open region leaves the picture before its cut."""
+
+    def limits(places: Array, low: float, high: float) -> Array:
+        middle = places.mean()
+        reach = 3 * np.ptp(places)
         wanted = min(low, middle - reach / 5), max(high, middle + reach / 5)
-        limits(*np.clip(wanted, middle - reach, middle + reach))
+        return np.clip(wanted, middle - reach, middle + reach)
+
+    ax.set_xlim(*limits(ellipse[:, 0], *ax.get_xlim()))
+    ax.set_ylim(*limits(ellipse[:, 1], *ax.get_ylim()))

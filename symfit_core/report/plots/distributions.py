@@ -5,27 +5,50 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from symfit_core.estimators.curves import Curve
-from symfit_core.estimators.mixture.optimum import MixtureOptimum
+from symfit_core.estimators.curves import Curve, Part
+from symfit_core.estimators.optimum import Optimum
 from symfit_core.graph.operations import evaluate, substitute
 from symfit_core.problem.dataset import COUNTS, Rows
 from symfit_core.problem.sampling import LOW
 from symfit_core.report.plots import canvas, grids
+from symfit_core.report.plots.canvas import Entry
 from symfit_core.support.data import Array
 from symfit_core.support.errors import ModelError
 
-_MOST_WHOLE_NUMBERS, _MOST_BINS, _MOST_DIMENSIONS = 600, 200, 5
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_MOST_BINS = 200
+# Of more whole numbers than this, only the outline of their probabilities is drawn.
+_MOST_WHOLE_NUMBERS = 600
+# Fewer counts than these get a bin each, and a marker each.
+_MOST_SINGLE_BINS = 60
+_MOST_MARKERS = 80
+# Values whose least gap is more than this share of their range have been rounded.
+_ROUNDED = 1e-3
+# A bin is split into at most so many pieces, each with about so many rows and distinct values.
+_MOST_PIECES = 15
+_PIECE_ROWS = 25
+_PIECE_VALUES = 10
+# It is split if the density within it peaks at so many times its mean.
+_PEAKED = 1.5
+# Turnbull's estimate is iterated until its distribution function moves by less than this.
+_SETTLED = 1e-6
+_MOST_ITERATIONS = 2_000
+_MOST_DIMENSIONS = 5
+# The limits of truncation, which are infinite if there is none.
+_Window = tuple[float, float]
 
 
-def single(ax: Any, curve: Curve) -> None:
+def single(ax: Axes, curve: Curve) -> None:
     """The density over the histogram; for censored data, the survival curve."""
-    optimum = curve.optimum
-    rows = optimum.tables()[curve.k]
-    counts, (low, high) = rows.columns.get(COUNTS, np.ones(rows.count)), curve.intervals(rows)
+    rows = curve.fitted_rows()
     floor, ceiling = curve.window(rows)
     if np.ndim(floor + ceiling):
         raise ModelError(
@@ -33,28 +56,37 @@ def single(ax: Any, curve: Curve) -> None:
             "plot_diagnostics."
         )
     window = float(floor), float(ceiling)
-    if optimum.options.bins is not None:
-        edges = np.asarray(optimum.options.bins, float)
-        edges = (
-            np.append(np.ceil(edges[:-1]) - 0.5, np.floor(edges[-1]) + 0.5)
-            if curve.discrete
-            else edges
-        )
-        _histogram(ax, curve, edges, counts, counts.sum(), window)
+    counts = rows.columns.get(COUNTS, np.ones(rows.count))
+    low, high = curve.intervals(rows)
+    bins = curve.optimum.options.bins
+    if bins is not None:
+        edges = np.asarray(bins, float)
+        if curve.discrete:
+            edges = np.append(np.ceil(edges[:-1]) - 0.5, np.floor(edges[-1]) + 0.5)
+        _histogram(ax, curve, edges, counts / counts.sum(), window)
     elif LOW in rows.columns:
         _survival(ax, curve, low, high, counts, window)
     else:
         edges = _edges(curve, high, counts)
         if not curve.discrete:
             edges = _split_at_peaks(curve, edges, high, counts)
-        _histogram(
-            ax,
-            curve,
-            edges,
-            np.histogram(high, edges, weights=counts)[0],
-            counts.sum(),
-            window,
-        )
+        shares = np.histogram(high, edges, weights=counts)[0] / counts.sum()
+        _histogram(ax, curve, edges, shares, window)
+
+
+def _below(curve: Curve, values: ArrayLike, part: Part | None = None) -> Array:
+    """The distribution function at some values, or one part's weighted share of it."""
+    node = None if part is None else part.weight * part.below
+    return curve.distribution(Rows({}, np.size(values)), values, node)
+
+
+def _continuous_below(curve: Curve, values: Array) -> Array:
+    """The distribution function of a continuous response, without its point masses."""
+    return np.sum([_below(curve, values, p) for p in curve.parts if not p.is_point_mass], axis=0)
+
+
+def _support(curve: Curve) -> Array:
+    return curve.at(curve.ends, Rows({}, 1))[:, 0]
 
 
 def _edges(curve: Curve, values: Array, counts: Array) -> Array:
@@ -62,51 +94,38 @@ def _edges(curve: Curve, values: Array, counts: Array) -> Array:
     first, low, high, last = np.quantile(
         values, [0.005, 0.25, 0.75, 0.995], weights=counts, method="inverted_cdf"
     )
-    start, stop = (
-        max(values.min(), first - (last - first) / 2),
-        min(values.max(), last + (last - first) / 2),
-    )
-    width = 2 * ((high - low) or (stop - start) or 1) / counts.sum() ** (1 / 3)
+    start = max(values.min(), first - (last - first) / 2)
+    stop = min(values.max(), last + (last - first) / 2)
+    span = stop - start
+    width = 2 * ((high - low) or span or 1) / counts.sum() ** (1 / 3)
     if len(curve.parts) > 1 and not curve.discrete:
         deviations = np.sqrt(curve.at([part.variance for part in curve.parts], Rows({}, 1))[:, 0])
         width = min([width, *(0.6 * deviations[deviations > 0])])
-    width = max(min(width, (stop - start) / 10), (stop - start) / _MOST_BINS)
+    width = max(min(width, span / 10), span / _MOST_BINS)
     # Rounded values need bins that hold equal numbers of them.
     step = 1.0 if curve.discrete else np.diff(np.unique(values)).min(initial=math.inf)
-    if (stop - start) / 1000 < step < math.inf:
-        width = step if curve.discrete and stop - start < 60 else step * max(round(width / step), 1)
+    if _ROUNDED * span < step < math.inf:
+        is_single = curve.discrete and span < _MOST_SINGLE_BINS
+        width = step if is_single else step * max(round(width / step), 1)
         start = values[values >= start].min() - step / 2
     return start + width * np.arange(math.floor((stop - start) / width) + 2)
 
 
-def _below(curve: Curve, values: Array) -> Array:
-    return curve.distribution(Rows({}, len(values)), values)
-
-
-def _spread_below(curve: Curve, values: Array) -> Array:
-    """The distribution function of a continuous response, without its point masses."""
-    rows, parts = (
-        Rows({}, len(values)),
-        [p for p in curve.parts if p.support[0] is not p.support[1]],
-    )
-    below: Array = np.sum([curve.distribution(rows, values, p.weight * p.below) for p in parts], 0)
-    return below
-
-
 def _split_at_peaks(curve: Curve, edges: Array, values: Array, counts: Array) -> Array:
     """A bin that holds a narrow peak of the fit becomes several of equal probability."""
-    start, stop = np.clip(edges[[0, -1]], *curve.at(curve.ends, Rows({}, 1))[:, 0])
-    fine = grids.cells(partial(_spread_below, curve), start, stop)
-    below, found = _spread_below(curve, fine), [edges]
+    start, stop = np.clip(edges[[0, -1]], *_support(curve))
+    fine = grids.cells(partial(_continuous_below, curve), start, stop)
+    below = _continuous_below(curve, fine)
     density = np.diff(below) / np.diff(fine)
     totals = np.histogram(values, edges, weights=counts)[0]
     # Rounded values would fill narrow bins unevenly.
     distinct = np.histogram(np.unique(values), edges)[0]
+    found = [edges]
     for i in range(1, len(edges) - 2):
         low, high = np.interp(edges[i : i + 2], fine, below)
         top = density[slice(*fine.searchsorted(edges[i : i + 2]))].max(initial=0)
-        pieces = int(min(totals[i] / 25, distinct[i] / 10, 15))
-        if pieces > 1 and top * (edges[i + 1] - edges[i]) > 1.5 * (high - low):
+        pieces = int(min(totals[i] / _PIECE_ROWS, distinct[i] / _PIECE_VALUES, _MOST_PIECES))
+        if pieces > 1 and top * (edges[i + 1] - edges[i]) > _PEAKED * (high - low):
             found.append(np.interp(np.linspace(low, high, pieces + 1)[1:-1], below, fine))
     return np.unique(np.concatenate(found))
 
@@ -119,89 +138,95 @@ def _whole_numbers(curve: Curve, low: float, high: float) -> Array:
     def mass(values: Array) -> Array:
         return _below(curve, np.round(values)) - _below(curve, np.round(values) - 1)
 
-    rows = curve.optimum.tables()[curve.k]
+    rows = curve.fitted_rows()
     observed = curve.intervals(rows)[1][canvas.shown(rows.count)]
     return np.unique(np.round(grids.along(mass, low, high, observed)))
 
 
-def _histogram(
-    ax: Any, curve: Curve, edges: Array, heights: Array, total: float, window: tuple[float, float]
-) -> None:
-    bars = ax.stairs(heights / (total * np.diff(edges)), edges, fill=True, color="#D5D5D5")
+def _densities(curve: Curve, edges: Array, window: _Window) -> tuple[Array, dict[int, Array]]:
+    """Places across a histogram, and the weighted density there of each component that has one."""
     if curve.discrete:
-        places = _whole_numbers(curve, edges[0] + 0.5, edges[-1] - 0.5)
-        lows, highs = places - 1, places
+        places = highs = _whole_numbers(curve, edges[0] + 0.5, edges[-1] - 0.5)
+        lows = places - 1
     else:
-        start, stop = np.clip(edges[[0, -1]], *curve.at(curve.ends, Rows({}, 1))[:, 0])
-        grid = grids.cells(
-            partial(_spread_below, curve), max(start, window[0]), min(stop, window[1])
-        )
-        lows, highs, places = grid[:-1], grid[1:], (grid[:-1] + grid[1:]) / 2
-    rows, entries = Rows({}, len(places)), [(bars, "data")]
-    seen = np.diff(curve.distribution(Rows({}, 2), window))[0]
-    style = {"marker": "o", "ms": 3.5} if curve.discrete and len(places) < 80 else {}
-
-    def density(node: Any) -> Array:
-        return (curve.distribution(rows, highs, node) - curve.distribution(rows, lows, node)) / (
-            seen * (highs - lows)
-        )
-
-    spread = [
-        (j, part)
+        start, stop = np.clip(edges[[0, -1]], *_support(curve))
+        below = partial(_continuous_below, curve)
+        grid = grids.cells(below, max(start, window[0]), min(stop, window[1]))
+        lows = grid[:-1]
+        highs = grid[1:]
+        places = (lows + highs) / 2
+    (seen,) = np.diff(_below(curve, window))
+    return places, {
+        j: (_below(curve, highs, part) - _below(curve, lows, part)) / (seen * (highs - lows))
         for j, part in enumerate(curve.parts)
-        if curve.discrete or part.support[0] is not part.support[1]
-    ]
-    parts = [density(part.weight * part.below) for _, part in spread]
-    for (j, _), values in zip(spread if len(curve.parts) > 1 else [], parts, strict=False):
-        weight = curve.optimum.theta[j - len(curve.parts)]
-        entries.append(
-            (
-                ax.plot(places, values, color=canvas.colour(j), lw=1.5, ls="--", zorder=3)[0],
-                f"component {j} ({weight:.0%})",
-            )
-        )
-    (line,) = ax.plot(
-        places,
-        sum(parts),
-        color=canvas.INK if len(parts) > 1 else canvas.colour(0),
-        lw=1.4,
-        **style,
-    )
-    canvas.legend(ax, [entries[0], (line, "fit"), *entries[1 : 1 + canvas.MOST_GROUPS]])
+        if curve.discrete or not part.is_point_mass
+    }
+
+
+def _component_label(optimum: Optimum, j: int) -> str:
+    return f"component {j} ({optimum.component_weights[j]:.0%})"
+
+
+def _histogram(ax: Axes, curve: Curve, edges: Array, shares: Array, window: _Window) -> None:
+    """Bars for the share of the data in each bin, under the fitted density and its components."""
+    heights = shares / np.diff(edges)
+    bars = ax.stairs(heights, edges, fill=True, color="#D5D5D5")
+    places, densities = _densities(curve, edges, window)
+    components: list[Entry] = []
+    if len(curve.parts) > 1:
+        for j, density in densities.items():
+            (line,) = ax.plot(places, density, color=canvas.colour(j), lw=1.5, ls="--", zorder=3)
+            components.append((line, _component_label(curve.optimum, j)))
+    whole = np.sum(list(densities.values()), axis=0)
+    tint = canvas.INK if len(densities) > 1 else canvas.colour(0)
+    marker = "o" if curve.discrete and len(places) < _MOST_MARKERS else ""
+    (line,) = ax.plot(places, whole, color=tint, lw=1.4, marker=marker, ms=3.5)
+    canvas.legend(ax, [(bars, "data"), (line, "fit"), *components[: canvas.MOST_GROUPS]])
     canvas.finish(ax, curve.name, "probability" if curve.discrete else "density")
     # Only a density that rises without end, at the edge of its support, is cut off.
-    fitted = np.pad(np.sum(parts, axis=0), 1, constant_values=0 if curve.discrete else np.inf)
-    peaks = fitted[1:-1][(fitted[1:-1] >= fitted[:-2]) & (fitted[1:-1] >= fitted[2:])]
-    top = max(2 * (heights / (total * np.diff(edges))).max(), 1.05 * peaks.max(initial=0))
+    padded = np.pad(whole, 1, constant_values=0 if curve.discrete else np.inf)
+    peaks = whole[(whole >= padded[:-2]) & (whole >= padded[2:])]
+    top = max(2 * heights.max(), 1.05 * peaks.max(initial=0))
     ax.set_ylim(0, min(ax.get_ylim()[1], top))
     if curve.discrete:
-        ax.xaxis.get_major_locator().set_params(integer=True)
+        ax.locator_params("x", integer=True)
+
+
+def _turnbull(low: Array, high: Array, counts: Array) -> tuple[Array, Array]:
+    """The places and masses of the likeliest distribution for responses in (low, high].
+
+    This is Turnbull's estimate, by EM. Under right-censoring it is Kaplan and Meier's.
+    """
+    places = np.unique(high)
+    first = places.searchsorted(low, "right")
+    last = places.searchsorted(high, "right")
+    size = len(places)
+    mass = np.full(size, 1 / size)
+    for _ in range(_MOST_ITERATIONS):
+        reached = np.append(0, np.cumsum(mass))
+        within = np.maximum(reached[last] - reached[first], np.finfo(float).tiny)
+        shares = counts / counts.sum() / within
+        changes = np.bincount(first, shares, size + 1) - np.bincount(last, shares, size + 1)
+        before = mass
+        mass = mass * np.cumsum(changes)[:-1]
+        if abs(np.cumsum(mass - before)).max() < _SETTLED:
+            break
+    return places, mass
 
 
 def _survival(
-    ax: Any, curve: Curve, low: Array, high: Array, counts: Array, window: tuple[float, float]
+    ax: Axes, curve: Curve, low: Array, high: Array, counts: Array, window: _Window
 ) -> None:
-    """Turnbull's estimate, which under right-censoring is Kaplan and Meier's."""
-    places = np.unique(high)
-    first, last = places.searchsorted(low, "right"), places.searchsorted(high, "right")
-    mass = np.full(len(places), 1 / len(places))
-    for _ in range(2000):
-        reached = np.append(0, np.cumsum(mass))
-        shares = counts / np.maximum(reached[last] - reached[first], 1e-300) / counts.sum()
-        pull = np.cumsum(
-            np.bincount(first, shares, len(places) + 1) - np.bincount(last, shares, len(places) + 1)
-        )
-        before, mass = mass, mass * pull[:-1]
-        if abs(np.cumsum(mass - before)).max() < 1e-6:
-            break
+    """The share of responses above each value: in the censored data, and by the fit."""
+    places, mass = _turnbull(low, high, counts)
     ends = np.concatenate([low, high])
     ends = ends[np.isfinite(ends)]
-    start = max(ends.min() - 0.1 * np.ptp(ends), curve.at(curve.ends, Rows({}, 1))[0, 0], window[0])
-    grid = grids.along(partial(_below, curve), start, ends.max(), ends[canvas.shown(len(ends))])
+    start = max(ends.min() - 0.1 * np.ptp(ends), _support(curve)[0], window[0])
     steps = np.clip(np.append(start, places), start, ends.max())
     levels = 1 - np.append(0, np.cumsum(np.where(np.isfinite(places), mass, 0)))
     (data,) = ax.step(steps, levels, where="post", color=canvas.INK, lw=1)
-    floor, ceiling = curve.distribution(Rows({}, 2), window)
+    grid = grids.along(partial(_below, curve), start, ends.max(), ends[canvas.shown(len(ends))])
+    floor, ceiling = _below(curve, window)
     fitted = (ceiling - _below(curve, grid)) / (ceiling - floor)
     (line,) = ax.plot(grid, fitted, color=canvas.colour(0), lw=1.7)
     canvas.legend(ax, [(data, "data, allowing for censoring"), (line, "fit")])
@@ -209,64 +234,51 @@ def _survival(
     ax.set_ylim(0, 1.03)
 
 
-def pairs(curves: Sequence[Curve]) -> Any:
-    """Each pair of responses, with the ellipse that holds 95% of each component."""
-    optimum, size = curves[0].optimum, min(len(curves), _MOST_DIMENSIONS)
-    rows, statement = optimum.tables()[0], optimum.definition.statements[0]
-    used = canvas.shown(rows.count)
-    values = [
-        column[used] for column in evaluate([curve.response for curve in curves], rows.columns)
-    ]
-    if isinstance(optimum, MixtureOptimum):
-        labels, statements = (
-            optimum.component_labels()[used],
-            optimum.definition.statement.components,
-        )
-        named = optimum.component_values()
-    else:
-        labels, statements = np.zeros(len(used), np.intp), (statement,)
-        named = [optimum.named(optimum.point, optimum.constants)]
+def _normals(optimum: Optimum) -> list[tuple[Array, Array]]:
+    """The mean vector and the covariance of each component of a multivariate normal fit."""
+    written = optimum.definition.statements[0].parts
     normals = []
-    for one, known in zip(statements * (len(named) // len(statements)), named, strict=True):
-        centre, grid = substitute([one.mean], {})[0].args
-        normals.append(
-            (
-                np.array(evaluate(centre.args, known)),
-                np.array([evaluate(row.args, known) for row in grid.args]),
-            )
-        )
-    side = 4.8 if size == 2 else 2.5 * (size - 1)
+    for j, values in enumerate(optimum.component_values()):
+        # A mixture's components may be copies of one.
+        means, grid = substitute([written[j % len(written)].mean], {})[0].args
+        covariance = np.array([evaluate(row.args, values) for row in grid.args])
+        normals.append((np.array(evaluate(means.args, values)), covariance))
+    return normals
+
+
+def pairs(curves: Sequence[Curve]) -> Figure:
+    """Each pair of responses, with the ellipse that holds 95% of each component."""
+    optimum = curves[0].optimum
+    rows = curves[0].fitted_rows()
+    used = canvas.shown(rows.count)
+    values = np.array([evaluate([curve.response], rows.columns)[0][used] for curve in curves])
+    labels = optimum.component_labels()[used]
+    normals = _normals(optimum)
+    count = min(len(curves), _MOST_DIMENSIONS) - 1
+    side = 4.8 if count == 1 else 2.5 * count
     drawn = canvas.figure(side * 1.1, side)
-    axes = drawn.subplots(size - 1, size - 1, sharex="col", sharey="row", squeeze=False)
-    angles, entries = np.linspace(0, 2 * math.pi, 120), {}
+    axes = drawn.subplots(count, count, sharex="col", sharey="row", squeeze=False)
+    angles = np.linspace(0, 2 * math.pi, 120)
     circle = math.sqrt(-2 * math.log(0.05)) * np.array([np.cos(angles), np.sin(angles)])
-    for (row, a), ax in np.ndenumerate(axes):
-        ax.set_visible(a <= row)
-        pair = [a, row + 1]
-        for j, (means, covariance) in enumerate(normals if a <= row else ()):
-            canvas.dots(
-                ax,
-                values[a][labels == j],
-                values[row + 1][labels == j],
-                canvas.colour(j),
-                len(used) * (size - 1),
-            )
-            outline = (
-                means[pair, None] + np.linalg.cholesky(covariance[np.ix_(pair, pair)]) @ circle
-            )
-            weight = (
-                f"component {j} ({optimum.theta[j - len(normals)]:.0%})"
-                if isinstance(optimum, MixtureOptimum)
-                else "95% of the fit"
-            )
-            entries[j] = ax.plot(*outline, color=canvas.colour(j), lw=1.3)[0], weight
-        canvas.finish(ax, curves[a].name * (row == size - 2), curves[row + 1].name * (a == 0))
-    if size == 2:
-        canvas.legend(axes[0, 0], list(entries.values())[: canvas.MOST_GROUPS])
+    lines = {}
+    for (row, column), ax in np.ndenumerate(axes):
+        if column > row:
+            ax.set_visible(False)
+            continue
+        pair = [column, row + 1]
+        for j, (means, covariance) in enumerate(normals):
+            x, y = values[pair][:, labels == j]
+            canvas.dots(ax, x, y, canvas.colour(j), len(used) * count)
+            root = np.linalg.cholesky(covariance[np.ix_(pair, pair)])
+            outline = means[pair, None] + root @ circle
+            (lines[j],) = ax.plot(*outline, color=canvas.colour(j), lw=1.3)
+        x_name = curves[column].name if row == count - 1 else ""
+        canvas.finish(ax, x_name, curves[row + 1].name if column == 0 else "")
+    entries = [(lines[0], "95% of the fit")]
+    if optimum.definition.has_components:
+        entries = [(lines[j], _component_label(optimum, j)) for j in lines][: canvas.MOST_GROUPS]
+    if count == 1:
+        canvas.legend(axes[0, 0], entries)
     else:
-        drawn.legend(
-            *zip(*list(entries.values())[: canvas.MOST_GROUPS], strict=True),
-            loc="upper right",
-            frameon=False,
-        )
+        drawn.legend(*zip(*entries, strict=True), loc="upper right", frameon=False)
     return drawn

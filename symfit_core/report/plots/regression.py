@@ -3,279 +3,325 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any
+from itertools import islice
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from symfit_core.estimators.curves import Curve
-from symfit_core.estimators.mixture.optimum import MixtureOptimum
 from symfit_core.graph.operations import evaluate
 from symfit_core.inference.assumptions import normal_residuals
 from symfit_core.inference.prediction import confidence_band, prediction_band
-from symfit_core.problem.dataset import SIGMA, WEIGHTS
+from symfit_core.problem.dataset import SIGMA, WEIGHTS, Rows
 from symfit_core.problem.sampling import HIGH, LOW
 from symfit_core.report.plots import canvas, grids
+from symfit_core.report.plots.canvas import Entry
 from symfit_core.report.plots.choices import Smoothing, overlay
-from symfit_core.support.data import Array, name_of
+from symfit_core.support.data import Array, Codes, Name, name_of
+
+if TYPE_CHECKING:
+    from matplotlib.artist import Artist
+    from matplotlib.axes import Axes
 
 _MOST_CURVES = 60
-# Positive values that span so many decades, about evenly in their logarithm, get a log axis.
+# More error bars, or labels of levels, than these would hide one another.
+_MOST_ERROR_BARS = 200
+_MOST_TICKS = 40
+# Positive values get a log axis if the largest is so many times the least, and the median.
 _LOG_SPAN = 100
-# An artist and its text in the legend.
-Entry = tuple[Any, str]
+_LOG_SKEW = 10
+# A predictor's value in one row: a number, or the label of a level.
+_Value = float | str
+# The value of each predictor that is not along the axis.
+_Where = dict[str, _Value]
 
 
 class Regression:
-    """Other predictors form groups if they take few values.
+    """One response against the predictor `x`.
 
-    Otherwise they are held at their medians, and each point moves as its fitted value does.
+    Other predictors form groups if they take few values. Otherwise they are held at their medians,
+    and each point moves as its fitted value does.
     """
 
-    def __init__(self, curve: Curve, x: Any, level: float) -> None:
-        self.curve, self.level, optimum = curve, level, curve.optimum
-        self.rows = optimum.tables()[curve.k]
-        times = self.rows.multiplicities()
-        used = np.arange(self.rows.count) if times is None else np.flatnonzero(times > 0)
-        originals = {n: column for n, column in curve.originals().items() if n != curve.trials}
-        self.labels = [name for name, column in originals.items() if column.dtype == object]
+    def __init__(self, curve: Curve, x: Name | None, level: float) -> None:
+        self.curve = curve
+        self.level = level
+        optimum = curve.optimum
         orders = optimum.definition.level_orders(curve.k, optimum.dataset.labels)
-        self.orders = {
-            name: {label: i for i, label in enumerate(order)} for name, order in orders.items()
-        }
-        self.used = used[canvas.shown(len(used))]
-        distinct = {
-            name: len(set(column[self.used].tolist())) for name, column in originals.items()
-        }
-        best = max(
-            originals,
-            key=lambda name: (name not in self.labels, min(distinct[name], 2 * canvas.MOST_GROUPS)),
-            default="",
-        )
-        self.x = name_of(x) if x is not None and name_of(x) in originals else best
-        if self.x in originals and self.x not in self.labels:
-            responses = evaluate([curve.response], self.rows.columns)[0]
-            self.used = used[canvas.shown_with_extremes(originals[self.x][used], responses[used])]
-        self.rows = self.rows.take(self.used)
+        self._ranks = {name: {v: i for i, v in enumerate(order)} for name, order in orders.items()}
+        originals = {n: column for n, column in curve.originals().items() if n != curve.trials}
+        # The predictor along the axis, and the numbers of the rows that are drawn.
+        self.x, self.used = _choose_axis_and_rows(curve, originals, x)
+        self.rows = curve.fitted_rows().take(self.used)
         self.columns = {name: column[self.used] for name, column in originals.items()}
         others = [name for name in self.columns if name != self.x]
-        self.by = [name for name in others if name in self.labels]
-        for name in (name for name in others if name not in self.labels):
-            if len(self._groups([*self.by, name])) <= min(canvas.MOST_GROUPS, self.rows.count / 3):
-                self.by.append(name)
-        self.held = {
+        self.by = self._grouping(others)
+        self.held: _Where = {
             name: float(np.median(self.columns[name])) for name in others if name not in self.by
         }
-        self.trials = self.rows.columns[curve.trials] if curve.trials else 1.0
-        # Levels along the axis stand at 0, 1, 2, ...
-        column = self.columns.get(self.x, np.full(self.rows.count, "", object))
-        self.names = (
-            sorted(set(column.tolist()), key=partial(self._rank, self.x))
-            if column.dtype == object
-            else None
-        )
-        numbers = {name: float(i) for i, name in enumerate(self.names or ())}
-        self.places = places = np.array([*map(numbers.get, column)]) if numbers else column
-        self.is_logarithmic = (
-            not numbers and 0 < _LOG_SPAN * places.min() < places.max() > 10 * np.median(places)
-        )
+        # Each row's place along the axis. Levels stand at 0, 1, 2, ..., and have `names`.
+        self.places = self.columns.get(self.x, np.full(self.rows.count, "", object))
+        self.names: list[str] = []
+        if self.places.dtype == object:
+            self.names = sorted(set(self.places.tolist()), key=partial(self._rank, self.x))
+            numbers = {name: float(i) for i, name in enumerate(self.names)}
+            self.places = np.array([numbers[name] for name in self.places])
+        self.is_logarithmic = not self.names and _spans_decades(self.places)
+        self.is_weighted = not self.rows.columns.keys().isdisjoint([SIGMA, WEIGHTS])
 
-    def _rank(self, name: str, value: Any) -> Any:
-        """Levels keep the order that the fit gave them."""
-        return self.orders[name][value] if name in self.orders else value
+    def _rank(self, name: str, value: _Value) -> _Value:
+        """What a value is sorted by. Levels keep the order that the fit gave them."""
+        return self._ranks[name][str(value)] if name in self._ranks else value
 
-    def _groups(self, names: list[str]) -> dict[tuple[Any, ...], list[int]]:
-        groups: dict[tuple[Any, ...], list[int]] = {}
+    def _grouping(self, others: list[str]) -> list[str]:
+        """The predictors that form groups: all with levels, and others while groups stay few."""
+        by = [name for name in others if self.columns[name].dtype == object]
+        most = min(canvas.MOST_GROUPS, self.rows.count / 3)
+        for name in others:
+            if name not in by and len(self._groups([*by, name])) <= most:
+                by.append(name)
+        return by
+
+    def _groups(self, names: list[str]) -> dict[tuple[_Value, ...], list[int]]:
+        """The rows of each combination of some predictors' values, in order."""
         if not names:
             return {(): list(range(self.rows.count))}
-        keys = zip(*(self.columns[name].tolist() for name in names), strict=True)
-        for i, key in enumerate(keys):
+        groups: dict[tuple[_Value, ...], list[int]] = {}
+        for i, key in enumerate(zip(*(self.columns[name].tolist() for name in names), strict=True)):
             groups.setdefault(key, []).append(i)
         return dict(sorted(groups.items(), key=lambda item: [*map(self._rank, names, item[0])]))
 
     def _heights(self) -> Array:
-        """The responses as they are drawn."""
+        """The responses as they are drawn: per trial, and moved to the values that are held."""
         curve = self.curve
-        values = evaluate([curve.response], self.rows.columns)[0] / self.trials
+        trials = self.rows.columns[curve.trials] if curve.trials else 1.0
+        values = evaluate([curve.response], self.rows.columns)[0] / trials
         if not self.held:
             return values
-        moved = curve.at([curve.mean], curve.rows(self.columns | self.held))[0]
-        fitted, (low, high) = (
-            curve.at([curve.mean], self.rows)[0] / self.trials,
-            curve.at(curve.ends, self.rows),
-        )
+        low, high = curve.at(curve.ends, self.rows)
         if np.isfinite([low, high]).all():
             return values
+        moved = curve.means(curve.rows(self.columns | self.held))
+        fitted = curve.means(self.rows) / trials
         # A positive response is scaled, so that it stays positive.
         return values * moved / fitted if np.all(low == 0) else values + moved - fitted
 
-    def draw(self, ax: Any, below: Any, smooth: Smoothing | None) -> None:
+    def draw(self, ax: Axes, below: Axes | None, smooth: Smoothing | None) -> None:
         """The main panel, and the residuals below it if there are axes for them."""
-        optimum, groups = self.curve.optimum, self._groups(self.by)
-        many, tints = len(groups) > canvas.MOST_GROUPS, np.full(self.rows.count, canvas.INK)
-        across, entries, bands = self.places.copy(), list[Entry](), list[Entry]()
-        for i, (key, members) in enumerate(groups.items()):
-            where, tint = dict(zip(self.by, key, strict=True)) | self.held, canvas.colour(i)
-            tints[members] = tint if len(groups) > 1 else canvas.INK
-            name = ", ".join(map(_short, key))
-            if self.names is not None:
-                shift = 0.6 * ((i + 0.5) / len(groups) - 0.5)
-                across[members] += shift + np.random.default_rng(i).uniform(
-                    -0.12, 0.12, len(members)
-                ) / len(groups)
-                artist = self._means(ax, np.unique(self.places[members]), shift, where, tint)
-                entries.append(
-                    (artist, f"{name}{': ' * bool(name)}mean, {self.level:.0%} interval")
-                )
-            elif isinstance(optimum, MixtureOptimum) and len(groups) == 1:
-                tints[:] = [canvas.colour(j) for j in optimum.component_labels()[self.used]]
-                entries = self._components(ax, members, where)
-            elif i < _MOST_CURVES:
-                artist, bands = self._line(ax, members, where, tint, len(groups))
-                entries.append((artist, name or "fit"))
-        entries = [] if many else entries + bands
-        entries += self._points(ax, across, self._heights(), tints)
-        canvas.keep_data_in_view(ax, self._heights())
+        groups = self._groups(self.by)
+        are_many = len(groups) > canvas.MOST_GROUPS
+        # Where each point is drawn, and in which colour.
+        across = self.places.copy()
+        tints = np.full(self.rows.count, canvas.INK)
+        if len(groups) > 1:
+            for i, members in enumerate(groups.values()):
+                tints[members] = canvas.colour(i)
+        if self.names:
+            entries = self._means_by_level(ax, groups, across)
+        elif len(groups) == 1 and self.curve.optimum.definition.has_components:
+            tints[:] = [canvas.colour(j) for j in self.curve.optimum.component_labels()[self.used]]
+            entries = self._components(ax, *groups)
+        else:
+            entries = self._lines(ax, groups)
+        if are_many:
+            entries = []
+        heights = self._heights()
+        self._error_bars(ax, across, heights, tints)
+        entries += self._points(ax, across, heights, tints)
+        canvas.keep_data_in_view(ax, heights)
         if smooth:
-            drawn = [
-                overlay(ax, smooth, self.x, self.places[members], self._heights()[members])
-                for members in (
-                    [slice(None)] if many or not smooth.follows_points else groups.values()
-                )
-            ]
-            entries.append((drawn[0][0], drawn[0][1] if len(drawn) == 1 else "smooth"))
-        canvas.legend(ax, entries, ", ".join(self.by) if len(groups) > 1 and not many else None)
+            together = are_many or not smooth.follows_points
+            sets = self._groups([]).values() if together else groups.values()
+            drawn = [overlay(ax, smooth, self.x, self.places[rows], heights[rows]) for rows in sets]
+            entries.append(drawn[0] if len(drawn) == 1 else (drawn[0][0], "smooth"))
+        by = ", ".join(self.by)
+        canvas.legend(ax, entries, by if len(groups) > 1 and not are_many else None)
         self._label(
-            ax, "" if below is not None else self.x, f"a curve for each {', '.join(self.by)}" * many
+            ax, self.x if below is None else "", f"a curve for each {by}" if are_many else ""
         )
         if below is not None:
-            self._below(below, across, tints)
-            below.figure.align_ylabels([ax, below])
+            self._residuals(below, across, tints)
+            canvas.figure_of(below).align_ylabels([ax, below])
 
-    def _grid(self, curve: Curve, members: list[int], where: dict[str, Any]) -> Array:
-        def mean(grid: Array) -> Array:
-            values: Array = curve.at([curve.mean], curve.rows(where | {self.x: grid}))[0]
-            return values
+    def _where(self, key: tuple[_Value, ...]) -> _Where:
+        return dict(zip(self.by, key, strict=True)) | self.held
 
-        places = self.places[members]
+    def _along(self, curve: Curve, places: Array, where: _Where) -> tuple[Array, Rows]:
+        """A grid over the range of some places, as fine as the curve needs, and its rows."""
+
+        def rows_at(grid: Array) -> Rows:
+            return curve.rows({**where, self.x: grid})
+
+        # A narrow feature is most likely at a row, or at the value of a parameter.
         hints = np.append(places, curve.optimum.point)
-        return grids.along(mean, places.min(), places.max(), hints, self.is_logarithmic)
+        grid = grids.along(
+            lambda grid: curve.means(rows_at(grid)),
+            places.min(),
+            places.max(),
+            hints,
+            self.is_logarithmic,
+        )
+        return grid, rows_at(grid)
+
+    def _lines(self, ax: Axes, groups: dict[tuple[_Value, ...], list[int]]) -> list[Entry]:
+        """Each group's curve; with its confidence band, if the groups are few."""
+        are_few = len(groups) <= canvas.MOST_GROUPS
+        entries: list[Entry] = []
+        bands: list[Entry] = []
+        for i, (key, members) in enumerate(islice(groups.items(), _MOST_CURVES)):
+            tint = canvas.colour(i)
+            grid, rows = self._along(self.curve, self.places[members], self._where(key))
+            band = confidence_band(self.curve, rows, self.level)
+            if are_few and np.isfinite(band.stderr).any():
+                area: Artist = ax.fill_between(
+                    grid, band.lower, band.upper, color=tint, alpha=0.22, lw=0, zorder=1
+                )
+                bands = [(area, f"{self.level:.0%} confidence")]
+                if len(groups) == 1:
+                    bands += self._prediction_band(ax, grid, rows, tint)
+            (line,) = ax.plot(grid, band.value, color=tint, lw=1.7 if are_few else 0.8, zorder=3)
+            entries.append((line, _group_name(key) or "fit"))
+        if bands and len(groups) > 1:
+            # One grey patch stands for the bands of all colours.
+            (patch,) = ax.fill([], [], color=canvas.FAINT, alpha=0.35, lw=0)
+            bands = [(patch, bands[0][1])]
+        return entries + bands
+
+    def _prediction_band(self, ax: Axes, grid: Array, rows: Rows, tint: str) -> list[Entry]:
+        """Its two edges, unless rows differ in their noise, or the response is only 0 or 1."""
+        curve = self.curve
+        if self.is_weighted or (curve.discrete and np.all(curve.at(curve.ends[1:], rows) == 1)):
+            return []
+        band = prediction_band(curve, rows, self.level)
+        for end in (band.lower, band.upper):
+            (edge,) = ax.plot(grid, end, color=tint, ls=(0, (4, 3)), lw=0.9, zorder=1)
+        return [(edge, f"{self.level:.0%} prediction")]
+
+    def _means_by_level(
+        self, ax: Axes, groups: dict[tuple[_Value, ...], list[int]], across: Array
+    ) -> list[Entry]:
+        """Each level's mean and interval, with groups side by side. It moves `across` to match."""
+        entries: list[Entry] = []
+        for i, (key, members) in enumerate(groups.items()):
+            shift = 0.6 * ((i + 0.5) / len(groups) - 0.5)
+            jitter = np.random.default_rng(i).uniform(-0.12, 0.12, len(members))
+            across[members] += shift + jitter / len(groups)
+            places = np.unique(self.places[members])
+            levels = [self.names[int(place)] for place in places]
+            rows = self.curve.rows({**self._where(key), self.x: levels})
+            band = confidence_band(self.curve, rows, self.level)
+            bars = ax.errorbar(
+                places + shift,
+                band.value,
+                np.abs(np.array([band.lower, band.upper]) - band.value),
+                fmt="D",
+                color=canvas.colour(i),
+                mfc="white",
+                ms=6,
+                capsize=4,
+                zorder=3,
+            )
+            name = _group_name(key)
+            prefix = f"{name}: " if name else ""
+            entries.append((bars, f"{prefix}mean, {self.level:.0%} interval"))
+        return entries
+
+    def _components(self, ax: Axes, key: tuple[_Value, ...]) -> list[Entry]:
+        """The mean of each component of a mixture, with its confidence band."""
+        entries: list[Entry] = []
+        for j, part in enumerate(self.curve.parts):
+            component = self.curve.component(j)
+            tint = canvas.colour(j)
+            grid, rows = self._along(component, self.places, self._where(key))
+            band = confidence_band(component, rows, self.level)
+            ax.fill_between(grid, band.lower, band.upper, color=tint, alpha=0.22, lw=0)
+            (line,) = ax.plot(grid, band.value, color=tint, lw=1.7, zorder=3)
+            weight = self.curve.at([part.weight], rows)[0, 0]
+            entries.append((line, f"component {j} ({weight:.0%})"))
+        return entries[: canvas.MOST_GROUPS]
+
+    def _error_bars(self, ax: Axes, across: Array, heights: Array, tints: NDArray[np.str_]) -> None:
+        sigma = self.rows.columns.get(SIGMA)
+        if sigma is not None and self.rows.count <= _MOST_ERROR_BARS:
+            ax.vlines(across, heights - sigma, heights + sigma, tints.tolist(), lw=0.8)
 
     def _points(
-        self, ax: Any, across: Array, heights: Array, tints: Any, bars: bool = True
+        self, ax: Axes, across: Array, heights: Array, tints: NDArray[np.str_]
     ) -> list[Entry]:
-        """Censored rows are hollow."""
-        columns, count = self.rows.columns, self.rows.count
-        if bars and SIGMA in columns and count <= 200:
-            ax.vlines(across, heights - columns[SIGMA], heights + columns[SIGMA], tints, lw=0.8)
+        """A dot for each row. Censored rows are hollow, and get an entry in the legend."""
+        columns = self.rows.columns
+        count = self.rows.count
         exact = columns[LOW] == columns[HIGH] if LOW in columns else np.ones(count, bool)
         canvas.dots(ax, across[exact], heights[exact], tints[exact], count)
         if exact.all():
             return []
-        hollow = canvas.dots(
-            ax,
-            across[~exact],
-            heights[~exact],
-            tints[~exact],
-            count,
-            facecolors="none",
-            linewidths=0.8,
-        )
-        return [(hollow, "censored")]
+        censored = across[~exact], heights[~exact], tints[~exact]
+        return [(canvas.dots(ax, *censored, count, facecolors="none", linewidths=0.8), "censored")]
 
-    def _label(self, ax: Any, x: str, remark: str) -> None:
-        curve, names = self.curve, self.names
-        canvas.finish(ax, x, curve.name + f" / {curve.trials}" * bool(curve.trials))
-        held = ", ".join(f"{name} = {value:.4g}" for name, value in self.held.items())
-        title = "; ".join(filter(None, [remark, held and f"adjusted to {held}"]))
-        ax.set_title(canvas.plain(title[:90]), fontsize="small", loc="left")
+    def _label(self, ax: Axes, x: str, remark: str) -> None:
+        curve = self.curve
+        canvas.finish(ax, x, f"{curve.name} / {curve.trials}" if curve.trials else curve.name)
+        remarks = [remark] if remark else []
+        if self.held:
+            held = ", ".join(f"{name} = {value:.4g}" for name, value in self.held.items())
+            remarks.append(f"adjusted to {held}")
+        ax.set_title(canvas.plain("; ".join(remarks)[:90]), fontsize="small", loc="left")
         if self.is_logarithmic:
             ax.set_xscale("log")
-        if names is not None and len(names) <= 40:
-            ax.set_xticks(range(len(names)), [canvas.plain(name) for name in names])
-            ax.set_xlim(-0.6, len(names) - 0.4)
+        if 0 < len(self.names) <= _MOST_TICKS:
+            ax.set_xticks(range(len(self.names)), [canvas.plain(name) for name in self.names])
+            ax.set_xlim(-0.6, len(self.names) - 0.4)
 
-    def _below(self, ax: Any, across: Array, tints: Any) -> None:
-        self._points(ax, across, self._residuals(), tints, bars=False)
+    def _residuals(self, ax: Axes, across: Array, tints: NDArray[np.str_]) -> None:
+        """A distribution's quantile residuals; any other response's in its own units, if it can."""
+        curve = self.curve
+        fitted = curve.fitted_rows()
+        if curve.has_distribution:
+            name = "quantile\nresidual"
+            values, rows = normal_residuals(curve)
+            residuals = np.full(fitted.count, np.nan)
+            residuals[rows] = values
+        else:
+            name = "weighted\nresidual" if self.is_weighted else "residual"
+            residuals = curve.optimum.pearson_residuals()[curve.position] * (fitted.scale or 1)
+        self._points(ax, across, residuals[self.used], tints)
         ax.axhline(0, color=canvas.FAINT, lw=0.8, zorder=1)
         reach = 1.1 * max(map(abs, ax.get_ylim()))
         ax.set_ylim(-reach, reach)
-        weighted = not self.rows.columns.keys().isdisjoint([SIGMA, WEIGHTS])
-        kind = (
-            "quantile\n" if self.curve.optimum.definition.is_likelihood else "weighted\n" * weighted
-        )
-        canvas.finish(ax, self.x, f"{kind}residual")
-
-    def _residuals(self) -> Array:
-        curve, optimum = self.curve, self.curve.optimum
-        if not optimum.definition.is_likelihood:
-            return optimum.pearson_residuals()[curve.k][self.used] * (
-                optimum.dataset.rows[curve.k].scale or 1
-            )
-        values, rows = normal_residuals(curve)
-        found = np.full(optimum.dataset.rows[curve.k].count, np.nan)
-        found[rows] = values
-        return found[self.used]
-
-    def _line(
-        self, ax: Any, members: list[int], where: dict[str, Any], tint: str, groups: int
-    ) -> tuple[Any, list[Entry]]:
-        curve, bands = self.curve, []
-        grid = self._grid(curve, members, where)
-        rows = curve.rows(where | {self.x: grid})
-        fitted = confidence_band(curve, rows, self.level)
-        if groups <= canvas.MOST_GROUPS and np.isfinite(fitted.stderr).any():
-            area = ax.fill_between(
-                grid, fitted.lower, fitted.upper, color=tint, alpha=0.22, lw=0, zorder=1
-            )
-            bands.append((area, f"{self.level:.0%} confidence"))
-        even = self.rows.columns.keys().isdisjoint([SIGMA, WEIGHTS])
-        binary = curve.discrete and np.all(curve.at(curve.ends[1:], rows) == 1)
-        if groups == 1 and bands and even and not binary:
-            new = prediction_band(curve, rows, self.level)
-            for end in (new.lower, new.upper):
-                (edge,) = ax.plot(grid, end, color=tint, ls=(0, (4, 3)), lw=0.9, zorder=1)
-            bands.append((edge, f"{self.level:.0%} prediction"))
-        (line,) = ax.plot(
-            grid,
-            fitted.value,
-            color=tint,
-            lw=1.7 if groups <= canvas.MOST_GROUPS else 0.8,
-            zorder=3,
-        )
-        if groups > 1 and bands:
-            bands = [(ax.fill([], [], color=canvas.FAINT, alpha=0.35, lw=0)[0], bands[0][1])]
-        return line, bands
-
-    def _means(self, ax: Any, places: Array, shift: float, where: dict[str, Any], tint: str) -> Any:
-        assert self.names is not None
-        rows = self.curve.rows(where | {self.x: [self.names[int(place)] for place in places]})
-        fitted = confidence_band(self.curve, rows, self.level)
-        reach = np.abs(np.array([fitted.lower, fitted.upper]) - fitted.value)
-        return ax.errorbar(
-            places + shift,
-            fitted.value,
-            reach,
-            fmt="D",
-            color=tint,
-            mfc="white",
-            ms=6,
-            capsize=4,
-            zorder=3,
-        )
-
-    def _components(self, ax: Any, members: list[int], where: dict[str, Any]) -> list[Entry]:
-        curve, entries = self.curve, []
-        for j, part in enumerate(curve.parts):
-            grid = self._grid(curve.component(j), members, where)
-            rows = curve.rows(where | {self.x: grid})
-            fitted = confidence_band(curve.component(j), rows, self.level)
-            ax.fill_between(
-                grid, fitted.lower, fitted.upper, color=canvas.colour(j), alpha=0.22, lw=0
-            )
-            (line,) = ax.plot(grid, fitted.value, color=canvas.colour(j), lw=1.7, zorder=3)
-            entries.append((line, f"component {j} ({curve.at([part.weight], rows)[0, 0]:.0%})"))
-        return entries[: canvas.MOST_GROUPS]
+        canvas.finish(ax, self.x, name)
 
 
-def _short(value: Any) -> str:
-    return f"{value:.4g}" if isinstance(value, float) else str(value)
+def _choose_axis_and_rows(
+    curve: Curve, originals: dict[str, np.ndarray], x: Name | None
+) -> tuple[str, Codes]:
+    """The predictor along the axis, and the rows to draw.
+
+    Unless `x` is one of the curve's predictors, it is the first numeric one with many values.
+    """
+    rows = curve.fitted_rows()
+    times = rows.multiplicities()
+    occurred = np.arange(rows.count) if times is None else np.flatnonzero(times > 0)
+    sample = occurred[canvas.shown(len(occurred))]
+
+    def merit(name: str) -> tuple[bool, int]:
+        distinct = len(set(originals[name][sample].tolist()))
+        return originals[name].dtype != object, min(distinct, 2 * canvas.MOST_GROUPS)
+
+    is_given = x is not None and name_of(x) in originals
+    chosen = name_of(x) if is_given else max(originals, key=merit, default="")
+    if chosen not in originals or originals[chosen].dtype == object:
+        return chosen, sample
+    responses = evaluate([curve.response], rows.columns)[0]
+    kept = canvas.shown_with_extremes(originals[chosen][occurred], responses[occurred])
+    return chosen, occurred[kept]
+
+
+def _spans_decades(places: Array) -> bool:
+    """Whether positive values are spread about evenly in their logarithm, and widely."""
+    largest = places.max()
+    return bool(0 < _LOG_SPAN * places.min() < largest and largest > _LOG_SKEW * np.median(places))
+
+
+def _group_name(key: tuple[_Value, ...]) -> str:
+    return ", ".join(f"{value:.4g}" if isinstance(value, float) else str(value) for value in key)
