@@ -32,6 +32,8 @@ from symfit_core.support.errors import ModelError
 
 # Rounding builds up in the steps of EM, so that a fit may leave a remainder so far past its bounds.
 _ROUNDING = 1e-10
+# The exponential of this is still finite.
+_LARGEST_EXPONENT = 700
 
 
 class MixtureParameters(FreeParameters):
@@ -148,5 +150,9 @@ def _log_sum(weights: Sequence[Node], logarithms: Sequence[Node]) -> Node:
     largest = reduce(partial(call, "max"), [call("log", w) + one for w, one in pairs])
     # Any shift near the largest will do, and a whole number has no derivatives to cancel.
     shift = call("floor", largest)
-    shares = (call("mul0", w, call("exp", one - shift)) for w, one in pairs)
+    shares = []
+    for weight, logarithm in pairs:
+        # Only beside a weight of 0 could the exponential overflow, and make their product NaN.
+        own_shift = call("max", shift, call("floor", logarithm) - _LARGEST_EXPONENT)
+        shares.append(weight * call("exp", logarithm - own_shift))
     return shift + call("log", total(shares))
