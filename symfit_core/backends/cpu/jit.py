@@ -8,12 +8,10 @@ import itertools
 from array import array
 from collections.abc import Mapping
 from functools import cache, lru_cache
-from typing import Any
 
 import llvmlite.binding as llvm
 import numpy as np
 from numba.extending import get_cython_function_address
-from numpy.typing import NDArray
 
 from symfit_core.backends.cpu.llvm import module_text
 from symfit_core.backends.cpu.lowering import lower
@@ -22,10 +20,13 @@ from symfit_core.graph.node import Node, walk
 from symfit_core.graph.operations import OPERATIONS
 from symfit_core.graph.program import PADDING, Program
 from symfit_core.solvers.compiling import compiling
-from symfit_core.solvers.native import address
+from symfit_core.solvers.native import WORD, address
 from symfit_core.solvers.numba_internals import target_processor
+from symfit_core.support.data import Array
 
-_POINTER, _INTEGER = ctypes.c_void_p, ctypes.c_int64
+_POINTER = ctypes.c_void_p
+_INTEGER = ctypes.c_int64
+# kernel(uniforms, columns, start, stop, sums, stored, stride)
 _SIGNATURE = ctypes.CFUNCTYPE(
     None, _POINTER, _POINTER, _INTEGER, _INTEGER, _POINTER, _POINTER, _INTEGER
 )
@@ -36,6 +37,9 @@ _LONGEST_DOUBLED_BODY = 150
 _WORK_AT_ONCE = 100 * INTEGRAL_WORK
 # An engine takes as much memory as four kernels, and can free its kernels only all together.
 _KERNELS_TO_AN_ENGINE = 8
+# So many nodes of a vector loop make one unit of work for a row.
+_NODES_TO_A_UNIT = 8
+_SPECIAL = "scipy.special.cython_special"
 _kernel_numbers = itertools.count()
 
 
@@ -48,11 +52,14 @@ def _processor() -> tuple[str, str]:
 
 def host_lanes() -> int:
     """How many doubles the processor's widest vectors hold."""
-    features = _processor()[1].split(",")
-    return 8 if "+avx512f" in features else 4 if "+avx" in features else 2
+    _, listed = _processor()
+    features = listed.split(",")
+    if "+avx512f" in features:
+        return 8
+    return 4 if "+avx" in features else 2
 
 
-def _new_machine() -> Any:
+def _new_machine() -> llvm.TargetMachine:
     name, features = _processor()
     target = llvm.Target.from_triple(llvm.get_process_triple())
     return target.create_target_machine(name, features, opt=2, jit=True)
@@ -62,7 +69,7 @@ _shared_machine = cache(_new_machine)
 
 
 @lru_cache(maxsize=1)
-def _engine(generation: int) -> Any:
+def _engine(generation: int) -> llvm.ExecutionEngine:
     """What holds the code of some kernels in memory, until the last of them has gone."""
     with llvm.parse_assembly("") as placeholder:
         engine = llvm.create_mcjit_compiler(placeholder, _new_machine())
@@ -70,7 +77,7 @@ def _engine(generation: int) -> Any:
     return engine
 
 
-def _loaded(text: str) -> tuple[Any, int]:
+def _loaded(text: str) -> tuple[llvm.ExecutionEngine, int]:
     """The machine code for a module of LLVM IR: what keeps it in memory, and its address.
 
     A code generator that has been used holds a megabyte, so one serves all kernels. A context keeps
@@ -87,15 +94,15 @@ def _loaded(text: str) -> tuple[Any, int]:
 
 
 @cache
-def c_function_address(path: str) -> int:
+def _c_function_address(path: str) -> int:
     """The real-valued C entry behind a function of scipy.special."""
-    module, name = "scipy.special.cython_special", path.rpartition(".")[2]
-    return int(get_cython_function_address(module, c_function_name(name)))
+    name = _c_function_name(path.rpartition(".")[2])
+    return int(get_cython_function_address(_SPECIAL, name))
 
 
-def c_function_name(name: str) -> str:
+def _c_function_name(name: str) -> str:
     """The exported name of the overload that takes and returns doubles."""
-    exported = importlib.import_module("scipy.special.cython_special").__pyx_capi__
+    exported = importlib.import_module(_SPECIAL).__pyx_capi__
     overloads = [name, *(f"__pyx_fuse_{i}{name}" for i in range(3))]
     return next(key for key in overloads if '"double (double, ' in repr(exported.get(key)))
 
@@ -110,10 +117,12 @@ CallOut.compiler = kernel_for
 
 
 def _work(nodes: list[Node]) -> int:
-    """A cautious measure of the time for some lowered nodes, in the units of `driver`."""
+    """A cautious measure of the time for some lowered nodes, in the units of `solvers.workload`."""
     among = set(nodes)
     operations = [OPERATIONS[node.op] for node in nodes if node.op in OPERATIONS]
-    work = len(nodes) // 8 + SCALAR_WORK * sum("scipy" in str(one.numeric) for one in operations)
+    work = len(nodes) // _NODES_TO_A_UNIT + SCALAR_WORK * sum(
+        "scipy" in str(one.numeric) for one in operations
+    )
     for call in calls_among(nodes):
         work += call[0].callout.work(len(call), [arg in among for arg in call[0].args])
     return work
@@ -122,13 +131,14 @@ def _work(nodes: list[Node]) -> int:
 class Kernel:
     """A compiled program. Its code lives as long as this object.
 
-    `row_work` and `call_work` are cautious measures of the time for a row, and before the first.
+    It is a `solvers.sums.Kernel`, which describes its attributes, and its own `Linker`.
     """
 
     def __init__(self, program: Program, lanes: int | None = None) -> None:
         self.program = program
         self._links: list[Link] = []
-        lowered, columns = lower(program), frozenset(program.columns)
+        lowered = lower(program)
+        columns = frozenset(program.columns)
         nodes = walk([*lowered.summed, *lowered.stored])
         body = [node for node in nodes if not node.names.isdisjoint(columns)]
         self.row_work = _work(body)
@@ -145,7 +155,7 @@ class Kernel:
 
     def function(self, path: str) -> int:
         """The C function for an operation that has no vector form."""
-        return c_function_address(path)
+        return _c_function_address(path)
 
     def link(self, call: list[Node]) -> Link:
         """The routine that computes some call-outs together."""
@@ -157,21 +167,21 @@ class Kernel:
         """The room, in doubles, that one stored output of so many rows needs."""
         return -(-rows // PADDING) * PADDING
 
-    def by_name(
-        self, inputs: Mapping[str, Any], rows: int
-    ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """Run over contiguous columns: the sums, and the stored outputs, one to a row."""
-        stride = self.stride(rows)
+    def by_name(self, inputs: Mapping[str, Array | float], rows: int) -> tuple[Array, Array]:
+        """Run on uniforms and contiguous columns: the sums, and a row for each stored output."""
         program = self.program
-        values = array("d", [inputs[name] for name in program.uniforms])
-        pointers = array("q", [address(inputs[name]) for name in program.columns])
-        sums, stored = np.zeros(len(program.summed) + 1), np.empty((len(program.stored), stride))
-        sources, output = (values.buffer_info()[0], pointers.buffer_info()[0]), address(stored)
+        uniforms = array("d", [float(inputs[name]) for name in program.uniforms])
+        columns = array("q", [address(np.asarray(inputs[name])) for name in program.columns])
+        tables = uniforms.buffer_info()[0], columns.buffer_info()[0]
+        stride = self.stride(rows)
+        stored = np.empty((len(program.stored), stride))
+        # With a spare place the array is never empty, which `address` would be slow with.
+        sums = np.zeros(len(program.summed) + 1)
         at_once = PADDING * (1 + _WORK_AT_ONCE // (PADDING * (1 + self.row_work)))
         for first in range(0, rows, at_once):
             some = np.zeros_like(sums) if first else sums
             last = min(first + at_once, rows)
-            self._call(*sources, first, last, address(some), output + 8 * first, stride)
+            self._call(*tables, first, last, address(some), address(stored) + WORD * first, stride)
             if first:
                 with np.errstate(all="ignore"):
                     sums += some

@@ -23,12 +23,15 @@ from symfit_core.graph.operations import OPERATIONS, ROUNDINGS
 from symfit_core.graph.program import Program
 
 # Here one rounding error can change a branch, or step outside the domain: sqrt(R**2 - x**2).
-_TOUCHY = {"lt", "le", "eq", "min", "max", *ROUNDINGS}
-_TOUCHY |= {"sqrt", "pow", "pow1p", "log", "asin", "acos", "acosh"}
+_BRANCHING = {"lt", "le", "eq", "min", "max", *ROUNDINGS}
+_BOUNDED_DOMAIN = {"sqrt", "pow", "pow1p", "log", "asin", "acos", "acosh"}
+_SENSITIVE = _BRANCHING | _BOUNDED_DOMAIN
+# A power of up to so many halves is a product with a square root.
+_MOST_HALVES = 9
 
 
 def lower(program: Program) -> Program:
-    """The same program in primitives. A sum's uniform coefficient is its first factor."""
+    """An equivalent program in primitives, in which each sum is a coefficient times a core."""
     roots = [*program.summed, *program.stored]
     lowering = _Lowering(program, walk(roots))
     summed = tuple(make("mul", *lowering.forms[node]) for node in program.summed)
@@ -36,29 +39,33 @@ def lower(program: Program) -> Program:
 
 
 def _takes_off_a_multiple(node: Node) -> bool:
+    """Whether the node has the form x - p*floor(...)."""
     terms = [arg for arg in node.args if node.op in ("add", "sub")]
     products = [term.args[0] if term.op == "neg" else term for term in terms]
     return any(arg.op == "floor" for node in products if node.op == "mul" for arg in node.args)
 
 
 class _Lowering:
+    """Lowers nodes, given in the order of evaluation. `forms` has each coefficient and core."""
+
     def __init__(self, program: Program, nodes: list[Node]) -> None:
         self.columns = frozenset(program.columns)
         self.forms: dict[Node, tuple[Node, Node]] = {}
         # A fit cannot tell an exponent from its neighbour in the last place.
         self.fitting = bool(program.summed) and not program.exact
-        touchy = (node for node in nodes if node.op in _TOUCHY and not is_rational(node))
-        arguments = [arg for node in touchy for arg in node.args]
+        sensitive = (node for node in nodes if node.op in _SENSITIVE and not is_rational(node))
+        arguments = [arg for node in sensitive for arg in node.args]
         # A fused x - p*floor(x/p) is below 0 where the quotient has rounded up.
         arguments += [node for node in nodes if _takes_off_a_multiple(node)]
         exact = set(walk(arguments, skip=lambda node: not is_rational(node)))
         for node in nodes:
             varies = self.varies(node)
-            if varies and not program.exact and node not in exact and (form := self._relaxed(node)):
-                self.forms[node] = form
-            else:
+            may_relax = varies and not program.exact and node not in exact
+            form = self._relaxed(node) if may_relax else None
+            if form is None:
                 value = self._strict(node)
-                self.forms[node] = (ONE, value) if varies else (value, ONE)
+                form = (ONE, value) if varies else (value, ONE)
+            self.forms[node] = form
 
     def varies(self, node: Node) -> bool:
         return not node.names.isdisjoint(self.columns)
@@ -68,9 +75,12 @@ class _Lowering:
         return coefficient * core
 
     def _relaxed(self, node: Node) -> tuple[Node, Node] | None:
+        """The node with its coefficient pulled out, which changes its rounding; or None."""
         if not node.args:
             return None
-        (c, a), (d, b) = self.forms[node.args[0]], self.forms[node.args[-1]]
+        # Its arguments are c*a and d*b.
+        c, a = self.forms[node.args[0]]
+        d, b = self.forms[node.args[-1]]
         if node.op == "neg":
             return -c, a
         if node.op == "mul":
@@ -90,6 +100,7 @@ class _Lowering:
         return None
 
     def _fused_sum(self, a: Node, b: Node) -> Node:
+        """a + b, as a multiply-add if either is a product that varies."""
         for term, other in ((b, a), (a, b)):
             product = term.args[0] if term.op == "neg" else term
             if product.op == "mul" and self.varies(product):
@@ -98,6 +109,7 @@ class _Lowering:
         return a + b
 
     def _strict(self, node: Node) -> Node:
+        """The node in primitives, with its operations in their given order."""
         args = [self.value(arg) for arg in node.args]
         if node.op in ("pow", "pow1p") and not is_rational(node):
             exponent = node.args[1]
@@ -111,25 +123,28 @@ class _Lowering:
 
 
 def _signed(coefficient: Node, core: Node) -> tuple[Node, Node]:
+    """The form with any minus sign moved from the core into the coefficient."""
     return (-coefficient, core.args[0]) if core.op == "neg" else (coefficient, core)
 
 
 def _primitive(node: Node, args: list[Node]) -> Node:
+    """The node's operation in primitives, on arguments that are lowered already."""
     if node.op == "pow" and args[1].op == "const":
         if (n := whole_number(args[1])) is not None:
             return vector_math.whole_power(args[0], n)
-        if (halves := whole_number(2 * args[1], 9)) is not None:
+        if (halves := whole_number(2 * args[1], _MOST_HALVES)) is not None:
             size = vector_math.whole_power(args[0], abs(halves) // 2) * make("sqrt", args[0])
             return size if halves > 0 else 1 / size
     if node.op in vector_math.FUNCTIONS:
         return vector_math.FUNCTIONS[node.op](*args)
     operation = OPERATIONS.get(node.op)
     if operation is None or operation.definition is None:
-        return make(node.op, *args, value=node.value)
-    # The arguments are lowered already, so only the nodes of the definition are left to do.
+        return node.with_args(args)
+    # Placeholders keep the rewriting to the nodes of the definition.
     inputs = [arg if arg.op == "const" else make("input", value=i) for i, arg in enumerate(args)]
+    given = dict(zip(inputs, args, strict=True))
 
     def rule(inner: Node, inner_args: list[Node]) -> Node:
-        return args[inner.value] if inner.op == "input" else _primitive(inner, inner_args)
+        return given[inner] if inner.op == "input" else _primitive(inner, inner_args)
 
     return rewrite([operation.definition(*inputs)], rule)[0]
