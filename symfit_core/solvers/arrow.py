@@ -125,7 +125,8 @@ def invert(p: Problem, factor: Doubles, inverse: Doubles) -> None:
     for k in range(p.size):
         i = p.size - 1 - k
         own = place(p, i)
-        row, result = offset(factor, i * width), offset(inverse, i * width)
+        row = offset(factor, i * width)
+        result = offset(inverse, i * width)
         scale = 1.0 / row[own]
         for c in range(width):
             result[c] = scale if c == own else 0.0

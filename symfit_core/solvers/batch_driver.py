@@ -133,7 +133,8 @@ class BatchSolver:
         damps: whether the lockstep may damp a failed step. If not, the trust region takes over.
         one_step: take just one step, which is exact if the model is linear in what is free.
         """
-        objective, records = self.objective, Records.starting(starts)
+        objective = self.objective
+        records = Records.starting(starts)
         if not len(curves):
             return records
         batch, _alive = self._batch(curves, records, constants)

@@ -188,7 +188,8 @@ def _is_ordinary(p: Problem, s: Solver) -> bool:
 @Entry
 def solve_each(p: Problem, s: Solver, batch: Batch) -> None:
     """Make each fit that is RUNNING. One that wants a kernel not yet compiled stays as it was."""
-    may_project, orthogonal = s.may_project, s.orthogonal
+    may_project = s.may_project
+    orthogonal = s.orthogonal
     lay_out_solver(s, s.memory, p)
     for fit in range(batch.count):
         record = _record(_record_of(batch, fit), batch)
@@ -294,11 +295,14 @@ def solve_in_lockstep(p: Problem, s: Solver, batch: Batch) -> None:
     """Make each ordinary fit, and leave the rest. With no iterations, make one step of each."""
     invoke(batch.advance, p, s)
     space = pass_space(s.scratch, p)
-    uniforms, sums = space.uniforms, space.sums
+    uniforms = space.uniforms
+    sums = space.sums
     news = _lane_news(batch.news, batch)
     lane_sums = news.sums
-    fits, steps = batch.lane_fits, batch.lane_steps
-    columns, others = batch.even, batch.odd
+    fits = batch.lane_fits
+    steps = batch.lane_steps
+    columns = batch.even
+    others = batch.odd
     for lane in range(LANES):
         fits[lane] = _IDLE
     waiting = 0

@@ -1,4 +1,4 @@
-"""The codes in which the solvers make requests and report results."""
+"""The codes in which the solvers make requests and report results, with their limits."""
 
 # What a pass over the rows can be asked for. With r the residuals and J the model's Jacobian:
 SUMS = 0  # the cost, and the Gram matrix of [J r]

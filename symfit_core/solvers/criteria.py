@@ -29,6 +29,12 @@ _RETREAT = 0.3
 # A step may be so many radii long, which saves iterations on the damping.
 _SLACK = 1.2
 _MINPACK_SLACK = 1.1
+# MINPACK's own: its growth, and its deepest cut. That is taken if the cost has risen so many times,
+# and is of a radius of at most so many steps.
+_MINPACK_GROWTH = 2.0
+_MINPACK_CUT = 0.1
+_MINPACK_BLOW_UP = 100.0
+_MINPACK_REACH = 10.0
 
 # The rate of convergence is trusted only for a decrement within this factor of its limit.
 _FORESIGHT = 1e3
@@ -84,13 +90,14 @@ def _minpack_radius(s: Solver, cost: float) -> float:
     reduction = s.cost - cost
     radius = min(s.radius, s.length) if s.iterations == 0 else s.radius
     if reduction > _POOR * s.predicted:
-        return 2.0 * s.length if s.damping == 0.0 or reduction >= _GOOD * s.predicted else radius
-    # The minimum of a parabola along the step, between a tenth and a half of the way.
+        grows = s.damping == 0.0 or reduction >= _GOOD * s.predicted
+        return _MINPACK_GROWTH * s.length if grows else radius
+    # The minimum of a parabola along the step, at most half of the way.
     slope = s.predicted - s.damping * s.length**2
     share = 0.5 if reduction >= 0.0 else slope / (2.0 * slope - reduction)
-    if not (share > 0.1 and cost < 100.0 * s.cost):
-        share = 0.1
-    return share * min(radius, 10.0 * s.length)
+    if not (share > _MINPACK_CUT and cost < _MINPACK_BLOW_UP * s.cost):
+        share = _MINPACK_CUT
+    return share * min(radius, _MINPACK_REACH * s.length)
 
 
 @compiled

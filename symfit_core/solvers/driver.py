@@ -16,7 +16,6 @@ from symfit_core.solvers.layouts import Layout
 from symfit_core.solvers.loops import iterate, iterate_from_each
 from symfit_core.solvers.native import address
 from symfit_core.solvers.residual_check import looks_poor
-from symfit_core.solvers.results import Bounds as Bounds
 from symfit_core.solvers.results import Results
 from symfit_core.solvers.state import LAST_RESULT, SOLVER_LAYOUT, Solver
 from symfit_core.solvers.sums import RowSum
@@ -35,6 +34,8 @@ from symfit_core.solvers.workload import (
 from symfit_core.support.data import Array
 from symfit_core.support.progress import Progress
 
+# The lower and the upper bound of each unknown.
+Bounds = tuple[Array, Array]
 # The bytes of a run's structure, and a copy of the part of its memory that holds results.
 Snapshot = tuple[bytes, Array]
 
@@ -177,8 +178,9 @@ class Run(Results):
     # Solving.
 
     def solve(self, threads: int | None = None, progress: bool = False) -> Self:
-        """Iterate to the end."""
-        objective, state = self.objective, self._state
+        """Iterate to the end, with up to so many threads for a long pass, and a bar if wanted."""
+        objective = self.objective
+        state = self._state
         problem = objective.row_sum.struct
         in_python = objective.answers_itself or pass_work(problem) >= THREADED_WORK
         most = 0 if in_python else SHORT_WORK // most_work(objective.row_sum)
@@ -334,7 +336,7 @@ class Repeater:
         self._passes = 0
 
     def solve(self, start: Sequence[float] | Array, rows: int) -> None:
-        """Begin again, and iterate to the end."""
+        """Begin again, and iterate to the end. The objective now has so many rows."""
         self._bytes[:] = self._settings
         self._theta[:] = start
         if rows != self._rows:

@@ -161,7 +161,8 @@ def _drop(net: _Net, count: int, gone: int) -> None:
 @compiled
 def _newton_step(net: _Net, count: int) -> None:
     """Set the step to the minimum over the free unknowns, if none changed its sign."""
-    step, x = net.step, net.x
+    step = net.step
+    x = net.x
     for a in range(count):
         j = net.free[a]
         step[a] = 0.0
@@ -180,7 +181,8 @@ def _newton_step(net: _Net, count: int) -> None:
 def _newton(net: _Net, count: int) -> None:
     """Go to the minimum over the free unknowns, holding each that meets 0 or a bound on the way."""
     _factorise(net, count)
-    step, x = net.step, net.x
+    step = net.step
+    x = net.x
     for _ in range(count):
         if net.stopped:
             return
@@ -212,7 +214,8 @@ def _newton(net: _Net, count: int) -> None:
 def _descend(net: _Net, memory: Doubles) -> None:
     """Move x to the minimum."""
     _lay_out(net, memory, net)
-    size, x = net.size, net.x
+    size = net.size
+    x = net.x
     # The multiplications since Newton's last turn.
     work = 0.0
     net.converged = False

@@ -133,7 +133,8 @@ def _remember(p: MixtureProblem, s: MixtureSolver) -> None:
 @compiled
 def _aim(p: MixtureProblem, s: MixtureSolver) -> float:
     """Set the heading by the two-loop recursion, and give its product with the score."""
-    n, left = p.size, s.spare
+    n = p.size
+    left = s.spare
     oldest = max(s.remembered - HISTORY, 0)
     for i in range(n):
         left[i] = s.score[i]
@@ -249,7 +250,9 @@ def _reject(p: MixtureProblem, s: MixtureSolver) -> None:
 @compiled
 def _moved(p: MixtureProblem, s: MixtureSolver, i: int) -> float:
     """Where the step takes an unknown."""
-    here, low, high = s.theta[i], s.lower[i], s.upper[i]
+    here = s.theta[i]
+    low = s.lower[i]
+    high = s.upper[i]
     change = s.length * s.heading[i]
     if change == 0.0:
         return here

@@ -69,7 +69,8 @@ class MixtureSum(RowSum):
         fewest: Array,
         spare_columns: int,
     ) -> None:
-        size, count = len(powers), len(components)
+        size = len(powers)
+        count = len(components)
         self.shape = Arrow.dense(size)
         self._records = _records(components, 1 if gaussians else 2)
         self._arrays = constants, powers, fewest
@@ -120,7 +121,8 @@ class MixtureSum(RowSum):
 
 def _records(components: Sequence[ComponentKernels], extra_inputs: int) -> NDArray[np.int64]:
     """The table of the components, each of which reads so many inputs after its slots."""
-    records, first = [], 0
+    records = []
+    first = 0
     for one in components:
         record = [0] * state.COMPONENT_FIELDS
         record[state.HOIST] = one.hoist.address

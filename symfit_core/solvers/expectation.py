@@ -113,7 +113,9 @@ def _gather(p: MixtureProblem, s: MixtureSolver, sources: Integers, uniforms: Do
 @compiled
 def _normalise(p: MixtureProblem, space: _Space, count: int) -> None:
     """The E-step: from log-densities to relative densities and their scale, with the cost."""
-    top, total, sums = space.top, space.total, space.sums
+    top = space.top
+    total = space.total
+    sums = space.sums
     _fill(top, -math.inf, count)
     _fill(total, 0.0, count)
     for j in range(p.count):
@@ -148,7 +150,9 @@ def _impose(p: MixtureProblem, assigned: Doubles, space: _Space, count: int) -> 
 
 @compiled
 def _store_posterior(p: MixtureProblem, space: _Space, count: int, posterior: Doubles) -> None:
-    densities, total, log_density = space.densities, space.total, space.log_density
+    densities = space.densities
+    total = space.total
+    log_density = space.log_density
     for j in range(p.count):
         for i in range(count):
             posterior[j * p.rows + i] = densities[j * p.stride + i] / total[i]
@@ -227,7 +231,8 @@ def sweep(
 ) -> None:
     """The cost and the M-step's sums for the rows from `first` up to `last`."""
     space = _space(scratch, p)
-    columns, sums = space.columns, space.sums
+    columns = space.columns
+    sums = space.sums
     uniforms = s.whitening if p.dimensions else space.uniforms
     ending = tail(as_problem(p), answer)
     _fill(answer, 0.0, p.cells)

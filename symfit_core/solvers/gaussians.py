@@ -34,7 +34,8 @@ def whiten(p: MixtureProblem, s: MixtureSolver) -> bool:
 
     They are the means, the inverse of the covariance's upper Cholesky factor, and a constant.
     """
-    d, root = p.dimensions, s.root
+    d = p.dimensions
+    root = s.root
     for j in range(p.count):
         sources = offset(p.sources, j * p.uniforms)
         own = offset(s.whitening, j * p.uniforms)
@@ -79,8 +80,11 @@ def maximise_gaussians(p: MixtureProblem, s: MixtureSolver) -> None:
 
     An unknown that stands in several slots, as a tied or spherical variance does, pools them.
     """
-    d, pooled = p.dimensions, s.spare
-    precision, excess, half = s.precision, s.excess, s.root
+    d = p.dimensions
+    pooled = s.spare
+    precision = s.precision
+    excess = s.excess
+    half = s.root
     for i in range(p.size):
         s.trial_score[i] = s.trial_update[i] = s.trial_norms[i] = pooled[i] = 0.0
     for j in range(p.count):

@@ -88,7 +88,8 @@ class Layout(Generic[Laid]):
         # `attrgetter` gives a single value without a tuple.
         each = values if isinstance(values, tuple) else (values,)
         dimensions = dict(zip(self._names, each, strict=True))
-        places, end = {}, 0
+        places = {}
+        end = 0
         for name, one in self._rooms.items():
             start = end
             end = start + one.length(dimensions)

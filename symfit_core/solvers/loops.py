@@ -41,7 +41,8 @@ def iterate_from_each(
     p: Problem, s: Solver, advance: int, sweep: int, points: Doubles, costs: Doubles, count: int
 ) -> None:
     """Run from each of several points, overwrite it with the last iterate, and store its cost."""
-    may_project, orthogonal = s.may_project, s.orthogonal
+    may_project = s.may_project
+    orthogonal = s.orthogonal
     lay_out_solver(s, s.memory, p)
     for k in range(count):
         if p.stopped:

@@ -38,7 +38,8 @@ def _score_components(p: MixtureProblem, s: MixtureSolver) -> bool:
     In the mean of an exponential family such a step lands on the weighted average, which is the
     M-step's closed form. So `em` takes it along the power of each unknown that is such a mean.
     """
-    problem, solver = as_problem(p), as_solver(s)
+    problem = as_problem(p)
+    solver = as_solver(s)
     ridge = _NO_RIDGE
     while not factorize(problem, solver, 0.0):
         ridge *= _RIDGE_GROWTH

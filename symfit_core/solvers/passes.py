@@ -184,7 +184,8 @@ def sweep(p: Problem, s: Solver, first: int, last: int, answer: Doubles, scratch
     """Answer the solver's request for the rows from `first` up to `last`."""
     request = s.request
     space = pass_space(scratch, p)
-    uniforms, sums = space.uniforms, space.sums
+    uniforms = space.uniforms
+    sums = space.sums
     values = offset(sums, LEADING_SUMS)
     totals = tail(p, answer)
     for i in range(p.cells):

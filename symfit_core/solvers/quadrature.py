@@ -134,7 +134,9 @@ def _panel(q: _Integral, count: int) -> None:
 @compiled
 def _accumulate(q: _Integral, count: int) -> float:
     """Add the masses at the nodes to the sums, and give their share of the mass so far."""
-    masses, sums, factors = q.values, q.sums, q.factors
+    masses = q.values
+    sums = q.sums
+    factors = q.factors
     added = 0.0
     for j in range(count):
         if masses[j] != 0.0:
@@ -148,7 +150,9 @@ def _accumulate(q: _Integral, count: int) -> float:
 @compiled
 def _stretch(q: _Integral, a: float, b: float) -> float:
     """Add the integral between a and b, halving as needed, and give its share of the total."""
-    nodes, values, ends = q.nodes, q.values, q.ends
+    nodes = q.nodes
+    values = q.values
+    ends = q.ends
     ends[0] = b
     depth = 1
     share = 0.0
@@ -218,9 +222,13 @@ def _integrate_row(q: _Integral) -> None:
 
     A discrete density is summed over the whole numbers above the lower limit, up to the upper.
     """
-    low, high, centre = q.args[_LOW], q.args[_HIGH], q.args[_CENTRE]
+    low = q.args[_LOW]
+    high = q.args[_HIGH]
+    centre = q.args[_CENTRE]
     if q.discrete:
-        low, high, centre = np.floor(low) + 1.0, np.floor(high) + 1.0, np.floor(centre)
+        low = np.floor(low) + 1.0
+        high = np.floor(high) + 1.0
+        centre = np.floor(centre)
     centre = min(max(centre, low), high)
     q.top = _NO_LOGARITHM
     q.estimate = 0.0

@@ -138,7 +138,9 @@ def _has_faint_feature(p: Problem, s: Solver) -> bool:
 def looks_poor(p: Problem, s: Solver) -> None:
     """Set the solver's `findings` for the point at which it has ended."""
     space = _space(s.scratch, p)
-    columns, weighted, fitted = space.columns, space.weighted, space.fitted
+    columns = space.columns
+    weighted = space.weighted
+    fitted = space.fitted
     rows = begins = 0
     squares = products = explained = left = 0.0
     for index in range(p.segment_count):

@@ -11,8 +11,6 @@ from symfit_core.solvers.codes import CONVERGED, SINGULAR_INFLATION
 from symfit_core.solvers.state import Solver
 from symfit_core.support.data import Array, Codes
 
-Bounds = tuple[Array, Array]
-
 
 class Results:
     """The settings and results of a run, by name.
@@ -53,7 +51,7 @@ class Results:
         return self._state.bounded != 0
 
     @property
-    def bounds(self) -> Bounds | None:
+    def bounds(self) -> tuple[Array, Array] | None:
         """The lower and the upper bounds, if any were given."""
         return (self.lower, self.upper) if self._state.bounded else None
 

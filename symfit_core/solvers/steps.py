@@ -48,7 +48,10 @@ def factorize(p: Problem, s: Solver, least_pivot: float) -> bool:
 
     False means that the answer is not finite, or too ill-conditioned for normal equations.
     """
-    width, answer, factor, norms = p.width, s.answer, s.trial_factor, s.trial_norms
+    width = p.width
+    answer = s.answer
+    factor = s.trial_factor
+    norms = s.trial_norms
     orthogonal = s.request == FACTOR
     for i in range(p.size):
         norms[i] = 0.0 if orthogonal else math.sqrt(answer[i * width + place(p, i)])
@@ -97,7 +100,11 @@ def _damping_weight(p: Problem, s: Solver, i: int) -> float:
 @compiled
 def _solve(p: Problem, s: Solver, factor: Doubles, damping: float) -> None:
     """Set the damped step, with held unknowns at their given steps, and its factor `reduced`."""
-    width, reduced, row, step, held = p.width, s.reduced, s.row, s.step, s.held
+    width = p.width
+    reduced = s.reduced
+    row = s.row
+    step = s.step
+    held = s.held
     for i in range(p.size):
         if held[i] == DEPENDENT:
             held[i] = LOOSE
@@ -144,7 +151,9 @@ def _stop_at_bounds(p: Problem, s: Solver, norms: Doubles, base: Doubles, bold: 
     If `bold`, all are held. If not, only those that cross first on the way from the last step that
     was within the bounds, which is kept in `direction`.
     """
-    step, within, shares = s.step, s.direction, s.spare
+    step = s.step
+    within = s.direction
+    shares = s.spare
     first = 1.0
     crossed = False
     for i in range(p.size):
@@ -172,7 +181,9 @@ def _predict(p: Problem, s: Solver, factor: Doubles, damping: float) -> tuple[fl
 
     Under bounds it also leaves in `spare` the downhill slopes of the damped model after the step.
     """
-    width, step, slope = p.width, s.step, s.spare
+    width = p.width
+    step = s.step
+    slope = s.spare
     predicted = squares = penalty = 0.0
     if s.bounded:
         for i in range(p.size):
@@ -206,7 +217,8 @@ def bounded_step(
     factor = s.hessian if s.has_hessian else s.factor
     if from_trial:
         factor = s.trial_factor
-    held, slope = s.held, s.spare
+    held = s.held
+    slope = s.spare
     for i in range(p.size):
         s.step[i] = 0.0
         if norms[i] == 0.0 or s.lower[i] == s.upper[i] or (only_linear and not p.linear[i]):
@@ -288,7 +300,9 @@ def accelerate(p: Problem, s: Solver) -> None:
 @compiled
 def factor_hessian(p: Problem, s: Solver) -> bool:
     """Factor J'J plus the answer to SECOND into `hessian`. False unless positive definite."""
-    width, hessian, factor = p.width, s.hessian, s.factor
+    width = p.width
+    hessian = s.hessian
+    factor = s.factor
     for i in range(p.size):
         # Second derivatives go as this norm squared. Had they overflowed, the step would be 0.
         if not s.held[i] and not _SMALLEST_SQUARED_NORM < s.norms[i] < _LARGEST_SQUARED_NORM:

@@ -151,7 +151,9 @@ class RowSum(ABC):
 
     def set_segments(self, parts: Iterable[Segments]) -> None:
         """Make this the sum over some segments."""
-        segments, sources, addresses = array("q"), array("q"), array("q")
+        segments = array("q")
+        sources = array("q")
+        addresses = array("q")
         rows = 0
         for part in parts:
             count, uniforms = part.sources.shape
@@ -242,7 +244,8 @@ class StatementSum(RowSum):
 
     def set_rows(self, sources: Sources, parts: Iterable[tuple[int, Iterable[Array]]]) -> None:
         """Make this the sum over each part's count of rows and its columns, without levels."""
-        segments, addresses = array("q"), array("q")
+        segments = array("q")
+        addresses = array("q")
         rows = 0
         for part, (count, columns) in enumerate(parts):
             rows += count

@@ -121,7 +121,10 @@ class TaskGroup:
 
 
 class Delegated(Generic[Done]):
-    """A group's function for threads that another library runs. Other processes get it plain."""
+    """A function that counts as a group's task when another library runs it on a thread.
+
+    It is pickled as the plain function, since another process shares no memory with the group.
+    """
 
     def __init__(self, group: TaskGroup, function: Callable[..., Done]) -> None:
         self._group = group
@@ -165,7 +168,7 @@ def threads_for(asked: int | None) -> int:
 def in_threads(
     function: Callable[[Item], Done], items: Iterable[Item], threads: int | None
 ) -> Generator[Done, None, None]:
-    """The results in order. Iterate over it directly, so that an exception closes it at once."""
+    """`map` on a thread pool. Iterate over it directly, so that an exception closes it at once."""
     items = iter(items)
     first = list(islice(items, 2))
     items = chain(first, items)
@@ -208,7 +211,10 @@ def run_interruptibly(
 
 
 def run_shared(calls: Sequence[Callable[[], object]], threads: int) -> None:
-    """Make short calls that draw on one stock of work. The first does all that others have not."""
+    """Make short calls that draw on one stock of work, the first of them on this thread.
+
+    That one does all the work that others have not taken, so no call waits for a thread to wake.
+    """
     if len(calls) == 1:
         calls[0]()
         return

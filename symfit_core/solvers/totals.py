@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symfit_core.solvers.blocks import combine
+from symfit_core.solvers.driver import Bounds
 from symfit_core.solvers.layouts import Layout, laid_out, room
 from symfit_core.solvers.native import (
     Doubles,
@@ -31,7 +32,6 @@ from symfit_core.solvers.native import (
     struct,
 )
 from symfit_core.solvers.passes import gather_uniforms, next_run
-from symfit_core.solvers.results import Bounds
 from symfit_core.solvers.state import FREE, PART, SOURCES, UNIFORMS, Problem, as_problem
 from symfit_core.solvers.sums import STRIDE, Kernel, RowSum
 from symfit_core.solvers.threads import run_interruptibly, run_shared, threads_for

@@ -1,6 +1,6 @@
 """How long a compiled call will take, and so whether it is cut into chunks or made interruptible.
 
-Work is counted in units of about a third of a nanosecond: roughly one arithmetic operation.
+Work is counted in units of about a third of a nanosecond.
 """
 
 from __future__ import annotations

@@ -300,7 +300,9 @@ class _Emitter:
         """A node from its arguments' registers. Only the first `live` lanes need be right."""
         op = node.op
         args = [registers[arg] for arg in node.args]
-        kind, whole, truth = _vector(width), _vector(width, "i64"), _vector(width, "i1")
+        kind = _vector(width)
+        whole = _vector(width, "i64")
+        truth = _vector(width, "i1")
         if op in ("const", "bits"):
             bits = node.value if op == "bits" else int.from_bytes(struct.pack(">d", node.number))
             return _literal(width, "double", f"0x{bits:016X}")
@@ -333,11 +335,13 @@ class _Emitter:
     def _rarely(self, name: str, args: list[str], width: int) -> str:
         """The fast value, except in lanes where the condition holds and the C library is asked."""
         condition, fast, *arguments = args
-        kind, truth = _vector(width), _vector(width, "i1")
+        kind = _vector(width)
+        truth = _vector(width, "i1")
         before = self.block
         packed = self.emit(f"bitcast {truth} {condition} to i{width}")
         needed = self.emit(f"icmp ne i{width} {packed}, 0")
-        rare, after = f"rare{self.count}", f"after{self.count}"
+        rare = f"rare{self.count}"
+        after = f"after{self.count}"
         self.lines.append(f"  br i1 {needed}, label %{rare}, label %{after}, !prof !0")
         self.begin(rare)
         if name == "frem":
