@@ -269,6 +269,24 @@ def _moved(p: MixtureProblem, s: MixtureSolver, i: int) -> float:
 
 
 @compiled
+def _balance(p: MixtureProblem, s: MixtureSolver) -> None:
+    """Make the trial weights add up to 1, since a total above that passes for a higher likelihood.
+
+    A weight on a bound stays there. Moved off it by rounding, it would promise a gain for ever.
+    """
+    total = 0.0
+    room = 1.0
+    for i in range(p.size - p.count, p.size):
+        if s.lower[i] < s.trial[i] < s.upper[i]:
+            total += s.trial[i]
+        else:
+            room -= s.trial[i]
+    for i in range(p.size - p.count, p.size):
+        if s.lower[i] < s.trial[i] < s.upper[i]:
+            s.trial[i] = min(max(room * s.trial[i] / total, s.lower[i]), s.upper[i])
+
+
+@compiled
 def _propose(p: MixtureProblem, s: MixtureSolver) -> None:
     """Set the trial point, shortening the step until the weights and covariances are valid."""
     first_weight = p.size - p.count
@@ -283,14 +301,9 @@ def _propose(p: MixtureProblem, s: MixtureSolver) -> None:
                 # The rest must keep pace with a reciprocal, which cannot pass 0.
                 if p.powers[i] < 0.0 and s.length * s.heading[i] > _WAY_GONE * s.theta[i] > 0.0:
                     s.length = _WAY_GONE * s.theta[i] / s.heading[i]
-        total = 0.0
         for i in range(p.size):
             s.trial[i] = _moved(p, s, i)
-            if i >= first_weight:
-                total += s.trial[i]
-        for i in range(first_weight, p.size):
-            # Rounding must not add up: a total above 1 would pass for a higher likelihood.
-            s.trial[i] = min(max(s.trial[i] / total, s.lower[i]), s.upper[i])
+        _balance(p, s)
         if s.accelerated and s.length < _SHORTEST_ACCELERATED:
             _fall_back(p, s)
         elif not p.dimensions or whiten(p, s):

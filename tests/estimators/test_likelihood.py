@@ -370,3 +370,10 @@ def test_simulating_a_mean_function():
     assert stats.kstest(noise, "norm").pvalue > 0.01
     with pytest.raises(sf.ModelError, match="needs sigma"):
         model.simulate({"x": x}, {"a": 2})
+
+
+def test_evaluate_counts_a_moving_limit_of_the_area():
+    """The area is (9 - m)²/2, so the log-density's derivatives are 2/(9 - m) and 2/(9 - m)²."""
+    found = sf.Model(sf.Density("y", "9 - y", ("m", 9)), "m").evaluate({"y": [5.0]}, {"m": 1}, 2)
+    assert found.jacobian.item() == pytest.approx(2 / 8)
+    assert found.hessian.item() == pytest.approx(2 / 64)

@@ -632,3 +632,26 @@ def test_many_clusters_of_unequal_sizes(seed):
     assert list(sf.fit(sf.Mixture(NORMAL, 12), {"y": y}).params.values())[:12] == pytest.approx(
         centres, abs=1
     )
+
+
+@pytest.mark.parametrize("least", [0.41, 0.43, 0.45, 0.47, 0.49])
+def test_a_weight_comes_to_rest_on_its_bound(least):
+    random = np.random.default_rng(0)
+    t = np.append(random.normal(55, 6, 100), random.normal(80, 6, 170))
+    mixture = sf.Mixture("t ~ Normal(mu, s)", 2)
+    fit = sf.fit(mixture, {"t": t}, bounds={"weight": (least, 1)})
+    assert fit.weights.tolist() == [least, pytest.approx(1 - least, abs=1e-15)]
+    held = sf.fit(mixture, {"t": t}, fixed={"weight[0]": least})
+    assert fit.loglik == pytest.approx(held.loglik, abs=1e-9)
+
+
+def test_evaluate_counts_a_components_moving_kink():
+    kinked = sf.Density("y", "exp(-abs(y - m)*(1 + y))", (0, 9))
+    model = sf.Model(sf.Mixture([kinked, "y ~ Normal(4, s)"]), "m s")
+
+    def at(m, order):
+        values = {"m": m, "s": 1, "weight[0]": 0.5, "weight[1]": 0.5}
+        return model.evaluate({"y": [2.0]}, values, order)
+
+    difference = (at(1.001, 0).value - 2 * at(1, 0).value + at(0.999, 0).value) / 1e-6
+    assert at(1, 2).hessian[0, 0, 0] == pytest.approx(difference[0], rel=1e-3)

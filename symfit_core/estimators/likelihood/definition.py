@@ -211,9 +211,9 @@ class LikelihoodDefinition(Definition):
                 value = call("select", outside, float("-inf"), value)
         outputs: dict[tuple[int, ...], Node] = {(): value}
         if order > 0:
-            outputs.update({(i,): slope for i, slope in enumerate(term.score)})
-        if order > 1:
-            outputs.update(term.hessian().items())
+            first, second = term.exact_derivatives(order)
+            outputs.update({(i,): slope for i, slope in enumerate(first)})
+            outputs.update(second.items())
         return dict(zip(outputs, substitute(list(outputs.values()), {ROUNDING: ZERO}), strict=True))
 
     def is_canonical(self, shape: Shape) -> bool:

@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from symfit_core.compiler.integrals import Y
+from symfit_core.compiler.derivatives import gradient, hessian
+from symfit_core.compiler.integrals import Y, with_jumps
 from symfit_core.compiler.term import CostParts, Term
 from symfit_core.estimators.likelihood.chain_rule import LawLikelihood, ratio_or_zero
 from symfit_core.estimators.likelihood.law import (
@@ -101,6 +102,17 @@ class LikelihoodTerm(Term):
     def _counted(self, node: Node) -> Node:
         """An expression times the row's count. A count of 0 gives 0, however unlikely the row."""
         return node if self.counts is ONE else call("mul0", self.counts, node)
+
+    def exact_derivatives(self, order: int) -> tuple[list[Node], dict[tuple[int, int], Node]]:
+        """The gradient of `value`, and with order 2 its Hessian (i <= j), for users to read.
+
+        `score` and `hessian` serve a fit, and omit what an area gains at a moving kink or limit.
+        """
+        exact = with_jumps(self.value, self.free)
+        if exact is self.value:
+            return self.score, self.hessian() if order > 1 else {}
+        slopes = gradient(exact, self.free)
+        return slopes, hessian(slopes, self.free) if order > 1 else {}
 
     def cost_parts(self) -> CostParts:
         """-2 log L of one row, times its count."""

@@ -32,8 +32,8 @@ def _derivatives(
     likelihood: ComponentLikelihood, order: int
 ) -> tuple[list[Node], list[tuple[int, int]]]:
     """A component's score and then any second derivatives, and the pairs that those belong to."""
-    second = likelihood.term.hessian() if order > 1 else {}
-    nodes = likelihood.clipped([*likelihood.term.score, *second.values()])
+    first, second = likelihood.term.exact_derivatives(order)
+    nodes = likelihood.clipped([*first, *second.values()])
     return substitute(nodes, {ROUNDING: ZERO}), list(second)
 
 
