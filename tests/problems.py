@@ -12,7 +12,7 @@ from symfit_core.api.interop.curve_fit import _MOST_ROWS_CHECKED
 from symfit_core.compiler.term import MOST_FUSED_UNKNOWNS
 from symfit_core.estimators.likelihood.maximum import _SEARCH_ROWS
 from symfit_core.estimators.likelihood.moments import MOMENT_ROWS
-from symfit_core.estimators.penalty.design import _MOST_TILED_COLUMNS
+from symfit_core.estimators.penalty.cross_products import _MOST_TILED_COLUMNS
 from symfit_core.execution.batch.search import _SCREENED_ROWS
 from symfit_core.execution.cluster.survey import SAMPLE_ROWS as CLUSTER_SAMPLE_ROWS
 from symfit_core.graph.program import PADDING

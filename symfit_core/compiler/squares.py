@@ -65,8 +65,8 @@ class SquaresTerm(Term):
 
     def cost_gradient(self) -> list[Node]:
         """The derivative of one row's cost by each of the `free` symbols."""
-        pull = 2 * self.counts * self._loss.weight * self.residual
-        return [pull * slope for slope in self._slopes]
+        psi = 2 * self.counts * self._loss.weight * self.residual
+        return [psi * slope for slope in self._slopes]
 
     def cost_root(self) -> Node:
         """The root of one row's cost, with the sign of its residual."""
@@ -79,6 +79,11 @@ class SquaresTerm(Term):
     def _program(
         self, summed: list[Node], stored: list[Node], extra: tuple[str, ...] = ()
     ) -> Program:
+        """A program whose sums begin as the solver expects.
+
+        They are the cost; the squared weighted response, which sizes its rounding error; and the
+        sum of the columns, which shows a missing or a changed value.
+        """
         cost = self.counts * self._loss.cost if self.loss else self._row[-1] * self._row[-1]
         size = self.root_weight * self.response
         leading = [cost, self.counts * size * size, total(map(symbol, self.columns))]
@@ -95,9 +100,10 @@ class SquaresTerm(Term):
     @cached_property
     def second_order(self) -> dict[tuple[int, int], Node]:
         """What half the Hessian has beyond the Gram matrix; nothing if there is too much of it."""
-        loss, first = self._loss, self._slopes
-        pull = self.counts * loss.weight * self.residual
-        entries = {pair: pull * entry for pair, entry in hessian(first, self.free).items()}
+        loss = self._loss
+        first = self._slopes
+        psi = self.counts * loss.weight * self.residual
+        entries = {pair: psi * entry for pair, entry in hessian(first, self.free).items()}
         if self.loss and len(first) ** 2 <= 2 * MOST_SECOND_DERIVATIVES:
             excess = self.counts * (loss.curve - loss.weight)
             for i, a in enumerate(first):
@@ -116,7 +122,7 @@ class SquaresTerm(Term):
         """
         direction = {name: symbol(f"\0along {name}") for name in self.free}
         along = self.counts * self._loss.weight * second_along(self.residual, direction)
-        extra = tuple(node.value for node in direction.values())
+        extra = tuple(node.name for node in direction.values())
         return self._program([slope * along for slope in self._slopes], [], extra)
 
     @cached_property

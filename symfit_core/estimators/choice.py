@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TypeGuard
 
 from symfit_core.estimators.estimator import Estimator
 from symfit_core.estimators.least_squares.estimator import LeastSquares
@@ -13,6 +14,7 @@ from symfit_core.estimators.mixture.estimator import ExpectationMaximisation
 from symfit_core.language.mixture import MixtureStatement
 from symfit_core.language.ode import with_lags
 from symfit_core.language.statement import Statement
+from symfit_core.problem.definition import Definition
 from symfit_core.problem.means import MeanDefinition
 from symfit_core.support.errors import ModelError
 
@@ -32,3 +34,8 @@ def estimator_for(statements: Sequence[Statement], params: Sequence[str]) -> Est
             "Write each mean as Normal(mean, s)."
         )
     return LeastSquares(MeanDefinition(statements, params))
+
+
+def is_mixture(definition: Definition) -> TypeGuard[MixtureDefinition]:
+    """The trait `has_components`, in a form that a type checker can follow."""
+    return definition.has_components

@@ -23,6 +23,8 @@ from symfit_core.support.errors import ModelError
 if TYPE_CHECKING:
     import sympy
 
+    from symfit_core.estimators.solver_estimator import SolverEstimator
+
 # A fit from a shortcut: the names, the estimates, their errors, and what makes the whole optimum
 # when it is needed. A plain tuple is the cheapest thing to return.
 Quick = tuple[Iterable[str], list[float], list[float], Callable[[], Optimum]]
@@ -51,7 +53,7 @@ class Estimator(ABC):
     # The options that it takes, and the error for any other, whose name fills the braces.
     options: OptionSet
     refusal: str
-    # Those of its options that are checked as they are read. Most calls use no others.
+    # The options that are checked as the rows are read. Most calls use no others.
     options_read_with_rows = OptionSet(*BY_PARAMETER, "counts")
 
     # The kind of bootstrap that suits it, unless rows have counts.
@@ -93,6 +95,10 @@ class Estimator(ABC):
 
         The descent may stop at a step of `tolerance`, relative to the length of the residuals.
         """
+
+    def as_solver_estimator(self) -> SolverEstimator | None:
+        """Itself, if it solves a `Task` by the trust region. A penalty builds on that."""
+        return None
 
     def responses(self, optimum: Optimum) -> list[Response]:
         """Each response as expressions, whose parameters have places in an optimum's point.

@@ -12,7 +12,7 @@ from symfit_core.estimators.optimum import Note, left_basin, no_maximum, not_det
 from symfit_core.problem.covariance import combinations
 from symfit_core.problem.diagnosis import doubts_about_states
 from symfit_core.search.origins import range_advice
-from symfit_core.solvers.codes import DEPENDENT, EXHAUSTED
+from symfit_core.solvers.codes import DEPENDENT, EXHAUSTED, SINGULAR_INFLATION
 from symfit_core.support.errors import listing
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ _MOST_DIRECTIONS = 8
 def is_unremarkable(optimum: SolverOptimum) -> bool:
     """Whether it is certain, without any work, that no note is urgent."""
     outcome = optimum.outcome
-    regular = outcome.is_sound and outcome.run.variance_inflation < 1e20
+    regular = outcome.is_sound and outcome.run.variance_inflation < SINGULAR_INFLATION
     regular = regular and not (optimum.objective.plan.switching or outcome.on_edge)
     regular = regular and not optimum.cautions
     if optimum.objective.plan.has_states and any(doubts_about_states(optimum.objective)):

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from symfit_core.estimators.calibration import Calibration
     from symfit_core.estimators.estimator import Estimator
     from symfit_core.estimators.least_squares.optimum import LeastSquaresOptimum
+    from symfit_core.estimators.mixture.fitted import FittedMixture
     from symfit_core.estimators.surface import Surface
     from symfit_core.estimators.variance_function import VarianceFunction
     from symfit_core.problem.dataset import Dataset, Rows
@@ -211,9 +212,14 @@ class Optimum(ABC):
         return self
 
     @property
+    def mixture(self) -> FittedMixture | None:
+        """The components, if the model is a mixture."""
+        return None
+
+    @property
     def component_count(self) -> int:
         """How many components the response's distribution has: 1, unless it is a mixture."""
-        return 1
+        return 1 if self.mixture is None else self.mixture.k
 
     @property
     def is_quadratic(self) -> bool:
@@ -391,7 +397,8 @@ class Optimum(ABC):
 
     def summary_tables(self) -> list[Table]:
         """Any tables that the summary shows after the estimates."""
-        return []
+        mixture = self.mixture
+        return [mixture.selection_table()] if mixture and len(mixture.selection) > 1 else []
 
     def surface(self) -> Surface:
         """The conditional fits on which profiles rest, with a solver of their own."""
@@ -433,11 +440,15 @@ class Optimum(ABC):
 
     def component_values(self) -> list[dict[str, float]]:
         """For each component, its parameters as its statement names them."""
-        return [self.named(self.point, self.constants)]
+        if self.mixture is None:
+            return [self.named(self.point, self.constants)]
+        return [values for values, _ in self.mixture.components()]
 
     def component_labels(self) -> Codes:
         """For each row of the first statement, the number of its most probable component."""
-        return np.zeros(self.tables()[0].count, np.intp)
+        if self.mixture is None:
+            return np.zeros(self.tables()[0].count, np.intp)
+        return self.mixture.own_classification.labels
 
 
 def left_basin(worse: str) -> Note:

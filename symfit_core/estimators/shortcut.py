@@ -19,6 +19,7 @@ from symfit_core.problem.options import Options
 from symfit_core.problem.traits import FastPath
 from symfit_core.search.head_start import ROWS_FOR_HEAD_START, HeadStart
 from symfit_core.search.local import Outcome, Task
+from symfit_core.solvers.codes import SINGULAR_INFLATION
 from symfit_core.solvers.driver import Repeater, Run, Snapshot
 from symfit_core.support.data import MOST_COPIED_ROWS, Array
 
@@ -60,6 +61,7 @@ class Shortcut(ABC):
         self.objective = task.objective.copied()
         self.is_linear = self.objective.has_linear and not self.plan.nonlinear
         values = self.objective.fixed_values()
+        # The place of each fixed parameter among the names, and its value.
         self.fixed = [
             (i, values[name]) for i, name in enumerate(self.layout.index) if name in values
         ]
@@ -71,9 +73,12 @@ class Shortcut(ABC):
             project=self.is_linear,
             orthogonal=self.is_linear,
         )
-        self.repeater, self.head_start = Repeater(self.run), HeadStart(self.objective, task.bounds)
+        self.repeater = Repeater(self.run)
+        self.head_start = HeadStart(self.objective, task.bounds)
         self._point_to = self.objective.point_to if self.plan.has_states else self.objective.repoint
-        self.theta, self.errors = self.run.theta, self.run.unit_errors
+        # Views of the solver's memory, which each fit overwrites.
+        self.theta = self.run.theta
+        self.errors = self.run.unit_errors
         # A parameter between equal bounds has an error of its own kind.
         self.applies = task.bounds is None or not (task.bounds[0] == task.bounds[1]).any()
 
@@ -89,24 +94,28 @@ class Shortcut(ABC):
     def _solve(self, start: Sequence[float] | Array, options: Options) -> bool:
         """Run the solver, and say whether it found a regular optimum inside the bounds."""
         run = self.run
-        rows, has_states = self.objective.row_sum.rows, self.plan.has_states
+        rows = self.objective.row_sum.rows
+        has_states = self.plan.has_states
         if rows < ROWS_FOR_HEAD_START and not has_states:
             self.repeater.solve(start, rows)
         elif self.is_linear or (has_states and any(doubts_about_states(self.objective))):
             return False
         else:
             self.head_start.solve(run, start, options)
-        return run.is_regular(LEAST_INFLATION if self.is_linear else 1e20)
+        return run.is_regular(LEAST_INFLATION if self.is_linear else SINGULAR_INFLATION)
 
     def _optimum(
         self, dataset: Dataset, options: Options, snapshot: Snapshot, start: list[float]
     ) -> SolverOptimum:
+        """The whole optimum of an earlier call, from a snapshot of the solver at its end."""
         objective = self.objective.with_rows(dataset.rows)
         outcome = Outcome(Run.restored(objective, snapshot), True)
         return self._optimum_at(Task(objective, self.bounds, options), outcome, start)
 
     def _answer(self, deviation: float, whole: Callable[[], SolverOptimum]) -> Quick:
-        theta, errors = self.theta.tolist(), [deviation * error for error in self.errors.tolist()]
+        """The last run's results, given the standard `deviation` of a residual."""
+        theta = self.theta.tolist()
+        errors = [deviation * error for error in self.errors.tolist()]
         for place, value in self.fixed:
             theta.insert(place, value)
             errors.insert(place, 0.0)

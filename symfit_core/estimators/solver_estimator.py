@@ -48,6 +48,10 @@ class SolverEstimator(Estimator):
     def optimum_at(self, task: Task, outcome: Outcome, start: list[float]) -> SolverOptimum:
         """The end of a local fit as an optimum, with no further examination."""
 
+    def as_solver_estimator(self) -> SolverEstimator:
+        """Itself."""
+        return self
+
     def traits(self, fixed: Collection[str]) -> frozenset[Trait]:
         """The traits of the model's plan for exact, unweighted rows."""
         definition = self.definition
@@ -98,7 +102,7 @@ def abandoned_cost_on_all_rows(on_sample: SolverOptimum, outcome: Outcome) -> fl
     """The cost that the start would have led to on all rows, going by a sample of them."""
     if on_sample.abandoned_cost is None:
         return None
-    small, large = on_sample.outcome.run, outcome.run
-    return large.cost + (on_sample.abandoned_cost - small.cost) * large.cost_scale / (
-        small.cost_scale or 1
-    )
+    small = on_sample.outcome.run
+    large = outcome.run
+    excess = on_sample.abandoned_cost - small.cost
+    return large.cost + excess * large.cost_scale / (small.cost_scale or 1)

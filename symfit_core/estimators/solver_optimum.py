@@ -16,7 +16,7 @@ from symfit_core.problem.covariance import Covariance, irregular
 from symfit_core.problem.dataset import Dataset, Rows
 from symfit_core.problem.sampling import Sampling
 from symfit_core.search.breaks import neighbours
-from symfit_core.solvers.codes import AT_LOWER, AT_UPPER, DEPENDENT, HELD, LOOSE
+from symfit_core.solvers.codes import AT_LOWER, AT_UPPER, DEPENDENT, HELD, LOOSE, SINGULAR_INFLATION
 from symfit_core.support.caching import cached_property
 from symfit_core.support.data import Array, Codes, changed_data
 
@@ -127,14 +127,15 @@ class SolverOptimum(Optimum):
 
     @cached_property
     def _movable_jumps(self) -> Codes:
-        plan, layout = self.objective.plan, self.objective.layout
-        found = layout.unknowns_of(plan.structure.jumps if plan.switching else ())
+        plan = self.objective.plan
+        found = self.layout.unknowns_of(plan.structure.jumps if plan.switching else ())
         return found[self.outcome.run.held[found] != HELD]
 
     @cached_property
     def _idle_jumps(self) -> Codes:
         """The jumps that have all rows on one side."""
-        if not len(found := self._movable_jumps):
+        found = self._movable_jumps
+        if not len(found):
             return _NONE
         below, above = neighbours(self.objective, self.theta, self.objective.plan.structure.jumps)
         return found[np.isinf(above - below)[found]]
@@ -142,8 +143,13 @@ class SolverOptimum(Optimum):
     @cached_property
     def undetermined(self) -> Codes:
         """The unknowns that the data do not determine."""
-        run, runaway = self.outcome.run, self.outcome.runaway
-        if not run.rank_deficiency and runaway is None and run.variance_inflation < 1e20:
+        run = self.outcome.run
+        runaway = self.outcome.runaway
+        if (
+            not run.rank_deficiency
+            and runaway is None
+            and run.variance_inflation < SINGULAR_INFLATION
+        ):
             return self._idle_jumps if self.objective.plan.switching else _NONE
         found = self.covariance.undetermined(self.objective.layout.is_linear)
         found = found if runaway is None else np.union1d(found, np.flatnonzero(runaway))
@@ -196,11 +202,9 @@ class SolverOptimum(Optimum):
     def lost(self) -> Codes:
         """The undetermined unknowns that `flat` does not account for."""
         found = self.undetermined
-        return (
-            found
-            if self.flat is None or self.outcome.runaway is not None
-            else found[self.flat[found] == 0]
-        )
+        if self.flat is None or self.outcome.runaway is not None:
+            return found
+        return found[self.flat[found] == 0]
 
     @cached_property
     def errors(self) -> Array:
@@ -210,7 +214,8 @@ class SolverOptimum(Optimum):
         if run.is_bounded:
             errors[run.held == HELD] = 0
         if len(self.undetermined) or len(self.jumps):
-            errors[self.undetermined], errors[self.jumps] = math.inf, math.nan
+            errors[self.undetermined] = math.inf
+            errors[self.jumps] = math.nan
         return errors
 
     def summable(self) -> list[Rows]:

@@ -108,9 +108,7 @@ class Layout:
         order[self.unknowns_of(families)] = other.unknowns_of(families)
         return order
 
-    def entries(
-        self, given: ByName[Any] | None, option: str
-    ) -> Iterator[tuple[str, list[int], Any]]:
+    def entries(self, given: ByName[Any], option: str) -> Iterator[tuple[str, list[int], Any]]:
         """(name, unknowns, value) for an option. A level's own entry overrides its family's."""
         named = [(self._spelt(name), value) for name, value in by_name(given, option).items()]
         for name, value in sorted(named, key=lambda item: item[0] not in self.labels):
@@ -184,7 +182,7 @@ class Layout:
         """The lower and upper bounds. A level's fixed value is a pair of equal ones."""
         lower = np.full(self.size, -math.inf)
         upper = np.full(self.size, math.inf)
-        for name, unknowns, pair in self.entries(given, "bounds"):
+        for name, unknowns, pair in self.entries({} if given is None else given, "bounds"):
             low, high = interval_of(f"bounds[{name!r}]", pair, name)
             lower[unknowns], upper[unknowns] = low, high
             if name in fixed and not low <= fixed[name] <= high:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, Unpack, overload
 
 from symfit_core.api.results.statistics import Statistics
+from symfit_core.api.saving.encoding import Record
 from symfit_core.api.smooth import MethodName, Smooth, smoothing_of
 from symfit_core.estimators.curves import Curve
 from symfit_core.estimators.mixture.fitted import Classification
@@ -270,7 +271,7 @@ class Fit(Statistics):
 
         save(self._optimum, self._record(), path, data)
 
-    def _record(self) -> Mapping[str, object]:
+    def _record(self) -> Record:
         """The estimates and statistics as plain data."""
         from symfit_core.api.saving.results import result_record
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import html
 import math
-from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from symfit_core.api.results.fit import Fit
+from symfit_core.api.saving.encoding import Record
 from symfit_core.api.smooth import MethodName, Smooth, smoothing_of
 from symfit_core.compiler.term import MOST_FUSED_UNKNOWNS
 from symfit_core.estimators.curves import Curve
@@ -143,7 +143,7 @@ class PenalizedFit(Fit):
 
         problem = self._optimum.problem
         index = problem.task.objective.layout.index
-        spreads = {name: problem.terms.spread[index[name]] for name in self.penalized}
+        spreads = {name: problem.regularizer.spread[index[name]] for name in self.penalized}
         return path(self.path, self.strength, self.params, spreads, problem.penalty.standardize, ax)
 
     def plot_cv(self, *, ax: Axes | None = None) -> Figure:
@@ -152,7 +152,7 @@ class PenalizedFit(Fit):
 
         return validation(self.path, self._optimum.definition.is_likelihood, ax)
 
-    def _record(self) -> Mapping[str, object]:
+    def _record(self) -> Record:
         from symfit_core.api.saving.penalized import penalized_record
 
         return penalized_record(self._optimum)

@@ -11,7 +11,6 @@ import numpy as np
 from symfit_core.estimators import statistics
 from symfit_core.estimators.estimator import Quick
 from symfit_core.estimators.mixture.fitted import FittedMixture
-from symfit_core.estimators.mixture.optimum import MixtureOptimum
 from symfit_core.estimators.optimum import Optimum
 from symfit_core.inference import assumptions
 from symfit_core.inference.hypotheses import wald_statistics
@@ -250,7 +249,7 @@ class Statistics:
 
     @cached_property
     def _fitted_mixture(self) -> FittedMixture | None:
-        return self._optimum.mixture if isinstance(self._optimum, MixtureOptimum) else None
+        return self._optimum.mixture
 
     def _mixture(self, member: str) -> FittedMixture:
         if self._fitted_mixture is None:

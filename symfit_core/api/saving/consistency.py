@@ -4,24 +4,27 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
-from symfit_core.api.saving.results import Saved
+from symfit_core.api.saving.encoding import Record
+from symfit_core.api.saving.loaded import LoadedOptimum
 from symfit_core.api.saving.schema import require
-from symfit_core.estimators.calibration import scale_parameters
-from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
-from symfit_core.estimators.likelihood.observations import check_support
+from symfit_core.estimators.choice import is_mixture
 from symfit_core.estimators.linear.coding import COLUMN
-from symfit_core.estimators.linear.design import Design
-from symfit_core.estimators.mixture.definition import MixtureDefinition
+from symfit_core.estimators.linear.design import Design, is_design
 from symfit_core.estimators.penalty.problem import unknowns_named
 from symfit_core.problem.dataset import COUNTS, GAP, PREVIOUS, SIGMA, WEIGHTS, Rows, check_weighting
 from symfit_core.problem.sampling import CEILING, FLOOR, HIGH, LIMITS, LOW, Sampling
+from symfit_core.support.data import Array
+
+# Counts that were summed in another order agree to this share.
+_SAME_COUNT = 1e-9
+# A standard error agrees to this share with the length of its row of the root.
+_SAME_ERROR = 1e-3
 
 
-def check_consistency(saved: Saved) -> None:
+def check_consistency(saved: LoadedOptimum) -> None:
     """Raise a ValueError for the first contradiction. Sizes are checked before they are used."""
     _check_kind(saved)
     _check_rows(saved)
@@ -33,10 +36,13 @@ def check_consistency(saved: Saved) -> None:
         _check_errors(saved)
 
 
-def _check_kind(saved: Saved) -> None:
-    definition, record, options = saved.definition, saved.record, saved.options
+def _check_kind(saved: LoadedOptimum) -> None:
+    """The model, the options and the result must be of one kind of fit."""
+    definition = saved.definition
+    record = saved.record
+    options = saved.options
     saved.estimator.check(options)
-    counts = definition.counts if isinstance(definition, MixtureDefinition) else [None]
+    counts = definition.counts if is_mixture(definition) else [None]
     require(record.get("k") in counts, "k", "is not a number of components of the model")
     tried = {one[0] for one in record.get("selection", ())}
     require(
@@ -46,8 +52,11 @@ def _check_kind(saved: Saved) -> None:
     require(is_penalized == ("penalized" in record), "penalty", "does not match the result")
 
 
-def _check_rows(saved: Saved) -> None:
-    definition, dataset, sampling = saved.definition, saved.dataset, saved.sampling
+def _check_rows(saved: LoadedOptimum) -> None:
+    """The tables and their levels must be those that the model reads."""
+    definition = saved.definition
+    dataset = saved.dataset
+    sampling = saved.sampling
     count = len(definition.statements)
     require(len(dataset.rows) == count, "tables", "must have one for each statement")
     require(dataset.labels.keys() == definition.families, "levels", "are not those of the model")
@@ -56,21 +65,22 @@ def _check_rows(saved: Saved) -> None:
     for k, rows in enumerate(dataset.rows):
         _check_columns(saved, k, rows, sampling[k] if sampling else Sampling())
         _check_values(saved, k, rows)
-    if saved.is_complete and isinstance(definition, LikelihoodDefinition):
-        check_support(definition, dataset)
-    if isinstance(definition, Design):
+    if saved.is_complete:
+        saved.estimator.check_responses(dataset)
+    if is_design(definition):
         _check_design(saved, definition)
 
 
-def _check_design(saved: Saved, definition: Design) -> None:
+def _check_design(saved: LoadedOptimum, definition: Design) -> None:
     if (coder := definition.coder) is None:
         read = {COLUMN + name for name in (*definition.variables, *definition.left)}
         used = {*definition.columns[0]}
         is_right = used <= read if definition.aliased else used == read
         require(is_right, "variables", "are not those of the terms")
     else:
-        rows, originals = saved.dataset.rows[0], coder.originals
-        size = rows.count + rows.dropped * saved.is_complete
+        rows = saved.dataset.rows[0]
+        originals = coder.originals
+        size = rows.count + rows.dropped if saved.is_complete else rows.count
         fits = all(len(values) == size for values in originals.values())
         named = originals.keys() == {*definition.variables, *definition.left}
         require(fits and named, "originals", "are not the formula's columns in the fit's rows")
@@ -80,17 +90,23 @@ def _check_design(saved: Saved, definition: Design) -> None:
                 require(is_right, f"the categories of {name}", "are not its levels")
 
 
-def _check_columns(saved: Saved, k: int, rows: Rows, sampling: Sampling) -> None:
-    definition, options = saved.definition, saved.options
-    columns, codes = {*definition.columns[k]}, {*definition.statements[k].levels}
+def _check_columns(saved: LoadedOptimum, k: int, rows: Rows, sampling: Sampling) -> None:
+    """Table k must have just the columns that its statement and the options call for."""
+    definition = saved.definition
+    options = saved.options
+    columns = {*definition.columns[k]}
+    codes = {*definition.statements[k].levels}
     for key in (SIGMA, WEIGHTS, COUNTS):
         given = getattr(options, key[1:])
+        # One sigma for all rows makes no column, nor does an option for other responses.
         is_optional = isinstance(given, Mapping) or (key == SIGMA and given is not None)
-        if key in rows.columns if is_optional else given is not None:
+        is_read = key in rows.columns if is_optional else given is not None
+        if is_read:
             columns.add(key)
     has_scale = options.sigma is not None or options.loss is not None
     require(rows.scale is None or has_scale, f"table {k}", "has a scale that no option gave")
-    columns |= {LOW, HIGH} if sampling.censoring else set()
+    if sampling.censoring:
+        columns |= {LOW, HIGH}
     ends = (FLOOR, sampling.floor), (CEILING, sampling.ceiling)
     columns |= {key for key, end in ends if end is None}
     if options.correlation is not None:
@@ -100,8 +116,10 @@ def _check_columns(saved: Saved, k: int, rows: Rows, sampling: Sampling) -> None
     require(matches, f"table {k}", "has other columns than the model and the options read")
 
 
-def _check_values(saved: Saved, k: int, rows: Rows) -> None:
-    place, count = f"table {k}", rows.count
+def _check_values(saved: LoadedOptimum, k: int, rows: Rows) -> None:
+    """Table k must hold only values that reading a user's data could give."""
+    place = f"table {k}"
+    count = rows.count
     require(count > 0 if saved.is_complete else count == 2, place, f"has {count} rows")
     rows.check_finite()
     check_weighting(rows)
@@ -126,8 +144,11 @@ def _check_values(saved: Saved, k: int, rows: Rows) -> None:
         require(is_valid, place, "numbers its rows out of order")
 
 
-def _check_names(saved: Saved) -> None:
-    definition, record, options = saved.definition, saved.record, saved.options
+def _check_names(saved: LoadedOptimum) -> None:
+    """The estimates and the options must name the model's parameters."""
+    definition = saved.definition
+    record = saved.record
+    options = saved.options
     plain = set(definition.params) - definition.families
     require(set(record["constant"]) <= plain, "constant", "names what is not a parameter")
     if "k" in record:
@@ -148,15 +169,20 @@ def _check_names(saved: Saved) -> None:
         layout.point(record["params"])
 
 
-def _check_count(saved: Saved, stated: float, place: str) -> None:
+def _check_count(saved: LoadedOptimum, stated: float, place: str) -> None:
     if saved.is_complete:
         count = sum(rows.observations() for rows in saved.dataset.rows)
-        require(math.isclose(stated, count, rel_tol=1e-9), place, f"is not the rows' {count:g}")
+        require(
+            math.isclose(stated, count, rel_tol=_SAME_COUNT), place, f"is not the rows' {count:g}"
+        )
 
 
-def _check_statistics(saved: Saved) -> None:
-    definition, record, size = saved.definition, saved.record, len(saved.index)
-    statements, responses = len(definition.statements), len(saved.response_names)
+def _check_statistics(saved: LoadedOptimum) -> None:
+    definition = saved.definition
+    record = saved.record
+    size = len(saved.index)
+    statements = len(definition.statements)
+    responses = len(saved.response_names)
     _check_count(saved, saved.observations, "observations")
     require(saved.rank <= size, "rank", "is more than there are parameters")
     require(saved.estimated <= size + statements, "estimated", "is more than there are")
@@ -174,34 +200,38 @@ def _check_statistics(saved: Saved) -> None:
     require(set(saved.fixed_names) <= saved.index.keys(), "fixed_names", "are not parameters")
 
 
-def _check_root(root: Any, names: int, unknowns: int) -> None:
+def _check_root(root: Array | Record, names: int, unknowns: int) -> None:
+    """A root, dense or sparse, must have a row for each of so many `names`."""
     rows, columns = root["shape"] if isinstance(root, dict) else root.shape
     # A root needs no more columns than there are unknowns, and a sandwich's is built of two.
     is_right = rows == names and columns <= 2 * unknowns + 1
     require(is_right, "root", f"has shape {rows, columns}, for {names} parameters")
     if isinstance(root, dict):
         # scipy's own check passes over some matrices that would make it write out of bounds.
-        starts, entries = root["starts"], root["columns"]
+        starts = root["starts"]
+        entries = root["columns"]
         is_right = len(starts) == rows + 1 and starts[0] == 0 and (starts[1:] >= starts[:-1]).all()
         is_right = is_right and starts[-1] == len(entries) == len(root["values"])
         require(is_right and ((entries >= 0) & (entries < columns)).all(), "root", "is no matrix")
 
 
-def _check_errors(saved: Saved) -> None:
+def _check_errors(saved: LoadedOptimum) -> None:
+    """The standard errors must follow from the root of the covariance."""
     record = saved.record
     require(record["stderr"].keys() == saved.index.keys(), "stderr", "are not those of params")
     places = [place for place in saved.index.values() if place >= 0]
     _check_root(record["root"], len(places), len(saved.point))
     if (flat := record["flat"]) is not None:
         require(len(flat) == len(places) and np.isfinite(flat).all(), "flat", "is no direction")
-    errors, root = saved.point_errors[places], saved.root[places]
+    errors = saved.point_errors[places]
+    root = saved.root[places]
     with np.errstate(all="ignore"):
         scaled = root * (1 / np.where((errors > 0) & (errors < math.inf), errors, 1))[:, None]
         lengths = np.sqrt(np.ravel((scaled * scaled).sum(axis=1)))
     # An error that is not finite has a marked parameter, or a row that says as much.
     marked = np.isin(places, np.concatenate([saved.lost, saved.undetermined, saved.at_bound]))
     is_regular = (lengths > 0) & (lengths < math.inf)
-    agrees = np.where(np.isfinite(errors), abs(lengths - (errors > 0)) < 1e-3, ~is_regular)
+    agrees = np.where(np.isfinite(errors), abs(lengths - (errors > 0)) < _SAME_ERROR, ~is_regular)
     require((agrees | marked).all(), "stderr", "do not follow from the root of the covariance")
     if not saved.scale_is_known and (np.isfinite(errors) & (errors > 0)).any():
         require(np.isfinite(saved.noise_scales).all(), "noise_scales", "are not those of stderr")
@@ -212,7 +242,7 @@ def _check_errors(saved: Saved) -> None:
         _check_calibration(saved, calibration["degrees"])
 
 
-def _check_variance_function(record: dict[str, Any], size: int) -> None:
+def _check_variance_function(record: Record, size: int) -> None:
     rank = len(record["bias"])
     shapes = {"whitener": (size, rank), "scale": (rank * rank, rank), "inflation": (rank, rank)}
     fits = rank > 0 and all(record[name].shape == shape for name, shape in shapes.items())
@@ -222,29 +252,29 @@ def _check_variance_function(record: dict[str, Any], size: int) -> None:
     require(is_positive, "variance_function", "has variances that are not positive")
 
 
-def _check_calibration(saved: Saved, degrees: float) -> None:
-    definition = saved.definition
-    is_normal = isinstance(definition, LikelihoodDefinition) and scale_parameters(
-        definition.statements, definition.laws
-    )
+def _check_calibration(saved: LoadedOptimum, degrees: float) -> None:
+    is_normal = bool(saved.definition.scale_names)
     require(is_normal and degrees <= saved.observations, "calibration", "is not of these errors")
     with np.errstate(all="ignore"):
         errors = saved.interval_errors[np.isfinite(saved.point_errors)]
     require(degrees <= 0 or np.isfinite(errors).all(), "calibration", "has no finite errors")
 
 
-def _check_penalty(saved: Saved) -> None:
-    record, names = saved.record, saved.index.keys()
+def _check_penalty(saved: LoadedOptimum) -> None:
+    record = saved.record
+    names = saved.index.keys()
     _check_count(saved, record["statistics"]["n"], "n")
     require(len(saved.definition.statements) == 1 and "k" not in record, "penalty", "is misplaced")
     require(set(record["penalized"]) <= names, "penalized", "names what is not a parameter")
     require(not record["statistics"]["df"] > len(names) + 1, "df", "is more than there are")
-    if (on := saved.options.penalty.on) is not None:
-        named = set(unknowns_named(saved.layout, on))
+    penalty = saved.options.penalty
+    assert penalty is not None
+    if penalty.on is not None:
+        named = set(unknowns_named(saved.layout, penalty.on))
         is_right = bool(named) and named >= {saved.index[name] for name in record["penalized"]}
         require(is_right, "on", "does not name the penalised parameters")
     path = record["path"]
-    require((path is not None) == saved.options.penalty.is_chosen, "path", "is not the penalty's")
+    require((path is not None) == penalty.is_chosen, "path", "is not the penalty's")
     if path is not None:
         strengths = path["strengths"]
         parts = path["df"], path["error"], path["stderr"], *path["params"].values()

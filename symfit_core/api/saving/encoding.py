@@ -10,20 +10,26 @@ import os
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from symfit_core.support.errors import DataError, ModelError
 
-FORMAT, VERSION = "symfit_core.fit", 1
+# An object in a saved file, whose values may be arrays too. `schema.py` gives the type of each
+# field, and checks it before any is used.
+Record: TypeAlias = dict[str, Any]
+
+FORMAT = "symfit_core.fit"
+VERSION = 1
 # The key of an object that stands for what JSON lacks.
 _KIND = "$"
+# A longer array is written as its bytes, in base 64.
 _MOST_LISTED = 1_000
 _TYPES = {"float64": "<f8", "int64": "<i8"}
 
 
-def write(path: str | os.PathLike[str], content: Mapping[str, Any]) -> None:
+def write(path: str | os.PathLike[str], content: Record) -> None:
     """Replace the file in one step, so that a failure leaves any earlier one as it was."""
     body = _encoded(content)
     whole = {"format": FORMAT, "version": VERSION, "sha256": _digest(body), "fit": body}
@@ -43,7 +49,7 @@ def write(path: str | os.PathLike[str], content: Mapping[str, Any]) -> None:
         draft.unlink(missing_ok=True)
 
 
-def read(path: str | os.PathLike[str]) -> dict[str, Any]:
+def read(path: str | os.PathLike[str]) -> Record:
     """What `write` was given, with lists in place of tuples."""
     try:
         whole = json.loads(Path(path).read_bytes())
@@ -63,7 +69,7 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
         or whole.get("sha256") != _digest(whole.get("fit"))
     ):
         raise damaged(path, "its content does not match its version or its checksum")
-    content: dict[str, Any] = _decoded(whole["fit"])
+    content: Record = _decoded(whole["fit"])
     return content
 
 
@@ -74,11 +80,12 @@ def damaged(path: str | os.PathLike[str], reason: str) -> DataError:
     )
 
 
-def _digest(body: Any) -> str:
+def _digest(body: object) -> str:
     return hashlib.sha256(json.dumps(body, separators=(",", ":")).encode()).hexdigest()
 
 
-def _encoded(value: Any) -> Any:
+def _encoded(value: object) -> object:
+    """A value as strict JSON. What that lacks becomes an object with the key `_KIND`."""
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, float) and not math.isfinite(value):
@@ -100,7 +107,8 @@ def _encoded(value: Any) -> Any:
     raise ModelError(f"The fit holds {value!r}, a {type(value).__name__}, which cannot be saved.")
 
 
-def _decoded(value: Any) -> Any:
+def _decoded(value: object) -> Any:
+    """The reverse of `_encoded`."""
     if isinstance(value, list):
         return [_decoded(item) for item in value]
     if not isinstance(value, dict):
@@ -114,11 +122,12 @@ def _decoded(value: Any) -> Any:
     return _array(kind, value["shape"], value["values"])
 
 
-def _array(kind: str, shape: list[int], values: Any) -> Any:
+def _array(kind: str, shape: list[int], values: object) -> np.ndarray:
     if isinstance(values, str):
         flat = np.frombuffer(base64.b64decode(values, validate=True), _TYPES[kind])
     else:
-        flat, allowed = _decoded(values), {int} if _TYPES[kind] == "<i8" else {int, float}
+        flat = _decoded(values)
+        allowed = {int} if _TYPES[kind] == "<i8" else {int, float}
         if type(flat) is not list or not set(map(type, flat)) <= allowed:
             raise ValueError(f"an array of {kind} holds something else")
     if not all(type(size) is int and size >= 0 for size in shape) or math.prod(shape) != len(flat):

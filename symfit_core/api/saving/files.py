@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
-from typing import Any
 
 from symfit_core.api.model import Model
 from symfit_core.api.results.fit import Fit
 from symfit_core.api.results.penalized import PenalizedFit
 from symfit_core.api.saving import encoding
 from symfit_core.api.saving.consistency import check_consistency
+from symfit_core.api.saving.encoding import Record
 from symfit_core.api.saving.inputs import (
     options_from,
     options_record,
@@ -18,36 +17,35 @@ from symfit_core.api.saving.inputs import (
     rows_record,
     units_record,
 )
+from symfit_core.api.saving.loaded import LoadedMixture, LoadedOptimum
 from symfit_core.api.saving.misfit import check_misfits, check_originals, misfits
 from symfit_core.api.saving.models import estimator_from, model_record
-from symfit_core.api.saving.penalized import SavedPenalized
-from symfit_core.api.saving.results import Saved, SavedMixture
+from symfit_core.api.saving.penalized import LoadedPenalized
 from symfit_core.api.saving.schema import check_fields
 from symfit_core.estimators.optimum import Optimum
 from symfit_core.support.errors import DataError
 
-# What building a model from fields that do not belong together may raise.
+# What building a model from fields that do not belong together may raise, beside ValueError.
 _SIGNS_OF_DAMAGE = (
     ArithmeticError, AssertionError, AttributeError, LookupError, RecursionError, StopIteration,
-    TypeError, ValueError,
+    TypeError,
 )  # fmt: skip
 _LONGEST_REASON = 400
 
 
-def save(
-    result: Optimum, record: Mapping[str, object], path: str | os.PathLike[str], data: bool
-) -> None:
+def save(optimum: Optimum, record: Record, path: str | os.PathLike[str], data: bool) -> None:
     """Write an optimum's `record` with its model and options, and with `data` all its rows."""
     if data:
-        result.tables()
+        optimum.tables()  # It raises if they are not at hand, or have changed.
     content = {
         "result": record,
-        "model": model_record(result.definition, data),
-        "options": options_record(result.options),
-        "rows": rows_record(result.definition, result.dataset, result.sampling, data)
-        | ({"misfits": misfits(result)} if data else {}),
+        "model": model_record(optimum.definition, data),
+        "options": options_record(optimum.options),
+        "rows": rows_record(optimum.definition, optimum.dataset, optimum.sampling, data),
     }
-    encoding.write(path, content | units_record(result.options.units))
+    if data:
+        content["rows"]["misfits"] = misfits(optimum)
+    encoding.write(path, content | units_record(optimum.options.units))
 
 
 def load(path: str | os.PathLike[str]) -> Fit:
@@ -58,27 +56,33 @@ def load(path: str | os.PathLike[str]) -> Fit:
     """
     try:
         return _fit_from(encoding.read(path))
-    except _SIGNS_OF_DAMAGE as error:
-        if isinstance(error, DataError) and repr(os.fspath(path)) in str(error):
+    except DataError as error:
+        if repr(os.fspath(path)) in str(error):  # It is about the file already.
             raise
-        reason = str(error) if isinstance(error, ValueError) else f"{type(error).__name__}: {error}"
-        raise encoding.damaged(path, reason[:_LONGEST_REASON].rstrip(".")) from None
+        reason = str(error)
+    except ValueError as error:
+        reason = str(error)
+    except _SIGNS_OF_DAMAGE as error:
+        reason = f"{type(error).__name__}: {error}"
+    raise encoding.damaged(path, reason[:_LONGEST_REASON].rstrip("."))
 
 
-def _fit_from(content: dict[str, Any]) -> Fit:
+def _fit_from(content: Record) -> Fit:
     check_fields(content)
-    estimator, record, rows = estimator_from(content["model"]), content["result"], content["rows"]
-    kind = SavedMixture if "k" in record else Saved
+    record = content["result"]
+    rows = content["rows"]
+    estimator = estimator_from(content["model"])
     options = options_from(content["options"], content.get("units", {}))
-    result = kind(estimator, record, options, rows_from(rows), rows["complete"])
-    check_consistency(result)
+    optimum_type = LoadedMixture if "k" in record else LoadedOptimum
+    optimum = optimum_type(estimator, record, options, rows_from(rows), rows["complete"])
+    check_consistency(optimum)
     # An expression that has no meaning shows now, and not at some later use.
-    _ = result.curves
-    if result.is_complete:
-        check_originals(result)
+    _ = optimum.curves
+    if optimum.is_complete:
+        check_originals(optimum)
     if "misfits" in rows:
-        check_misfits(result, rows["misfits"])
+        check_misfits(optimum, rows["misfits"])
     model = Model._of(estimator)
     if "penalized" in record:
-        return PenalizedFit(model, SavedPenalized(result))
-    return Fit(model, result)
+        return PenalizedFit(model, LoadedPenalized(optimum))
+    return Fit(model, optimum)

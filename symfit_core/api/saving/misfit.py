@@ -10,23 +10,24 @@ import numpy as np
 
 from symfit_core.api.saving.schema import require
 from symfit_core.estimators.curves import Curve
-from symfit_core.estimators.linear.design import Design
-from symfit_core.estimators.linear.transforms import Evaluator
+from symfit_core.estimators.linear.design import is_design
 from symfit_core.estimators.optimum import Optimum
 from symfit_core.support.errors import ModelError
 
 # Another processor may round otherwise, or take other steps along a trajectory.
-_OF_MISFIT, _OF_RESPONSE = 1e-3, 1e-7
+# A misfit may differ by these shares of itself, and of the length of the response.
+_OF_MISFIT = 1e-3
+_OF_RESPONSE = 1e-7
 
 
-def misfits(result: Optimum) -> list[float]:
+def misfits(optimum: Optimum) -> list[float]:
     """The length of each response's weighted residuals; NaN for one that has no mean."""
-    return [_lengths(curve)[0] for curve in result.curves.values()]
+    return [_lengths(curve)[0] for curve in optimum.curves.values()]
 
 
-def check_misfits(result: Optimum, stated: Sequence[float]) -> None:
+def check_misfits(optimum: Optimum, stated: Sequence[float]) -> None:
     """Raise a ValueError unless the rows lie as far from the model as when they were saved."""
-    curves = result.curves.values()
+    curves = optimum.curves.values()
     require(len(stated) == len(curves), "misfits", "must have one for each response")
     for curve, before in zip(curves, stated, strict=True):
         now, size = _lengths(curve)
@@ -35,13 +36,15 @@ def check_misfits(result: Optimum, stated: Sequence[float]) -> None:
         require(agrees, f"the rows of {curve.name}", "are not those that led to the estimates")
 
 
-def check_originals(result: Optimum) -> None:
+def check_originals(optimum: Optimum) -> None:
     """Raise a ValueError unless a design's columns are what its recipe makes of the user's."""
-    coder = result.definition.coder if isinstance(result.definition, Design) else None
+    definition = optimum.definition
+    coder = definition.coder if is_design(definition) else None
     # A formula in Python's notation tells booleans from numbers, which its originals do not.
-    if coder is not None and coder.evaluator is Evaluator:
-        (curve,) = result.curves.values()
-        saved, made = result.tables()[0], curve.rows(curve.originals())
+    if coder is not None and coder.is_r:
+        (curve,) = optimum.curves.values()
+        saved = curve.fitted_rows()
+        made = curve.rows(curve.originals())
         for name, values in made.columns.items():
             expected = saved.columns[name]
             is_close = abs(values - expected) <= _OF_RESPONSE * abs(expected).max()
@@ -52,13 +55,11 @@ def check_originals(result: Optimum) -> None:
 
 @np.errstate(all="ignore")
 def _lengths(curve: Curve) -> tuple[float, float]:
-    """Those of the weighted residuals, and of the weighted response."""
-    rows = curve.optimum.tables()[curve.k]
+    """The Euclidean lengths of the weighted residuals, and of the weighted response."""
+    rows = curve.fitted_rows()
     with suppress(ModelError):
-        (response, mean), roots = (
-            curve.at([curve.response, curve.mean], rows),
-            rows.weights() ** 0.5,
-        )
-        residuals, values = roots * (response - mean), roots * response
-        return float(np.hypot.reduce(abs(residuals))), float(np.hypot.reduce(abs(values)))
+        response, mean = curve.at([curve.response, curve.mean], rows)
+        roots = rows.weights() ** 0.5
+        misfit = np.hypot.reduce(abs(roots * (response - mean)))
+        return float(misfit), float(np.hypot.reduce(abs(roots * response)))
     return math.nan, math.nan

@@ -6,14 +6,14 @@ check that `sf.lm` makes.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
+from symfit_core.api.saving.encoding import Record
 from symfit_core.api.saving.schema import require
-from symfit_core.estimators.choice import estimator_for
+from symfit_core.estimators.choice import estimator_for, is_mixture
 from symfit_core.estimators.estimator import Estimator
 from symfit_core.estimators.linear.coding import Coder
-from symfit_core.estimators.linear.design import Design
+from symfit_core.estimators.linear.design import Design, is_design
 from symfit_core.graph.callout import Saved
 from symfit_core.graph.node import CONDITIONS, Family, Node, const, make, symbol, walk
 from symfit_core.graph.operations import OPERATIONS, SHORTHANDS
@@ -27,14 +27,15 @@ _ARITY |= {"density": 3}
 # A long sum or a long list of cases is a deep graph, but is not nested as it is written.
 _CHAINED = {"add", "sub", "mul", "div", "neg", "and", "or", "max", "min", "select"}
 # One level of a statement may become several nodes, and one node may be used many times.
-_MOST_NESTED, _MOST_WRITTEN_OUT = 4 * MOST_DEPTH, 50 * MOST_NODES
+_MOST_NESTED = 4 * MOST_DEPTH
+_MOST_WRITTEN_OUT = 50 * MOST_NODES
 
 
-def model_record(definition: Definition, with_data: bool) -> dict[str, Any]:
+def model_record(definition: Definition, with_data: bool) -> Record:
     """All that makes the definition again."""
     writer = _Writer()
-    record: dict[str, Any] = {"params": definition.params}
-    if isinstance(definition, Design):
+    record: Record = {"params": definition.params}
+    if is_design(definition):
         record["linear"] = {
             "formula": definition.texts[0],
             "response": writer.place(definition.statements[0].response),
@@ -44,17 +45,22 @@ def model_record(definition: Definition, with_data: bool) -> dict[str, Any]:
             "aliased": definition.aliased,
             "coding": definition.coder and definition.coder.record(definition.variables, with_data),
         }
+    elif is_mixture(definition):
+        record["statements"] = [writer.mixture(definition.statement)]
     else:
         record["statements"] = [writer.statement(one) for one in definition.statements]
     return record | {"nodes": writer.nodes}
 
 
 class _Writer:
+    """The table of operations, to which each node is added once, after its arguments."""
+
     def __init__(self) -> None:
-        self.nodes: list[Any] = []
-        self.places: dict[Any, int] = {}
+        self.nodes: list[list[object]] = []
+        self.places: dict[Node, int] = {}
 
     def place(self, root: Node) -> int:
+        """A node's row in the table."""
         for node in walk([root], skip=self.places.__contains__):
             if node not in self.places:
                 op, value = node.op, node.value
@@ -71,26 +77,25 @@ class _Writer:
             record[name] = [self.place(node) for node in record[name]]
         return record
 
-    def statement(self, one: Statement) -> dict[str, Any]:
-        record = {
+    def statement(self, one: Statement) -> Record:
+        return {
             "text": one.text,
             "response": self.place(one.response),
             "right": self.place(one.mean),
-        }
-        record |= {
             "levels": list(one.levels.values()),
             "entries": one.entries,
             "equations": one.equations,
             "premises": sorted(one.premises),
         }
-        if isinstance(one, MixtureStatement):
-            components = [self.statement(component) for component in one.components]
-            record["mixture"] = {
-                "components": components,
-                "k": one.counts,
-                "shared": one.shared,
-                "implied": one.implied,
-            }
+
+    def mixture(self, one: MixtureStatement) -> Record:
+        record = self.statement(one)
+        record["mixture"] = {
+            "components": [self.statement(component) for component in one.components],
+            "k": one.counts,
+            "shared": one.shared,
+            "implied": one.implied,
+        }
         return record
 
 
@@ -100,24 +105,29 @@ def _node_fields(tag: str) -> list[str]:
     return [name for name, kind in fields.items() if kind == tuple[Node, ...]]
 
 
-def estimator_from(record: Mapping[str, Any]) -> Estimator:
+def estimator_from(record: Record) -> Estimator:
     """The reverse of `model_record`."""
     _check_size(record["nodes"])
     nodes: list[Node] = []
     for op, places, value in record["nodes"]:
         nodes.append(_node(op, [nodes[i] for i in places], value, nodes))
-    if (linear := record.get("linear")) is None:
-        return estimator_for(
-            [_statement(one, nodes) for one in record["statements"]], record["params"]
-        )
-    formula, coding = linear["formula"], linear["coding"]
-    terms = {name: nodes[i] for name, i in linear["terms"].items()}
-    coder = coding and Coder.from_record(formula, coding, list(terms))
-    columns = linear["variables"], linear["left"]
-    response, aliased = nodes[linear["response"]], linear.get("aliased", ())
-    design = Design(formula, response, terms, *columns, coder, aliased)
+    if "linear" not in record:
+        statements = [_statement(one, nodes) for one in record["statements"]]
+        return estimator_for(statements, record["params"])
+    design = _design(record["linear"], nodes)
     require(record["params"] == list(design.params), "params", "are not the terms")
     return design.estimator
+
+
+def _design(record: Record, nodes: list[Node]) -> Design:
+    formula = record["formula"]
+    terms = {name: nodes[i] for name, i in record["terms"].items()}
+    coder = None
+    if record["coding"] is not None:
+        coder = Coder.from_record(formula, record["coding"], list(terms))
+    response = nodes[record["response"]]
+    aliased = record.get("aliased", ())
+    return Design(formula, response, terms, record["variables"], record["left"], coder, aliased)
 
 
 def _check_size(records: list[Any]) -> None:
@@ -128,14 +138,15 @@ def _check_size(records: list[Any]) -> None:
         parts = [*places, *(i for name in _node_fields(op) for i in value[name])]
         require(max(parts, default=-1) < len(sizes), "a node", "comes before its arguments")
         sizes.append(1 + sum(sizes[i] for i in parts))
-        depths.append((op not in _CHAINED) + max((depths[i] for i in parts), default=0))
+        deepest = max((depths[i] for i in parts), default=0)
+        depths.append(deepest if op in _CHAINED else deepest + 1)
         require(sizes[-1] <= _MOST_WRITTEN_OUT, "the model", "is too large")
         require(depths[-1] <= _MOST_NESTED, "the model", "is nested too deeply")
 
 
 def _check_arguments(op: str, args: list[Node]) -> None:
     """A kernel has one type for conditions and another for numbers."""
-    conditions = len(args) if op in ("and", "or", "not", "indicator") else op == "select"
+    conditions = len(args) if op in ("and", "or", "not", "indicator") else int(op == "select")
     for i, arg in enumerate(args):
         require((arg.op in CONDITIONS) == (i < conditions), op, f"cannot take {arg.op}")
 
@@ -156,7 +167,7 @@ def _node(op: str, args: list[Node], value: Any, nodes: list[Node]) -> Node:
     return apply(op, args) if op in ("polygamma", "lambertw") else make(op, *args)
 
 
-def _statement(record: Mapping[str, Any], nodes: list[Node]) -> Statement:
+def _statement(record: Record, nodes: list[Node]) -> Statement:
     levels = {level.name: level for level in (Level(*pair) for pair in record["levels"])}
     sides = nodes[record["response"]], nodes[record["right"]]
     _check_arguments("a statement", list(sides))

@@ -6,12 +6,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from symfit_core.api.saving.results import Saved, layout_record
+from symfit_core.api.saving.encoding import Record
+from symfit_core.api.saving.loaded import LoadedOptimum
+from symfit_core.api.saving.results import layout_record
 from symfit_core.estimators.optimum import Note
 from symfit_core.estimators.penalty.estimation import problem_on
 from symfit_core.estimators.penalty.optimum import PenalizedOptimum
 from symfit_core.estimators.penalty.path import Path
-from symfit_core.estimators.penalty.problem import Problem
+from symfit_core.estimators.penalty.problem import PenalizedProblem
 from symfit_core.problem.dataset import Rows
 from symfit_core.support.caching import cached_property
 from symfit_core.support.values import Values, frozen
@@ -28,8 +30,8 @@ _STATISTICS = {
 _PATH = "strengths", "params", "df", "error", "stderr"
 
 
-def penalized_record(optimum: PenalizedOptimum) -> dict[str, object]:
-    """Its values, and its path if its strength was chosen on one."""
+def penalized_record(optimum: PenalizedOptimum) -> Record:
+    """The estimates and statistics, with the path if the strength was chosen on one."""
     path = optimum.cross_validated
     statistics = {field: getattr(optimum, member) for field, member in _STATISTICS.items()}
     statistics["n_dropped"] = optimum.dataset.rows[0].dropped
@@ -43,10 +45,10 @@ def penalized_record(optimum: PenalizedOptimum) -> dict[str, object]:
     }
 
 
-class SavedPenalized(PenalizedOptimum):
+class LoadedPenalized(PenalizedOptimum):
     """It gives the saved numbers, and sets up the problem only for what needs the rows."""
 
-    def __init__(self, saved: Saved) -> None:
+    def __init__(self, saved: LoadedOptimum) -> None:
         record = saved.record
         self._saved = saved
         self.estimator = saved.estimator
@@ -82,7 +84,7 @@ class SavedPenalized(PenalizedOptimum):
         return map(Note, self._saved.record["notes"])
 
     @cached_property
-    def problem(self) -> Problem:  # type: ignore[override]
+    def problem(self) -> PenalizedProblem:  # type: ignore[override]
         """The penalised objective on the saved rows."""
         dataset = self.dataset.with_rows(self.tables())
         return problem_on(self.estimator, dataset, self.options, self.penalty)

@@ -6,10 +6,11 @@ import math
 import re
 import reprlib
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import TypeGuard
 
 import numpy as np
 
+from symfit_core.api.saving.encoding import Record
 from symfit_core.estimators.likelihood.law import CLOSED, EXACT, OPEN_ABOVE, OPEN_BELOW
 from symfit_core.graph.callout import Saved
 from symfit_core.graph.node import Node
@@ -18,8 +19,12 @@ from symfit_core.language.statement import PREMISES
 from symfit_core.support.data.units import LIBRARIES
 
 # It is given a value and that value's place in the file, and raises a ValueError.
-Check = Callable[[Any, str], None]
+Check = Callable[[object, str], None]
 
+# numpy would make an array of objects of an integer as large as this.
+INT64_LIMIT = 2**63
+# R² may pass 1 by its rounding error.
+_LARGEST_SHARE = 1 + 1e-9
 # No count of rows or steps can pass what a double holds exactly.
 _MOST_COUNTED = 2**53
 # A unit's library will evaluate its text, so a power must be a plain number, and not raised again.
@@ -28,16 +33,22 @@ _PLAIN_POWER = re.compile(r"(\*\*|\^) ?-?\d{1,3}(\.\d+)?(?= [*/] |$)")
 _LONGEST_UNIT = 200
 
 
-def require(holds: Any, place: str, complaint: str) -> None:
+def require(holds: object, place: str, complaint: str) -> None:
     """Raise for a part of the file that is not as it must be."""
     if not holds:
         raise ValueError(f"{place} {complaint}")
 
 
-def _kind(wanted: str, accepts: Callable[[Any], Any]) -> Check:
-    def check(value: Any, place: str) -> None:
+def _refusal(value: object, place: str, wanted: str) -> ValueError:
+    return ValueError(f"{place} is {reprlib.repr(value)}, but must be {wanted}")
+
+
+def _kind(wanted: str, accepts: Callable[[object], bool]) -> Check:
+    """A check of one value, which says what is `wanted` unless that is accepted."""
+
+    def check(value: object, place: str) -> None:
         if not accepts(value):
-            raise ValueError(f"{place} is {reprlib.repr(value)}, but must be {wanted}")
+            raise _refusal(value, place, wanted)
 
     return check
 
@@ -46,9 +57,8 @@ def _real(wanted: str, accepts: Callable[[float], bool]) -> Check:
     return _kind(wanted, lambda value: _is_real(value) and accepts(value))
 
 
-def _is_real(value: Any) -> bool:
-    """numpy would make an array of objects of a longer integer."""
-    return type(value) is float or (type(value) is int and abs(value) < 2**63)
+def _is_real(value: object) -> TypeGuard[float]:
+    return type(value) is float or (type(value) is int and abs(value) < INT64_LIMIT)
 
 
 def _whole(least: int, most: int) -> Check:
@@ -56,7 +66,7 @@ def _whole(least: int, most: int) -> Check:
     return _kind(wanted, lambda value: type(value) is int and least <= value <= most)
 
 
-def _one_of(choices: Collection[Any]) -> Check:
+def _one_of(choices: Collection[str]) -> Check:
     return _kind(f"one of {list(choices)}", lambda value: type(value) is str and value in choices)
 
 
@@ -68,9 +78,9 @@ def _array(kind: str, axes: int) -> Check:
 
 
 def _either(*checks: Check) -> Check:
-    """One that any of some checks passes. The last says what is wrong."""
+    """A check that passes if any of some checks does. The last says what is wrong."""
 
-    def check(value: Any, place: str) -> None:
+    def check(value: object, place: str) -> None:
         for one in checks[:-1]:
             try:
                 return one(value, place)
@@ -85,13 +95,21 @@ def _maybe(check: Check) -> Check:
     return lambda value, place: None if value is None else check(value, place)
 
 
-_LIST = _kind("a list", lambda value: type(value) is list)
-_OBJECT = _kind("an object", lambda value: type(value) is dict)
+def _as_list(value: object, place: str) -> list[object]:
+    if type(value) is not list:
+        raise _refusal(value, place, "a list")
+    return value
+
+
+def _as_object(value: object, place: str) -> Record:
+    if type(value) is not dict:
+        raise _refusal(value, place, "an object")
+    return value
 
 
 def _list(each: Check, least: int = 0) -> Check:
-    def check(value: Any, place: str) -> None:
-        _LIST(value, place)
+    def check(value: object, place: str) -> None:
+        value = _as_list(value, place)
         require(len(value) >= least, place, f"has fewer than {least} entries")
         for i, entry in enumerate(value):
             each(entry, f"{place}[{i}]")
@@ -100,16 +118,17 @@ def _list(each: Check, least: int = 0) -> Check:
 
 
 def _set(each: Check, least: int = 0) -> Check:
-    def check(value: Any, place: str) -> None:
+    def check(value: object, place: str) -> None:
         _list(each, least)(value, place)
+        value = _as_list(value, place)
         require(len(set(value)) == len(value), place, "has an entry twice")
 
     return check
 
 
 def _tuple(*parts: Check) -> Check:
-    def check(value: Any, place: str) -> None:
-        _LIST(value, place)
+    def check(value: object, place: str) -> None:
+        value = _as_list(value, place)
         require(len(value) == len(parts), place, f"must have {len(parts)} entries")
         for i, (part, entry) in enumerate(zip(parts, value, strict=True)):
             part(entry, f"{place}[{i}]")
@@ -118,8 +137,8 @@ def _tuple(*parts: Check) -> Check:
 
 
 def _by_name(each: Check) -> Check:
-    def check(value: Any, place: str) -> None:
-        _OBJECT(value, place)
+    def check(value: object, place: str) -> None:
+        value = _as_object(value, place)
         for name, entry in value.items():
             _TEXT(name, f"a key of {place}")
             each(entry, f"{place}[{name[:60]!r}]")
@@ -128,10 +147,10 @@ def _by_name(each: Check) -> Check:
 
 
 def _record(optional: dict[str, Check] | None = None, /, **required: Check) -> Check:
-    """Keys that it does not list are left for later versions."""
+    """A check of an object's fields. Keys that it does not list are left for later versions."""
 
-    def check(value: Any, place: str) -> None:
-        _OBJECT(value, place)
+    def check(value: object, place: str) -> None:
+        value = _as_object(value, place)
         for key, part in (required | (optional or {})).items():
             require(key in value or key not in required, place, f"lacks {key!r}")
             if key in value:
@@ -140,9 +159,10 @@ def _record(optional: dict[str, Check] | None = None, /, **required: Check) -> C
     return check
 
 
-def _is_unit(text: Any) -> bool:
-    is_short = type(text) is str and len(text) <= _LONGEST_UNIT
-    return is_short and not _POWER.search(_PLAIN_POWER.sub("", text))
+def _is_unit(text: object) -> bool:
+    if type(text) is not str or len(text) > _LONGEST_UNIT:
+        return False
+    return not _POWER.search(_PLAIN_POWER.sub("", text))
 
 
 _TEXT = _kind("text", lambda value: type(value) is str)
@@ -153,15 +173,17 @@ _FINITE = _real("a finite number", math.isfinite)
 _POSITIVE = _real("a positive number", lambda value: 0 < value < math.inf)
 _SIZE = _real("0 or more, or NaN", lambda value: not value < 0)
 _AMOUNT = _real("a finite number, 0 or more", lambda value: 0 <= value < math.inf)
-_SHARE = _real("at most 1, or NaN", lambda value: not value > 1 + 1e-9)
+_SHARE = _real("at most 1, or NaN", lambda value: not value > _LARGEST_SHARE)
 _COUNT = _whole(0, _MOST_COUNTED)
 _K = _whole(1, MOST_COMPONENTS)
 _NAMES = _set(_TEXT)
-_VECTOR, _MATRIX, _PLACES = _array("float64", 1), _array("float64", 2), _array("int64", 1)
+_VECTOR = _array("float64", 1)
+_MATRIX = _array("float64", 2)
+_PLACES = _array("int64", 1)
 _LABEL = _kind("a level", lambda value: type(value) in (bool, int, float, str) and value == value)
 
 
-def _numbers(value: Any, place: str) -> None:
+def _numbers(value: object, place: str) -> None:
     """A finite number, or lists, arrays or objects of them: a mixture's start, a spline's knots."""
     if isinstance(value, np.ndarray):
         require(np.isfinite(value).all(), place, "must be finite")
@@ -187,12 +209,13 @@ _CALLOUT_FIELDS: dict[object, Check] = {
 }
 
 
-def _node(value: Any, place: str) -> None:
+def _node(value: object, place: str) -> None:
     _tuple(_TEXT, _list(_COUNT), lambda value, place: None)(value, place)
-    check = _NODE_VALUES.get(value[0], _kind("null", lambda value: value is None))
-    if form := Saved.by_tag.get(value[0]):
+    op, _, own = _as_list(value, place)
+    check = _NODE_VALUES.get(str(op), _kind("null", lambda value: value is None))
+    if form := Saved.by_tag.get(str(op)):
         check = _record(**{name: _CALLOUT_FIELDS[kind] for name, kind in form.fields().items()})
-    check(value[2], f"{place}[2]")
+    check(own, f"{place}[2]")
 
 
 def _statement(**more: Check) -> Check:
@@ -348,12 +371,11 @@ _PENALIZED = _record(
     ),
 )
 _UNITS = _by_name(_tuple(_one_of(LIBRARIES), _kind("a unit", _is_unit)))
+_FIT = _record({"units": _UNITS}, model=_MODEL, options=_OPTIONS, rows=_ROWS, result=_record())
 
 
-def check_fields(content: Any) -> None:
+def check_fields(content: Record) -> None:
     """Raise a ValueError that names the first field of a wrong type or out of its range."""
-    _record({"units": _UNITS}, model=_MODEL, options=_OPTIONS, rows=_ROWS, result=_OBJECT)(
-        content, "fit"
-    )
-    result = content["result"]
-    (_PENALIZED if "penalized" in result else _RESULT)(result, "fit.result")
+    _FIT(content, "fit")
+    check = _PENALIZED if "penalized" in content["result"] else _RESULT
+    check(content["result"], "fit.result")

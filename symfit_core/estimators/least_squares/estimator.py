@@ -57,7 +57,9 @@ class LeastSquares(SolverEstimator):
 
     def solve(self, task: Task, start: list[float]) -> LeastSquaresOptimum:
         """The best optimum that the start and any search lead to, with its scales and phi."""
-        objective, tables = task.objective, task.objective.dataset.rows
+        objective = task.objective
+        tables = objective.dataset.rows
+        # One scale of plain squares cancels from the estimates, and so can wait.
         unknown_scales = []
         if len(tables) > 1 or task.options.loss:
             unknown_scales = [k for k, rows in enumerate(tables) if rows.scale is None]

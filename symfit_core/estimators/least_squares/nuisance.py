@@ -14,6 +14,7 @@ from symfit_core.problem.dataset import COUNTS, GAP, Rows
 from symfit_core.problem.objective import Objective
 from symfit_core.search.local import Outcome, Task
 from symfit_core.search.policy import refit
+from symfit_core.solvers.driver import Run
 from symfit_core.support.data import Array
 from symfit_core.support.errors import DataError
 
@@ -22,7 +23,26 @@ _MOST_ROUNDS = 200
 NORMAL_MEDIAN = 0.6745
 # A secant goes at most four rounds ahead, and never all the way back to the last.
 _SECANT_WEIGHTS = -4, 0.7
+# Nearer to 1, the variance of an innovation would be lost in rounding.
 _LARGEST_PHI = 1 - 1e-12
+# The constants are at rest when their logarithms change by less than this,
+AT_REST = 1e-10
+# or by less than this many times the error with which the model is integrated,
+_INEXACTNESS_MARGIN = 100
+# or when a change below this has stopped shrinking.
+_STALLED = 1e-6
+# No scale is taken to be smaller than this share of the response: its rounding error.
+_LEAST_RELATIVE_SCALE = 1e-15
+# A scale within this factor of that floor is made of rounding errors.
+_ROUNDING_MARGIN = 1e4
+# A response with fewer residual degrees of freedom than this is fitted exactly.
+_LEAST_FREEDOM = 0.5
+# The search for phi: it begins with bisections, and ends at a step that rounding would make.
+_MOST_PHI_STEPS = 60
+_BISECTIONS = 3
+_PHI_TOLERANCE = 1e-14
+# A complex step has no error of cancellation, so it can be too small to have one of truncation.
+_COMPLEX_STEP = 1e-30
 
 
 def estimate_jointly(
@@ -30,17 +50,22 @@ def estimate_jointly(
     theta: Array,
     unknown_scales: Sequence[int],
     phi: float | None = None,
-    tolerance: float = 1e-10,
+    tolerance: float = AT_REST,
 ) -> Outcome:
-    """Alternate between the parameters and the constants until both are at rest. `phi` holds it."""
-    objective, iterations = task.objective, 0
+    """Alternate between the parameters and the constants until both are at rest.
+
+    `unknown_scales` numbers the statements whose scales are estimated. The coefficient of any AR(1)
+    errors is estimated too, unless `phi` is given. The objective is left with the last constants.
+    """
+    objective = task.objective
     if not (unknown_scales or objective.plan.shape.lag):
         return refit(task, theta)
-    blur = objective.row_sum.inexactness
-    floors = [
-        max(1e-15, blur) * spread_of_response(objective, k, centred=False) for k in unknown_scales
-    ]
-    point = _update(objective, theta, unknown_scales, floors, phi)
+    inexactness = objective.row_sum.inexactness
+    least = max(_LEAST_RELATIVE_SCALE, inexactness)
+    floors = [least * spread_of_response(objective, k, centred=False) for k in unknown_scales]
+    tolerance = max(tolerance, _INEXACTNESS_MARGIN * inexactness)
+    iterations = 0
+    point = _best_constants(objective, theta, unknown_scales, floors, phi)
     previous: tuple[Array, Array] | None = None
     for _ in range(_MOST_ROUNDS):
         scales = objective.scales
@@ -49,21 +74,22 @@ def estimate_jointly(
         objective.set_scales(scales)
         objective.phi = math.tanh(point[-1])
         outcome = refit(task, theta)
-        run, theta = outcome.run, outcome.run.theta
-        iterations = run.iterations = iterations + run.iterations
+        run = outcome.run
+        theta = run.theta
+        iterations += run.iterations
+        run.iterations = iterations
         if (not outcome.converged and previous is not None) or run.cost == math.inf:
             return outcome
-        target = _update(objective, theta, unknown_scales, floors, phi)
+        target = _best_constants(objective, theta, unknown_scales, floors, phi)
         change = target - point
         size = abs(change).max()
-        if size < max(tolerance, 100 * blur) or (
-            previous is not None and abs(previous[1]).max() <= size < 1e-6
-        ):
+        has_stalled = previous is not None and abs(previous[1]).max() <= size < _STALLED
+        if size < tolerance or has_stalled:
             return outcome
         point = target if previous is None else extrapolated(target, change, *previous)
         previous = target, change
     # Residuals at the level of rounding have no steady scale, and need none.
-    outcome.converged &= bool(np.any(np.exp(target[:-1]) < 1e4 * np.array(floors)))
+    outcome.converged &= bool(np.any(np.exp(target[:-1]) < _ROUNDING_MARGIN * np.array(floors)))
     return outcome
 
 
@@ -85,22 +111,12 @@ def with_corrected_scales(task: Task, outcome: Outcome, unknown_scales: list[int
     Responses that share no parameter then get the errors of separate fits.
     """
     objective = task.objective
-    theta, tables = outcome.run.theta, objective.dataset.rows
-    information = np.zeros((len(tables), len(theta)))
-    for k, rows in enumerate(tables):
-        slopes = objective.stored(k, "rows", theta)
-        for unknowns, slope in zip(
-            objective.unknowns_by_row(k, rows).values(), slopes, strict=False
-        ):
-            information[k] += np.bincount(
-                np.broadcast_to(unknowns, slope.shape), slope**2, len(theta)
-            )
-    used = ~np.isnan(outcome.run.unit_errors)
-    shares = (information[:, used] / information[:, used].sum(axis=0)).sum(axis=1)
+    tables = objective.dataset.rows
+    shares = _shares_of_parameters(objective, outcome.run)
     scales = objective.scales
     for k in unknown_scales:
         count = tables[k].observations()
-        if count - shares[k] < 0.5:
+        if count - shares[k] < _LEAST_FREEDOM:
             raise DataError(
                 f"The {count:g} rows of {objective.plan.definition.responses[k]} are fitted "
                 "exactly, so its scale cannot be estimated. "
@@ -112,13 +128,28 @@ def with_corrected_scales(task: Task, outcome: Outcome, unknown_scales: list[int
     return replace(outcome, run=errors)
 
 
+def _shares_of_parameters(objective: Objective, run: Run) -> Array:
+    """For each statement, the sum over the unknowns of its share in their information."""
+    size = len(run.theta)
+    information = np.zeros((len(objective.dataset.rows), size))
+    for k, rows in enumerate(objective.dataset.rows):
+        *slopes, _ = objective.stored(k, "rows", run.theta)
+        unknowns = objective.unknowns_by_row(k, rows).values()
+        for places, slope in zip(unknowns, slopes, strict=True):
+            information[k] += np.bincount(np.broadcast_to(places, slope.shape), slope**2, size)
+    information = information[:, ~np.isnan(run.unit_errors)]
+    return (information / information.sum(axis=0)).sum(axis=1)
+
+
 def spread_of_response(objective: Objective, k: int, centred: bool = True) -> float:
-    """A positive size of a weighted response, in its own units."""
+    """The root mean square of a weighted response, about its mean or else about 0; never 0."""
     rows = objective.dataset.rows[k]
     rows.check_finite()
     response = evaluate([objective.plan.terms[k].response], rows.columns)[0]
-    for values in (response - response.mean() * centred, response):
-        if 0 < (size := math.sqrt(np.mean((values * rows.root_weights()) ** 2))) < math.inf:
+    centre = response.mean() if centred else 0.0
+    for values in (response - centre, response):
+        size = math.sqrt(np.mean((values * rows.root_weights()) ** 2))
+        if 0 < size < math.inf:
             return size
     return 1.0
 
@@ -131,9 +162,11 @@ def weighted_residuals(objective: Objective, k: int, theta: Array) -> Array:
 
 def robust_scale(residuals: Array, rows: Rows) -> float:
     """The median absolute residual, as an estimate of a normal standard deviation."""
-    sizes, times = abs(residuals), rows.multiplicities()
+    sizes = abs(residuals)
+    times = rows.multiplicities()
     if times is None:
-        sizes.partition(half := len(sizes) // 2)
+        half = len(sizes) // 2
+        sizes.partition(half)
         below = sizes[half] if len(sizes) % 2 else sizes[:half].max()
         return float(below + sizes[half]) / 2 / NORMAL_MEDIAN
     order = np.argsort(sizes)
@@ -142,7 +175,7 @@ def robust_scale(residuals: Array, rows: Rows) -> float:
     return float(sizes[order[middle]].mean()) / NORMAL_MEDIAN
 
 
-def _update(
+def _best_constants(
     objective: Objective,
     theta: Array,
     unknown: Sequence[int],
@@ -150,7 +183,8 @@ def _update(
     phi: float | None,
 ) -> Array:
     """The logarithms of the unknown scales, then atanh(phi), that suit the residuals at theta."""
-    shape, tables = objective.plan.shape, objective.dataset.rows
+    shape = objective.plan.shape
+    tables = objective.dataset.rows
     residuals = [weighted_residuals(objective, k, theta) for k in range(len(tables))]
     if shape.lag:
         series = [_Series(r, rows) for r, rows in zip(residuals, tables, strict=True)]
@@ -159,14 +193,12 @@ def _update(
     elif shape.loss:
         scales = [robust_scale(residuals[k], tables[k]) for k in unknown]
     else:
-        scales = [
-            math.sqrt(
-                (residuals[k] ** 2 * tables[k].columns.get(COUNTS, 1)).sum()
-                / tables[k].observations()
-            )
-            for k in unknown
-        ]
+        scales = [_root_mean_square(residuals[k], tables[k]) for k in unknown]
     return np.append(np.log(np.maximum(scales, floors)), math.atanh(phi or 0))
+
+
+def _root_mean_square(residuals: Array, rows: Rows) -> float:
+    return math.sqrt((residuals**2 * rows.columns.get(COUNTS, 1)).sum() / rows.observations())
 
 
 class _Series:
@@ -182,9 +214,11 @@ class _Series:
         self.kinds = list(
             zip(kinds.tolist(), *(v[kinds].tolist() for v in (counts, *sums)), strict=True)
         )
-        self.rows, self.first = rows.count, float(residuals[0]) ** 2
+        self.rows = rows.count
+        self.first = float(residuals[0]) ** 2
 
     def squares(self, phi: complex) -> complex:
+        """The sum of the squared innovations, each scaled to the variance of a residual."""
         total: complex = self.first
         for gap, _, now, across, before in self.kinds:
             carried = _power(phi, gap)
@@ -192,6 +226,7 @@ class _Series:
         return total
 
     def deviance(self, phi: complex) -> complex:
+        """-2 log L at the best scale, apart from a constant."""
         total = self.rows * cmath.log(self.squares(phi))
         for gap, count, *_ in self.kinds:
             total += count * cmath.log(1 - _power(phi, 2 * gap))
@@ -206,18 +241,24 @@ def _power(phi: complex, n: int) -> complex:
 def _best_phi(series: list[_Series]) -> float:
     """The root of the slope of the deviance, which a complex step gives exactly."""
     series = [one for one in series if one.squares(0).real > 0]
-    ends, slopes = [-_LARGEST_PHI, _LARGEST_PHI], [-math.inf, math.inf]
-    phi, last = 0.0, None
-    for turn in range(60 if series else 0):
-        slope = sum([one.deviance(complex(phi, 1e-30)) for one in series]).imag
+    if not series:
+        return 0.0
+    # The Illinois method: false position within a bracket, and the slopes at its two ends.
+    ends = [-_LARGEST_PHI, _LARGEST_PHI]
+    slopes = [-math.inf, math.inf]
+    phi = 0.0
+    last_side = None
+    for step in range(_MOST_PHI_STEPS):
+        slope = sum([one.deviance(complex(phi, _COMPLEX_STEP)) for one in series]).imag
         side = int(slope > 0)
-        # Halving the end that has stayed twice keeps false position from stalling.
-        slopes[1 - side] /= 2 if side == last else 1
-        ends[side], slopes[side], last = phi, slope, side
+        if side == last_side:
+            slopes[1 - side] /= 2
+        last_side = side
+        ends[side] = phi
+        slopes[side] = slope
         rise = slopes[1] - slopes[0]
-        phi = ends[0] + (ends[1] - ends[0]) * (
-            -slopes[0] / rise if turn > 2 and 0 < rise < math.inf else 0.5
-        )
-        if abs(phi - ends[side]) < 1e-14:
+        share = -slopes[0] / rise if step >= _BISECTIONS and 0 < rise < math.inf else 0.5
+        phi = ends[0] + (ends[1] - ends[0]) * share
+        if abs(phi - ends[side]) < _PHI_TOLERANCE:
             break
     return phi

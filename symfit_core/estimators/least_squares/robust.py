@@ -7,12 +7,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from symfit_core.compiler.losses import LOSSES
-from symfit_core.estimators.least_squares.nuisance import estimate_jointly
+from symfit_core.estimators.least_squares.nuisance import AT_REST, estimate_jointly
 from symfit_core.graph.node import symbol
 from symfit_core.graph.operations import evaluate
 from symfit_core.problem.dataset import Rows
@@ -27,12 +26,20 @@ from symfit_core.support.errors import ConvergenceError
 
 # How closely a scale must settle in a fit that only leads to the next.
 _ROUGH = 0.02
+# Costs that differ by less than this share belong to one optimum, and the earlier start wins.
+_SAME_COST = 1e-3
+# A spike is judged against so many rows on each side of it: fewer on a short curve.
+_REACH = 4
+_SHORT_REACH = 2
+_SHORT_ROWS = 40
+# The share of the rows that are set aside as spikes.
+_SPIKE_SHARE = 0.25
 
 
 def fit_robustly(
     plain: Task, start: list[float], ordinary: Array, unknown_scales: Sequence[int]
 ) -> tuple[Task, Outcome]:
-    """The M-estimate, given the least-squares one."""
+    """The M-estimate and the task that it solves, given the `ordinary` least-squares estimates."""
     loss = plain.options.loss
     starts = [ordinary]
     if plain.objective.plan.nonlinear:
@@ -43,13 +50,14 @@ def fit_robustly(
                 cleaned = replace(plain, objective=_without_spikes(plain.objective))
                 starts.append(find_optimum(cleaned, start)[0].run.theta)
     if len(starts) > 1:
-        sample = (
-            plain
-            if plain.objective.dataset.labels
-            else replace(plain, objective=plain.objective.thinned(LARGE_SAMPLE_ROWS))
-        )
+        sample = replace(plain, objective=_sample_of(plain.objective))
         starts = [_best_start(sample, starts, loss, unknown_scales)]
     return _descend(plain, starts[0], loss, unknown_scales)
+
+
+def _sample_of(objective: Objective) -> Objective:
+    """A sample of the rows that is enough to choose a start; all, if it might miss a level."""
+    return objective if objective.dataset.labels else objective.thinned(LARGE_SAMPLE_ROWS)
 
 
 def stages_of(loss: str | None) -> tuple[str | None, ...]:
@@ -62,8 +70,9 @@ def _descend(
     theta: Array,
     loss: str | None,
     unknown_scales: Sequence[int],
-    tolerance: float = 1e-10,
+    tolerance: float = AT_REST,
 ) -> tuple[Task, Outcome]:
+    """A local fit under each stage of a loss: the task of the last, and where it ended."""
     for name in stages_of(loss):
         task = replace(plain, objective=plain.objective.reshaped(loss=name))
         outcome = estimate_jointly(
@@ -86,35 +95,37 @@ def _best_start(
     task.objective.set_scales(np.array([end.objective.scales for end, _ in ends]).min(axis=0))
     costs = np.array([Run(task.objective, outcome.run.theta).probe().cost for _, outcome in ends])
     costs = np.nan_to_num(costs, nan=np.inf)
-    return ends[int(np.argmax(costs <= costs.min() * (1 + 1e-3)))][1].run.theta
+    return ends[int(np.argmax(costs <= costs.min() * (1 + _SAME_COST)))][1].run.theta
 
 
 def _without_spikes(objective: Objective) -> Objective:
     """The objective without the rows that stand out most from their neighbours."""
-    objective = objective if objective.dataset.labels else objective.thinned(LARGE_SAMPLE_ROWS)
+    objective = _sample_of(objective)
     tables = []
     for k, rows in enumerate(objective.dataset.rows):
         order = np.lexsort([next(iter(rows.columns.values())), *rows.codes.values()])
-        response, reach = response_of(objective, k, rows)[order], 2 if rows.count < 40 else 4
+        response = response_of(objective, k, rows)[order]
+        reach = _SHORT_REACH if rows.count < _SHORT_ROWS else _REACH
         windows = np.lib.stride_tricks.sliding_window_view(
             np.pad(response, reach, "reflect"), 2 * reach + 1
         )
         distance = abs(response - np.median(windows, axis=1))
         spare = max(rows.count - 2 * objective.layout.size, 0)
-        kept = np.argsort(distance, kind="stable")[: rows.count - min(rows.count // 4, spare)]
+        spikes = min(int(_SPIKE_SHARE * rows.count), spare)
+        kept = np.argsort(distance, kind="stable")[: rows.count - spikes]
         tables.append(rows.take(np.sort(order[kept])))
     return objective.with_rows(tables)
 
 
 def sandwich_variance(objective: Objective, theta: Array, rank: int) -> tuple[float, float]:
-    """`huber_variance` of a fit."""
+    """`huber_variance` from all the rows of a fit, wherever they are."""
     parts = [
         found
         for k, table in enumerate(objective.dataset.rows)
         for found in table.mapped(partial(_moments_of, objective.without_rows(), k, theta))
     ]
-    variance, bend = huber_variance(np.sum(parts, axis=0), rank)
-    return float(variance), float(bend)
+    variance, curvature = huber_variance(np.sum(parts, axis=0), rank)
+    return float(variance), float(curvature)
 
 
 def _moments_of(objective: Objective, k: int, theta: Array, rows: Rows) -> Array:
@@ -127,7 +138,7 @@ def _moments_of(objective: Objective, k: int, theta: Array, rows: Rows) -> Array
     )
 
 
-def loss_moments(name: str, residuals: Array, counts: Any) -> Array:
+def loss_moments(name: str, residuals: Array, counts: Array | float) -> Array:
     """The sums along the last axis that the errors need, of residuals in units of their scale."""
     loss = LOSSES[name](symbol("r"))
     weight, curve = evaluate([loss.weight, loss.curve], {"r": residuals})
@@ -136,12 +147,12 @@ def loss_moments(name: str, residuals: Array, counts: Any) -> Array:
 
 
 @np.errstate(all="ignore")
-def huber_variance(moments: Array, rank: int) -> tuple[Any, Any]:
+def huber_variance(moments: Array, rank: int) -> tuple[Array, Array]:
     """What multiplies (J'J)^-1 for residuals in units of their scale (Huber, 1981, section 7.6).
 
     The second result is the loss's mean curvature, beside that of a square.
     """
-    n, bends, squares, pulls = moments
-    mean = bends / n
+    n, curvatures, squares, psi_squares = moments
+    mean = curvatures / n
     correction = 1 + rank * ((squares - n * mean**2) / (n - 1)) / (n * mean**2)
-    return pulls / (n - rank) * (correction / mean) ** 2, mean
+    return psi_squares / (n - rank) * (correction / mean) ** 2, mean

@@ -15,7 +15,7 @@ from symfit_core.search.policy import merits_search
 
 
 class LeastSquaresShortcut(Shortcut):
-    """A linear model needs no start, and any other a whole one."""
+    """It takes a linear model, or a nonlinear one with a start for every parameter."""
 
     fast_path = FastPath(
         options=(*OPTIONS, "sigma", "weights", "derivatives"),
@@ -24,7 +24,8 @@ class LeastSquaresShortcut(Shortcut):
 
     def attempt(self, dataset: Dataset, options: Options) -> Quick | None:
         """The fit, if it turns out to be an ordinary one."""
-        rows, start = dataset.rows[0], self.layout.values(options.start, "start")
+        rows = dataset.rows[0]
+        start = self.layout.values(options.start, "start")
         freedom = rows.count - len(start)
         if not self.applies or freedom <= 0 or (math.isnan(sum(start)) and not self.is_linear):
             return None

@@ -6,13 +6,12 @@ import numpy as np
 
 from symfit_core.estimators.estimator import COMMON_OPTIONS, Estimator
 from symfit_core.estimators.folds import folds_of
-from symfit_core.estimators.penalty.general import General
-from symfit_core.estimators.penalty.linear import Linear
+from symfit_core.estimators.penalty.linear import LinearProblem
 from symfit_core.estimators.penalty.optimum import PenalizedOptimum
 from symfit_core.estimators.penalty.path import path_of, usual_strengths
-from symfit_core.estimators.penalty.problem import Problem
+from symfit_core.estimators.penalty.problem import PenalizedProblem
+from symfit_core.estimators.penalty.proximal import ProximalProblem
 from symfit_core.estimators.set_up import set_up
-from symfit_core.estimators.solver_estimator import SolverEstimator
 from symfit_core.graph.node import CONDITIONS, walk
 from symfit_core.problem.dataset import Dataset, Rows
 from symfit_core.problem.layout import MOST_DENSE_UNKNOWNS
@@ -58,11 +57,13 @@ def problem_on(
     options: Options,
     penalty: ElasticNet,
     data: Data | None = None,
-) -> Problem:
+) -> PenalizedProblem:
     """The penalised objective on some rows. It has folds only if the user's `data` are given."""
-    if not isinstance(estimator, SolverEstimator):
+    solver = estimator.as_solver_estimator()
+    if solver is None:
         raise _refusal("a mixture")
-    definition, rows = estimator.definition, dataset.rows[0]
+    definition = estimator.definition
+    rows = dataset.rows[0]
     task, start = set_up(definition, dataset, options)
     plan = task.objective.plan
     if Trait.CORNER in plan.traits:
@@ -72,7 +73,8 @@ def problem_on(
         rows.check_finite()
     if rows.covariance is not None:
         raise _refusal("a full covariance in sigma")
-    if (size := task.objective.layout.size) > MOST_DENSE_UNKNOWNS:
+    size = task.objective.layout.size
+    if size > MOST_DENSE_UNKNOWNS:
         raise ModelError(
             f"A penalised fit has at most {MOST_DENSE_UNKNOWNS:,} parameters, not {size:,}."
         )
@@ -80,8 +82,8 @@ def problem_on(
     if penalty.is_chosen and data is not None:
         folds = _folds(rows, penalty, options.seed, data)
     if task.objective.has_linear and not plan.nonlinear:
-        return Linear(task, penalty, folds)
-    return General(estimator, task, penalty, folds, start)
+        return LinearProblem(task, penalty, folds)
+    return ProximalProblem(solver, task, penalty, folds, start)
 
 
 def _folds(rows: Rows, penalty: ElasticNet, seed: int, data: Data) -> Codes:
@@ -109,7 +111,7 @@ def _refuse_combinations(estimator: Estimator, data: Data, options: Options) -> 
         raise _refusal("Dask partitions")
 
 
-def _minimum(problem: Problem, strength: float) -> Array:
+def _minimum(problem: PenalizedProblem, strength: float) -> Array:
     """The estimates at one strength."""
     way = np.empty(0)
     if problem.gains_by_path:

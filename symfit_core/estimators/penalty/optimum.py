@@ -12,7 +12,7 @@ from symfit_core.estimators import statistics
 from symfit_core.estimators.estimator import Estimator
 from symfit_core.estimators.optimum import Note, Optimum
 from symfit_core.estimators.penalty.path import Path, path_of
-from symfit_core.estimators.penalty.problem import Problem
+from symfit_core.estimators.penalty.problem import PenalizedProblem
 from symfit_core.graph.operations import evaluate
 from symfit_core.problem.dataset import Dataset, Rows
 from symfit_core.problem.experiments import doubts_about_experiments
@@ -40,7 +40,7 @@ class PenalizedOptimum(Optimum):
     def __init__(
         self,
         estimator: Estimator,
-        problem: Problem,
+        problem: PenalizedProblem,
         strength: float,
         estimates: Array,
         cross_validated: Path | None,
@@ -112,7 +112,7 @@ class PenalizedOptimum(Optimum):
     @cached_property
     def penalized(self) -> tuple[str, ...]:
         """The parameters that the penalty acts on."""
-        return self.names_of(np.flatnonzero(self.problem.penalised))
+        return self.names_of(np.flatnonzero(self.problem.is_penalized))
 
     @cached_property
     def path(self) -> Path:
@@ -122,7 +122,7 @@ class PenalizedOptimum(Optimum):
     @cached_property
     def effective_rank(self) -> float:
         """The effective degrees of freedom: the trace of the hat matrix."""
-        return float(self.problem.freedom(self.theta[None], np.array([self.strength]))[0])
+        return float(self.problem.effective_df(self.theta[None], np.array([self.strength]))[0])
 
     @property
     def freedom(self) -> float:
@@ -133,7 +133,7 @@ class PenalizedOptimum(Optimum):
     def minimum(self) -> float:
         """What was minimised: rss/(2n), or the mean of -log L, plus the penalty."""
         mean_cost = self.cost / (2 * self.observations * self.problem.mean_weight)
-        return mean_cost + self.strength * self.problem.terms.penalty(self.theta)
+        return mean_cost + self.strength * self.problem.regularizer.penalty(self.theta)
 
     @cached_property
     def sums_of_squares(self) -> list[float]:
@@ -166,15 +166,16 @@ class PenalizedOptimum(Optimum):
     def warnings(self) -> Iterator[str]:
         """The texts of what a user must be told at once."""
         yield from doubts_about_experiments(self.definition, self.dataset)
-        if lost := self.problem.runaways(self.theta):
+        if runaways := self.problem.runaways(self.theta):
             yield (
-                f"{listing(self.layout.names[i] for i in lost)} ran off without limit, so the "
+                f"{listing(self.layout.names[i] for i in runaways)} ran off without limit, so the "
                 "value is only where the fit stopped. Simplify the model, or set bounds."
             )
 
     def notes(self) -> Iterator[Note]:
         """The remarks in its summary."""
-        if names := listing(self.layout.names[i] for i in self.problem.constant.tolist()):
+        constant = self.problem.constant_columns.tolist()
+        if names := listing(self.layout.names[i] for i in constant):
             yield Note(f"The column of {names} is constant, so its coefficient is 0.")
         path = self.cross_validated
         if path is not None and path.best == path.strengths[-1]:

@@ -4,92 +4,112 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from symfit_core.estimators.penalty.design import columns_of
-from symfit_core.estimators.penalty.quadratic import Terms
-from symfit_core.language.statement import parameter_names
+from symfit_core.estimators.penalty.columns import columns_of
+from symfit_core.estimators.penalty.quadratic import Regularizer
+from symfit_core.language.statement import Names
 from symfit_core.problem.dataset import COUNTS, WEIGHTS
-from symfit_core.problem.layout import Layout
+from symfit_core.problem.layout import Layout, names_meant
 from symfit_core.problem.penalties import ElasticNet
 from symfit_core.search.local import Task
-from symfit_core.support.data import Array, Codes
+from symfit_core.support.data import Array, Codes, Mask
 from symfit_core.support.errors import ModelError
 
 # The same pass over the same rows gives a cost that differs by less than this share.
 _SAME_COST = 1e-9
 
 
-class Problem(ABC):
-    """`sizes` has the observations of each fold, and `constant` lists the columns held at 0."""
+class NullFit(NamedTuple):
+    """The cost where all that is penalised is 0, as a function of the standardised unknowns."""
 
-    terms: Terms
+    # The least strength at which a lasso keeps them all at 0.
+    largest_gradient: float
+    curvatures: Array
+
+    @classmethod
+    def standardized(cls, gradient: Array, curvatures: Array, spread: Array) -> NullFit:
+        """From the derivatives by all the user's unknowns, and the `Regularizer`'s spread."""
+        on = spread > 0
+        largest = (abs(gradient[on]) / spread[on]).max(initial=0)
+        return cls(largest, curvatures[on] / spread[on] ** 2)
+
+
+class PenalizedProblem(ABC):
+    """A task of one statement with a penalty, to be minimised at any strength.
+
+    What is minimised is rss/(2n), or the mean of -log L, plus the strength times the penalty.
+    `folds` has each row's fold, if the strength is to be cross-validated.
+    """
+
+    regularizer: Regularizer
 
     def __init__(self, task: Task, penalty: ElasticNet, folds: Codes | None) -> None:
-        self.task, self.penalty, self.folds, self.rows = (
-            task,
-            penalty,
-            folds,
-            task.objective.dataset.rows[0],
-        )
-        self.count = 1 if folds is None else int(folds.max()) + 1
-        times = self.rows.multiplicities()
-        self.sizes = (
-            np.array([self.rows.observations()]) if folds is None else np.bincount(folds, times)
-        )
+        self.task = task
+        self.penalty = penalty
+        self.rows = task.objective.dataset.rows[0]
+        self.folds = folds
+        # The number of observations in each fold.
+        self.fold_sizes = np.array([self.rows.observations()])
+        if folds is not None:
+            self.fold_sizes = np.bincount(folds, self.rows.multiplicities())
+        self.observations = self.fold_sizes.sum()
         # Relative weights are scaled to a mean of 1, so that their units do not matter.
-        weights, self.mean_weight = self.rows.columns.get(WEIGHTS), 1.0
-        if weights is not None:
-            self.mean_weight = (weights * self.rows.columns.get(COUNTS, 1)).sum() / self.sizes.sum()
-        self.penalised, self.intercepts = self._penalised()
-        self.constant = np.empty(0, np.intp)
+        self.mean_weight = 1.0
+        if WEIGHTS in self.rows.columns:
+            weights = self.rows.columns[WEIGHTS] * self.rows.columns.get(COUNTS, 1)
+            self.mean_weight = weights.sum() / self.observations
+        columns = columns_of(task.objective)
+        self.is_intercept = self._unknowns_among(columns.intercepts)
+        self.is_penalized = self._penalized(columns.of_mean - columns.intercepts)
+        # The penalised unknowns that are held at 0, since their columns are constant.
+        self.constant_columns = np.empty(0, np.intp)
 
-    def _penalised(self) -> tuple[Any, Any]:
-        objective, on = self.task.objective, self.penalty.on
-        layout, columns = objective.layout, columns_of(objective.plan)
-        chosen, intercepts = np.zeros((2, layout.size), bool)
-        for name in columns.slopes:
-            places = layout.places[objective.plan.family(0, name)]
-            intercepts[places] = name in columns.intercepts
-            chosen[places] = (
-                on is None and name in columns.of_mean and name not in columns.intercepts
-            )
-        if on is not None:
-            chosen[unknowns_named(layout, on)] = True
+    def _unknowns_among(self, symbols: frozenset[str]) -> Mask:
+        """For each unknown, whether it belongs to one of some symbols of the term."""
+        objective = self.task.objective
+        found = np.zeros(objective.layout.size, bool)
+        for name in objective.plan.terms[0].free:
+            found[objective.layout.places[objective.plan.family(0, name)]] = name in symbols
+        return found
+
+    def _penalized(self, by_default: frozenset[str]) -> Mask:
+        """For each unknown, whether the penalty acts on it."""
+        layout = self.task.objective.layout
+        if self.penalty.on is None:
+            chosen = self._unknowns_among(by_default)
+        else:
+            chosen = np.zeros(layout.size, bool)
+            chosen[unknowns_named(layout, self.penalty.on)] = True
         lower, upper = self.task.limits
-        if not (chosen := chosen & (lower < upper)).any():
+        chosen &= lower < upper
+        if not chosen.any():
             raise ModelError(
                 "There is nothing to penalise: intercepts, scales, shapes and fixed parameters "
                 "are exempt. Name the parameters with on=."
             )
-        return chosen, intercepts
+        return chosen
 
-    def _set_terms(self, spread: Array, may_hold: bool) -> None:
-        """A constant column is held at 0 if an intercept does its work, and is otherwise one."""
+    def _set_regularizer(self, deviations: Array, may_hold: bool) -> None:
+        """Standardise by the columns' standard `deviations`.
+
+        A constant column is held at 0 if an intercept does its work and `may_hold`. Otherwise it
+        serves as an intercept itself, and goes free.
+        """
         lower, upper = (np.array(side) for side in self.task.limits)
-        constant = self.penalised & (spread == 0) & self.penalty.standardize
-        for i in np.flatnonzero(constant & self.intercepts).tolist():
+        is_constant = self.is_penalized & (deviations == 0) & self.penalty.standardize
+        for i in np.flatnonzero(is_constant & self.is_intercept).tolist():
             raise ModelError(
                 f"{self.task.objective.layout.names[i]} acts alike on every row, so it has no "
-                "spread to "
-                "standardise by. Leave it out of on=, or pass standardize=False."
+                "spread to standardise by. Leave it out of on=, or pass standardize=False."
             )
-        if may_hold and (self.intercepts & (lower < upper)).any():
-            self.constant = np.flatnonzero(constant)
-            lower[constant] = upper[constant] = np.clip(0, lower, upper)[constant]
-        spread = np.where(self.penalised, spread if self.penalty.standardize else 1.0, 0.0)
-        self.terms = Terms(spread, float(self.penalty.l1_ratio), lower, upper)
-
-    @property
-    def null_terms(self) -> Terms:
-        """Those of the fit in which all that is penalised is 0, or as near as bounds allow."""
-        spread, _, lower, upper = self.terms
-        held = np.clip(0, lower, upper)
-        return self.terms._replace(
-            lower=np.where(spread > 0, held, lower), upper=np.where(spread > 0, held, upper)
-        )
+        if may_hold and (self.is_intercept & (lower < upper)).any():
+            self.constant_columns = np.flatnonzero(is_constant)
+            lower[is_constant] = upper[is_constant] = np.clip(0, lower, upper)[is_constant]
+        spread = np.where(self.is_penalized, deviations if self.penalty.standardize else 1.0, 0.0)
+        self.regularizer = Regularizer(spread, float(self.penalty.l1_ratio), lower, upper)
 
     @property
     def gains_by_path(self) -> bool:
@@ -105,8 +125,8 @@ class Problem(ABC):
         return abs(self.cost(theta) - cost) <= _SAME_COST * abs(cost)
 
     @abstractmethod
-    def reach(self) -> tuple[float, Array]:
-        """In terms of u, the greatest pull that a penalty must resist, and each curvature."""
+    def null_fit(self) -> NullFit:
+        """What decides the range of strengths that make a difference."""
 
     @abstractmethod
     def path(self, strengths: Array) -> Array:
@@ -114,10 +134,10 @@ class Problem(ABC):
 
     @abstractmethod
     def held_out(self, strengths: Array, points: Array) -> Iterator[Array]:
-        """Each fold's mean error under the fits without it. `points` are those of all rows."""
+        """Each fold's mean error under the fits without it. `points` are the fits of all rows."""
 
     @abstractmethod
-    def freedom(self, points: Array, strengths: Array) -> Array:
+    def effective_df(self, points: Array, strengths: Array) -> Array:
         """The effective degrees of freedom of some minima."""
 
     @abstractmethod
@@ -125,18 +145,7 @@ class Problem(ABC):
         """The weighted sum of squares, or -2 log L."""
 
 
-def unknowns_named(layout: Layout, on: Any) -> list[int]:
-    """Those that a penalty's `on` names. The name of a factor stands for all its contrasts."""
-    given = [on] if isinstance(on, str) and on in layout.index else parameter_names(on)
-    names = [
-        name
-        for one in given
-        for name in [name for name in layout.index if name.startswith(f"{one}[")] or [one]
-    ]
-    return [i for _, unknowns, _ in layout.entries(dict.fromkeys(names), "on") for i in unknowns]
-
-
-def in_units(pull: Array, curvature: Array, spread: Array) -> tuple[float, Array]:
-    """`Problem.reach`, given the pull and the curvature of each unknown."""
-    on = spread > 0
-    return (abs(pull[on]) / spread[on]).max(initial=0), curvature[on] / spread[on] ** 2
+def unknowns_named(layout: Layout, on: Names) -> list[int]:
+    """The unknowns that a penalty's `on` names. A factor's name stands for all its contrasts."""
+    named = dict.fromkeys(names_meant(on, layout.index))
+    return [i for _, unknowns, _ in layout.entries(named, "on") for i in unknowns]

@@ -12,13 +12,15 @@ from symfit_core.support.data import Array, Codes
 
 # A column that others explain but for this share is theirs, as far as sums of squares can tell.
 _DEPENDENT = 1e-14
+# For so many strengths of a ridge, one decomposition is quicker than a descent for each.
 _STRENGTHS_FOR_SPECTRUM = 4
 # Above this rank a spectrum comes from the Gram matrix, if no two scales differ by this ratio.
-_MOST_RANK_FOR_SVD, _MOST_UNEVEN = 100, 10
+_MOST_RANK_FOR_SVD = 100
+_MOST_UNEVEN = 10
 
 
-class Terms(NamedTuple):
-    """The penalty is on `spread*theta`, so a spread of 0 exempts an unknown."""
+class Regularizer(NamedTuple):
+    """An elastic net on u = spread*theta, with bounds. A spread of 0 exempts an unknown."""
 
     spread: Array
     l1_ratio: float
@@ -26,50 +28,70 @@ class Terms(NamedTuple):
     upper: Array
 
     def penalty(self, theta: Array) -> float:
-        """At strength 1."""
+        """Its value at strength 1."""
         u = self.spread * theta
         return float(self.l1_ratio * abs(u).sum() + (1 - self.l1_ratio) / 2 * (u @ u))
 
+    def held_at_zero(self) -> Regularizer:
+        """With bounds that hold all that is penalised at 0, or as near as these bounds allow."""
+        held = np.clip(0, self.lower, self.upper)
+        return self._replace(
+            lower=np.where(self.spread > 0, held, self.lower),
+            upper=np.where(self.spread > 0, held, self.upper),
+        )
+
 
 class Quadratic:
-    """`unit` times d'(matrix)d/2 - pull'd, for d = theta - origin.
+    """`factor` times (d'(matrix)d/2 - descent'd), for d = theta - origin, plus a penalty.
 
-    Unknowns without a penalty or a bound are eliminated, which for an intercept is centring.
+    The `inner` unknowns, which have no penalty or bound, are eliminated; for an intercept that is
+    centring. The members are those of the Schur complement, in the `outer` unknowns that remain.
     """
 
     @np.errstate(all="ignore")
     def __init__(
-        self, matrix: Array, pull: Array, origin: Array, terms: Terms, unit: float = 1
+        self,
+        matrix: Array,
+        descent: Array,
+        origin: Array,
+        regularizer: Regularizer,
+        factor: float = 1,
     ) -> None:
-        inner = (terms.spread == 0) & np.isinf(terms.lower) & np.isinf(terms.upper)
-        self.origin, self.inner, self.outer = origin, np.flatnonzero(inner), np.flatnonzero(~inner)
-        self.spread, self.lower, self.upper = (
-            values[self.outer] for values in (terms.spread, terms.lower, terms.upper)
-        )
-        self.l1_ratio, rows = terms.l1_ratio, matrix[self.inner]
-        sizes = np.sqrt(matrix.diagonal()[self.inner])
-        sizes = np.outer(*[np.divide(1, sizes, where=sizes > 0, out=np.zeros(len(sizes)))] * 2)
-        values, vectors = np.linalg.eigh(rows[:, self.inner] * sizes)
-        kept = values > _DEPENDENT * values.max(initial=0)
-        inverse = (vectors[:, kept] / values[kept]) @ vectors[:, kept].T * sizes
-        self.inner_rank, across = int(kept.sum()), rows[:, self.outer]
-        self.follows, self.alone = inverse @ across, inverse @ pull[self.inner]
+        spread, self.l1_ratio, lower, upper = regularizer
+        is_inner = (spread == 0) & np.isinf(lower) & np.isinf(upper)
+        self.origin = origin
+        self.inner = np.flatnonzero(is_inner)
+        self.outer = np.flatnonzero(~is_inner)
+        self.spread = spread[self.outer]
+        self.lower = lower[self.outer]
+        self.upper = upper[self.outer]
+
+        inner_rows = matrix[self.inner]
+        inverse, self.inner_rank = _pseudo_inverse(inner_rows[:, self.inner])
+        across = inner_rows[:, self.outer]
+        # The best inner step is `_inner_step`, less `_coupling` times the outer step.
+        self._inner_step = inverse @ descent[self.inner]
+        self._coupling = inverse @ across
+
         first = len(self.inner)
-        is_last = bool(len(self.outer)) and self.outer[0] == first
-        block = matrix[first:, first:] if is_last else matrix[np.ix_(self.outer, self.outer)]
-        self.matrix = np.dot(across.T, -self.follows)
+        if len(self.outer) and self.outer[0] == first:
+            block = matrix[first:, first:]  # A view spares a copy of a large matrix.
+        else:
+            block = matrix[np.ix_(self.outer, self.outer)]
+        self.matrix = np.dot(across.T, -self._coupling)
         self.matrix += block
-        self.pull = pull[self.outer] - self.alone @ across
-        lost = np.flatnonzero(self.matrix.diagonal() <= _DEPENDENT * block.diagonal())
-        self.matrix *= unit
-        self.pull *= unit
-        self.matrix[lost] = self.matrix[:, lost] = self.pull[lost] = 0
+        self.descent = descent[self.outer] - self._inner_step @ across
+        dependent = np.flatnonzero(self.matrix.diagonal() <= _DEPENDENT * block.diagonal())
+        self.matrix *= factor
+        self.descent *= factor
+        self.matrix[dependent] = self.matrix[:, dependent] = self.descent[dependent] = 0
 
     def _whole(self, outer: Array) -> Array:
-        """All unknowns, a point to a row."""
+        """All unknowns for some outer ones, a point to a row."""
         points = np.empty((len(outer), len(self.origin)))
-        steps = self.alone - (outer - self.origin[self.outer]) @ self.follows.T
-        points[:, self.outer], points[:, self.inner] = outer, self.origin[self.inner] + steps
+        steps = self._inner_step - (outer - self.origin[self.outer]) @ self._coupling.T
+        points[:, self.outer] = outer
+        points[:, self.inner] = self.origin[self.inner] + steps
         return points
 
     def path(self, strengths: Array) -> Array:
@@ -77,9 +99,12 @@ class Quadratic:
         plain = np.isinf(self.lower).all() and np.isinf(self.upper).all()
         if plain and not self.l1_ratio and len(strengths) >= _STRENGTHS_FOR_SPECTRUM:
             return self._whole(self._ridge(strengths))
-        start, bounds = self.origin[self.outer], (self.lower, self.upper)
+        start = self.origin[self.outer]
+        bounds = self.lower, self.upper
         weights = self.l1_ratio * self.spread, (1 - self.l1_ratio) * self.spread**2
-        return self._whole(elastic_path(self.matrix, self.pull, start, bounds, weights, strengths))
+        return self._whole(
+            elastic_path(self.matrix, self.descent, start, bounds, weights, strengths)
+        )
 
     def _spectrum(self, chosen: Codes) -> tuple[Array, Array]:
         """The eigenvalues that are not 0, and their vectors, for some unknowns in terms of u."""
@@ -104,22 +129,40 @@ class Quadratic:
         return values**2, vectors
 
     def _ridge(self, strengths: Array) -> Array:
+        """The minima of a ridge without bounds, all from one decomposition."""
         values, vectors = self._spectrum(np.arange(len(self.outer)))
-        pull = self.pull + self.matrix @ self.origin[self.outer]
+        descent = self.descent + self.matrix @ self.origin[self.outer]
         return (
-            vectors @ (pull / self.spread) / (values + strengths[:, None]) @ vectors / self.spread
+            vectors
+            @ (descent / self.spread)
+            / (values + strengths[:, None])
+            @ vectors
+            / self.spread
         )
 
-    def freedom(self, points: Array, strengths: Array) -> Array:
+    def effective_df(self, points: Array, strengths: Array) -> Array:
         """The effective degrees of freedom: the trace of the hat matrix of what is not held."""
-        found, last, values = [], None, np.empty(0)
+        found = []
+        last = None
+        values = np.empty(0)
         for x, strength in zip(points[:, self.outer], strengths, strict=True):
             free = (self.lower < x) & (x < self.upper) & (self.matrix.diagonal() > 0)
             chosen = np.flatnonzero(free & (self.spread > 0) & ((x != 0) | (self.l1_ratio == 0)))
             shrunk = float(len(chosen))
             if self.l1_ratio < 1 and len(chosen):
                 if last is None or not np.array_equal(chosen, last):
-                    last, values = chosen, self._spectrum(chosen)[0]
+                    last = chosen
+                    values = self._spectrum(chosen)[0]
                 shrunk = float((values / (values + strength * (1 - self.l1_ratio))).sum())
             found.append(shrunk + self.inner_rank + np.count_nonzero(free & (self.spread == 0)))
         return np.where(np.isnan(points).any(axis=1), math.nan, found)
+
+
+def _pseudo_inverse(matrix: Array) -> tuple[Array, int]:
+    """A generalised inverse of a Gram matrix, and its rank, whatever the units of its columns."""
+    norms = np.sqrt(matrix.diagonal())
+    inverse_norms = np.divide(1, norms, where=norms > 0, out=np.zeros(len(norms)))
+    scaling = np.outer(inverse_norms, inverse_norms)
+    values, vectors = np.linalg.eigh(matrix * scaling)
+    kept = values > _DEPENDENT * values.max(initial=0)
+    return (vectors[:, kept] / values[kept]) @ vectors[:, kept].T * scaling, int(kept.sum())
