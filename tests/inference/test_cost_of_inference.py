@@ -8,6 +8,7 @@ import pytest
 
 import symfit_core as sf
 from symfit_core.inference.profiles import Profile
+from symfit_core.inference.resampling import Resampler
 
 X = np.repeat([0.05, 0.1, 0.2, 0.5, 1, 2], 2)
 DATA = {"x": X, "y": 9 * X / (0.2 + X) + np.random.default_rng(0).normal(0, 0.4, 12)}
@@ -38,3 +39,12 @@ def test_a_dropped_fit_is_freed_at_once(statement):
         assert solution() is None
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("statement", STATEMENTS)
+def test_a_loaded_fit_keeps_the_compiled_bootstrap(statement, tmp_path):
+    fit = sf.fit(statement, DATA, bounds={"half": (0, 5)})
+    fit.save(tmp_path / "fit.json", data=True)
+    loaded = sf.load(tmp_path / "fit.json")
+    assert Resampler(loaded._optimum.with_rows, "parametric").is_compiled
+    assert loaded.bootstrap(50).stderr == pytest.approx(fit.bootstrap(50).stderr, rel=1e-6)
