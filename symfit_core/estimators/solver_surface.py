@@ -66,7 +66,7 @@ class _Pull(RowlessTerm):
     def row(self, theta: Array) -> Array:
         """The weighted slopes and miss."""
         value, slopes = self.quantity_at(theta)
-        return self.weight * np.append(slopes, self.target - value)
+        return self.weight * np.concatenate([slopes, [self.target - value]])
 
 
 class SolverSurface(Surface):
@@ -78,7 +78,8 @@ class SolverSurface(Surface):
 
     def __init__(self, optimum: SolverOptimum, objective: Objective, is_plain: bool) -> None:
         super().__init__(optimum)
-        self.task = Task(objective, optimum.limits, optimum.options._replace(progress=False))
+        options = optimum.options._replace(progress=False)
+        self.task = Task(objective, (self.lower, self.upper), options)
         self.is_plain = is_plain and not objective.plan.switching
 
     @abstractmethod
@@ -154,8 +155,9 @@ class SolverSurface(Surface):
             for i in pins:
                 lower[i] = self.lower[i]
                 upper[i] = self.upper[i]
-            if run.status == CONVERGED or run.cost == math.inf:
-                return self._excess(run.cost), run.theta.copy()
+            cost = run.cost
+            if run.status == CONVERGED or cost == math.inf:
+                return self._excess(cost), run.theta.copy()
             start = run.theta
         lower, upper, start = (values.copy() for values in (self.lower, self.upper, start))
         for i, value in pins.items():

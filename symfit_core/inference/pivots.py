@@ -91,10 +91,11 @@ def _sample_of(optimum: Optimum, slopes: Array) -> _Sample | None:
 
 def _scale_direction(optimum: Optimum) -> Array:
     """The unit vector along which the mean logarithm of the scale grows, in units of the errors."""
-    if optimum not in _SCALE_DIRECTIONS:
-        direction = _scale_slopes(optimum) @ optimum.model_root
-        _SCALE_DIRECTIONS[optimum] = direction / (math.hypot(*direction) or math.inf)
-    return _SCALE_DIRECTIONS[optimum]
+    direction = _SCALE_DIRECTIONS.get(optimum)
+    if direction is None:
+        slopes = _scale_slopes(optimum) @ optimum.model_root
+        direction = _SCALE_DIRECTIONS[optimum] = slopes / (math.hypot(*slopes) or math.inf)
+    return direction
 
 
 def _scale_slopes(optimum: Optimum) -> Array:

@@ -168,7 +168,7 @@ class _Search:
         else:
             bracket = _Bracket(last, barrier, leap=math.inf)
             distance = (last.distance + barrier) / 2
-        if self._meets_pole(last) or not room > 0:
+        if (self.is_derived and self._meets_pole(last)) or not room > 0:
             return self.limit
         for _ in range(_MOST_STEPS):
             inside = bracket.inside
@@ -217,9 +217,10 @@ class _Search:
         miss = abs(stop.root - self.critical)
         if miss < _CLOSE:
             return True
-        is_smooth = self.surface.is_plain and has_halved
+        if not (self.surface.is_plain and has_halved):
+            return False
         is_short = abs(secant - stop.distance) < _SHORT * stop.distance
-        return is_smooth and is_short and miss * abs(last.root - self.critical) < _CONVERGED
+        return is_short and miss * abs(last.root - self.critical) < _CONVERGED
 
     def _accept(self, last: Stop, stop: Stop, secant: float) -> float:
         """The end, once the secants have converged."""
@@ -236,7 +237,9 @@ class _Search:
         self.path.append(stop)
         is_far = stop.distance >= max(self.profile.farthest, 1.5 * bracket.inside.distance)
         is_level = stop.root < bracket.inside.root + NEGLIGIBLE_T
-        if stop.distance >= room or (is_far and is_level) or self._meets_pole(stop):
+        if stop.distance >= room or (is_far and is_level):
+            return self.limit
+        if self.is_derived and self._meets_pole(stop):
             return self.limit
         # A quantity that vanishes as parameters run off would be bisected for ever.
         is_near_zero = 0 < -self.side * value - stop.distance < _VANISHED * abs(value)
@@ -283,8 +286,6 @@ class _Search:
 
     def _meets_pole(self, stop: Stop) -> bool:
         """Whether accepted fits lead from a stop to where the quantity is infinite."""
-        if not self.is_derived:
-            return False
         quantity = self.profile.quantity
         surface = self.surface
         # Near a pole the slopes grow.

@@ -151,7 +151,8 @@ class Quantity:
     @np.errstate(all="ignore")
     def error_at(self, point: Array) -> float:
         """The error that its slopes at another point would give it; 0 if there is none."""
-        error = float(np.linalg.norm(self.with_gradient(point)[1] @ self.optimum.model_root))
+        spread = self.with_gradient(point)[1] @ self.optimum.model_root
+        error = math.sqrt(spread @ spread)
         return error if error < math.inf else 0.0
 
 

@@ -64,7 +64,10 @@ class Noise:
         return [values]
 
     def _coloured(self, white: Array) -> Array:
-        """Independent values of variance 1 as noise of the fit. A row of weight 0 gets none."""
+        """Independent values of variance 1 as noise of the fit. A row of weight 0 gets none.
+
+        The values may be overwritten, since a fresh array would cost more than the arithmetic.
+        """
         if self._cholesky is not None:
             return white @ self._cholesky.T
         if self._carried is not None:
@@ -73,7 +76,8 @@ class Noise:
             bands = np.array([np.ones(len(self._carried)), -np.roll(self._carried, -1)])
             innovations = white * np.sqrt(1 - self._carried**2)
             white = solve_banded((1, 0), bands, innovations.T).T
-        return white * self._deviations
+        white *= self._deviations
+        return white
 
     @cached_property
     def _deviations(self) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING
@@ -34,11 +35,11 @@ class LikelihoodSurface(SolverSurface):
         return climb(task, theta).run.theta
 
     def _excess(self, cost: float) -> float:
-        optimum = self.optimum
-        ratio = super()._excess(cost)
-        if optimum.calibration is None:
+        ratio = cost - self._least_cost if cost < math.inf else math.inf
+        calibration = self.optimum.calibration
+        if calibration is None:
             return ratio
-        return squared_t_of_ratio(ratio, optimum.observations, optimum.degrees)
+        return squared_t_of_ratio(ratio, self.optimum.observations, calibration.degrees)
 
     @cached_property
     def is_loose(self) -> bool:
