@@ -57,15 +57,17 @@ def test_the_vector_functions_of_the_fit_against_the_c_library():
     functions = "exp", "expm1", "log1p", "sin", "tan", "atan", "asinh", "tanh", "erfc", "erfcx"
     roots = [call(name, symbol("x")) for name in functions]
     roots += [call("atan2", 2, symbol("x")), abs(symbol("x")) ** 0.3, symbol("x") ** -3]
+    for kind in "j", "y", "i", "k", "i_scaled", "k_scaled":
+        roots += [call(f"bessel{kind}", order, abs(symbol("x"))) for order in (-1, 0)]
     printer = Printer()
     text = printer.formula("values", {"x": "x"}, roots, vector=True)
     module = {}
-    exec(sf.Model("y ~ exp(a*x)", "a").source(), module)
+    exec(sf.Model("y ~ exp(a*x) + gamma(x)", "a").source(), module)
     exec("\n".join([*printer.helpers, text]), module)
     values = module["values"]
     compiled = numba.njit(lambda x: values(x))
     for x in np.random.default_rng(0).normal(0, 2, 50).tolist():
-        np.testing.assert_allclose(compiled(x), evaluate(roots, {"x": x}), rtol=1e-14)
+        np.testing.assert_allclose(compiled(x), evaluate(roots, {"x": x}), 1e-14, 1e-15)
 
 
 def test_levels_and_several_statements(tmp_path):

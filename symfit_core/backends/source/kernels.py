@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from symfit_core.backends.source.printer import Printer, function, identifiers, tuple_of
-from symfit_core.graph.node import ZERO, symbols_in
+from symfit_core.compiler.vector_math import next_lower_power
+from symfit_core.graph.node import ONE, ZERO, Node, make, rewrite, symbols_in, walk
 from symfit_core.graph.program import Program
 
 
@@ -64,7 +65,7 @@ def block_kernel(printer: Printer, name: str, summary: str, program: Program, fi
     that they do not overlap, and runs the loop on vectors.
     """
     words = identifiers([*program.uniforms, *program.columns])
-    roots = [*program.summed, *program.stored]
+    roots = _with_shared_powers([*program.summed, *program.stored])
     code = printer.code(roots, words, program.columns, vector=True)
     used = set(symbols_in(roots))
     uniforms = {name: f"params[{j}]" for j, name in enumerate(program.uniforms)}
@@ -76,6 +77,21 @@ def block_kernel(printer: Printer, name: str, summary: str, program: Program, fi
         *_loop([*_assigned(loads, words, used), *code.inside, *stores]),
     ]
     return function("_helper()", f"{name}(params, block, rows)", summary, body)
+
+
+def _with_shared_powers(roots: Sequence[Node]) -> list[Node]:
+    """The roots, with x**(n - 1) taken from x**n wherever they hold both."""
+    present = set(walk(roots))
+
+    def rule(node: Node, args: list[Node]) -> Node:
+        if node.op in ("pow", "pow1p") and node.args[1].op == "sub":
+            exponent, less = node.args[1].args
+            if less is ONE and make(node.op, node.args[0], exponent) in present:
+                above = make(node.op, args[0], args[1].args[0])
+                return next_lower_power(node.op, above, *args)
+        return node.with_args(args)
+
+    return rewrite(roots, rule)
 
 
 def _assigned(sources: Mapping[str, str], words: Mapping[str, str], used: set[str]) -> list[str]:

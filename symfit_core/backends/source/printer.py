@@ -38,6 +38,16 @@ _INSTRUCTIONS = {
 }
 # All that this back end can print, apart from call-outs.
 _OPERATIONS = {"const", "symbol", *OPERATIONS, "bits", "sign_bit", "unless", *_INSTRUCTIONS}
+# scipy's Bessel functions of orders 0 and 1 are far faster than those of any order. For each of the
+# latter: their names, and whether the order -1 changes the sign.
+_LOW_ORDER_BESSELS = {
+    "jv": ("j{}", True),
+    "yv": ("y{}", True),
+    "iv": ("i{}", False),
+    "kv": ("k{}", False),
+    "ive": ("i{}e", False),
+    "kve": ("k{}e", False),
+}
 
 
 class Code(NamedTuple):
@@ -193,11 +203,20 @@ class Printer:
         library, _, name = path.rpartition(".")
         if library == "numpy":
             return _call(f"np.{name}", args)
-        if path not in self._names:
-            self._names[path] = f"_scipy_{name}"
+        order = whole_number(node.args[0], most=1)
+        if vector and name in _LOW_ORDER_BESSELS and order is not None:
+            pattern, is_odd = _LOW_ORDER_BESSELS[name]
+            value = self._special(pattern.format(abs(order)), args[1:])
+            return (f"(-{value[0]})", ATOM) if is_odd and order < 0 else value
+        return self._special(name, args)
+
+    def _special(self, name: str, args: Sequence[Piece]) -> Piece:
+        """A call of a function of scipy.special."""
+        if name not in self._names:
+            self._names[name] = f"_scipy_{name}"
             self.templates.add("special")
             self.helpers.append(f'_scipy_{name} = _special("{name}", {len(args)})')
-        return _call(self._names[path], args)
+        return _call(self._names[name], args)
 
     def _vector_function(self, op: str, arity: int) -> str:
         """The name of the helper that computes an elementary function without the C library."""
