@@ -67,7 +67,7 @@ def compare(*fits: Fit | Sequence[Fit], names: Iterable[str] | None = None) -> C
     found = [fit for fit in given if isinstance(fit, Fit)]
     if not found or len(found) < len(given):
         raise ModelError("compare takes fits, as in sf.compare(first, second).")
-    optima = [fit._optimum.with_rows for fit in found]
+    optima = [fit._optimum.restored for fit in found]
     labels = list(map(_label, optima) if names is None else names)
     if len(labels) != len(found):
         raise ModelError(f"names has {len(labels)} entries, for {len(found)} fits.")
@@ -84,7 +84,7 @@ def compare(*fits: Fit | Sequence[Fit], names: Iterable[str] | None = None) -> C
     odds = np.exp(-gaps / 2)
     columns = {
         "model": labels,
-        "parameters": [optimum.estimated for optimum in optima],
+        "parameters": [optimum.parameter_count for optimum in optima],
         "loglik": [fit.loglik for fit in found],
         "aic": aic,
         "aicc": [fit.aicc for fit in found],
@@ -95,7 +95,7 @@ def compare(*fits: Fit | Sequence[Fit], names: Iterable[str] | None = None) -> C
     if len(optima) != 2:
         return Comparison(columns)
     try:
-        test = _nested_test(*sorted(optima, key=lambda optimum: optimum.estimated))
+        test = _nested_test(*sorted(optima, key=lambda optimum: optimum.parameter_count))
     except _NoTestError as reason:
         return Comparison(columns, f"There is no test: {reason}")
     table = Comparison(columns, str(test))
@@ -185,7 +185,7 @@ class _NoTestError(Exception):
 
 def _nested_test(small: Optimum, large: Optimum) -> Test:
     """The test of the fit with fewer parameters against the other."""
-    extra = large.estimated - small.estimated
+    extra = large.parameter_count - small.parameter_count
     gain = 2 * (large.log_likelihood - small.log_likelihood)
     if not extra:
         raise _NoTestError("with equal numbers of parameters, the models are not nested.")
@@ -199,7 +199,7 @@ def _nested_test(small: Optimum, large: Optimum) -> Test:
         raise _NoTestError(
             "the ratio needs a distribution that is right. Use the larger fit's .test."
         )
-    has_one_scale = large.degrees != math.inf and len(large.dataset.rows) == 1
+    has_one_scale = large.interval_df != math.inf and len(large.dataset.rows) == 1
     if small.definition.is_likelihood or large.definition.is_likelihood:
         name = "likelihood ratio, if the models are nested"
         is_f = has_one_scale
@@ -209,19 +209,23 @@ def _nested_test(small: Optimum, large: Optimum) -> Test:
         name = "extra sum of squares" if is_f else "likelihood ratio"
     if not is_f:
         return chi_square_test(name, gain, extra)
-    if not large.degrees > 0:
+    if not large.interval_df > 0:
         raise _NoTestError("the larger model has no residual degrees of freedom.")
     if math.isnan(gain):
         raise _NoTestError("both models fit exactly.")
     # The extra sum of squares, in units of the residual variance.
-    squares = squared_t_of_ratio(min(gain, sys.float_info.max), large.observations, large.degrees)
-    return f_test(name, squares, extra, large.degrees, large.degrees)
+    squares = squared_t_of_ratio(
+        min(gain, sys.float_info.max), large.observations, large.interval_df
+    )
+    return f_test(name, squares, extra, large.interval_df, large.interval_df)
 
 
 def _truncation_limits(optimum: Optimum) -> list[float]:
     """The distinct finite limits of truncation, sorted."""
     given = [float(end) for end in optimum.options.window if isinstance(end, Real)]
-    limits = [rows.columns.get(end, ()) for rows in optimum.tables() for end in (FLOOR, CEILING)]
+    limits = [
+        rows.columns.get(end, ()) for rows in optimum.rows_in_memory() for end in (FLOOR, CEILING)
+    ]
     return [end for end in np.unique(np.hstack([given, *limits])).tolist() if math.isfinite(end)]
 
 
@@ -230,7 +234,7 @@ def _check_nested_means(small: Optimum, large: Optimum) -> None:
     has_same_weights = all(map(_has_same_weights, small.dataset.rows, large.dataset.rows))
     if not (has_same_weights and small.extras.keys() <= large.extras.keys()):
         raise _NoTestError("the fits weight their rows differently.")
-    if large.freedom > 0 and not _contains(large, small):
+    if large.residual_df > 0 and not _contains(large, small):
         raise _NoTestError("the larger model cannot match the smaller, so they are not nested.")
 
 
@@ -253,8 +257,8 @@ def _contains(large: Optimum, small: Optimum) -> bool:
     Where that cannot be told, as with the rows in another order, it is taken that it can.
     """
     estimator, tables = with_plain_responses(large)
-    for k, (_, fitted, residuals) in enumerate(small.by_row[: len(tables)]):
-        responses = large.by_row[k][1] + large.by_row[k][2]
+    for k, (_, fitted, residuals) in enumerate(small.row_fits[: len(tables)]):
+        responses = large.row_fits[k].fitted + large.row_fits[k].residuals
         slack = _ROUNDING * abs(responses).max()
         if len(responses) != len(fitted):
             return True
@@ -269,10 +273,10 @@ def _contains(large: Optimum, small: Optimum) -> bool:
         search="auto", start=start, correlation=None, sigma=None, progress=False
     )
     try:
-        matched = estimator.estimate(large.dataset.with_rows(tables), options).by_row
+        matched = estimator.estimate(large.dataset.with_rows(tables), options).row_fits
     except (ConvergenceError, DataError):
         return True
-    for (_, _, misses), (_, fitted, residuals) in zip(matched, small.by_row, strict=False):
+    for (_, _, misses), (_, fitted, residuals) in zip(matched, small.row_fits, strict=False):
         allowed = _MATCHED * math.sqrt(np.mean(residuals**2)) + _ROUNDING * abs(fitted).max()
         if not abs(misses).max() <= allowed:
             return False

@@ -21,9 +21,9 @@ from symfit_core.execution.batch.stack import Stack
 from symfit_core.execution.gathering import gathered
 from symfit_core.execution.single import fit_once
 from symfit_core.language.statement import parameter_names
-from symfit_core.problem.dataset import read
 from symfit_core.problem.experiments import doubts_about_experiments
 from symfit_core.problem.options import Options
+from symfit_core.problem.read_rows import read
 from symfit_core.support import data as tables
 from symfit_core.support.data import Data, Name
 from symfit_core.support.errors import ConvergenceError, DataError, ModelError, warn

@@ -22,7 +22,6 @@ from symfit_core.estimators.evaluation.values import Evaluation
 from symfit_core.execution.single import checked_options, fit_once
 from symfit_core.language.reading import Stated, read_all, several
 from symfit_core.language.statement import Names, parameter_assumptions, parameter_names
-from symfit_core.problem.dataset import mistyped_levels
 from symfit_core.problem.definition import Definition
 from symfit_core.problem.options import (
     AR1,
@@ -34,6 +33,7 @@ from symfit_core.problem.options import (
 )
 from symfit_core.problem.penalties import ElasticNet
 from symfit_core.problem.physical import without_units
+from symfit_core.problem.read_rows import mistyped_levels
 from symfit_core.report import equations
 from symfit_core.support.caching import cached_property
 from symfit_core.support.data import (

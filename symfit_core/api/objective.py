@@ -12,10 +12,10 @@ from symfit_core.backends.cpu.jitted import Jitted, known_to_numba
 from symfit_core.estimators.estimator import Estimator
 from symfit_core.execution.single import checked_options
 from symfit_core.problem.cost import Cost
-from symfit_core.problem.dataset import mistyped_levels
 from symfit_core.problem.experiments import doubts_about_experiments
 from symfit_core.problem.options import Options
 from symfit_core.problem.physical import without_units
+from symfit_core.problem.read_rows import mistyped_levels
 from symfit_core.support.caching import cached_property
 from symfit_core.support.data import Array, ByName, Data, Number, holds_units, is_name
 from symfit_core.support.data.vectors import FLOAT

@@ -17,7 +17,7 @@ from symfit_core.graph.printing import text
 from symfit_core.inference.prediction import Prediction
 from symfit_core.inference.quantiles import critical
 from symfit_core.language.reading import read_all
-from symfit_core.problem import dataset as datasets
+from symfit_core.problem import read_rows
 from symfit_core.problem.dataset import WEIGHTS
 from symfit_core.problem.means import MeanDefinition
 from symfit_core.problem.numbers import number
@@ -189,7 +189,7 @@ class Smooth:
     def _read(self, data: Data) -> Array:
         """Keep copies of the predictors, the response and the weights, and give the terms."""
         definition = self._definition
-        [rows] = datasets.read(definition, data, self._options).rows
+        [rows] = read_rows.read(definition, data, self._options).rows
         rows.check_finite()
         self._columns = {name: np.array(rows.columns[name]) for name in definition.predictors}
         self._y = np.array(evaluate(definition.stable_responses, rows.columns)[0])
@@ -313,7 +313,7 @@ class Smooth:
         """The value at new rows or at its own; with `errors`, also its variance over sigma²."""
         x = self._x
         if data is not None:
-            rows = datasets.read_new(self._definition, 0, data, Options(), {}, self._options.units)
+            rows = read_rows.read_new(self._definition, 0, data, Options(), {}, self._options.units)
             x = (self._definition.values(rows.columns) - self._origin) / self._unit
             x[:, rows.lacking(rows.columns)] = math.nan
         is_known = np.isfinite(x).all(axis=0)

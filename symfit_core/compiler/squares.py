@@ -12,6 +12,7 @@ from symfit_core.compiler.term import CostParts, Term
 from symfit_core.graph.node import ONE, ZERO, Node, select, symbol, total
 from symfit_core.graph.operations import call
 from symfit_core.graph.program import Program
+from symfit_core.solvers import codes
 from symfit_core.support.caching import cached_property
 
 # Newton's method is not worth compiling more second derivatives than this.
@@ -97,6 +98,14 @@ class SquaresTerm(Term):
         """The cost, and [J r] stored."""
         return self._program([], self._row)
 
+    def answering(self, request: int) -> Program:
+        """The program for one of the solver's requests, those for second derivatives included."""
+        if request == codes.SECOND:
+            return self.second()
+        if request == codes.ACCELERATION:
+            return self.acceleration()
+        return super().answering(request)
+
     @cached_property
     def second_order(self) -> dict[tuple[int, int], Node]:
         """What half the Hessian has beyond the Gram matrix; nothing if there is too much of it."""
@@ -126,14 +135,14 @@ class SquaresTerm(Term):
         return self._program([slope * along for slope in self._slopes], [], extra)
 
     @cached_property
-    def bends(self) -> dict[tuple[int, int], Node]:
+    def mean_hessian(self) -> dict[tuple[int, int], Node]:
         """The non-zero second derivatives of the mean (i <= j), weighted as the residual is."""
         root = call("sqrt", self.counts)
         return {pair: root * -entry for pair, entry in hessian(self._slopes, self.free).items()}
 
     def second_rows(self) -> Program:
-        """For each row, the weighted slopes of the mean and then `bends`."""
-        return self.storing([*self._row[:-1], *self.bends.values()])
+        """For each row, the weighted slopes of the mean and then `mean_hessian`."""
+        return self.storing([*self._row[:-1], *self.mean_hessian.values()])
 
     def residuals(self) -> Program:
         """For each row, the weighted residual, the fitted value and the plain residual."""

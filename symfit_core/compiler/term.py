@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from symfit_core.graph.node import ONE, Node
 from symfit_core.graph.program import Program
+from symfit_core.solvers import codes
 from symfit_core.support.caching import cached_property
 
 # Past this many unknowns, the sums no longer fit in one kernel's registers. A block of the
 # Jacobian is stored instead, and summed in tiles.
 MOST_FUSED_UNKNOWNS = 12
+# The method of a term's own class that makes one of its programs, such as `SquaresTerm.rows`.
+TermProgram = Callable[..., Program]
 
 
 class CostParts(NamedTuple):
@@ -82,13 +85,22 @@ class Term(ABC):
     def residuals(self) -> Program:
         """The program that stores each response's scaled residual, mean and plain residual."""
 
+    def answering(self, request: int) -> Program:
+        """The program for one of the solver's requests."""
+        programs = {
+            codes.SUMS: self.rows if self.is_wide else self.sums,
+            codes.FACTOR: self.rows,
+            codes.RESIDUALS: self.residuals,
+        }
+        return programs[request]()
+
     @property
     def second_order(self) -> Mapping[tuple[int, int], Node]:
         """What half the Hessian has beyond the curvature in `sums`, by pair of unknowns."""
         return {}
 
     @cached_property
-    def bends(self) -> dict[tuple[int, int], Node]:
+    def mean_hessian(self) -> dict[tuple[int, int], Node]:
         """The second derivatives of its mean, by pair of unknowns; none if it has no residual."""
         return {}
 

@@ -19,8 +19,9 @@ from symfit_core.compiler.derivatives import gradient
 from symfit_core.estimators.delta import errors_along, gradient_rows
 from symfit_core.graph.node import INFINITY, ONE, ZERO, Node, total
 from symfit_core.graph.operations import call, evaluate
-from symfit_core.problem.dataset import COUNTS, Rows, read_new
+from symfit_core.problem.dataset import COUNTS, Rows
 from symfit_core.problem.options import DEFAULTS, Options
+from symfit_core.problem.read_rows import read_new
 from symfit_core.problem.sampling import HIGH, LOW
 from symfit_core.support.caching import cached_property
 from symfit_core.support.data import Array, Codes, Data, Matrix, Overlay, column_keys
@@ -148,22 +149,22 @@ class Curve(Response):
 
     def fitted_rows(self) -> Rows:
         """The rows that were fitted. It is an error if they are not at hand."""
-        return self.optimum.tables()[self.k]
+        return self.optimum.rows_in_memory()[self.k]
 
     def originals(self) -> dict[str, np.ndarray]:
         """The predictors of the rows that were fitted, as the user gave them: numbers or labels."""
         optimum = self.optimum
-        rows = optimum.summable()[self.k]
+        rows = optimum.verified_rows()[self.k]
         return optimum.definition.originals(self.k, rows, optimum.dataset.labels)
 
     def unknowns(self, rows: Rows) -> dict[str, Codes]:
-        """For each symbol that is a parameter, its place in the extended point, perhaps by row."""
+        """Each parameter symbol's place in the point with its constants, perhaps by row."""
         return {name: at[rows.codes.get(key, 0)] for name, (key, at) in self.places.items()}
 
     def inputs(self, rows: Rows, point: Array | None = None) -> dict[str, Array]:
         """The value of each symbol: the columns, and the parameters at a point or the estimates."""
         optimum = self.optimum
-        values = optimum.extended(optimum.point if point is None else point)
+        values = optimum.with_constants(optimum.point if point is None else point)
         return rows.columns | {name: values[i] for name, i in self.unknowns(rows).items()}
 
     def at(self, nodes: Sequence[Node], rows: Rows, point: Array | None = None) -> Array:
@@ -254,7 +255,7 @@ def with_column(rows: Rows, name: str, values: ArrayLike) -> Rows:
 
 
 def places_in(optimum: Optimum, k: int) -> Places:
-    """Where the parameters of statement k lie in an optimum's extended point."""
+    """Where the parameters of statement k lie in an optimum's point with its constants."""
     definition = optimum.definition
     layout = optimum.layout
     statement = definition.statements[k]

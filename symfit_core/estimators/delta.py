@@ -60,10 +60,10 @@ def errors_along(optimum: Optimum, gradients: Matrix, root: Matrix | None = None
     sizes = abs(gradients)
     errors[(errors == 0) & (sizes @ np.isnan(point_errors) > 0)] = math.nan
     is_lost = np.zeros(len(point_errors))
-    is_lost[optimum.lost] = 1
+    is_lost[optimum.divergent] = 1
     is_undetermined = sizes @ is_lost > 0
-    if optimum.flat is not None:
-        flat = np.pad(optimum.flat, (0, len(point_errors) - len(optimum.flat)))
+    if optimum.null_direction is not None:
+        flat = np.pad(optimum.null_direction, (0, len(point_errors) - len(optimum.null_direction)))
         uncancelled = sizes @ (abs(flat) * np.isinf(point_errors))
         is_undetermined |= abs(gradients @ flat) > _CANCELLED * uncancelled + _UNDERFLOW
         is_undetermined &= sizes @ np.isinf(point_errors) > 0

@@ -8,7 +8,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from symfit_core.estimators.optimum import Note, left_basin, no_maximum, not_determined, on_bounds
+from symfit_core.estimators.notes import (
+    Note,
+    dropped_rows,
+    left_basin,
+    no_maximum,
+    not_determined,
+    on_bounds,
+)
 from symfit_core.problem.covariance import combinations
 from symfit_core.problem.diagnosis import doubts_about_states
 from symfit_core.search.origins import range_advice
@@ -29,7 +36,7 @@ def is_unremarkable(optimum: SolverOptimum) -> bool:
     regular = regular and not optimum.cautions
     if optimum.objective.plan.has_states and any(doubts_about_states(optimum.objective)):
         return False
-    return regular and optimum.abandoned_cost is None and optimum.freedom > 0
+    return regular and optimum.abandoned_cost is None and optimum.residual_df > 0
 
 
 def failure(optimum: SolverOptimum) -> str | None:
@@ -94,7 +101,7 @@ def notes(optimum: SolverOptimum) -> Iterator[Note]:
             "Use a form that cannot reach the edge, such as exp(...) or expit(...).",
             urgent=True,
         )
-    if not optimum.freedom > 0 and not optimum.scale_is_known:
+    if not optimum.residual_df > 0 and not optimum.scale_is_known:
         yield Note(
             "No residual degrees of freedom are left, so the errors cannot be estimated. "
             "Add data, or give sigma.",
@@ -107,7 +114,7 @@ def notes(optimum: SolverOptimum) -> Iterator[Note]:
             f"Located by a scan: {named(optimum.jumps)}. The place of a jump is known only to lie "
             "between two rows, and has no standard error; the other errors are conditional on it."
         )
-    yield from optimum.dropped_notes()
+    yield from dropped_rows(optimum.dataset)
 
 
 @np.errstate(all="ignore")

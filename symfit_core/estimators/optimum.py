@@ -1,17 +1,23 @@
-"""Where a fit ended: what every estimator gives to `Fit`, to reports and to inference."""
+"""Where a fit ended: what every estimator gives to `Fit`, to reports and to inference.
+
+The *unknowns* are what the solver moves, in the order of a `Layout`. The *point* is the unknowns
+followed by any `extras`, and is all that has an error. The *constants* are the fixed parameters
+that are no unknowns. A *root* is a matrix whose product with its transpose is a covariance.
+"""
 
 from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from symfit_core.estimators.curves import Curve, Response
+from symfit_core.estimators.notes import Note, Overdispersion
 from symfit_core.support.caching import cached_property
-from symfit_core.support.data import Array, Codes
+from symfit_core.support.data import Array, Codes, Matrix
 from symfit_core.support.errors import ModelError
 from symfit_core.support.table import Table
 
@@ -25,7 +31,7 @@ if TYPE_CHECKING:
     from symfit_core.problem.dataset import Dataset, Rows
     from symfit_core.problem.definition import Definition
     from symfit_core.problem.layout import Layout
-    from symfit_core.problem.objective import Objective
+    from symfit_core.problem.objective import Objective, RowFit
     from symfit_core.problem.options import Options
     from symfit_core.problem.sampling import Sampling
     from symfit_core.solvers.driver import Bounds
@@ -41,47 +47,28 @@ class Extra(NamedTuple):
     stderr: float
 
 
-class Note(NamedTuple):
-    """`urgent` notes are also raised as warnings."""
-
-    text: str
-    urgent: bool = False
-
-
-class Overdispersion(NamedTuple):
-    """Counts that vary too much: Pearson's chi-square over its degrees of freedom, and so on."""
-
-    ratio: float
-    # The significance of the excess, as a normal deviate.
-    deviate: float
-    # What the user can do about it, as a sentence.
-    cure: str
-
-
 class Optimum(ABC):
     """Estimates with their errors, statistics and notes. No value changes once it has been read.
 
-    What takes a pass over the rows is worked out when it is first asked for. The defaults suit a
-    fit whose scale, if it has one, is among its parameters.
+    Its members come in four parts:
+
+    1. What a new estimator must supply.
+    2. What it may change. The defaults suit a likelihood, whose scale is among its parameters.
+    3. What is derived from those, once for all estimators.
+    4. What inference and reports ask. A default that cannot answer raises an error that says so.
+
+    What takes a pass over the rows is worked out when it is first asked for.
     """
+
+    # 1. What a new estimator must supply.
 
     # What made it, and what refits it.
     estimator: Estimator
-    # A loaded fit's verdict on its Wald intervals: "" if they passed. None has it worked out.
-    recorded_verdict: str | None = None
 
     @property
     @abstractmethod
     def options(self) -> Options:
         """The options of the fit."""
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in self.__dict__.items() if name != "_responses"}
-
-    @property
-    def definition(self) -> Definition:
-        """The model."""
-        return self.estimator.definition
 
     @property
     @abstractmethod
@@ -90,8 +77,20 @@ class Optimum(ABC):
 
     @property
     @abstractmethod
+    def limits(self) -> Bounds:
+        """The bounds of the unknowns."""
+
+    @property
+    @abstractmethod
     def dataset(self) -> Dataset:
         """The rows, which may since have changed."""
+
+    @abstractmethod
+    def verified_rows(self) -> list[Rows]:
+        """Each statement's rows, once it is certain that they are still those that were fitted.
+
+        On a cluster they are only a sample, whose `mapped` reaches the rest.
+        """
 
     @property
     @abstractmethod
@@ -104,32 +103,13 @@ class Optimum(ABC):
         """The standard errors of the unknowns."""
 
     @abstractmethod
-    def unknowns_root(self) -> Any:
-        """A matrix, perhaps sparse, whose product with its transpose is the covariance."""
+    def unknowns_root(self) -> Matrix:
+        """A root of the covariance of the unknowns."""
 
     @property
     @abstractmethod
-    def limits(self) -> Bounds:
-        """The bounds of the unknowns."""
-
-    @abstractmethod
-    def summable(self) -> list[Rows]:
-        """Each statement's rows, once it is certain that they are still those that were fitted."""
-
-    @property
-    @abstractmethod
-    def flat(self) -> Array | None:
-        """A change in the unknowns that leaves the fit as it is, if there is one."""
-
-    @property
-    @abstractmethod
-    def lost(self) -> Codes:
-        """The undetermined unknowns that `flat` does not account for."""
-
-    @property
-    @abstractmethod
-    def undetermined(self) -> Codes:
-        """The unknowns that the data do not determine."""
+    def fixed_names(self) -> list[str]:
+        """The parameters that the user held."""
 
     @property
     @abstractmethod
@@ -138,8 +118,21 @@ class Optimum(ABC):
 
     @property
     @abstractmethod
-    def fixed_names(self) -> list[str]:
-        """The parameters that the user held."""
+    def undetermined(self) -> Codes:
+        """The unknowns that the data do not determine."""
+
+    @property
+    @abstractmethod
+    def null_direction(self) -> Array | None:
+        """A change in the unknowns that leaves the fit as it is, if there is one.
+
+        A function of undetermined unknowns is estimable if it is constant along this.
+        """
+
+    @property
+    @abstractmethod
+    def divergent(self) -> Codes:
+        """The undetermined unknowns that no null direction explains, such as one that ran off."""
 
     @property
     @abstractmethod
@@ -163,77 +156,62 @@ class Optimum(ABC):
 
     @property
     @abstractmethod
-    def response_names(self) -> list[str]:
-        """One name for each entry of `by_row`."""
-
-    @property
-    @abstractmethod
-    def by_row(self) -> list[Array]:
-        """For each response: its scaled residuals, fitted values and plain residuals."""
-
-    @property
-    @abstractmethod
     def sums_of_squares(self) -> list[float]:
         """Each statement's sum of squared residuals."""
 
+    @property
+    @abstractmethod
+    def row_fits(self) -> list[RowFit]:
+        """For each response, its fitted values and residuals."""
+
     @abstractmethod
     def deviance_residuals(self) -> list[Array]:
-        """The signed roots of the rows' deviances."""
+        """For each response, the signed roots of the rows' deviances."""
 
     @abstractmethod
     def notes(self) -> Iterator[Note]:
         """The remarks on it, the most serious first."""
 
-    @abstractmethod
-    def warnings(self) -> Iterator[str]:
-        """The texts of the urgent notes. For an ordinary fit, that there are none costs nothing."""
+    # 2. What an estimator may change.
+
+    # A loaded fit's verdict on its Wald intervals: "" if they passed. None has it worked out.
+    recorded_verdict: str | None = None
+
+    @property
+    def method(self) -> str:
+        """The estimator and its variant in words, as the first line of the summary."""
+        return type(self.estimator).__name__
 
     @property
     def converged(self) -> bool:
         """Whether the solver arrived. If not, the estimates are only its last iterate."""
         return True
 
-    def overdispersions(self) -> list[Overdispersion]:
-        """The figures behind any warning of overdispersion, for a batch to sum up."""
-        return []
-
     def failure(self) -> str | None:
         """Why this is no optimum after all, if it is none."""
         return None
 
-    @property
-    @abstractmethod
-    def sampling(self) -> tuple[Sampling, ...]:
-        """For each statement of a likelihood, how its responses were observed."""
+    def warnings(self) -> Iterator[str]:
+        """The texts of the urgent notes. Every fit asks, so it pays to answer without a pass."""
+        return (note.text for note in self.notes() if note.urgent)
 
-    @property
-    def with_rows(self) -> Optimum:
-        """The result that has the rows and a solver. Only a saved one is not that itself."""
-        return self
-
-    @property
-    def mixture(self) -> FittedMixture | None:
-        """The components, if the model is a mixture."""
-        return None
-
-    @property
-    def component_count(self) -> int:
-        """How many components the response's distribution has: 1, unless it is a mixture."""
-        return 1 if self.mixture is None else self.mixture.k
-
-    @property
-    def is_quadratic(self) -> bool:
-        """Whether its profiles are those that Wald's intervals assume."""
-        return False
-
-    @property
-    def noise_scales(self) -> list[float]:
-        """For each mean function, the errors' own deviation of a residual of weight 1."""
+    def overdispersions(self) -> list[Overdispersion]:
+        """The figures behind any warning of overdispersion, for a batch to sum up."""
         return []
 
     @property
+    def response_names(self) -> list[str]:
+        """The name of each response. Only a multivariate statement has more than one."""
+        return self.definition.responses
+
+    @property
+    def sampling(self) -> tuple[Sampling, ...]:
+        """For each statement of a likelihood, how its responses were observed."""
+        return self.dataset.sampling or self.definition.plain_sampling
+
+    @property
     def constants(self) -> Sequence[float]:
-        """The fixed parameters that are no unknowns."""
+        """The values of the fixed parameters that are no unknowns."""
         return ()
 
     @property
@@ -241,41 +219,52 @@ class Optimum(ABC):
         """What was estimated beside the unknowns, by name, such as the coefficient of AR(1)."""
         return {}
 
-    @cached_property
-    def point(self) -> Array:
-        """The unknowns, then the extras. It is all that has an error."""
-        return np.append(self.theta, [extra.value for extra in self.extras.values()])
-
-    @cached_property
-    def index(self) -> Mapping[str, int]:
-        """Each parameter's place in `extended`."""
-        places = {name: i for i, name in enumerate(self.extras, self.layout.size)}
-        return self.layout.index | places if places else self.layout.index
-
-    def extended(self, points: Array) -> Array:
-        """A point, or one in each column, followed by the constants: the first of them last."""
-        if not len(self.constants):
-            return points
-        constants = np.multiply.outer(np.flip(self.constants), np.ones(points.shape[1:]))
-        return np.concatenate([points, constants])
-
-    @cached_property
-    def point_errors(self) -> Array:
-        """The standard errors of `point`."""
-        errors = [extra.stderr for extra in self.extras.values()]
-        return np.append(self.errors, errors) if errors else self.errors
-
-    @cached_property
-    def root(self) -> Any:
-        """A root of the covariance of `point`."""
-        if not (count := len(self.extras)):
-            return self.unknowns_root()
-        root = np.pad(self.unknowns_root(), (0, count))
-        root[-count:, -count:] = np.diag(self.point_errors[-count:])
-        return root
+    @property
+    def mixture(self) -> FittedMixture | None:
+        """The components, if the model is a mixture."""
+        return None
 
     @property
-    def model_root(self) -> Any:
+    def parameter_count(self) -> int:
+        """How many estimates the information criteria count."""
+        return self.rank
+
+    @property
+    def scale_is_known(self) -> bool:
+        """Whether the errors need no scale from the residuals, beyond any among the parameters."""
+        return True
+
+    @property
+    def sigmas(self) -> list[float]:
+        """Each statement's residual standard deviation, as it is reported."""
+        return [math.nan]
+
+    @property
+    def noise_scales(self) -> list[float]:
+        """For each mean function, the deviation at weight 1 that the standard errors assume."""
+        return []
+
+    @property
+    def r_squared(self) -> float:
+        """The share of the variance that the fit explains."""
+        return math.nan
+
+    @property
+    def has_intercept(self) -> bool:
+        """Whether R² is taken about the mean."""
+        return True
+
+    @property
+    def deviance(self) -> float:
+        """Twice the log-likelihood's distance from a saturated model's; NaN without one."""
+        return math.nan
+
+    def pearson_residuals(self) -> list[Array]:
+        """For each response, the residuals over their standard deviations."""
+        return [fit.scaled_residuals for fit in self.row_fits]
+
+    @property
+    def model_root(self) -> Matrix:
         """The root that the objective itself gives, even if the errors are the sandwich's."""
         return self.root
 
@@ -289,100 +278,104 @@ class Optimum(ABC):
         """What gives each quantity its own degrees of freedom, if the scale differs among rows."""
         return None
 
-    @property
-    def interval_root(self) -> Any:
-        """The root that intervals and tests rest on."""
-        return self.root if self.calibration is None else self.calibration.root
-
-    @cached_property
-    def interval_errors(self) -> Array:
-        """The errors of `point` that intervals and tests rest on."""
-        if self.calibration is None:
-            return self.point_errors
-        errors, root = self.point_errors, self.calibration.root
-        return np.where(np.isfinite(errors), np.sqrt((root * root).sum(axis=1)), errors)
+    # 3. What is derived from those.
 
     @property
-    def degrees(self) -> float:
-        """Those of the t distribution that tests and intervals use: infinite for a z test."""
-        if self.calibration is not None:
-            return self.calibration.degrees
-        return math.inf if self.scale_is_known else self.freedom
+    def definition(self) -> Definition:
+        """The model."""
+        return self.estimator.definition
 
-    def degrees_along(self, gradients: Any) -> Any:
-        """The same for quantities with a gradient in each row: one number, unless they differ."""
-        if (function := self.variance_function) is None:
-            return self.degrees
-        return function.samples(gradients, self.observations, self.degrees).degrees
-
-    @property
-    def freedom(self) -> float:
-        """The residual degrees of freedom."""
-        return self.observations - self.rank
-
-    @property
-    def estimated(self) -> int:
-        """How many quantities the information criteria count."""
-        return self.rank
-
-    @property
-    def scale_is_known(self) -> bool:
-        """Whether the errors need no scale from the residuals, beyond any among the parameters."""
-        return True
-
-    @property
-    def sigmas(self) -> list[float]:
-        """Each statement's residual standard deviation. A likelihood's is among its parameters."""
-        return [math.nan]
-
-    @property
-    def explained(self) -> float:
-        """R², which a likelihood does not have."""
-        return math.nan
-
-    @property
-    def has_intercept(self) -> bool:
-        """Whether R² is taken about the mean."""
-        return True
-
-    @property
-    def deviance(self) -> float:
-        """NaN without a saturated model."""
-        return math.nan
-
-    def pearson_residuals(self) -> list[Array]:
-        """The residuals over their standard deviations."""
-        return [rows[0] for rows in self.by_row]
-
-    def named(self, point: Array, constants: Sequence[float]) -> dict[str, float]:
-        """Values by the names that users see, given those of `point` and of the constants."""
-        values = [*point.tolist(), *reversed(constants)]
-        return {name: values[i] for name, i in self.index.items()}
-
-    def tables(self) -> list[Rows]:
-        """The same, for what needs each row at hand."""
+    def rows_in_memory(self) -> list[Rows]:
+        """`verified_rows` for what needs each row at hand. It is an error if they are elsewhere."""
         if any(rows.is_sample for rows in self.dataset.rows):
             raise ModelError(
                 "This needs every row in memory, but the fit's rows are in Dask partitions. "
                 "Apply fit.predict to each partition, or fit a part of the data in memory."
             )
-        return self.summable()
+        return self.verified_rows()
+
+    @cached_property
+    def point(self) -> Array:
+        """The unknowns, then the extras."""
+        return np.append(self.theta, [extra.value for extra in self.extras.values()])
+
+    @cached_property
+    def point_errors(self) -> Array:
+        """The standard errors of `point`."""
+        errors = [extra.stderr for extra in self.extras.values()]
+        return np.append(self.errors, errors) if errors else self.errors
+
+    @cached_property
+    def root(self) -> Matrix:
+        """A root of the covariance of `point`."""
+        count = len(self.extras)
+        if not count:
+            return self.unknowns_root()
+        root = np.pad(self.unknowns_root(), (0, count))
+        root[-count:, -count:] = np.diag(self.point_errors[-count:])
+        return root
+
+    @cached_property
+    def index(self) -> Mapping[str, int]:
+        """Each parameter's place in `with_constants(point)`: negative for a constant."""
+        places = {name: i for i, name in enumerate(self.extras, self.layout.size)}
+        return self.layout.index | places if places else self.layout.index
+
+    def with_constants(self, points: Array) -> Array:
+        """A point, or one in each column, followed by the constants: the first of them last."""
+        if not len(self.constants):
+            return points
+        constants = np.multiply.outer(np.flip(self.constants), np.ones(points.shape[1:]))
+        return np.concatenate([points, constants])
+
+    def by_name(self, point: Array, constants: Sequence[float]) -> dict[str, float]:
+        """Values by the names that users see, given those of `point` and of the constants."""
+        values = [*point.tolist(), *reversed(constants)]
+        return {name: values[i] for name, i in self.index.items()}
 
     def names_of(self, unknowns: Codes) -> tuple[str, ...]:
         """The names of some unknowns, in the order in which users see them."""
         chosen = set(np.asarray(unknowns).tolist())
         return tuple(name for name, i in self.layout.index.items() if i in chosen)
 
-    def dropped_notes(self) -> Iterator[Note]:
-        """The remark on rows with missing values, if there were any."""
-        if dropped := sum(rows.dropped for rows in self.dataset.rows):
-            yield Note(f"Dropped {dropped} row{'s' * (dropped > 1)} with missing values.")
+    @property
+    def residual_df(self) -> float:
+        """The residual degrees of freedom."""
+        return self.observations - self.rank
 
-    # What inference and reports ask. A default that cannot answer raises an error that says so.
+    @property
+    def interval_root(self) -> Matrix:
+        """The root that intervals and tests rest on."""
+        return self.root if self.calibration is None else self.calibration.root
 
     @cached_property
-    def _responses(self) -> list[Response]:
-        return self.estimator.responses(self)
+    def interval_errors(self) -> Array:
+        """The errors of `point` that intervals and tests rest on."""
+        errors = self.point_errors
+        if self.calibration is None:
+            return errors
+        root = self.calibration.root
+        return np.where(np.isfinite(errors), np.sqrt((root * root).sum(axis=1)), errors)
+
+    @property
+    def interval_df(self) -> float:
+        """The degrees of freedom of the t distribution of intervals and tests; infinite for z."""
+        if self.calibration is not None:
+            return self.calibration.degrees
+        return math.inf if self.scale_is_known else self.residual_df
+
+    def interval_df_along(self, gradients: Matrix) -> Array | float:
+        """`interval_df` for quantities with a gradient in each row; one number if they share it."""
+        if self.variance_function is None:
+            return self.interval_df
+        samples = self.variance_function.samples(gradients, self.observations, self.interval_df)
+        return samples.degrees
+
+    @property
+    def has_independent_rows(self) -> bool:
+        """Whether no errors are correlated, so that rows may be drawn or pooled one by one."""
+        has_matrix = any(rows.covariance is not None for rows in self.dataset.rows)
+        return self.options.correlation is None and not has_matrix
 
     @property
     def curves(self) -> dict[str, Curve]:
@@ -390,15 +383,46 @@ class Optimum(ABC):
         # An optimum that kept its curves would be a cycle, and hold its rows until a collection.
         return {one.name: Curve(optimum=self, **vars(one)) for one in self._responses}
 
-    @property
-    def method(self) -> str:
-        """The estimator and its variant in words, as the first line of the summary."""
-        return type(self.estimator).__name__
+    @cached_property
+    def _responses(self) -> list[Response]:
+        return self.estimator.responses(self)
 
-    def summary_tables(self) -> list[Table]:
-        """Any tables that the summary shows after the estimates."""
-        mixture = self.mixture
-        return [mixture.selection_table()] if mixture and len(mixture.selection) > 1 else []
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in self.__dict__.items() if name != "_responses"}
+
+    @property
+    def component_count(self) -> int:
+        """How many components the response's distribution has: 1, unless it is a mixture."""
+        return 1 if self.mixture is None else self.mixture.k
+
+    @property
+    def component_weights(self) -> Array:
+        """The weight of each component."""
+        return np.ones(1) if self.mixture is None else self.mixture.weights
+
+    def component_values(self) -> list[dict[str, float]]:
+        """For each component, its parameters as its statement names them."""
+        if self.mixture is None:
+            return [self.by_name(self.point, self.constants)]
+        return [values for values, _ in self.mixture.components()]
+
+    def component_labels(self) -> Codes:
+        """For each row of the first statement, the number of its most probable component."""
+        if self.mixture is None:
+            return np.zeros(self.rows_in_memory()[0].count, np.intp)
+        return self.mixture.own_classification.labels
+
+    # 4. What inference and reports ask.
+
+    @property
+    def restored(self) -> Optimum:
+        """The same optimum with its rows and its solver. Only a loaded one is not that itself."""
+        return self
+
+    @property
+    def is_quadratic(self) -> bool:
+        """Whether its profiles are those that Wald's intervals assume."""
+        return False
 
     def surface(self) -> Surface:
         """The conditional fits on which profiles rest, with a solver of their own."""
@@ -412,12 +436,6 @@ class Optimum(ABC):
     def single_run_objective(self) -> Objective | None:
         """Its objective, if one run of the solver would refit it. The bootstrap compiles that."""
         return None
-
-    @property
-    def has_independent_rows(self) -> bool:
-        """Whether no errors are correlated, so that rows may be drawn or pooled one by one."""
-        has_matrix = any(rows.covariance is not None for rows in self.dataset.rows)
-        return self.options.correlation is None and not has_matrix
 
     def whitened_residuals(self) -> list[Array]:
         """For each response, its residuals as independent values of variance 1."""
@@ -433,55 +451,7 @@ class Optimum(ABC):
             f"{question} belongs to least squares, and has no meaning for a distribution. {instead}"
         )
 
-    @property
-    def component_weights(self) -> Array:
-        """The weight of each component of the response's distribution."""
-        return np.ones(1)
-
-    def component_values(self) -> list[dict[str, float]]:
-        """For each component, its parameters as its statement names them."""
-        if self.mixture is None:
-            return [self.named(self.point, self.constants)]
-        return [values for values, _ in self.mixture.components()]
-
-    def component_labels(self) -> Codes:
-        """For each row of the first statement, the number of its most probable component."""
-        if self.mixture is None:
-            return np.zeros(self.tables()[0].count, np.intp)
-        return self.mixture.own_classification.labels
-
-
-def left_basin(worse: str) -> Note:
-    """The remark that the start led to a worse optimum."""
-    return Note(
-        f"The fit left the basin of its start, which led to {worse}. "
-        "Pass search=False to stay near the start.",
-        urgent=True,
-    )
-
-
-def no_maximum(names: str, cause: str) -> Note:
-    """The remark that a likelihood has no maximum in some parameters."""
-    return Note(
-        f"The maximum-likelihood estimate of {names} does not exist: the likelihood keeps rising "
-        f"as {cause}. These values are only where the fit stopped, and their errors are infinite. "
-        "Simplify the model, add data or set bounds.",
-        urgent=True,
-    )
-
-
-def not_determined(names: str, details: str = ".") -> Note:
-    """The remark that some parameters are arbitrary."""
-    return Note(
-        f"The data do not determine {names}{details} Their values are arbitrary, and their errors "
-        "infinite. Fix a parameter, simplify the model or add data.",
-        urgent=True,
-    )
-
-
-def on_bounds(names: str) -> Note:
-    """The remark on parameters at their bounds."""
-    return Note(
-        f"At a bound: {names}. Such a parameter has no standard error, and the other errors are "
-        "conditional on it."
-    )
+    def summary_tables(self) -> list[Table]:
+        """Any tables that the summary shows after the estimates, such as the choice of k."""
+        mixture = self.mixture
+        return [mixture.selection_table()] if mixture and len(mixture.selection) > 1 else []

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from symfit_core.estimators import health
-from symfit_core.estimators.optimum import Note, Optimum
+from symfit_core.estimators.notes import Note
+from symfit_core.estimators.optimum import Optimum
 from symfit_core.problem.covariance import Covariance, irregular
 from symfit_core.problem.dataset import Dataset, Rows
 from symfit_core.problem.sampling import Sampling
@@ -23,7 +24,7 @@ from symfit_core.support.data import Array, Codes, changed_data
 if TYPE_CHECKING:
     from symfit_core.estimators.solver_estimator import SolverEstimator
     from symfit_core.problem.layout import Layout
-    from symfit_core.problem.objective import Objective
+    from symfit_core.problem.objective import Objective, RowFit
     from symfit_core.problem.options import Options
     from symfit_core.search.local import Outcome, Task
     from symfit_core.solvers.driver import Bounds
@@ -191,7 +192,7 @@ class SolverOptimum(Optimum):
         """The standard errors of the unknowns, before the undetermined ones are marked."""
 
     @cached_property
-    def flat(self) -> Array | None:
+    def null_direction(self) -> Array | None:
         """A change in the unknowns that leaves the fit as it is."""
         dependent = self.covariance.held == DEPENDENT
         if not dependent.any():
@@ -199,12 +200,12 @@ class SolverOptimum(Optimum):
         return self.covariance.flat_direction(irregular(dependent)) / self.covariance.norms
 
     @property
-    def lost(self) -> Codes:
-        """The undetermined unknowns that `flat` does not account for."""
+    def divergent(self) -> Codes:
+        """The undetermined unknowns that no null direction explains, such as one that ran off."""
         found = self.undetermined
-        if self.flat is None or self.outcome.runaway is not None:
+        if self.null_direction is None or self.outcome.runaway is not None:
             return found
-        return found[self.flat[found] == 0]
+        return found[self.null_direction[found] == 0]
 
     @cached_property
     def errors(self) -> Array:
@@ -218,15 +219,17 @@ class SolverOptimum(Optimum):
             errors[self.jumps] = math.nan
         return errors
 
-    def summable(self) -> list[Rows]:
+    def verified_rows(self) -> list[Rows]:
         """Each statement's rows, once it is certain that they are still those that were fitted."""
         if not self.outcome.run.data_are_unchanged():
             raise changed_data()
         return self.objective.dataset.rows
 
-    def _stored_rows(self) -> list[Array]:
-        theta = self.theta
-        return [self.objective.stored(k, "residuals", theta) for k in range(len(self.tables()))]
+    @cached_property
+    def row_fits(self) -> list[RowFit]:
+        """For each response, its fitted values and residuals."""
+        statements = range(len(self.rows_in_memory()))
+        return [fit for k in statements for fit in self.objective.row_fits(k, self.theta)]
 
     @property
     def has_intercept(self) -> bool:

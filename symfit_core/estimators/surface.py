@@ -28,7 +28,7 @@ Conditional = tuple[float, Array]
 class Constraint(Protocol):
     """A function of an optimum's point, which a surface can hold at a value."""
 
-    # Each of its symbols' places in the extended point.
+    # Each of its symbols' places in the point with its constants.
     places: dict[str, int]
 
     def with_gradient(self, point: Array) -> tuple[float, Array]:

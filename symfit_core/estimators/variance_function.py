@@ -86,7 +86,7 @@ def normal_slopes(optimum: Optimum, point: Array) -> Iterator[tuple[Array, Matri
         assert normal is not None
         names = list(curve.places)
         nodes = [*gradient(normal.location, names), *gradient(normal.log_scale, names)]
-        for rows in optimum.summable()[curve.k].chunks():
+        for rows in optimum.verified_rows()[curve.k].chunks():
             found = curve.at([normal.log_scale, *nodes], rows, point)
             of_means, of_scales = np.split(found[1:], 2)
             unknowns = list(curve.unknowns(rows).values())

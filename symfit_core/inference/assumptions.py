@@ -76,7 +76,7 @@ def normal_residuals(curve: Curve) -> tuple[Array, Codes]:
     rows = curve.fitted_rows()
     used = _row_of_each_observation(rows)
     if not curve.has_distribution:
-        if not optimum.freedom > 0:
+        if not optimum.residual_df > 0:
             raise DataError("The fit has no residual degrees of freedom, and so nothing to check.")
         return standardized_residuals(optimum)[curve.position][used], used
     low, high = (curve.distribution(rows, ends)[used] for ends in curve.intervals(rows))

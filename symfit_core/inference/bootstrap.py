@@ -60,7 +60,7 @@ class Bootstrap:
     @cached_property
     def samples(self) -> dict[str, Array]:
         """Each parameter's estimates; NaN where a version of the data gave none."""
-        extended = frozen(self._optimum.extended(self._points))
+        extended = frozen(self._optimum.with_constants(self._points))
         return Values({name: extended[i] for name, i in self._optimum.index.items()})
 
     @cached_property
@@ -105,7 +105,11 @@ class Bootstrap:
         """The normal deviate at which the ends are read from the refits."""
         optimum = self._optimum
         is_calibrated = optimum.calibration is not None
-        degrees = optimum.degrees if self.kind == "parametric" or is_calibrated else optimum.freedom
+        degrees = (
+            optimum.interval_df
+            if self.kind == "parametric" or is_calibrated
+            else optimum.residual_df
+        )
         if self.kind == "case" or is_calibrated:
             # These draws have the variance of the divisor n.
             return critical(level, degrees) * widening(optimum.observations, degrees)
@@ -139,7 +143,7 @@ def bootstrap(
     optimum: Optimum, draws: int = DRAWS, kind: str | None = None, seed: Seed = 0
 ) -> Bootstrap:
     """See `Fit.bootstrap`. Each batch has a generator of its own, so threads change no draw."""
-    optimum = optimum.with_rows
+    optimum = optimum.restored
     _check(optimum, draws)
     kind = default_kind(optimum) if kind is None else kind
     resampler = Resampler(optimum, kind)
@@ -179,7 +183,7 @@ def _check(optimum: Optimum, draws: int) -> None:
         raise ModelError(
             f"draws={draws!r} must be a whole number from {_FEWEST_DRAWS} to {most:,}."
         )
-    if not optimum.freedom > 0:
+    if not optimum.residual_df > 0:
         raise ModelError(
             "The fit has no residual degrees of freedom, so there is nothing to resample."
         )

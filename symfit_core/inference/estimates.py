@@ -155,7 +155,7 @@ def intervals(
         return [draws.interval(quantity, level) for quantity in quantities]
     if resampling:
         raise ModelError(f'{listing(resampling)} applies only to method="bootstrap".')
-    reach = critical(level, optimum.degrees)
+    reach = critical(level, optimum.interval_df)
     surface = None
     if method == "profile" and reach > 0 and not all(map(_has_straight_profile, quantities)):
         surface = surface_of(optimum)

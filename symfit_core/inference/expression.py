@@ -37,7 +37,7 @@ def fitted_expression(curve: Curve, params: Mapping[str, float]) -> sp.Expr:
     if is_design(optimum.definition):
         return design_expression(optimum.definition, params, optimum.dataset.labels)
 
-    point = optimum.extended(optimum.point)
+    point = optimum.with_constants(optimum.point)
     leaves = dict(statement.sympy_symbols)
     numbers: dict[str, float] = {}
     for name, (written_name, places) in curve.places.items():

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from symfit_core.compiler.squares import SquaresTerm
 from symfit_core.estimators.delta import gradient_rows
 from symfit_core.estimators.least_squares.optimum import LeastSquaresOptimum
 from symfit_core.estimators.least_squares.tangents import stored_chunks, tangent_rows
@@ -119,11 +120,11 @@ def curvature(optimum: Optimum, level: float = 0.95, most_rows: int | None = Non
         raise ModelError(
             "The data do not determine every free parameter, so the fit has no curvature."
         )
-    limit = 1 / math.sqrt(joint_critical(level, size, optimum.degrees))
+    limit = 1 / math.sqrt(joint_critical(level, size, optimum.interval_df))
     bias, skewness = np.zeros((2, len(optimum.theta)))
     intrinsic = effects = 0.0, 0.0
     if is_nonlinear:
-        deviation = math.sqrt(optimum.multiplier)
+        deviation = math.sqrt(optimum.residual_variance)
         inverse, faces = _faces(optimum, free, most_rows)
         tangential = faces[:size]
         bias[free] = -0.5 * deviation**2 * inverse @ np.trace(tangential, axis1=1, axis2=2)
@@ -172,7 +173,7 @@ def _factor_with_second_derivatives(
     """
     objective = optimum.objective
     size = len(free)
-    tables = whole = optimum.tables()
+    tables = whole = optimum.rows_in_memory()
     if most_rows is not None and not objective.answers_itself:
         tables = thinned(optimum.dataset, most_rows)
     # Each unknown's column of J; -1 if it is held.
@@ -181,10 +182,10 @@ def _factor_with_second_derivatives(
     column_of_pair: dict[int, int] = {}
     factor: Array = np.zeros((0, size))
     terms = objective.plan.terms
-    width = max(len(term.free) + len(term.bends) for term in terms)
-    for k, stored, unknowns in stored_chunks(optimum, "second_rows", tables, width):
+    width = max(len(term.free) + len(term.mean_hessian) for term in terms)
+    for k, stored, unknowns in stored_chunks(optimum, SquaresTerm.second_rows, tables, width):
         columns = [column_of[i] for i in unknowns]
-        for (a, b), bend in zip(terms[k].bends, stored[len(unknowns) :], strict=True):
+        for (a, b), bend in zip(terms[k].mean_hessian, stored[len(unknowns) :], strict=True):
             first = np.minimum(columns[a], columns[b])
             second = np.maximum(columns[a], columns[b])
             # Where two symbols are one unknown, their mixed derivative counts twice.

@@ -65,10 +65,10 @@ def chi_square_test(name: str, statistic: float, df: float) -> Test:
 
 def wald_statistics(optimum: Optimum) -> dict[str, float]:
     """Each estimate over the error that its test rests on; NaN if it has no ordinary one."""
-    errors = optimum.named(optimum.interval_errors, [0.0] * len(optimum.constants))
+    errors = optimum.by_name(optimum.interval_errors, [0.0] * len(optimum.constants))
     return {
         name: value / errors[name] if 0 < errors[name] < math.inf else math.nan
-        for name, value in optimum.named(optimum.point, optimum.constants).items()
+        for name, value in optimum.by_name(optimum.point, optimum.constants).items()
     }
 
 
@@ -114,8 +114,8 @@ def lack_of_fit(optimum: Optimum) -> Test:
         raise ModelError("The test for lack of fit needs independent errors, and no robust loss.")
     pure_error = 0.0
     cells = 0.0
-    for k, rows in enumerate(optimum.tables()):
-        residuals = optimum.by_row[k][2]
+    for k, rows in enumerate(optimum.rows_in_memory()):
+        residuals = optimum.row_fits[k].residuals
         weights = np.full(rows.count, rows.weights() / optimum.objective.scales[k] ** 2)
         cell = _cells_of_replicates(optimum, k)
         totals = np.bincount(cell, weights)
@@ -159,7 +159,7 @@ def goodness_of_fit(optimum: Optimum) -> Test:
             "Chi-square tests a fit only if sigma is known: here the scale was estimated from "
             "the same residuals. Give sigma, or use lack_of_fit."
         )
-    return _pearson(sum(optimum.sums_of_squares), optimum.freedom)
+    return _pearson(sum(optimum.sums_of_squares), optimum.residual_df)
 
 
 def _test_of_distribution(curve: Curve) -> Test:
@@ -184,7 +184,7 @@ def _test_of_distribution(curve: Curve) -> Test:
             "Most rows expect too few counts for a chi-square test. Group the rows, or use "
             "fit.diagnostics()."
         )
-    return _pearson(float(counts @ optimum.pearson_residuals()[0] ** 2), optimum.freedom)
+    return _pearson(float(counts @ optimum.pearson_residuals()[0] ** 2), optimum.residual_df)
 
 
 def _pearson(statistic: float, freedom: float) -> Test:

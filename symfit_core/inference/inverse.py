@@ -142,9 +142,9 @@ class _Inversion:
             return value, error
         deviation = self.curve.deviations(rows)
         if level is not None:
-            deviation = deviation * critical(level, optimum.degrees)
+            deviation = deviation * critical(level, optimum.interval_df)
             if optimum.calibration is not None:
-                deviation = deviation * widening(optimum.observations, optimum.degrees)
+                deviation = deviation * widening(optimum.observations, optimum.interval_df)
         return value, np.hypot(error, deviation)
 
     def error(self, root: float, level: float | None = None) -> float:

@@ -42,7 +42,7 @@ class Pivot:
     def __init__(self, optimum: Optimum, slopes: Array | None) -> None:
         self.optimum = optimum
         self.sample = None
-        if optimum.calibration is not None and slopes is not None and optimum.degrees > 0:
+        if optimum.calibration is not None and slopes is not None and optimum.interval_df > 0:
             self.sample = _sample_of(optimum, slopes)
 
     def profile_t(self, statistic: float) -> float:
@@ -57,7 +57,7 @@ class Pivot:
             statistic = share * exact + (1 - share) * statistic
         # Twice the loss in log-likelihood is the same for the quantity's sample as for the whole.
         ratio = observations * math.log1p(statistic * statistic * inflation / observations)
-        excess = squared_t_of_ratio(ratio, self.optimum.observations, self.optimum.degrees)
+        excess = squared_t_of_ratio(ratio, self.optimum.observations, self.optimum.interval_df)
         return math.copysign(math.sqrt(excess), statistic)
 
     def statistic(self, profile_t: float) -> float:
@@ -78,7 +78,7 @@ class Pivot:
 def _sample_of(optimum: Optimum, slopes: Array) -> _Sample | None:
     """A quantity's sample; None if that is all rows, and it has nothing to do with their scale."""
     observations = optimum.observations
-    degrees = optimum.degrees
+    degrees = optimum.interval_df
     if (function := optimum.variance_function) is not None:
         found = function.samples(slopes[None], observations, degrees)
         return _Sample(*(float(column[0]) for column in found))

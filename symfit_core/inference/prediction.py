@@ -143,7 +143,7 @@ def _column_in_new_rows(curve: Curve, data: Data, option: str, value: object) ->
 def _mean_and_error(curve: Curve, rows: Rows, level: float | None = None) -> tuple[Array, Array]:
     """The mean at each row, with its standard error; or at a level, its interval's half-width."""
     value, error = curve.with_spread(curve.mean, rows, spread_of(curve.optimum, level))
-    if len(curve.optimum.lost) and curve.ends != (-INFINITY, INFINITY):
+    if len(curve.optimum.divergent) and curve.ends != (-INFINITY, INFINITY):
         is_at_end = (abs(value - curve.at(curve.ends, rows)) < _AT_END).any(axis=0)
         error = np.where((error == 0) & is_at_end, math.inf, error)
     return value, error
@@ -154,7 +154,7 @@ def confidence_band(curve: Curve, rows: Rows, level: float) -> Band:
     """The band for the mean. It is symmetric on the scale of the curve's link."""
     value, stderr = _mean_and_error(curve, rows)
     if curve.optimum.calibration is None:
-        half = critical(level, curve.optimum.degrees) * stderr
+        half = critical(level, curve.optimum.interval_df) * stderr
     else:
         half = _mean_and_error(curve, rows, level)[1]
     if curve.link(curve.mean) is curve.mean:
@@ -179,7 +179,7 @@ def confidence_band(curve: Curve, rows: Rows, level: float) -> Band:
 def prediction_band(curve: Curve, rows: Rows, level: float) -> Band:
     """The band for one new observation at each row."""
     value, stderr = _mean_and_error(curve, rows)
-    reach = critical(level, curve.optimum.degrees)
+    reach = critical(level, curve.optimum.interval_df)
     if not curve.has_distribution:
         half = reach * np.hypot(stderr, curve.deviations(rows))
         return Band(value, stderr, value - half, value + half)
@@ -204,8 +204,8 @@ def _normal_prediction_ends(curve: Curve, rows: Rows, level: float) -> tuple[Arr
     log_scale, relative = curve.with_errors(normal.log_scale, rows, optimum.interval_root)
     # A part of the scale that has vanished has no error, and leaves the rest as it is.
     relative[~np.isfinite(relative)] = 0
-    degrees = np.minimum(np.maximum(0.5 / relative**2, 1), optimum.degrees)
-    deviation = np.exp(log_scale) * widening(optimum.observations, optimum.degrees)
+    degrees = np.minimum(np.maximum(0.5 / relative**2, 1), optimum.interval_df)
+    deviation = np.exp(log_scale) * widening(optimum.observations, optimum.interval_df)
     # The quantile is slow, and for a constant scale the same in all rows.
     distinct, places = np.unique(np.round(degrees, 6), return_inverse=True)
     half = stdtrit(distinct, (1 + level) / 2)[places] * np.hypot(error, deviation)

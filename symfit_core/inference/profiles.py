@@ -44,9 +44,9 @@ class Stop(NamedTuple):
 
 def surface_of(optimum: Optimum) -> Surface:
     """The conditional fits of an optimum, once it is certain that its rows allow them."""
-    optimum = optimum.with_rows
-    optimum.summable()
-    if not optimum.degrees > 0:
+    optimum = optimum.restored
+    optimum.verified_rows()
+    if not optimum.interval_df > 0:
         raise ModelError("The fit has no residual degrees of freedom, and so no profiles.")
     return optimum.surface()
 
@@ -114,7 +114,7 @@ class Profile:
         if error == math.inf:
             size += self.surface.least_runaway_scale
         if optimum.calibration is not None:
-            error *= widening(optimum.observations, optimum.degrees)
+            error *= widening(optimum.observations, optimum.interval_df)
         if 0 < error < math.inf:
             return error, _FARTHEST * (error + size)
         error = GUESSED_ERROR * abs(self.value) or GUESSED_ERROR
@@ -210,7 +210,7 @@ def warn_of_better_optimum(profiles: list[Profile]) -> None:
         if profile.better is None:
             continue
         optimum = profile.surface.optimum
-        values = optimum.named(profile.better, optimum.constants)
+        values = optimum.by_name(profile.better, optimum.constants)
         start = listing((f"{name!r}: {value:.6g}" for name, value in values.items()), 30)
         warn(
             f"Profiling {profile.quantity.name} found a better optimum than the fit's, so the fit "

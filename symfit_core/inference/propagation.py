@@ -306,12 +306,12 @@ class _Propagation:
                 float(np.linalg.norm(self.active[i][is_free] @ root[places[is_free]]))
                 for root in (source.root, source.interval_root)
             )
-            usual = widening(source.observations, source.degrees)
+            usual = widening(source.observations, source.interval_df)
             ratio = wide / plain if 0 < plain < math.inf else usual
             error = math.sqrt(error**2 + (ratio**2 - 1) * statistical**2)
             statistical *= ratio
         # Welch and Satterthwaite's formula, with a systematic error taken as known.
-        return error, source.degrees * max(error / statistical, 1) ** 4
+        return error, source.interval_df * max(error / statistical, 1) ** 4
 
     def _budget(self, i: int, variance: float) -> dict[str, float]:
         """The shares of expression i's variance: each input's alone, and what those leave."""

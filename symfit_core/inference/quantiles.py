@@ -58,10 +58,10 @@ def half_widths(optimum: Optimum, gradients: Matrix, level: float) -> Array:
     """Half the width of the Wald interval of some quantities, given a gradient in each row."""
     errors = errors_along(optimum, gradients, optimum.interval_root)
     if optimum.variance_function is None:
-        return critical(level, optimum.degrees) * errors
+        return critical(level, optimum.interval_df) * errors
     from scipy.special import stdtrit
 
-    return stdtrit(optimum.degrees_along(gradients), (1 + level) / 2) * errors
+    return stdtrit(optimum.interval_df_along(gradients), (1 + level) / 2) * errors
 
 
 def spread_of(optimum: Optimum, level: float | None) -> Callable[[Matrix], Array]:

@@ -19,7 +19,8 @@ from symfit_core.graph.printing import text
 from symfit_core.inference.curves import curve_of, named_curves
 from symfit_core.language.expressions import ExpressionParser, expression_of
 from symfit_core.language.functions import as_number, is_function
-from symfit_core.language.statement import Expression, Names, parameter_names
+from symfit_core.language.statement import Expression, Names
+from symfit_core.problem.layout import names_meant
 from symfit_core.support.caching import cached_property
 from symfit_core.support.data import Array, Foreign
 from symfit_core.support.errors import ModelError, listing, suggestion
@@ -33,7 +34,7 @@ _STEP_OF_VALUE = 1e-3
 
 
 class Quantity:
-    """A function of the parameters. `places` has each symbol's place in the extended point."""
+    """A function of the parameters. `places` has each symbol's place, as in `Optimum.index`."""
 
     # Whether `node` is the quantity itself, and not an equation that it solves.
     is_explicit = True
@@ -86,7 +87,7 @@ class Quantity:
 
     def evaluate(self, nodes: Sequence[Node], points: Array, **others: Array) -> list[Array]:
         """Some expressions in its symbols, at a point or at one in each column."""
-        extended = self.optimum.extended(points)
+        extended = self.optimum.with_constants(points)
         inputs = {name: extended[i] for name, i in self.places.items()} | others
         return evaluate(nodes, inputs)
 
@@ -145,8 +146,8 @@ class Quantity:
     def degrees(self) -> float:
         """The degrees of freedom of its intervals and tests."""
         if self.optimum.variance_function is None:
-            return self.optimum.degrees
-        return float(self.optimum.degrees_along(self.at_estimates[1][None])[0])
+            return self.optimum.interval_df
+        return float(np.ravel(self.optimum.interval_df_along(self.at_estimates[1][None]))[0])
 
     @np.errstate(all="ignore")
     def error_at(self, point: Array) -> float:
@@ -170,14 +171,7 @@ def one_unknown(optimum: Optimum, i: int, name: str) -> Quantity:
 
 def parameters(optimum: Optimum, params: Names | None) -> list[Quantity]:
     """All parameters, or some. A name such as `Vm` stands for all of `Vm[...]`."""
-    index = optimum.index
-    if params is None:
-        return [parameter(optimum, name) for name in index]
-    is_one_name = isinstance(params, str) and params in index
-    names = []
-    for wanted in [str(params)] if is_one_name else parameter_names(params):
-        levels = [] if wanted in index else [n for n in index if n.startswith(f"{wanted}[")]
-        names += levels or [wanted]
+    names = optimum.index if params is None else names_meant(params, optimum.index)
     return [parameter(optimum, name) for name in names]
 
 

@@ -57,7 +57,7 @@ def region(optimum: Optimum, first: Name, second: Name, level: float, method: st
         raise ModelError(f"method={method!r} is not one of 'profile', 'wald'.")
     names = name_of(first), name_of(second)
     pair = [parameter(optimum, name) for name in names]
-    radius = math.sqrt(2 * joint_critical(level, 2, optimum.degrees))
+    radius = math.sqrt(2 * joint_critical(level, 2, optimum.interval_df))
     for one in pair:
         if not 0 < one.stderr < math.inf:
             raise ModelError(f"{one.name} has no ordinary standard error, and so no joint region.")

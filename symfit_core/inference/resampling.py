@@ -86,7 +86,9 @@ def _estimator_with_plain_responses(estimator: Estimator) -> Estimator:
 
 def _own_tables(optimum: Optimum) -> list[Rows]:
     """The fitted rows, in tables whose columns may be replaced."""
-    return [replace(rows, columns=dict(rows.columns), numbers=None) for rows in optimum.tables()]
+    return [
+        replace(rows, columns=dict(rows.columns), numbers=None) for rows in optimum.rows_in_memory()
+    ]
 
 
 def with_plain_responses(optimum: Optimum) -> tuple[Estimator, list[Rows]]:

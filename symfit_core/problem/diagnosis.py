@@ -27,7 +27,7 @@ def check_finite(objective: Objective, theta: Array, where: str, cure: str) -> N
         rows.check_finite()
     for k, table in enumerate(objective.dataset.rows):
         for rows in table.chunks():
-            residuals = objective.stored(k, "residuals", theta, rows)[2]
+            residuals = objective.row_fit(k, theta, rows).residuals
             bad = np.flatnonzero(~np.isfinite(residuals))
             if len(bad):
                 raise _explain(objective, k, rows.take(bad[:1]), theta, where, cure)

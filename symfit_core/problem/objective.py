@@ -5,10 +5,12 @@ from __future__ import annotations
 from array import array
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from symfit_core.compiler.term import Term, TermProgram
+from symfit_core.graph.program import Program
 from symfit_core.problem.dataset import Dataset, Rows
 from symfit_core.problem.plan import Plan
 from symfit_core.problem.traits import Trait
@@ -23,6 +25,16 @@ _FEWEST_ROWS_OF_EXPERIMENT = 8
 # Its multiples are as far from periodic as any number's.
 _GOLDEN_SECTION = 0.6180339887498949
 _Costs = TypeVar("_Costs", float, Array)
+
+
+class RowFit(NamedTuple):
+    """How one response is fitted in each row."""
+
+    # The residuals as they enter a sum of squares; for a distribution, Pearson's.
+    scaled_residuals: Array
+    fitted: Array
+    # The response less the fitted value.
+    residuals: Array
 
 
 class Objective:
@@ -161,7 +173,7 @@ class Objective:
         """The sum over about so many evenly spread rows of each statement."""
         return self.with_rows(thinned(self.dataset, most))
 
-    def level(self, cost: _Costs) -> _Costs | float:
+    def cost_scale(self, cost: _Costs) -> _Costs | float:
         """The scale of a change in some cost: a sum of squares itself, or a likelihood's n."""
         if self.plan.is_likelihood:
             return sum(rows.observations() for rows in self.dataset.rows)
@@ -207,16 +219,26 @@ class Objective:
             unknowns[name] = places[rows.codes[name]] if name in rows.codes else places
         return unknowns
 
-    def stored(self, k: int, program: str, theta: Array, rows: Rows | None = None) -> Array:
-        """What one of a statement's programs gives for each row, in the order of the data."""
-        return self.by_row(k, program, theta, rows)[1]
+    def row_fits(self, k: int, theta: Array, rows: Rows | None = None) -> list[RowFit]:
+        """The fit of each response of a statement, at its own rows or at others."""
+        stored = self.stored(k, _residuals, theta, rows)
+        width = len(RowFit._fields)
+        return [RowFit(*stored[first : first + width]) for first in range(0, len(stored), width)]
 
-    def by_row(
-        self, k: int, program: str, theta: Array, rows: Rows | None = None
+    def row_fit(self, k: int, theta: Array, rows: Rows | None = None) -> RowFit:
+        """The fit of a statement's only response, or of its first."""
+        return self.row_fits(k, theta, rows)[0]
+
+    def stored(self, k: int, program: TermProgram, theta: Array, rows: Rows | None = None) -> Array:
+        """What one of a statement's programs stores: by output, then by row in the data's order."""
+        return self.sums_and_stored(k, program, theta, rows)[1]
+
+    def sums_and_stored(
+        self, k: int, program: TermProgram, theta: Array, rows: Rows | None = None
     ) -> tuple[Array, Array]:
-        """The same, after the program's sums."""
+        """What one of a statement's programs sums over the rows, and what it stores for each."""
         rows = rows or self.dataset.rows[k]
-        return self.plan.by_row(k, program).by_name(self.inputs(k, theta, rows), rows.count)
+        return self.plan.row_kernel(k, program).by_name(self.inputs(k, theta, rows), rows.count)
 
     def inputs(self, k: int, theta: Array, rows: Rows) -> dict[str, Array | float]:
         """The value of each symbol of a statement's term: one for all rows, or one for each."""
@@ -226,6 +248,10 @@ class Objective:
         for name, unknowns in self.unknowns_by_row(k, rows).items():
             values[name] = theta[unknowns if name in rows.codes else unknowns[0]]
         return values
+
+
+def _residuals(term: Term) -> Program:
+    return term.residuals()
 
 
 def thinned(dataset: Dataset, most: int) -> list[Rows]:

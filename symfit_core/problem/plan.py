@@ -13,7 +13,7 @@ from symfit_core.compiler.linearity import switching
 from symfit_core.compiler.sites import Role
 from symfit_core.compiler.states import readouts_in
 from symfit_core.compiler.structure import Structure
-from symfit_core.compiler.term import Term
+from symfit_core.compiler.term import Term, TermProgram
 from symfit_core.graph.callout import roughened
 from symfit_core.graph.program import Program
 from symfit_core.problem.constants import ConstantPlaces
@@ -28,16 +28,6 @@ from symfit_core.support.caching import cached_property
 
 if TYPE_CHECKING:
     from symfit_core.problem.definition import Definition
-
-# The name of the program that answers each of the solver's requests.
-_PROGRAMS = {
-    codes.SUMS: "sums",
-    codes.FACTOR: "rows",
-    codes.SECOND: "second",
-    codes.ACCELERATION: "acceleration",
-    codes.RESIDUALS: "residuals",
-}
-
 
 # With more nonlinear parameters than this, a second optimum is likely.
 _FEW_NONLINEAR = 2
@@ -85,7 +75,7 @@ class Plan(ABC):
         self.has_states = any(self.states)
         self.parts = Parts([self._part(k) for k in range(len(self.terms))])
         self._last_layout: Layout | None = None
-        self._row_kernels: dict[tuple[int, str], Kernel] = {}
+        self._row_kernels: dict[tuple[int, TermProgram], Kernel] = {}
 
     def _linear_parameters(self) -> Mapping[str, Set[str]]:
         """The value of `shaped_by`. Only least squares has any."""
@@ -206,21 +196,18 @@ class Plan(ABC):
             return
         if request == codes.SECOND:
             self.parts.set_pairs([list(term.second_order) for term in self.terms])
-        kernels = []
-        for term in self.terms:
-            program = "rows" if request == codes.SUMS and term.is_wide else _PROGRAMS[request]
-            kernels.append(self._kernel(getattr(term, program)()))
+        kernels = [self._kernel(term.answering(request)) for term in self.terms]
         self.parts.set_kernels(request, kernels)
 
-    def by_row(self, k: int, name: str) -> Kernel:
+    def row_kernel(self, k: int, method: TermProgram) -> Kernel:
         """The kernel of one of a term's programs, with per-level parameters read as columns."""
-        if (k, name) not in self._row_kernels:
-            program = getattr(self.terms[k], name)()
+        if (k, method) not in self._row_kernels:
+            program = method(self.terms[k])
             levels = tuple(n for n in self.terms[k].free if self.family(k, n) != n)
             uniforms = tuple(n for n in program.uniforms if n not in levels)
             program = replace(program, uniforms=uniforms, columns=program.columns + levels)
-            self._row_kernels[k, name] = self._kernel(program)
-        return self._row_kernels[k, name]
+            self._row_kernels[k, method] = self._kernel(program)
+        return self._row_kernels[k, method]
 
     def _kernel(self, program: Program) -> Kernel:
         return self.definition.kernel(roughened(program) if self.shape.rough else program)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from symfit_core.compiler.squares import SquaresTerm
 from symfit_core.problem.covariance import irregular
 from symfit_core.problem.dataset import Dataset
 from symfit_core.problem.objective import Objective
@@ -60,7 +61,7 @@ class WhitenedObjective(Objective):
         blocks = []
         response_squares = 0.0
         for k, rows in enumerate(self.dataset.rows):
-            (_, squares, *_), stored = self.by_row(k, "rows", run.trial)
+            (_, squares, *_), stored = self.sums_and_stored(k, SquaresTerm.rows, run.trial)
             response_squares += squares
             if self.dataset.labels or len(stored) <= size:
                 # The term has a slope for each of its symbols, which go to their unknowns.

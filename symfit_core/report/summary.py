@@ -94,13 +94,13 @@ def _details(definition: Definition) -> list[str]:
 
 def _estimates(optimum: Optimum, p_values: Mapping[str, float]) -> list[list[str]]:
     """The cells of the table of estimates, beginning with its heading."""
-    letter = "z" if optimum.degrees == math.inf else "t"
+    letter = "z" if optimum.interval_df == math.inf else "t"
     rows = [["", "estimate", "std. error", letter, f"P(>|{letter}|)", ""]]
     remarks = dict.fromkeys(optimum.names_of(optimum.at_bound), "at bound")
     remarks |= dict.fromkeys(optimum.names_of(optimum.undetermined), "undetermined")
     remarks |= dict.fromkeys(optimum.fixed_names, "fixed")
-    params = optimum.named(optimum.point, optimum.constants)
-    errors = optimum.named(optimum.point_errors, [0.0] * len(optimum.constants))
+    params = optimum.by_name(optimum.point, optimum.constants)
+    errors = optimum.by_name(optimum.point_errors, [0.0] * len(optimum.constants))
     statistics = wald_statistics(optimum)
     names = shortlist(params, remarks)
     for name in names:
@@ -135,7 +135,7 @@ def _statistics(fit: Summarised, optimum: Optimum) -> list[str]:
         )
     elif optimum.calibration is not None:
         lines.append(
-            f"t and intervals on {optimum.degrees:g} df, errors widened as in least squares"
+            f"t and intervals on {optimum.interval_df:g} df, errors widened as in least squares"
         )
     criteria = f"AIC {fit.aic:.2f}   BIC {fit.bic:.2f}"
     return [*lines, f"log-likelihood {optimum.log_likelihood:.2f}   {criteria}"]
@@ -143,10 +143,10 @@ def _statistics(fit: Summarised, optimum: Optimum) -> list[str]:
 
 def _sum_of_squares(optimum: Optimum) -> str:
     rss = sum(optimum.sums_of_squares)
-    explained = f"R-squared {optimum.explained:.4f}"
+    explained = f"R-squared {optimum.r_squared:.4f}"
     if not optimum.scale_is_known:
         return f"sigma {_sigmas(optimum)}   rss {rss:.6g}   {explained}"
-    reduced = rss / optimum.freedom if optimum.freedom > 0 else math.nan
+    reduced = rss / optimum.residual_df if optimum.residual_df > 0 else math.nan
     return f"chi-square {rss:.6g}   per df {reduced:.4g}   {explained}"
 
 

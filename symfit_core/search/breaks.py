@@ -145,4 +145,4 @@ def _scan_one(
         costs = np.array([run.cost for run in runs])
     else:
         points, costs = fitted(finalists, _STEPS)
-    return points[np.argmax(costs <= costs.min() + _TIE * objective.level(costs.min()))]
+    return points[np.argmax(costs <= costs.min() + _TIE * objective.cost_scale(costs.min()))]

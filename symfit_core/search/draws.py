@@ -140,7 +140,7 @@ class Sampler:
             response = self.responses[k]
             unexplained = response - np.sort(response)[len(response) // 2]
         else:
-            _, _, unexplained = self.sample.stored(k, "residuals", self.theta)
+            unexplained = self.sample.row_fit(k, self.theta).residuals
         squares = unexplained**2 * (len(unexplained) / (unexplained @ unexplained))
         return np.fmax(1 + squares, 1)
 
@@ -242,7 +242,7 @@ class Sampler:
         angles = evaluate([site.term], {**first_draw, **rows.columns, name: 1.0})[0]
         if self.theta is None:
             return spectrum_of(angles, response_of(self.whole, k, rows))
-        _, _, residuals = self.whole.stored(k, "residuals", self.theta, rows)
+        residuals = self.whole.row_fit(k, self.theta, rows).residuals
         return spectrum_of(angles, residuals)
 
     def _confined(self, drawn: Array, low: float, high: float) -> Array:

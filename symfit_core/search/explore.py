@@ -142,7 +142,7 @@ class Explorer:
                 self._try(feature, self.points[0], effort, attend=len(feature) < drawn)
             if self.is_large:
                 self.offer(self.points[:1], _STEPS_AFTER_A_SWEEP)
-            if self.costs[0] > before - LEAST_GAIN * self.objective.level(self.costs[0]):
+            if self.costs[0] > before - LEAST_GAIN * self.objective.cost_scale(self.costs[0]):
                 break
             if self.is_large and not self._looks_poor():
                 break
@@ -161,7 +161,7 @@ class Explorer:
             held = Explorer(self.objective, (lower, upper), self.random, SAMPLE_ROWS)
             held._try([other for other in names if other != name], base, effort=0.3)
             points, costs = self.improve(held.points[:1], _MOST_STEPS // 2)
-            highest = self.costs[0] + _ROUGH_TIE * self.objective.level(self.costs[0])
+            highest = self.costs[0] + _ROUGH_TIE * self.objective.cost_scale(self.costs[0])
             if len(costs) and costs[0] <= highest:
                 self.points = points
                 self.costs = costs
@@ -234,7 +234,7 @@ class Explorer:
         if len(costs) < _FINALISTS or not len(self.costs):
             return False
         best = self.costs[0]
-        return bool(costs[len(costs) // 3] <= best + _SAME_BASIN * self.objective.level(best))
+        return bool(costs[len(costs) // 3] <= best + _SAME_BASIN * self.objective.cost_scale(best))
 
     def _drawn_points(self, names: Collection[str], base: Array, count: int) -> Array:
         """`count` rows of unknowns: the named ones drawn, the linear ones 0, the rest as given."""
@@ -278,7 +278,9 @@ class Explorer:
         order = _ranking(costs, self.objective)
         ranked = costs[order]
         is_new = np.ones(len(order), bool)
-        is_new[1:] = ranked[1:] > ranked[:-1] + SAME_OPTIMUM * self.objective.level(ranked[:-1])
+        is_new[1:] = ranked[1:] > ranked[:-1] + SAME_OPTIMUM * self.objective.cost_scale(
+            ranked[:-1]
+        )
         kept = order[is_new][:_FINALISTS]
         self.points = points[kept]
         self.costs = costs[kept]
@@ -301,5 +303,5 @@ def _ranking(costs: Array, objective: Objective) -> Codes:
     order = costs.argsort(kind="stable")[: np.count_nonzero(costs < math.inf)]
     if len(order):
         best = costs[order[0]]
-        order[: np.count_nonzero(costs <= best + TIE * objective.level(best))].sort()
+        order[: np.count_nonzero(costs <= best + TIE * objective.cost_scale(best))].sort()
     return order

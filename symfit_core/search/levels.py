@@ -121,7 +121,7 @@ class Levels:
                 if len(explorer.costs):
                     theta[original] = explorer.points[0]
                     after = explorer.costs[0]
-                    gained |= bool(before - after > _LARGE_GAIN * part.level(after))
+                    gained |= bool(before - after > _LARGE_GAIN * part.cost_scale(after))
             if not gained or layout.blocked == layout.size:
                 break
         return theta
@@ -150,7 +150,7 @@ class Levels:
             if not names:
                 continue
             codes = objective.dataset.rows[k].codes[names[0]]
-            _, fitted, residuals = objective.stored(k, "residuals", theta)
+            _, fitted, residuals = objective.row_fit(k, theta)
             sizes = np.bincount(codes, minlength=levels)
             means = np.bincount(codes, fitted, levels) / np.maximum(sizes, 1)
             variance = objective.scales[k] ** 2

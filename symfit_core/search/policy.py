@@ -228,7 +228,7 @@ def _best_finalist(task: Task, explorer: Explorer) -> Array:
     if objective.row_count > _FINAL_ROWS:
         objective = sample_of(objective, _FINAL_ROWS)
     lowest = explorer.costs[0]
-    finalists = explorer.points[explorer.costs <= lowest + explorer.objective.level(lowest)]
+    finalists = explorer.points[explorer.costs <= lowest + explorer.objective.cost_scale(lowest)]
     run = Run(
         objective,
         finalists[0],
@@ -239,7 +239,7 @@ def _best_finalist(task: Task, explorer: Explorer) -> Array:
         thorough=False,
     )
     points, costs = run.solve_each(finalists)
-    return points[np.argmax(costs <= costs.min() + TIE * objective.level(costs.min()))]
+    return points[np.argmax(costs <= costs.min() + TIE * objective.cost_scale(costs.min()))]
 
 
 def refit(task: Task, theta: Array) -> Outcome:

@@ -16,6 +16,7 @@ from symfit_core.estimators.least_squares.estimator import LeastSquares
 from symfit_core.estimators.optimum import Optimum
 from symfit_core.estimators.set_up import set_up
 from symfit_core.estimators.surface import Surface
+from symfit_core.problem.objective import RowFit
 from symfit_core.problem.options import DEFAULTS
 
 LINE = "y ~ a + b*x"
@@ -38,11 +39,10 @@ class ClosedForm(LeastSquares):
 
 class Line(Optimum):
     method = "A line in closed form"
-    options = dataset = layout = theta = errors = observations = by_row = flat = None
+    options = dataset = layout = theta = errors = observations = row_fits = null_direction = None
     noise_scales = sigmas = sums_of_squares = log_likelihood = None
-    lost = undetermined = at_bound = NONE
-    fixed_names = sampling = ()
-    response_names = ("y",)
+    divergent = undetermined = at_bound = NONE
+    fixed_names = ()
     rank = 2
     iterations = 0
     scale_is_known = False
@@ -56,16 +56,16 @@ class Line(Optimum):
         self.y, self.observations = rows.columns["y"], rows.count
         self.theta, (rss,), *_ = np.linalg.lstsq(self.design, self.y)
         self.sums_of_squares = [rss]
-        self.noise_scales = self.sigmas = [math.sqrt(rss / self.freedom)]
+        self.noise_scales = self.sigmas = [math.sqrt(rss / self.residual_df)]
         self.errors = np.linalg.norm(self.unknowns_root(), axis=1)
         self.log_likelihood = -rows.count / 2 * (math.log(2 * math.pi * rss / rows.count) + 1)
         fitted = self.design @ self.theta
-        self.by_row = [np.array([self.y - fitted, fitted, self.y - fitted])]
+        self.row_fits = [RowFit(self.y - fitted, fitted, self.y - fitted)]
 
     def unknowns_root(self):
         return np.linalg.inv(np.linalg.qr(self.design, "r")) * self.sigmas[0]
 
-    def summable(self):
+    def verified_rows(self):
         return self.dataset.rows
 
     def deviance_residuals(self):
@@ -74,16 +74,14 @@ class Line(Optimum):
     def notes(self):
         return iter(())
 
-    warnings = notes
-
     def leverage(self):
         return [(np.linalg.qr(self.design)[0] ** 2).sum(axis=1)]
 
     def whitened_residuals(self):
-        return [self.by_row[0][2] / self.sigmas[0]]
+        return [self.row_fits[0].residuals / self.sigmas[0]]
 
     def simulator(self, k):
-        mean, sigma = self.by_row[0][1], self.sigmas[0]
+        mean, sigma = self.row_fits[0].fitted, self.sigmas[0]
         return lambda count, generator: [generator.normal(mean, sigma, (count, len(mean)))]
 
     def surface(self):

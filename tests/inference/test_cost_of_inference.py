@@ -46,5 +46,5 @@ def test_a_loaded_fit_keeps_the_compiled_bootstrap(statement, tmp_path):
     fit = sf.fit(statement, DATA, bounds={"half": (0, 5)})
     fit.save(tmp_path / "fit.json", data=True)
     loaded = sf.load(tmp_path / "fit.json")
-    assert Resampler(loaded._optimum.with_rows, "parametric").is_compiled
+    assert Resampler(loaded._optimum.restored, "parametric").is_compiled
     assert loaded.bootstrap(50).stderr == pytest.approx(fit.bootstrap(50).stderr, rel=1e-6)

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import symfit_core as sf
-from symfit_core.problem.dataset import read
 from symfit_core.problem.experiments import doubts_about_experiments
 from symfit_core.problem.options import DEFAULTS
+from symfit_core.problem.read_rows import read
 
 TIMES = np.arange(48.0)
 TANK = sf.ODE({"A": "feed*heat - k[tank]*A"}, {"A": 1}, "t", "y ~ A")

@@ -8,6 +8,7 @@ from functools import lru_cache
 import numpy as np
 
 from symfit_core.api.interop.tracing import COLUMN, PARAMETER, Step, Tape, expression_of
+from symfit_core.compiler.squares import SquaresTerm
 from symfit_core.graph.node import const, symbol
 from symfit_core.language.functions import as_number
 from symfit_core.language.statement import Statement
@@ -164,11 +165,13 @@ class Fitter:
     def fitted(self, places: Codes) -> Array:
         """The expression at the estimates, in some rows."""
         rows = self.objective.dataset.rows[0].take(places)
-        return self.objective.stored(0, "residuals", self.estimates, rows)[1]
+        return self.objective.row_fit(0, self.estimates, rows).fitted
 
     def jacobian(self) -> Array:
         """The Jacobian of the whitened residuals at the estimates."""
-        return self.objective.whitened(0, self.objective.stored(0, "rows", self.estimates)[:-1].T)
+        return self.objective.whitened(
+            0, self.objective.stored(0, SquaresTerm.rows, self.estimates)[:-1].T
+        )
 
     def release(self) -> None:
         """Let go of the user's arrays."""

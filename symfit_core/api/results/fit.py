@@ -23,7 +23,7 @@ from symfit_core.inference import (
 from symfit_core.inference.assumptions import Diagnostics
 from symfit_core.inference.bootstrap import DRAWS, Bootstrap, Resampling, bootstrap
 from symfit_core.inference.curves import curve_of
-from symfit_core.inference.estimates import Estimate, Estimates
+from symfit_core.inference.estimates import Estimate, Estimates, Expressions
 from symfit_core.inference.geometry import Curvature, TangentSpace
 from symfit_core.inference.hypotheses import Test
 from symfit_core.inference.quantities import parameters
@@ -105,9 +105,7 @@ class Fit(Statistics):
     @overload
     def derive(self, expression: Sequence[Expression] | ByName[Expression]) -> Estimates: ...
 
-    def derive(
-        self, expression: Expression | Sequence[Expression] | ByName[Expression]
-    ) -> Estimate | Estimates:
+    def derive(self, expression: Expressions) -> Estimate | Estimates:
         """A function of the parameters, as an `Estimate` with its error by the delta method.
 
         A formula may use the fit at a point: `curve(35.7)` and `slope(100)`, or with several
@@ -196,26 +194,26 @@ class Fit(Statistics):
 
     def lack_of_fit(self) -> Test:
         """The F test of the residuals against the scatter among replicates."""
-        return hypotheses.lack_of_fit(self._optimum.with_rows)
+        return hypotheses.lack_of_fit(self._optimum.restored)
 
     def goodness_of_fit(self) -> Test:
         """The chi-square test: for a known `sigma`, for counts, or for a histogram."""
-        return hypotheses.goodness_of_fit(self._optimum.with_rows)
+        return hypotheses.goodness_of_fit(self._optimum.restored)
 
     def diagnostics(self, response: Name | None = None) -> Diagnostics:
         """Tests of equal variance, of independence in row order, and of normality.
 
         A distribution's residuals are first put on the normal scale, so the last tests its family.
         """
-        return assumptions.diagnostics(curve_of(self._optimum.with_rows, response))
+        return assumptions.diagnostics(curve_of(self._optimum.restored, response))
 
     def curvature(self, level: float = 0.95) -> Curvature:
         """How nonlinear a least-squares fit is, with the bias and skewness of its estimates."""
-        return geometry.curvature(self._optimum.with_rows, level)
+        return geometry.curvature(self._optimum.restored, level)
 
     def tangent_space(self) -> TangentSpace:
         """The span of a least-squares fit's Jacobian, with the projection on it."""
-        return geometry.tangent_space(self._optimum.with_rows)
+        return geometry.tangent_space(self._optimum.restored)
 
     def classify(self, data: Data, **observation: PerResponse | None) -> Classification:
         """A mixture's responsibilities, labels and density at new rows.
@@ -239,19 +237,19 @@ class Fit(Statistics):
         """
         from symfit_core.report.plots.overview import overview
 
-        return overview(self._optimum.with_rows, x, level, smoothing_of(smooth), ax)
+        return overview(self._optimum.restored, x, level, smoothing_of(smooth), ax)
 
     def plot_diagnostics(self, response: Name | None = None) -> Figure:
         """The residuals against the fit, the normal and their row; and each row's influence."""
         from symfit_core.report.plots.checks import diagnostics
 
-        return diagnostics(curve_of(self._optimum.with_rows, response))
+        return diagnostics(curve_of(self._optimum.restored, response))
 
     def plot_profiles(self, params: Names | None = None, level: float = 0.95) -> Figure:
         """Each parameter's profile, beside the straight lines that Wald's interval assumes."""
         from symfit_core.report.plots.checks import profiles
 
-        return profiles(self._optimum.with_rows, params, level)
+        return profiles(self._optimum.restored, params, level)
 
     def plot_region(
         self, first: Name, second: Name, level: float = 0.95, *, ax: Axes | None = None
@@ -259,7 +257,7 @@ class Fit(Statistics):
         """The exact joint region of two parameters, and Wald's ellipse."""
         from symfit_core.report.plots.checks import region
 
-        return region(self._optimum.with_rows, first, second, level, ax)
+        return region(self._optimum.restored, first, second, level, ax)
 
     def save(self, path: str | os.PathLike[str], data: bool = False) -> None:
         """Write a JSON file for `sf.load`, replacing any earlier one in a single step.

@@ -73,7 +73,7 @@ class PenalizedFit(Fit):
         if definition.is_likelihood or not is_wide:
             return curve.means(rows)
         # A wide model is not worth compiling.
-        point = self._optimum.extended(self._optimum.theta)
+        point = self._optimum.with_constants(self._optimum.theta)
         parts = [np.empty(0)]
         for chunk in rows.chunks(max(_CHUNK_VALUES // len(point), _FEWEST_CHUNK_ROWS)):
             values = {name: point[i] for name, i in curve.unknowns(chunk).items()} | chunk.columns
@@ -84,7 +84,7 @@ class PenalizedFit(Fit):
     def fitted(self) -> Array:
         """The mean at each row."""
         optimum = self._optimum
-        fitted = self._mean(curve_of(optimum, None), optimum.tables()[0])
+        fitted = self._mean(curve_of(optimum, None), optimum.rows_in_memory()[0])
         if not optimum.problem.is_unchanged(optimum.theta, optimum.cost, optimum.observed, fitted):
             raise changed_data()
         return frozen(fitted)

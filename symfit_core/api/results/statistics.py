@@ -63,7 +63,7 @@ class Statistics:
     @cached_property
     def params(self) -> dict[str, float]:
         """The estimates by name, fixed parameters included."""
-        return Values(self._optimum.named(self._optimum.point, self._optimum.constants))
+        return Values(self._optimum.by_name(self._optimum.point, self._optimum.constants))
 
     @cached_property
     def stderr(self) -> dict[str, float]:
@@ -73,7 +73,7 @@ class Statistics:
         are NaN at a bound, for the place of a jump, and without residual degrees of freedom.
         """
         optimum = self._optimum
-        return Values(optimum.named(optimum.point_errors, [0.0] * len(optimum.constants)))
+        return Values(optimum.by_name(optimum.point_errors, [0.0] * len(optimum.constants)))
 
     @cached_property
     def cov(self) -> Array:
@@ -115,7 +115,7 @@ class Statistics:
         """
         sizes = np.abs(list(wald_statistics(self._optimum).values()))
         optimum = self._optimum
-        degrees: float | Array = optimum.degrees
+        degrees: float | Array = optimum.interval_df
         if optimum.variance_function is not None:
             degrees = np.array([parameter(optimum, name).degrees for name in self.params])
         tails = lower_tail(-sizes, degrees)
@@ -141,7 +141,7 @@ class Statistics:
     @property
     def df_resid(self) -> float:
         """The observations, less the parameters that were estimated from them."""
-        return _whole(self._optimum.freedom)
+        return _whole(self._optimum.residual_df)
 
     @property
     def rss(self) -> float:
@@ -159,7 +159,7 @@ class Statistics:
     @property
     def r2(self) -> float:
         """The weighted share of variance explained; about 0 if a linear model has no intercept."""
-        return self._optimum.explained
+        return self._optimum.r_squared
 
     @property
     def adj_r2(self) -> float:
@@ -175,27 +175,27 @@ class Statistics:
     @property
     def aic(self) -> float:
         """Akaike's criterion, which counts an estimated scale as a parameter."""
-        return float(statistics.aic(self.loglik, self._optimum.estimated))
+        return float(statistics.aic(self.loglik, self._optimum.parameter_count))
 
     @property
     def aicc(self) -> float:
         """AIC with the correction for a small sample."""
-        return float(statistics.aicc(self.loglik, self._optimum.estimated, self.n))
+        return float(statistics.aicc(self.loglik, self._optimum.parameter_count, self.n))
 
     @property
     def bic(self) -> float:
         """Schwarz's criterion, which counts an estimated scale as a parameter."""
-        return float(statistics.bic(self.loglik, self._optimum.estimated, self.n))
+        return float(statistics.bic(self.loglik, self._optimum.parameter_count, self.n))
 
     @property
     def fitted(self) -> OneOrEach:
         """The mean at the estimates, for each row that was used."""
-        return self._columns(rows[1] for rows in self._optimum.by_row)
+        return self._columns(fit.fitted for fit in self._optimum.row_fits)
 
     @property
     def residuals(self) -> OneOrEach:
         """The response minus `fitted`, unweighted."""
-        return self._columns(rows[2] for rows in self._optimum.by_row)
+        return self._columns(fit.residuals for fit in self._optimum.row_fits)
 
     @property
     def deviance(self) -> float:
@@ -215,17 +215,17 @@ class Statistics:
     @cached_property
     def leverage(self) -> OneOrEach:
         """How far each fitted value follows its own response: the diagonal of the hat matrix."""
-        return self._columns(self._optimum.with_rows.leverage())
+        return self._columns(self._optimum.restored.leverage())
 
     @cached_property
     def standardized_residuals(self) -> OneOrEach:
         """Each residual over its own standard deviation, its leverage allowed for."""
-        return self._columns(assumptions.standardized_residuals(self._optimum.with_rows))
+        return self._columns(assumptions.standardized_residuals(self._optimum.restored))
 
     @cached_property
     def cooks_distance(self) -> OneOrEach:
         """How far leaving out each row would move the fit. Above about 1, it decides the fit."""
-        return self._columns(assumptions.cooks_distance(self._optimum.with_rows))
+        return self._columns(assumptions.cooks_distance(self._optimum.restored))
 
     @property
     def iterations(self) -> int:

@@ -14,7 +14,8 @@ from symfit_core.estimators.choice import is_mixture
 from symfit_core.estimators.linear.coding import COLUMN
 from symfit_core.estimators.linear.design import Design, is_design
 from symfit_core.estimators.penalty.problem import unknowns_named
-from symfit_core.problem.dataset import COUNTS, GAP, PREVIOUS, SIGMA, WEIGHTS, Rows, check_weighting
+from symfit_core.problem.dataset import COUNTS, GAP, PREVIOUS, SIGMA, WEIGHTS, Rows
+from symfit_core.problem.read_rows import check_weighting
 from symfit_core.problem.sampling import CEILING, FLOOR, HIGH, LIMITS, LOW, Sampling
 from symfit_core.support.data import Array
 
@@ -185,7 +186,7 @@ def _check_statistics(saved: LoadedOptimum) -> None:
     responses = len(saved.response_names)
     _check_count(saved, saved.observations, "observations")
     require(saved.rank <= size, "rank", "is more than there are parameters")
-    require(saved.estimated <= size + statements, "estimated", "is more than there are")
+    require(saved.parameter_count <= size + statements, "estimated", "is more than there are")
     widths = (
         len(one.response.args) if one.response.op == "tuple" else 1 for one in definition.statements
     )
@@ -229,7 +230,7 @@ def _check_errors(saved: LoadedOptimum) -> None:
         scaled = root * (1 / np.where((errors > 0) & (errors < math.inf), errors, 1))[:, None]
         lengths = np.sqrt(np.ravel((scaled * scaled).sum(axis=1)))
     # An error that is not finite has a marked parameter, or a row that says as much.
-    marked = np.isin(places, np.concatenate([saved.lost, saved.undetermined, saved.at_bound]))
+    marked = np.isin(places, np.concatenate([saved.divergent, saved.undetermined, saved.at_bound]))
     is_regular = (lengths > 0) & (lengths < math.inf)
     agrees = np.where(np.isfinite(errors), abs(lengths - (errors > 0)) < _SAME_ERROR, ~is_regular)
     require((agrees | marked).all(), "stderr", "do not follow from the root of the covariance")

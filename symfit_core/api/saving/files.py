@@ -36,7 +36,7 @@ _LONGEST_REASON = 400
 def save(optimum: Optimum, record: Record, path: str | os.PathLike[str], data: bool) -> None:
     """Write an optimum's `record` with its model and options, and with `data` all its rows."""
     if data:
-        optimum.tables()  # It raises if they are not at hand, or have changed.
+        optimum.rows_in_memory()  # It raises if they are not at hand, or have changed.
     content = {
         "result": record,
         "model": model_record(optimum.definition, data),

@@ -18,11 +18,13 @@ from symfit_core.estimators.mixture.estimator import ExpectationMaximisation
 from symfit_core.estimators.mixture.fitted import Candidate, FittedMixture
 from symfit_core.estimators.mixture.layout import MixtureLayout
 from symfit_core.estimators.mixture.setting import Setting, set_up
-from symfit_core.estimators.optimum import Extra, Note, Optimum
+from symfit_core.estimators.notes import Note
+from symfit_core.estimators.optimum import Extra, Optimum
 from symfit_core.estimators.variance_function import VarianceFunction
 from symfit_core.problem.constants import PHI_NAME
 from symfit_core.problem.dataset import Dataset, Rows
 from symfit_core.problem.layout import Layout
+from symfit_core.problem.objective import RowFit
 from symfit_core.problem.options import Options
 from symfit_core.problem.plan import Shape
 from symfit_core.problem.sampling import Sampling
@@ -50,11 +52,11 @@ class LoadedOptimum(Optimum):
     observations = _Statistic[float]("observations")
     iterations = _Statistic[int]("iterations")
     log_likelihood = _Statistic[float]("log_likelihood")
-    estimated = _Statistic[int]("estimated")
+    parameter_count = _Statistic[int]("estimated")
     scale_is_known = _Statistic[bool]("scale_is_known")
     sigmas = _Statistic[list[float]]("sigmas")
     noise_scales = _Statistic[list[float]]("noise_scales")
-    explained = _Statistic[float]("explained")
+    r_squared = _Statistic[float]("explained")
     has_intercept = _Statistic[bool]("has_intercept")
     deviance = _Statistic[float]("deviance")
     response_names = _Statistic[list[str]]("response_names")
@@ -80,7 +82,7 @@ class LoadedOptimum(Optimum):
 
     def __getstate__(self) -> dict[str, object]:
         state = super().__getstate__()
-        state.pop("with_rows", None)
+        state.pop("restored", None)
         return state
 
     @property
@@ -188,14 +190,14 @@ class LoadedOptimum(Optimum):
         return self._places(self.record["undetermined"])
 
     @property
-    def flat(self) -> Array | None:
+    def null_direction(self) -> Array | None:
         """A change in the unknowns that leaves the fit as it is, if there is one."""
         direction = self.record["flat"]
         return None if direction is None else self._placed(direction)[: self.layout.size]
 
     @property
-    def lost(self) -> Codes:
-        """The undetermined unknowns that `flat` does not account for."""
+    def divergent(self) -> Codes:
+        """The undetermined unknowns that no null direction explains, such as one that ran off."""
         return self._places(self.record["lost"])
 
     @cached_property
@@ -219,15 +221,11 @@ class LoadedOptimum(Optimum):
         """The remarks on it, as they were."""
         return (Note(*note) for note in self.record["notes"])
 
-    def warnings(self) -> Iterator[str]:
-        """The texts of the urgent notes, as they were."""
-        return (note.text for note in self.notes() if note.urgent)
-
-    def summable(self) -> list[Rows]:
+    def verified_rows(self) -> list[Rows]:
         """The rows, or those that stand for their range."""
         return self.table.rows
 
-    def tables(self) -> list[Rows]:
+    def rows_in_memory(self) -> list[Rows]:
         """The rows themselves. It is an error if the file lacks them."""
         if not self.is_complete:
             raise DataError(
@@ -239,25 +237,25 @@ class LoadedOptimum(Optimum):
     @property
     def limits(self) -> Bounds:
         """The bounds of the unknowns."""
-        return self.with_rows.limits
+        return self.restored.limits
 
     @property
-    def by_row(self) -> list[Array]:
+    def row_fits(self) -> list[RowFit]:
         """For each response, its fitted values and residuals."""
-        return self.with_rows.by_row
+        return self.restored.row_fits
 
     def pearson_residuals(self) -> list[Array]:
         """The residuals over their standard deviations."""
-        return self.with_rows.pearson_residuals()
+        return self.restored.pearson_residuals()
 
     def deviance_residuals(self) -> list[Array]:
         """The signed roots of the rows' deviances."""
-        return self.with_rows.deviance_residuals()
+        return self.restored.deviance_residuals()
 
     @cached_property
-    def with_rows(self) -> Optimum:
+    def restored(self) -> Optimum:
         """The fit made again from the saved estimates, or failing that as it was first made."""
-        tables = self.tables()
+        tables = self.rows_in_memory()
         start = {name: self.record["params"][name] for name in self._free_names}
         for options in (self.options._replace(start=start, search=False), self.options):
             # Each try gets rows of its own, since a robust fit leaves its scale in them.

@@ -9,7 +9,7 @@ import numpy as np
 from symfit_core.api.saving.encoding import Record
 from symfit_core.api.saving.loaded import LoadedOptimum
 from symfit_core.api.saving.results import layout_record
-from symfit_core.estimators.optimum import Note
+from symfit_core.estimators.notes import Note
 from symfit_core.estimators.penalty.estimation import problem_on
 from symfit_core.estimators.penalty.optimum import PenalizedOptimum
 from symfit_core.estimators.penalty.path import Path
@@ -25,7 +25,7 @@ _STATISTICS = {
     "objective": "minimum",
     "n": "observations",
     "loglik": "log_likelihood",
-    "r2": "explained",
+    "r2": "r_squared",
 }
 _PATH = "strengths", "params", "df", "error", "stderr"
 
@@ -68,16 +68,15 @@ class LoadedPenalized(PenalizedOptimum):
             penalty=saved.options.penalty,
             layout=saved.layout,
             dataset=saved.dataset,
-            sampling=saved.sampling,
             constants=saved.constants,
         )
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self._saved,)
 
-    def tables(self) -> list[Rows]:
+    def rows_in_memory(self) -> list[Rows]:
         """The rows themselves, if they were saved."""
-        return self._saved.tables()
+        return self._saved.rows_in_memory()
 
     def notes(self) -> Iterator[Note]:
         """The remarks in its summary, as they were."""
@@ -86,7 +85,7 @@ class LoadedPenalized(PenalizedOptimum):
     @cached_property
     def problem(self) -> PenalizedProblem:  # type: ignore[override]
         """The penalised objective on the saved rows."""
-        dataset = self.dataset.with_rows(self.tables())
+        dataset = self.dataset.with_rows(self.rows_in_memory())
         return problem_on(self.estimator, dataset, self.options, self.penalty)
 
     @cached_property

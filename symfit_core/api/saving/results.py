@@ -17,7 +17,7 @@ from symfit_core.support.errors import ModelError
 def layout_record(optimum: Optimum) -> Record:
     """The estimates by name, and what decides the order of the unknowns."""
     return {
-        "params": optimum.named(optimum.point, optimum.constants),
+        "params": optimum.by_name(optimum.point, optimum.constants),
         "constant": optimum.layout.constant_names,
         "dense": optimum.layout.is_dense,
     }
@@ -26,9 +26,9 @@ def layout_record(optimum: Optimum) -> Record:
 def result_record(optimum: Optimum) -> Record:
     """All that is known without the rows. Vectors, and the root's rows, follow the free names."""
     places = np.array([i for i in optimum.index.values() if i >= 0], np.intp)
-    direction = optimum.flat
+    direction = optimum.null_direction
     record = layout_record(optimum) | {
-        "stderr": optimum.named(optimum.point_errors, [0.0] * len(optimum.constants)),
+        "stderr": optimum.by_name(optimum.point_errors, [0.0] * len(optimum.constants)),
         "root": _root_record(optimum.root[places]),
         # An extra has no part in the direction.
         "flat": None if direction is None else np.append(direction, 0)[places],
@@ -36,7 +36,7 @@ def result_record(optimum: Optimum) -> Record:
         "notes": list(optimum.notes()),
         "method": optimum.method,
         "verdict": verdict(optimum),
-        "lost": optimum.names_of(optimum.lost),
+        "lost": optimum.names_of(optimum.divergent),
         "undetermined": optimum.names_of(optimum.undetermined),
         "at_bound": optimum.names_of(optimum.at_bound),
     }
@@ -55,11 +55,11 @@ def _statistics_record(optimum: Optimum) -> Record:
         "observations": optimum.observations,
         "iterations": optimum.iterations,
         "log_likelihood": optimum.log_likelihood,
-        "estimated": optimum.estimated,
+        "estimated": optimum.parameter_count,
         "scale_is_known": optimum.scale_is_known,
         "sigmas": optimum.sigmas,
         "noise_scales": optimum.noise_scales,
-        "explained": optimum.explained,
+        "explained": optimum.r_squared,
         "has_intercept": optimum.has_intercept,
         "deviance": optimum.deviance,
         "response_names": optimum.response_names,

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from symfit_core.problem import dataset as datasets
+from symfit_core.problem import read_rows
 from symfit_core.problem.dataset import Rows
 from symfit_core.problem.definition import Definition
 from symfit_core.problem.layout import Layout
@@ -96,7 +96,7 @@ def inputs_at(
     columns: Sequence[Sequence[str]] = (),
 ) -> tuple[Layout, list[StatementInputs]]:
     """Read a point, and each statement's `columns` (by default its predictors) from the data."""
-    dataset = datasets.read(definition, data, options, columns or definition.statement_predictors)
+    dataset = read_rows.read(definition, data, options, columns or definition.statement_predictors)
     layout = definition.plan(definition.shape).layout_for(dataset.labels)
     theta = layout.point(values)
     statements = []

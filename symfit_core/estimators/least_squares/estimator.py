@@ -24,9 +24,10 @@ from symfit_core.estimators.set_up import set_up
 from symfit_core.estimators.solver_estimator import SolverEstimator, abandoned_cost_on_all_rows
 from symfit_core.estimators.solver_optimum import SolverOptimum
 from symfit_core.problem.cost import Cost
-from symfit_core.problem.dataset import GAP, Dataset, Rows, read
+from symfit_core.problem.dataset import GAP, Dataset, Rows
 from symfit_core.problem.objective import Objective
 from symfit_core.problem.options import BY_PARAMETER, Options, OptionSet
+from symfit_core.problem.read_rows import read
 from symfit_core.problem.whitening import WhitenedObjective
 from symfit_core.search.local import Outcome, Task
 from symfit_core.search.policy import find_optimum

@@ -20,8 +20,8 @@ class Noise:
 
     def __init__(self, optimum: LeastSquaresOptimum, k: int) -> None:
         self._optimum = optimum
-        rows = optimum.tables()[k]
-        _, self._fitted, self._residuals = optimum.by_row[k]
+        rows = optimum.rows_in_memory()[k]
+        _, self._fitted, self._residuals = optimum.row_fits[k]
         # A perfect fit still has the noise of its rounding.
         scale = optimum.noise_scales[k] or math.sqrt(optimum.rounding_variance)
         self._root_weights = np.full(rows.count, rows.root_weights() / scale)
@@ -55,7 +55,7 @@ class Noise:
     def _pool(self) -> Array:
         """The residuals to draw from: centred, and as large as the errors that they estimate."""
         white = self.whitened_residuals()[self._root_weights > 0]
-        inflation = math.sqrt(self._optimum.observations / self._optimum.freedom)
+        inflation = math.sqrt(self._optimum.observations / self._optimum.residual_df)
         return (white - white.mean()) * inflation
 
     def _responses(self, white: Array) -> list[Array]:

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from symfit_core.compiler.squares import SquaresTerm
 from symfit_core.graph.operations import evaluate
 from symfit_core.problem.dataset import COUNTS, GAP, Rows
 from symfit_core.problem.objective import Objective
@@ -133,7 +134,7 @@ def _shares_of_parameters(objective: Objective, run: Run) -> Array:
     size = len(run.theta)
     information = np.zeros((len(objective.dataset.rows), size))
     for k, rows in enumerate(objective.dataset.rows):
-        *slopes, _ = objective.stored(k, "rows", run.theta)
+        *slopes, _ = objective.stored(k, SquaresTerm.rows, run.theta)
         unknowns = objective.unknowns_by_row(k, rows).values()
         for places, slope in zip(unknowns, slopes, strict=True):
             information[k] += np.bincount(np.broadcast_to(places, slope.shape), slope**2, size)
@@ -156,7 +157,7 @@ def spread_of_response(objective: Objective, k: int, centred: bool = True) -> fl
 
 def weighted_residuals(objective: Objective, k: int, theta: Array) -> Array:
     """A statement's residuals times their root weights."""
-    residuals: Array = objective.stored(k, "residuals", theta)[2]
+    residuals = objective.row_fit(k, theta).residuals
     return residuals * objective.dataset.rows[k].root_weights()
 
 

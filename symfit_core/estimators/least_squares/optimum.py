@@ -73,7 +73,7 @@ class LeastSquaresOptimum(SolverOptimum):
         if self.loss:
             return self.objective.scales
         pairs = zip(self.dataset.rows, self.objective.scales, strict=True)
-        return [rows.scale or scale * math.sqrt(self.multiplier) for rows, scale in pairs]
+        return [rows.scale or scale * math.sqrt(self.residual_variance) for rows, scale in pairs]
 
     @property
     def scale_is_known(self) -> bool:
@@ -81,13 +81,13 @@ class LeastSquaresOptimum(SolverOptimum):
         return self.loss is None and all(rows.scale is not None for rows in self.dataset.rows)
 
     @cached_property
-    def multiplier(self) -> float:
+    def residual_variance(self) -> float:
         """The variance of a scaled residual, which multiplies the unit covariance."""
         if self.dataset.rows[0].scale is not None and self.scale_is_known:
             return 1.0
-        if not self.freedom > 0:
+        if not self.residual_df > 0:
             return math.nan
-        return self.outcome.run.cost / self.freedom if self.variance is None else self.variance
+        return self.outcome.run.cost / self.residual_df if self.variance is None else self.variance
 
     @property
     def rounding_variance(self) -> float:
@@ -96,16 +96,11 @@ class LeastSquaresOptimum(SolverOptimum):
 
     def plain_errors(self) -> Array:
         """The standard errors of the unknowns, before the undetermined ones are marked."""
-        return self.outcome.run.unit_errors * math.sqrt(self.multiplier)
+        return self.outcome.run.unit_errors * math.sqrt(self.residual_variance)
 
     def unknowns_root(self) -> Matrix:
         """A root of the covariance of the unknowns."""
-        return self.covariance.root() * math.sqrt(self.multiplier)
-
-    @property
-    def response_names(self) -> list[str]:
-        """One name for each statement."""
-        return self.definition.responses
+        return self.covariance.root() * math.sqrt(self.residual_variance)
 
     @property
     def deviance(self) -> float:
@@ -115,18 +110,13 @@ class LeastSquaresOptimum(SolverOptimum):
     def pearson_residuals(self) -> list[Array]:
         """The residuals times their root weights, or over their sigmas."""
         return [
-            residuals * rows.root_weights() / (rows.scale or 1)
-            for (_, _, residuals), rows in zip(self.by_row, self.tables(), strict=True)
+            fit.residuals * rows.root_weights() / (rows.scale or 1)
+            for fit, rows in zip(self.row_fits, self.rows_in_memory(), strict=True)
         ]
 
     def deviance_residuals(self) -> list[Array]:
         """For least squares, these are Pearson's residuals."""
         return self.pearson_residuals()
-
-    @cached_property
-    def by_row(self) -> list[Array]:
-        """For each statement: its weighted residuals, fitted values and plain residuals."""
-        return self._stored_rows()
 
     @cached_property
     def sums_of_squares(self) -> list[float]:
@@ -135,7 +125,7 @@ class LeastSquaresOptimum(SolverOptimum):
         total = self.outcome.run.cost
         costs = [total]
         if len(tables) > 1:
-            costs = [float(weighted @ weighted) for weighted, _, _ in self.by_row]
+            costs = [float(fit.scaled_residuals @ fit.scaled_residuals) for fit in self.row_fits]
         if correlated := [k for k, rows in enumerate(tables) if rows.covariance is not None]:
             # Only their total is known, and only the total is used.
             left = total - sum(cost for k, cost in enumerate(costs) if k not in correlated)
@@ -156,7 +146,7 @@ class LeastSquaresOptimum(SolverOptimum):
             return [float(statistics.residual_sigma(rss, rows.count)) for rss, rows in pairs]
         if self.loss or len(tables) > 1:
             return self.objective.scales
-        return [float(statistics.residual_sigma(self.sums_of_squares[0], self.freedom))]
+        return [float(statistics.residual_sigma(self.sums_of_squares[0], self.residual_df))]
 
     @cached_property
     def log_likelihood(self) -> float:
@@ -165,7 +155,7 @@ class LeastSquaresOptimum(SolverOptimum):
             return math.nan
         total = -self.objective.log_determinant()
         if any(rows.columns.keys() & {SIGMA, WEIGHTS} for rows in self.dataset.rows):
-            total += sum(sum(table.mapped(_log_root_weights)) for table in self.summable())
+            total += sum(sum(table.mapped(_log_root_weights)) for table in self.verified_rows())
         for rows, rss in zip(self.dataset.rows, self.sums_of_squares, strict=True):
             if self.phi is not None:
                 carried = self.phi ** rows.columns[GAP][1:]
@@ -174,18 +164,18 @@ class LeastSquaresOptimum(SolverOptimum):
         return total
 
     @property
-    def estimated(self) -> int:
+    def parameter_count(self) -> int:
         """How many quantities the information criteria count: scales and phi too."""
         scales = sum(rows.scale is None for rows in self.dataset.rows)
         return self.rank + scales + (self.phi is not None)
 
     @cached_property
-    def explained(self) -> float:
+    def r_squared(self) -> float:
         """R²: one minus the weighted sum of squares over that about each response's mean."""
         objective = self.objective.without_rows()
         rss = 0.0
         whole = 0.0
-        for k, table in enumerate(self.summable()):
+        for k, table in enumerate(self.verified_rows()):
             parts = table.mapped(partial(_chunk_sums, objective, k, self.theta))
             weights, means, within, left = np.array([one for part in parts for one in part]).T
             between = statistics.variation(means, weights, self.has_intercept)
@@ -251,7 +241,7 @@ def _chunk_sums(objective: Objective, k: int, theta: Array, table: Rows) -> list
     """The sums of statement k's rows, a chunk at a time so that little memory is needed."""
     found = []
     for rows in table.chunks():
-        _, fitted, residuals = objective.stored(k, "residuals", theta, rows)
+        _, fitted, residuals = objective.row_fit(k, theta, rows)
         responses = fitted + residuals
         weights = np.full(rows.count, rows.weights() / objective.scales[k] ** 2)
         weight = float(weights.sum())

@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from symfit_core.compiler.squares import SquaresTerm
 from symfit_core.problem.covariance import Covariance
 from symfit_core.problem.objective import Objective
 from symfit_core.solvers.criteria import EPSILON
@@ -50,7 +51,7 @@ def _exact_sums(objective: Objective, theta: Array) -> tuple[Array, float]:
     high, low = np.zeros((2, size + 1))
     for k, table in enumerate(objective.dataset.rows):
         for rows in table.chunks():
-            products = objective.stored(k, "exact_products", theta, rows)
+            products = objective.stored(k, SquaresTerm.exact_products, theta, rows)
             targets = [*objective.unknowns_by_row(k, rows).values(), np.array([size])]
             for unknowns, large, small in zip(targets, products[::2], products[1::2], strict=True):
                 grid = 2.0 ** math.frexp(4 * rows.count * float(abs(large).max()))[1]

@@ -129,7 +129,7 @@ def sandwich_variance(objective: Objective, theta: Array, rank: int) -> tuple[fl
 
 
 def _moments_of(objective: Objective, k: int, theta: Array, rows: Rows) -> Array:
-    residuals = objective.stored(k, "residuals", theta, rows)[2] * rows.root_weights()
+    residuals = objective.row_fit(k, theta, rows).residuals * rows.root_weights()
     times = rows.multiplicities()
     return loss_moments(
         str(objective.plan.shape.loss),

@@ -48,7 +48,9 @@ class _SquaresSurface(SolverSurface):
             objective = objective.reshaped(loss=optimum.loss)
         super().__init__(optimum, objective, is_plain=True)
         # A perfect fit still has the noise of its rounding.
-        self.cost_unit = max(optimum.multiplier * optimum.loss_curvature, optimum.rounding_variance)
+        self.cost_unit = max(
+            optimum.residual_variance * optimum.loss_curvature, optimum.rounding_variance
+        )
 
     def may_be_arbitrary(self, i: int) -> bool:
         """A parameter of a term that has vanished is arbitrary, however exact the fit."""
@@ -66,7 +68,9 @@ class _JointSurface(SolverSurface):
     def __init__(self, optimum: LeastSquaresOptimum, unknown_scales: list[int]) -> None:
         super().__init__(optimum, optimum.objective.copied(), is_plain=False)
         self._unknown_scales = unknown_scales
-        self.cost_unit = max(optimum.outcome.run.cost / optimum.freedom, optimum.rounding_variance)
+        self.cost_unit = max(
+            optimum.outcome.run.cost / optimum.residual_df, optimum.rounding_variance
+        )
         # The place of phi in the point, if it has one.
         self._phi_place = len(optimum.theta)
         if optimum.extras:
@@ -92,7 +96,7 @@ class _JointSurface(SolverSurface):
             return math.inf, point
         there = optimum.estimator.optimum_at(task, Outcome(run, True), [])
         ratio = -2 * there.log_likelihood - self._least_cost
-        return squared_t_of_ratio(ratio, optimum.observations, optimum.degrees), point
+        return squared_t_of_ratio(ratio, optimum.observations, optimum.interval_df), point
 
     def constrained(
         self, quantity: Constraint, value: float, scale: float, start: Array

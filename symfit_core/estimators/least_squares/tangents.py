@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from symfit_core.compiler.squares import SquaresTerm
+from symfit_core.compiler.term import TermProgram
 from symfit_core.estimators.delta import gradient_rows
 from symfit_core.problem.covariance import dense
 from symfit_core.problem.dataset import Rows
@@ -21,7 +23,7 @@ _CHUNK_CELLS = 60_000
 
 
 def stored_chunks(
-    optimum: LeastSquaresOptimum, program: str, tables: list[Rows], width: int
+    optimum: LeastSquaresOptimum, program: TermProgram, tables: list[Rows], width: int
 ) -> Iterator[tuple[int, Array, list[Codes]]]:
     """For each chunk of rows: its statement, a program's outputs, and each free symbol's unknown.
 
@@ -39,9 +41,11 @@ def stored_chunks(
 def tangent_rows(optimum: LeastSquaresOptimum) -> Iterator[tuple[int, Matrix]]:
     """Chunks of an orthonormal basis of the Jacobian's span, each with its statement."""
     objective = optimum.objective
-    tables = optimum.tables()
+    tables = optimum.rows_in_memory()
     root = optimum.covariance.root()[:, optimum.covariance.held == LOOSE]
-    for k, stored, unknowns in stored_chunks(optimum, "rows", tables, objective.plan.parts.widest):
+    for k, stored, unknowns in stored_chunks(
+        optimum, SquaresTerm.rows, tables, objective.plan.parts.widest
+    ):
         # The slope by a parameter at its bound may be infinite.
         slopes = np.nan_to_num(stored[:-1], posinf=0, neginf=0)
         rows = gradient_rows(slopes, unknowns, stored.shape[1], len(optimum.theta)) @ root

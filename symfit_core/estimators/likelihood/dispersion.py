@@ -14,7 +14,7 @@ import numpy as np
 from symfit_core.backends.cpu.jit import kernel_for
 from symfit_core.estimators.likelihood.definition import plan_of
 from symfit_core.estimators.likelihood.term import LikelihoodTerm, dispersion_terms
-from symfit_core.estimators.optimum import Overdispersion
+from symfit_core.estimators.notes import Overdispersion
 from symfit_core.estimators.solver_optimum import SolverOptimum
 from symfit_core.graph.node import symbol
 from symfit_core.graph.program import Program
@@ -140,7 +140,10 @@ def consequence(ratio: float) -> str:
 
 def _sums(objective: Objective, k: int, theta: Array, table: Rows) -> Array:
     """The sums of `dispersion_terms` over some rows of statement k."""
-    parts = (objective.by_row(k, "dispersion", theta, rows)[0] for rows in table.chunks())
+    parts = (
+        objective.sums_and_stored(k, LikelihoodTerm.dispersion, theta, rows)[0]
+        for rows in table.chunks()
+    )
     return sum(parts, np.zeros(len(_POISSON_SUMS.summed)))
 
 
@@ -149,7 +152,9 @@ def _sums_of_bins(objective: Objective, theta: Array) -> Array:
     rows = objective.dataset.rows[0]
     counts = rows.columns[COUNTS]
     once = replace(rows, columns=rows.columns | {COUNTS: np.ones(rows.count)})
-    expected = counts.sum() * np.exp(objective.stored(0, "log_likelihoods", theta, once)[0])
+    expected = counts.sum() * np.exp(
+        objective.stored(0, LikelihoodTerm.log_likelihoods, theta, once)[0]
+    )
     possible = expected > 0
     columns = {"residual": (counts - expected)[possible], "variance": expected[possible]}
     return kernel_for(_POISSON_SUMS).by_name(columns, int(possible.sum()))[0]

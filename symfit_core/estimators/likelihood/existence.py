@@ -11,6 +11,7 @@ import numpy as np
 
 from symfit_core.estimators.likelihood.definition import plan_of
 from symfit_core.estimators.likelihood.flatness import leaves_cost, with_flat_directions
+from symfit_core.estimators.likelihood.term import LikelihoodTerm
 from symfit_core.estimators.likelihood.thresholds import RUNNING_OFF
 from symfit_core.graph.node import Node
 from symfit_core.problem.covariance import Covariance
@@ -149,7 +150,7 @@ def _limits_reached(
     objective: Objective, k: int, rows: Rows, theta: Array
 ) -> Iterator[tuple[str, Node | None, Mask]]:
     """The cause and the shape of each limit that some rows have reached, and those rows."""
-    stored = iter(objective.stored(k, "warning_signs", theta, rows))
+    stored = iter(objective.stored(k, LikelihoodTerm.warning_signs, theta, rows))
     for law in plan_of(objective).definition.laws[k]:
         size = abs(law.observed(rows.columns)).max() or 1.0
         if (collapsed := next(stored) < _ROUNDING * size).any():

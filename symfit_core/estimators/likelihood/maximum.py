@@ -13,6 +13,7 @@ from symfit_core.estimators.likelihood.existence import is_vague
 from symfit_core.estimators.likelihood.guesses import TrendFit, guess, is_guessable, values_at
 from symfit_core.estimators.likelihood.margins import better_of, gain_to_leave_start
 from symfit_core.estimators.likelihood.modes import with_best_modes
+from symfit_core.estimators.likelihood.term import LikelihoodTerm
 from symfit_core.estimators.likelihood.thresholds import (
     ROUNDING_WIDTHS,
     bound_by_responses,
@@ -257,7 +258,7 @@ def _check_rows(task: Task, theta: Array, where: str) -> None:
     for k, table in enumerate(objective.dataset.rows):
         table.check_finite()
         for rows in table.chunks():
-            (values,) = objective.stored(k, "log_likelihoods", theta, rows)
+            (values,) = objective.stored(k, LikelihoodTerm.log_likelihoods, theta, rows)
             if len(bad := np.flatnonzero(~np.isfinite(values))):
                 _refuse_row(objective, k, rows.take(bad[:1]), theta, where)
 

@@ -11,7 +11,7 @@ import numpy as np
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
 from symfit_core.estimators.likelihood.law import CLOSED, EXACT, OPEN_ABOVE, OPEN_BELOW, Law
 from symfit_core.graph.operations import evaluate
-from symfit_core.problem import dataset as datasets
+from symfit_core.problem import read_rows
 from symfit_core.problem.dataset import COUNTS, EVENT, UPPER, Dataset, Rows
 from symfit_core.problem.options import Options
 from symfit_core.problem.sampling import CEILING, FLOOR, HIGH, LOW, Sampling
@@ -29,7 +29,7 @@ def observe(
     """The rows of a likelihood, and how each statement's were observed."""
     if options.bins is not None:
         data, options = _as_intervals(definition, data, options)
-    dataset = datasets.read(definition, data, options)
+    dataset = read_rows.read(definition, data, options)
     if options.event is None and options.upper is None and options.truncation is None:
         return dataset
     if any(len(laws) > 1 for laws in definition.laws):

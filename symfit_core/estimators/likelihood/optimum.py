@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from symfit_core.compiler.term import TermProgram
 from symfit_core.estimators import calibration
 from symfit_core.estimators.calibration import Calibration
 from symfit_core.estimators.likelihood.definition import (
@@ -22,7 +23,9 @@ from symfit_core.estimators.likelihood.information import Uncertainty, uncertain
 from symfit_core.estimators.likelihood.law import EXACT
 from symfit_core.estimators.likelihood.responses import method_of, redrawn
 from symfit_core.estimators.likelihood.surface import LikelihoodSurface
-from symfit_core.estimators.optimum import Overdispersion, Simulator
+from symfit_core.estimators.likelihood.term import LikelihoodTerm
+from symfit_core.estimators.notes import Overdispersion
+from symfit_core.estimators.optimum import Simulator
 from symfit_core.estimators.solver_optimum import SolverOptimum
 from symfit_core.estimators.variance_function import VarianceFunction, variance_function_of
 from symfit_core.problem.covariance import dense
@@ -225,24 +228,26 @@ class LikelihoodOptimum(SolverOptimum):
             errors[(run.held != LOOSE) & (run.held != HELD)] = math.nan
         return errors
 
-    def _total(self, program: str, share: _Share) -> float:
+    def _total(self, program: TermProgram, share: _Share) -> float:
         """The sum over all rows, wherever they are, of a share of what a program stores."""
         light = self.objective.without_rows()
         return sum(
             part
-            for k, table in enumerate(self.summable())
+            for k, table in enumerate(self.verified_rows())
             for part in table.mapped(partial(_total, light, k, self.theta, program, share))
         )
 
     @cached_property
     def log_likelihood(self) -> float:
         """The log-likelihood, with all its constants."""
-        return self._total("log_likelihoods", lambda stored, counts: stored[0])
+        return self._total(LikelihoodTerm.log_likelihoods, lambda stored, counts: stored[0])
 
     @cached_property
     def sums_of_squares(self) -> list[float]:
         """The sum of the squared differences between the responses and their means."""
-        return [self._total("residuals", lambda stored, counts: counts * stored[2::3] ** 2)]
+        return [
+            self._total(LikelihoodTerm.residuals, lambda stored, counts: counts * stored[2::3] ** 2)
+        ]
 
     @property
     def response_names(self) -> list[str]:
@@ -250,13 +255,6 @@ class LikelihoodOptimum(SolverOptimum):
         pairs = zip(self.definition.responses, self.definition.laws, strict=True)
         return [
             name if len(laws) == 1 else str(law.response) for name, laws in pairs for law in laws
-        ]
-
-    @cached_property
-    def by_row(self) -> list[Array]:
-        """For each law: its Pearson residuals, its means and its plain residuals."""
-        return [
-            part for stored in self._stored_rows() for part in np.split(stored, len(stored) // 3)
         ]
 
     @property
@@ -271,7 +269,7 @@ class LikelihoodOptimum(SolverOptimum):
         """The residual deviance as R's glm gives it; NaN where there is no saturated model."""
         if not self.has_deviance:
             return math.nan
-        return self._total("deviances", lambda stored, counts: counts * stored[0])
+        return self._total(LikelihoodTerm.deviances, lambda stored, counts: counts * stored[0])
 
     def deviance_residuals(self) -> list[Array]:
         """The signed roots of the rows' deviances."""
@@ -281,7 +279,8 @@ class LikelihoodOptimum(SolverOptimum):
                 "truncation. Use pearson_residuals."
             )
         stored = [
-            self.objective.stored(k, "deviances", self.theta) for k in range(len(self.tables()))
+            self.objective.stored(k, LikelihoodTerm.deviances, self.theta)
+            for k in range(len(self.rows_in_memory()))
         ]
         return [np.copysign(np.sqrt(np.maximum(squares, 0)), side) for squares, side in stored]
 
@@ -308,7 +307,7 @@ def _total(
     objective: Objective,
     k: int,
     theta: Array,
-    program: str,
+    program: TermProgram,
     share: _Share,
     table: Rows,
 ) -> float:

@@ -141,5 +141,5 @@ def fit_trend(
         nudges = 0.1 * math.sqrt(run.cost) / np.maximum(run.column_norms, TINY)
         found += np.where(found == 0, nudges, 0)
     theta[order] = found
-    _, _, residuals = squares.stored(0, "residuals", found, narrowed(sample))
+    residuals = squares.row_fit(0, found, narrowed(sample)).residuals
     return residuals

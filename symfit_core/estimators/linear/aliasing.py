@@ -10,8 +10,9 @@ from symfit_core.estimators.linear.design import Design
 from symfit_core.estimators.set_up import set_up
 from symfit_core.estimators.solver_optimum import SolverOptimum
 from symfit_core.problem.covariance import MOST_INFLATION
-from symfit_core.problem.dataset import COUNTS, read
+from symfit_core.problem.dataset import COUNTS
 from symfit_core.problem.options import Options
+from symfit_core.problem.read_rows import read
 from symfit_core.solvers.codes import DEPENDENT
 from symfit_core.support.data import Array, Codes, Data
 

@@ -19,7 +19,7 @@ from symfit_core.estimators.mixture.objective import posterior_of
 from symfit_core.estimators.mixture.setting import Setting
 from symfit_core.graph.node import ZERO, Node
 from symfit_core.graph.operations import substitute
-from symfit_core.problem import dataset as datasets
+from symfit_core.problem import read_rows
 from symfit_core.problem.dataset import Rows
 from symfit_core.problem.options import DEFAULTS
 from symfit_core.problem.sampling import Sampling
@@ -102,7 +102,7 @@ def _read(
     definition: MixtureDefinition, data: Data, values: Values, columns: Sequence[Sequence[str]]
 ) -> tuple[Setting, Rows, Array]:
     """Read some columns and a point. Its weights tell which of the model's k is meant."""
-    dataset = datasets.read(definition, data, DEFAULTS, columns)
+    dataset = read_rows.read(definition, data, DEFAULTS, columns)
     k = definition.counts[0]
     if values is not None and hasattr(values, "items"):
         values = {name_of(name): value for name, value in values.items()}

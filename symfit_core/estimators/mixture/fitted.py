@@ -17,9 +17,10 @@ from symfit_core.estimators.mixture.setting import Setting, sampling_of
 from symfit_core.estimators.optimum import (
     Optimum,
 )
-from symfit_core.problem.dataset import Rows, recode
+from symfit_core.problem.dataset import Rows
 from symfit_core.problem.options import Options
 from symfit_core.problem.physical import without_units
+from symfit_core.problem.read_rows import recode
 from symfit_core.support.caching import cached_property
 from symfit_core.support.data import Array, Codes, Data
 from symfit_core.support.errors import ModelError, listing
@@ -90,7 +91,7 @@ class FittedMixture:
     @cached_property
     def own_classification(self) -> Classification:
         """The classification of the rows that were fitted."""
-        return self._classified(self.setting, self.optimum.tables()[0])
+        return self._classified(self.setting, self.optimum.rows_in_memory()[0])
 
     def classify(self, data: Data, observation: Mapping[str, Any]) -> Classification:
         """The classification of new rows, which may be censored as in a fit."""

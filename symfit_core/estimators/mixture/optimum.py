@@ -23,24 +23,24 @@ from symfit_core.estimators.mixture.partitioned import objective_of
 from symfit_core.estimators.mixture.regularity import Overlooked
 from symfit_core.estimators.mixture.setting import Setting
 from symfit_core.estimators.mixture.surface import MixtureSurface
-from symfit_core.estimators.optimum import (
+from symfit_core.estimators.notes import (
     Note,
-    Optimum,
-    Simulator,
+    dropped_rows,
     left_basin,
     no_maximum,
     not_determined,
     on_bounds,
 )
+from symfit_core.estimators.optimum import Optimum, Simulator
 from symfit_core.problem.dataset import COUNTS, Dataset, Rows
 from symfit_core.problem.experiments import doubts_about_experiments
+from symfit_core.problem.objective import RowFit
 from symfit_core.problem.options import Options
 from symfit_core.problem.sampling import Sampling
 from symfit_core.solvers.driver import Bounds
 from symfit_core.support.caching import cached_property
 from symfit_core.support.data import MOST_COPIED_ROWS, Array, Codes, Mask, changed_data
 from symfit_core.support.errors import ModelError, listing
-from symfit_core.support.table import Table
 
 if TYPE_CHECKING:
     from symfit_core.estimators.mixture.estimator import ExpectationMaximisation
@@ -94,11 +94,6 @@ class MixtureOptimum(Optimum):
         return self.setting.layout
 
     @property
-    def component_count(self) -> int:
-        """How many components were fitted."""
-        return self.layout.k
-
-    @property
     def dataset(self) -> Dataset:
         """The rows, which may since have changed."""
         return self.table
@@ -138,7 +133,7 @@ class MixtureOptimum(Optimum):
         """The bounds of the unknowns."""
         return self.setting.lower, np.where(self.setting.ceiling, math.inf, self.setting.upper)
 
-    def summable(self) -> list[Rows]:
+    def verified_rows(self) -> list[Rows]:
         """The rows, once it is certain that they are still those that were fitted."""
         if fingerprint(self.table.rows[0]) != self.digest:
             raise changed_data()
@@ -150,7 +145,7 @@ class MixtureOptimum(Optimum):
 
     def objective(self) -> MixtureObjective:
         """What was maximised."""
-        self.summable()
+        self.verified_rows()
         return self._objective
 
     @cached_property
@@ -207,12 +202,12 @@ class MixtureOptimum(Optimum):
         return self._root(False) if self.options.covariance == "sandwich" else self.root
 
     @property
-    def flat(self) -> Array | None:
+    def null_direction(self) -> Array | None:
         """A change in the unknowns that leaves the fit as it is."""
         return self.standing.flat
 
     @property
-    def lost(self) -> Codes:
+    def divergent(self) -> Codes:
         """The unknowns whose estimates do not exist."""
         return np.flatnonzero(self.standing.running)
 
@@ -232,21 +227,21 @@ class MixtureOptimum(Optimum):
         return self.definition.responses if len(laws) == 1 else [str(law.response) for law in laws]
 
     @cached_property
-    def by_row(self) -> list[Array]:
+    def row_fits(self) -> list[RowFit]:
         """For each response: its Pearson residuals, the mixture's means and its plain residuals."""
-        rows = self.tables()[0]
+        rows = self.rows_in_memory()[0]
         fitted = moments(self.setting, rows, self.theta)
         result = []
         for law, (mean, variance) in zip(self.definition.laws[0], fitted, strict=True):
             residuals = law.observed(rows.columns) - mean
-            result.append(np.array([residuals / np.sqrt(variance), mean, residuals]))
+            result.append(RowFit(residuals / np.sqrt(variance), mean, residuals))
         return result
 
     @property
     def sums_of_squares(self) -> list[float]:
         """The sum of the squared differences between the responses and the mixture's means."""
         counts = self.table.rows[0].columns.get(COUNTS, 1.0)
-        return [sum(float(np.sum(counts * rows[2] ** 2)) for rows in self.by_row)]
+        return [sum(float(np.sum(counts * fit.residuals**2)) for fit in self.row_fits)]
 
     def deviance_residuals(self) -> list[Array]:
         """Raise, since a mixture has no saturated model."""
@@ -263,17 +258,13 @@ class MixtureOptimum(Optimum):
         kind = "sandwich" if self.options.covariance == "sandwich" else self.information
         return method_of(f"Maximum likelihood by EM, k = {self.layout.k}", self, kind)
 
-    def summary_tables(self) -> list[Table]:
-        """The choice among numbers of components, if there was one."""
-        return [self.mixture.selection_table()] if len(self.selection) > 1 else []
-
     def surface(self) -> MixtureSurface:
         """The conditional maxima on which profiles rest."""
         return MixtureSurface(self)
 
     def simulator(self, k: int) -> Simulator:
         """What draws from the fitted mixture."""
-        rows = self.tables()[k]
+        rows = self.rows_in_memory()[k]
 
         def simulated(count: int, generator: np.random.Generator) -> list[Array]:
             repeated = rows.take(np.tile(np.arange(rows.count), count))
@@ -281,19 +272,6 @@ class MixtureOptimum(Optimum):
             return [values.reshape(count, -1) for values in drawn]
 
         return simulated
-
-    @property
-    def component_weights(self) -> Array:
-        """The weight of each component."""
-        return self.mixture.weights
-
-    def component_values(self) -> list[dict[str, float]]:
-        """For each component, its parameters as its statement names them."""
-        return [values for values, _ in self.mixture.components()]
-
-    def component_labels(self) -> Codes:
-        """For each row, the number of its most probable component."""
-        return self.mixture.own_classification.labels
 
     def warnings(self) -> Iterator[str]:
         """The texts of the urgent notes, which need no further pass over the data."""
@@ -341,4 +319,4 @@ class MixtureOptimum(Optimum):
             yield Note(
                 f"Each {WEIGHT} is a share of the values within the truncation, or the bins."
             )
-        yield from self.dropped_notes()
+        yield from dropped_rows(self.dataset)

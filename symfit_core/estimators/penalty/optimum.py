@@ -10,7 +10,8 @@ import numpy as np
 
 from symfit_core.estimators import statistics
 from symfit_core.estimators.estimator import Estimator
-from symfit_core.estimators.optimum import Note, Optimum
+from symfit_core.estimators.notes import Note, dropped_rows
+from symfit_core.estimators.optimum import Optimum
 from symfit_core.estimators.penalty.path import Path, path_of
 from symfit_core.estimators.penalty.problem import PenalizedProblem
 from symfit_core.graph.operations import evaluate
@@ -19,7 +20,6 @@ from symfit_core.problem.experiments import doubts_about_experiments
 from symfit_core.problem.layout import Layout
 from symfit_core.problem.options import Options
 from symfit_core.problem.penalties import ElasticNet
-from symfit_core.problem.sampling import Sampling
 from symfit_core.support.caching import cached_property
 from symfit_core.support.data import Array
 from symfit_core.support.errors import NoMemberError, listing
@@ -55,8 +55,8 @@ class PenalizedOptimum(Optimum):
         # The weighted sum of squares, or -2 log L. It must not wait until the data have changed.
         self.cost = problem.cost(estimates)
 
-    errors = flat = lost = undetermined = at_bound = fixed_names = property(_refuse)
-    rank = iterations = limits = by_row = with_rows = sigmas = deviance = property(_refuse)
+    errors = undetermined = null_direction = divergent = at_bound = fixed_names = property(_refuse)
+    rank = iterations = limits = row_fits = restored = sigmas = deviance = property(_refuse)
     has_intercept = property(_refuse)
     unknowns_root = deviance_residuals = _refuse
 
@@ -81,11 +81,6 @@ class PenalizedOptimum(Optimum):
         return self.problem.task.objective.dataset
 
     @cached_property
-    def sampling(self) -> tuple[Sampling, ...]:
-        """For a distribution, how its responses were observed."""
-        return self.problem.task.objective.plan.shape.sampling
-
-    @cached_property
     def constants(self) -> Sequence[float]:
         """The fixed parameters that are no unknowns."""
         return list(self.problem.task.objective.fixed_values().values())
@@ -95,14 +90,9 @@ class PenalizedOptimum(Optimum):
         """The estimates of the unknowns."""
         return self.estimates
 
-    def summable(self) -> list[Rows]:
+    def verified_rows(self) -> list[Rows]:
         """The rows of its one statement."""
         return self.dataset.rows
-
-    @property
-    def response_names(self) -> list[str]:
-        """The name of its one response."""
-        return self.definition.responses
 
     @cached_property
     def observations(self) -> float:
@@ -125,7 +115,7 @@ class PenalizedOptimum(Optimum):
         return float(self.problem.effective_df(self.theta[None], np.array([self.strength]))[0])
 
     @property
-    def freedom(self) -> float:
+    def residual_df(self) -> float:
         """The observations, less the effective degrees of freedom."""
         return self.observations - self.effective_rank
 
@@ -155,7 +145,7 @@ class PenalizedOptimum(Optimum):
         return evaluate(self.definition.stable_responses, self.dataset.rows[0].columns)[0]
 
     @cached_property
-    def explained(self) -> float:
+    def r_squared(self) -> float:
         """R², as for a plain fit; NaN for a likelihood."""
         rows = self.dataset.rows[0]
         weights = rows.weights() / (rows.scale or 1) ** 2
@@ -180,5 +170,5 @@ class PenalizedOptimum(Optimum):
         path = self.cross_validated
         if path is not None and path.best == path.strengths[-1]:
             yield Note("The least held-out error is at the weakest strength tried.")
-        yield from self.dropped_notes()
+        yield from dropped_rows(self.dataset)
         yield Note("No standard errors are given: a penalty biases the estimates.")

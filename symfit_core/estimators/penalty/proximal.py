@@ -10,6 +10,7 @@ import numpy as np
 
 from symfit_core.estimators.likelihood.definition import plan_of
 from symfit_core.estimators.likelihood.guesses import guess
+from symfit_core.estimators.likelihood.term import LikelihoodTerm
 from symfit_core.estimators.likelihood.trends import is_curved
 from symfit_core.estimators.penalty.cross_products import ONES, CrossProducts, deviations
 from symfit_core.estimators.penalty.problem import NullFit, PenalizedProblem
@@ -237,7 +238,7 @@ class ProximalProblem(PenalizedProblem):
 
     def _cost(self, objective: Objective, theta: Array) -> float:
         if objective.plan.is_likelihood:
-            return -2 * float(objective.stored(0, "log_likelihoods", theta)[0].sum())
+            return -2 * float(objective.stored(0, LikelihoodTerm.log_likelihoods, theta)[0].sum())
         return Run(objective, theta).probe(SUMS, self.task.options.threads).cost
 
     def cost(self, theta: Array) -> float:
@@ -248,7 +249,7 @@ class ProximalProblem(PenalizedProblem):
         """The exempt unknowns that matter to the fit, but could as well be far larger."""
         _, _, lower, upper = self.regularizer
         cost = self.cost(theta)
-        cost_scale = self.task.objective.level(cost) or 1
+        cost_scale = self.task.objective.cost_scale(cost) or 1
 
         def rise(i: int, factor: float) -> float:
             moved = theta.copy()

@@ -8,6 +8,7 @@ import numpy as np
 
 from symfit_core.backends.cpu.jit import Kernel
 from symfit_core.compiler.lockstep import step_program
+from symfit_core.compiler.term import TermProgram
 from symfit_core.problem.objective import Objective
 from symfit_core.problem.traits import FastPath, Trait
 from symfit_core.solvers.batch_driver import BatchSolver
@@ -58,7 +59,7 @@ class Engine(BatchSolver):
         return plan.definition.kernel(program)
 
     def stored(
-        self, program: str, curves: Codes, theta: Array, constants: Array | None = None
+        self, program: TermProgram, curves: Codes, theta: Array, constants: Array | None = None
     ) -> Array:
         """What one of the term's programs stores, by output, then by fit, then by row."""
-        return self.outputs(self.objective.plan.by_row(0, program), curves, theta, constants)
+        return self.outputs(self.objective.plan.row_kernel(0, program), curves, theta, constants)

@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symfit_core.estimators.optimum import Optimum, Overdispersion
+from symfit_core.estimators.notes import Overdispersion
+from symfit_core.estimators.optimum import Optimum
 from symfit_core.execution.batch.block import Block
 from symfit_core.execution.batch.estimator import BatchEstimator
 from symfit_core.execution.batch.job import Job
@@ -162,7 +163,7 @@ def _fit_alone(job: Job, curve: int, outputs: Outputs) -> Estimates | None:
             outputs.fail(curve, Status.NOT_CONVERGED, reason)
         elif len(optimum.undetermined):
             outputs.fail(curve, Status.UNDETERMINED, next(optimum.notes()).text)
-        elif not (optimum.freedom > 0 or optimum.scale_is_known):
+        elif not (optimum.residual_df > 0 or optimum.scale_is_known):
             outputs.fail(curve, Status.TOO_FEW_ROWS, next(optimum.notes()).text)
         else:
             estimates = _estimates_of(optimum)
@@ -181,19 +182,19 @@ def _estimates_of(optimum: Optimum) -> Estimates:
     sigmas = optimum.sigmas
     statistics = Statistics(
         n=optimum.observations,
-        df_resid=optimum.freedom,
+        df_resid=optimum.residual_df,
         rss=sum(optimum.sums_of_squares),
         sigma=sigmas[0] if len(sigmas) == 1 else math.nan,
-        r2=optimum.explained,
+        r2=optimum.r_squared,
         loglik=optimum.log_likelihood,
         iterations=optimum.iterations,
-        estimated=optimum.estimated,
+        estimated=optimum.parameter_count,
         dispersion=worst.ratio,
         dispersion_deviate=worst.deviate,
     )
     return Estimates(
-        optimum.named(optimum.point, optimum.constants),
-        optimum.named(optimum.point_errors, [0.0] * len(optimum.constants)),
+        optimum.by_name(optimum.point, optimum.constants),
+        optimum.by_name(optimum.point_errors, [0.0] * len(optimum.constants)),
         statistics,
         [one.cure for one in overdispersions],
     )

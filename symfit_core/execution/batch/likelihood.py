@@ -9,6 +9,7 @@ import numpy as np
 
 from symfit_core.estimators.likelihood.definition import LikelihoodPlan, plan_of
 from symfit_core.estimators.likelihood.dispersion import LEAST_EXCESS, MOST_SCREENED, Dispersion
+from symfit_core.estimators.likelihood.term import LikelihoodTerm
 from symfit_core.estimators.likelihood.trends import trend_model, trend_of
 from symfit_core.execution.batch.block import Block, are_complete
 from symfit_core.execution.batch.conventions import settle
@@ -129,12 +130,16 @@ class BatchLikelihood(BatchEstimator):
         theta = records.theta
         observations = block.observations()
         rank = len(block.plan.free) - records.at_bound
-        loglik, rss, excess = engine.stored("summary_terms", block.curves, theta).sum(axis=2)
+        loglik, rss, excess = engine.stored(LikelihoodTerm.summary_terms, block.curves, theta).sum(
+            axis=2
+        )
         ratios, deviates = np.zeros((2, block.count))
         cure = self._law.overdispersion_cure
         suspects = np.flatnonzero((excess > LEAST_EXCESS) | (theta.shape[1] > MOST_SCREENED))
         if cure and len(suspects):
-            sums = engine.stored("dispersion_by_row", suspects, theta[suspects]).sum(axis=2)
+            sums = engine.stored(LikelihoodTerm.dispersion_by_row, suspects, theta[suspects]).sum(
+                axis=2
+            )
             dispersion = Dispersion.of(sums, rank[suspects])
             ratios[suspects] = dispersion.ratio
             deviates[suspects] = dispersion.deviate

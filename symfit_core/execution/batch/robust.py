@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from symfit_core.compiler.squares import SquaresTerm
 from symfit_core.estimators.least_squares.nuisance import NORMAL_MEDIAN, extrapolated
 from symfit_core.estimators.least_squares.robust import huber_variance, loss_moments, stages_of
 from symfit_core.estimators.statistics import Numbers, explained_share
@@ -116,7 +117,7 @@ class BatchRobust(BatchEstimator):
 
 def _residuals(engine: Engine, curves: Codes, theta: Array) -> Array:
     """The response minus the mean, with a row for each of some curves."""
-    _, _, residuals = engine.stored("residuals", curves, theta)
+    _, _, residuals = engine.stored(SquaresTerm.residuals, curves, theta)
     return residuals
 
 

@@ -15,10 +15,11 @@ from dask.delayed import Delayed
 
 from symfit_core.estimators.estimator import Estimator
 from symfit_core.graph.operations import evaluate
-from symfit_core.problem.dataset import Dataset, Done, Labels, Rows, recode
+from symfit_core.problem.dataset import Dataset, Done, Labels, Rows
 from symfit_core.problem.objective import spread
 from symfit_core.problem.options import Options
 from symfit_core.problem.partitioned import unpacked
+from symfit_core.problem.read_rows import recode
 from symfit_core.problem.sampling import HIGH, LOW
 from symfit_core.solvers.threads import Delegated, TaskGroup
 from symfit_core.support.data import Codes, Foreign

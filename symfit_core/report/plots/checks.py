@@ -101,7 +101,7 @@ def profiles(optimum: Optimum, params: Names | None, level: float) -> Figure:
     surface = surface_of(optimum)
     drawn, axes = canvas.panels(count, 2 if count in (1, 2, 4) else 4)
     traced = [Profile(surface, one) for one in quantities]
-    label = "|profile z|" if optimum.degrees == math.inf else "|profile t|"
+    label = "|profile z|" if optimum.interval_df == math.inf else "|profile t|"
     for i, profile in enumerate(counted(traced, "profiles", optimum.options.progress)):
         entries = _profile(axes[i], profile, level)
         cell = axes[i].get_subplotspec()
