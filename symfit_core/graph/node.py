@@ -30,6 +30,7 @@ class Node:
     __slots__ = (
         "__weakref__",
         "args",
+        "bits",
         "callout",
         "family",
         "name",
@@ -43,13 +44,13 @@ class Node:
     # The names of all the symbols in it.
     names: frozenset[str]
     # What tells it from other nodes with the same operation and arguments; as a rule None.
-    value: Any
-    # The value under its own type. In turn, these exist only on a `const`, a `symbol`, a `callout`
-    # and a `distribution`.
-    number: float
-    name: str
-    callout: CallOut
-    family: Family
+    value: Hashable
+    # The value under its own type. Each of these exists only on the nodes of one operation.
+    number: float  # const
+    name: str  # symbol
+    callout: CallOut  # callout
+    family: Family  # distribution
+    bits: int  # bits, a constant of the vector functions
 
     def __reduce__(self) -> tuple[object, ...]:
         # A flat list, since pickle would recurse once for each term of a long sum.
@@ -154,6 +155,8 @@ def make(op: str, *args: Node, value: Any = None) -> Node:
             node.callout = value
         elif op == "distribution":
             node.family = value
+        elif op == "bits":
+            node.bits = value
         for arg in args:
             # Nodes share one set wherever they can.
             if not arg.names <= names:

@@ -63,10 +63,12 @@ class _Writer:
         """A node's row in the table."""
         for node in walk([root], skip=self.places.__contains__):
             if node not in self.places:
-                op, value = node.op, node.value
+                op = node.op
+                value: object = node.value
                 if op == "callout":
                     saved = node.callout.saved()
-                    op, value = saved.tag, self._fields(saved)
+                    op = saved.tag
+                    value = self._fields(saved)
                 self.nodes.append([op, [self.places[arg] for arg in node.args], value])
                 self.places[node] = len(self.nodes) - 1
         return self.places[root]

@@ -304,7 +304,7 @@ class _Emitter:
         whole = _vector(width, "i64")
         truth = _vector(width, "i1")
         if op in ("const", "bits"):
-            bits = node.value if op == "bits" else int.from_bytes(struct.pack(">d", node.number))
+            bits = node.bits if op == "bits" else int.from_bytes(struct.pack(">d", node.number))
             return _literal(width, "double", f"0x{bits:016X}")
         if op in _BINARY:
             return self.emit(f"{_BINARY[op]} {kind} {args[0]}, {args[1]}")

@@ -177,7 +177,7 @@ class Printer:
         if op == "const":
             return literal(node.number), number(node.number)[1]
         if op == "bits":
-            return hex(node.value), ATOM
+            return hex(node.bits), ATOM
         if op == "pow" and (exponent := whole_number(node.args[1])) is not None:
             if exponent > 0:
                 return infix("pow", [args[0], (str(exponent), ATOM)]) or args[0]
