@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, overload
 
 from symfit_core.api.model import Model
 from symfit_core.api.results.fit import Fit
+from symfit_core.api.results.penalized import PenalizedFit
 from symfit_core.estimators.linear.aliasing import aliased_in
 from symfit_core.estimators.linear.building import design_for, relearnt
 from symfit_core.estimators.linear.design import Design
@@ -13,9 +14,18 @@ from symfit_core.language import wilkinson
 from symfit_core.language.statement import MOST_PARAMETERS
 from symfit_core.language.wilkinson import MOST_TERMS
 from symfit_core.problem.options import Options, check_option_names
+from symfit_core.problem.penalties import ElasticNet
 from symfit_core.support import data as tables
 from symfit_core.support.data import Data
 from symfit_core.support.errors import ConvergenceError, DataError, ModelError, listing, warn
+
+
+@overload
+def lm(formula: str, data: Data, *, penalty: ElasticNet, **options: Any) -> PenalizedFit: ...
+
+
+@overload
+def lm(formula: str, data: Data, **options: Any) -> Fit: ...
 
 
 def lm(formula: str, data: Data, **options: Any) -> Fit:

@@ -5,21 +5,40 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, overload
 
 from symfit_core.api.model import Model, Statements
 from symfit_core.api.results.fit import Fit
+from symfit_core.api.results.penalized import PenalizedFit
 from symfit_core.estimators.choice import estimator_for
 from symfit_core.language.misreadings import check_inferred
 from symfit_core.language.reading import Single, read, read_all, several
 from symfit_core.language.statement import Names, parameter_assumptions, parameter_names
 from symfit_core.problem.options import BY_PARAMETER
+from symfit_core.problem.penalties import ElasticNet
 from symfit_core.support.data import Data, column_keys, level_key, name_of
 from symfit_core.support.errors import ModelError, listing
 
 _REMEMBERED_MODELS = 128
 # Shorter names often differ in case alone, as t and T do, and are then no misspellings.
 _SHORTEST_MISSPELLING = 3
+
+
+@overload
+def fit(
+    statement: Statements | Model,
+    data: Data,
+    *,
+    params: Names | None = None,
+    penalty: ElasticNet,
+    **options: Any,
+) -> PenalizedFit: ...
+
+
+@overload
+def fit(
+    statement: Statements | Model, data: Data, *, params: Names | None = None, **options: Any
+) -> Fit: ...
 
 
 def fit(

@@ -97,7 +97,7 @@ class Estimator(ABC):
         """
 
     def as_solver_estimator(self) -> SolverEstimator | None:
-        """Itself, if it solves a `Task` by the trust region. A penalty builds on that."""
+        """This estimator, if it solves a `Task` by the trust region, on which a penalty builds."""
         return None
 
     def responses(self, optimum: Optimum) -> list[Response]:
@@ -125,5 +125,5 @@ class Estimator(ABC):
         """Each statement's Jacobian (order 1) or Hessian (order 2) by the parameters."""
         from symfit_core.language.to_sympy import derivative_matrix
 
-        statements, params = self.definition.statements, self.definition.params
-        return [derivative_matrix(statement, params, order) for statement in statements]
+        params = self.definition.params
+        return [derivative_matrix(one, params, order) for one in self.definition.statements]

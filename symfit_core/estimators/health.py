@@ -20,50 +20,38 @@ from symfit_core.problem.covariance import combinations
 from symfit_core.problem.diagnosis import doubts_about_states
 from symfit_core.search.origins import range_advice
 from symfit_core.solvers.codes import DEPENDENT, EXHAUSTED, SINGULAR_INFLATION
+from symfit_core.support.data import Codes
 from symfit_core.support.errors import listing
 
 if TYPE_CHECKING:
     from symfit_core.estimators.solver_optimum import SolverOptimum
 
+# With more null directions, finding what the data do determine is slow, and tells little.
 _MOST_DIRECTIONS = 8
+# A note names so many of the combinations that they do determine.
+_MOST_COMBINATIONS = 4
 
 
 def is_unremarkable(optimum: SolverOptimum) -> bool:
     """Whether it is certain, without any work, that no note is urgent."""
     outcome = optimum.outcome
-    regular = outcome.is_sound and outcome.run.variance_inflation < SINGULAR_INFLATION
-    regular = regular and not (optimum.objective.plan.switching or outcome.on_edge)
-    regular = regular and not optimum.cautions
-    if optimum.objective.plan.has_states and any(doubts_about_states(optimum.objective)):
+    objective = optimum.objective
+    if not (outcome.is_sound and outcome.run.variance_inflation < SINGULAR_INFLATION):
         return False
-    return regular and optimum.abandoned_cost is None and optimum.residual_df > 0
+    if objective.plan.switching or outcome.on_edge or optimum.cautions:
+        return False
+    if objective.plan.has_states and any(doubts_about_states(objective)):
+        return False
+    return optimum.abandoned_cost is None and optimum.residual_df > 0
 
 
 def failure(optimum: SolverOptimum) -> str | None:
     """Why the optimum is no optimum, if it is none."""
     run = optimum.outcome.run
     if not optimum.outcome.converged:
-        advice = range_advice(optimum.objective.layout.names, run.theta)
-        if optimum.outcome.out_of_range:
-            return f"The optimum lies past the range of floats.{advice}"
-        how = "used up its" if run.status == EXHAUSTED else "could not go on after"
-        left = (
-            run.decrement / math.sqrt(run.cost_scale / optimum.objective.row_count)
-            if run.cost
-            else 0
-        )
-        return (
-            f"The fit did not converge: it {how} {run.iterations} iterations, with the next step "
-            f"still {left:.2g} standard errors long. The model may have too many parameters for "
-            f"these data, or its optimum may lie where it is undefined.{advice} "
-            "Try bounds, another start or a simpler model; the error's .fit holds the last iterate."
-        )
-    if (
-        run.rank_deficiency
-        and run.cost > 0
-        and not optimum.rank
-        and run.theta.tolist() == optimum.start
-    ):
+        return _why_unconverged(optimum)
+    is_flat = run.rank_deficiency and run.cost > 0 and not optimum.rank
+    if is_flat and run.theta.tolist() == optimum.start:
         return (
             "The fit could not leave its start, at which the model does not change with any "
             "parameter. Choose another start, or leave out both start and search=False."
@@ -71,11 +59,28 @@ def failure(optimum: SolverOptimum) -> str | None:
     return None
 
 
+def _why_unconverged(optimum: SolverOptimum) -> str:
+    run = optimum.outcome.run
+    advice = range_advice(optimum.layout.names, run.theta)
+    if optimum.outcome.out_of_range:
+        return f"The optimum lies past the range of floats.{advice}"
+    how = "used up its" if run.status == EXHAUSTED else "could not go on after"
+    left = 0.0
+    if run.cost:
+        left = run.decrement / math.sqrt(run.cost_scale / optimum.objective.row_count)
+    return (
+        f"The fit did not converge: it {how} {run.iterations} iterations, with the next step "
+        f"still {left:.2g} standard errors long. The model may have too many parameters for "
+        f"these data, or its optimum may lie where it is undefined.{advice} "
+        "Try bounds, another start or a simpler model; the error's .fit holds the last iterate."
+    )
+
+
 def notes(optimum: SolverOptimum) -> Iterator[Note]:
     """The remarks on an optimum, the most serious first."""
     layout = optimum.objective.layout
 
-    def named(unknowns: np.ndarray) -> str:
+    def named(unknowns: Codes) -> str:
         return listing(layout.names[i] for i in unknowns.tolist())
 
     if not optimum.outcome.converged:
@@ -87,12 +92,11 @@ def notes(optimum: SolverOptimum) -> Iterator[Note]:
     if optimum.nonexistence and len(optimum.undetermined):
         yield no_maximum(named(optimum.undetermined), optimum.nonexistence)
     elif len(optimum.undetermined):
-        limit = " The fit improves for as long as they run off." * (
-            optimum.outcome.runaway is not None
-        )
         known = _determined(optimum)
-        only = f", only {listing(known, 4)}" if known else ""
-        yield not_determined(named(optimum.undetermined), f"{only}.{limit}")
+        details = f", only {listing(known, _MOST_COMBINATIONS)}." if known else "."
+        if optimum.outcome.runaway is not None:
+            details += " The fit improves for as long as they run off."
+        yield not_determined(named(optimum.undetermined), details)
     yield from (Note(text, urgent=True) for text in optimum.cautions)
     if optimum.outcome.on_edge:
         yield Note(
@@ -120,7 +124,8 @@ def notes(optimum: SolverOptimum) -> Iterator[Note]:
 @np.errstate(all="ignore")
 def _determined(optimum: SolverOptimum) -> list[str]:
     """The combinations of the undetermined parameters that the data do determine."""
-    covariance, layout = optimum.covariance, optimum.objective.layout
+    covariance = optimum.covariance
+    layout = optimum.layout
     dependent = np.intersect1d(np.flatnonzero(covariance.held == DEPENDENT), optimum.undetermined)
     directions = {}
     for j in dependent[:_MOST_DIRECTIONS].tolist():

@@ -25,7 +25,7 @@ _MOST_SHORTCUTS = 16
 
 
 class SolverEstimator(Estimator):
-    """It sets up a `Task`, which subclasses solve. A fit like the last may take a shortcut."""
+    """An estimator that solves a `Task`. A fit like the last may take a shortcut."""
 
     shortcut_type: type[Shortcut]
 
@@ -49,7 +49,7 @@ class SolverEstimator(Estimator):
         """The end of a local fit as an optimum, with no further examination."""
 
     def as_solver_estimator(self) -> SolverEstimator:
-        """Itself."""
+        """This estimator, since it solves tasks."""
         return self
 
     def traits(self, fixed: Collection[str]) -> frozenset[Trait]:

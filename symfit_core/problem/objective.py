@@ -158,7 +158,7 @@ class Objective:
         return self.with_rows([rows.take(np.empty(0, np.intp)) for rows in self.dataset.rows])
 
     def copied(self) -> Objective:
-        """The same sum, with constants of its own."""
+        """A copy whose constants can change without changing this one's."""
         return type(self)(self.plan, self.dataset, self.constants)
 
     def under(self, plan: Plan) -> Objective:

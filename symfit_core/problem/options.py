@@ -20,6 +20,7 @@ from symfit_core.problem.penalties import ElasticNet
 from symfit_core.support.data import (
     MOST_COPIED_ROWS,
     ByName,
+    Column,
     Number,
     PerRow,
     is_lazy,
@@ -54,9 +55,9 @@ class Options(NamedTuple):
     start: ByName[Any] | None = None
     fixed: ByName[Any] | None = None
     bounds: ByName[Any] | None = None
-    sigma: Any = None
-    weights: Any = None
-    counts: Any = None
+    sigma: PerResponse | None = None
+    weights: PerResponse | None = None
+    counts: PerResponse | None = None
     correlation: AR1 | None = None
     loss: str | None = None
     loss_scale: float | None = None
@@ -66,11 +67,11 @@ class Options(NamedTuple):
     seed: int = 0
     threads: int | None = None
     progress: bool = True
-    event: Any = None
+    event: PerResponse | None = None
     censoring: str = "right"
-    upper: Any = None
-    truncation: tuple[Any, Any] | None = None
-    bins: Any = None
+    upper: PerResponse | None = None
+    truncation: Sequence[PerResponse | None] | None = None
+    bins: Column | None = None
     covariance: str = "observed"
     penalty: ElasticNet | None = None
     # Users do not give these: they are the units in which the columns came.
@@ -100,7 +101,7 @@ class Options(NamedTuple):
         return is_once and is_exact and not has_both and self.missing == "raise"
 
     @property
-    def window(self) -> tuple[Any, ...]:
+    def window(self) -> tuple[PerResponse | None, ...]:
         """The two limits of truncation, each None if there is none."""
         return (None, None) if self.truncation is None else tuple(self.truncation)
 

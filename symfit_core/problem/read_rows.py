@@ -83,8 +83,7 @@ def _table_of_each(data: Data, count: int) -> list[Data]:
 def _plain_rows(data: Data, names: Sequence[str], options: Options) -> Rows | None:
     """The usual case, without the steps that would find nothing to do. None for any other."""
     key, given = (SIGMA, options.sigma) if options.weights is None else (WEIGHTS, options.weights)
-    is_named = type(given) is str
-    found = tables.plain_columns(data, [*names, given] if is_named else names)
+    found = tables.plain_columns(data, [*names, given] if type(given) is str else names)
     if found is None or not names:
         return None
     columns, count = found
@@ -92,7 +91,7 @@ def _plain_rows(data: Data, names: Sequence[str], options: Options) -> Rows | No
         return Rows(columns, count, {})
     if key is SIGMA and isinstance(given, float):
         return Rows(columns, count, {}, float(given)) if 0 < given < math.inf else None
-    if is_named:
+    if type(given) is str:
         columns[key] = columns[given] if given in names else columns.pop(given)
     elif type(given) is np.ndarray and given.shape == (count,):
         columns[key] = tables.numeric(given, key)

@@ -20,7 +20,7 @@ from symfit_core.problem.options import Options
 from symfit_core.problem.plan import Shape
 from symfit_core.problem.whitening import WhitenedObjective
 from symfit_core.search.head_start import ROWS_FOR_HEAD_START, HeadStart
-from symfit_core.solvers.codes import CONVERGED
+from symfit_core.solvers.codes import CONVERGED, SINGULAR_INFLATION
 from symfit_core.solvers.driver import Bounds, Repeater, Run
 from symfit_core.support.data import Array, Codes
 from symfit_core.support.errors import DataError
@@ -28,8 +28,6 @@ from symfit_core.support.errors import DataError
 _OPTIONS = Options(search=False, progress=False)
 # Two ways of computing the residuals may differ by so many times the solver's estimate of rounding.
 ROUNDING_MARGIN = 1e3
-# Past this variance inflation the Jacobian is singular for all purposes, and scipy is to say so.
-_MOST_INFLATION = 1e20
 
 
 class _Form:
@@ -151,7 +149,7 @@ class Fitter:
             # scipy's covariance is that of all parameters, as if none were held.
             solver = _Solver(Run(objective, solver.theta, iterations=0, tolerance=0).solve())
             run = solver.run
-        if run.rank_deficiency or not run.variance_inflation < _MOST_INFLATION:
+        if run.rank_deficiency or not run.variance_inflation < SINGULAR_INFLATION:
             return False
         root = np.divide(solver.inverse, solver.norms, solver.root, where=solver.triangle)
         self.covariance = root.dot(root.T)
@@ -185,7 +183,8 @@ class _Solver:
     def __init__(self, run: Run) -> None:
         self.run = run
         self.theta = run.theta
-        self.lower, self.upper = run.lower, run.upper
+        self.lower = run.lower
+        self.upper = run.upper
         self.inverse = run.inverse_factor.square
         self.norms = run.column_norms[:, None]
         # Room for the root of the covariance, of which only the upper triangle is written.

@@ -46,7 +46,7 @@ class _Statistic(Generic[Value]):
 
 
 class LoadedOptimum(Optimum):
-    """It gives the saved numbers. What needs the rows comes from a fit that begins at them."""
+    """An optimum that answers from a file's `record`. What needs the rows is fitted anew."""
 
     rank = _Statistic[int]("rank")
     observations = _Statistic[float]("observations")

@@ -46,7 +46,7 @@ def penalized_record(optimum: PenalizedOptimum) -> Record:
 
 
 class LoadedPenalized(PenalizedOptimum):
-    """It gives the saved numbers, and sets up the problem only for what needs the rows."""
+    """A penalised optimum from a file. Its problem is set up only for what needs the rows."""
 
     def __init__(self, saved: LoadedOptimum) -> None:
         record = saved.record

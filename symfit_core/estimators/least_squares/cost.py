@@ -102,7 +102,8 @@ class CorrelatedCost(ObjectiveCost):
 
 def squares_cost(task: Task) -> ObjectiveCost:
     """The cost of a task that `set_up` has made, with its loss or its covariance."""
-    objective, options = task.objective, task.options
+    objective = task.objective
+    options = task.options
     tables = objective.dataset.rows
     if options.correlation is not None:
         raise ModelError(

@@ -202,7 +202,7 @@ class LeastSquaresOptimum(SolverOptimum):
         return f"{linearity} {kind} with {present}" if present else f"{linearity} {kind}"
 
     def as_least_squares(self, question: str, instead: str) -> LeastSquaresOptimum:
-        """Itself."""
+        """This optimum, which can answer any question about least squares."""
         return self
 
     def surface(self) -> Surface:

@@ -15,7 +15,7 @@ from symfit_core.search.policy import merits_search
 
 
 class LeastSquaresShortcut(Shortcut):
-    """It takes a linear model, or a nonlinear one with a start for every parameter."""
+    """The shortcut for a linear model, or a nonlinear one with a start for every parameter."""
 
     fast_path = FastPath(
         options=(*OPTIONS, "sigma", "weights", "derivatives"),

@@ -33,7 +33,7 @@ _LEAST_VARIANCE = 1e-14
 
 
 class CrossProducts:
-    """It sums the products of the columns, which for a curved model are those at `theta`.
+    """The sums of the products of the columns, which a curved model has at `theta`.
 
     Each column is less its `shift`, a typical value, so that centring it loses no digits.
     """

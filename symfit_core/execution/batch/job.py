@@ -96,7 +96,7 @@ class Job:
         length = next(iter(columns.values())).shape[-1]
         for key, value in ((WEIGHTS, options.weights), (COUNTS, options.counts)):
             if value is not None and key not in columns:
-                columns[key] = np.full(length, float(value))
+                columns[key] = np.full(length, value, float)
         has_one_sigma = options.sigma is not None and SIGMA not in columns
         scale = options.sigma if has_one_sigma else options.loss_scale
         return Block(
@@ -104,7 +104,7 @@ class Job:
             len(curves),
             columns,
             self.given.some(curves),
-            scale=float(scale or 1),
+            scale=float(np.asarray(scale or 1)),
             derivatives=options.derivatives,
             sample=self._sample,
         )

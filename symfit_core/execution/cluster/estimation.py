@@ -14,7 +14,7 @@ from symfit_core.execution.gathering import gathered
 from symfit_core.problem.layout import by_name
 from symfit_core.problem.options import Options
 from symfit_core.problem.traits import FastPath, Trait
-from symfit_core.support.data import Data, is_lazy, is_xarray
+from symfit_core.support.data import Data, Foreign, is_lazy, is_xarray
 from symfit_core.support.errors import ModelError
 
 # A cluster has no general path to fall back on, so whatever is not listed here is refused.
@@ -54,7 +54,7 @@ def _check_options(options: Options) -> None:
     """Refuse the options that are not handled, and those values of the others that are no sums."""
     for name in _ON_PARTITIONS.refused_options(options):
         raise _refusal(name, f"The option {name}")
-    sigma = options.sigma
+    sigma: Foreign = options.sigma
     if np.ndim(sigma) > 1 and min(np.shape(sigma)) > 1 and not is_xarray(sigma):
         raise ModelError(
             f"A full covariance in sigma {_NO_SUM} Give a standard deviation for each row."
