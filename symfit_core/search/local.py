@@ -188,6 +188,8 @@ class Task:
         idle[Covariance(free).undetermined(self.objective.layout.is_linear)] = True
         bounds = np.where(idle, -np.inf, lower), np.where(idle, np.inf, upper)
         final = self.finished_at(outcome.run, bounds)
+        # Its last, negligible step may cross a bound that was lifted.
+        np.clip(final.theta, lower, upper, out=final.theta)
         return replace(outcome, run=final) if self._has_arrived(final) else outcome
 
     @np.errstate(all="ignore")

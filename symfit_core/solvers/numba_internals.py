@@ -10,7 +10,6 @@ import pickle
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import cache
 from pathlib import Path
 from types import FunctionType
 from typing import TypeVar, cast
@@ -208,11 +207,14 @@ class _CheckedFile(IndexDataCacheFile):
 
 
 def _checksum(content: bytes) -> bytes:
-    return hashlib.sha256(_source_digest() + content).digest()
+    return hashlib.sha256(_SOURCE_DIGEST + content).digest()
 
 
-@cache
 def _source_digest() -> bytes:
     """A function is compiled with its callees, so a change anywhere in the folder outdates it."""
     sources = sorted(Path(__file__).parent.glob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).digest()
+
+
+# It is read on import. After an upgrade under a running process, the files hold other code.
+_SOURCE_DIGEST = _source_digest()

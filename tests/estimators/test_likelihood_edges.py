@@ -128,3 +128,33 @@ def test_a_covariance_written_in_square_brackets():
     u, v = RANDOM(0).normal(size=(2, 30))
     fit = sf.fit("(u, v) ~ MultivariateNormal([a, b], [[s, c], [c, t]])", {"u": u, "v": v})
     assert [fit.params[name] for name in "scct"] == pytest.approx(np.cov(u, v, ddof=0).ravel())
+
+
+def test_a_background_rests_on_zero_where_some_rows_have_nothing_else():
+    x = np.append(np.zeros(10), np.arange(1.0, 6))
+    data = {"x": x, "y": np.append(np.zeros(10), [2, 3, 3, 4, 5])}
+    fit = sf.fit("y ~ Poisson(a + b*x)", data, bounds={"a": (0, None)})
+    assert fit.params == pytest.approx({"a": 0, "b": data["y"].sum() / x.sum()})
+    assert fit.at_bound == ("a",)
+
+
+@pytest.mark.parametrize(
+    ("family", "edge", "y", "first", "second"),
+    [
+        # Each pair holds the derivatives of the log-probability of y, by hand.
+        ("Poisson(p + p^2)", 0, 0, -1, -2),
+        ("Poisson(p*exp(x))", 0, 0, -np.e, 0),
+        ("Binomial(3, p)", 0, 0, -3, -3),
+        ("Binomial(3, p)", 1, 3, 3, -3),
+        ("Geometric(p)", 1, 1, 1, -1),
+        ("NegativeBinomial(2, p)", 1, 0, 2, -2),
+    ],
+)
+def test_derivatives_on_an_edge_of_the_family_are_its_one_sided_ones(
+    family, edge, y, first, second
+):
+    model, data = sf.Model(f"y ~ {family}", "p"), {"x": [1.0], "y": [y]}
+    found, objective = model.evaluate(data, {"p": edge}, 2), model.objective(data)
+    assert [found.jacobian.item(), found.hessian.item()] == pytest.approx([first, second])
+    assert objective.gradient([edge]).item() == pytest.approx(-2 * first)
+    assert objective.hessian([edge]).item() == pytest.approx(-2 * second)

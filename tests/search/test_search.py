@@ -258,3 +258,12 @@ def test_a_bounded_phase_wraps_round():
     with pytest.warns(sf.FitWarning, match="left the basin"):
         fit = sf.fit("y ~ a*sin(w*x + p)", data, bounds={"p": (0, 2 * np.pi)}, start=start)
     assert fit.params["p"] == pytest.approx(2 * np.pi - 0.1, abs=0.02)
+
+
+def test_an_undetermined_estimate_stays_within_its_bounds():
+    x = np.linspace(0, 4, 100)
+    y = 3 * np.exp(-0.9 * x) + 1 + np.random.default_rng(0).normal(0, 0.1, 100)
+    options = {"start": dict(a=0, k=0, c=0), "bounds": {"a": (0, None), "k": (0, None)}}
+    with pytest.warns(sf.FitWarning, match="do not determine"):
+        fit = sf.fit("y ~ a*exp(-k*x) + c", {"x": x, "y": y}, search=False, **options)
+    assert fit.params["a"] >= 0

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 from symfit_core.compiler.derivatives import gradient, hessian
 from symfit_core.compiler.integrals import Y
+from symfit_core.compiler.stabilize import stabilize
 from symfit_core.estimators.likelihood.families import ROUNDING
 from symfit_core.estimators.likelihood.law import (
     CLOSED,
@@ -29,6 +30,7 @@ from symfit_core.graph.node import (
     Node,
     select,
     symbol,
+    terms_of,
     total,
     walk,
 )
@@ -148,8 +150,39 @@ class LawLikelihood:
 
     @cached_property
     def gradient(self) -> list[Node]:
-        """The gradient by the `free` symbols."""
+        """The gradient by the `free` symbols, as a fit needs it.
+
+        A fit may come to rest with some rows on an edge of the family, but not with all. So the
+        edge of a*exp(b*x), which would cost a second exponential, is left out.
+        """
+        if any(not names <= set(self.free) for names in self._names_in_logarithms):
+            return self.exact_gradient
         return self._carried(self.scores)
+
+    @cached_property
+    def _names_in_logarithms(self) -> list[frozenset[str]]:
+        """The symbols of each logarithm by which free parameters can bring a row to an edge."""
+        coordinates = self.law.coordinates.values() if self.law.edges else ()
+        logarithms = [term for one in coordinates for _, term in terms_of(one) if term.op == "log"]
+        return [one.names for one in logarithms if not one.names.isdisjoint(self.free)]
+
+    @property
+    def reaches_edges(self) -> bool:
+        """Whether the free parameters can bring a row to an edge of the family."""
+        return bool(self._names_in_logarithms)
+
+    @cached_property
+    def exact_gradient(self) -> list[Node]:
+        """The gradient by the `free` symbols, also on the edges of the family."""
+        slopes = self._carried(self.scores)
+        for edge in self.law.edges if self.reaches_edges else ():
+            (is_there,) = self.law.filled([edge.condition])
+            there = gradient(stabilize(edge.log_density, frozenset(self.free)), self.free)
+            slopes = [
+                select(is_there, self._if_exact(on_edge), inside)
+                for on_edge, inside in zip(there, slopes, strict=True)
+            ]
+        return slopes
 
     def _carried(self, weights: Sequence[Node]) -> list[Node]:
         """A row in the coordinates, as a row in the parameters."""

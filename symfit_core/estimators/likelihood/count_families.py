@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from symfit_core.compiler.integrals import Y
-from symfit_core.estimators.likelihood.law import HUGE_SHAPE, A, B, Law, Limit, Trend, named
+from symfit_core.estimators.likelihood.law import HUGE_SHAPE, A, B, Edge, Law, Limit, Trend, named
 from symfit_core.estimators.likelihood.logarithms import (
     cancelled,
     complement,
@@ -42,12 +42,22 @@ def _relative_entropy(count: Node, expected: Node) -> Node:
     return call("mul0", count, call("log", count / expected))
 
 
+def _reaches_edges(coordinate: Node) -> bool:
+    """Whether a coordinate can be infinite at finite parameters, as no link function prevents."""
+    return any(term.op == "log" for _, term in terms_of(coordinate))
+
+
+def _edges(coordinate: Node, *edges: Edge) -> tuple[Edge, ...]:
+    """A family's edges; none if a link function keeps them out of reach."""
+    return edges if _reaches_edges(coordinate) else ()
+
+
 def _barrier(coordinate: Node, log_distance: Node) -> Node:
     """The barrier at an edge of the family; 0 if a link function keeps that edge out of reach.
 
     A row that lies on the edge whatever the parameters is left there.
     """
-    if not any(term.op == "log" for _, term in terms_of(coordinate)):
+    if not _reaches_edges(coordinate):
         return ZERO
     return select(log_distance.equals(-math.inf), 0, log_distance)
 
@@ -89,6 +99,11 @@ def _binomial(n: Node, p: Node) -> Law:
         guesses=[(p, lambda m: min(max(m.mean, _MARGIN), 1 - _MARGIN))],
         limits=[Limit(abs(A) > _SATURATED, _SEPARATION)],
         barrier=_barrier(log_odds(p), -softplus(A) - softplus(-A)),
+        edges=_edges(
+            log_odds(p),
+            Edge(A.equals(-math.inf), n * call("log1p", -p)),
+            Edge(A.equals(math.inf), n * call("log", p)),
+        ),
         draw=lambda g, a, n: g.binomial(n.astype(np.int64), np.exp(-np.logaddexp(0, -a))),
         extra=[n],
         overdispersion_cure="" if n is ONE else _FOR_BINOMIAL,
@@ -109,6 +124,7 @@ def _poisson(rate: Node) -> Law:
         guesses=[(rate, lambda m: m.mean or 0.1)],
         limits=[Limit(A < -_SATURATED, _NO_COUNTS)],
         barrier=_barrier(log_of(rate), A),
+        edges=_edges(log_of(rate), Edge(A.equals(-math.inf), -rate)),
         draw=lambda g, a: g.poisson(np.exp(a)),
         overdispersion_cure=_FOR_POISSON,
     )
@@ -136,6 +152,7 @@ def _negative_binomial(r: Node, p: Node) -> Law:
             Limit(B < -_SATURATED, _NO_COUNTS),
         ],
         barrier=_barrier(log_of(expected), B),
+        edges=_edges(log_of(expected), Edge(B.equals(-math.inf), -r * call("log1p", expected / r))),
         draw=lambda g, a, b: g.negative_binomial(a, a / (a + np.exp(b))),
         powers=[(r, -1)],
         ceilings=[(r, HUGE_SHAPE)],
@@ -157,6 +174,7 @@ def _geometric(p: Node) -> Law:
         guesses=[(p, lambda m: min(1 / m.mean, 1 - _MARGIN))],
         limits=[Limit(A > _SATURATED, "a probability goes to 1, where all counts are 1")],
         barrier=_barrier(log_odds(p), -softplus(A)),
+        edges=_edges(log_odds(p), Edge(A.equals(math.inf), call("log", p))),
         draw=lambda g, a: g.geometric(np.exp(-np.logaddexp(0, -a))),
         powers=[(p, -1)],
         ceilings=[(p, _CERTAIN)],

@@ -71,6 +71,18 @@ class Limit(NamedTuple):
     shape: Node | None = None
 
 
+class Edge(NamedTuple):
+    """Where a coordinate is infinite but the likelihood is not, as at a Poisson mean of 0.
+
+    The chain rule has 0 times infinity there, so derivatives are taken of another expression.
+    """
+
+    # A condition in the coordinates.
+    condition: Node
+    # The log-probability of the one response that can occur there, in the user's symbols.
+    log_density: Node
+
+
 class LocationScale(NamedTuple):
     """The two arguments of a family that is closed under shifts and positive factors."""
 
@@ -147,6 +159,7 @@ class Law:
     scale: Node | None = None
     # The logarithm of the distance to an edge of the family at which the likelihood is finite.
     barrier: Node = ZERO
+    edges: Sequence[Edge] = ()
     # For counts whose mean sets their variance: what to do if they vary far more.
     overdispersion_cure: str = ""
     # Draws, given a generator and the values of the coordinates and then of `extra`.

@@ -87,6 +87,12 @@ class LikelihoodTerm(Term):
         gradients = [part.gradient for part in self._parts]
         return [total(entries) for entries in zip(*gradients, strict=True)]
 
+    @cached_property
+    def exact_score(self) -> list[Node]:
+        """The same gradient, right also on edges of the family that no fit comes to rest on."""
+        gradients = [part.exact_gradient for part in self._parts]
+        return [total(entries) for entries in zip(*gradients, strict=True)]
+
     def hessian(self, times: Node = ONE) -> dict[tuple[int, int], Node]:
         """The second derivatives of one observation's log-likelihood (i <= j), times a factor."""
         parts = [part.hessian(times) for part in self._parts]
@@ -107,11 +113,12 @@ class LikelihoodTerm(Term):
         """The gradient of `value`, and with order 2 its Hessian (i <= j), for users to read.
 
         `score` and `hessian` serve a fit, and omit what an area gains at a moving kink or limit.
+        `hessian` also omits the rows on an edge of their family.
         """
         exact = with_jumps(self.value, self.free)
-        if exact is self.value:
+        if exact is self.value and not any(part.reaches_edges for part in self._parts):
             return self.score, self.hessian() if order > 1 else {}
-        slopes = gradient(exact, self.free)
+        slopes = self.exact_score if exact is self.value else gradient(exact, self.free)
         return slopes, hessian(slopes, self.free) if order > 1 else {}
 
     def cost_parts(self) -> CostParts:
@@ -125,7 +132,7 @@ class LikelihoodTerm(Term):
 
     def cost_gradient(self) -> list[Node]:
         """The derivative of one row's cost by each of the `free` symbols."""
-        return [-2 * self._counted(slope) for slope in self.score]
+        return [-2 * self._counted(slope) for slope in self.exact_score]
 
     def _program(self, summed: Sequence[Node], stored: Sequence[Node]) -> Program:
         """A solver's pass: the cost, the count, a sum that bad data make NaN, and the rest."""
