@@ -192,11 +192,26 @@ def test_ctrl_c_stops_a_long_batch():
     assert PEAK.fit_many(DATA).ok.all()
 
 
-def test_results_pickle():
-    fits = PEAK.fit_many(DATA)
+@pytest.mark.parametrize("held", ["stack", "groups", "xarray", "dask"])
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [(PEAK, {}), (PEAK, {"loss": "huber"}), (COUNTED, {}), (PEAK, {"correlation": sf.AR1()})],
+    ids=["least squares", "robust", "likelihood", "one by one"],
+)
+def test_results_pickle(model, options, held):
+    y = np.round(abs(Y[:4]))
+    data = {"x": X, "y": y}
+    if held == "groups":
+        data = {"x": np.tile(X, 4), "y": y.ravel(), "curve": np.repeat(np.arange(4), len(X))}
+    elif held == "xarray":
+        data = xr.Dataset({"y": (("curve", "x"), y)}, {"x": X})
+    elif held == "dask":
+        data["y"] = pytest.importorskip("dask.array").from_array(y, (2, len(X)))
+    fits = model.fit_many(data, "curve" if held == "groups" else None, start=START, **options)
     again = pickle.loads(pickle.dumps(fits))
-    assert_same(fits, again)
-    assert_is(fits, 3, again[3])
+    assert again.ok.all()
+    assert again.to_frame().equals(fits.to_frame())
+    assert again[3].params == fits[3].params
 
 
 def test_one_curve_without_an_axis_makes_one_row():

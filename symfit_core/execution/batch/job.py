@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 
@@ -45,6 +46,8 @@ class Job:
         self.options = options
         self.count = math.prod(source.shape)
         self.given = ParameterOptions.read(options, source)
+        # The result keeps this. A method would bring the job along, which cannot be pickled.
+        self.single = partial(_single, source, self.given, options)
         self.faults = np.zeros(self.count, np.int8)
         self.faults[self.given.infeasible(self.count)] = Status.INVALID_DATA
         self.faults[self.given.incomplete(self.count)] = Status.MISSING_VALUES
@@ -109,7 +112,9 @@ class Job:
             sample=self._sample,
         )
 
-    def single(self, curve: int) -> tuple[Columns, Options]:
-        """The data and the options of a single fit to one curve."""
-        options = self.given.for_single_fit(curve, self.options)
-        return self.source.table(curve), options._replace(progress=False)
+
+def _single(
+    source: Source, given: ParameterOptions, options: Options, curve: int
+) -> tuple[Columns, Options]:
+    """The data and the options of a single fit to one curve."""
+    return source.table(curve), given.for_single_fit(curve, options)._replace(progress=False)
