@@ -108,7 +108,7 @@ def _fitted(design: Design, data: Data, options: Options) -> Fit:
 
 def _aliased(design: Design, data: Data, options: Options) -> list[str]:
     """The coefficients to leave out. A penalty settles them, and so may a bound."""
-    if options.penalty is not None and (options.penalty.is_chosen or options.penalty.strength):
+    if options.penalty is not None and not options.penalty.is_idle:
         return []
     try:
         aliased = aliased_in(design, data, options)

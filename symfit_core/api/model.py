@@ -19,6 +19,7 @@ from symfit_core.compiler.linearity import Linearity
 from symfit_core.estimators.choice import estimator_for
 from symfit_core.estimators.estimator import Estimator
 from symfit_core.estimators.evaluation.values import Evaluation
+from symfit_core.estimators.penalty.estimation import checked_problem
 from symfit_core.execution.single import checked_options, fit_once
 from symfit_core.language.reading import Stated, read_all, several
 from symfit_core.language.statement import Names, parameter_assumptions, parameter_names
@@ -266,6 +267,8 @@ class Model:
         estimator = self._estimator
         options = checked_options(estimator, data, options, tell)
         if options.penalty is not None and options.penalty.is_idle:
+            # The fit is the ordinary one, but what is wrong at any other strength is wrong at 0.
+            checked_problem(estimator, data, options, options.penalty)
             options = options._replace(penalty=None)
         optimum = fit_once(estimator, data, options)
         fit_type = Fit if options.penalty is None else PenalizedFit

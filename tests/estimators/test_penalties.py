@@ -12,6 +12,7 @@ from sklearn.linear_model import ElasticNetCV, Ridge
 
 import symfit_core as sf
 from symfit_core.estimators.folds import folds_of
+from symfit_core.support.data import MOST_COPIED_ROWS
 from tests.shared import cases
 from tests.test_reference_cases import frame_of
 
@@ -217,6 +218,12 @@ def test_no_ordinary_inference_is_offered():
         lambda: fit.p_values,
         lambda: fit.aic,
         fit.confint,
+        # Each of these has a fault of its own, whose cure would be of no use.
+        lambda: fit.confint(level=2),
+        lambda: fit.derive("typo"),
+        lambda: fit.invert(1e9),
+        lambda: fit.test("typo > 0"),
+        lambda: fit.region("x0", "typo"),
         lambda: fit.predict(interval="confidence"),
         lambda: sf.compare(fit, fit),
     ):
@@ -240,6 +247,66 @@ def test_no_ordinary_inference_is_offered():
 def test_bad_settings_are_named(settings_, options, message):
     with pytest.raises((sf.ModelError, sf.DataError), match=message):
         sf.lm("y ~ x0 + x1", linear()[2], penalty=sf.ElasticNet(**settings_), **options)
+
+
+@pytest.mark.parametrize(
+    ("on", "options", "message"),
+    [
+        ("typo", {}, "on names 'typo'"),
+        (None, dict(loss="huber"), "robust loss"),
+        (None, dict(correlation=sf.AR1()), "AR.1. errors"),
+    ],
+)
+def test_a_strength_of_zero_is_checked_like_any_other(on, options, message):
+    with pytest.raises(sf.ModelError, match=message):
+        sf.fit("y ~ a + b*x0", linear()[2], penalty=sf.Ridge(0, on=on), **options)
+
+
+@pytest.mark.parametrize("strength", [0, 1])
+def test_a_mixture_is_refused_before_its_data_are_read(strength):
+    model = sf.Model(sf.Mixture("y ~ Normal(m, s)", k=2), "m s")
+    with pytest.raises(sf.ModelError, match="combined with a mixture"):
+        model.fit({"other": [1.0]}, penalty=sf.Ridge(strength))
+
+
+def overwritten(text, rows, column):
+    """A penalised fit, and the same fit with one of the user's columns changed afterwards."""
+    random = np.random.default_rng(0)
+    x = random.uniform(0, 1, rows)
+    data = {"x": x, "y": 1 + 2 * x + random.normal(size=rows), "w": 1 + x}
+    own = {name: values.copy() for name, values in data.items()}
+    fits = [sf.fit(text, one, weights="w", penalty=sf.Ridge(0.01)) for one in (own, data)]
+    data[column] *= 3
+    return fits
+
+
+@pytest.mark.parametrize("column", ["x", "y", "w"])
+@pytest.mark.parametrize("text", ["y ~ a + b*x", "y ~ a*exp(b*x)"])
+def test_rows_that_have_changed_are_never_used(text, column, tmp_path):
+    intact, fit = overwritten(text, MOST_COPIED_ROWS + 1, column)
+    for ask in (
+        lambda: fit.fitted,
+        lambda: fit.residuals,
+        lambda: fit.r2,
+        lambda: fit.loglik,
+        fit.plot,
+        lambda: fit.save(tmp_path / "fit.json", data=True),
+    ):
+        with pytest.raises(sf.DataError, match="changed"):
+            ask()
+    assert 0 < intact.r2 < 1
+    assert (fit.n, fit.rss) == (intact.n, intact.rss)
+    if "exp" in text:
+        with pytest.raises(sf.DataError, match="changed"):
+            _ = fit.df
+    else:
+        assert fit.df == intact.df
+
+
+def test_a_few_rows_are_copied_and_so_cannot_change():
+    intact, fit = overwritten("y ~ a + b*x", 50, "y")
+    assert fit.r2 == intact.r2
+    assert (fit.residuals == intact.residuals).all()
 
 
 def test_missing_values():

@@ -11,17 +11,15 @@ import numpy as np
 from symfit_core.api.results.fit import Fit
 from symfit_core.api.saving.encoding import Record
 from symfit_core.api.smooth import MethodName, Smooth, smoothing_of
-from symfit_core.compiler.term import MOST_FUSED_UNKNOWNS
 from symfit_core.estimators.curves import Curve
-from symfit_core.estimators.penalty.optimum import NO_ERRORS, PenalizedOptimum
+from symfit_core.estimators.penalty.optimum import NO_ERRORS, PenalizedOptimum, refuse_errors
 from symfit_core.estimators.penalty.path import Path
-from symfit_core.graph.operations import evaluate
 from symfit_core.inference.curves import curve_of
 from symfit_core.inference.prediction import Prediction
 from symfit_core.problem.dataset import Rows
 from symfit_core.report.summary import Report
 from symfit_core.support.caching import cached_property
-from symfit_core.support.data import Array, Data, Foreign, Name, changed_data
+from symfit_core.support.data import Array, Data, Foreign, Name
 from symfit_core.support.errors import ModelError, listing
 from symfit_core.support.table import PLAIN, Table, frame_of, shortlist
 from symfit_core.support.values import frozen
@@ -30,9 +28,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-# A wide model's mean is worked out for so many values at a time, but no fewer rows than this.
-_CHUNK_VALUES = 2_000_000
-_FEWEST_CHUNK_ROWS = 500
 # The summary shows so many characters of the statement.
 _MOST_QUOTED = 200
 
@@ -41,6 +36,9 @@ class PenalizedFit(Fit):
     """Estimates at a `strength`, with predictions but no standard errors. Asking for any raises."""
 
     _optimum: PenalizedOptimum
+
+    # No argument could make these answer, so none is examined.
+    confint = derive = invert = region = test = refuse_errors
 
     @property
     def strength(self) -> float:
@@ -68,31 +66,17 @@ class PenalizedFit(Fit):
         return self._optimum.minimum
 
     def _mean(self, curve: Curve, rows: Rows) -> Array:
-        definition = self._optimum.definition
-        is_wide = definition.has_design or len(curve.places) > MOST_FUSED_UNKNOWNS
-        if definition.is_likelihood or not is_wide:
-            return curve.means(rows)
-        # A wide model is not worth compiling.
-        point = self._optimum.with_constants(self._optimum.theta)
-        parts = [np.empty(0)]
-        for chunk in rows.chunks(max(_CHUNK_VALUES // len(point), _FEWEST_CHUNK_ROWS)):
-            values = {name: point[i] for name, i in curve.unknowns(chunk).items()} | chunk.columns
-            parts.append(np.broadcast_to(evaluate([curve.mean], values)[0], chunk.count))
-        return np.concatenate(parts)
+        return self._optimum.means(rows)
 
     @cached_property
     def fitted(self) -> Array:
         """The mean at each row."""
-        optimum = self._optimum
-        fitted = self._mean(curve_of(optimum, None), optimum.rows_in_memory()[0])
-        if not optimum.problem.is_unchanged(optimum.theta, optimum.cost, optimum.observed, fitted):
-            raise changed_data()
-        return frozen(fitted)
+        return frozen(self._optimum.verified_means())
 
     @cached_property
     def residuals(self) -> Array:
         """The responses less the fitted values."""
-        fitted = self.fitted
+        fitted = self._optimum.verified_means()
         return frozen(self._optimum.observed - fitted)
 
     def predict(
@@ -125,7 +109,7 @@ class PenalizedFit(Fit):
         from symfit_core.report.plots.choices import plain_fit
 
         curve = curve_of(self._optimum, None)
-        curve.fitted_rows()  # It raises if they are not at hand.
+        curve.fitted_rows()  # It raises if they are not at hand, or have changed.
         return plain_fit(
             self,
             curve.name,

@@ -16,6 +16,7 @@ from symfit_core.estimators.penalty.path import Path
 from symfit_core.estimators.penalty.problem import PenalizedProblem
 from symfit_core.problem.dataset import Rows
 from symfit_core.support.caching import cached_property
+from symfit_core.support.data import Array
 from symfit_core.support.values import Values, frozen
 
 # The optimum's members, by the names of their fields in a file.
@@ -74,6 +75,14 @@ class LoadedPenalized(PenalizedOptimum):
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self._saved,)
 
+    def verified_rows(self) -> list[Rows]:
+        """The file's rows, which nothing else can change."""
+        return self._saved.verified_rows()
+
+    def verified_means(self) -> Array:
+        """The mean at each row, if the rows were saved."""
+        return self.means(self.rows_in_memory()[0])
+
     def rows_in_memory(self) -> list[Rows]:
         """The rows themselves, if they were saved."""
         return self._saved.rows_in_memory()
@@ -87,8 +96,3 @@ class LoadedPenalized(PenalizedOptimum):
         """The penalised objective on the saved rows."""
         dataset = self.dataset.with_rows(self.rows_in_memory())
         return problem_on(self.estimator, dataset, self.options, self.penalty)
-
-    @cached_property
-    def cost(self) -> float:  # type: ignore[override]
-        """The weighted sum of squares, or -2 log L, on the saved rows."""
-        return self.problem.cost(self.theta)

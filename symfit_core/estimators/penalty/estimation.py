@@ -12,6 +12,7 @@ from symfit_core.estimators.penalty.path import path_of, usual_strengths
 from symfit_core.estimators.penalty.problem import PenalizedProblem
 from symfit_core.estimators.penalty.proximal import ProximalProblem
 from symfit_core.estimators.set_up import set_up
+from symfit_core.estimators.solver_estimator import SolverEstimator
 from symfit_core.graph.node import CONDITIONS, walk
 from symfit_core.problem.dataset import Dataset, Rows
 from symfit_core.problem.layout import MOST_DENSE_UNKNOWNS
@@ -35,10 +36,7 @@ def fit_with_penalty(
     estimator: Estimator, data: Data, options: Options, penalty: ElasticNet
 ) -> PenalizedOptimum:
     """Minimise an estimator's cost plus a penalty, at its strength or at the best on a path."""
-    _refuse_combinations(estimator, data, options)
-    dataset = estimator.observe(data, options)
-    estimator.check_responses(dataset)
-    problem = problem_on(estimator, dataset, options, penalty, data)
+    problem = checked_problem(estimator, data, options, penalty)
     if not penalty.is_chosen:
         strength = float(penalty.strengths[0])
         return PenalizedOptimum(estimator, problem, strength, _minimum(problem, strength), None)
@@ -51,6 +49,16 @@ def fit_with_penalty(
     return PenalizedOptimum(estimator, problem, float(path.strengths[place]), theta, path)
 
 
+def checked_problem(
+    estimator: Estimator, data: Data, options: Options, penalty: ElasticNet
+) -> PenalizedProblem:
+    """The penalised objective on the user's data. It raises for all that a penalty cannot take."""
+    _refuse_combinations(estimator, data, options)
+    dataset = estimator.observe(data, options)
+    estimator.check_responses(dataset)
+    return problem_on(estimator, dataset, options, penalty, data)
+
+
 def problem_on(
     estimator: Estimator,
     dataset: Dataset,
@@ -59,9 +67,7 @@ def problem_on(
     data: Data | None = None,
 ) -> PenalizedProblem:
     """The penalised objective on some rows. It has folds only if the user's `data` are given."""
-    solver = estimator.as_solver_estimator()
-    if solver is None:
-        raise _refusal("a mixture")
+    solver = _solver_of(estimator)
     definition = estimator.definition
     rows = dataset.rows[0]
     task, start = set_up(definition, dataset, options)
@@ -101,12 +107,21 @@ def _refusal(what: str) -> ModelError:
     return ModelError(f"A penalty cannot be combined with {what}.")
 
 
+def _solver_of(estimator: Estimator) -> SolverEstimator:
+    """The estimator as one that a penalty can build on. Only a mixture's is refused."""
+    solver = estimator.as_solver_estimator()
+    if solver is None:
+        raise _refusal("a mixture")
+    return solver
+
+
 def _refuse_combinations(estimator: Estimator, data: Data, options: Options) -> None:
     """Refuse what can be told before any row is read."""
+    _solver_of(estimator)
     if len(estimator.definition.statements) > 1:
         raise _refusal("several statements")
-    for name in _OPTIONS.others_in_use(options):
-        raise _refusal(_IN_WORDS.get(name, name))
+    if refused := _OPTIONS.others_in_use(options):
+        raise _refusal(_IN_WORDS.get(refused[0], refused[0]))
     if is_lazy(data):
         raise _refusal("Dask partitions")
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from symfit_core.estimators.penalty.cross_products import (
     CrossProducts,
     deviations,
 )
-from symfit_core.estimators.penalty.problem import NullFit, PenalizedProblem
+from symfit_core.estimators.penalty.problem import NullFit, PenalizedProblem, responses_in
 from symfit_core.estimators.penalty.quadratic import Quadratic, Regularizer
 from symfit_core.problem.penalties import ElasticNet
 from symfit_core.search.local import Task
@@ -39,6 +39,8 @@ class LinearProblem(PenalizedProblem):
     It solves in *working* unknowns. Those belong to the shifted columns, and for a ridge with more
     columns than rows to a basis of the rows' span.
     """
+
+    rereads_rows = False
 
     def __init__(self, task: Task, penalty: ElasticNet, folds: Codes | None) -> None:
         super().__init__(task, penalty, folds)
@@ -165,8 +167,10 @@ class LinearProblem(PenalizedProblem):
         """On the way down, a lasso never holds many more columns than it ends with."""
         return self.regularizer.l1_ratio > 0
 
-    def is_unchanged(self, theta: Array, cost: float, observed: Array, fitted: Array) -> bool:
+    def is_unchanged(self, theta: Array, cost: float, means: Callable[[], Array]) -> bool:
         """Whether the residuals give the cost that the Gram matrix gave."""
+        observed = responses_in(self.task.objective.plan.definition, self.rows)
+        fitted = means()
         weights = self.rows.weights() / (self.rows.scale or 1) ** 2
         rss = float((weights * (observed - fitted) ** 2).sum())
         variation = rss + float((weights * (fitted - fitted.mean()) ** 2).sum())

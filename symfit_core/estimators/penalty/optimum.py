@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NoReturn
 
 import numpy as np
 
+from symfit_core.compiler.term import MOST_FUSED_UNKNOWNS
 from symfit_core.estimators import statistics
 from symfit_core.estimators.estimator import Estimator
 from symfit_core.estimators.notes import Note, dropped_rows
 from symfit_core.estimators.optimum import Optimum
 from symfit_core.estimators.penalty.path import Path, path_of
-from symfit_core.estimators.penalty.problem import PenalizedProblem
+from symfit_core.estimators.penalty.problem import PenalizedProblem, responses_in
 from symfit_core.graph.operations import evaluate
 from symfit_core.problem.dataset import Dataset, Rows
 from symfit_core.problem.experiments import doubts_about_experiments
@@ -21,16 +22,20 @@ from symfit_core.problem.layout import Layout
 from symfit_core.problem.options import Options
 from symfit_core.problem.penalties import ElasticNet
 from symfit_core.support.caching import cached_property
-from symfit_core.support.data import Array
+from symfit_core.support.data import MOST_COPIED_ROWS, Array, changed_data
 from symfit_core.support.errors import NoMemberError, listing
 
 NO_ERRORS = (
     "A penalised fit is biased by design, so ordinary standard errors, tests, intervals and "
     "criteria do not hold for it. Judge it with sf.cross_validate."
 )
+# A wide model's mean is worked out for so many values at a time, but no fewer rows than this.
+_CHUNK_VALUES = 2_000_000
+_FEWEST_CHUNK_ROWS = 500
 
 
-def _refuse(self: Optimum, *arguments: object) -> NoReturn:
+def refuse_errors(self: object, /, *arguments: object, **keywords: object) -> NoReturn:
+    """Raise `NoMemberError`, since a penalised fit has no standard errors."""
     raise NoMemberError(NO_ERRORS)
 
 
@@ -55,10 +60,10 @@ class PenalizedOptimum(Optimum):
         # The weighted sum of squares, or -2 log L. It must not wait until the data have changed.
         self.cost = problem.cost(estimates)
 
-    errors = undetermined = null_direction = divergent = at_bound = fixed_names = property(_refuse)
-    rank = iterations = limits = row_fits = restored = sigmas = deviance = property(_refuse)
-    has_intercept = property(_refuse)
-    unknowns_root = deviance_residuals = _refuse
+    errors = undetermined = null_direction = divergent = at_bound = property(refuse_errors)
+    fixed_names = rank = iterations = limits = row_fits = restored = property(refuse_errors)
+    sigmas = deviance = has_intercept = property(refuse_errors)
+    unknowns_root = deviance_residuals = refuse_errors
 
     @cached_property
     def options(self) -> Options:
@@ -90,14 +95,47 @@ class PenalizedOptimum(Optimum):
         """The estimates of the unknowns."""
         return self.estimates
 
+    def means(self, rows: Rows) -> Array:
+        """The response's mean at some rows."""
+        (curve,) = self.curves.values()
+        is_wide = self.definition.has_design or len(curve.places) > MOST_FUSED_UNKNOWNS
+        if self.definition.is_likelihood or not is_wide:
+            return curve.means(rows)
+        # A wide model is not worth compiling.
+        point = self.with_constants(self.theta)
+        parts = [np.empty(0)]
+        for chunk in rows.chunks(max(_CHUNK_VALUES // len(point), _FEWEST_CHUNK_ROWS)):
+            values = {name: point[i] for name, i in curve.unknowns(chunk).items()} | chunk.columns
+            parts.append(np.broadcast_to(evaluate([curve.mean], values)[0], chunk.count))
+        return np.concatenate(parts)
+
     def verified_rows(self) -> list[Rows]:
-        """The rows of its one statement."""
+        """The rows of its one statement. It is an error if they no longer give the fitted cost."""
+        self._verify(lambda: self.means(self.dataset.rows[0]))
         return self.dataset.rows
+
+    def verified_means(self) -> Array:
+        """The mean at each of the `verified_rows`. The check shares this pass, if it needs one."""
+        fitted = self.means(self.dataset.rows[0])
+        self._verify(lambda: fitted)
+        return fitted
+
+    def _verify(self, means: Callable[[], Array]) -> None:
+        """Raise if the rows have changed. Only those that were too many to copy can have."""
+        is_copy = self.dataset.rows[0].count <= MOST_COPIED_ROWS
+        if not (is_copy or self.problem.is_unchanged(self.theta, self.cost, means)):
+            raise changed_data()
+
+    def _verified_problem(self) -> PenalizedProblem:
+        """The problem, for further work. If that will read the rows, they are verified first."""
+        if self.problem.rereads_rows:
+            self.verified_rows()
+        return self.problem
 
     @cached_property
     def observations(self) -> float:
         """The number of observations: rows, times their counts, without those of weight 0."""
-        return self.dataset.rows[0].observations()
+        return float(self.problem.observations)
 
     @cached_property
     def penalized(self) -> tuple[str, ...]:
@@ -107,12 +145,13 @@ class PenalizedOptimum(Optimum):
     @cached_property
     def path(self) -> Path:
         """The fits at all strengths."""
-        return self.cross_validated or path_of(self.problem)
+        return self.cross_validated or path_of(self._verified_problem())
 
     @cached_property
     def effective_rank(self) -> float:
         """The effective degrees of freedom: the trace of the hat matrix."""
-        return float(self.problem.effective_df(self.theta[None], np.array([self.strength]))[0])
+        problem = self._verified_problem()
+        return float(problem.effective_df(self.theta[None], np.array([self.strength]))[0])
 
     @property
     def residual_df(self) -> float:
@@ -136,18 +175,22 @@ class PenalizedOptimum(Optimum):
         if self.definition.is_likelihood:
             return -self.cost / 2
         rows = self.dataset.rows[0]
+        if np.ndim(rows.root_weights()):
+            self.verified_rows()
         normal = statistics.normal_log_likelihood(self.cost, self.observations, rows.scale)
         return float(normal + statistics.log_root_weights(rows))
 
     @property
     def observed(self) -> Array:
         """The response in each row."""
-        return evaluate(self.definition.stable_responses, self.dataset.rows[0].columns)[0]
+        return responses_in(self.definition, self.dataset.rows[0])
 
     @cached_property
     def r_squared(self) -> float:
         """R², as for a plain fit; NaN for a likelihood."""
-        rows = self.dataset.rows[0]
+        if self.definition.is_likelihood:
+            return math.nan
+        rows = self.verified_rows()[0]
         weights = rows.weights() / (rows.scale or 1) ** 2
         has_intercept = self.problem.task.objective.plan.has_intercept
         whole = statistics.variation(self.observed, weights, has_intercept)

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from symfit_core.estimators.penalty.columns import columns_of
 from symfit_core.estimators.penalty.quadratic import Regularizer
+from symfit_core.graph.operations import evaluate
 from symfit_core.language.statement import Names
-from symfit_core.problem.dataset import COUNTS, WEIGHTS
+from symfit_core.problem.dataset import COUNTS, WEIGHTS, Rows
+from symfit_core.problem.definition import Definition
 from symfit_core.problem.layout import Layout, names_meant
 from symfit_core.problem.penalties import ElasticNet
 from symfit_core.search.local import Task
@@ -45,6 +47,8 @@ class PenalizedProblem(ABC):
     """
 
     regularizer: Regularizer
+    # Whether a path or its degrees of freedom take further passes over the rows.
+    rereads_rows = True
 
     def __init__(self, task: Task, penalty: ElasticNet, folds: Codes | None) -> None:
         self.task = task
@@ -100,10 +104,11 @@ class PenalizedProblem(ABC):
         """
         lower, upper = (np.array(side) for side in self.task.limits)
         is_constant = self.is_penalized & (deviations == 0) & self.penalty.standardize
-        for i in np.flatnonzero(is_constant & self.is_intercept).tolist():
+        if len(intercepts := np.flatnonzero(is_constant & self.is_intercept)):
+            name = self.task.objective.layout.names[intercepts[0]]
             raise ModelError(
-                f"{self.task.objective.layout.names[i]} acts alike on every row, so it has no "
-                "spread to standardise by. Leave it out of on=, or pass standardize=False."
+                f"{name} acts alike on every row, so it has no spread to standardise by. "
+                "Leave it out of on=, or pass standardize=False."
             )
         if may_hold and (self.is_intercept & (lower < upper)).any():
             self.constant_columns = np.flatnonzero(is_constant)
@@ -120,8 +125,8 @@ class PenalizedProblem(ABC):
         """The exempt unknowns that matter to the fit, but could as well be far larger."""
         return []
 
-    def is_unchanged(self, theta: Array, cost: float, observed: Array, fitted: Array) -> bool:
-        """Whether the rows, with these responses and means at theta, still give a known cost."""
+    def is_unchanged(self, theta: Array, cost: float, means: Callable[[], Array]) -> bool:
+        """Whether the rows still give a known cost at theta. `means` gives their means there."""
         return abs(self.cost(theta) - cost) <= _SAME_COST * abs(cost)
 
     @abstractmethod
@@ -149,3 +154,8 @@ def unknowns_named(layout: Layout, on: Names) -> list[int]:
     """The unknowns that a penalty's `on` names. A factor's name stands for all its contrasts."""
     named = dict.fromkeys(names_meant(on, layout.index))
     return [i for _, unknowns, _ in layout.entries(named, "on") for i in unknowns]
+
+
+def responses_in(definition: Definition, rows: Rows) -> Array:
+    """The value of a model's only response in each row."""
+    return evaluate(definition.stable_responses, rows.columns)[0]
