@@ -37,7 +37,7 @@ _MINPACK_BLOW_UP = 100.0
 _MINPACK_REACH = 10.0
 
 # The rate of convergence is trusted only for a decrement within this factor of its limit.
-_FORESIGHT = 1e3
+FORESIGHT = 1e3
 # Rounding that seems to move the residuals by more than this share of the response is a pole's.
 _MOST_ROUNDING = 1e-2
 # An inexact model's usual error, as a share of its tolerance.
@@ -75,7 +75,7 @@ def has_converged(s: Solver, decrement: float, contraction: float) -> bool:
     limit = s.tolerance * math.sqrt(s.cost_scale)
     if decrement <= max(limit, 0.5 * s.rounding):
         return True
-    return decrement <= _FORESIGHT * limit and decrement * contraction <= limit
+    return decrement <= FORESIGHT * limit and decrement * contraction <= limit
 
 
 @compiled

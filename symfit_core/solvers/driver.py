@@ -111,6 +111,7 @@ class Run(Results):
         self._shape = row_sum.shape
         self._places, length = self._layout.places(row_sum.struct)
         self._memory = np.empty(length + row_sum.scratch_size)
+        self.theta = self._vector("theta")
         self.theta[:] = start
         self._state = state = self._state_type()
         if bounds is not None:
@@ -300,13 +301,15 @@ class Run(Results):
         run.objective = objective
         run._shape = objective.row_sum.shape
         run._places, _ = cls._layout.places(objective.row_sum.struct)
+        run.theta = run._vector("theta")
         run._last_pass = None
         run._state = cls._state_type.from_buffer_copy(settings)
         return run
 
     def shrink(self) -> None:
         """Give back the work space. The results stay readable."""
-        _, self._memory = self.snapshot()
+        self._memory = self._memory[: self._places[LAST_RESULT].stop].copy()
+        self.theta = self._vector("theta")
 
     def data_are_unchanged(self) -> bool:
         """Repeat the last pass, if it was over many rows, and compare the sums of every chunk."""

@@ -18,12 +18,14 @@ class Results:
     The arrays that it gives are views of the run's memory, which its next `solve` overwrites.
     """
 
-    __slots__ = ("_memory", "_places", "_shape", "_state")
+    __slots__ = ("_memory", "_places", "_shape", "_state", "theta")
     _state: Solver
     _memory: Array
     # Where each of the state's arrays lies in the memory.
     _places: Mapping[str, slice]
     _shape: Arrow
+    # The current point.
+    theta: Array
 
     def _array(self, name: str) -> Array:
         return self._memory[self._places[name]]
@@ -61,11 +63,6 @@ class Results:
         return self._state.tolerance
 
     # The results.
-
-    @property
-    def theta(self) -> Array:
-        """The current point."""
-        return self._vector("theta")
 
     @property
     def status(self) -> int:

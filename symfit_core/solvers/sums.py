@@ -10,6 +10,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Collection, Iterable, Sequence
+from functools import lru_cache
 from itertools import accumulate, chain
 from typing import NamedTuple, Protocol, TypeVar
 
@@ -57,7 +58,7 @@ class Kernel(Protocol):
 
 
 class Part(NamedTuple):
-    """The sizes of one statement's summand."""
+    """The sizes of one statement's term."""
 
     # Its uniforms are first those that are unknowns, then the constants.
     free: int
@@ -216,26 +217,13 @@ class StatementSum(RowSum):
         self._parts = parts
         self._constants = constants
         self._linear_flags = linear_flags
-        self.struct = struct = Problem(*shape)
-        struct.cells = (shape.size + 1) * shape.width + TAIL_SLOTS
-        struct.widest = parts.widest
-        struct.layers = parts.layers
-        struct.stride = STRIDE
+        sizes, self.scratch_size = _sizes(shape, parts.widest, parts.layers)
+        self.struct = struct = Problem.from_buffer_copy(sizes)
         struct.likelihood = is_likelihood
         struct.parts = parts.address
         struct.constants = constants.buffer_info()[0]
         struct.linear = linear_flags.buffer_info()[0]
         struct.inexactness = inexactness
-        _, for_pass = PASS_LAYOUT.places(struct)
-        _, for_check = CHECK_LAYOUT.places(struct)
-        self.scratch_size = max(for_pass, for_check)
-
-    def with_constants(self, constants: array[float]) -> StatementSum:
-        """A sum of the same kernels that reads other constants, and has no rows yet."""
-        is_likelihood = bool(self.struct.likelihood)
-        return StatementSum(
-            self.shape, self._parts, constants, self._linear_flags, is_likelihood, self.inexactness
-        )
 
     def kernel_work(self) -> int:
         """The most that the kernels which are compiled so far may spend on a pass."""
@@ -268,3 +256,16 @@ class StatementSum(RowSum):
     def expect_trajectories(self, count: int) -> None:
         """Count the work of integrating so many trajectories in each pass over the present rows."""
         self.struct.extra_work = _STATE_WORK * self.rows + _TRAJECTORY_WORK * count
+
+
+@lru_cache(maxsize=64)
+def _sizes(shape: Arrow, widest: int, layers: int) -> tuple[bytes, int]:
+    """The bytes of a `Problem` that has only its sizes, and the doubles of its work space."""
+    struct = Problem(*shape)
+    struct.cells = (shape.size + 1) * shape.width + TAIL_SLOTS
+    struct.widest = widest
+    struct.layers = layers
+    struct.stride = STRIDE
+    _, for_pass = PASS_LAYOUT.places(struct)
+    _, for_check = CHECK_LAYOUT.places(struct)
+    return bytes(struct), max(for_pass, for_check)

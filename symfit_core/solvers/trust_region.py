@@ -79,7 +79,7 @@ _NORM_MEMORY = 0.5
 _VALLEY_ITERATIONS = 10
 # Past this variance inflation, errors from normal equations would have under 9 digits. A
 # likelihood's may have two digits fewer, since its rows do not give the exact Hessian.
-_MOST_INFLATION = 1e6
+MOST_INFLATION = 1e6
 _MOST_LIKELIHOOD_INFLATION = 1e8
 # Normal equations square the condition number. Below this pivot, the rows are factored instead.
 _SMALLEST_PIVOT = 1e-9
@@ -101,7 +101,7 @@ _NEWTON_CONTRACTION = 0.02
 # In a valley, a step that lowers the cost by less than this share is crawling.
 _CRAWL = 1e-3
 # The last step goes untried, if it changes no nonlinear unknown by more than this share.
-_LONGEST_UNTRIED_STEP = 0.01
+LONGEST_UNTRIED_STEP = 0.01
 # A correction to the damping below this share of it would hardly change the step.
 _LEAST_CORRECTION = 1e-3
 # A prediction of 0 means that the point has not moved, so a real step predicts at least this.
@@ -304,7 +304,7 @@ def _finish_with_step(p: Problem, s: Solver, predicted: float) -> int:
     leaps = False
     for i in range(p.size):
         change = abs(s.trial[i] - s.theta[i])
-        leaps |= not p.linear[i] and change > _LONGEST_UNTRIED_STEP * abs(s.theta[i])
+        leaps |= not p.linear[i] and change > LONGEST_UNTRIED_STEP * abs(s.theta[i])
     if leaps and not s.tried_last_step and s.iterations < s.most_iterations:
         s.tried_last_step = True
         return _RESTRAIN
@@ -348,7 +348,7 @@ def _conclude(p: Problem, s: Solver) -> int:
     """End at the trial point with its errors, unless it must first be factored more accurately."""
     if s.thorough:
         unit_errors(p, s)
-        most = _MOST_LIKELIHOOD_INFLATION if p.likelihood else _MOST_INFLATION
+        most = _MOST_LIKELIHOOD_INFLATION if p.likelihood else MOST_INFLATION
         if s.variance_inflation > most and not s.orthogonal:
             s.status = RUNNING
             s.orthogonal = True
