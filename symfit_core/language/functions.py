@@ -38,7 +38,7 @@ _NAMES = {
     "pmin": "min",
     "voigt_profile": "voigt",
 }
-_DEFAULT_LAST_ARGUMENT = {"heaviside": const(0.5), "lambertw": ZERO}
+DEFAULT_LAST_ARGUMENT = {"heaviside": const(0.5), "lambertw": ZERO}
 
 
 def as_number(node: Node) -> Node:
@@ -90,8 +90,8 @@ def apply(name: str, args: Sequence[Node]) -> Node:
         return reduce(lambda a, b: make(op, a, b), args)
     if op == "log" and len(args) == 2:
         return make("div", make("log", args[0]), make("log", args[1]))
-    if op in _DEFAULT_LAST_ARGUMENT and len(args) == 1:
-        args.append(_DEFAULT_LAST_ARGUMENT[op])
+    if op in DEFAULT_LAST_ARGUMENT and len(args) == 1:
+        args.append(DEFAULT_LAST_ARGUMENT[op])
     if len(args) != _ARITY[op]:
         raise ModelError(f"{name} takes {_ARITY[op]} argument(s), but was given {len(args)}.")
     if op == "polygamma":

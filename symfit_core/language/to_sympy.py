@@ -41,6 +41,36 @@ def logit(p: sp.Expr) -> sp.Expr:
     return sp.log(p / (1 - p))
 
 
+class erfcx(sp.Function):
+    """erfcx(z) = exp(z**2)*erfc(z) as one function, since those two factors soon overflow."""
+
+    nargs = 1
+
+    @staticmethod
+    def _imp_(z: ArrayLike) -> ArrayLike:
+        """What `lambdify` calls."""
+        return special.erfcx(z)
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        """The derivative by its argument."""
+        return 2 * self.args[0] * self - 2 / sp.sqrt(sp.pi)
+
+    def _eval_is_extended_real(self) -> bool | None:
+        return self.args[0].is_extended_real or None
+
+    def _eval_rewrite_as_erfc(self, z: sp.Expr, **_: object) -> sp.Expr:
+        return sp.exp(z**2) * sp.erfc(z)
+
+    def _eval_evalf(self, precision: int) -> sp.Expr:
+        (z,) = self.args
+        if not (z.is_number and z.is_finite):
+            return erfcx(z._evalf(precision), evaluate=False)
+        digits = precision // 3
+        # The exponential loses as many digits as z**2 has before its point.
+        working = digits + 10 + 2 * len(str(int(abs(z))))
+        return self._eval_rewrite_as_erfc(z.evalf(working)).evalf(working).evalf(digits)
+
+
 class voigt(sp.Function):
     """voigt(x, sigma, gamma): the Voigt profile of unit area, as a sympy function.
 
@@ -56,22 +86,24 @@ class voigt(sp.Function):
         """What `lambdify` calls."""
         return special.voigt_profile(x, np.abs(sigma), np.abs(gamma))
 
-    def _eval_rewrite_as_erfc(
-        self, x: sp.Expr, sigma: sp.Expr, gamma: sp.Expr, **_: object
-    ) -> sp.Expr:
+    def _by_erfcx(self) -> sp.Expr:
         # Half the sum of two conjugates is the real part, in a form that sympy can differentiate.
-        sigma, gamma = abs(sigma), abs(gamma)
+        x = self.args[0]
+        sigma, gamma = map(abs, self.args[1:])
         pair = [(gamma + sign * sp.I * x) / (sigma * sp.sqrt(2)) for sign in (1, -1)]
-        return sum(sp.exp(z**2) * sp.erfc(z) for z in pair) / (2 * sigma * sp.sqrt(2 * sp.pi))
+        return sum(erfcx(z) for z in pair) / (2 * sigma * sp.sqrt(2 * sp.pi))
+
+    def _eval_rewrite_as_erfc(self, *args: sp.Expr, **_: object) -> sp.Expr:
+        return voigt(*args, evaluate=False)._by_erfcx().rewrite(sp.erfc)
 
     def _eval_derivative(self, variable: sp.Symbol) -> sp.Expr:
-        return self._eval_rewrite_as_erfc(*self.args).diff(variable)
+        return self._by_erfcx().diff(variable)
 
     def _eval_evalf(self, precision: int) -> sp.Float | None:
         if self.free_symbols:
             return None
         digits = precision // 3
-        return sp.re(self._eval_rewrite_as_erfc(*self.args).evalf(digits + 10)).evalf(digits)
+        return sp.re(self._by_erfcx().evalf(digits + 10)).evalf(digits)
 
 
 # The operations that have no sympy function of the name in their table.
@@ -86,7 +118,7 @@ BUILDERS: Builders = {
     "pi": lambda: sp.pi,
     "select": lambda condition, a, b: sp.Piecewise((a, condition), (b, True)),
     "indicator": lambda condition: sp.Piecewise((1, condition), (0, True)),
-    "erfcx": lambda x: sp.exp(x**2) * sp.erfc(x),
+    "erfcx": erfcx,
     "besseli_scaled": lambda order, x: sp.exp(-abs(x)) * sp.besseli(order, x),
     "besselk_scaled": lambda order, x: sp.exp(x) * sp.besselk(order, x),
     "cbrt": lambda x: sp.sign(x) * abs(x) ** sp.Rational(1, 3),

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from symfit_core.graph import printing
 from symfit_core.graph.node import NAN, Node, walk
-from symfit_core.language.functions import STATE_AT
+from symfit_core.language.functions import DEFAULT_LAST_ARGUMENT, STATE_AT
 from symfit_core.language.markup import GREEK, STANDARD_FUNCTIONS, Markup
 
 # How tightly each operator binds.
@@ -132,6 +132,8 @@ class _Typesetter:
     def _call(self, node: Node, args: list[str]) -> _Piece:
         """A name with its arguments in brackets."""
         markup = self.markup
+        if node.op in DEFAULT_LAST_ARGUMENT and node.args[-1] is DEFAULT_LAST_ARGUMENT[node.op]:
+            args = args[:-1]
         if node.op == "callout":
             name = self._name(node.callout.name)
             args = [args[i] for i in node.callout.shown(node.args)]

@@ -20,6 +20,8 @@ from symfit_core.support.data import Array, labelled, places_among
 
 # sympy splits exp(c + u) into exp(c)*exp(u). Past this c, a product of a few could overflow.
 _LARGEST_SPLIT_EXPONENT = 100
+# sympy splits (u*v)**n into u**n * v**n. Up to this n, neither overflows at any plausible size.
+_LARGEST_SPLIT_POWER = 4
 # sympy multiplies out k*(t - c). Past this c, the difference could lose as many digits.
 _LARGEST_MULTIPLIED_OFFSET = 10_000
 
@@ -71,13 +73,15 @@ class by_level(sp.Function):
     @classmethod
     def eval(cls, column: sp.Expr, *pairs: sp.Expr) -> sp.Expr | None:
         """The value, once the column has been replaced by one of the levels."""
-        if column.is_Symbol and column.name == pairs[0].column:
-            # The column may be named like one of its levels.
+        if column.is_Symbol and str(column) == pairs[0].column:
+            # The column may be named like one of its levels, which a Dummy then picks.
             return None
         level: float | str
         if column.is_Number:
             level = int(column) if column.is_Integer else float(column)
-        elif column.is_Symbol or column in (sp.true, sp.false):
+        elif column.is_Symbol:
+            level = column.name
+        elif column in (sp.true, sp.false):
             level = str(column)
         else:
             return None
@@ -113,7 +117,7 @@ class by_level(sp.Function):
 
 
 class Grouped(sp.UnevaluatedExpr):
-    """A sum that sympy may not take apart. It goes once `subs` makes it a number, or by `doit`."""
+    """A sum or product that sympy may not take apart, until it is a number or `doit` is called."""
 
     is_commutative = True
 
@@ -143,13 +147,48 @@ def with_estimates(root: Node, leaves: Mapping[str, sp.Expr]) -> sp.Expr:
 
 def _grouped(expression: sp.Expr, largest: float) -> sp.Expr:
     """The expression, kept whole if it is a sum with a constant term past a size."""
-    offset, rest = expression.as_coeff_Add()
-    is_large = offset.is_finite and abs(offset) > largest
-    return Grouped(expression) if is_large and rest != 0 else expression
+    is_large = expression.is_Add and any(
+        offset.is_Number and offset.is_finite and abs(offset) > largest
+        for term in expression.args
+        for offset in _at_each_level(term)
+    )
+    return Grouped(expression) if is_large else expression
+
+
+def _at_each_level(term: sp.Expr) -> list[sp.Expr]:
+    """The values of a multiple of `by_level`. Any other term is its own one value."""
+    coefficient, rest = term.as_coeff_Mul()
+    return [coefficient * value for value in rest.args[2::2]] if rest.func is by_level else [term]
+
+
+def _is_low(power: sp.Expr) -> bool:
+    return bool(power.is_Number and power.is_finite and abs(power) <= _LARGEST_SPLIT_POWER)
 
 
 def _exp(exponent: sp.Expr) -> sp.Expr:
+    """An exponential that sympy does not split into factors which could overflow."""
+    # sympy makes exp(n*log(u)) a power of u.
+    has_high_power = any(
+        factor.func is sp.log and not _is_low(term / factor)
+        for term in sp.Add.make_args(exponent)
+        for factor in sp.Mul.make_args(term)
+    )
+    # Picking a level may leave any constant term.
+    if has_high_power or exponent.has(by_level):
+        return sp.exp(Grouped(exponent))
     return sp.exp(_grouped(exponent, _LARGEST_SPLIT_EXPONENT))
+
+
+def _power(base: sp.Expr, power: sp.Expr) -> sp.Expr:
+    """A power that sympy does not split into factors which could overflow."""
+    if not base.is_Mul or _is_low(power):
+        return base**power
+    coefficient, rest = base.as_coeff_Mul()
+    if power.is_Number and not rest.is_Mul:
+        exponent = abs(power * sp.log(abs(coefficient)))
+        if exponent.is_finite and exponent <= _LARGEST_SPLIT_EXPONENT:
+            return base**power
+    return Grouped(base) ** power
 
 
 def _product(combine: Callable[[sp.Expr, sp.Expr], sp.Expr], a: sp.Expr, b: sp.Expr) -> sp.Expr:
@@ -170,6 +209,7 @@ _CAREFUL_BUILDERS: Builders = {
     **BUILDERS,
     "mul": partial(_product, operator.mul),
     "div": partial(_product, operator.truediv),
+    "pow": _power,
     "exp": _exp,
     "expit": lambda x: 1 / (1 + _exp(-x)),
 }

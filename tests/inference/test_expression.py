@@ -168,6 +168,56 @@ def test_sympy_does_not_multiply_out_a_large_offset(statement, start):
     assert float(slope) == pytest.approx(fit.derive(f"slope({float(at)!r})").value, rel=1e-9)
 
 
+@pytest.mark.parametrize(
+    ("mean", "values"),
+    [
+        ("1/(1 + (m/x)^n)", {"m": 330, "n": 130.4}),
+        ("1/(1 + (x/m)^150)", {"m": 330}),
+        ("1/(1 + (x/z)^150)", {}),
+        ("1/(1 + (m[g]/x)^n[g])", {"m": 330, "n": 130.4}),
+        ("expit(n*log(x/m))", {"m": 330, "n": 130.4}),
+        ("exp(n*log(x) - n*log(z))", {"n": 130.4}),
+        ("exp(m[g] - n*x)", {"m": 990, "n": 3}),
+        ("exp(n[g]*(x - m))", {"m": 330, "n": 3}),
+        ("sin(n*(x + 1.7e12 - m[g]))", {"m": 1.7e12, "n": 0.1}),
+        ("erfcx(n*x)", {"n": 0.1}),
+        ("voigt(x, 5, n)", {"n": 20}),
+    ],
+)
+def test_sympy_pulls_out_no_number_that_overflows(mean, values):
+    data = {"x": np.arange(320.0, 340), "z": np.full(20, 330.0), "g": ["u", "v"] * 10}
+    fit = sf.fit(f"y ~ a*{mean}", data | {"y": np.ones(20)}, fixed=values)
+    expression = check(fit, data).subs({"g": sp.Symbol("u"), "z": 330})
+    x = sp.Symbol("x")
+    assert_allclose(sp.lambdify(x, expression, "numpy")(data["x"][::2]), fit.fitted[::2], 1e-11)
+    assert float(expression.subs(x, 320)) == pytest.approx(fit.fitted[0], rel=1e-11)
+    step = 2.0**-10
+    ends = fit.predict({"x": [330 - step, 330 + step], "z": 330, "g": "u"}).value
+    slope = sp.lambdify(x, expression.diff(x), "numpy")(330.0)
+    assert slope == pytest.approx((ends[1] - ends[0]) / (2 * step), rel=1e-5)
+    assert "Grouped" not in sp.latex(expression)
+
+
+def test_a_moderate_power_can_still_be_integrated():
+    expression = sf.fit("y ~ a*(x/2)^n", DATA, fixed={"a": 1, "n": 5.5}).expression
+    assert float(sp.integrate(expression, ("x", 0, 2))) == pytest.approx(2 / 6.5)
+
+
+def test_a_symbol_picks_any_level():
+    labels = ["N", "E", "beta", "lambda", "1-2", "x", "g"]
+    fit = sf.fit("y ~ a[g]", {"g": labels * 2, "y": np.arange(14.0)})
+    for label in labels:
+        level = sp.Dummy(label) if label == "g" else sp.Symbol(label)
+        assert float(fit.expression.subs("g", level)) == fit.params[f"a[{label}]"]
+
+
+def test_columns_named_like_functions_can_be_renamed():
+    fit = sf.fit("y ~ a[by_level]*exp(-k*exp)", {"exp": X, "by_level": GROUP, "y": DATA["y"]})
+    renamed = {"exp": sp.Dummy(), "by_level": sp.Dummy()}
+    curve = sp.lambdify(list(renamed.values()), fit.expression.subs(renamed))
+    assert_allclose(curve(X, GROUP), fit.fitted)
+
+
 def test_the_estimates_have_all_their_digits():
     fit = sf.fit("y ~ a*x", DATA)
     assert values_of(fit.expression, {"x": 1.0}) == fit.params["a"]

@@ -108,3 +108,9 @@ def test_a_model_too_long_to_show():
         nested = sp.atan2(nested, sp.sin(nested, evaluate=False), evaluate=False)
     with pytest.raises(sf.ModelError, match="limit of 1,000,000"):
         sf.Model(sp.Eq(sp.Symbol("y"), sp.Symbol("a") * nested, evaluate=False), "a").latex()
+
+
+def test_a_default_argument_is_not_shown():
+    assert "," not in sf.Model("y ~ a*Heaviside(x - c) + LambertW(x)", params="a c").latex()
+    code = sf.Model("y ~ a*Heaviside(x, 1) + LambertW(x, -1)", params="a").latex()
+    assert code.count(",") == 2
