@@ -29,8 +29,8 @@ from symfit_core.problem.options import (
     Limits,
     Options,
     PerResponse,
-    bare_copy,
     check_option_names,
+    own_copy,
 )
 from symfit_core.problem.penalties import ElasticNet
 from symfit_core.problem.physical import without_units
@@ -246,17 +246,10 @@ class Model:
             correlation, loss, loss_scale, missing, search, derivatives, seed, threads, progress,
             event, censoring, upper, truncation, bins, covariance, penalty, NO_UNITS,
         ]  # fmt: skip
-        # Most calls have no units, and nothing to copy but a few numbers by name.
-        is_usual = (
-            sigma is weights is counts is event is upper is bins is None
-            and loss_scale is None
-            and truncation is None
-            and penalty is None
-            and not (units_in_use() and holds_units(data))
-        )
-        if is_usual and (own := bare_copy(given)):
-            return self._estimated(data, own, warn)
-        return self._fitted(data, Options(*given).copied(), warn)
+        options, is_bare = own_copy(given)
+        if is_bare and not (units_in_use() and holds_units(data)):
+            return self._estimated(data, options, warn)
+        return self._fitted(data, options, warn)
 
     def _fitted(self, data: Data, options: Options, tell: Callable[[str], None]) -> Fit:
         """Fit data and options that may have units. `tell` gets the text of each warning."""

@@ -20,7 +20,7 @@ from symfit_core.estimators.folds import folds_of, mean_and_error
 from symfit_core.estimators.linear.design import is_design
 from symfit_core.language.statement import parameter_names
 from symfit_core.problem.experiments import doubts_about_experiments
-from symfit_core.problem.options import DEFAULTS, Options
+from symfit_core.problem.options import DEFAULTS, Options, PerResponse
 from symfit_core.problem.physical import without_units
 from symfit_core.support import data as tables
 from symfit_core.support.data import Array, Codes, Data, Foreign, Mask, Name, PerRow, Seed
@@ -145,8 +145,7 @@ def _candidate_of_fit(found: Fit) -> Candidate:
     definition = found.model._definition
     given = found._options
     title = "; ".join(definition.texts)[:_LONGEST_TITLE]
-    inexact = given.event, given.upper, given.truncation, given.bins, given.counts
-    if len(definition.responses) > 1 or any(option is not None for option in inexact):
+    if len(definition.responses) > 1 or not given.has_exact_rows():
         raise ModelError(
             f"{title} must have one response, seen exactly, in rows that each count once."
         )
@@ -163,7 +162,7 @@ def _candidate_of_fit(found: Fit) -> Candidate:
     return Candidate(title, definition, options, predict, given.units)
 
 
-def _of_response(option: Foreign) -> Foreign:
+def _of_response(option: PerResponse | None) -> PerRow | None:
     """An option that may be given by response, for the only response."""
     return next(iter(option.values())) if isinstance(option, Mapping) else option
 

@@ -30,6 +30,14 @@ if TYPE_CHECKING:
 Quick = tuple[Iterable[str], list[float], list[float], Callable[[], Optimum]]
 
 
+def whole_optimum(found: Optimum | Quick) -> Optimum:
+    """The optimum of a fit, which is made now if a shortcut has put that off."""
+    if not isinstance(found, tuple):
+        return found
+    _, _, _, make_optimum = found
+    return make_optimum()
+
+
 # The options that every estimator takes.
 COMMON_OPTIONS = (
     *BY_PARAMETER, "counts", "missing", "search", "seed", "threads", "progress", "penalty",
@@ -66,8 +74,8 @@ class Estimator(ABC):
         """Raise for an option, or a combination, that has no meaning."""
         if self.options_read_with_rows.covers(options):
             return
-        for name in self.options.others_in_use(options):
-            raise ModelError(self.refusal.format(name))
+        if refused := self.options.others_in_use(options):
+            raise ModelError(self.refusal.format(refused[0]))
         options.check()
 
     @abstractmethod
@@ -83,7 +91,7 @@ class Estimator(ABC):
 
     @abstractmethod
     def estimate(self, dataset: Dataset, options: Options) -> Optimum:
-        """Find the optimum, by a search if need be. It tells whether that has failed."""
+        """Find the optimum, by a search if need be. The caller must check its `failure`."""
 
     def fit(self, data: Data, options: Options) -> Optimum | Quick:
         """Both halves of a fit to data in memory."""

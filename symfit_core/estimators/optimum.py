@@ -48,7 +48,10 @@ class Extra(NamedTuple):
 
 
 class Optimum(ABC):
-    """Estimates with their errors, statistics and notes. No value changes once it has been read.
+    """Estimates with their errors, statistics and notes.
+
+    Users never see a value change. Only `LoadedOptimum.restored` writes any: it puts the saved
+    estimates into a new fit, before it hands that out.
 
     Its members come in four parts:
 
@@ -89,7 +92,8 @@ class Optimum(ABC):
     def verified_rows(self) -> list[Rows]:
         """Each statement's rows, once it is certain that they are still those that were fitted.
 
-        On a cluster they are only a sample, whose `mapped` reaches the rest.
+        On a cluster they are only a sample, whose `mapped` reaches the rest. A fit that was saved
+        without data has two that stand for their range. `rows_in_memory` refuses both.
         """
 
     @property
@@ -270,7 +274,7 @@ class Optimum(ABC):
 
     @cached_property
     def calibration(self) -> Calibration | None:
-        """What takes normal errors from maximum likelihood to the intervals of least squares."""
+        """For a normal likelihood, the covariance and df that give least squares' t intervals."""
         return None
 
     @cached_property
@@ -322,7 +326,10 @@ class Optimum(ABC):
         return self.layout.index | places if places else self.layout.index
 
     def with_constants(self, points: Array) -> Array:
-        """A point, or one in each column, followed by the constants: the first of them last."""
+        """A point, or one in each column, followed by the constants in reverse order.
+
+        `index` gives constant j the place -1 - j, which then holds however many extras there are.
+        """
         if not len(self.constants):
             return points
         constants = np.multiply.outer(np.flip(self.constants), np.ones(points.shape[1:]))
@@ -332,6 +339,10 @@ class Optimum(ABC):
         """Values by the names that users see, given those of `point` and of the constants."""
         values = [*point.tolist(), *reversed(constants)]
         return {name: values[i] for name, i in self.index.items()}
+
+    def errors_by_name(self, errors: Array) -> dict[str, float]:
+        """Errors of `point` by the names that users see, with 0 for each constant."""
+        return self.by_name(errors, [0.0] * len(self.constants))
 
     def names_of(self, unknowns: Codes) -> tuple[str, ...]:
         """The names of some unknowns, in the order in which users see them."""
@@ -416,7 +427,7 @@ class Optimum(ABC):
 
     @property
     def restored(self) -> Optimum:
-        """The same optimum with its rows and its solver. Only a loaded one is not that itself."""
+        """This optimum, able to answer what needs its rows. A loaded one must be fitted again."""
         return self
 
     @property
@@ -446,7 +457,7 @@ class Optimum(ABC):
         return [curve.leverage() for curve in self.curves.values()]
 
     def as_least_squares(self, question: str, instead: str) -> LeastSquaresOptimum:
-        """Itself, for a question that only least squares can answer; else an error with advice."""
+        """This optimum if it is of least squares; else refuse `question`, and advise `instead`."""
         raise ModelError(
             f"{question} belongs to least squares, and has no meaning for a distribution. {instead}"
         )

@@ -27,10 +27,7 @@ def set_up(
     if options.fixed is not None:
         given = by_name(options.fixed, "fixed")
         fixed = {name: finite(value, f"fixed[{name!r}]") for name, value in given.items()}
-        # The kernels read a fixed parameter as a constant. A fixed level gets equal bounds.
-        constant = tuple(
-            n for n in definition.params if n in fixed and n not in definition.families
-        )
+        constant = definition.constants_among(fixed)
     if definition.equations and options.derivatives == "analytic":
         definition.check_sensitivities(constant, 1)
     columns = tuple([tuple(rows.columns) for rows in dataset.rows])

@@ -24,8 +24,6 @@ from symfit_core.solvers.driver import Repeater, Run, Snapshot
 from symfit_core.support.data import MOST_COPIED_ROWS, Array
 
 _NO_DATA = Dataset([], {})
-# The options that every shortcut handles.
-OPTIONS = "fixed", "bounds", "missing", "search"
 MakeOptimum = Callable[[Task, Outcome, list[float]], SolverOptimum]
 
 

@@ -55,9 +55,7 @@ class SolverEstimator(Estimator):
     def traits(self, fixed: Collection[str]) -> frozenset[Trait]:
         """The traits of the model's plan for exact, unweighted rows."""
         definition = self.definition
-        constant = tuple(
-            name for name in definition.params if name in fixed and name not in definition.families
-        )
+        constant = definition.constants_among(fixed)
         shape = definition.shape._replace(fixed=constant, sampling=definition.plain_sampling)
         return definition.plan(shape).traits
 

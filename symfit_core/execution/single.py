@@ -28,7 +28,7 @@ def checked_options(
 
 
 def fit_once(estimator: Estimator, data: Data, options: Options) -> Optimum | Quick:
-    """The optimum under checked options. It tells what is amiss, and whether it has failed."""
+    """The optimum under checked options. The caller must check its `failure` and `warnings`."""
     if options.penalty is not None:
         return fit_with_penalty(estimator, data, options, options.penalty)
     if "dask" in sys.modules and is_lazy(data):

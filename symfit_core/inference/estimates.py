@@ -25,7 +25,7 @@ from symfit_core.inference.quantiles import Interval, checked_level, critical
 from symfit_core.inference.quantities import Quantity, one_unknown, quantity_of
 from symfit_core.language.statement import Expression
 from symfit_core.problem.covariance import dense
-from symfit_core.support.data import Array, ByName, Foreign, Name, name_of
+from symfit_core.support.data import Array, ByName, Name, name_of
 from symfit_core.support.errors import ModelError, listing
 from symfit_core.support.progress import counted
 from symfit_core.support.table import Table, with_error
@@ -100,12 +100,14 @@ class Estimates(Sequence[Estimate]):
         return repr(Table(columns))
 
 
-def listed(expressions: Foreign) -> tuple[list[tuple[str | None, Expression]], bool]:
+def listed(expressions: Expressions) -> tuple[list[tuple[str | None, Expression]], bool]:
     """Each expression after any name that the user gave it, and whether there may be several."""
     if isinstance(expressions, Mapping):
         return [(name_of(name), one) for name, one in expressions.items()], True
-    if isinstance(expressions, list | tuple) or getattr(expressions, "is_Matrix", False):
+    if isinstance(expressions, Sequence) and not isinstance(expressions, str):
         return [(None, one) for one in expressions], True
+    if getattr(expressions, "is_Matrix", False) and hasattr(expressions, "flat"):
+        return [(None, one) for one in expressions.flat()], True
     return [(None, expressions)], False
 
 

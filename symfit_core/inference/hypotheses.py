@@ -65,7 +65,7 @@ def chi_square_test(name: str, statistic: float, df: float) -> Test:
 
 def wald_statistics(optimum: Optimum) -> dict[str, float]:
     """Each estimate over the error that its test rests on; NaN if it has no ordinary one."""
-    errors = optimum.by_name(optimum.interval_errors, [0.0] * len(optimum.constants))
+    errors = optimum.errors_by_name(optimum.interval_errors)
     return {
         name: value / errors[name] if 0 < errors[name] < math.inf else math.nan
         for name, value in optimum.by_name(optimum.point, optimum.constants).items()

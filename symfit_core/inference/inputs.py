@@ -72,7 +72,8 @@ def _from_entries(given: ByName[Number], names: list[str], option: str) -> Array
         for key, value in given.items()
     }
     for (first, second), value in entries.items():
-        for name in {first, second} - places.keys():
+        if unknown := {first, second} - places.keys():
+            name = min(unknown, key=str)
             raise DataError(
                 f"{option} names {name!r}, which is not in values.{suggestion(name, names)}"
             )

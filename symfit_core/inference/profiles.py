@@ -135,7 +135,7 @@ class Profile:
 
     @property
     def origin(self) -> Stop:
-        """The stop at the estimate."""
+        """Where the profile begins: the fit itself, at distance 0 and with a profile t of 0."""
         return Stop(0.0, 0.0, self.centre)
 
     def stop_at(

@@ -149,7 +149,8 @@ def propagate(
         nodes.append(node)
         labels.append(text if name is None else name)
     used = frozenset[str]().union(*(node.names for node in nodes))
-    for name in sorted(used - centre.keys()):
+    if lacking := used - centre.keys():
+        name = min(lacking)
         raise ModelError(f"values has no entry for {name!r}.{suggestion(name, names)}")
     has_none = all(given is None for given in (cov, sigma, systematic, fit))
     if has_none or (cov is not None and sigma is not None):
@@ -189,9 +190,9 @@ def _used_covariance(fit: Fitted, used: frozenset[str]) -> Array:
     names = list(fit.params)
     is_used = np.array([name in used for name in names])
     cov = np.where(np.outer(is_used, is_used), fit.cov, 0)
-    for i in np.flatnonzero(~np.isfinite(cov.diagonal())).tolist():
+    if len(lost := np.flatnonzero(~np.isfinite(cov.diagonal()))):
         raise ModelError(
-            f"The fit gives {names[i]} no finite error to propagate. Use fit.derive, which "
+            f"The fit gives {names[lost[0]]} no finite error to propagate. Use fit.derive, which "
             "knows what the data determine."
         )
     return cov

@@ -210,8 +210,8 @@ def hypothesis_of(optimum: Optimum, hypothesis: str | Foreign) -> tuple[Quantity
 def _checked(optimum: Optimum, node: Node, name: str, parser: _QuantityParser | None) -> Quantity:
     """An expression as a quantity, with its singularities repaired; or an error for a name."""
     places = parser.places if parser else optimum.index
-    for unknown in sorted(n for n in node.names if n not in places):
-        raise _not_a_parameter(optimum, unknown)
+    if unknown := [name for name in node.names if name not in places]:
+        raise _not_a_parameter(optimum, min(unknown))
     # The fitted curves have been repaired already.
     curves = {one: symbol(f"\0curve {i}") for i, one in enumerate(parser.curves if parser else ())}
     own = repaired(substitute([node], curves)[0])
@@ -245,7 +245,8 @@ def curve_at(
 ) -> Node:
     """The mean, or another of a curve's expressions, at one point. `places` gets its symbols."""
     definition = curve.optimum.definition
-    for name in values.keys() - set(definition.predictors):
+    if unknown := values.keys() - set(definition.predictors):
+        name = min(unknown)
         raise ModelError(
             f"{name!r} is not a predictor. They are {listing(definition.predictors) or 'none'}."
         )

@@ -56,11 +56,9 @@ def _objection(optimum: Optimum, kind: str) -> str | None:
         if optimum.has_independent_rows:
             return None
         return 'the rows are correlated. Use kind="residual" or "parametric"'
-    if kind == "residual" and not optimum.noise_scales:
+    if kind == "residual" and optimum.definition.is_likelihood:
         return 'a distribution has no additive residuals. Use kind="case" or "parametric"'
-    options = optimum.options
-    limits = options.event, options.upper, options.truncation, options.counts
-    if any(option is not None for option in limits):
+    if not optimum.options.has_exact_rows():
         return 'rows that are counted, censored or truncated cannot be drawn anew. Use kind="case"'
     return None
 

@@ -194,6 +194,10 @@ class Definition:
                         f"{MOST_COMPONENTS:,}. Fix some parameters, or use fewer states."
                     )
 
+    def constants_among(self, fixed: Collection[str]) -> tuple[str, ...]:
+        """The fixed parameters that the kernels read as constants. A level gets equal bounds."""
+        return tuple(name for name in self.params if name in fixed and name not in self.families)
+
     def plan(self, shape: Shape) -> Plan:
         """The compiled form for one shape of fit."""
         # Threads that race to make one all get the first.

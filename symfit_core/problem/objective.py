@@ -261,7 +261,10 @@ def thinned(dataset: Dataset, most: int) -> list[Rows]:
 
 @lru_cache(maxsize=8)
 def spread(count: int, most: int) -> Codes:
-    """So many of `count` rows, one from each stretch, at offsets that match no period."""
+    """The numbers of `most` rows out of `count`, one from each of as many equal stretches.
+
+    Their offsets in the stretches are irregular, so that periodic data are not sampled in phase.
+    """
     steps = np.arange(most)
     return ((steps + steps * steps * _GOLDEN_SECTION % 1) * (count / most)).astype(np.intp)
 

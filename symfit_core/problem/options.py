@@ -7,7 +7,6 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
-from itertools import compress
 from types import NoneType
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -17,6 +16,7 @@ from symfit_core.compiler.differences import SCHEMES
 from symfit_core.compiler.losses import LOSSES
 from symfit_core.problem.numbers import number
 from symfit_core.problem.penalties import ElasticNet
+from symfit_core.support.caching import cached_property
 from symfit_core.support.data import (
     MOST_COPIED_ROWS,
     ByName,
@@ -46,11 +46,8 @@ Limits: TypeAlias = tuple[Number | None, Number | None]
 PerResponse: TypeAlias = PerRow | ByName[PerRow]
 
 
-class Options(NamedTuple):
-    """The options of `Model.fit`, which documents them. A fit keeps them as they were given.
-
-    The values that users give take many forms, so each is typed and checked where it is read.
-    """
+class _Fields(NamedTuple):
+    """The values that users give take many forms, so each is typed and checked where it is read."""
 
     start: ByName[Any] | None = None
     fixed: ByName[Any] | None = None
@@ -77,13 +74,18 @@ class Options(NamedTuple):
     # Users do not give these: they are the units in which the columns came.
     units: Units = NO_UNITS
 
+
+class Options(_Fields):
+    """The options of `Model.fit`, which documents them. A fit keeps them as they were given."""
+
+    @cached_property
+    def in_use(self) -> int:
+        """A mask of the options that are not at their defaults, which every `OptionSet` shares."""
+        return _mask_in_use(self)
+
     def copied(self) -> Options:
         """A copy that no later change to the caller's dicts, lists and arrays can reach."""
-        own = list(self)
-        for place in _OF_VALUES:
-            if own[place] is not None:
-                own[place] = _copied(own[place])
-        return tuple.__new__(Options, own)
+        return own_copy(list(self))[0]
 
     def for_refits(self) -> Options:
         """A copy for one of many local fits: with no start, search, progress bar or threads."""
@@ -93,12 +95,14 @@ class Options(NamedTuple):
         """Whether any option is a quantity, or holds one."""
         return any(holds_units(value) for value in _values_among(self) if value is not None)
 
+    def has_exact_rows(self) -> bool:
+        """Whether each row is one value that was seen exactly, and counts once."""
+        return _OF_EXACT_ROWS.covers(self)
+
     def is_plain(self) -> bool:
         """Whether each row is one exact and independent value, with at most a sigma or a weight."""
-        is_once = self.counts is None and self.correlation is None
-        is_exact = self.event is None and self.upper is None and self.truncation is None
         has_both = self.weights is not None and self.sigma is not None
-        return is_once and is_exact and not has_both and self.missing == "raise"
+        return not (has_both or self.in_use & _OF_PLAIN_ROWS.others)
 
     @property
     def window(self) -> tuple[PerResponse | None, ...]:
@@ -188,31 +192,57 @@ _OF_PARAMETERS = tuple(map(Options._fields.index, BY_PARAMETER))
 _UNCHANGING = {NoneType, bool, int, float, str, np.float64}
 
 
+def _bit(name: str) -> int:
+    """An option's bit in a mask. Each has a whole byte, since C can then build the mask."""
+    return 1 << 8 * Options._fields.index(name)
+
+
+# The place and the bit of each option whose default is a text.
+_TEXTS = [
+    (place, _bit(name))
+    for place, name in enumerate(Options._fields)
+    if isinstance(DEFAULTS[place], str)
+]
+_MASK_OF_TEXTS = sum(bit for _, bit in _TEXTS)
+
+
+def _mask_in_use(values: Sequence[object]) -> int:
+    """The mask of the options that are not at their defaults, given the values of all fields."""
+    mask = int.from_bytes(bytes(map(operator.is_not, values, DEFAULTS)), "little")
+    if mask & _MASK_OF_TEXTS:
+        # A text from a file equals its default, but is another object.
+        for place, bit in _TEXTS:
+            if mask & bit and isinstance(text := values[place], str) and text == DEFAULTS[place]:
+                mask -= bit
+    return mask
+
+
 class OptionSet:
     """The options that an estimator or a fast path takes. A new option is in no set until added."""
 
     def __init__(self, *names: str) -> None:
         self.names = names
-        own = set(map(Options._fields.index, (*names, "units")))
-        self._others = [place for place in range(len(DEFAULTS)) if place not in own]
-        self._values_of_others = operator.itemgetter(*self._others)
-        self._defaults = self._values_of_others(DEFAULTS)
+        # The mask of the options outside the set.
+        self.others = sum(map(_bit, Options._fields)) - sum(map(_bit, {*names, "units"}))
 
     def covers(self, options: Options) -> bool:
         """Whether every option outside the set is at its default."""
-        # Identity settles nearly every call, and is all that a small fit has time for.
-        if all(map(operator.is_, self._values_of_others(options), self._defaults)):
-            return True
-        return not self.others_in_use(options)
+        return not options.in_use & self.others
 
     def others_in_use(self, options: Options) -> list[str]:
         """The names of the options outside the set that are not at their defaults."""
-        differ = map(operator.is_not, self._values_of_others(options), self._defaults)
-        return [
-            Options._fields[place]
-            for place in compress(self._others, differ)
-            if not (isinstance(options[place], str) and options[place] == DEFAULTS[place])
-        ]
+        found = options.in_use & self.others
+        return [name for name in Options._fields if found & _bit(name)] if found else []
+
+
+# The options under which rows are read as bare columns, and those under which they are still exact.
+_OF_PLAIN_ROWS = OptionSet(
+    *BY_PARAMETER, "sigma", "weights", "loss", "loss_scale", "penalty", "censoring", "covariance",
+    "search", "derivatives", "seed", "threads", "progress",
+)  # fmt: skip
+_OF_EXACT_ROWS = OptionSet(*_OF_PLAIN_ROWS.names, "correlation", "missing")
+# The options that hold nothing to copy, beyond numbers by name.
+_BARE = OptionSet(*BY_PARAMETER, *_SETTINGS)
 
 
 def check_option_names(names: Iterable[str], function: str) -> None:
@@ -221,23 +251,34 @@ def check_option_names(names: Iterable[str], function: str) -> None:
         raise TypeError(f"{function} has no option {listing(map(repr, sorted(unknown)))}.")
 
 
-def bare_copy(given: list[Any]) -> Options | None:
-    """All the fields as options, with copies of the start, the fixed values and the bounds.
+def own_copy(given: list[Any]) -> tuple[Options, bool]:
+    """Options with copies of a list of all fields, and whether they are certain to have no units.
 
-    It is None unless those are dicts of bare numbers. `Options.copied` takes any, but it and the
-    search for units would add a tenth to the time of a small fit.
+    Most calls have nothing to copy but a few bare numbers by name. The general copy and the search
+    for units would add a tenth to the time of such a small fit.
     """
+    in_use = _mask_in_use(given)
+    is_bare = not in_use & _BARE.others and _has_bare_numbers(given)
+    for place in _OF_PARAMETERS if is_bare else _OF_VALUES:
+        if (value := given[place]) is not None:
+            given[place] = value.copy() if is_bare else _copied(value)
+    options = tuple.__new__(Options, given)
+    options.in_use = in_use
+    return options, is_bare
+
+
+def _has_bare_numbers(given: list[Any]) -> bool:
+    """Whether the start, the fixed values and the bounds are dicts of numbers without units."""
     for place in _OF_PARAMETERS:
         if (values := given[place]) is not None:
             if type(values) is not dict:
-                return None
+                return False
             for value in values.values():
                 if type(value) not in _UNCHANGING and not (
                     type(value) is tuple and _UNCHANGING.issuperset(map(type, value))
                 ):
-                    return None
-            given[place] = values.copy()
-    return tuple.__new__(Options, given)
+                    return False
+    return True
 
 
 def for_response(value: Any, option: str, responses: Sequence[str], k: int) -> Any:

@@ -42,6 +42,8 @@ class Trait(Enum):
 
 # These choose where a fit begins and how it is run, and leave what is minimised as it is.
 _HARMLESS_OPTIONS = "start", "seed", "threads", "progress"
+# Every shortcut and every batch estimator handles these.
+BASIC_OPTIONS = "fixed", "bounds", "missing", "search"
 
 
 class FastPath:

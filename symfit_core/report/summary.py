@@ -100,7 +100,7 @@ def _estimates(optimum: Optimum, p_values: Mapping[str, float]) -> list[list[str
     remarks |= dict.fromkeys(optimum.names_of(optimum.undetermined), "undetermined")
     remarks |= dict.fromkeys(optimum.fixed_names, "fixed")
     params = optimum.by_name(optimum.point, optimum.constants)
-    errors = optimum.by_name(optimum.point_errors, [0.0] * len(optimum.constants))
+    errors = optimum.errors_by_name(optimum.point_errors)
     statistics = wald_statistics(optimum)
     names = shortlist(params, remarks)
     for name in names:
@@ -125,7 +125,7 @@ def _statistics(fit: Summarised, optimum: Optimum) -> list[str]:
     ]
     if optimum.options.loss:
         return [*lines, f"robust scale {_sigmas(optimum)}"]
-    if optimum.noise_scales:
+    if not optimum.definition.is_likelihood:
         lines.append(_sum_of_squares(optimum))
     elif not math.isnan(optimum.deviance):
         lines.append(f"deviance {optimum.deviance:.6g}")

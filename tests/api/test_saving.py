@@ -247,3 +247,9 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No space.*fit.json"):
         KINDS["lm"](table()).save(path)
     assert path.read_bytes() == before and list(tmp_path.iterdir()) == [path]
+
+
+def test_an_option_in_an_array_without_axes_keeps_its_fraction(tmp_path):
+    data = {"x": [1.0, 2, 3, 4], "y": [2.1, 3.9, 6.2, 7.9]}
+    sf.fit("y ~ a + b*x", data, fixed={"a": np.array(0.5)}).save(tmp_path / "fit.json")
+    assert sf.load(tmp_path / "fit.json")._options.fixed == {"a": 0.5}

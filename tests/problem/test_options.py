@@ -8,6 +8,7 @@ import pytest
 import symfit_core as sf
 from symfit_core.estimators.least_squares.estimator import LeastSquares
 from symfit_core.estimators.likelihood.estimator import MaximumLikelihood
+from symfit_core.problem import options as options_module
 from symfit_core.problem.options import _OF_VALUES, DEFAULTS, Options, OptionSet
 
 NAMES = [name for name in Options._fields if name != "units"]
@@ -50,3 +51,24 @@ def test_a_set_of_options_is_refused_all_others():
     others = Options(weights=np.ones(3), missing="drop")
     assert not some.covers(others)
     assert some.others_in_use(others) == ["weights", "missing"]
+
+
+def test_a_changed_copy_does_not_inherit_the_options_in_use(options_of):
+    options = options_of(counts="n")
+    assert not options.is_plain()
+    assert options._replace(counts=None).is_plain()
+    assert not DEFAULTS._replace(counts="n").is_plain()
+
+
+def test_a_new_option_takes_no_short_way_until_it_is_listed():
+    source = inspect.getsource(options_module)
+    last = "    units: Units = NO_UNITS\n"
+    assert last in source
+    names = {"__name__": options_module.__name__}
+    exec(source.replace(last, last + "    offsets: object = None\n"), names)
+    offsets = np.zeros(3)
+    options, is_bare = names["own_copy"]([*DEFAULTS, offsets])
+    assert not (is_bare or options.is_plain() or options.has_exact_rows())
+    assert not np.shares_memory(options.offsets, offsets)
+    options, is_bare = names["own_copy"]([*DEFAULTS, None])
+    assert is_bare and options.is_plain() and options.has_exact_rows()

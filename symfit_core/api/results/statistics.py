@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NoReturn
 import numpy as np
 
 from symfit_core.estimators import statistics
-from symfit_core.estimators.estimator import Quick
+from symfit_core.estimators.estimator import Quick, whole_optimum
 from symfit_core.estimators.mixture.fitted import FittedMixture
 from symfit_core.estimators.optimum import Optimum
 from symfit_core.inference import assumptions
@@ -38,7 +38,8 @@ class Statistics:
         known = self.__dict__
         known["model"] = model
         if isinstance(optimum, tuple):
-            names, estimates, errors, known["_make_optimum"] = optimum
+            known["_quick"] = optimum
+            names, estimates, errors, _ = optimum
             # zip's keyword would cost a hundredth of a small fit.
             known["params"] = Values(zip(names, estimates))  # noqa: B905
             known["stderr"] = Values(zip(names, errors))  # noqa: B905
@@ -48,7 +49,7 @@ class Statistics:
     @cached_property
     def _optimum(self) -> Optimum:
         """A fit from a shortcut makes its optimum only when more than estimates are wanted."""
-        return self.__dict__["_make_optimum"]()
+        return whole_optimum(self.__dict__["_quick"])
 
     @cached_property
     def _options(self) -> Options:
@@ -73,7 +74,7 @@ class Statistics:
         are NaN at a bound, for the place of a jump, and without residual degrees of freedom.
         """
         optimum = self._optimum
-        return Values(optimum.by_name(optimum.point_errors, [0.0] * len(optimum.constants)))
+        return Values(optimum.errors_by_name(optimum.point_errors))
 
     @cached_property
     def cov(self) -> Array:

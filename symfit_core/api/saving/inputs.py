@@ -50,30 +50,37 @@ def _penalty_record(penalty: ElasticNet) -> Record:
     return record
 
 
-def _plain(value: Foreign) -> object:
+def _plain(value: object) -> object:
     """A user's value as texts, numbers, float arrays, and lists and dicts of those."""
     if type(value) is int and abs(value) >= INT64_LIMIT:
         return float(value)
     if value is None or isinstance(value, str | int):
         return value
-    # A pandas series maps names to values, unless its index only numbers them.
-    is_numbered = hasattr(value, "iloc") and value.index.dtype.kind in "iu"
-    if hasattr(value, "items") and not is_numbered:
+    if hasattr(value, "items") and not _is_numbered(value):
         return {name_of(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
-    if np.ndim(value):
-        return np.array(value, float)
-    return int(value) if hasattr(value, "__index__") else float(value)
+    array = np.asarray(value)
+    if array.ndim:
+        return np.array(array, float)
+    # An array without axes has `__index__`, whatever it holds.
+    is_whole = hasattr(value, "__index__") and array.dtype.kind != "f"
+    return int(array) if is_whole else float(array)
 
 
-def _without_rows(value: Foreign) -> object:
+def _is_numbered(series: Foreign) -> bool:
+    """Whether it is a pandas series whose index only numbers its values, and names none."""
+    return hasattr(series, "iloc") and series.index.dtype.kind in "iu"
+
+
+def _without_rows(value: object) -> object:
     """An option that may have a value for each row, with `[]` in place of such values."""
     if isinstance(value, Mapping):
         return {name_of(key): _without_rows(item) for key, item in value.items()}
     if getattr(type(value), "is_Symbol", False) is True:
         return str(value)
-    return [] if np.ndim(value) else _plain(value)
+    axes = value.ndim if hasattr(value, "ndim") else np.asarray(value).ndim
+    return [] if axes else _plain(value)
 
 
 def units_record(units: Units) -> Record:

@@ -75,7 +75,7 @@ class LoadedOptimum(Optimum):
         self.estimator = estimator
         self.record = record
         self._options = options
-        self.table = dataset
+        self._dataset = dataset
         # Whether the file has the rows, and not only two that stand for their range.
         self.is_complete = is_complete
         self.recorded_verdict = record.get("verdict") or ""
@@ -93,12 +93,12 @@ class LoadedOptimum(Optimum):
     @property
     def dataset(self) -> Dataset:
         """The rows, or those that stand for their range."""
-        return self.table
+        return self._dataset
 
     @property
     def sampling(self) -> tuple[Sampling, ...]:
         """For each statement of a likelihood, how its responses were observed."""
-        return self.table.sampling
+        return self._dataset.sampling
 
     @property
     def method(self) -> str:
@@ -110,7 +110,7 @@ class LoadedOptimum(Optimum):
         """The names of the unknowns."""
         columns = tuple(self.definition.columns)
         shape = Shape(columns, tuple(self.record["constant"]), dense=self.record["dense"])
-        return Layout(self.definition.plan(shape), self.table.labels)
+        return Layout(self.definition.plan(shape), self._dataset.labels)
 
     @cached_property
     def _free_names(self) -> list[str]:
@@ -222,8 +222,11 @@ class LoadedOptimum(Optimum):
         return (Note(*note) for note in self.record["notes"])
 
     def verified_rows(self) -> list[Rows]:
-        """The rows, or those that stand for their range."""
-        return self.table.rows
+        """The file's rows, which nothing else can change, and so need no check.
+
+        If it was saved without data, they are only two that stand for each predictor's range.
+        """
+        return self._dataset.rows
 
     def rows_in_memory(self) -> list[Rows]:
         """The rows themselves. It is an error if the file lacks them."""
@@ -232,7 +235,7 @@ class LoadedOptimum(Optimum):
                 "This needs the rows, but the fit was saved without them. Save it with "
                 'fit.save(path, data=True); or for an interval, pass method="wald".'
             )
-        return self.table.rows
+        return self._dataset.rows
 
     @property
     def limits(self) -> Bounds:
@@ -259,26 +262,30 @@ class LoadedOptimum(Optimum):
         start = {name: self.record["params"][name] for name in self._free_names}
         for options in (self.options._replace(start=start, search=False), self.options):
             # Each try gets rows of its own, since a robust fit leaves its scale in them.
-            dataset = self.table.with_rows([replace(rows) for rows in tables])
+            dataset = self._dataset.with_rows([replace(rows) for rows in tables])
             with suppress(ConvergenceError, DataError):
                 found = self._refitted(dataset, options)
-                if self._adopts(found):
+                if self._agrees_with(found):
+                    self._overwrite(found)
                     return found
         raise DataError("The saved rows no longer lead to the saved estimates. Fit them again.")
 
     def _refitted(self, dataset: Dataset, options: Options) -> Optimum:
         return self.estimator.estimate(dataset, options)
 
-    def _adopts(self, found: Optimum) -> bool:
-        """Whether a new fit is the saved one. If so, it is given the saved numbers to the bit."""
+    def _agrees_with(self, found: Optimum) -> bool:
+        """Whether a new fit has the saved estimates, as nearly as two runs to one optimum do."""
         own = self._places(self._free_names)
         theirs = [found.index[name] for name in self._free_names]
-        if statistics.differ(found.point[theirs], self.point[own], self.point_errors[own]).any():
-            return False
-        found.point[theirs] = self.point[own]
+        differ = statistics.differ(found.point[theirs], self.point[own], self.point_errors[own])
+        return not differ.any()
+
+    def _overwrite(self, found: Optimum) -> None:
+        """Give a new fit the saved estimates and calibration, so that both answer alike."""
+        theirs = [found.index[name] for name in self._free_names]
+        found.point[theirs] = self.point[self._places(self._free_names)]
         found.theta[:] = found.point[: len(found.theta)]
         vars(found).update(calibration=self.calibration, variance_function=self.variance_function)
-        return True
 
 
 class LoadedMixture(LoadedOptimum):
@@ -289,11 +296,11 @@ class LoadedMixture(LoadedOptimum):
     @cached_property
     def layout(self) -> MixtureLayout:
         """The names of the unknowns."""
-        return MixtureLayout(self.estimator.definition, self.record["k"], self.table.labels)
+        return MixtureLayout(self.estimator.definition, self.record["k"], self._dataset.labels)
 
     @cached_property
     def _setting(self) -> Setting:
-        return set_up(self.layout, self.table, self.options._replace(start=None))[0]
+        return set_up(self.layout, self._dataset, self.options._replace(start=None))[0]
 
     @property
     def mixture(self) -> FittedMixture:

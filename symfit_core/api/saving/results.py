@@ -28,7 +28,7 @@ def result_record(optimum: Optimum) -> Record:
     places = np.array([i for i in optimum.index.values() if i >= 0], np.intp)
     direction = optimum.null_direction
     record = layout_record(optimum) | {
-        "stderr": optimum.by_name(optimum.point_errors, [0.0] * len(optimum.constants)),
+        "stderr": optimum.errors_by_name(optimum.point_errors),
         "root": _root_record(optimum.root[places]),
         # An extra has no part in the direction.
         "flat": None if direction is None else np.append(direction, 0)[places],

@@ -35,7 +35,7 @@ _STALLED = 1e-6
 # No scale is taken to be smaller than this share of the response: its rounding error.
 _LEAST_RELATIVE_SCALE = 1e-15
 # A scale within this factor of that floor is made of rounding errors.
-_ROUNDING_MARGIN = 1e4
+_NEAR_FLOOR = 1e4
 # A response with fewer residual degrees of freedom than this is fitted exactly.
 _LEAST_FREEDOM = 0.5
 # The search for phi: it begins with bisections, and ends at a step that rounding would make.
@@ -90,7 +90,7 @@ def estimate_jointly(
         point = target if previous is None else extrapolated(target, change, *previous)
         previous = target, change
     # Residuals at the level of rounding have no steady scale, and need none.
-    outcome.converged &= bool(np.any(np.exp(target[:-1]) < _ROUNDING_MARGIN * np.array(floors)))
+    outcome.converged &= bool(np.any(np.exp(target[:-1]) < _NEAR_FLOOR * np.array(floors)))
     return outcome
 
 

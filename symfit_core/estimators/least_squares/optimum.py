@@ -20,11 +20,10 @@ from symfit_core.estimators.surface import Surface
 from symfit_core.problem.constants import PHI_NAME
 from symfit_core.problem.dataset import COUNTS, GAP, SIGMA, WEIGHTS, Rows
 from symfit_core.problem.objective import Objective
+from symfit_core.search.tolerances import residual_noise
 from symfit_core.support.caching import cached_property
 from symfit_core.support.data import Array, Matrix
 
-# Rounding is taken to move the residuals by at most this many times the solver's own estimate.
-_ROUNDING_MARGIN = 8
 # The variance of an exact fit to zeros, which must still be safe to divide by.
 _LEAST_VARIANCE = 1e-300
 
@@ -92,7 +91,7 @@ class LeastSquaresOptimum(SolverOptimum):
     @property
     def rounding_variance(self) -> float:
         """The variance of a residual that rounding alone could make. It is never 0."""
-        return max((_ROUNDING_MARGIN * self.outcome.run.rounding) ** 2, _LEAST_VARIANCE)
+        return max(residual_noise(self.outcome.run) ** 2, _LEAST_VARIANCE)
 
     def plain_errors(self) -> Array:
         """The standard errors of the unknowns, before the undetermined ones are marked."""

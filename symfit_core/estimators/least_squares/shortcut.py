@@ -6,10 +6,10 @@ import math
 from functools import partial
 
 from symfit_core.estimators.estimator import Quick
-from symfit_core.estimators.shortcut import OPTIONS, Shortcut
+from symfit_core.estimators.shortcut import Shortcut
 from symfit_core.problem.dataset import Dataset
 from symfit_core.problem.options import Options
-from symfit_core.problem.traits import FastPath, Trait
+from symfit_core.problem.traits import BASIC_OPTIONS, FastPath, Trait
 from symfit_core.search.equivalents import may_have_strayed
 from symfit_core.search.policy import merits_search
 
@@ -18,7 +18,7 @@ class LeastSquaresShortcut(Shortcut):
     """The shortcut for a linear model, or a nonlinear one with a start for every parameter."""
 
     fast_path = FastPath(
-        options=(*OPTIONS, "sigma", "weights", "derivatives"),
+        options=(*BASIC_OPTIONS, "sigma", "weights", "derivatives"),
         traits=(Trait.WIDE, Trait.STATES, Trait.SWITCHES),
     )
 

@@ -27,7 +27,7 @@ _LARGEST_PHI = 1 - 1e-9
 
 
 def least_squares_surface(optimum: LeastSquaresOptimum) -> Surface:
-    """That of the sum of squares; or of the likelihood, if the kernels' constants are estimated."""
+    """The surface of the sum of squares; or of -2 log L, if scales or AR(1) are estimated too."""
     tables = optimum.dataset.rows
     unknown_scales = []
     if len(tables) > 1 and not optimum.loss:

@@ -14,10 +14,10 @@ from symfit_core.estimators.likelihood.existence import ended_fast, is_vague
 from symfit_core.estimators.likelihood.flatness import may_be_flat
 from symfit_core.estimators.likelihood.guesses import guess
 from symfit_core.estimators.likelihood.trends import is_curved
-from symfit_core.estimators.shortcut import OPTIONS, MakeOptimum, Shortcut
+from symfit_core.estimators.shortcut import MakeOptimum, Shortcut
 from symfit_core.problem.dataset import Dataset
 from symfit_core.problem.options import Options
-from symfit_core.problem.traits import FastPath, Trait
+from symfit_core.problem.traits import BASIC_OPTIONS, FastPath, Trait
 from symfit_core.search.equivalents import may_have_strayed
 from symfit_core.search.local import Task
 from symfit_core.support.data import Array
@@ -29,7 +29,7 @@ class LikelihoodShortcut(Shortcut):
     The kernels refuse a response outside the support, so that needs no check here.
     """
 
-    fast_path = FastPath(OPTIONS, traits=(Trait.LIKELIHOOD, Trait.STATES, Trait.SWITCHES))
+    fast_path = FastPath(BASIC_OPTIONS, traits=(Trait.LIKELIHOOD, Trait.STATES, Trait.SWITCHES))
 
     def __init__(self, task: Task, optimum_at: MakeOptimum) -> None:
         super().__init__(task, optimum_at)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from symfit_core.estimators import statistics
 from symfit_core.estimators.curves import Response
 from symfit_core.estimators.estimator import Estimator, Refit
 from symfit_core.estimators.evaluation.values import Evaluation
@@ -95,11 +96,14 @@ class ExpectationMaximisation(Estimator):
                 tried.append(Candidate(k, failure="did not converge"))
                 errors.append(error)
             else:
-                bic = optimum.cost + optimum.rank * math.log(optimum.observations)
+                bic = float(
+                    statistics.bic(optimum.log_likelihood, optimum.rank, optimum.observations)
+                )
                 tried.append(Candidate(k, optimum.log_likelihood, optimum.rank, bic))
                 discarded.append(optimum.overlooked)
                 if best is None or bic < least_bic:
-                    best, least_bic = optimum, bic
+                    best = optimum
+                    least_bic = bic
         if best is None:
             raise errors[0]
         better = [one for one in discarded if one and one.bic < least_bic - _FAR_BETTER]

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from symfit_core.estimators import statistics
 from symfit_core.estimators.likelihood.margins import TINY
 from symfit_core.estimators.mixture.objective import EMRun, MixtureObjective
 from symfit_core.solvers import codes
@@ -216,7 +217,8 @@ def overlooked(objective: MixtureObjective, flaws: Sequence[Flaw]) -> Overlooked
         f"A cluster of {flaw.rows:.0f} rows would fit far better, but was discarded for having "
         f"fewer rows than its {setting.fewest[flaw.component]:.0f} parameters.{_SIMPLER}"
     )
-    return Overlooked(min(costs) + setting.layout.size * math.log(objective.counts.sum()), text)
+    bic = statistics.bic(-min(costs) / 2, setting.layout.size, objective.counts.sum())
+    return Overlooked(float(bic), text)
 
 
 def _flat_data(objective: MixtureObjective) -> DataError | None:

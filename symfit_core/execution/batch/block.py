@@ -57,7 +57,7 @@ class Block:
     @cached_property
     def plan(self) -> Plan:
         """The model as compiled for these columns, fixed parameters and loss."""
-        fixed = tuple(name for name in self.definition.params if name in self.given.fixed)
+        fixed = self.definition.constants_among(self.given.fixed)
         sampling = self.definition.plain_sampling
         shape = Shape((tuple(self.columns),), fixed, self.derivatives, self.loss, sampling=sampling)
         return self.definition.plan(shape)

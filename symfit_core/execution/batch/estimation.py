@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from symfit_core.estimators.estimator import whole_optimum
 from symfit_core.estimators.notes import Overdispersion
 from symfit_core.estimators.optimum import Optimum
 from symfit_core.execution.batch.block import Block
@@ -157,8 +158,7 @@ def _fit_alone(job: Job, curve: int, outputs: Outputs) -> Estimates | None:
     """Give a curve a single fit, and enter the result. It is None if the fit has failed."""
     data, options = job.single(curve)
     try:
-        found = fit_once(job.estimator, data, options)
-        optimum = found[-1]() if isinstance(found, tuple) else found
+        optimum = whole_optimum(fit_once(job.estimator, data, options))
         if reason := optimum.failure():
             outputs.fail(curve, Status.NOT_CONVERGED, reason)
         elif len(optimum.undetermined):
@@ -194,7 +194,7 @@ def _estimates_of(optimum: Optimum) -> Estimates:
     )
     return Estimates(
         optimum.by_name(optimum.point, optimum.constants),
-        optimum.by_name(optimum.point_errors, [0.0] * len(optimum.constants)),
+        optimum.errors_by_name(optimum.point_errors),
         statistics,
         [one.cure for one in overdispersions],
     )

@@ -14,9 +14,6 @@ from symfit_core.problem.traits import FastPath, Trait
 from symfit_core.solvers.batch_driver import Records
 from symfit_core.support.data import Array, Mask
 
-# The options that every batch estimator handles.
-OPTIONS = "fixed", "bounds", "missing", "search"
-
 
 class BlockFit(NamedTuple):
     """The fits of a block. Only the `accepted` ones are what a single fit would give."""

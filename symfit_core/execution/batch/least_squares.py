@@ -14,10 +14,10 @@ from symfit_core.estimators.statistics import (
 )
 from symfit_core.execution.batch.block import Block
 from symfit_core.execution.batch.conventions import settle
-from symfit_core.execution.batch.estimator import OPTIONS, BatchEstimator, BlockFit, by_parameter
+from symfit_core.execution.batch.estimator import BatchEstimator, BlockFit, by_parameter
 from symfit_core.execution.batch.outputs import Estimates, Statistics
 from symfit_core.execution.batch.search import BatchSearch
-from symfit_core.problem.traits import FastPath, Trait
+from symfit_core.problem.traits import BASIC_OPTIONS, FastPath, Trait
 from symfit_core.search.policy import merits_search
 from symfit_core.solvers.batch_driver import Records
 from symfit_core.support.data import Array, Mask
@@ -27,7 +27,7 @@ class BatchLeastSquares(BatchEstimator):
     """Independent errors, with or without a start."""
 
     fast_path = FastPath(
-        options=(*OPTIONS, "sigma", "weights", "counts", "derivatives"),
+        options=(*BASIC_OPTIONS, "sigma", "weights", "counts", "derivatives"),
         traits=(Trait.WIDE, Trait.STATES, Trait.SWITCHES),
     )
 

@@ -14,13 +14,13 @@ from symfit_core.estimators.likelihood.trends import trend_model, trend_of
 from symfit_core.execution.batch.block import Block, are_complete
 from symfit_core.execution.batch.conventions import settle
 from symfit_core.execution.batch.engine import Engine
-from symfit_core.execution.batch.estimator import OPTIONS, BatchEstimator, BlockFit, by_parameter
+from symfit_core.execution.batch.estimator import BatchEstimator, BlockFit, by_parameter
 from symfit_core.execution.batch.outputs import Estimates, Statistics
 from symfit_core.execution.batch.search import BatchSearch
 from symfit_core.problem.dataset import COUNTS
 from symfit_core.problem.objective import Objective
 from symfit_core.problem.options import Options
-from symfit_core.problem.traits import FastPath, Trait
+from symfit_core.problem.traits import BASIC_OPTIONS, FastPath, Trait
 from symfit_core.search.tolerances import CLEARLY_BETTER, VAGUE_ERROR
 from symfit_core.solvers.batch_driver import Records
 from symfit_core.solvers.residual_check import PATTERNED
@@ -34,7 +34,7 @@ class BatchLikelihood(BatchEstimator):
     """A smooth likelihood of exact responses. Only a curved trend is searched for here."""
 
     fast_path = FastPath(
-        options=(*OPTIONS, "counts"),
+        options=(*BASIC_OPTIONS, "counts"),
         traits=(Trait.LIKELIHOOD, Trait.STATES, Trait.VARYING_SUPPORT),
     )
     plan: LikelihoodPlan

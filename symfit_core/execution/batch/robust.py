@@ -14,12 +14,12 @@ from symfit_core.estimators.statistics import Numbers, explained_share
 from symfit_core.execution.batch.block import Block, are_complete
 from symfit_core.execution.batch.conventions import settle
 from symfit_core.execution.batch.engine import Engine
-from symfit_core.execution.batch.estimator import OPTIONS, BatchEstimator, BlockFit, by_parameter
+from symfit_core.execution.batch.estimator import BatchEstimator, BlockFit, by_parameter
 from symfit_core.execution.batch.outputs import Estimates, Statistics
 from symfit_core.execution.batch.search import BatchSearch
 from symfit_core.problem.dataset import WEIGHTS
 from symfit_core.problem.options import Options
-from symfit_core.problem.traits import FastPath, Trait
+from symfit_core.problem.traits import BASIC_OPTIONS, FastPath, Trait
 from symfit_core.solvers.batch_driver import TOLERANCE, Records
 from symfit_core.solvers.codes import EXHAUSTED
 from symfit_core.solvers.residual_check import FAINT, PATTERNED, WEAK
@@ -33,7 +33,7 @@ class BatchRobust(BatchEstimator):
     """A robust loss. Its median of the residuals is unweighted, so it takes no counts."""
 
     fast_path = FastPath(
-        options=(*OPTIONS, "sigma", "weights", "derivatives", "loss", "loss_scale"),
+        options=(*BASIC_OPTIONS, "sigma", "weights", "derivatives", "loss", "loss_scale"),
         traits=(Trait.WIDE, Trait.STATES, Trait.SWITCHES),
     )
 

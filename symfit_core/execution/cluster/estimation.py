@@ -44,16 +44,17 @@ def fit_on_cluster(estimator: Estimator, data: Data, options: Options) -> Optimu
     _check_options(options)
     is_one_frame = not (isinstance(data, Mapping) or any(map(is_lazy, (*options, *options.window))))
     columns, options = gathered(estimator.definition, data, options)
-    for trait in _ON_PARTITIONS.refused_traits(estimator.traits(by_name(options.fixed, "fixed"))):
-        raise _refusal(trait, f"A model with {trait.name.lower().replace('_', ' ')}")
+    traits = estimator.traits(by_name(options.fixed, "fixed"))
+    if refused := _ON_PARTITIONS.refused_traits(traits):
+        raise _refusal(refused[0], f"A model with {refused[0].name.lower().replace('_', ' ')}")
     dataset = survey(estimator, partitions_of(columns, is_one_frame), options)
     return estimator.estimate(dataset, options)
 
 
 def _check_options(options: Options) -> None:
     """Refuse the options that are not handled, and those values of the others that are no sums."""
-    for name in _ON_PARTITIONS.refused_options(options):
-        raise _refusal(name, f"The option {name}")
+    if refused := _ON_PARTITIONS.refused_options(options):
+        raise _refusal(refused[0], f"The option {refused[0]}")
     sigma: Foreign = options.sigma
     if np.ndim(sigma) > 1 and min(np.shape(sigma)) > 1 and not is_xarray(sigma):
         raise ModelError(
