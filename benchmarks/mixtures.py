@@ -38,7 +38,7 @@ def iteration(rows, dimensions, k):
     points = clusters(rows, dimensions, k, 0, 3.0 / dimensions**0.25)
     model, data = model_of(points, k)
     solution = model.fit(data)._optimum
-    objective, start = solution.objective(), solution.theta.copy()
+    objective, start = solution.verified_objective(), solution.theta.copy()
     start[: k * dimensions] += 0.3
     peer = GaussianMixture(k, tol=0, warm_start=True, max_iter=1, random_state=0).fit(points)
 

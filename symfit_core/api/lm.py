@@ -59,7 +59,7 @@ def lm(formula: str, data: Data, **options: Any) -> Fit:
     return _fitted(design, tables.Overlay(table, data), Options(**given).copied())
 
 
-def refit(design: Design, data: Data, **options: Any) -> Fit:
+def fit_design(design: Design, data: Data, **options: Any) -> Fit:
     """A design's formula fitted to other complete rows, from which its transforms learn anew."""
     # A loaded design may be in formulaic's notation, which `lm` must not read again.
     if design.coder is not None and design.coder.is_r:

@@ -171,7 +171,7 @@ def objective_of(estimator: Estimator, data: Data, options: Options) -> Compiled
     for rows in dataset.rows:
         rows.check_finite()
     estimator.check_responses(dataset)
-    cost = estimator.cost(dataset, options)
+    cost = estimator.make_cost(dataset, options)
     for text in mistyped_levels(definition, dataset):
         warn(text)
     for text in doubts_about_experiments(definition, dataset):

@@ -12,7 +12,7 @@ from typing import Any, Literal
 import numpy as np
 
 from symfit_core.api.candidates import Candidate
-from symfit_core.api.lm import refit
+from symfit_core.api.lm import fit_design
 from symfit_core.api.one_line import fit
 from symfit_core.api.results.fit import Fit
 from symfit_core.api.smooth import Smooth, candidate_of
@@ -151,7 +151,7 @@ def _candidate_of_fit(found: Fit) -> Candidate:
         )
     if given.penalty:
         title = f"{type(given.penalty).__name__}: {title}"
-    fit_again = partial(refit, definition) if is_design(definition) else found.model.fit
+    fit_again = partial(fit_design, definition) if is_design(definition) else found.model.fit
 
     def predict(rows: Data, options: Options, new: Data) -> Array:
         keywords = options._asdict()

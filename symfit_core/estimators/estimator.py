@@ -59,7 +59,7 @@ class Estimator(ABC):
     """
 
     # The options that it takes, and the error for any other, whose name fills the braces.
-    options: OptionSet
+    accepted_options: OptionSet
     refusal: str
     # The options that are checked as the rows are read. Most calls use no others.
     options_read_with_rows = OptionSet(*BY_PARAMETER, "counts")
@@ -74,7 +74,7 @@ class Estimator(ABC):
         """Raise for an option, or a combination, that has no meaning."""
         if self.options_read_with_rows.covers(options):
             return
-        if refused := self.options.others_in_use(options):
+        if refused := self.accepted_options.others_in_use(options):
             raise ModelError(self.refusal.format(refused[0]))
         options.check()
 
@@ -116,7 +116,7 @@ class Estimator(ABC):
         return mean_responses(optimum)
 
     @abstractmethod
-    def cost(self, dataset: Dataset, options: Options) -> Cost:
+    def make_cost(self, dataset: Dataset, options: Options) -> Cost:
         """What a fit minimises, as a function of its free parameters, for `Model.objective`."""
 
     def evaluate(self, data: Data, options: Options, order: int) -> Evaluation:

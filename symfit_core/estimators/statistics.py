@@ -21,12 +21,12 @@ _SAME_WITHIN_SIZE = 1e-9
 
 
 @np.errstate(all="ignore")
-def residual_sigma(rss: Numbers, freedom: Numbers) -> Array:
+def residual_sigma(rss: Numbers, residual_df: Numbers) -> Array:
     """The standard deviation of a residual of weight 1. NaN without degrees of freedom."""
-    return np.where(np.greater(freedom, 0), np.sqrt(np.divide(rss, freedom)), math.nan)
+    return np.where(np.greater(residual_df, 0), np.sqrt(np.divide(rss, residual_df)), math.nan)
 
 
-def variation(responses: Array, weights: Numbers, about_mean: bool) -> Array:
+def total_sum_of_squares(responses: Array, weights: Numbers, about_mean: bool) -> Array:
     """The weighted sum of squares of the responses, about their weighted mean or about 0."""
     if np.ndim(weights) == 0:
         if about_mean:
@@ -39,16 +39,18 @@ def variation(responses: Array, weights: Numbers, about_mean: bool) -> Array:
 
 
 @np.errstate(all="ignore")
-def explained_share(rss: Numbers, whole: Numbers) -> Array:
-    """R², given the `variation` of the responses under the same weights. NaN if there is none."""
-    return np.where(np.greater(whole, 0), 1 - np.divide(rss, whole), math.nan)
+def r_squared(rss: Numbers, total: Numbers) -> Array:
+    """R², given the total sum of squares under the same weights. NaN if that is 0."""
+    return np.where(np.greater(total, 0), 1 - np.divide(rss, total), math.nan)
 
 
 @np.errstate(all="ignore")
-def adjusted_share(r2: Numbers, observations: Numbers, means: int, freedom: Numbers) -> Array:
-    """R² adjusted for the parameters, given how many `means` the variation was taken about."""
-    adjusted = 1 - np.divide((1 - r2) * (observations - means), freedom)
-    return np.where(np.greater(freedom, 0), adjusted, math.nan)
+def adjusted_r_squared(
+    r2: Numbers, observations: Numbers, means: int, residual_df: Numbers
+) -> Array:
+    """R² adjusted for the parameters, given how many `means` the total was taken about."""
+    adjusted = 1 - np.divide((1 - r2) * (observations - means), residual_df)
+    return np.where(np.greater(residual_df, 0), adjusted, math.nan)
 
 
 @np.errstate(all="ignore")

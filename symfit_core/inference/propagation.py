@@ -85,7 +85,7 @@ class PropagatedVector(Estimates):
     jacobian: Array
 
 
-class Fitted(Protocol):
+class FitWithCovariance(Protocol):
     """A `Fit`, whose estimates are inputs that bring their own covariance."""
 
     @property
@@ -100,14 +100,14 @@ class Fitted(Protocol):
     def _optimum(self) -> Optimum: ...
 
 
-def _is_fit(values: object) -> TypeGuard[Fitted]:
+def _is_fit(values: object) -> TypeGuard[FitWithCovariance]:
     # The class is asked, since an instance may compute a property, or refuse it.
     return hasattr(type(values), "_optimum")
 
 
 def propagate(
     expressions: Expressions,
-    values: ByName[Number] | Fitted,
+    values: ByName[Number] | FitWithCovariance,
     cov: Uncertainty | None = None,
     *,
     sigma: Uncertainty | None = None,
@@ -185,7 +185,7 @@ def _centre_of(values: Foreign) -> dict[str, float]:
     }
 
 
-def _used_covariance(fit: Fitted, used: frozenset[str]) -> Array:
+def _used_covariance(fit: FitWithCovariance, used: frozenset[str]) -> Array:
     """A fit's covariance, with 0 for the parameters that no expression holds."""
     names = list(fit.params)
     is_used = np.array([name in used for name in names])

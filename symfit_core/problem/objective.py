@@ -56,7 +56,7 @@ class Objective:
         # Whether the solver may project some parameters out.
         self.has_linear = bool(plan.linear) and plan.shape.loss is None
         # Whether it may ask for second derivatives. Those of states cost more than they save.
-        self.curved = plan.shape.derivatives == "analytic" and not (
+        self.offers_hessian = plan.shape.derivatives == "analytic" and not (
             plan.is_likelihood or plan.has_states
         )
         inexactness = 0.0
@@ -88,7 +88,7 @@ class Objective:
         if self.plan.has_states:
             self.row_sum.expect_trajectories(self._experiments())
 
-    def repoint(self, dataset: Dataset) -> None:
+    def swap_columns(self, dataset: Dataset) -> None:
         """`point_to` for a loop of fits of one statement without levels, in a third of the time."""
         self.dataset = dataset
         rows = dataset.rows[0]

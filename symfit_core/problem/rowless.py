@@ -48,7 +48,7 @@ class AugmentedObjective(Objective):
         self.row_sum = base.row_sum
         self.has_linear = has_linear and base.has_linear
         # The terms give no second derivatives.
-        self.curved = False
+        self.offers_hessian = False
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.base, self.rowless_terms, self.has_linear)

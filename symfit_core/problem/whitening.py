@@ -27,7 +27,7 @@ class WhitenedObjective(Objective):
 
     def __init__(self, plan: Plan, dataset: Dataset, constants: Sequence[float]) -> None:
         super().__init__(plan, dataset, constants)
-        self.curved = False
+        self.offers_hessian = False
         # For each statement, the lower Cholesky factor of its correlations, if it has any.
         self.roots = [
             None if rows.covariance is None else _correlation_root(rows.covariance)

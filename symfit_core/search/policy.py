@@ -242,7 +242,7 @@ def _best_finalist(task: Task, explorer: Explorer) -> Array:
     return points[np.argmax(costs <= costs.min() + TIE * objective.cost_scale(costs.min()))]
 
 
-def refit(task: Task, theta: Array) -> Outcome:
+def descend_from(task: Task, theta: Array) -> Outcome:
     """A local fit from near the optimum, with a scan if the model has a jump."""
     if task.objective.plan.has_jumps:
         return _scanned(task, theta)

@@ -55,7 +55,7 @@ class Objective(Protocol):
 
     # Whether some unknowns are linear, and whether second derivatives may be asked for.
     has_linear: bool
-    curved: bool
+    offers_hessian: bool
     # Whether `answer` does the passes, in Python, in place of the kernels.
     answers_itself: bool
 
@@ -123,7 +123,7 @@ class Run(Results):
         state.may_project = objective.has_linear and not minpack
         state.projecting = objective.has_linear and project
         state.orthogonal = orthogonal
-        state.curved = objective.curved and thorough
+        state.curved = objective.offers_hessian and thorough
         state.thorough = thorough
         state.minpack = minpack
         self._settings = bytes(state)

@@ -271,7 +271,7 @@ def test_an_m_step_is_the_closed_form(statement, start, closed_form):
     y = np.random.default_rng(0).geometric(np.repeat([0.7, 0.2], 60)).astype(float)
     y += np.linspace(0, 0.9, 120) * (statement == NORMAL)
     solution = sf.fit(sf.Mixture(statement, 2), {"y": y})._optimum
-    theta, objective = solution.layout.point(start | {"weight": 0.5}), solution.objective()
+    theta, objective = solution.layout.point(start | {"weight": 0.5}), solution.verified_objective()
     shares = objective.posterior(theta).responsibilities * objective.counts
     expected = np.transpose([closed_form(objective.rows.columns["y"], r) for r in shares])
     after = EMRun(objective, theta, iterations=1).solve().theta
@@ -282,7 +282,9 @@ def test_an_m_step_is_the_closed_form(statement, start, closed_form):
 @given(st.integers(0, 10**6), st.sampled_from([NORMAL, "y ~ Logistic(mu, sigma)"]))
 def test_the_likelihood_never_decreases(seed, statement):
     random = np.random.default_rng(seed)
-    objective = sf.fit(sf.Mixture(statement, 3), {"y": two_normals(size=60)})._optimum.objective()
+    objective = sf.fit(
+        sf.Mixture(statement, 3), {"y": two_normals(size=60)}
+    )._optimum.verified_objective()
     start = [*random.uniform(-2, 8, 3), *random.uniform(0.3, 3, 3), *random.dirichlet([3] * 3)]
     costs = [EMRun(objective, start, iterations=count).solve().cost for count in range(40)]
     assert all(after <= before + 1e-9 for before, after in pairwise(costs))

@@ -40,7 +40,9 @@ def test_a_later_change_by_the_caller_does_not_reach_the_fit(options_of, name):
 
 
 def test_every_option_is_taken_by_some_estimator():
-    assert {*LeastSquares.options.names, *MaximumLikelihood.options.names} == set(NAMES)
+    assert {*LeastSquares.accepted_options.names, *MaximumLikelihood.accepted_options.names} == set(
+        NAMES
+    )
 
 
 def test_a_set_of_options_is_refused_all_others():

@@ -126,7 +126,7 @@ class Fitter:
         for place, i in enumerate(self.numbers):
             objective.constants[place] = tape.numbers[i]
         dataset = Dataset([rows], {})
-        objective.repoint(dataset)
+        objective.swap_columns(dataset)
         if bounds is not None:
             solver.lower[:], solver.upper[:] = bounds
         if sigma is not None and sigma.ndim == 2:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, Unpack, overload
 
-from symfit_core.api.results.statistics import Statistics
+from symfit_core.api.results.statistics import FitValues
 from symfit_core.api.saving.encoding import Record
 from symfit_core.api.smooth import MethodName, Smooth, smoothing_of
 from symfit_core.estimators.curves import Curve
@@ -51,7 +51,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class Fit(Statistics):
+class Fit(FitValues):
     """Estimates, their errors and the statistics of a fit. `print(fit)` shows the summary.
 
     A `Fit` cannot be changed. The conventions are those of R's `nls` and `lm`. With several

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from symfit_core.api.model import Model
 
 
-class Statistics:
+class FitValues:
     """The part of a `Fit` that is values. Its methods are in `Fit` itself."""
 
     model: Model
@@ -166,7 +166,7 @@ class Statistics:
     def adj_r2(self) -> float:
         """`r2`, adjusted for the number of parameters."""
         means = len(self._optimum.dataset.rows) if self._optimum.has_intercept else 0
-        return float(statistics.adjusted_share(self.r2, self.n, means, self.df_resid))
+        return float(statistics.adjusted_r_squared(self.r2, self.n, means, self.df_resid))
 
     @property
     def loglik(self) -> float:

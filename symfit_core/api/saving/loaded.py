@@ -15,7 +15,7 @@ from symfit_core.estimators import statistics
 from symfit_core.estimators.calibration import Calibration
 from symfit_core.estimators.estimator import Estimator
 from symfit_core.estimators.mixture.estimator import ExpectationMaximisation
-from symfit_core.estimators.mixture.fitted import Candidate, FittedMixture
+from symfit_core.estimators.mixture.fitted import FittedMixture, SelectionRow
 from symfit_core.estimators.mixture.layout import MixtureLayout
 from symfit_core.estimators.mixture.setting import Setting, set_up
 from symfit_core.estimators.notes import Note
@@ -305,7 +305,7 @@ class LoadedMixture(LoadedOptimum):
     @property
     def mixture(self) -> FittedMixture:
         """The components, and the classification of rows by them."""
-        selection = [Candidate(*one) for one in self.record["selection"]]
+        selection = [SelectionRow(*one) for one in self.record["selection"]]
         return FittedMixture(self, self._setting, selection)
 
     def _refitted(self, dataset: Dataset, options: Options) -> Optimum:

@@ -40,7 +40,7 @@ from symfit_core.support.errors import ConvergenceError, ModelError
 class LeastSquares(SolverEstimator):
     """The search sees plain, independent residuals. Losses and correlations come in after it."""
 
-    options = OptionSet(
+    accepted_options = OptionSet(
         *COMMON_OPTIONS, "sigma", "weights", "correlation", "loss", "loss_scale", "derivatives"
     )
     refusal = "{} needs a distribution, as in 'y ~ Normal(a + b*x, s)'."
@@ -86,7 +86,7 @@ class LeastSquares(SolverEstimator):
             task, theta = task.moved_to(correlated, theta)
         if correlated is not None or unknown_scales:
             outcome = estimate_jointly(task, theta, unknown_scales)
-        elif not objective.plan.nonlinear and objective.curved:
+        elif not objective.plan.nonlinear and objective.offers_hessian:
             refine(outcome.run, objective, task.bounds)
         if not unknown_scales:
             return LeastSquaresOptimum(self, task, outcome, start, abandoned_cost)
@@ -124,7 +124,7 @@ class LeastSquares(SolverEstimator):
         found = self.solve(task, optimum.theta[order].tolist())
         return Refit(found.point, found.converged)
 
-    def cost(self, dataset: Dataset, options: Options) -> Cost:
+    def make_cost(self, dataset: Dataset, options: Options) -> Cost:
         """The weighted sum of squares, or of a loss. A scale that is not given is taken as 1."""
         task, _ = set_up(self.definition, dataset, options, to_fit=False)
         return squares_cost(task)

@@ -14,7 +14,7 @@ from symfit_core.graph.operations import evaluate
 from symfit_core.problem.dataset import COUNTS, GAP, Rows
 from symfit_core.problem.objective import Objective
 from symfit_core.search.local import Outcome, Task
-from symfit_core.search.policy import refit
+from symfit_core.search.policy import descend_from
 from symfit_core.solvers.driver import Run
 from symfit_core.support.data import Array
 from symfit_core.support.errors import DataError
@@ -60,7 +60,7 @@ def estimate_jointly(
     """
     objective = task.objective
     if not (unknown_scales or objective.plan.shape.lag):
-        return refit(task, theta)
+        return descend_from(task, theta)
     inexactness = objective.row_sum.inexactness
     least = max(_LEAST_RELATIVE_SCALE, inexactness)
     floors = [least * spread_of_response(objective, k, centred=False) for k in unknown_scales]
@@ -74,7 +74,7 @@ def estimate_jointly(
             scales[k] = math.exp(logarithm)
         objective.set_scales(scales)
         objective.phi = math.tanh(point[-1])
-        outcome = refit(task, theta)
+        outcome = descend_from(task, theta)
         run = outcome.run
         theta = run.theta
         iterations += run.iterations

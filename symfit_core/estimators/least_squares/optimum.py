@@ -173,14 +173,14 @@ class LeastSquaresOptimum(SolverOptimum):
         """R²: one minus the weighted sum of squares over that about each response's mean."""
         objective = self.objective.without_rows()
         rss = 0.0
-        whole = 0.0
+        total = 0.0
         for k, table in enumerate(self.verified_rows()):
             parts = table.mapped(partial(_chunk_sums, objective, k, self.theta))
             weights, means, within, left = np.array([one for part in parts for one in part]).T
-            between = statistics.variation(means, weights, self.has_intercept)
-            whole += float(within.sum() + between)
+            between = statistics.total_sum_of_squares(means, weights, self.has_intercept)
+            total += float(within.sum() + between)
             rss += float(left.sum())
-        return float(statistics.explained_share(rss, whole))
+        return float(statistics.r_squared(rss, total))
 
     @property
     def method(self) -> str:
@@ -245,8 +245,8 @@ def _chunk_sums(objective: Objective, k: int, theta: Array, table: Rows) -> list
         weights = np.full(rows.count, rows.weights() / objective.scales[k] ** 2)
         weight = float(weights.sum())
         mean = float((weights * responses).sum()) / weight if weight else 0.0
-        about_mean = statistics.variation(responses - mean, weights, about_mean=False)
-        about_fit = statistics.variation(residuals, weights, about_mean=False)
+        about_mean = statistics.total_sum_of_squares(responses - mean, weights, about_mean=False)
+        about_fit = statistics.total_sum_of_squares(residuals, weights, about_mean=False)
         found.append(_ChunkSums(weight, mean, float(about_mean), float(about_fit)))
     return found
 

@@ -13,7 +13,7 @@ from symfit_core.estimators.least_squares.nuisance import estimate_jointly
 from symfit_core.estimators.solver_surface import SolverSurface
 from symfit_core.estimators.surface import Conditional, Constraint, Surface
 from symfit_core.search.local import Outcome, Task
-from symfit_core.search.policy import refit
+from symfit_core.search.policy import descend_from
 from symfit_core.solvers.driver import Run
 from symfit_core.support.caching import cached_property
 from symfit_core.support.data import Array
@@ -57,7 +57,7 @@ class _SquaresSurface(SolverSurface):
         return i in self.forking
 
     def _descend(self, task: Task, theta: Array, pins: Mapping[int, float]) -> Array:
-        return refit(task, theta).run.theta
+        return descend_from(task, theta).run.theta
 
 
 class _JointSurface(SolverSurface):

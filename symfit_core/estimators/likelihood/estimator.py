@@ -41,7 +41,7 @@ class MaximumLikelihood(SolverEstimator):
     """Newton's method on -2 log L, from first guesses or from a search."""
 
     definition: LikelihoodDefinition
-    options = OptionSet(
+    accepted_options = OptionSet(
         *COMMON_OPTIONS, "event", "censoring", "upper", "truncation", "bins", "covariance"
     )
     refusal = (
@@ -100,7 +100,7 @@ class MaximumLikelihood(SolverEstimator):
         """Each response with its distribution."""
         return distributed_responses(self.definition, optimum)
 
-    def cost(self, dataset: Dataset, options: Options) -> ObjectiveCost:
+    def make_cost(self, dataset: Dataset, options: Options) -> ObjectiveCost:
         """-2 log L, with its constants."""
         task, _ = set_up(self.definition, dataset, options, to_fit=False)
         bound_by_responses(task)

@@ -26,7 +26,7 @@ from symfit_core.problem.dataset import Rows
 from symfit_core.problem.diagnosis import check_states
 from symfit_core.problem.objective import Objective
 from symfit_core.search.local import Outcome, Task
-from symfit_core.search.policy import explore, preferred, refit
+from symfit_core.search.policy import descend_from, explore, preferred
 from symfit_core.search.tolerances import SOMEWHAT_BETTER
 from symfit_core.solvers.codes import NOT_FINITE
 from symfit_core.support.data import Array
@@ -86,7 +86,7 @@ def climb(task: Task, theta: Array) -> Outcome:
         return _close_in(task, theta)
     if plan.has_threshold:
         return maximum_from(task, theta)
-    outcome = refit(task, theta)
+    outcome = descend_from(task, theta)
     if not plan.definition.has_edge or outcome.is_sound or outcome.run.status == NOT_FINITE:
         return outcome
     inside = _close_in(task, theta)

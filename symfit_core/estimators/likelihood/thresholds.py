@@ -25,7 +25,7 @@ from symfit_core.estimators.likelihood.margins import better_of
 from symfit_core.problem.layout import MOST_DENSE_UNKNOWNS
 from symfit_core.problem.sampling import HIGH, LOW
 from symfit_core.search.local import Outcome, Task
-from symfit_core.search.policy import refit
+from symfit_core.search.policy import descend_from
 from symfit_core.solvers.codes import CONVERGED, NOT_FINITE
 from symfit_core.solvers.driver import MOST_ITERATIONS, Bounds, Run
 from symfit_core.support.data import Array, Mask
@@ -106,7 +106,7 @@ def _ascend(task: Task, theta: Array) -> Outcome:
     if run.status == NOT_FINITE:
         return Outcome(run, False)
     if _is_regular(task, run):
-        return refit(task, run.theta)
+        return descend_from(task, run.theta)
     receded = None if run.status == CONVERGED else _recede(task, run)
     return receded or _approach(task, theta)
 
@@ -189,7 +189,7 @@ def _approach(task: Task, theta: Array) -> Outcome:
 
     run = task.run(theta, iterations=_PATIENCE)
     if _is_regular(task, run):
-        return refit(task, run.theta)
+        return descend_from(task, run.theta)
     normals = _normals(task, theta, End.on_corner)
     if not normals.any():
         return _recede(task, run) or _advance(task, run, path) or _continued(task, run)
@@ -202,7 +202,7 @@ def _approach(task: Task, theta: Array) -> Outcome:
 
 def _continued(task: Task, run: Run) -> Outcome:
     """Let the solver go on. If it uses up its steps on level ground, some shape is running off."""
-    outcome = refit(task, run.theta)
+    outcome = descend_from(task, run.theta)
     theta = outcome.run.theta
     moving = abs(theta - run.theta) > _MOVED * outcome.run.unit_errors
     if outcome.is_sound and outcome.run.iterations >= MOST_ITERATIONS and moving.any():

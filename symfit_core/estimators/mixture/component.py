@@ -10,7 +10,7 @@ from functools import lru_cache
 
 from symfit_core.estimators.likelihood.law import OPEN_ABOVE, OPEN_BELOW, any_of, is_infinite
 from symfit_core.estimators.likelihood.term import LikelihoodTerm
-from symfit_core.estimators.mixture.definition import Component, MixtureDefinition
+from symfit_core.estimators.mixture.definition import ComponentDefinition, MixtureDefinition
 from symfit_core.graph.node import (
     ZERO,
     Node,
@@ -28,7 +28,7 @@ class ComponentLikelihood:
     """A component's `term`, and the condition under which a row is `impossible` for it."""
 
     def __init__(
-        self, mixture: MixtureDefinition, component: Component, sampling: Sampling
+        self, mixture: MixtureDefinition, component: ComponentDefinition, sampling: Sampling
     ) -> None:
         laws = [replace(law, barrier=ZERO) for law in component.stable_laws[0]]
         law = laws[0]
@@ -51,7 +51,9 @@ class ComponentLikelihood:
             sampling = sampling._replace(ceiling=math.inf)
         self.term = LikelihoodTerm(laws=laws, sampling=sampling, free=tuple(component.slots))
 
-    def _clip_intervals(self, mixture: MixtureDefinition, component: Component) -> set[str]:
+    def _clip_intervals(
+        self, mixture: MixtureDefinition, component: ComponentDefinition
+    ) -> set[str]:
         """Open the intervals that pass the support's ends, and mark those that miss it wholly.
 
         Gives the kinds of interval that may result.
@@ -94,7 +96,7 @@ class ComponentLikelihood:
 
 @lru_cache(maxsize=128)
 def likelihood_of(
-    mixture: MixtureDefinition, component: Component, sampling: Sampling
+    mixture: MixtureDefinition, component: ComponentDefinition, sampling: Sampling
 ) -> ComponentLikelihood:
     """A component's likelihood, made once."""
     return ComponentLikelihood(mixture, component, sampling)

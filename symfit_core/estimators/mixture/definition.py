@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 WEIGHT = "weight"
 
 
-class Component(LikelihoodDefinition):
+class ComponentDefinition(LikelihoodDefinition):
     """One component as a model of its own. It may have no parameter at all."""
 
     needs_parameters = False
@@ -136,10 +136,10 @@ class MixtureDefinition(Definition):
         return {n: pair for n, pair in bounds.items() if n not in variances or pair[1] == 0}
 
     @cached_property
-    def distinct_components(self) -> list[Component]:
+    def distinct_components(self) -> list[ComponentDefinition]:
         """The components as they were written: just one, if the others are its copies."""
         return [
-            Component([one], [name for name in self.params if name in one.names])
+            ComponentDefinition([one], [name for name in self.params if name in one.names])
             for one in self.statement.components
         ]
 
@@ -149,7 +149,7 @@ class MixtureDefinition(Definition):
             len(labels.get(name, [name])) * (k if name in self.own else 1) for name in self.params
         )
 
-    def components(self, k: int) -> list[Component]:
+    def components(self, k: int) -> list[ComponentDefinition]:
         """All k components."""
         return self.distinct_components * (k if self.has_copies else 1)
 

@@ -19,8 +19,8 @@ from symfit_core.estimators.likelihood.observations import observe, refuse
 from symfit_core.estimators.mixture import evaluation
 from symfit_core.estimators.mixture.cost import MixtureCost
 from symfit_core.estimators.mixture.definition import MixtureDefinition, check_size
-from symfit_core.estimators.mixture.fitted import Candidate
-from symfit_core.estimators.mixture.information import standing
+from symfit_core.estimators.mixture.fitted import SelectionRow
+from symfit_core.estimators.mixture.information import identification_of
 from symfit_core.estimators.mixture.layout import MixtureLayout
 from symfit_core.estimators.mixture.objective import (
     EMRun,
@@ -30,11 +30,11 @@ from symfit_core.estimators.mixture.objective import (
 from symfit_core.estimators.mixture.optimum import MixtureOptimum, fingerprint
 from symfit_core.estimators.mixture.partitioned import objective_of
 from symfit_core.estimators.mixture.regularity import (
+    DiscardedRun,
     NoMaximumError,
-    Overlooked,
+    best_discarded_run,
     failure,
     flaw_of,
-    overlooked,
     ties,
 )
 from symfit_core.estimators.mixture.responses import mixed_responses
@@ -65,7 +65,7 @@ class ExpectationMaximisation(Estimator):
     """EM from many starts, for each number of components that the statement allows."""
 
     definition: MixtureDefinition
-    options = MaximumLikelihood.options
+    accepted_options = MaximumLikelihood.accepted_options
     refusal = MaximumLikelihood.refusal
 
     def traits(self, fixed: Collection[str]) -> frozenset[Trait]:
@@ -81,33 +81,33 @@ class ExpectationMaximisation(Estimator):
         self._check(dataset, options)
         best = None
         least_bic = math.inf
-        tried: list[Candidate] = []
+        tried: list[SelectionRow] = []
         errors: list[Exception] = []
-        discarded: list[Overlooked | None] = []
+        discarded: list[DiscardedRun | None] = []
         for k in counted(self.definition.counts, "mixtures", options.progress):
             layout = MixtureLayout(self.definition, k, dataset.labels)
             try:
                 optimum = self.solve(*set_up(layout, dataset, options), dataset, options)
             except NoMaximumError as error:
-                tried.append(Candidate(k, failure=error.brief))
+                tried.append(SelectionRow(k, failure=error.brief))
                 errors.append(DataError(*error.args))
-                discarded.append(error.overlooked)
+                discarded.append(error.discarded_run)
             except ConvergenceError as error:
-                tried.append(Candidate(k, failure="did not converge"))
+                tried.append(SelectionRow(k, failure="did not converge"))
                 errors.append(error)
             else:
                 bic = float(
                     statistics.bic(optimum.log_likelihood, optimum.rank, optimum.observations)
                 )
-                tried.append(Candidate(k, optimum.log_likelihood, optimum.rank, bic))
-                discarded.append(optimum.overlooked)
+                tried.append(SelectionRow(k, optimum.log_likelihood, optimum.rank, bic))
+                discarded.append(optimum.discarded_run)
                 if best is None or bic < least_bic:
                     best = optimum
                     least_bic = bic
         if best is None:
             raise errors[0]
         better = [one for one in discarded if one and one.bic < least_bic - _FAR_BETTER]
-        return replace(best, overlooked=min(better, default=None), selection=tried)
+        return replace(best, discarded_run=min(better, default=None), selection=tried)
 
     def _check(self, dataset: Dataset, options: Options) -> None:
         """Refuse what no number of components could be fitted to."""
@@ -158,10 +158,10 @@ class ExpectationMaximisation(Estimator):
             theta,
             cost,
             steps=best.iterations,
-            standing=standing(whole, theta, options.threads),
+            identification=identification_of(whole, theta, options.threads),
             abandoned=abandoned,
-            attraction=ties(whole) if search.mostly_collapsed else "",
-            overlooked=overlooked(whole, search.flaws),
+            remark_on_ties=ties(whole) if search.mostly_collapsed else "",
+            discarded_run=best_discarded_run(whole, search.flaws),
             digest=fingerprint(rows),
         )
 
@@ -184,7 +184,7 @@ class ExpectationMaximisation(Estimator):
         layout = MixtureLayout(self.definition, optimum.component_count, dataset.labels)
         return mixed_responses(layout, sampling_of(dataset), optimum.response_names)
 
-    def cost(self, dataset: Dataset, options: Options) -> MixtureCost:
+    def make_cost(self, dataset: Dataset, options: Options) -> MixtureCost:
         """-2 log L, with its constants, for one number of components."""
         k, *others = self.definition.counts
         if others:

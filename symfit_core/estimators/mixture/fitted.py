@@ -48,7 +48,7 @@ class Classification:
         return np.exp(self.log_density)
 
 
-class Candidate(NamedTuple):
+class SelectionRow(NamedTuple):
     """One number of components that was tried."""
 
     k: int
@@ -64,7 +64,7 @@ class FittedMixture:
 
     optimum: Optimum
     setting: Setting
-    selection: Sequence[Candidate]
+    selection: Sequence[SelectionRow]
 
     @property
     def k(self) -> int:

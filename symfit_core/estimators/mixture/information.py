@@ -31,7 +31,7 @@ _STILL_RISING = 0.03
 _FLAT, _INVOLVED = 1e-11, 1e-4
 
 
-class Standing(NamedTuple):
+class Identification(NamedTuple):
     """Which unknowns have no ordinary error, and the directions in which the others can move."""
 
     at_bound: Mask
@@ -54,7 +54,9 @@ def free_directions(setting: Setting, held: Mask) -> Array:
     return basis[:, np.setdiff1d(loose, weights[-1:])]
 
 
-def standing(objective: MixtureObjective, theta: Array, threads: int | None) -> Standing:
+def identification_of(
+    objective: MixtureObjective, theta: Array, threads: int | None
+) -> Identification:
     """Judge the unknowns by the scores of a sample, or of all rows if something is amiss."""
     setting = objective.setting
     is_free = setting.lower != setting.upper
@@ -64,10 +66,10 @@ def standing(objective: MixtureObjective, theta: Array, threads: int | None) -> 
     at_bound = (at_lower | at_upper) & ~at_ceiling
     if setting.is_closed:
         nothing = np.zeros(len(theta), bool)
-        return Standing(at_bound, nothing, nothing, None)
+        return Identification(at_bound, nothing, nothing, None)
     _, score = objective.cost_and_score(theta, threads)
 
-    def judged_by(parts: Iterable[Rows]) -> Standing:
+    def judged_by(parts: Iterable[Rows]) -> Identification:
         factor = _factor_of_scores(objective, theta, parts)
         running = (
             is_free & ~at_bound & (abs(score) > _STILL_RISING * np.linalg.norm(factor, axis=0))
@@ -76,7 +78,7 @@ def standing(objective: MixtureObjective, theta: Array, threads: int | None) -> 
         # At a kink the score need not be 0.
         running = at_ceiling if setting.has_kink else running | at_ceiling
         basis = free_directions(setting, ~is_free | at_bound | running)
-        return Standing(at_bound, running, *_split_directions(factor, basis))
+        return Identification(at_bound, running, *_split_directions(factor, basis))
 
     rows = objective.rows
     stride = 1 + rows.count // max(_SAMPLE_ROWS, 10 * len(theta))
@@ -100,7 +102,7 @@ def _factor_of_scores(objective: MixtureObjective, theta: Array, parts: Iterable
 
 
 def _split_directions(factor: Array, basis: Array) -> tuple[Mask, Array, Array | None]:
-    """`undetermined`, `directions` and `flat` of a `Standing`, within the span of a basis."""
+    """`undetermined`, `directions` and `flat` of a `Identification`, within the span of a basis."""
     lengths = np.linalg.norm(factor @ basis, axis=0)
     lengths[lengths == 0] = 1
     _, values, turns = np.linalg.svd(factor @ basis / lengths)
@@ -113,7 +115,11 @@ def _split_directions(factor: Array, basis: Array) -> tuple[Mask, Array, Array |
 
 
 def covariance_root(
-    objective: MixtureObjective, theta: Array, found: Standing, sandwich: bool, threads: int | None
+    objective: MixtureObjective,
+    theta: Array,
+    found: Identification,
+    sandwich: bool,
+    threads: int | None,
 ) -> Array | None:
     """A matrix whose product with its transpose is the covariance; None if there is none."""
     setting = objective.setting

@@ -43,7 +43,7 @@ class MixtureObjective:
 
     answers_itself = False
     has_linear = False
-    curved = False
+    offers_hessian = False
 
     def __init__(self, setting: Setting, rows: Rows) -> None:
         self.setting = setting

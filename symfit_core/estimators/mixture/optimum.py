@@ -13,14 +13,14 @@ import numpy as np
 from symfit_core.estimators.likelihood.responses import method_of
 from symfit_core.estimators.mixture.definition import WEIGHT, MixtureDefinition
 from symfit_core.estimators.mixture.evaluation import draw, moments
-from symfit_core.estimators.mixture.fitted import Candidate, FittedMixture
-from symfit_core.estimators.mixture.information import Standing, covariance_root
+from symfit_core.estimators.mixture.fitted import FittedMixture, SelectionRow
+from symfit_core.estimators.mixture.information import Identification, covariance_root
 from symfit_core.estimators.mixture.layout import MixtureLayout
 from symfit_core.estimators.mixture.objective import (
     MixtureObjective,
 )
 from symfit_core.estimators.mixture.partitioned import objective_of
-from symfit_core.estimators.mixture.regularity import Overlooked
+from symfit_core.estimators.mixture.regularity import DiscardedRun
 from symfit_core.estimators.mixture.setting import Setting
 from symfit_core.estimators.mixture.surface import MixtureSurface
 from symfit_core.estimators.notes import (
@@ -62,21 +62,22 @@ class MixtureOptimum(Optimum):
 
     estimator: ExpectationMaximisation
     setting: Setting
-    table: Dataset
+    given_dataset: Dataset
     given_options: Options
     estimates: Array
     # -2 log L, with its constants.
     cost: float
     steps: int
-    standing: Standing
+    identification: Identification
     # How far the log-likelihood at the maximum that the start led to lay below this one.
     abandoned: float | None = None
     # A sentence on the tied values onto which most runs collapsed, if they did.
-    attraction: str = ""
-    overlooked: Overlooked | None = None
+    remark_on_ties: str = ""
+    # A run that fits far better, but had a component with too few rows.
+    discarded_run: DiscardedRun | None = None
     # The `fingerprint` of the rows when they were fitted.
     digest: list[int] = field(default_factory=list)
-    selection: list[Candidate] = field(default_factory=list)
+    selection: list[SelectionRow] = field(default_factory=list)
 
     def __getstate__(self) -> dict[str, object]:
         return {
@@ -96,7 +97,7 @@ class MixtureOptimum(Optimum):
     @property
     def dataset(self) -> Dataset:
         """The rows, which may since have changed."""
-        return self.table
+        return self.given_dataset
 
     @property
     def theta(self) -> Array:
@@ -121,7 +122,7 @@ class MixtureOptimum(Optimum):
     @cached_property
     def observations(self) -> float:
         """The rows, times their counts."""
-        return self.table.rows[0].observations()
+        return self.given_dataset.rows[0].observations()
 
     @property
     def options(self) -> Options:
@@ -135,16 +136,16 @@ class MixtureOptimum(Optimum):
 
     def verified_rows(self) -> list[Rows]:
         """The rows, once it is certain that they are still those that were fitted."""
-        if fingerprint(self.table.rows[0]) != self.digest:
+        if fingerprint(self.given_dataset.rows[0]) != self.digest:
             raise changed_data()
-        return self.table.rows
+        return self.given_dataset.rows
 
     @cached_property
     def _objective(self) -> MixtureObjective:
-        return objective_of(self.setting, self.table.rows[0])
+        return objective_of(self.setting, self.given_dataset.rows[0])
 
-    def objective(self) -> MixtureObjective:
-        """What was maximised."""
+    def verified_objective(self) -> MixtureObjective:
+        """What was maximised, once it is certain that its rows are those that were fitted."""
         self.verified_rows()
         return self._objective
 
@@ -152,8 +153,8 @@ class MixtureOptimum(Optimum):
     def fixed(self) -> Mask:
         """The unknowns that cannot move. A lone loose weight is one: it is what the rest leave."""
         fixed = self.setting.lower == self.setting.upper
-        if np.count_nonzero(~(fixed | self.standing.at_bound)[self.layout.weights]) == 1:
-            fixed[self.layout.weights] |= ~self.standing.at_bound[self.layout.weights]
+        if np.count_nonzero(~(fixed | self.identification.at_bound)[self.layout.weights]) == 1:
+            fixed[self.layout.weights] |= ~self.identification.at_bound[self.layout.weights]
         return fixed
 
     @property
@@ -164,19 +165,19 @@ class MixtureOptimum(Optimum):
     @property
     def at_bound(self) -> Codes:
         """The unknowns that ended at a bound."""
-        return np.flatnonzero(self.standing.at_bound)
+        return np.flatnonzero(self.identification.at_bound)
 
     @property
     def undetermined(self) -> Codes:
         """The unknowns that the data do not determine."""
-        return np.flatnonzero(self.standing.undetermined | self.standing.running)
+        return np.flatnonzero(self.identification.undetermined | self.identification.running)
 
     @cached_property
     def rank(self) -> int:
         """How many parameters the data were used to estimate. The weights count one less."""
-        if (directions := self.standing.directions) is not None:
-            return directions.shape[1] + int(self.standing.running.sum())
-        loose = ~(self.fixed | self.standing.at_bound)
+        if (directions := self.identification.directions) is not None:
+            return directions.shape[1] + int(self.identification.running.sum())
+        loose = ~(self.fixed | self.identification.at_bound)
         return int(loose.sum() - loose[self.layout.weights].any())
 
     @property
@@ -188,7 +189,11 @@ class MixtureOptimum(Optimum):
         root = None
         if self.layout.size <= MOST_UNKNOWNS_FOR_ERRORS:
             root = covariance_root(
-                self.objective(), self.theta, self.standing, sandwich, self.options.threads
+                self.verified_objective(),
+                self.theta,
+                self.identification,
+                sandwich,
+                self.options.threads,
             )
         return np.full((self.layout.size, 1), math.nan) if root is None else root
 
@@ -204,12 +209,12 @@ class MixtureOptimum(Optimum):
     @property
     def null_direction(self) -> Array | None:
         """A change in the unknowns that leaves the fit as it is."""
-        return self.standing.flat
+        return self.identification.flat
 
     @property
     def divergent(self) -> Codes:
         """The unknowns whose estimates do not exist."""
-        return np.flatnonzero(self.standing.running)
+        return np.flatnonzero(self.identification.running)
 
     @cached_property
     def errors(self) -> Array:
@@ -240,7 +245,7 @@ class MixtureOptimum(Optimum):
     @property
     def sums_of_squares(self) -> list[float]:
         """The sum of the squared differences between the responses and the mixture's means."""
-        counts = self.table.rows[0].columns.get(COUNTS, 1.0)
+        counts = self.given_dataset.rows[0].columns.get(COUNTS, 1.0)
         return [sum(float(np.sum(counts * fit.residuals**2)) for fit in self.row_fits)]
 
     def deviance_residuals(self) -> list[Array]:
@@ -283,18 +288,18 @@ class MixtureOptimum(Optimum):
         if self.abandoned is not None:
             lower = f"a log-likelihood {self.abandoned:.4g} below the one that a search found"
             yield left_basin(lower if self.abandoned < math.inf else "no regular maximum")
-        if self.overlooked:
-            yield Note(self.overlooked.text, urgent=True)
-        if self.attraction:
+        if self.discarded_run:
+            yield Note(self.discarded_run.text, urgent=True)
+        if self.remark_on_ties:
             yield Note(
-                f"Most runs collapsed onto tied values.{self.attraction} This is the best regular "
-                "maximum, but it may describe the data poorly. Add a point mass, as in "
+                f"Most runs collapsed onto tied values.{self.remark_on_ties} This is the best "
+                "regular maximum, but it may describe the data poorly. Add a point mass, as in "
                 "Mixture(['y ~ 0', ...]), or give rounded values as intervals (upper= or bins=).",
                 urgent=True,
             )
-        if names := self.names_of(np.flatnonzero(self.standing.running)):
+        if names := self.names_of(np.flatnonzero(self.identification.running)):
             yield no_maximum(listing(names), "an argument nears infinity or the edge of its range")
-        if names := self.names_of(np.flatnonzero(self.standing.undetermined)):
+        if names := self.names_of(np.flatnonzero(self.identification.undetermined)):
             yield not_determined(listing(names))
 
     def notes(self) -> Iterator[Note]:

@@ -32,7 +32,7 @@ _MOST_COMPARED_ROWS = 100_000
 _SIMPLER = ' A component needs fewer rows with shared=, or covariance="diagonal" or "tied".'
 
 
-class Overlooked(NamedTuple):
+class DiscardedRun(NamedTuple):
     """A discarded run's BIC, and what to tell the user if that beats the answer's by far."""
 
     bic: float
@@ -42,10 +42,10 @@ class Overlooked(NamedTuple):
 class NoMaximumError(DataError):
     """There is no regular maximum for this number of components. `brief` says why, for a table."""
 
-    def __init__(self, brief: str, message: str, overlooked: Overlooked | None = None) -> None:
+    def __init__(self, brief: str, message: str, discarded_run: DiscardedRun | None = None) -> None:
         super().__init__(message)
         self.brief = brief
-        self.overlooked = overlooked
+        self.discarded_run = discarded_run
 
 
 class Defect(Enum):
@@ -197,11 +197,11 @@ def failure(objective: MixtureObjective, flaws: Sequence[Flaw]) -> Exception:
     return NoMaximumError(
         "one is empty" if flaw.defect is Defect.EMPTY else "one is spurious",
         f"No regular mixture of {k} was found: {which} {states[flaw.defect]}",
-        overlooked(objective, flaws),
+        best_discarded_run(objective, flaws),
     )
 
 
-def overlooked(objective: MixtureObjective, flaws: Sequence[Flaw]) -> Overlooked | None:
+def best_discarded_run(objective: MixtureObjective, flaws: Sequence[Flaw]) -> DiscardedRun | None:
     """The best run that was discarded only because a sizeable cluster had too many parameters."""
     setting = objective.setting
     # Enough rows for a mean and a variance of each response, with some to spare.
@@ -218,7 +218,7 @@ def overlooked(objective: MixtureObjective, flaws: Sequence[Flaw]) -> Overlooked
         f"fewer rows than its {setting.fewest[flaw.component]:.0f} parameters.{_SIMPLER}"
     )
     bic = statistics.bic(-min(costs) / 2, setting.layout.size, objective.counts.sum())
-    return Overlooked(float(bic), text)
+    return DiscardedRun(float(bic), text)
 
 
 def _flat_data(objective: MixtureObjective) -> DataError | None:

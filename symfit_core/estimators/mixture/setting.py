@@ -8,7 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from symfit_core.estimators.mixture.component import ComponentLikelihood, likelihood_of
-from symfit_core.estimators.mixture.definition import WEIGHT, Component, Gaussian, MixtureDefinition
+from symfit_core.estimators.mixture.definition import (
+    WEIGHT,
+    ComponentDefinition,
+    Gaussian,
+    MixtureDefinition,
+)
 from symfit_core.estimators.mixture.layout import MixtureLayout
 from symfit_core.graph.operations import evaluate
 from symfit_core.problem.dataset import Dataset, Rows
@@ -50,7 +55,7 @@ class Setting:
         return self.definition.gaussian
 
     @property
-    def components(self) -> list[Component]:
+    def components(self) -> list[ComponentDefinition]:
         """All k components."""
         return self.definition.components(self.layout.k)
 
@@ -191,7 +196,7 @@ def set_up(layout: MixtureLayout, dataset: Dataset, options: Options) -> tuple[S
     return setting, np.where(lower == upper, lower, start)
 
 
-def _check_ends(layout: MixtureLayout, component: Component, is_free: Mask) -> None:
+def _check_ends(layout: MixtureLayout, component: ComponentDefinition, is_free: Mask) -> None:
     """Refuse a free parameter that moves an end of a component's support."""
     for end in component.law.support:
         for name in map(component.family, end.names.intersection(component.slots)):

@@ -47,7 +47,7 @@ class MixtureSurface(Surface):
         weights = optimum.layout.weights
         self.lower[weights] = np.maximum(self.lower[weights], 0)
         self.upper[weights] = np.minimum(self.upper[weights], 1)
-        self.objective = optimum.objective()
+        self.objective = optimum.verified_objective()
         self.least_cost = self.objective.cost_and_score(optimum.theta, optimum.options.threads)[0]
         self.directions = np.hstack([optimum.model_root, _directions_without_errors(optimum)])
 

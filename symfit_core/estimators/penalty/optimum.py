@@ -193,8 +193,8 @@ class PenalizedOptimum(Optimum):
         rows = self.verified_rows()[0]
         weights = rows.weights() / (rows.scale or 1) ** 2
         has_intercept = self.problem.task.objective.plan.has_intercept
-        whole = statistics.variation(self.observed, weights, has_intercept)
-        return float(statistics.explained_share(self.sums_of_squares[0], whole))
+        total = statistics.total_sum_of_squares(self.observed, weights, has_intercept)
+        return float(statistics.r_squared(self.sums_of_squares[0], total))
 
     def warnings(self) -> Iterator[str]:
         """The texts of what a user must be told at once."""

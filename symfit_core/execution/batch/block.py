@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from symfit_core.estimators.statistics import Numbers, variation
+from symfit_core.estimators.statistics import Numbers, total_sum_of_squares
 from symfit_core.execution.batch.engine import Engine
 from symfit_core.execution.batch.parameters import ParameterOptions, of_curves
 from symfit_core.graph.operations import evaluate
@@ -123,10 +123,10 @@ class Block:
         """The columns as `Rows`, whose weights and multiplicities then come by curve and point."""
         return Rows(self.columns, self.length)
 
-    def variation(self, about_mean: bool) -> Array:
+    def total_sum_of_squares(self, about_mean: bool) -> Array:
         """Each curve's weighted sum of squares of the response, about its mean or about 0."""
         response = evaluate([self.plan.terms[0].response], self.columns)[0]
-        return variation(response, self.rows().weights(), about_mean)
+        return total_sum_of_squares(response, self.rows().weights(), about_mean)
 
     def observations(self) -> Array:
         """The number of observations in each curve."""

@@ -144,7 +144,7 @@ class _Settler:
             projected, costs = search.projected(self.block, curves, points)
             cost_scale = cost
             some = self.block.some(curves)
-            size = some.variation(about_mean=False) / some.scale**2
+            size = some.total_sum_of_squares(about_mean=False) / some.scale**2
         is_within_bounds = (projected == points)[:, search.nonlinear].all(axis=1)
         moved = is_within_bounds & (
             costs <= cost + LEAST_GAIN * cost_scale + _NOISE_OF_A_STEP * size

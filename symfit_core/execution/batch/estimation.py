@@ -19,7 +19,7 @@ from symfit_core.estimators.optimum import Optimum
 from symfit_core.execution.batch.block import Block
 from symfit_core.execution.batch.estimator import BatchEstimator
 from symfit_core.execution.batch.job import Job
-from symfit_core.execution.batch.outputs import Estimates, Outputs, Statistics, Status
+from symfit_core.execution.batch.outputs import CurveEstimates, CurveStatistics, Outputs, Status
 from symfit_core.execution.batch.result import BatchResult
 from symfit_core.execution.batch.screening import faults, without_gaps
 from symfit_core.execution.batch.sources import Columns
@@ -154,7 +154,7 @@ class _BlockFitter:
                 yield 1
 
 
-def _fit_alone(job: Job, curve: int, outputs: Outputs) -> Estimates | None:
+def _fit_alone(job: Job, curve: int, outputs: Outputs) -> CurveEstimates | None:
     """Give a curve a single fit, and enter the result. It is None if the fit has failed."""
     data, options = job.single(curve)
     try:
@@ -176,11 +176,11 @@ def _fit_alone(job: Job, curve: int, outputs: Outputs) -> Estimates | None:
     return None
 
 
-def _estimates_of(optimum: Optimum) -> Estimates:
+def _estimates_of(optimum: Optimum) -> CurveEstimates:
     overdispersions = optimum.overdispersions()
     worst = max(overdispersions, key=lambda one: one.deviate, default=_NO_OVERDISPERSION)
     sigmas = optimum.sigmas
-    statistics = Statistics(
+    statistics = CurveStatistics(
         n=optimum.observations,
         df_resid=optimum.residual_df,
         rss=sum(optimum.sums_of_squares),
@@ -192,7 +192,7 @@ def _estimates_of(optimum: Optimum) -> Estimates:
         dispersion=worst.ratio,
         dispersion_deviate=worst.deviate,
     )
-    return Estimates(
+    return CurveEstimates(
         optimum.by_name(optimum.point, optimum.constants),
         optimum.errors_by_name(optimum.point_errors),
         statistics,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from symfit_core.estimators.statistics import Numbers
 from symfit_core.execution.batch.block import Block
-from symfit_core.execution.batch.outputs import Estimates
+from symfit_core.execution.batch.outputs import CurveEstimates
 from symfit_core.problem.objective import Objective
 from symfit_core.problem.options import Options
 from symfit_core.problem.traits import FastPath, Trait
@@ -19,7 +19,7 @@ class BlockFit(NamedTuple):
     """The fits of a block. Only the `accepted` ones are what a single fit would give."""
 
     accepted: Mask
-    estimates: Estimates
+    estimates: CurveEstimates
 
 
 class BatchEstimator(ABC):

@@ -7,15 +7,15 @@ import math
 import numpy as np
 
 from symfit_core.estimators.statistics import (
-    explained_share,
     log_root_weights,
     normal_log_likelihood,
+    r_squared,
     residual_sigma,
 )
 from symfit_core.execution.batch.block import Block
 from symfit_core.execution.batch.conventions import settle
 from symfit_core.execution.batch.estimator import BatchEstimator, BlockFit, by_parameter
-from symfit_core.execution.batch.outputs import Estimates, Statistics
+from symfit_core.execution.batch.outputs import CurveEstimates, CurveStatistics
 from symfit_core.execution.batch.search import BatchSearch
 from symfit_core.problem.traits import BASIC_OPTIONS, FastPath, Trait
 from symfit_core.search.policy import merits_search
@@ -63,7 +63,7 @@ class BatchLeastSquares(BatchEstimator):
         accepted &= ~search.has_start
         return records, accepted & (self.options.search is not True)
 
-    def _estimates(self, block: Block, records: Records) -> Estimates:
+    def _estimates(self, block: Block, records: Records) -> CurveEstimates:
         known = self.scale_is_known
         observations = block.observations()
         rank = len(block.plan.free) - records.at_bound
@@ -71,14 +71,16 @@ class BatchLeastSquares(BatchEstimator):
         rss = records.cost
         sigma = residual_sigma(rss, freedom)
         loglik = normal_log_likelihood(rss, observations, block.scale if known else None)
-        statistics = Statistics(
+        statistics = CurveStatistics(
             n=observations,
             df_resid=freedom,
             rss=rss,
             sigma=sigma,
-            r2=explained_share(rss * block.scale**2, block.variation(block.plan.has_intercept)),
+            r2=r_squared(
+                rss * block.scale**2, block.total_sum_of_squares(block.plan.has_intercept)
+            ),
             loglik=loglik + log_root_weights(block.rows()),
             iterations=records.iterations,
             estimated=rank if known else rank + 1,
         )
-        return Estimates(*by_parameter(block, records, 1.0 if known else sigma), statistics)
+        return CurveEstimates(*by_parameter(block, records, 1.0 if known else sigma), statistics)

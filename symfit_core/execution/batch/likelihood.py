@@ -15,7 +15,7 @@ from symfit_core.execution.batch.block import Block, are_complete
 from symfit_core.execution.batch.conventions import settle
 from symfit_core.execution.batch.engine import Engine
 from symfit_core.execution.batch.estimator import BatchEstimator, BlockFit, by_parameter
-from symfit_core.execution.batch.outputs import Estimates, Statistics
+from symfit_core.execution.batch.outputs import CurveEstimates, CurveStatistics
 from symfit_core.execution.batch.search import BatchSearch
 from symfit_core.problem.dataset import COUNTS
 from symfit_core.problem.objective import Objective
@@ -126,7 +126,7 @@ class BatchLikelihood(BatchEstimator):
         points[:, block.places(trend.plan.free)] = search.records.theta
         return curves[found], points[found]
 
-    def _estimates(self, block: Block, engine: Engine, records: Records) -> Estimates:
+    def _estimates(self, block: Block, engine: Engine, records: Records) -> CurveEstimates:
         theta = records.theta
         observations = block.observations()
         rank = len(block.plan.free) - records.at_bound
@@ -143,7 +143,7 @@ class BatchLikelihood(BatchEstimator):
             dispersion = Dispersion.of(sums, rank[suspects])
             ratios[suspects] = dispersion.ratio
             deviates[suspects] = dispersion.deviate
-        statistics = Statistics(
+        statistics = CurveStatistics(
             n=observations,
             df_resid=observations - rank,
             rss=rss,
@@ -155,4 +155,6 @@ class BatchLikelihood(BatchEstimator):
             dispersion=ratios,
             dispersion_deviate=deviates,
         )
-        return Estimates(*by_parameter(block, records, 1.0), statistics, [cure] if cure else [])
+        return CurveEstimates(
+            *by_parameter(block, records, 1.0), statistics, [cure] if cure else []
+        )

@@ -30,7 +30,7 @@ class Status(IntEnum):
         return self.name.lower().replace("_", " ")
 
 
-class Statistics(NamedTuple):
+class CurveStatistics(NamedTuple):
     """What is kept of a fit beside its estimates. The names are those of `Fit`."""
 
     n: Numbers
@@ -47,12 +47,12 @@ class Statistics(NamedTuple):
     dispersion_deviate: Numbers = 0.0
 
 
-class Estimates(NamedTuple):
+class CurveEstimates(NamedTuple):
     """The results of some fits. Each value is an array with an entry a fit, or a number for all."""
 
     params: Mapping[str, Numbers]
     stderr: Mapping[str, Numbers]
-    statistics: Statistics
+    statistics: CurveStatistics
     # What the user can do if these counts turn out to be overdispersed.
     cures: Sequence[str] = ()
 
@@ -68,13 +68,18 @@ class Outputs:
         self.status = np.full(count, Status.NOT_CONVERGED, np.int8)
         self.params: dict[str, Array] = {name: np.empty(count) for name in names}
         self.stderr: dict[str, Array] = {name: np.empty(count) for name in names}
-        self.statistics: dict[str, Array] = {name: np.empty(count) for name in Statistics._fields}
+        self.statistics: dict[str, Array] = {
+            name: np.empty(count) for name in CurveStatistics._fields
+        }
         self.cures: set[str] = set()
         # The first curve whose single fit failed, and the message that it gave.
         self.example: tuple[int, str] | None = None
 
     def put(
-        self, curves: Codes | slice | int, found: Estimates, chosen: Codes | slice = slice(None)
+        self,
+        curves: Codes | slice | int,
+        found: CurveEstimates,
+        chosen: Codes | slice = slice(None),
     ) -> None:
         """Enter the `chosen` ones among some fits as those of `curves`."""
         tables = self.params, self.stderr, self.statistics
@@ -94,8 +99,8 @@ class Outputs:
 
     def merge(self, curves: Codes, part: Outputs) -> None:
         """Enter the closed outputs of a part of the batch as those of `curves`."""
-        statistics = Statistics(**part.statistics)
-        self.put(curves, Estimates(part.params, part.stderr, statistics, list(part.cures)))
+        statistics = CurveStatistics(**part.statistics)
+        self.put(curves, CurveEstimates(part.params, part.stderr, statistics, list(part.cures)))
         self.status[curves] = part.status
         if self.example is None and part.example is not None:
             curve, message = part.example

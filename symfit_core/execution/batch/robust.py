@@ -10,12 +10,12 @@ import numpy as np
 from symfit_core.compiler.squares import SquaresTerm
 from symfit_core.estimators.least_squares.nuisance import NORMAL_MEDIAN, extrapolated
 from symfit_core.estimators.least_squares.robust import huber_variance, loss_moments, stages_of
-from symfit_core.estimators.statistics import Numbers, explained_share
+from symfit_core.estimators.statistics import Numbers, r_squared
 from symfit_core.execution.batch.block import Block, are_complete
 from symfit_core.execution.batch.conventions import settle
 from symfit_core.execution.batch.engine import Engine
 from symfit_core.execution.batch.estimator import BatchEstimator, BlockFit, by_parameter
-from symfit_core.execution.batch.outputs import Estimates, Statistics
+from symfit_core.execution.batch.outputs import CurveEstimates, CurveStatistics
 from symfit_core.execution.batch.search import BatchSearch
 from symfit_core.problem.dataset import WEIGHTS
 from symfit_core.problem.options import Options
@@ -101,17 +101,17 @@ class BatchRobust(BatchEstimator):
         variance, _ = huber_variance(loss_moments(str(self.options.loss), scaled, 1.0), rank)
         observations = block.observations()
         rss = (residuals**2).sum(axis=1)
-        statistics = Statistics(
+        statistics = CurveStatistics(
             n=observations,
             df_resid=observations - rank,
             rss=rss,
             sigma=block.scale,
-            r2=explained_share(rss, block.variation(block.plan.has_intercept)),
+            r2=r_squared(rss, block.total_sum_of_squares(block.plan.has_intercept)),
             loglik=math.nan,
             iterations=records.iterations,
             estimated=rank + 1,
         )
-        estimates = Estimates(*by_parameter(block, records, np.sqrt(variance)), statistics)
+        estimates = CurveEstimates(*by_parameter(block, records, np.sqrt(variance)), statistics)
         return BlockFit(accepted & plain.sound & (plain.at_bound == 0), estimates)
 
 

@@ -131,7 +131,7 @@ class BatchSearch:
             # If the feature explains nearly all, the model may just be inexact.
             some = self.block.some(curves)
             rss = records.cost[curves] * some.scale**2
-            is_close |= rss < _LEFT_BY_A_FEATURE * some.variation(about_mean=True)
+            is_close |= rss < _LEFT_BY_A_FEATURE * some.total_sum_of_squares(about_mean=True)
         is_strong = findings & (WEAK | FAINT) == 0
         return records.sound[curves] & self.confirmed[curves] & is_strong & is_close
 

@@ -33,7 +33,7 @@ class Smoothing(NamedTuple):
     follows_points: bool
 
 
-class Fitted(Protocol):
+class DrawableFit(Protocol):
     """A fit that can be drawn without bands."""
 
     @property
@@ -57,7 +57,7 @@ def overlay(ax: Axes, smoothing: Smoothing, name: str, x: Array, y: Array) -> En
 
 
 def plain_fit(
-    fit: Fitted,
+    fit: DrawableFit,
     response: str,
     columns: Mapping[str, Array],
     observed: Array,
