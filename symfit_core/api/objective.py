@@ -74,11 +74,18 @@ class CompiledObjective:
         return Bounds(self._cost.parameters.lower.copy(), self._cost.parameters.upper.copy())
 
     @property
-    def _parameters(self) -> dict[str, tuple[float, float]]:
-        """The names and their limits, under the name by which iminuit looks for them."""
+    def _parameters(self) -> dict[str, tuple[float, float] | None]:
+        """The names and their limits, under the name by which iminuit looks for them.
+
+        Given an array, iminuit renames a lone parameter x0, and then fails to set its limits under
+        the old name. It passes over None, so that stands for no limits.
+        """
         parameters = self._cost.parameters
         limits = zip(parameters.lower.tolist(), parameters.upper.tolist(), strict=True)
-        return dict(zip(parameters.names, limits, strict=True))
+        return {
+            name: None if pair == (-np.inf, np.inf) else pair
+            for name, pair in zip(parameters.names, limits, strict=True)
+        }
 
     def __call__(self, theta: Theta, *rest: float) -> float:
         """The value. It is infinite where the model is not defined, and outside the bounds."""

@@ -22,12 +22,13 @@ def set_up(
 
     Unless it is `to_fit`, there may be fewer rows than parameters.
     """
-    fixed: dict[str, float] = {}
-    constant: tuple[str, ...] = ()
+    fixed: dict[str, object] = {}
+    constants: dict[str, float] = {}
     if options.fixed is not None:
-        given = by_name(options.fixed, "fixed")
-        fixed = {name: finite(value, f"fixed[{name!r}]") for name, value in given.items()}
-        constant = definition.constants_among(fixed)
+        fixed = by_name(options.fixed, "fixed")
+        for name in definition.constants_among(fixed):
+            constants[name] = finite(fixed[name], f"fixed[{name!r}]")
+    constant = tuple(constants)
     if definition.equations and options.derivatives == "analytic":
         definition.check_sensitivities(constant, 1)
     columns = tuple([tuple(rows.columns) for rows in dataset.rows])
@@ -39,7 +40,7 @@ def set_up(
                 raise ModelError("A robust loss cannot be combined with a full covariance matrix.")
             rows.scale = rows.scale or options.loss_scale
     scales = [rows.scale or 1.0 for rows in dataset.rows]
-    objective = Objective(plan, dataset, plan.constant_places.initial(fixed, scales))
+    objective = Objective(plan, dataset, plan.constant_places.initial(constants, scales))
 
     layout = objective.layout
     bounds = None

@@ -17,7 +17,7 @@ from symfit_core.support.caching import cached_property
 from symfit_core.support.data import Array, ByName, Codes, level_key, name_of
 from symfit_core.support.data.kinds import Value
 from symfit_core.support.errors import ModelError, listing, suggestion
-from symfit_core.support.values import names_under
+from symfit_core.support.values import names_under, with_levels_apart
 
 if TYPE_CHECKING:
     from symfit_core.problem.plan import Plan
@@ -111,10 +111,13 @@ class Layout:
     def entries(self, given: ByName[Any], option: str) -> Iterator[tuple[str, list[int], Any]]:
         """(name, unknowns, value) for an option. A level's own entry overrides its family's."""
         named = [(self._spelt(name), value) for name, value in by_name(given, option).items()]
-        for name, value in sorted(named, key=lambda item: item[0] not in self.labels):
+        for name, value in sorted(named, key=lambda item: self._is_single(item[0])):
             if name in self.index:
                 place = self.index[name]
                 yield name, [place] if place >= 0 else [], value
+            elif option != "bounds" and np.iterable(value) and (levels := self._levels_of(name)):
+                for level, entry in _paired(levels, value, f"{option}[{name!r}]"):
+                    yield level, [self.index[level]], entry
             elif name in self.places:
                 yield name, self.places[name].tolist(), value
             elif not (name == PHI_NAME and option in ("start", "values")):
@@ -122,6 +125,14 @@ class Layout:
                     f"{option} names {name!r}, which is not a parameter."
                     f"{suggestion(name, self.index)} The parameters are {listing(self.index)}."
                 )
+
+    def _is_single(self, name: str) -> bool:
+        """Whether a name stands for one value, and not for a family of them."""
+        return name in self.index and name not in self.labels
+
+    def _levels_of(self, family: str) -> list[str]:
+        """The names of a parameter's levels, in the order in which a fit lists them."""
+        return [name for name in names_under(family, self.index) if self.index[name] >= 0]
 
     def _spelt(self, name: str) -> str:
         """A parameter's name, with its level spelt as here, whatever its spaces or Unicode form."""
@@ -164,7 +175,7 @@ class Layout:
             values = dict(zip(self.index, values, strict=True))
         elif self.has_levels:
             # A fit's values may cover levels that these data lack.
-            spelt = {self._spelt(name_of(key)): value for key, value in values.items()}
+            spelt = {self._spelt(key): value for key, value in by_name(values, "values").items()}
             values = {
                 name: value
                 for name, value in spelt.items()
@@ -177,20 +188,35 @@ class Layout:
         return theta
 
     def bounds(
-        self, given: ByName[object] | None, fixed: Mapping[str, float]
+        self, given: ByName[object] | None, fixed: Mapping[str, object]
     ) -> tuple[Array, Array]:
         """The lower and upper bounds. A level's fixed value is a pair of equal ones."""
         lower = np.full(self.size, -math.inf)
         upper = np.full(self.size, math.inf)
+        held = np.array(self.values(fixed, "fixed"))
         for name, unknowns, pair in self.entries({} if given is None else given, "bounds"):
             low, high = interval_of(f"bounds[{name!r}]", pair, name)
             lower[unknowns], upper[unknowns] = low, high
-            if name in fixed and not low <= fixed[name] <= high:
-                raise ModelError(f"{name} is fixed at {fixed[name]}, outside its bounds {pair}.")
-        for _, unknowns, value in self.entries(fixed, "fixed"):
-            lower[unknowns] = upper[unknowns] = value
+            if name in fixed:
+                values = np.asarray(fixed[name], float)
+                if values.min() < low or values.max() > high:
+                    raise ModelError(f"{name} is fixed at {values}, outside its bounds {pair}.")
+        is_held = ~np.isnan(held)
+        lower[is_held] = upper[is_held] = held[is_held]
         lower[self.absent] = upper[self.absent] = 0
         return lower, upper
+
+
+def _paired(levels: list[str], values: Any, what: str) -> Iterator[tuple[str, object]]:
+    """Each level's name with its entry of an array. `what` is how errors cite the array."""
+    # What has labels of its own, as a pandas Series does, must not be read by position.
+    entries = np.asarray(None if hasattr(values, "keys") else values, object)
+    if entries.shape != (len(levels),):
+        raise ModelError(
+            f"{what} is {values!r}, but must be one number, or an array with one for each of "
+            f"{listing(levels)}. Or name each level, as in {{{levels[0]!r}: ...}}."
+        )
+    return zip(levels, entries.tolist(), strict=True)
 
 
 def _key_of(name: str) -> tuple[str, str]:
@@ -210,7 +236,7 @@ def names_meant(given: Names, known: Collection[str]) -> list[str]:
 
 
 def by_name(given: ByName[Value] | None, option: str) -> dict[str, Value]:
-    """The entries of `start`, `fixed` or `bounds`, keyed by plain names."""
+    """The entries of `start`, `fixed` or `bounds`, keyed by plain names. See `LevelArray`."""
     if given is None:
         return {}
     if not hasattr(given, "items"):
@@ -218,7 +244,7 @@ def by_name(given: ByName[Value] | None, option: str) -> dict[str, Value]:
             f"{option} is a {type(given).__name__}, but must map names to values, "
             f"as in {option}={{'name': ...}}."
         )
-    return {name_of(key): value for key, value in given.items()}
+    return {name_of(key): value for key, value in with_levels_apart(given).items()}
 
 
 def ends_of(option: str, pair: Iterable[object] | None) -> tuple[object, object]:

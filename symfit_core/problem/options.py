@@ -29,6 +29,7 @@ from symfit_core.support.data import (
 )
 from symfit_core.support.data.units import NO_UNITS, Units, holds_units
 from symfit_core.support.errors import ModelError, listing
+from symfit_core.support.values import with_levels_apart
 
 
 @dataclass(frozen=True)
@@ -259,6 +260,10 @@ def own_copy(given: list[Any]) -> tuple[Options, bool]:
     """
     in_use = _mask_in_use(given)
     is_bare = not in_use & _BARE.others and _has_bare_numbers(given)
+    if not is_bare:
+        for place in _OF_PARAMETERS:
+            if given[place] is not None and isinstance(given[place], Mapping):
+                given[place] = with_levels_apart(given[place])
     for place in _OF_PARAMETERS if is_bare else _OF_VALUES:
         if (value := given[place]) is not None:
             given[place] = value.copy() if is_bare else _copied(value)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NoReturn, TypeAlias
 
@@ -12,32 +13,83 @@ from symfit_core.support.data import Array
 # A result for a model's one response; or for several, a `Values` that maps each to its own. The
 # model decides which, so no static type can, and a union would reject both ways of using it.
 OneOrEach: TypeAlias = Any
+# A level in brackets. It does not reach over the colon between two factors of an interaction.
+_LEVEL = r"(?:\[(?:(?!\]:\S).)*\])?"
 
 
 def names_under(family: str, names: Iterable[str]) -> list[str]:
-    """The names that begin with a level of a per-level parameter or a factor: `a[1]` for `a`."""
-    return [name for name in names if name.startswith(f"{family}[")]
+    """The names that are `family` but for their levels: `a[1]` for `a`, `g[T.b]:x` for `g:x`.
+
+    An interaction is a term of its own, and does not come under any one of its factors.
+    """
+    factors = family.split(":")
+    pattern = re.compile(":".join(re.escape(factor) + _LEVEL for factor in factors), re.DOTALL)
+    return [name for name in names if pattern.fullmatch(name)]
+
+
+class LevelArray(np.ndarray):
+    """A parameter's values at its levels, which knows their `names`, such as `a[treated]`.
+
+    So it can be given back for data with other levels. What is computed from it has no names.
+    """
+
+    names: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, values: Array, names: Iterable[str]) -> LevelArray:
+        """A view of some values, with a name for each."""
+        array = values.view(cls)
+        array.names = tuple(names)
+        return array
+
+    def __array_wrap__(
+        self, array: np.ndarray, context: object = None, return_scalar: bool = False
+    ) -> Any:
+        return np.asarray(array) if array.ndim else array[()]
+
+    def __repr__(self) -> str:
+        return repr(np.asarray(self))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return LevelArray.of, (np.asarray(self), self.names)
+
+    def __deepcopy__(self, memo: object) -> LevelArray:
+        return LevelArray.of(np.array(self), self.names)
+
+
+def with_levels_apart(given: Mapping[Any, Any]) -> dict[Any, Any]:
+    """The entries, with one for each level in place of a `LevelArray`. A level's own one wins."""
+    entries: dict[Any, Any] = {}
+    for key, value in given.items():
+        if isinstance(value, LevelArray) and names_under(str(key), value.names):
+            entries = dict(zip(value.names, value.tolist(), strict=True)) | entries
+        else:
+            entries[key] = value
+    return entries
 
 
 class Values(dict[str, Any]):
     """A dict that cannot be changed, and that also takes sympy symbols as keys.
 
     The bare name of a per-level parameter gives its values as one array, a level to a row.
+    `in` and iteration know only the full names.
     """
 
     def __missing__(self, key: object) -> Any:
         if str(key) in self:
             return self[str(key)]
-        # An interaction such as `g[T.b]:x` is not one of the levels of g.
-        family = str(key)
-        levels = [
-            name
-            for name in names_under(family, map(str, self))
-            if name.endswith("]") and "]:" not in name.removeprefix(family)
-        ]
-        if levels:
-            return frozen(np.array([self[name] for name in levels]))
-        raise KeyError(key)
+        levels = names_under(str(key), map(str, self))
+        if not levels:
+            raise KeyError(key)
+        values = frozen(np.array([self[name] for name in levels]))
+        return LevelArray.of(values, levels) if values.ndim == 1 else values
+
+    def get(self, key: object, default: object = None, /) -> Any:
+        """`self[key]`, or the default if there is no such value."""
+        try:
+            return self[key]  # type: ignore[index]
+        except KeyError:
+            return default
 
     def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
         raise TypeError("The values of a Fit cannot be changed. Make a copy with dict(...).")

@@ -1,5 +1,6 @@
 """`Model.objective` in other people's optimisers, samplers, threads and compiled loops."""
 
+import contextlib
 import gc
 import multiprocessing
 import signal
@@ -259,3 +260,31 @@ def test_ctrl_c_is_heard():
     frames = sys._current_frames()
     workers = [one for one in threading.enumerate() if one.name == "symfit_core"]
     assert all(frames[one.ident].f_code.co_name in ("serve", "run") for one in workers)
+
+
+def test_minuit_with_one_free_parameter():
+    model = sf.Model("y ~ k*x", params="k")
+    data = {"x": [1, 2, 3], "y": [2, 4, 7]}
+    assert Minuit(model.objective(data), [1.0]).migrad().values[0] == pytest.approx(31 / 14, 1e-3)
+    bounded = model.objective(data, bounds={"k": (0, 2)})
+    assert Minuit(bounded, [1.0], name=bounded.names).limits["k"] == (0, 2)
+
+
+def test_a_wrong_length_shows_within_prange(capsys):
+    @numba.njit(parallel=True)
+    def each(cost, theta, lengths):
+        values = np.zeros(len(lengths))
+        for i in numba.prange(len(lengths)):
+            values[i] = cost(theta[: lengths[i]])
+        return values
+
+    objective = sf.Model(DECAY, params="a k c").objective(table(10))
+    with contextlib.suppress(sf.ModelError, SystemError):
+        each(objective.jitted, THETA, np.array([3, 3, 3, 2]))
+    assert "theta must have one entry" in capsys.readouterr().out
+
+
+def test_jitted_refuses_masked_entries():
+    objective = sf.Model(DECAY, params="a k c").objective(table(10))
+    with pytest.raises(sf.ModelError, match="masked"):
+        objective.jitted(np.ma.array(THETA, mask=[0, 1, 0]))

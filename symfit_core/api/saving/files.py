@@ -20,7 +20,7 @@ from symfit_core.api.saving.inputs import (
 from symfit_core.api.saving.loaded import LoadedMixture, LoadedOptimum
 from symfit_core.api.saving.misfit import check_misfits, check_originals, misfits
 from symfit_core.api.saving.models import estimator_from, model_record
-from symfit_core.api.saving.penalized import LoadedPenalized
+from symfit_core.api.saving.penalized import LoadedPenalized, with_interactions_named
 from symfit_core.api.saving.schema import check_fields
 from symfit_core.estimators.optimum import Optimum
 from symfit_core.support.errors import DataError
@@ -73,6 +73,8 @@ def _fit_from(content: Record) -> Fit:
     rows = content["rows"]
     estimator = estimator_from(content["model"])
     options = options_from(content["options"], content.get("units", {}))
+    if "penalized" in record:
+        options = with_interactions_named(options, record["penalized"])
     optimum_type = LoadedMixture if "k" in record else LoadedOptimum
     optimum = optimum_type(estimator, record, options, rows_from(rows), rows["complete"])
     check_consistency(optimum)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,7 +15,10 @@ from symfit_core.estimators.penalty.estimation import problem_on
 from symfit_core.estimators.penalty.optimum import PenalizedOptimum
 from symfit_core.estimators.penalty.path import Path
 from symfit_core.estimators.penalty.problem import PenalizedProblem
+from symfit_core.language.statement import parameter_names
 from symfit_core.problem.dataset import Rows
+from symfit_core.problem.layout import names_meant
+from symfit_core.problem.options import Options
 from symfit_core.support.caching import cached_property
 from symfit_core.support.data import Array
 from symfit_core.support.values import Values, frozen
@@ -44,6 +48,23 @@ def penalized_record(optimum: PenalizedOptimum) -> Record:
         "notes": [note.text for note in optimum.notes()],
         "path": path and {name: getattr(path, name) for name in _PATH},
     }
+
+
+def with_interactions_named(options: Options, penalized: list[str]) -> Options:
+    """A file's options, with the penalised names as `on` if that leaves interactions unsaid.
+
+    In older files, `on="g"` also stands for `g[T.b]:x`.
+    """
+    penalty = options.penalty
+    if penalty is None or penalty.on is None:
+        return options
+    given = parameter_names(penalty.on)
+    beginnings = tuple(f"{name}[" for name in given)
+    meant = set(names_meant(penalty.on, penalized))
+    unsaid = [name for name in penalized if name.startswith(beginnings) and name not in meant]
+    if not unsaid:
+        return options
+    return options._replace(penalty=replace(penalty, on=penalized))
 
 
 class LoadedPenalized(PenalizedOptimum):

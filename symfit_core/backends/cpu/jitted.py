@@ -83,7 +83,7 @@ class Jitted:
 
     @property
     def jitted(self) -> Jitted:
-        """Itself, so that numba can treat an objective and its `jitted` alike."""
+        """This same object, so that numba can read `.jitted` of an objective and of this alike."""
         return self
 
     def __call__(self, theta: Array, gradient: Array | None = None) -> float:
@@ -101,6 +101,8 @@ class Jitted:
     def _check(self, given: object, name: str, wrong_length: str) -> None:
         if not (isinstance(given, np.ndarray) and given.dtype == np.float64 and given.ndim == 1):
             raise ModelError(f"{name} {_WRONG_TYPE}, but is {given!r}.")
+        if np.ma.is_masked(given):
+            raise ModelError(f"{name} has masked entries: {given}. Give a plain array.")
         if len(given) != self._function.size:
             raise ModelError(wrong_length)
 
@@ -206,6 +208,8 @@ def _lower_call(context: Foreign, builder: Foreign, signature: Foreign, args: Fo
 def _answer(table: Codes, place: int, theta: Array) -> Array:
     """Call the `CFunction` at a place in the table. It sees only memory that is allocated here."""
     if len(theta) != table[_SIZE]:
+        # Within `prange`, numba may lose an exception, and this line is then the only sign of it.
+        print(_WRONG_THETA)
         raise ModelError(_WRONG_THETA)
     function, subject, doubles = table[place], table[place + 1], table[place + 2]
     memory = np.zeros(doubles + len(theta))
@@ -227,6 +231,7 @@ def _value(jitted: Jitted, theta: Array, gradient: None = None) -> float:
 
 def _value_and_gradient(jitted: Jitted, theta: Array, gradient: Array) -> float:
     if len(gradient) != jitted._table[_SIZE]:
+        print(_WRONG_GRADIENT)
         raise ModelError(_WRONG_GRADIENT)
     answer = _answer(jitted._table, _FOR_GRADIENT, theta)
     for i in range(len(gradient)):
