@@ -8,7 +8,7 @@ from __future__ import annotations
 import hashlib
 import pickle
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import FunctionType
@@ -17,6 +17,7 @@ from typing import TypeVar, cast
 import llvmlite.binding as llvm
 import numba
 import numpy as np
+from llvmlite import ir
 from llvmlite.binding import ffi
 from numba import types
 from numba.core import config
@@ -37,10 +38,13 @@ __all__ = [
     "PointerRecord",
     "Signature",
     "compile_callees",
+    "constant_of",
     "jit_enabled",
     "jitted_helper",
     "lower_constant",
+    "method_call",
     "pipeline_with",
+    "struct_holding",
     "target_processor",
 ]
 
@@ -96,6 +100,31 @@ class PointerRecord(types.Record):
 
 
 register_model(PointerRecord)(models.RecordModel)
+
+
+def constant_of(
+    context: BaseContext, builder: ir.IRBuilder, kind: types.Type, value: object
+) -> ir.Value:
+    """A Python object of some numba type as a constant in compiled code."""
+    return context.get_constant_generic(builder, kind, value)
+
+
+def struct_holding(
+    context: BaseContext, builder: ir.IRBuilder, kind: types.Type, member: ir.Value
+) -> ir.Value:
+    """The value of a numba type whose model is a struct of one member."""
+    return builder.insert_value(context.get_constant_undef(kind), member, 0)
+
+
+def method_call(
+    context: BaseContext,
+    builder: ir.IRBuilder,
+    method: tuple[type[types.Type], str],
+    signature: Signature,
+    args: Sequence[ir.Value],
+) -> ir.Value:
+    """Emit a call of a method from `overload_method`, given as its type's class and its name."""
+    return context.get_function(method, signature)(builder, args)
 
 
 def pipeline_with(prelude: Callable[[FunctionType], None]) -> type[Compiler]:

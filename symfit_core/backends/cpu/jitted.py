@@ -26,7 +26,12 @@ from numba.extending import (
 )
 
 from symfit_core.solvers.native import invoke
-from symfit_core.solvers.numba_internals import lower_constant
+from symfit_core.solvers.numba_internals import (
+    constant_of,
+    lower_constant,
+    method_call,
+    struct_holding,
+)
 from symfit_core.solvers.totals import CFunction
 from symfit_core.support.data import Array, Codes, Foreign
 from symfit_core.support.errors import ModelError
@@ -151,17 +156,12 @@ class _JittedModel(models.StructModel):
         super().__init__(manager, kind, [("table", _TABLE)])
 
 
-def _holding(context: Foreign, builder: Foreign, table: Foreign) -> Foreign:
-    """The LLVM value of a `Jitted`, from that of its table."""
-    return builder.insert_value(context.get_constant_undef(_JITTED), table, 0)
-
-
 @lower_constant(_JittedType)
 def _as_constant(context: Foreign, builder: Foreign, kind: Foreign, value: HasJitted) -> Foreign:
     """A global, or a variable of an enclosing function."""
     table = value.jitted._table
     _CONSTANTS[id(table)] = table
-    return _holding(context, builder, context.get_constant_generic(builder, _TABLE, table))
+    return struct_holding(context, builder, _JITTED, constant_of(context, builder, _TABLE, table))
 
 
 @unbox(_JittedType)
@@ -172,7 +172,7 @@ def _as_argument(kind: Foreign, value: Foreign, c: Foreign) -> Foreign:
     native = c.unbox(_TABLE, table)
     c.pyapi.decref(table)
     c.pyapi.decref(jitted)
-    return NativeValue(_holding(c.context, c.builder, native.value), native.is_error)
+    return NativeValue(struct_holding(c.context, c.builder, _JITTED, native.value), native.is_error)
 
 
 @overload_attribute(_JittedType, "jitted", strict=False)  # type: ignore[call-arg, unused-ignore]
@@ -201,7 +201,7 @@ def _call(jitted: Foreign, theta: Foreign, gradient: Foreign = None) -> Callable
 @lower_builtin(_JittedType, _JittedType, types.Any, types.Any)
 def _lower_call(context: Foreign, builder: Foreign, signature: Foreign, args: Foreign) -> Foreign:
     """numba takes the types of a call from `__call__`, but looks for its code under the type."""
-    return context.get_function((_JittedType, "__call__"), signature)(builder, args)
+    return method_call(context, builder, (_JittedType, "__call__"), signature, args)
 
 
 @register_jitable
