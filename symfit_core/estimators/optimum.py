@@ -301,7 +301,8 @@ class Optimum(ABC):
     @cached_property
     def point(self) -> Array:
         """The unknowns, then the extras."""
-        return np.append(self.theta, [extra.value for extra in self.extras.values()])
+        values = [extra.value for extra in self.extras.values()]
+        return np.append(self.theta, values) if values else self.theta.copy()
 
     @cached_property
     def point_errors(self) -> Array:

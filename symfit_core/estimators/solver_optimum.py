@@ -65,12 +65,12 @@ class SolverOptimum(Optimum):
     @property
     def layout(self) -> Layout:
         """The names of the unknowns."""
-        return self.objective.layout
+        return self.task.objective.layout
 
     @property
     def dataset(self) -> Dataset:
         """The rows, which may since have changed."""
-        return self.objective.dataset
+        return self.task.objective.dataset
 
     @property
     def theta(self) -> Array:
@@ -80,7 +80,8 @@ class SolverOptimum(Optimum):
     @property
     def constants(self) -> Sequence[float]:
         """The fixed parameters that are no unknowns."""
-        return self.objective.constants[: len(self.objective.plan.shape.fixed)]
+        objective = self.task.objective
+        return objective.constants[: len(objective.plan.shape.fixed)]
 
     @property
     def sampling(self) -> tuple[Sampling, ...]:
@@ -98,8 +99,8 @@ class SolverOptimum(Optimum):
 
     def warnings(self) -> Iterator[str]:
         """The texts of the urgent notes."""
-        notes = () if health.is_unremarkable(self) else self.notes()
-        return (note.text for note in notes if note.urgent)
+        if not health.is_unremarkable(self):
+            yield from (note.text for note in self.notes() if note.urgent)
 
     @property
     def converged(self) -> bool:

@@ -32,8 +32,8 @@ def total_sum_of_squares(responses: Array, weights: Numbers, about_mean: bool) -
         if about_mean:
             responses = responses - _row_sums(responses)[..., None] / responses.shape[-1]
         return weights * _row_products(responses, responses)
-    weights = np.broadcast_to(weights, responses.shape)
     if about_mean:
+        weights = np.broadcast_to(weights, responses.shape)
         responses = responses - (_row_products(weights, responses) / _row_sums(weights))[..., None]
     return _row_products(weights * responses, responses)
 

@@ -197,19 +197,22 @@ def _factor_with_second_derivatives(
         columns = [np.where(column < 0, spare, column)[()] for column in columns]
         block = dense(gradient_rows(stored, columns, stored.shape[1], spare + 1))[:, :-1]
         block = objective.whitened(k, block) * math.sqrt(whole[k].count / tables[k].count)
-        widened = np.pad(factor, ((0, 0), (0, spare - factor.shape[1])))
+        widened = np.hstack([factor, np.zeros((len(factor), spare - factor.shape[1]))])
         factor = np.asarray(np.linalg.qr(np.vstack([widened, block]), "r"))
     return factor, list(column_of_pair)
 
 
 def _numbered(keys: Codes, numbers: dict[int, int], first: int) -> Codes:
     """The number of each key. New keys join `numbers`, counting on from `first`; -1 stays -1."""
+
+    def number(key: int) -> int:
+        return numbers.setdefault(key, first + len(numbers)) if key >= 0 else -1
+
+    # Without levels there is one key, and numpy would take far longer to sort it.
+    if keys.size == 1:
+        return np.full(keys.shape, number(keys.item()))
     distinct, codes = np.unique(keys, return_inverse=True)
-    found = [
-        numbers.setdefault(key, first + len(numbers)) if key >= 0 else -1
-        for key in distinct.tolist()
-    ]
-    return np.array(found)[codes]
+    return np.array([number(key) for key in distinct.tolist()])[codes]
 
 
 def _rms_and_maximum(faces: Array, with_maximum: bool) -> tuple[float, float]:

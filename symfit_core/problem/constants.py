@@ -22,15 +22,16 @@ class ConstantPlaces:
         self.inverse_scales = range(len(fixed), len(fixed) + statements)
         self.phi = self.inverse_scales.stop
         self.rounding_width = self.phi + 1
-
-    def of_term(self, k: int) -> dict[str, int]:
-        """The place of each constant that the term of statement k may read, by its symbol."""
-        return {
-            **{name: place for place, name in enumerate(self.fixed)},
-            INVERSE_SCALE: self.inverse_scales[k],
-            PHI: self.phi,
-            ROUNDING_WIDTH: self.rounding_width,
-        }
+        # For each statement, the place of each constant that its term may read, by its symbol.
+        self.by_term = [
+            {
+                **{name: place for place, name in enumerate(fixed)},
+                INVERSE_SCALE: inverse_scale,
+                PHI: self.phi,
+                ROUNDING_WIDTH: self.rounding_width,
+            }
+            for inverse_scale in self.inverse_scales
+        ]
 
     def initial(self, fixed: Mapping[str, float], scales: Sequence[float] = ()) -> list[float]:
         """All constants in order. The scales are 1 unless given; phi and the width are 0."""

@@ -214,8 +214,8 @@ class Objective:
     def unknowns_by_row(self, k: int, rows: Rows) -> dict[str, Codes]:
         """For each free symbol of a statement its unknown: one for all rows, or one for each."""
         unknowns = {}
-        for name in self.plan.terms[k].free:
-            places = self.layout.places[self.plan.family(k, name)]
+        for name, family in self.plan.families[k].items():
+            places = self.layout.places[family]
             unknowns[name] = places[rows.codes[name]] if name in rows.codes else places
         return unknowns
 
@@ -227,7 +227,8 @@ class Objective:
 
     def row_fit(self, k: int, theta: Array, rows: Rows | None = None) -> RowFit:
         """The fit of a statement's only response, or of its first."""
-        return self.row_fits(k, theta, rows)[0]
+        stored = self.sums_and_stored(k, _residuals, theta, rows)[1]
+        return RowFit(stored[0], stored[1], stored[2])
 
     def stored(self, k: int, program: TermProgram, theta: Array, rows: Rows | None = None) -> Array:
         """What one of a statement's programs stores: by output, then by row in the data's order."""
@@ -243,10 +244,10 @@ class Objective:
     def inputs(self, k: int, theta: Array, rows: Rows) -> dict[str, Array | float]:
         """The value of each symbol of a statement's term: one for all rows, or one for each."""
         values: dict[str, Array | float] = dict(rows.columns)
-        for name, place in self.plan.constant_places.of_term(k).items():
+        for name, place in self.plan.constant_places.by_term[k].items():
             values[name] = self.constants[place]
         for name, unknowns in self.unknowns_by_row(k, rows).items():
-            values[name] = theta[unknowns if name in rows.codes else unknowns[0]]
+            values[name] = theta[unknowns] if name in rows.codes else theta.item(unknowns.item(0))
         return values
 
 

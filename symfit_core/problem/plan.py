@@ -118,6 +118,13 @@ class Plan(ABC):
         return self.definition.statements[k].family(name.removeprefix(PREVIOUS))
 
     @cached_property
+    def families(self) -> list[dict[str, str]]:
+        """For each term, the parameter behind each of its free symbols."""
+        return [
+            {name: self.family(k, name) for name in term.free} for k, term in enumerate(self.terms)
+        ]
+
+    @cached_property
     def layout(self) -> Layout:
         """The unknowns of a model without levels, which are the same for any data."""
         return Layout(self, {})
@@ -133,7 +140,7 @@ class Plan(ABC):
 
     def constant_sources(self, k: int) -> list[int]:
         """The sources of a term's constants, as `solvers.sums` counts them."""
-        places = self.constant_places.of_term(k)
+        places = self.constant_places.by_term[k]
         return [constant_source(places[name]) for name in self.terms[k].constants]
 
     @cached_property

@@ -23,7 +23,7 @@ from symfit_core.problem.dataset import (
     Labels,
     Rows,
 )
-from symfit_core.problem.options import Options, for_response
+from symfit_core.problem.options import BY_PARAMETER, Options, OptionSet, for_response
 from symfit_core.problem.physical import without_units
 from symfit_core.problem.sampling import CEILING, FLOOR
 from symfit_core.support import data as tables
@@ -38,6 +38,9 @@ if TYPE_CHECKING:
 # So many entries of a list are looked at to tell whether it is ragged.
 _ENTRIES_COMPARED = 9
 
+# The options that are the same for all rows.
+_FOR_ALL_ROWS = OptionSet(*BY_PARAMETER, "correlation", "loss", "missing", "search", "penalty")
+
 
 def read(
     definition: Definition,
@@ -50,9 +53,15 @@ def read(
         plain = _plain_rows(data, names[0] if names else definition.plain_columns, options)
         if plain is not None:
             return Dataset([plain], {})
+    sources = _table_of_each(data, len(definition.statements))
+    if len(sources) > 1 and not definition.families and options.is_plain():
+        pairs = zip(sources, names or definition.columns, strict=True)
+        each = [rows for source, own in pairs if (rows := _plain_rows(source, own, options))]
+        if len(each) == len(sources):
+            return Dataset(each, {})
     dataset = Dataset([], {})
     labels = []
-    for k, source in enumerate(_table_of_each(data, len(definition.statements))):
+    for k, source in enumerate(sources):
         rows, found = _read_rows(definition, k, source, options, (names or definition.columns)[k])
         _settle_missing_levels(rows, found, is_fitted=names is None)
         dataset.rows.append(rows)
@@ -128,14 +137,9 @@ def _read_rows(
                 values, name, known[name] if known else ()
             )
         raw |= grouping
-    raw |= _read_weighting(source, given, rows)
-    for key in (EVENT, UPPER, FLOOR, CEILING):
-        if (values := given.get(key[1:])) is None:
-            continue
-        values = tables.named_or_given(source, values)
-        if np.ndim(values):
-            rows.columns[key] = tables.numeric(values, key)
-            raw[key[1:]] = values
+    if given:
+        raw |= _read_weighting(source, given, rows)
+        raw |= _read_observation(source, given, rows)
     if len(raw) > len(names) or isinstance(source, Mapping):
         tables.check_alignment(raw)
     _match_lengths(rows, raw, source)
@@ -167,6 +171,8 @@ def _users_columns(definition: Definition, k: int, names: Sequence[str]) -> Sequ
 
 def _by_row(definition: Definition, k: int, options: Options) -> dict[str, Any]:
     """What a statement is given of the options that may have a value for each row."""
+    if _FOR_ALL_ROWS.covers(options):
+        return {}
     given = options.sigma, options.weights, options.counts, options.event, options.upper
     keys = SIGMA, WEIGHTS, COUNTS, EVENT, UPPER, FLOOR, CEILING
     return {
@@ -203,6 +209,19 @@ def _read_weighting(source: Data, given: Mapping[str, Any], rows: Rows) -> dict[
         if key is not SIGMA or np.ndim(values):
             rows.columns[key] = tables.numeric(values, option)
             raw[option] = values
+    return raw
+
+
+def _read_observation(source: Data, given: Mapping[str, Any], rows: Rows) -> dict[str, Any]:
+    """Put any events and limits that are columns into the rows. They come back raw."""
+    raw = {}
+    for key in (EVENT, UPPER, FLOOR, CEILING):
+        if (values := given.get(key[1:])) is None:
+            continue
+        values = tables.named_or_given(source, values)
+        if np.ndim(values):
+            rows.columns[key] = tables.numeric(values, key)
+            raw[key[1:]] = values
     return raw
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from ctypes import Structure, addressof
+from functools import partial
 
 import numpy as np
 
@@ -32,8 +33,8 @@ _TOLERANCE = 1e-11
 _SQUARED_ROUNDING = 1e-29
 # It makes a singular step finite: such a step runs on until an unknown reaches 0.
 _JITTER = 1e-13
-# With more unknowns, one descent may be too long to keep Ctrl-C waiting.
-_MOST_UNATTENDED = 100
+# With more entries of the matrix, times strengths, a path may keep Ctrl-C waiting too long.
+_MOST_UNATTENDED = 10_000
 # In `_Net.free`, an unknown that has been taken out of the factor.
 _DROPPED = -1
 
@@ -49,14 +50,16 @@ class _Net(Structure):
     lower: Doubles
     upper: Doubles
     tolerance: float
-    converged: int
+    # The penalty's weights on |x| and on x²/2, at strength 1.
+    lasso_weights: Doubles
+    ridge_weights: Doubles
     # Another thread sets this to break off the descent.
     stopped: int
 
     x: Doubles = _VECTOR
     # Minus the quadratic's gradient at x.
     pull: Doubles = _VECTOR
-    # The penalty's weights on |x| and on x²/2.
+    # Those weights at the present strength.
     lasso: Doubles = _VECTOR
     ridge: Doubles = _VECTOR
     # For Newton's method: the unknowns that are free, their step and their Cholesky factor.
@@ -80,28 +83,23 @@ def elastic_path(
     """The minimum at each strength, each found from the last; NaN where none was reached.
 
     The quadratic has the contiguous Hessian `matrix`, and the gradient `-pull` at the start. The
-    penalty is the strength times `weights`: the first on each |x|, and the second on each x²/2.
+    penalty is the strength times contiguous `weights`: the first on each |x|, and the second on
+    each x²/2.
     """
     diagonal = matrix.diagonal()
     reach = (abs(pull[diagonal > 0]) / np.sqrt(diagonal[diagonal > 0])).max(initial=0)
     net = _Net(size=len(start), matrix=address(matrix), tolerance=_TOLERANCE * reach)
     net.lower, net.upper = map(address, bounds)
+    net.lasso_weights, net.ridge_weights = map(address, weights)
     places, length = _LAYOUT.places(net)
     memory = np.empty(length)
     memory[places["x"]] = start
     memory[places["pull"]] = pull
-    x, lasso, ridge = (memory[places[name]] for name in ("x", "lasso", "ridge"))
-    arguments = addressof(net), address(memory)
+    strengths = np.array(strengths, float)
     found = np.empty((len(strengths), len(start)))
-
-    def follow() -> None:
-        for row, strength in zip(found, strengths, strict=True):
-            np.multiply(weights[0], strength, out=lasso)
-            np.multiply(weights[1], strength, out=ridge)
-            _descend.call(*arguments)
-            row[:] = x if net.converged else math.nan
-
-    if len(start) > _MOST_UNATTENDED:
+    arrays = address(memory), address(strengths), address(found)
+    follow = partial(_follow.call, addressof(net), *arrays, len(strengths))
+    if matrix.size * len(strengths) > _MOST_UNATTENDED:
         run_interruptibly(net, [follow])
     else:
         follow()
@@ -210,18 +208,16 @@ def _newton(net: _Net, count: int) -> None:
         _drop(net, count, gone)
 
 
-@Entry
-def _descend(net: _Net, memory: Doubles) -> None:
-    """Move x to the minimum."""
-    _lay_out(net, memory, net)
+@compiled
+def _descend(net: _Net) -> bool:
+    """Move x to the minimum, and say whether it was reached."""
     size = net.size
     x = net.x
     # The multiplications since Newton's last turn.
     work = 0.0
-    net.converged = False
     for _ in range(_MOST_SWEEPS):
         if net.stopped:
-            return
+            break
         largest = length = 0.0
         count = 0
         for j in range(size):
@@ -242,8 +238,21 @@ def _descend(net: _Net, memory: Doubles) -> None:
                 net.free[count] = j
                 count += 1
         if not largest > net.tolerance**2 + _SQUARED_ROUNDING * length:
-            net.converged = True
-            return
+            return True
         if work > count**3 / 6:
             _newton(net, count)
             work = 0.0
+    return False
+
+
+@Entry
+def _follow(net: _Net, memory: Doubles, strengths: Doubles, found: Doubles, count: int) -> None:
+    """Set a row of `found` to the minimum at each of so many strengths."""
+    _lay_out(net, memory, net)
+    for i in range(count):
+        for j in range(net.size):
+            net.lasso[j] = net.lasso_weights[j] * strengths[i]
+            net.ridge[j] = net.ridge_weights[j] * strengths[i]
+        has_converged = _descend(net)
+        for j in range(net.size):
+            found[i * net.size + j] = net.x[j] if has_converged else math.nan

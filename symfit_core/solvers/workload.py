@@ -61,8 +61,8 @@ def most_work(row_sum: RowSum) -> int:
     widest = problem.widest
     # The products of a row's slopes are formed eight at a time.
     row = ROW_WORK + widest + widest * widest // 8
-    integration = unlucky_integration(problem)
-    return problem.rows * row + integration + row_sum.kernel_work() + step_work(problem)
+    work = row_sum.rows * row + row_sum.kernel_work() + step_work(problem)
+    return work + unlucky_integration(problem) if problem.extra_work else work
 
 
 def call(entry: Entry, work: int, problem: Problem, *arguments: int) -> None:

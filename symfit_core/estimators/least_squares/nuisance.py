@@ -103,7 +103,8 @@ def extrapolated(target: Array, change: Array, last_target: Array, last_change: 
     difference = change - last_change
     squares = (difference * difference).sum(axis=-1, keepdims=True)
     weight = (change * difference).sum(axis=-1, keepdims=True) / (squares + (squares == 0))
-    return target - weight.clip(*_SECANT_WEIGHTS) * (target - last_target)
+    least, most = _SECANT_WEIGHTS
+    return target - np.minimum(np.maximum(weight, least), most) * (target - last_target)
 
 
 def with_corrected_scales(task: Task, outcome: Outcome, unknown_scales: list[int]) -> Outcome:

@@ -75,7 +75,7 @@ class Block:
         """The compiled loops on these curves."""
         plan = self.plan
         values = self.given.fixed | {INVERSE_SCALE: 1 / self.scale}
-        constants = self._table([values.get(name, 0.0) for name in plan.constant_places.of_term(0)])
+        constants = self._table([values.get(name, 0.0) for name in plan.constant_places.by_term[0]])
         # The loops take the kernels of the first curve's objective, and point them at the others.
         first = {name: np.atleast_2d(column)[0] for name, column in self.columns.items()}
         dataset = Dataset([Rows(first, self.length)], {})
