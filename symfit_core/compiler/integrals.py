@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 from symfit_core.compiler.derivatives import gradient
 from symfit_core.compiler.linearity import switching
 from symfit_core.graph.callout import CallOut, Compiler, Link
-from symfit_core.graph.node import INFINITY, ZERO, Node, Operand, rewrite, symbol, total
+from symfit_core.graph.node import INFINITY, ZERO, Node, Operand, renamed, rewrite, symbol, total
 from symfit_core.graph.operations import call, substitute
 from symfit_core.graph.program import Program
 from symfit_core.solvers import quadrature
+from symfit_core.support.errors import ModelError, listing
 
 if TYPE_CHECKING:
     import sympy
@@ -27,6 +28,16 @@ _BESIDE_KNOT = 1e-13
 _BESIDE_ZERO = 1e-200
 
 
+class Break(NamedTuple):
+    """A kink or a step in a density, at a place that cannot be solved for."""
+
+    # The part of the density that changes branch there.
+    switch: Node
+    # The symbols that move it.
+    movers: frozenset[str]
+    is_step: bool
+
+
 class Integrand(NamedTuple):
     """A density, not necessarily normalised, as a function of Y and the `inputs`."""
 
@@ -35,6 +46,7 @@ class Integrand(NamedTuple):
     # How many knots its integrals have among their arguments.
     knots: int
     discrete: bool
+    unplaced: tuple[Break, ...] = ()
     # Whether derivatives count what jumps at a moving knot or limit: see `with_jumps`.
     jumps: bool = False
 
@@ -112,7 +124,7 @@ class Integral(CallOut):
 
     def link(self, siblings: Sequence[Self], compiler: Compiler) -> Link:
         """The quadrature, with a kernel that gives the log-density and the factors at its nodes."""
-        log_density, inputs, knots, discrete, _ = self.integrand
+        log_density, inputs, knots, discrete, *_ = self.integrand
         factors = [one.factor for one in siblings if one.factor is not None]
         kernel = compiler(Program(inputs, (Y.name,), stored=(log_density, *factors)))
         return Link(
@@ -127,7 +139,7 @@ class Integral(CallOut):
         """The unevaluated integrals, or the sums for a discrete density."""
         import sympy
 
-        log_density, inputs, knots, discrete, _ = self.integrand
+        log_density, inputs, knots, discrete, *_ = self.integrand
         y = sympy.Dummy("y", real=True)
         leaves = dict(zip(inputs, args[4 + knots :], strict=True)) | {Y.name: y}
         density = convert(call("exp", log_density), leaves)
@@ -149,6 +161,7 @@ def integral(
     hints: Sequence[Node],
     discrete: bool,
     factor: Node | None = None,
+    unplaced: tuple[Break, ...] = (),
 ) -> Node:
     """The logarithm of the mass between the limits; with a factor, that factor's mean there.
 
@@ -156,16 +169,20 @@ def integral(
     that moves, the derivatives may diverge: change the variable so that it stands still.
     """
     inputs = tuple(sorted((log_density.names | (factor or ZERO).names) - Y.names))
-    integrand = Integrand(log_density, inputs, len(hints) - 2, discrete)
+    integrand = Integrand(log_density, inputs, len(hints) - 2, discrete, unplaced)
     return Integral(integrand, factor).at([*limits, *hints, *map(symbol, inputs)])
 
 
-def with_jumps(root: Node, free: Sequence[str]) -> Node:
+def with_jumps(root: Node, free: Sequence[str], order: int) -> Node:
     """The same expression, with derivatives by `free` that are exact at kinks, steps and limits.
 
     A fit leaves these jumps out: the responses' own log-densities lack that curvature too, since it
     lies in single points, and only so do the two add up to the information.
+
+    Raises a ModelError if derivatives of this `order` need the place of a break that has none.
     """
+    for one, node in Integral.found_in([root]):
+        _check_breaks(one.integrand, node.args, free, order)
 
     def rule(node: Node, args: list[Node]) -> Node:
         return changed[node].at(args) if node in changed else node.with_args(args)
@@ -180,6 +197,24 @@ def with_jumps(root: Node, free: Sequence[str]) -> Node:
         if may_jump(one.integrand, node.args[:2])
     }
     return rewrite([root], rule)[0]
+
+
+def _check_breaks(
+    integrand: Integrand, args: Sequence[Node], free: Sequence[str], order: int
+) -> None:
+    """Raise if a free symbol moves a step that has no knot, or for order 2 such a kink."""
+    inputs = dict(zip(integrand.inputs, args[4 + integrand.knots :], strict=True))
+    for switch, movers, is_step in integrand.unplaced:
+        moving = {name for mover in movers & inputs.keys() for name in inputs[mover].names}
+        names = [name for name in free if name in moving]
+        if names and (is_step or order > 1):
+            kind, lacking = ("step", "derivatives") if is_step else ("kink", "second derivatives")
+            raise ModelError(
+                f"The Density has a {kind} at {renamed(switch, {Y.name: 'y'})}, where y is its "
+                f"variable. The place depends on {listing(names)} and cannot be solved for, so the "
+                f"area has no exact {lacking}. Make the place a parameter, as in "
+                f"where(y < m, ..., ...), fix {listing(names)}, or use a method without {lacking}."
+            )
 
 
 @lru_cache(maxsize=64)

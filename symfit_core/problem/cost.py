@@ -138,7 +138,7 @@ class Cost(ABC):
 
     @cached_property
     def _gradient(self) -> Total:
-        programs = [_summing(term, _cost_and_gradient(term)) for term in self._terms]
+        programs = [_summing(term, _cost_and_gradient(term, 1)) for term in self._terms]
         return self._total(GRADIENT, programs, self._constant)
 
     @cached_property
@@ -283,10 +283,10 @@ def _summing(term: Term, nodes: Sequence[Node]) -> Program:
     return Program(term.uniforms, term.columns, tuple(_sharp(nodes)))
 
 
-def _cost_and_gradient(term: Term) -> list[Node]:
-    """The part of a row's cost that varies, then its derivatives."""
+def _cost_and_gradient(term: Term, order: int) -> list[Node]:
+    """The part of a row's cost that varies, then its gradient. Both suit derivatives to `order`."""
     cost = term.cost_parts().varying
-    if (exact := with_jumps(cost, term.free)) is not cost:
+    if (exact := with_jumps(cost, term.free, order)) is not cost:
         return [exact, *gradient(exact, term.free)]
     return [cost, *term.cost_gradient()]
 
@@ -295,6 +295,6 @@ def _hessian_times_direction(term: Term) -> Program:
     """The program that sums the gradient's derivative along a direction among its uniforms."""
     direction = {name: f"\0along {name}" for name in term.free}
     seeds = {name: {0: symbol(component)} for name, component in direction.items()}
-    _, *slopes = _sharp(_cost_and_gradient(term))
+    _, *slopes = _sharp(_cost_and_gradient(term, 2))
     changes = [found.get(0, ZERO) for found in tangents(slopes, seeds)]
     return Program((*term.uniforms, *direction.values()), term.columns, tuple(changes))

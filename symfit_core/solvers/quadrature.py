@@ -2,6 +2,9 @@
 
 The rule is Clenshaw and Curtis's, whose nodes reach the ends of a panel: with a knot at each
 peak, no peak can hide between nodes, however narrow a step of the fit makes it.
+
+Floats cannot come near enough to a strong pole, nor go far enough into a slow tail. There the
+density is fitted by a power, whose integral is added in closed form or found to diverge.
 """
 
 from __future__ import annotations
@@ -31,8 +34,7 @@ _STRIDE = 48
 _DEPTH = 1000
 _MOST_PANELS = 30_000
 _TOLERANCE = 1e-12
-# A pole that needs narrower panels takes the sums into subnormal numbers. There they settle at once
-# or never, so only enough panels are left for the way back.
+# Narrower panels would take the sums into subnormal numbers, so the integral fails instead.
 _NARROWEST = 1e-280
 # A log-density beyond this has few digits left, and is nearly always on its way to infinity.
 _LARGEST_LOGARITHM = 1e12
@@ -47,9 +49,36 @@ _ROUNDING = 1e-15
 # and this share of the end's own size: just over half a unit in the last place.
 _INSET = 1e-10
 _HALF_ULP = 1.2e-16
+# A panel so many times wider than its neighbour could hide their common peak within its inset.
+_MOST_GROWTH = 0.01 / _INSET
 # Each stretch away from the centre is so many times the last, until one adds this share or less.
 _WIDENING = 3.0
 _NEGLIGIBLE_SHARE = 1e-18
+# A stretch with more than this share of the last one's mass may lie in the tail of a power.
+_SLOW_DECAY = 1e-3
+
+# A power is fitted within this share of a pole's own size, where distances keep half their digits.
+# Its nodes stay the second share away, which is a few units in the last place.
+_NEAR_POLE = 2.0**-24
+_ON_POLE = 2.0**-49
+# It is fitted within this distance of a pole at 0, and beyond its reciprocal in a tail.
+_NEAR_ZERO = 1e-30
+# The fit has so many nodes, each this many times nearer to the pole or further into the tail.
+_FITTED = 4
+_RATIO = 4.0
+_LOG_RATIO = math.log(_RATIO)
+# One more node, deeper by this factor, tells a power from the flank of a narrow or a wide peak:
+# its log-density must be within the slack of the power's.
+_DEEPER = 1e90
+_SLACK = 0.5
+# A logarithm that bends more than this from node to node is not that of a power.
+_MOST_MISFIT = 1e-2
+# The same for a factor, relative to its slope. A factor such as log(y) bends more at any float.
+_STRAIGHT = 1e-4
+# Rounding errors in the values grow by up to this factor in the fit, and a misfit in its decay.
+_AMPLIFICATION = 30.0
+# A density is infinite at an end if its power there is below this.
+_WEAKEST_POLE = -1e-3
 
 # A row's arguments begin with these. Its knots follow, and then the kernel's uniforms.
 _LOW = 0
@@ -87,6 +116,9 @@ class _Integral(Structure):
     # The largest mass of any panel, even of one that was then halved.
     estimate: float
     panels: int
+    # The widths of the first panel that was added, and of the one next to where the next begins.
+    first_width: float
+    last_width: float
 
     args: Doubles = room(lambda knots, inputs: _LEADING_ARGS + knots + inputs)
     # The mass so far, and the integral of each factor.
@@ -148,12 +180,96 @@ def _accumulate(q: _Integral, count: int) -> float:
 
 
 @compiled
-def _stretch(q: _Integral, a: float, b: float) -> float:
-    """Add the integral between a and b, halving as needed, and give its share of the total."""
+def _trend(values: Doubles) -> tuple[float, float, float, float]:
+    """The a, b, c and d with which `values[j]` is a + b*j + c*j**2 + d/_RATIO**j, for j up to 3."""
+    fall = 1 / _RATIO - 1
+    d = (values[3] - values[0] - 3 * (values[2] - values[1])) / fall**3
+    c = 0.5 * (values[2] - 2 * values[1] + values[0] - d * fall**2)
+    return values[0] - d, values[1] - values[0] - d * fall - c, c, d
+
+
+@compiled
+def _factor_remainder(values: Doubles, decay: float, bend: float) -> float:
+    """The integral over j > 0 of exp(-decay*j)*(1 + bend/_RATIO**j) times a factor.
+
+    The factor has the `values` at j = 0, 1, 2 and 3. It is a power of the distance, as in a moment,
+    or else a quadratic in its logarithm, as in a score. A divergent moment gets nothing more.
+    """
+    first = values[1] / values[0]
+    last = values[3] / values[2]
+    if first > 0.0 and last > 0.0:
+        growth = math.log(last)
+        if abs(growth - math.log(first)) < _STRAIGHT * abs(growth):
+            return values[0] / (decay - growth) if decay - growth > _STRAIGHT else 0.0
+    a, b, c, d = _trend(values)
+    faster = decay + _LOG_RATIO
+    return (a + (b + 2 * c / decay) / decay) / decay + (d + bend * (a + b / faster)) / faster
+
+
+@compiled
+def _add_remainder(q: _Integral, origin: float, reach: float, is_tail: bool) -> bool:
+    """Add the integral from origin + reach to the origin, or for a tail to infinity.
+
+    Gives False, and adds nothing, unless the density is a power of the distance from the origin
+    there. If its integral diverges, the mass becomes NaN.
+    """
+    nodes = q.nodes
+    values = q.values
+    ratio = _RATIO if is_tail else 1 / _RATIO
+    for j in range(_FITTED):
+        nodes[j] = origin + reach * ratio**j
+    deepest = abs(reach) * _DEEPER if is_tail else max(abs(reach) / _DEEPER, _ON_POLE * abs(origin))
+    nodes[_FITTED] = origin + math.copysign(deepest, reach)
+    uniforms = offset(q.args, _LEADING_ARGS + q.knots)
+    invoke(q.kernel, uniforms, q.column, 0, _FITTED + 1, values, values, _STRIDE)
+    noise = _AMPLIFICATION * _ROUNDING * (abs(values[0]) + abs(math.log(abs(reach))))
+    noise += _NODE_ROUNDING * abs(origin / (nodes[_FITTED - 1] - origin))
+    # From here on, the values are logarithms of the mass for each unit of log(distance).
+    for j in range(_FITTED + 1):
+        values[j] += math.log(abs(nodes[j] - origin))
+    level, slope, curve, bend = _trend(values)
+    decay = -slope
+    misfit = abs(curve) + bend * bend
+    depth = abs(math.log(deepest / abs(reach))) / _LOG_RATIO
+    # A density that overflows at the deepest node says nothing against the power.
+    has_levelled_off = _SLACK < abs(level - decay * depth - values[_FITTED]) < math.inf
+    is_singular = is_tail or decay / _LOG_RATIO - 1 < _WEAKEST_POLE
+    if has_levelled_off or not (is_singular and misfit < _MOST_MISFIT):
+        return False
+    if decay <= _AMPLIFICATION * misfit + _TOLERANCE:
+        if misfit <= noise:
+            q.sums[0] = math.nan
+        return misfit <= noise
+    unit = _LOG_RATIO * math.exp(level - q.top)
+    mass = unit * (1 / decay + bend / (decay + _LOG_RATIO))
+    if misfit > noise and mass * misfit / decay**2 > _TOLERANCE * max(q.estimate, q.sums[0]):
+        return False
+    q.sums[0] += mass
+    for k in range(1, q.factors + 1):
+        q.sums[k] += unit * _factor_remainder(offset(values, k * _STRIDE), decay, bend)
+    return True
+
+
+@compiled
+def _past_pole(q: _Integral, end: float, other: float) -> float:
+    """Add the part of a panel that lies next to a pole at its end, and give the panel's new end."""
+    width = abs(other - end)
+    if width > (_NEAR_POLE * abs(end) if end != 0.0 else _NEAR_ZERO):
+        return end
+    # With a power of 2, the nodes' distances from the end are exact.
+    reach = math.copysign(2.0 ** (np.floor(math.log2(width)) - 1), other - end)
+    has_room = abs(reach) / _RATIO ** (_FITTED - 1) >= _ON_POLE * abs(end)
+    return end + reach if has_room and _add_remainder(q, end, reach, False) else end
+
+
+@compiled
+def _stretch(q: _Integral, start: float, stop: float) -> float:
+    """Add the integral between two places, halving as needed, and give its share of the total."""
     nodes = q.nodes
     values = q.values
     ends = q.ends
-    ends[0] = b
+    a = start
+    ends[0] = stop
     depth = 1
     share = 0.0
     while depth > 0 and q.panels < _MOST_PANELS and not math.isnan(q.sums[0]):
@@ -173,23 +289,46 @@ def _stretch(q: _Integral, a: float, b: float) -> float:
         q.estimate = max(q.estimate, inner)
         tolerance = _TOLERANCE + _ROUNDING * abs(q.top)
         is_rough = abs(error) > tolerance * max(q.estimate, q.sums[0]) + blur
-        if width < _NARROWEST:
-            q.panels = max(q.panels, _MOST_PANELS - 2 * _DEPTH)
-        if is_rough and depth < _DEPTH and width > _ROUNDING * abs(a):
-            ends[depth] = 0.5 * a + 0.5 * b
-            depth += 1
-        else:
+        is_rough |= a == start and width > _MOST_GROWTH * q.last_width
+        if not (is_rough and width > _ROUNDING * abs(a)):
+            if q.first_width == math.inf:
+                q.first_width = width
+            q.last_width = width
             share += _accumulate(q, _ORDER + 1)
             a = b
             depth -= 1
+            continue
+        near = _past_pole(q, a, b) if a == start else a
+        far = _past_pole(q, b, near) if b == stop else b
+        if near != a or far != b:
+            a = near
+            ends[depth - 1] = far
+        elif depth < _DEPTH and width > _NARROWEST:
+            ends[depth] = 0.5 * a + 0.5 * b
+            depth += 1
+        else:
+            q.sums[0] = math.nan
     return share
+
+
+@compiled
+def _ends_tail(q: _Integral, b: float, direction: float, share: float, last_share: float) -> bool:
+    """Whether a tail is done at b, given the shares of its last stretches. It may add the rest."""
+    is_negligible = share < _NEGLIGIBLE_SHARE
+    is_slow = not q.discrete and share > _SLOW_DECAY * last_share and direction * b > 0.0
+    # Where the mass is negligible, the moments of a slow tail need not be.
+    if is_slow and (is_negligible or abs(b) * _NEAR_ZERO > 1.0):
+        return _add_remainder(q, 0.0, b, True) or is_negligible
+    return is_negligible
 
 
 @compiled
 def _outwards(q: _Integral, a: float, end: float, direction: float) -> bool:
     """Add the integral from a to an end, in stretches that stop at each knot. False if it fails."""
     width = float(_ORDER) if q.discrete else q.args[_SPREAD]
+    share = 1.0
     while a != end:
+        last_share = share
         b = end if width >= abs(end - a) else a + direction * min(width, abs(end - a))
         has_knot_ahead = False
         for k in range(q.knots):
@@ -210,7 +349,7 @@ def _outwards(q: _Integral, a: float, end: float, direction: float) -> bool:
             share = _stretch(q, a, b)
             width *= _WIDENING
         is_tail = not has_knot_ahead and (q.discrete or abs(end) == math.inf)
-        if is_tail and share < _NEGLIGIBLE_SHARE:
+        if is_tail and _ends_tail(q, b, direction, share, last_share):
             break
         a = b
     return True
@@ -233,11 +372,13 @@ def _integrate_row(q: _Integral) -> None:
     q.top = _NO_LOGARITHM
     q.estimate = 0.0
     q.panels = 0
+    q.first_width = math.inf
     sums = q.sums
     for k in range(q.factors + 1):
         sums[k] = 0.0
     if low < high:
         for side in range(2):
+            q.last_width = q.first_width
             if not _outwards(q, centre, low if side else high, -1.0 if side else 1.0):
                 sums[0] = math.nan
                 return

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 
 from symfit_core.compiler.integrals import Y
 from symfit_core.compiler.stabilize import stabilize
 from symfit_core.estimators.likelihood.areas import area_under
+from symfit_core.estimators.likelihood.knots import breaks_of, plain_knots
 from symfit_core.estimators.likelihood.law import Frame, Law, is_infinite
 from symfit_core.estimators.likelihood.logarithms import log_of
 from symfit_core.estimators.likelihood.supports import (
@@ -27,14 +28,8 @@ from symfit_core.graph.node import (
     factors_of,
     select,
     total,
-    walk,
 )
-from symfit_core.graph.operations import call, solve
-
-# Quadrature splits its range at each knot, and so takes only so many.
-_MOST_KNOTS = 24
-# The operations through which a knot is solved for.
-_INVERTIBLE = frozenset({"add", "sub", "mul", "div", "neg", "log", "symbol"})
+from symfit_core.graph.operations import call
 
 
 def density_law(density: Node, low: Node, high: Node, *, discrete: bool, normalised: bool) -> Law:
@@ -50,8 +45,11 @@ def density_law(density: Node, low: Node, high: Node, *, discrete: bool, normali
         support=(low, high),
         closed=True,
         discrete=discrete,
-        hints=_hints(density, low, high),
+        hints=_hints(plain_knots(density), low, high),
     )
+    if not normalised:
+        knots, unplaced = breaks_of(density, law.knots)
+        law = replace(law, hints=[*law.hints[:2], *knots], unplaced=tuple(unplaced))
     if has_moving_end or constraints:
         law = replace(
             law,
@@ -115,22 +113,9 @@ def _log_product(density: Node, is_positive: bool) -> Node:
     return total(apart) + log_of(rest)
 
 
-def _hints(density: Node, low: Node, high: Node) -> list[Node]:
+def _hints(knots: Sequence[Node], low: Node, high: Node) -> list[Node]:
     """A centre, a spread and the knots, as `Law.hints` has them."""
-    knots = list(dict.fromkeys(_knots(density)))[:_MOST_KNOTS]
     finite = [limit for limit in (low, high) if not is_infinite(limit)]
-    centre = next(iter(finite + knots), ZERO)
+    centre = next(iter([*finite, *knots]), ZERO)
     spread = high - low if len(finite) == 2 else ONE
     return [centre, spread, *knots]
-
-
-def _knots(density: Node) -> Iterator[Node]:
-    """The values of Y at which a sum inside the density is 0, as it is at peaks and kinks."""
-    for node in walk([density]):
-        if Y.name not in node.names or node.op not in ("add", "sub", "lt", "le", "min", "max"):
-            continue
-        gap = node if node.op in ("add", "sub") else node.args[0] - node.args[1]
-        varying = walk([gap], skip=lambda inner: Y.name not in inner.names)
-        is_plain = all(inner.op in _INVERTIBLE for inner in varying)
-        if is_plain and (place := solve(gap, ZERO, Y.name)) is not None:
-            yield place

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from numpy.typing import ArrayLike
 
-from symfit_core.compiler.integrals import Y, integral
+from symfit_core.compiler.integrals import Break, Y, integral
 from symfit_core.estimators.likelihood.logarithms import log_one_minus_exp
 from symfit_core.estimators.likelihood.supports import at_response, narrowest, standardised
 from symfit_core.graph.node import (
@@ -140,6 +140,8 @@ class Law:
     tails: tuple[Node, Node] | None = None
     # For quadrature: a centre, a spread, and any places of narrow features.
     hints: Sequence[Node] = (ZERO, ONE)
+    # The kinks and steps that have no knot, since their places cannot be solved for.
+    unplaced: tuple[Break, ...] = ()
     # The logarithm of the total mass of `log_density`.
     log_total: Node = ZERO
     # The lower triangle of the Fisher information in the coordinates, or of an approximation.
@@ -262,11 +264,16 @@ class Law:
         """The logarithm of the unnormalised mass between limits, or the mean of a factor there."""
         if self.frame is None:
             limits = self.clipped(low, high)
-            return integral(self.log_density, limits, self.hints, self.discrete, factor)
+            return integral(
+                self.log_density, limits, self.hints, self.discrete, factor, self.unplaced
+            )
         origin, length, log_density, ends, hints = self.frame
         window = standardised(low, origin, length), standardised(high, origin, length)
         factor = factor and at_response(factor, origin + length * Y)
-        return integral(log_density, narrowest([ends, window]), hints, False, factor)
+        # In the frame's variable, whatever moves the frame moves every break.
+        movers = origin.names | length.names
+        unplaced = tuple(one._replace(movers=one.movers | movers) for one in self.unplaced)
+        return integral(log_density, narrowest([ends, window]), hints, False, factor, unplaced)
 
     def clipped(self, low: Operand, high: Operand) -> tuple[Node, Node]:
         """Limits for `integral`, cut to the support."""

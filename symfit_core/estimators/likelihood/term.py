@@ -115,7 +115,7 @@ class LikelihoodTerm(Term):
         `score` and `hessian` serve a fit, and omit what an area gains at a moving kink or limit.
         `hessian` also omits the rows on an edge of their family.
         """
-        exact = with_jumps(self.value, self.free)
+        exact = with_jumps(self.value, self.free, order)
         if exact is self.value and not any(part.reaches_edges for part in self._parts):
             return self.score, self.hessian() if order > 1 else {}
         slopes = self.exact_score if exact is self.value else gradient(exact, self.free)
