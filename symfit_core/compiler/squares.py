@@ -9,7 +9,7 @@ from symfit_core.compiler.derivatives import hessian, second_along
 from symfit_core.compiler.differences import slopes
 from symfit_core.compiler.losses import LOSSES, Loss
 from symfit_core.compiler.term import CostParts, Term
-from symfit_core.graph.node import ONE, ZERO, Node, select, symbol, total
+from symfit_core.graph.node import INFINITY, ONE, ZERO, Node, select, symbol, total
 from symfit_core.graph.operations import call
 from symfit_core.graph.program import Program
 from symfit_core.solvers import codes
@@ -26,6 +26,8 @@ class SquaresTerm(Term):
     """The cost `counts * loss(residual)`, where the residual is already weighted."""
 
     residual: Node
+    # The condition that a row does not count. Its residual is then 0, even if the model is NaN.
+    is_ignored: Node | None = None
     # What the response was multiplied by in the residual.
     root_weight: Node
     # The two sides of the statement, which serve only for reports.
@@ -87,6 +89,8 @@ class SquaresTerm(Term):
         """
         cost = self.counts * self._loss.cost if self.loss else self._row[-1] * self._row[-1]
         size = self.root_weight * self.response
+        if self.is_ignored is not None and self.response.op != "symbol":
+            size = select(self.is_ignored, 0, size)
         leading = [cost, self.counts * size * size, total(map(symbol, self.columns))]
         return Program(self.uniforms + extra, self.columns, (*leading, *summed), tuple(stored))
 
@@ -104,7 +108,18 @@ class SquaresTerm(Term):
             return self.second()
         if request == codes.ACCELERATION:
             return self.acceleration()
+        if request == codes.RESIDUALS:
+            # The solver sums the fitted values too, to judge how much the model explains.
+            weighted, fitted, plain = self.residuals().stored
+            stand_in = self._finite_if_ignored(self.response, ZERO)
+            return self.storing([weighted, self._finite_if_ignored(fitted, stand_in), plain])
         return super().answering(request)
+
+    def _finite_if_ignored(self, node: Node, stand_in: Node) -> Node:
+        """The node, with a stand-in for its value in the ignored rows where it is not finite."""
+        if self.is_ignored is None:
+            return node
+        return select(self.is_ignored & ~(abs(node) < INFINITY), stand_in, node)
 
     @cached_property
     def second_order(self) -> dict[tuple[int, int], Node]:
@@ -145,9 +160,13 @@ class SquaresTerm(Term):
         return self.storing([*self._row[:-1], *self.mean_hessian.values()])
 
     def residuals(self) -> Program:
-        """For each row, the weighted residual, the fitted value and the plain residual."""
+        """For each row, the weighted residual, the fitted value and the plain residual.
+
+        An ignored row has 0 for a plain residual that is not finite, which weighted sums can take.
+        """
         weighted = call("sqrt", self.counts * self._loss.weight) * self.residual
-        return self.storing([weighted, self.fitted, self.response - self.fitted])
+        plain = self._finite_if_ignored(self.response - self.fitted, ZERO)
+        return self.storing([weighted, self.fitted, plain])
 
     def exact_products(self) -> Program:
         """For each row, [J r] times r in double-double: high and low parts in turn."""

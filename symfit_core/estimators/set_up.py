@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from symfit_core.problem.dataset import Dataset
+from symfit_core.problem.dataset import COUNTS, Dataset
 from symfit_core.problem.definition import Definition
 from symfit_core.problem.layout import by_name
 from symfit_core.problem.numbers import finite
@@ -33,7 +33,10 @@ def set_up(
         definition.check_sensitivities(constant, 1)
     columns = tuple([tuple(rows.columns) for rows in dataset.rows])
     sampling = dataset.sampling or definition.plain_sampling
-    plan = definition.plan(Shape(columns, constant, options.derivatives, sampling=sampling))
+    positive = not definition.is_likelihood and all(r.has_positive_weights() for r in dataset.rows)
+    plan = definition.plan(
+        Shape(columns, constant, options.derivatives, sampling=sampling, positive_weights=positive)
+    )
     if options.loss:
         for rows in dataset.rows:
             if rows.covariance is not None:
@@ -51,12 +54,16 @@ def set_up(
     if options.correlation is not None:
         free += 1
     # A penalty makes up for rows that are lacking.
-    _check_rows(definition, dataset, free if to_fit and not options.penalty else 1)
+    _check_rows(definition, dataset, free if to_fit and not options.penalty else 1, positive)
     return Task(objective, bounds, options), layout.values(options.start, "start")
 
 
-def _check_rows(definition: Definition, dataset: Dataset, free: int) -> None:
-    counts = [rows.observations() for rows in dataset.rows]
+def _check_rows(definition: Definition, dataset: Dataset, free: int, positive: bool) -> None:
+    """Raise for too few observations. If all weights are `positive`, they need no second look."""
+    counts = [
+        rows.count if positive and COUNTS not in rows.columns else rows.observations()
+        for rows in dataset.rows
+    ]
     # Counts below 1 are fractions of observations, but each row still pins down a parameter.
     if sum(counts) < free or not all(counts):
         dropped = sum(rows.dropped for rows in dataset.rows)

@@ -148,7 +148,11 @@ class Resampler:
         if not _COMPILED_LOOP.takes_options(self._optimum.options):
             return None
         columns = tuple(tuple(rows.columns) for rows in self._tables)
-        plan = self._estimator.definition.plan(fitted.plan.shape._replace(columns=columns))
+        shape = fitted.plan.shape._replace(columns=columns)
+        if self._kind == "case":
+            # A row that is not drawn has a count of 0.
+            shape = shape._replace(positive_weights=False)
+        plan = self._estimator.definition.plan(shape)
         return Objective(plan, Dataset(self._tables, fitted.dataset.labels), fitted.constants)
 
     def versions(self, count: int, generator: np.random.Generator) -> Versions:

@@ -100,6 +100,11 @@ class Rows:
             return counts
         return np.where(weights > 0, 1.0 if counts is None else counts, 0.0)
 
+    def has_positive_weights(self) -> bool:
+        """Whether there are weights or counts, and none is 0. A sample cannot tell."""
+        given = [self.columns[key] for key in (WEIGHTS, COUNTS) if key in self.columns]
+        return bool(given) and not self.is_sample and all(one.min(initial=1) > 0 for one in given)
+
     def observations(self) -> float:
         """The rows times their counts, without those of weight 0."""
         times = self.multiplicities()

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Collection, Mapping, Sequence, Set
+from functools import reduce
 
 from symfit_core.compiler.linearity import couplings, largest_linear_set
 from symfit_core.compiler.squares import SquaresTerm
@@ -39,8 +41,10 @@ class SquaresPlan(Plan):
             residual = _innovation(residual, renamed(residual, earlier), has_gaps=shape.lag > 1)
             free += tuple(PREVIOUS + name for name in statement.levels)
             constants += (PHI,)
+        is_ignored = None if shape.positive_weights else _is_ignored(columns)
         return SquaresTerm(
-            residual=residual,
+            residual=residual if is_ignored is None else select(is_ignored, 0, residual),
+            is_ignored=is_ignored,
             root_weight=root_weight,
             observed=observed,
             fitted=fitted,
@@ -68,6 +72,12 @@ def _root_weight(columns: Collection[str]) -> Node:
     if WEIGHTS in columns:
         root_weight *= call("sqrt", symbol(WEIGHTS))
     return root_weight
+
+
+def _is_ignored(columns: Collection[str]) -> Node | None:
+    """The condition that a row has a weight or a count of 0; None if the rows have neither."""
+    zeros = [symbol(name).equals(0) for name in (WEIGHTS, COUNTS) if name in columns]
+    return reduce(operator.or_, zeros) if zeros else None
 
 
 def _innovation(residual: Node, previous: Node, has_gaps: bool) -> Node:

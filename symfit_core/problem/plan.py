@@ -51,6 +51,8 @@ class Shape(NamedTuple):
     rough: bool = False
     # Whether the ends of a likelihood's support are softened, by the rounding width.
     softened: bool = False
+    # For least squares with weights or counts: whether none is 0, so that no row needs a guard.
+    positive_weights: bool = False
 
 
 class Plan(ABC):

@@ -196,7 +196,10 @@ class FitValues:
     @property
     def residuals(self) -> OneOrEach:
         """The response minus `fitted`, unweighted."""
-        return self._columns(fit.residuals for fit in self._optimum.row_fits)
+        return self._columns(
+            np.where(np.isfinite(fit.fitted), fit.residuals, -fit.fitted)
+            for fit in self._optimum.row_fits
+        )
 
     @property
     def deviance(self) -> float:

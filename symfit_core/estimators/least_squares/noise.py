@@ -21,7 +21,9 @@ class Noise:
     def __init__(self, optimum: LeastSquaresOptimum, k: int) -> None:
         self._optimum = optimum
         rows = optimum.rows_in_memory()[k]
-        _, self._fitted, self._residuals = optimum.row_fits[k]
+        _, fitted, self._residuals = optimum.row_fits[k]
+        # A row of weight 0 may lie where the model is not defined, but needs a finite response.
+        self._fitted = np.where(np.isfinite(fitted), fitted, 0)
         # A perfect fit still has the noise of its rounding.
         scale = optimum.noise_scales[k] or math.sqrt(optimum.rounding_variance)
         self._root_weights = np.full(rows.count, rows.root_weights() / scale)

@@ -241,8 +241,10 @@ def _chunk_sums(objective: Objective, k: int, theta: Array, table: Rows) -> list
     found = []
     for rows in table.chunks():
         _, fitted, residuals = objective.row_fit(k, theta, rows)
-        responses = fitted + residuals
         weights = np.full(rows.count, rows.weights() / objective.scales[k] ** 2)
+        responses = fitted + residuals
+        # A row of weight 0 may lie where the model is not defined.
+        responses[weights == 0] = 0
         weight = float(weights.sum())
         mean = float((weights * responses).sum()) / weight if weight else 0.0
         about_mean = statistics.total_sum_of_squares(responses - mean, weights, about_mean=False)

@@ -60,6 +60,8 @@ class Block:
         fixed = self.definition.constants_among(self.given.fixed)
         sampling = self.definition.plain_sampling
         shape = Shape((tuple(self.columns),), fixed, self.derivatives, self.loss, sampling=sampling)
+        if not self.definition.is_likelihood and self.rows().has_positive_weights():
+            shape = shape._replace(positive_weights=True)
         return self.definition.plan(shape)
 
     def places(self, names: Sequence[str]) -> list[int]:
