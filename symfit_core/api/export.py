@@ -4,15 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from importlib.util import cache_from_source
+from pathlib import Path
 from typing import TypeGuard
+
+import numpy as np
 
 from symfit_core.backends.source.kernels import ArrayProgram
 from symfit_core.backends.source.module import Model, Part, module_source
 from symfit_core.compiler.term import Term
 from symfit_core.estimators.likelihood.definition import LikelihoodDefinition
-from symfit_core.graph.node import NAN, ONE, ZERO, Node, symbol, total, walk
-from symfit_core.graph.operations import substitute
+from symfit_core.graph.node import INFINITY, NAN, ONE, ZERO, Node, symbol, total, walk
+from symfit_core.graph.operations import evaluate, substitute
 from symfit_core.graph.program import Program
+from symfit_core.language.statement import CONDITION, INTEGER
 from symfit_core.problem.constants import INVERSE_SCALE, ROUNDING_WIDTH
 from symfit_core.problem.dataset import SIGMA
 from symfit_core.problem.definition import Definition
@@ -22,6 +27,18 @@ from symfit_core.support.errors import ModelError
 # A likelihood's exact Hessian has a line for each pair of parameters, and numba takes a minute to
 # compile this many.
 MOST_LIKELIHOOD_PARAMETERS = 50
+# A parameter's sign is tried at so many random points.
+_SIGN_TRIALS = 16
+
+
+def write_module(definition: Definition, path: Path) -> None:
+    """Write the model's module to a file, and delete the bytecode of what was there.
+
+    Python would take that bytecode for current if the file kept its size and its second.
+    """
+    path.write_text(source_of(definition), encoding="utf-8")
+    for optimization in "", 1, 2:
+        Path(cache_from_source(path, optimization=optimization)).unlink(missing_ok=True)
 
 
 def source_of(definition: Definition) -> str:
@@ -36,9 +53,46 @@ def source_of(definition: Definition) -> str:
         raise ModelError(
             "Differential equations cannot be exported. Use Model.evaluate for their solution."
         )
-    if _is_likelihood(definition):
-        return module_source(_likelihood(definition))
-    return module_source(_least_squares(definition))
+    model = _likelihood(definition) if _is_likelihood(definition) else _least_squares(definition)
+    model = _with_premises(definition, model)
+    return module_source(model._replace(even=_even_parameters(definition, model.parts)))
+
+
+def _with_premises(definition: Definition, model: Model) -> Model:
+    """The model with what it takes for granted, apart from the signs that its bounds keep."""
+    columns = {name for own in definition.columns for name in own}
+    for name in definition.params:
+        if (name, CONDITION) in definition.premises:
+            raise ModelError(
+                f"The parameter {name!r} is used as a condition, which cannot be exported. "
+                f"Compare it with something, as in (x > {name})."
+            )
+    return model._replace(
+        assumptions=[pair for pair in definition.premises if pair[0] in columns],
+        integers=[name for name in definition.params if (name, INTEGER) in definition.premises],
+    )
+
+
+def _even_parameters(definition: Definition, parts: Sequence[Part]) -> list[str]:
+    """The parameters whose sign makes no difference at some random points, such as a peak's width.
+
+    Integrals are left out. The exported fit confirms it on the data before it changes a sign.
+    """
+    random = np.random.default_rng(0)
+    odd = set(definition.assumed_bounds)
+    for k, part in enumerate(parts):
+        program = part.arrays["value"].program
+        integrals = {node: ZERO for node in walk(program.stored) if node.op == "callout"}
+        roots = substitute(program.stored, integrals)
+        point = {name: random.random(_SIGN_TRIALS) for name in program.uniforms + program.columns}
+        free = definition.statements[k].symbols(definition.params)
+        with np.errstate(all="ignore"):
+            values = evaluate(roots, point)
+            for name, (family, _) in zip(free, part.parameters, strict=True):
+                mirrored = evaluate(roots, point | {name: -point[name]})
+                if not np.isfinite(values).any() or not np.array_equal(values, mirrored, True):
+                    odd.add(family)
+    return [name for name in definition.params if name not in odd]
 
 
 def _is_likelihood(definition: Definition) -> TypeGuard[LikelihoodDefinition]:
@@ -49,7 +103,14 @@ def _is_likelihood(definition: Definition) -> TypeGuard[LikelihoodDefinition]:
 def _least_squares(definition: Definition) -> Model:
     plan = definition.plan(Shape(tuple((*columns, SIGMA) for columns in definition.columns)))
     parts = [_squares_part(definition, k, term) for k, term in enumerate(plan.terms)]
-    return Model(definition.params, definition.assumed_bounds, parts, sorted(plan.switching))
+    linear = [name for name in definition.params if name not in plan.nonlinear]
+    return Model(
+        definition.params,
+        definition.assumed_bounds,
+        parts,
+        linear=linear if plan.nonlinear else (),
+        switches=sorted(plan.switching),
+    )
 
 
 def _squares_part(definition: Definition, k: int, term: Term) -> Part:
@@ -109,6 +170,7 @@ def _likelihood_part(definition: LikelihoodDefinition, k: int, term: Term) -> Pa
     places = {symbol(name): j for j, name in enumerate(term.free)}
     law = definition.laws[k][0]
     low, high = law.support
+    is_restricted = law.discrete or low is not -INFINITY or high is not INFINITY
     return Part(
         definition.statements[k].text,
         _parameters(definition, k),
@@ -116,8 +178,7 @@ def _likelihood_part(definition: LikelihoodDefinition, k: int, term: Term) -> Pa
         arrays,
         _specialised(term.rows(), constants),
         sums,
-        advice=f"The distribution takes {law.describe_support()}. If the response is one "
-        "of those, give a start that the distribution allows.",
+        advice=f" It takes {law.describe_support()}." if is_restricted else "",
         ends=(places.get(low), places.get(high)),
     )
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
-from symfit_core.api.export import source_of
+from symfit_core.api.export import source_of, write_module
 from symfit_core.api.fit_many import fit_many
 from symfit_core.api.objective import CompiledObjective, objective_of
 from symfit_core.api.results.fit import Fit
@@ -169,7 +169,7 @@ class Model:
 
         It defines `residual`, `jacobian` and `hessian` of `(params, data)`, and `fit(data, start)`.
         """
-        Path(path).write_text(self.source(), encoding="utf-8")
+        write_module(self._definition, Path(path))
 
     def fit(
         self,

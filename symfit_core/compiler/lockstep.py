@@ -20,6 +20,8 @@ from functools import lru_cache, reduce
 from symfit_core.graph.node import INFINITY, ONE, ZERO, Node, Operand, select, symbol, total
 from symfit_core.graph.program import Program
 from symfit_core.solvers.batches import AGAIN, ARRIVED
+from symfit_core.solvers.criteria import FORESIGHT, UNSEEN_REDUCTION
+from symfit_core.solvers.trust_region import LONGEST_UNTRIED_STEP, MOST_INFLATION
 
 # The damping after an undamped step has failed, in units of the diagonal of the curvature.
 FIRST_DAMPING = 0.05
@@ -30,25 +32,19 @@ DAMPING_FALL = 0.05
 _LEAST_DAMPING = 5e-3
 # A bound on the relative rounding error of a fitted value.
 ROUNDING_ERROR = 2e-15
-# A reduction below this share of the level may be lost in the rounding of the cost.
-_UNSEEN_REDUCTION = 1e-6
-# Past a variance inflation of the inverse of this, normal equations would spoil the errors.
-_SMALLEST_PIVOT = 1e-6
+# A pivot, as a share of its diagonal entry, is the inverse of a variance inflation.
+_SMALLEST_PIVOT = 1 / MOST_INFLATION
 # Outside this range, a pivot's products may have underflowed or overflowed.
 _PIVOT_RANGE = 1e-280, 1e280
-# Convergence is foreseen from its rate only if the reduction is within this factor of its limit,
-# and has fallen to this share of the one before.
-_FORESIGHT = 1e6
+# Convergence is foreseen from its rate only if the reduction has fallen to this share of the last.
 _FAST_RATE = 0.1
-# The last step goes untried, so it may change no parameter by more than this share, as it might
-# where the model is flat. A fit whose cost is this share of the squared responses is exact anyway.
-_LONGEST_UNTRIED_STEP = 0.01
+# A fit whose cost is this share of the squared responses is exact, however long its last step.
 _EXACT_FIT = 1e-20
 
 
 def is_acceptable(cost: Node, new_cost: Node, level: Node, damping: Node, reduction: Node) -> Node:
     """Whether to move to a trial point, given the damping and reduction of the step to it."""
-    unseen = _UNSEEN_REDUCTION * level
+    unseen = UNSEEN_REDUCTION * level
     # Where the cost cannot judge a step, the length of the next one does.
     slack = select(damping.equals(0) & (reduction < unseen), unseen, 0)
     return (new_cost <= cost + slack) & (abs(new_cost) < INFINITY)
@@ -66,6 +62,11 @@ def is_blocked(value: Node, slope: Node, lower: Node, upper: Node) -> Node:
     return ((value <= lower) & (slope <= 0)) | ((value >= upper) & (slope >= 0))
 
 
+def damped(pivot: Node, diagonal: Node, damping: Node) -> Node:
+    """A pivot with Marquardt's damping, which is in units of its diagonal entry."""
+    return pivot + damping * abs(diagonal)
+
+
 def is_regular(pivot: Node, diagonal: Node, smallest: float) -> Node:
     """Whether a pivot is in range, and above the share `smallest` of its diagonal entry."""
     low, high = _PIVOT_RANGE
@@ -80,8 +81,14 @@ def clipped(value: Node, lower: Node, upper: Node) -> Node:
 def is_negligible(reduction: Node, last: Node, was_undamped: Node, limit: Node) -> Node:
     """Whether the reduction is within the limit, or will be after one more step at its rate."""
     left = reduction * select(was_undamped, reduction / last, 1)
-    foreseen = (reduction <= _FORESIGHT * limit) & (left <= limit)
+    # FORESIGHT is a ratio of lengths, and a reduction is the square of one.
+    foreseen = (reduction <= FORESIGHT**2 * limit) & (left <= limit)
     return (reduction <= limit) | (foreseen & (reduction < _FAST_RATE * last) & (last < INFINITY))
+
+
+def is_small_change(old: Node, new: Node) -> Node:
+    """Whether a value has changed no more than it may in the last step of a fit."""
+    return abs(new - old) <= LONGEST_UNTRIED_STEP * abs(old)
 
 
 class Factorisation:
@@ -102,17 +109,18 @@ class Factorisation:
         self._held = held
         self._unit = [[ZERO] * size for _ in range(size)]
         self._inverse_pivots: list[Node] = []
-        self.is_sound = ZERO <= ZERO
+        sound = []
         work = [list(row) for row in rows]
         for i, row in enumerate(work):
-            pivot = row[i] + damping * abs(rows[i][i])
+            pivot = damped(row[i], rows[i][i], damping)
             regular = is_regular(pivot, rows[i][i], smallest_pivot)
-            self.is_sound &= (regular | held[i]) if held else regular
+            sound.append((regular | held[i]) if held else regular)
             self._inverse_pivots.append(self._unless_held(i, 1 / pivot))
             for j in range(i + 1, size):
                 self._unit[i][j] = row[j] * self._inverse_pivots[i]
                 for c in range(j, size + 1):
                     work[j][c] = work[j][c] - self._unit[i][j] * row[c]
+        self.is_sound = _all(sound)
         self._slopes = [row[-1] for row in work]
 
     def _unless_held(self, i: int, value: Node) -> Node:
@@ -195,7 +203,8 @@ def step_program(size: int, likelihood: bool, bounded: bool) -> Program:
 
     reduction = factors.reduction()
     is_near = is_negligible(reduction, last_reduction, was_undamped, tolerance * tolerance * level)
-    is_short = _is_short(theta, trial)
+    # The last step goes untried, and where the model is flat it might be a leap.
+    is_short = _all(list(map(is_small_change, theta, trial)))
     if not likelihood:
         is_near |= reduction <= ROUNDING_ERROR**2 * response
         is_short |= cost <= _EXACT_FIT * response
@@ -212,7 +221,5 @@ def _either(condition: Node, if_true: Sequence[Node], if_false: Sequence[Node]) 
     return [select(condition, a, b) for a, b in zip(if_true, if_false, strict=True)]
 
 
-def _is_short(theta: Sequence[Node], trial: Sequence[Node]) -> Node:
-    """Whether the step from theta to the trial point is short enough to go untried."""
-    pairs = zip(theta, trial, strict=True)
-    return reduce(operator.and_, [abs(b - a) <= _LONGEST_UNTRIED_STEP * abs(a) for a, b in pairs])
+def _all(conditions: Sequence[Node]) -> Node:
+    return reduce(operator.and_, conditions) if conditions else ZERO <= ZERO

@@ -2,9 +2,14 @@
 
 import ast
 import importlib.util
+import io
 import os
+import py_compile
+import re
 import subprocess
 import sys
+import tokenize
+from pathlib import Path
 
 import numba
 import numpy as np
@@ -12,6 +17,7 @@ import pytest
 import sympy as sp
 
 import symfit_core as sf
+from symfit_core.backends.source import step, template
 from symfit_core.backends.source.printer import Printer
 from symfit_core.compiler.integrals import Y, integral
 from symfit_core.graph.node import INFINITY, ONE, ZERO, symbol
@@ -19,6 +25,8 @@ from symfit_core.graph.operations import call, evaluate
 
 X = np.linspace(0, 3, 13)
 VALUES = {"a": 1.3, "b": 0.7, "c": 0.4}
+# A name at the top level of a module that is not one of its public functions.
+SHARED_NAME = re.compile(r"\b(?:_[A-Za-z]\w*|[A-Z]{4,})\b")
 
 
 def exported(model, folder):
@@ -62,7 +70,7 @@ def test_the_vector_functions_of_the_fit_against_the_c_library():
     printer = Printer()
     text = printer.formula("values", {"x": "x"}, roots, vector=True)
     module = {}
-    exec(sf.Model("y ~ exp(a*x) + gamma(x)", "a").source(), module)
+    exec(sf.Model("y ~ sin(a*x) + gamma(x)", "a").source(), module)
     exec("\n".join([*printer.helpers, text]), module)
     values = module["values"]
     compiled = numba.njit(lambda x: values(x))
@@ -151,5 +159,70 @@ def test_names_cannot_become_code(tmp_path):
     )
 
 
-def test_the_source_reads_like_the_model():
-    assert "out[i] = y - a*np.exp(-k*x)" in sf.Model("y ~ a*exp(-k*x)", "a k").source()
+def test_the_source_reads_like_the_model_and_holds_only_what_that_reaches():
+    source = sf.Model("y ~ a*exp(-k*x)", "a k").source()
+    assert source.index("out[i] = y - a*np.exp(-k*x)") < source.index("def fit(")
+    assert source.index("def names(") < source.index("3. Machinery")
+    assert not re.search("llvm|corner|smoothing|is_exact|Max|#if|##", source)
+
+
+@pytest.mark.parametrize(
+    ("statements", "params"),
+    [
+        ("y ~ a*x", "a"),
+        ("y ~ a[g]*exp(-x**2/w**2) + Max(x - c, 0)", "a w c"),
+        (["y ~ a*sin(x)", "z ~ gamma(a + b*x)"], "a b"),
+        (sp.sympify("Eq(y, a*x**n)").subs("n", sp.Symbol("n", positive=True, integer=True)), "a n"),
+        ("y ~ Laplace(m, s)", "m s"),
+        (["y ~ Pareto(m[g], s)", sf.Density("z", "exp(-(z/w)**4 - z)", (0, None))], "m s w"),
+    ],
+)
+def test_a_module_defines_just_the_names_that_it_uses(statements, params):
+    tree = ast.parse(sf.Model(statements, params).source())
+    names = [node for node in ast.walk(tree) if isinstance(node, ast.Name)]
+    defined = {node.id for node in names if isinstance(node.ctx, ast.Store)}
+    defined |= {node.name for node in tree.body if isinstance(node, ast.FunctionDef | ast.ClassDef)}
+    used = {node.id for node in names if isinstance(node.ctx, ast.Load)}
+    assert set(filter(SHARED_NAME.fullmatch, defined ^ used)) == set()
+
+
+@pytest.mark.parametrize(
+    "path", sorted(Path(template.__file__).parent.glob("templates/*")), ids=lambda path: path.stem
+)
+def test_a_template_lists_the_names_that_it_takes(path):
+    text = path.read_text().replace("$VARIANT", "variant")
+    tokens = tokenize.generate_tokens(io.StringIO(text).readline)
+    used = {token.string for token in tokens if SHARED_NAME.fullmatch(token.string)}
+    defined = re.findall(r"^(?:def \w+|class \w+|\w[\w, ]* =)", text, re.MULTILINE)
+    notes = " ".join(re.findall("^##(.*)", text, re.MULTILINE)).partition("Takes:")[2]
+    assert set(SHARED_NAME.findall(notes)) == used - set(SHARED_NAME.findall(" ".join(defined)))
+
+
+def test_the_looped_step_is_the_unrolled_one():
+    size = step.MOST_UNROLLED_UNKNOWNS + 1
+    names = [f"b{i}" for i in range(size)]
+    module = {}
+    exec(sf.Model("y ~ " + " + ".join(f"{b}*x{b}" for b in names), names).source(), module)
+    looped = module["_step"]
+    exec(step.unrolled_step(Printer(), size), module)
+    random = np.random.default_rng(0)
+    for damping in [0.0, 0.3] * 10:
+        rows = random.normal(size=(20, size + 1)) * (random.random(size + 1) > 0.1)
+        sums = (rows.T @ rows)[np.tril_indices(size + 1)]
+        limits = np.array([random.choice([0, -0.1, -np.inf], size), np.full(size, 0.2)])
+        problem = sums, module["_LAYOUT"].envelope, damping, np.zeros(size), limits
+        found = []
+        for solve in looped, module["_step"]:
+            trial = np.empty(size)
+            cov = np.empty((size, size))
+            with np.errstate(divide="ignore"):
+                found.append([*solve(*problem, trial, cov, True), *trial, *cov.flat])
+        np.testing.assert_allclose(*found, 1e-10, 1e-14)
+
+
+def test_exporting_again_leaves_no_stale_bytecode(tmp_path):
+    path = tmp_path / "generated.py"
+    sf.Model("y ~ a*x**2.5", "a").export(path)
+    py_compile.compile(path, invalidation_mode=py_compile.PycInvalidationMode.UNCHECKED_HASH)
+    module = exported(sf.Model("y ~ a*x**3.5", "a"), tmp_path)
+    assert module.STATEMENTS[0]["text"] == "y ~ a*x**3.5"

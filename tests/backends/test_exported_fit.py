@@ -5,6 +5,7 @@ from functools import cache, partial
 import numpy as np
 import pandas as pd
 import pytest
+import sympy as sp
 from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.optimize import Bounds, OptimizeWarning, curve_fit
@@ -25,6 +26,14 @@ def module_of(model):
     module = {}
     exec(model.source(), module)
     return module
+
+
+@cache
+def interpreted(model):
+    """The module without numba, which for a few rows is far quicker than compiling it."""
+    module = {}
+    exec(model.source().replace("from numba import njit", "njit = lambda **_: lambda f: f"), module)
+    return {name: np.errstate(all="ignore")(module[name]) for name in ("fit", "names", "hessian")}
 
 
 def rise(data=DATA, start=START, **options):
@@ -82,7 +91,7 @@ def test_an_exact_fit_and_a_start_at_which_a_parameter_has_no_effect():
 
 @pytest.mark.parametrize(
     "bounds",
-    [{"b1": (None, 4.5)}, (0, 4.5), ([-np.inf, 0], [4.5, 9]), Bounds([0, 0], [4.5, np.inf])],
+    [{"b1": (None, 4.5)}, (0, 4.5), ([None, 0], [4.5, 9]), Bounds([0, 0], [4.5, np.inf])],
 )
 def test_each_form_of_bounds(bounds):
     assert_same(rise(bounds=bounds), RISE.fit(DATA, start=START, bounds={"b1": (0, 4.5)}))
@@ -115,6 +124,15 @@ def test_all_kinds_of_columns_share_one_compilation():
         ({"data": {"x": np.append(np.inf, X[1:]), "y": X}}, "'x' is inf in row 0"),
         ({"data": {"x": X, "y": np.ma.masked_less(X, 1)}}, "'y' is nan in row 0"),
         ({"data": {"x": ["one"], "y": [1]}}, "'x' must hold only numbers"),
+        ({"data": {"x": X.astype(str), "y": X}}, "'x' must hold only numbers"),
+        ({"data": {"x": np.array([1, "NaT"], "m8[s]"), "y": [1, 2]}}, "only numbers"),
+        ({"data": {"x": pd.to_datetime([1, None], utc=True), "y": [1, 2]}}, "only numbers"),
+        ({"data": {"x": [1.0, np.timedelta64(1, "ns")], "y": [1, 2]}}, "only numbers"),
+        ({"data": {"x": X, "y": X + 1j}}, "'y' must hold only numbers"),
+        ({"data": {"x": [1, None], "y": [1, 2]}}, "'x' is nan in row 1"),
+        ({"data": {"x": np.ones((3, 4)), "y": np.ones((4, 3))}}, r"shape \(3, 4\)"),
+        ({"max_nfev": 0}, "max_nfev is 0"),
+        ({"start": {"b1": [1, 2], "b2": 1}}, "one value for each"),
         ({"start": [1]}, "one value for each"),
         ({"start": {"b1": 1}}, "no value for the parameter 'b2'"),
         ({"start": [np.nan, 1]}, "b1 starts at nan"),
@@ -151,8 +169,121 @@ def test_a_failure_is_told(change, message):
     assert not np.isfinite(list(result.stderr.values())).any()
 
 
+@pytest.mark.parametrize("upper", [np.inf, 10])
+@pytest.mark.parametrize(
+    ("statement", "start"),
+    [
+        ("y ~ a*(1 - exp(-k*x))", {"a": 0, "k": 0}),
+        ("y ~ Normal(a*(1 - exp(-k*x)), 1)", {"a": 0, "k": 0}),
+        ("y ~ Normal(a + k**2*x, 1)", {"a": 1, "k": 0}),
+    ],
+)
+def test_a_saddle_on_a_bound_is_no_success(statement, start, upper):
+    fit = interpreted(sf.Model(statement, "a k"))["fit"]
+    data = {"x": X[::60], "y": DATA["y"][::60]}
+    with pytest.warns(OptimizeWarning, match="determine"):
+        result = fit(data, start, bounds=(0, upper), max_nfev=np.inf)
+    assert not result.success
+
+
+def test_no_rows_to_spare_give_a_warning():
+    with pytest.warns(OptimizeWarning, match="No rows are left"):
+        assert rise({"x": [1, 3], "y": [2, 4]}).success
+
+
+def test_a_wrong_amplitude_does_not_strand_the_fit_beyond_a_pole():
+    x = np.repeat([0.02, 0.06, 0.11, 0.22, 0.56, 1.1], 2)
+    data = {"x": x, "y": 190 * x / (0.06 + x) + 15 * np.cos(np.arange(12))}
+    model = sf.Model("y ~ v*x/(k + x)", "v k")
+    assert_same(interpreted(model)["fit"](data, [1, 1], max_nfev=60), model.fit(data))
+
+
+def test_a_width_keeps_the_sign_of_its_start():
+    x = np.linspace(-3, 3, 15)
+    data = {"x": x, "y": 2 / (1 + (x / 0.3) ** 2) + 0.01 * np.cos(9 * x)}
+    fit = interpreted(sf.Model("y ~ a/(1 + (x/w)**2)", "a w"))["fit"]
+    near = fit(data, [2, 0.3])
+    for width in 1, 2, 3, 5:
+        far = fit(data, [2, width])
+        assert_allclose([far.x, *far.cov], [near.x, *near.cov], rtol=1e-6)
+
+
+def test_assumptions_hold():
+    x, n = sp.Symbol("x", positive=True), sp.Symbol("n", integer=True)
+    fit = interpreted(sf.Model(sp.Eq(sp.Symbol("y"), sp.Symbol("a") * abs(x) + n), "a n"))["fit"]
+    data = {"x": [1, 2, 3], "y": [2, 3, 5]}
+    with pytest.raises(ValueError, match="takes n for an integer"):
+        fit(data, [1, 1])
+    with pytest.warns(UserWarning, match="'x' holds -1"):
+        fit(data | {"x": [-1, 2, 3]}, [1, 1], bounds={"n": (1, 1)})
+    fit = interpreted(sf.Model("y ~ Piecewise((a, x & (z > 0)), (0, True))", "a"))["fit"]
+    with pytest.raises(ValueError, match="'x' holds 2.*true or false"):
+        fit(data | {"z": [1, 1, 1]}, [1])
+
+
+BY_LEVEL = sf.Model("y ~ a[g]", "a")
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["b", "a", "a ", "\ufeffb"],
+        ["nan", "b", "", "None"],
+        [10, 9.0, "a", 0.5],
+        ["e\u0301", "\u00e9", "x", "x"],
+        np.array([0.1, 0.2, 3, 0.1], np.float32),
+        np.array([b"a", b"b", b"a", b"b"]),
+        np.array([True, False, True, True]),
+        pd.Series(pd.to_datetime(["2020-01-02", "2020-01-01"] * 2)),
+        pd.Categorical(["lo", "hi"] * 2, ["lo", "mid", "hi"]),
+        pd.cut([1, 2, 11, 12], [0, 5, 10, 15]),
+    ],
+)
+def test_labels_are_read_as_by_the_package(labels):
+    data = {"y": [1.0, 2.0, 4.0, 8.0], "g": labels}
+    expected = BY_LEVEL.fit(data, sigma=1).params
+    found = interpreted(BY_LEVEL)["fit"](data, {"a": 0}, sigma=1).params
+    assert list(found) == list(expected)
+    assert found == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        ([1, "1"], "Spell them alike"),
+        (["\uff21", "A"], "Spell them alike"),
+        (["2020-01-01", "2020-01-01 01:00+01:00"], "Spell them alike"),
+        (pd.to_timedelta([1, 2], "s"), "Convert it to text"),
+        (["a", None], "missing"),
+        (["a", np.nan], "missing"),
+        (np.array(["2020", "NaT"], "M8[Y]"), "missing"),
+        (np.ma.array([1, 2], mask=[0, 1]), "missing"),
+    ],
+)
+def test_doubtful_labels_are_refused(labels, message):
+    with pytest.raises(ValueError, match=message):
+        interpreted(BY_LEVEL)["names"]({"y": [1, 2], "g": labels})
+
+
+def test_a_logistic_regression_leaves_saturation_and_names_what_runs_off():
+    x = np.arange(100.0, 112.0)
+    data = {"x": x, "z": np.cos(x), "y": [0, 0, 1, 0, 0, 1, 0, 1, 1, 0, 1, 1]}
+    model = sf.Model("y ~ Bernoulli(expit(a + b*x + c*z))", "a b c")
+    fit = interpreted(model)["fit"]
+    assert_same(fit(data, [1, 2, 1]), model.fit(data))
+    with pytest.warns(OptimizeWarning, match="do not determine c where"):
+        assert fit(data | {"z": x > 109}, [0, 0, 0]).stderr["c"] == np.inf
+
+
+def test_factors_that_overflow_where_a_density_vanishes_do_not_spoil_its_area():
+    model = sf.Model(sf.Density("y", "y**(-k - 1)*exp(-y**-k)*(2 + tanh(y))", (0, None)), "k")
+    for k in 3.1, 5.0:
+        expected = model.evaluate({"y": [1.5]}, {"k": k}, order=2).hessian
+        assert_allclose(interpreted(model)["hessian"]([k], {"y": [1.5]}), expected, rtol=1e-8)
+
+
 def test_a_minimum_on_a_corner_against_a_scan():
-    fit = module_of(sf.Model("y ~ a + b*Max(x - c, 0)", "a b c"))["fit"]
+    fit = interpreted(sf.Model("y ~ a + b*Max(x - c, 0)", "a b c"))["fit"]
     x = np.arange(11.0)
     # The dip at 5 draws the break onto that row from both sides.
     y = np.maximum(x - 5, 0) - (x == 5) + 0.01 * np.cos(3 * x)

@@ -23,8 +23,11 @@ class ArrayProgram(NamedTuple):
     indices: Sequence[tuple[int, ...]] = ((),)
 
 
-def array_kernel(printer: Printer, name: str, array: ArrayProgram) -> str:
-    """A function of the uniforms and each column, which checks their lengths and gives an array."""
+def array_kernel(printer: Printer, name: str, array: ArrayProgram, statement: str) -> str:
+    """A function of the uniforms and each column, which checks their lengths and gives an array.
+
+    The text of its `statement` is shown in its docstring.
+    """
     program = array.program
     words = identifiers([*program.uniforms, *program.columns])
     columns = [f"{words[column]}_rows" for column in program.columns]
@@ -54,7 +57,10 @@ def array_kernel(printer: Printer, name: str, array: ArrayProgram) -> str:
         *_loop([*_assigned(loads, words, used), *code.inside, *stores]),
         "return out",
     ]
-    return function("_compiled", f"{name}(params, {', '.join(columns)})", array.summary, body)
+    # Users' text must not end the docstring.
+    shown = statement.encode("unicode_escape").decode("ascii").replace('"', '\\"')
+    summary = f"{array.summary}\n\n    {shown}\n    "
+    return function("_compiled", f"{name}(params, {', '.join(columns)})", summary, body)
 
 
 def block_kernel(printer: Printer, name: str, summary: str, program: Program, first: int) -> str:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from importlib import resources
 from typing import NamedTuple
 
 from symfit_core.backends.source import step
 from symfit_core.backends.source.kernels import ArrayProgram, array_kernel, block_kernel
 from symfit_core.backends.source.printer import Printer, function, literal, tuple_of
+from symfit_core.backends.source.template import template
 from symfit_core.graph.program import Program
 
 # The fit takes so many rows at a time, which stay in the cache. It is no power of 2, whose slots
@@ -18,6 +18,7 @@ _BLOCK_ROWS = 288
 # An integral is taken once for each block, so with one the blocks are longer.
 _INTEGRATED_BLOCK_ROWS = 16 * _BLOCK_ROWS
 _CHECKSUM_DIGITS = 16
+_HEADING_WIDTH = 100
 
 
 class Part(NamedTuple):
@@ -34,8 +35,8 @@ class Part(NamedTuple):
     # and the columns. `rows` stores [J r], and `sums`, for a likelihood, adds up its exact Hessian.
     rows: Program
     sums: Program | None = None
-    # What to tell a user whose model is not finite at the start.
-    advice: str = "Give another start."
+    # What to tell a user about the responses that a distribution allows.
+    advice: str = ""
     # For each end of a distribution's support, which of the `parameters` it is, if any.
     ends: tuple[int | None, int | None] = (None, None)
 
@@ -47,6 +48,13 @@ class Model(NamedTuple):
     # The (low, high) that sympy's assumptions set on some parameters.
     bounds: Mapping[str, tuple[float, float]]
     parts: Sequence[Part]
+    # Pairs of a column and what the model takes for granted about it, such as "nonnegative".
+    assumptions: Sequence[tuple[str, str]] = ()
+    # The parameters that sympy takes for integers, and those whose sign seems not to matter.
+    integers: Sequence[str] = ()
+    even: Sequence[str] = ()
+    # The parameters in which a mean is linear, if it has others too.
+    linear: Sequence[str] = ()
     # The parameters that move a condition in a mean, and so put a corner or a jump in it.
     switches: Sequence[str] = ()
     is_likelihood: bool = False
@@ -56,51 +64,108 @@ class Model(NamedTuple):
 
 def module_source(model: Model) -> str:
     """The text of the module. Raises a ModelError for an operation that this back end lacks."""
+    features = _features(model)
+    words = _words(model)
+
+    def fixed(*names: str) -> list[str]:
+        return [template(name, features, words) for name in names]
+
     printer = Printer()
-    has_levels = any(by is not None for part in model.parts for _, by in part.parameters)
-    suffixes = [f"_{k}" for k in range(len(model.parts))] if len(model.parts) > 1 else [""]
+    suffixes = [f"_{k}" for k in range(len(model.parts))] if features["several"] else [""]
     kernels = [
-        array_kernel(printer, array.name + suffix, array)
+        array_kernel(printer, array.name + suffix, array, part.text)
         for part, suffix in zip(model.parts, suffixes, strict=True)
         for array in part.arrays.values()
     ]
     blocks = _block_kernels(printer, model, suffixes)
-    if has_levels or len(model.params) > step.MOST_UNROLLED_UNKNOWNS:
-        solver = [*step.rules_for_loops(printer), _template("looped_step")]
+    if features["levels"] or len(model.params) > step.MOST_UNROLLED_UNKNOWNS:
+        solver = [*step.rules_for_loops(printer), *fixed("looped_step")]
     else:
         solver = [step.unrolled_step(printer, len(model.params))]
-    sections = [
-        *kernels,
-        _tables(model, suffixes),
-        _template("inputs"),
-        _template("levels" if has_levels else "no_levels"),
-        *map(_template, ["likelihood"] if model.is_likelihood else ["least_squares", "hard_fits"]),
-        _template("descent"),
-        _constants(model, "quadrature" in printer.templates),
-        *blocks,
-        *step.step_control(printer),
-        *solver,
-        *map(_template, sorted(printer.templates)),
-        *printer.helpers,
-    ]
-    body = "\n\n\n".join(sections)
-    checksum = hashlib.sha256(body.encode()).hexdigest()[:_CHECKSUM_DIGITS]
-    return f"{_template('header').replace('$CHECKSUM', checksum)}\n\n\n{body}\n"
+    fit = ["likelihood"] if model.is_likelihood else ["least_squares", "hard_fits"]
+    sections = {
+        "The model": [*kernels, _tables(model, suffixes, features)],
+        "The functions to call": fixed("public"),
+        "Machinery: reading the arguments": fixed(
+            "inputs", "layout", "levels" if features["levels"] else "no_levels"
+        ),
+        "Machinery: the fit and its result": fixed("results", *fit),
+        "Machinery: a compiled pass over the data": [
+            *fixed("compiling"),
+            _constants(model, "quadrature" in printer.templates),
+            *blocks,
+            *fixed("passes"),
+        ],
+        "Machinery: the compiled descent": [
+            *step.step_control(printer, model.is_likelihood),
+            *fixed("descent"),
+            *solver,
+        ],
+        "Machinery: the model's functions, in forms that numba can run on several rows at once": [
+            *fixed(*sorted(printer.templates)),
+            *printer.helpers,
+        ],
+    }
+    body = _under_headings(sections)
+    words["CHECKSUM"] = hashlib.sha256(body.encode()).hexdigest()[:_CHECKSUM_DIGITS]
+    return "\n\n\n".join([*fixed("header"), body]) + "\n"
 
 
-def _template(name: str) -> str:
-    folder = resources.files(__package__).joinpath("templates")
-    return folder.joinpath(f"{name}.txt").read_text("ascii").rstrip()
+def _features(model: Model) -> dict[str, bool]:
+    """What the templates' `#if` lines may ask of the model."""
+    has_levels = any(by is not None for part in model.parts for _, by in part.parameters)
+    return {
+        "likelihood": model.is_likelihood,
+        "newton": model.is_likelihood and not model.has_corners,
+        "corners": model.has_corners,
+        "ends": any(part.ends != (None, None) for part in model.parts),
+        "switches": bool(model.switches),
+        "separable": bool(model.linear),
+        "even": bool(model.even),
+        "signs": bool(model.bounds),
+        "integers": bool(model.integers),
+        "assumptions": bool(model.assumptions),
+        "levels": has_levels,
+        "several": len(model.parts) > 1,
+        # Whether a kernel's parameters are other than the unknowns of the fit.
+        "scattered": has_levels or len(model.parts) > 1,
+    }
 
 
-def _tables(model: Model, suffixes: Sequence[str]) -> str:
-    """The parameters, their bounds and the statements, for the module's Python functions."""
-    bounds = (
-        f"{name!a}: ({literal(low)}, {literal(high)})" for name, (low, high) in model.bounds.items()
-    )
-    lines = [f"PARAMS = {list(model.params)!a}", f"BOUNDS = {{{', '.join(bounds)}}}"]
+def _words(model: Model) -> dict[str, str]:
+    """What is differentiated, and the last argument of a pass over the data."""
     if not model.is_likelihood:
-        lines.append(f"SWITCHES = {list(model.switches)!a}")
+        return {"SUBJECT": "mean", "VARIANT": "fun"}
+    return {"SUBJECT": "log-density", "VARIANT": "smoothing" if model.has_corners else "is_exact"}
+
+
+def _under_headings(sections: Mapping[str, Sequence[str]]) -> str:
+    """The pieces of code, with a numbered heading over each section that has any."""
+    rule = "# ".ljust(_HEADING_WIDTH, "=")
+    pieces = []
+    for number, (title, section) in enumerate(sections.items(), 1):
+        if section:
+            pieces += [f"{rule}\n# {number}. {title}\n{rule}", *section]
+    return "\n\n\n".join(pieces)
+
+
+def _tables(model: Model, suffixes: Sequence[str], features: Mapping[str, bool]) -> str:
+    """The parameters, what is known of them, and the statements, for the Python functions."""
+    lines = [f"PARAMS = {list(model.params)!a}"]
+    if model.bounds:
+        bounds = (
+            f"{name!a}: ({literal(low)}, {literal(high)})"
+            for name, (low, high) in model.bounds.items()
+        )
+        lines.append(f"BOUNDS = {{{', '.join(bounds)}}}")
+    lists = [
+        ("LINEAR", model.linear, "The mean is linear in these."),
+        ("EVEN", model.even, "Their signs may make no difference."),
+        ("SWITCHES", model.switches, "These move a corner or a jump."),
+        ("INTEGERS", model.integers, "By their sympy assumptions."),
+        ("ASSUMPTIONS", model.assumptions, "About the columns."),
+    ]
+    lines += [f"{name} = {list(items)!a}  # {remark}" for name, items, remark in lists if items]
     lines.append("STATEMENTS = [")
     for part, suffix in zip(model.parts, suffixes, strict=True):
         fields = {
@@ -108,9 +173,10 @@ def _tables(model: Model, suffixes: Sequence[str]) -> str:
             "parameters": ascii(list(part.parameters)),
             "columns": ascii(list(part.columns)),
             **{key: array.name + suffix for key, array in part.arrays.items()},
-            "advice": ascii(part.advice),
         }
         if model.is_likelihood:
+            fields["advice"] = ascii(part.advice)
+        if features["ends"]:
             fields["ends"] = str(part.ends)
         lines += ["    {", *(f'        "{key}": {text},' for key, text in fields.items()), "    },"]
     return "\n".join([*lines, "]"])
@@ -133,8 +199,6 @@ def _constants(model: Model, has_integrals: bool) -> str:
     programs = [one for part in model.parts for one in (part.rows, part.sums) if one is not None]
     outputs = max(len(program.summed + program.stored) for program in programs)
     lines = [
-        f"_IS_LIKELIHOOD = {model.is_likelihood}",
-        f"_HAS_CORNERS = {model.has_corners}",
         f"_MOST_PARAMETERS = {max(len(part.parameters) for part in model.parts)}",
         "# For each statement: its first column, and how many columns, parameters and layers.",
         f"_PARTS = {tuple_of(parts)}",
@@ -165,6 +229,7 @@ def _block_kernels(printer: Printer, model: Model, suffixes: Sequence[str]) -> l
                 block_kernel(printer, name, summaries[stem], program, _input_slots(model))
             )
             choices += [f"if {condition}:", f"    return {name}(params, block, rows)"]
-    header = "_fill(statement, is_exact, params, block, rows)"
+    flag = "" if model.parts[0].sums is None else "is_exact, "
+    header = f"_fill(statement, {flag}params, block, rows)"
     summary = "Compute a statement's outputs for the first rows of a block."
     return [*kernels, function("_helper(inline=True)", header, summary, choices)]

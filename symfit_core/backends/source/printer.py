@@ -30,12 +30,17 @@ _RESERVED = {"np", "i", "rows", "out", "params", "block", *keyword.kwlist, *dir(
 _LOOSEST = -1
 # The functions of `vector_math` that are printed. The remainder's has a call in it anyway.
 _VECTOR_FUNCTIONS = vector_math.FUNCTIONS.keys() - {"mod"}
-# What those are made of beside the graph's operations, and templates/instructions.txt defines.
-_INSTRUCTIONS = {
-    "mad",
-    "fma",
-    *(f"bits_{op}" for op in ("add", "sub", "and", "or", "xor", "shl", "lshr")),
+# What those are made of beside the graph's operations: operators on bits, and multiply-adds.
+_BIT_OPERATORS = {
+    "bits_add": "+",
+    "bits_sub": "-",
+    "bits_and": "&",
+    "bits_or": "|",
+    "bits_xor": "^",
+    "bits_shl": "<<",
+    "bits_lshr": ">>",
 }
+_INSTRUCTIONS = {"mad", "fma", *_BIT_OPERATORS}
 # All that this back end can print, apart from call-outs.
 _OPERATIONS = {"const", "symbol", *OPERATIONS, "bits", "sign_bit", "unless", *_INSTRUCTIONS}
 # scipy's Bessel functions of orders 0 and 1 are far faster than those of any order. For each of the
@@ -164,9 +169,14 @@ class Printer:
         results: Sequence[Node],
         summary: str = "",
         vector: bool = False,
+        constants: Collection[str] = (),
     ) -> str:
-        """A function of some symbols that returns the results, and is compiled into its callers."""
-        lines, _, expressions = self.code(results, words, vector=vector)
+        """A function of some symbols that returns the results, and is compiled into its callers.
+
+        The symbols among the `constants` are no arguments, but names in the module.
+        """
+        known = {**words, **{name: name for name in constants}}
+        lines, _, expressions = self.code(results, known, vector=vector)
         header = f"{name}({', '.join(words.values())})"
         body = [*lines, f"return {', '.join(expressions)}"]
         return function("_helper(inline=True)", header, summary, body)
@@ -177,7 +187,7 @@ class Printer:
         if op == "const":
             return literal(node.number), number(node.number)[1]
         if op == "bits":
-            return hex(node.bits), ATOM
+            return f"np.uint64({node.bits:#x})", ATOM
         if op == "pow" and (exponent := whole_number(node.args[1])) is not None:
             if exponent > 0:
                 return infix("pow", [args[0], (str(exponent), ATOM)]) or args[0]
@@ -192,8 +202,7 @@ class Printer:
         if node.op == "sign_bit":
             return _call("np.signbit", args)
         if node.op in _INSTRUCTIONS:
-            self.templates.add("instructions")
-            return _call(f"_{node.op}", args)
+            return self._instruction(node, args)
         path = OPERATIONS[node.op].numeric
         if path is None:
             body, inputs = definition_of(node)
@@ -210,6 +219,17 @@ class Printer:
             return (f"(-{value[0]})", ATOM) if is_odd and order < 0 else value
         return self._special(name, args)
 
+    def _instruction(self, node: Node, args: Sequence[Piece]) -> Piece:
+        """A multiply-add, or an operation on the bits of doubles."""
+        self.templates.add("fma" if node.op == "fma" else "instructions")
+        if node.op not in _BIT_OPERATORS:
+            return _call(f"_{node.op}", args)
+        left, right = (
+            text if arg.op == "bits" else f"_bits({text})"
+            for arg, (text, _) in zip(node.args, args, strict=True)
+        )
+        return f"_double({left} {_BIT_OPERATORS[node.op]} {right})", ATOM
+
     def _special(self, name: str, args: Sequence[Piece]) -> Piece:
         """A call of a function of scipy.special."""
         if name not in self._names:
@@ -223,15 +243,18 @@ class Printer:
         inputs = ["x", "y"][:arity]
         # A fit cannot tell an exponent from its neighbour in the last place.
         expand = vector_math.quick_power if op == "pow" else vector_math.FUNCTIONS[op]
-        return self._helper(op, inputs, expand(*map(symbol, inputs)), False)
+        summary = f"{op} for the fit's loops, which the C library would keep to a row at a time."
+        return self._helper(op, inputs, expand(*map(symbol, inputs)), False, summary)
 
-    def _helper(self, stem: str, inputs: Sequence[str], body: Node, vector: bool) -> str:
+    def _helper(
+        self, stem: str, inputs: Sequence[str], body: Node, vector: bool, summary: str = ""
+    ) -> str:
         """The name of a function that computes the body. It is printed when first asked for."""
         key = body, tuple(inputs), vector
         if key not in self._names:
             name = self._names[key] = self._new_name(stem)
             words = {word: word for word in inputs}
-            self.helpers.append(self.formula(name, words, [body], vector=vector))
+            self.helpers.append(self.formula(name, words, [body], summary, vector))
         return self._names[key]
 
     def _new_name(self, stem: str) -> str:

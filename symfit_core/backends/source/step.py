@@ -1,4 +1,17 @@
-"""The lockstep's Levenberg-Marquardt step, printed as functions for the exported fit."""
+"""The lockstep's Levenberg-Marquardt step, printed as functions for the exported fit.
+
+Every decision is printed from `compiler.lockstep`: to accept a step, to damp it, to hold an
+unknown, to trust a pivot, to clip, and to call a reduction or a change negligible. So is the
+elimination, up to `MOST_UNROLLED_UNKNOWNS`. Two things are templates instead:
+
+- `looped_step` has the loops of the same elimination. A graph has a fixed size, whereas only the
+  data tell the number of levels, and which entries their equations leave at 0.
+- `descent` has the order of the decisions. The lockstep takes one branch-free step in each lane,
+  and drops a fit at the first difficulty, for the package's solver to finish. An exported fit has
+  no such solver for a likelihood, so it retries with more damping or with scoring. It also tries
+  its last step, since it needs the residuals there, and so can ask for a small change in the
+  curvature where the lockstep must ask for one in the unknowns.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +21,10 @@ from collections.abc import Callable
 
 from symfit_core.backends.source.printer import Printer, function
 from symfit_core.compiler import lockstep
-from symfit_core.graph.node import ZERO, Node, symbol
+from symfit_core.graph.node import ZERO, Node, const, symbol
+from symfit_core.graph.operations import substitute
+from symfit_core.solvers.driver import TOLERANCE
+from symfit_core.solvers.steps import RANK_TOLERANCE
 
 # The step's text grows as the cube of its unknowns. Past this many, the elimination is a loop.
 MOST_UNROLLED_UNKNOWNS = 6
@@ -27,26 +43,41 @@ def _is_regular(pivot: Node, diagonal: Node) -> Node:
     return lockstep.is_regular(pivot, diagonal, _SMALLEST_PIVOT)
 
 
-def _rule(printer: Printer, rule: Callable[..., Node], summary: str) -> str:
-    """A function of nodes as a function of numbers, with the same name and arguments."""
+def _rule(printer: Printer, rule: Callable[..., Node], summary: str, **constants: float) -> str:
+    """A function of nodes as a function of numbers, with the same name and arguments.
+
+    The `constants` are printed by their names, which the module must define.
+    """
     words = {name: name for name in inspect.signature(rule).parameters}
     name = "_" + rule.__name__.removeprefix("_")
-    return printer.formula(name, words, [rule(*map(symbol, words))], summary)
+    named = {const(value): symbol(word) for word, value in constants.items()}
+    results = substitute([rule(*map(symbol, words))], named)
+    return printer.formula(name, words, results, summary, constants=constants)
 
 
-def step_control(printer: Printer) -> list[str]:
+def step_control(printer: Printer, is_likelihood: bool) -> list[str]:
     """The constants and functions that accept a step, set its damping and end the descent."""
+    factors = {"_DAMPING_RISE": lockstep.DAMPING_RISE, "_DAMPING_FALL": lockstep.DAMPING_FALL}
     constants = [
+        "# The damping after an undamped step has failed, and the factors by which it changes.",
         f"_FIRST_DAMPING = {lockstep.FIRST_DAMPING}",
-        f"_DAMPING_RISE = {lockstep.DAMPING_RISE}",
-        f"_DAMPING_FALL = {lockstep.DAMPING_FALL}",
+        *(f"{name} = {value}" for name, value in factors.items()),
+        "# A step is negligible at this share of the length of the residuals.",
+        f"_TOLERANCE = {TOLERANCE}",
+        "# A bound on the relative rounding error of a fitted value.",
         f"_ROUNDING_ERROR = {lockstep.ROUNDING_ERROR}",
     ]
+    if not is_likelihood:
+        constants += [
+            "# With columns of length 1, a singular value under this share of the largest is 0.",
+            f"_RANK_TOLERANCE = {RANK_TOLERANCE}",
+        ]
     return [
         "\n".join(constants),
         _rule(printer, lockstep.is_acceptable, "Whether to move to the trial point."),
-        _rule(printer, lockstep.next_damping, "The damping of the next step."),
+        _rule(printer, lockstep.next_damping, "The damping of the next step.", **factors),
         _rule(printer, lockstep.is_negligible, "Whether one more step leaves nothing to gain."),
+        _rule(printer, lockstep.is_small_change, "Whether the last step may change a value so."),
     ]
 
 
@@ -56,6 +87,7 @@ def rules_for_loops(printer: Printer) -> list[str]:
         _rule(
             printer, _is_held, "Whether an unknown is pressed against a bound, or has no effect."
         ),
+        _rule(printer, lockstep.damped, "A pivot with its damping."),
         _rule(printer, _is_regular, "Whether a pivot is large enough to divide by."),
         _rule(printer, lockstep.clipped, "The nearest value within the bounds."),
     ]
