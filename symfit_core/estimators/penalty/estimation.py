@@ -36,27 +36,33 @@ def fit_with_penalty(
     estimator: Estimator, data: Data, options: Options, penalty: ElasticNet
 ) -> PenalizedOptimum:
     """Minimise an estimator's cost plus a penalty, at its strength or at the best on a path."""
-    problem = checked_problem(estimator, data, options, penalty)
+    dataset = _checked_dataset(estimator, data, options)
+    problem = problem_on(estimator, dataset, options, penalty, data)
     if not penalty.is_chosen:
         strength = float(penalty.strengths[0])
-        return PenalizedOptimum(estimator, problem, strength, _minimum(problem, strength), None)
+        theta = _minimum(problem, strength)
+        return PenalizedOptimum(estimator, dataset, problem, strength, theta, None)
     path = path_of(problem)
     place = path.place_by(penalty.rule)
     layout = problem.task.objective.layout
     theta = np.zeros(layout.size)
     for name, values in path.params.items():
         theta[layout.index[name]] = values[place]
-    return PenalizedOptimum(estimator, problem, float(path.strengths[place]), theta, path)
+    return PenalizedOptimum(estimator, dataset, problem, float(path.strengths[place]), theta, path)
 
 
 def checked_problem(
     estimator: Estimator, data: Data, options: Options, penalty: ElasticNet
 ) -> PenalizedProblem:
     """The penalised objective on the user's data. It raises for all that a penalty cannot take."""
+    return problem_on(estimator, _checked_dataset(estimator, data, options), options, penalty, data)
+
+
+def _checked_dataset(estimator: Estimator, data: Data, options: Options) -> Dataset:
     _refuse_combinations(estimator, data, options)
     dataset = estimator.observe(data, options)
     estimator.check_responses(dataset)
-    return problem_on(estimator, dataset, options, penalty, data)
+    return dataset
 
 
 def problem_on(
@@ -66,11 +72,11 @@ def problem_on(
     penalty: ElasticNet,
     data: Data | None = None,
 ) -> PenalizedProblem:
-    """The penalised objective on some rows. It has folds only if the user's `data` are given."""
+    """The penalised objective on the rows that count. It has folds only if `data` are given."""
     solver = _solver_of(estimator)
     definition = estimator.definition
     rows = dataset.rows[0]
-    task, start = set_up(definition, dataset, options)
+    task, start = set_up(definition, _without_ignored_rows(dataset), options)
     plan = task.objective.plan
     if Trait.CORNER in plan.traits:
         raise _refusal("a density with a corner, such as Laplace's")
@@ -86,21 +92,27 @@ def problem_on(
         )
     folds = None
     if penalty.is_chosen and data is not None:
-        folds = _folds(rows, penalty, options.seed, data)
+        folds = _folds(task.objective.dataset.rows[0], penalty, options.seed, data)
     if task.objective.has_linear and not plan.nonlinear:
         return LinearProblem(task, penalty, folds)
     return ProximalProblem(solver, task, penalty, folds, start)
 
 
-def _folds(rows: Rows, penalty: ElasticNet, seed: int, data: Data) -> Codes:
-    """Each row's fold. Rows that stand for no observation are put in the first."""
+def _without_ignored_rows(dataset: Dataset) -> Dataset:
+    """The dataset less its rows of weight 0 or count 0, where the model need not be defined."""
+    rows = dataset.rows[0]
     times = rows.multiplicities()
-    used = np.arange(rows.count) if times is None else np.flatnonzero(times > 0)
-    numbers = used if rows.numbers is None else rows.numbers[used]
-    found = folds_of(numbers, penalty.folds, seed, data, penalty.by)
-    folds = np.zeros(rows.count, found.dtype)
-    folds[used] = found
-    return folds
+    # If no row counts, `set_up` says so.
+    if times is None or times.all() or not times.any():
+        return dataset
+    rows.check_finite()
+    return dataset.with_rows([rows.take(np.flatnonzero(times))])
+
+
+def _folds(rows: Rows, penalty: ElasticNet, seed: int, data: Data) -> Codes:
+    """Each row's fold."""
+    numbers = np.arange(rows.count) if rows.numbers is None else rows.numbers
+    return folds_of(numbers, penalty.folds, seed, data, penalty.by)
 
 
 def _refusal(what: str) -> ModelError:

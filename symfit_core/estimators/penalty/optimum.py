@@ -45,6 +45,7 @@ class PenalizedOptimum(Optimum):
     def __init__(
         self,
         estimator: Estimator,
+        dataset: Dataset,
         problem: PenalizedProblem,
         strength: float,
         estimates: Array,
@@ -52,6 +53,12 @@ class PenalizedOptimum(Optimum):
     ) -> None:
         self.estimator = estimator
         self.problem = problem
+        rows = dataset.rows[0]
+        # The problem has a copy of the rows that count, if some do not. Its cost then cannot show
+        # that the user's columns have changed, so those are copied too.
+        has_ignored_rows = problem.rows.count < rows.count
+        self._dataset = dataset.with_rows([rows.copied()]) if has_ignored_rows else dataset
+        self._is_copy = has_ignored_rows or rows.count <= MOST_COPIED_ROWS
         self.strength = strength
         # Adding 0 turns a lasso's -0.0 into 0.0.
         self.estimates = estimates + 0.0
@@ -82,8 +89,8 @@ class PenalizedOptimum(Optimum):
 
     @cached_property
     def dataset(self) -> Dataset:
-        """The rows, which may since have changed."""
-        return self.problem.task.objective.dataset
+        """All the rows, with those of weight 0 or count 0. They may since have changed."""
+        return self._dataset
 
     @cached_property
     def constants(self) -> Sequence[float]:
@@ -122,8 +129,7 @@ class PenalizedOptimum(Optimum):
 
     def _verify(self, means: Callable[[], Array]) -> None:
         """Raise if the rows have changed. Only those that were too many to copy can have."""
-        is_copy = self.dataset.rows[0].count <= MOST_COPIED_ROWS
-        if not (is_copy or self.problem.is_unchanged(self.theta, self.cost, means)):
+        if not (self._is_copy or self.problem.is_unchanged(self.theta, self.cost, means)):
             raise changed_data()
 
     def _verified_problem(self) -> PenalizedProblem:
@@ -190,10 +196,12 @@ class PenalizedOptimum(Optimum):
         """R², as for a plain fit; NaN for a likelihood."""
         if self.definition.is_likelihood:
             return math.nan
-        rows = self.verified_rows()[0]
+        self.verified_rows()
+        rows = self.problem.rows
         weights = rows.weights() / (rows.scale or 1) ** 2
         has_intercept = self.problem.task.objective.plan.has_intercept
-        total = statistics.total_sum_of_squares(self.observed, weights, has_intercept)
+        observed = responses_in(self.definition, rows)
+        total = statistics.total_sum_of_squares(observed, weights, has_intercept)
         return float(statistics.r_squared(self.sums_of_squares[0], total))
 
     def warnings(self) -> Iterator[str]:
