@@ -175,16 +175,20 @@ def _test_of_distribution(curve: Curve) -> Test:
             "censored nor truncated. Use fit.diagnostics()."
         )
     counts = rows.columns.get(COUNTS, np.ones(rows.count))
+    # The model need not be defined in a row of count 0.
+    used = counts > 0
     if not optimum.definition.predictors:
-        values, places = np.unique(evaluate([curve.response], rows.columns)[0], return_inverse=True)
+        responses = evaluate([curve.response], rows.columns)[0]
+        values, places = np.unique(responses[used], return_inverse=True)
         edges = np.array([-math.inf, *values[:-1], math.inf])
-        return _histogram_test(curve, edges, np.bincount(places, counts).astype(float))
-    if np.median(curve.at([curve.variance], rows)[0]) < _LEAST_VARIANCE:
+        return _histogram_test(curve, edges, np.bincount(places, counts[used]).astype(float))
+    if np.median(curve.at([curve.variance], rows)[0][used]) < _LEAST_VARIANCE:
         raise DataError(
             "Most rows expect too few counts for a chi-square test. Group the rows, or use "
             "fit.diagnostics()."
         )
-    return _pearson(float(counts @ optimum.pearson_residuals()[0] ** 2), optimum.residual_df)
+    residuals = optimum.pearson_residuals()[0][used]
+    return _pearson(float(counts[used] @ residuals**2), optimum.residual_df)
 
 
 def _pearson(statistic: float, freedom: float) -> Test:

@@ -245,9 +245,7 @@ class LikelihoodOptimum(SolverOptimum):
     @cached_property
     def sums_of_squares(self) -> list[float]:
         """The sum of the squared differences between the responses and their means."""
-        return [
-            self._total(LikelihoodTerm.residuals, lambda stored, counts: counts * stored[2::3] ** 2)
-        ]
+        return [self._total(LikelihoodTerm.residuals, _squared_residuals)]
 
     @property
     def response_names(self) -> list[str]:
@@ -269,7 +267,7 @@ class LikelihoodOptimum(SolverOptimum):
         """The residual deviance as R's glm gives it; NaN where there is no saturated model."""
         if not self.has_deviance:
             return math.nan
-        return self._total(LikelihoodTerm.deviances, lambda stored, counts: counts * stored[0])
+        return self._total(LikelihoodTerm.deviances, _deviances)
 
     def deviance_residuals(self) -> list[Array]:
         """The signed roots of the rows' deviances."""
@@ -301,6 +299,19 @@ class LikelihoodOptimum(SolverOptimum):
     def single_run_objective(self) -> Objective | None:
         """The objective, unless the maximum is reached by rounding off a corner or an edge."""
         return None if self.is_sharp else self.objective
+
+
+def _counted(values: Array, counts: Array | float) -> Array:
+    """Each row's values times its count. A count of 0 gives 0, even for NaN or infinity."""
+    return counts * np.where(counts, values, 0) if np.ndim(counts) else values
+
+
+def _squared_residuals(stored: Array, counts: Array | float) -> Array:
+    return _counted(stored[2::3] ** 2, counts)
+
+
+def _deviances(stored: Array, counts: Array | float) -> Array:
+    return _counted(stored[0], counts)
 
 
 def _total(
