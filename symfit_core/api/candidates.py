@@ -11,7 +11,7 @@ import numpy as np
 from symfit_core.problem.definition import Definition
 from symfit_core.problem.options import Options
 from symfit_core.support import data as tables
-from symfit_core.support.data import Array, Codes, Data, Foreign
+from symfit_core.support.data import Array, Codes, Data, Foreign, Mask
 from symfit_core.support.data.units import Units
 from symfit_core.support.errors import FitWarning, ModelError
 
@@ -38,6 +38,14 @@ class Candidate:
         by_row = [options.sigma, options.weights, options.penalty and options.penalty.by]
         named = [tables.name_of(option) for option in by_row if tables.is_name(option)]
         return [*self.definition.predictors, *self.definition.response_columns, *named]
+
+    def ignored(self, table: Data, count: int) -> Mask:
+        """Which of a table's `count` rows have a weight of 0."""
+        weights = tables.named_or_given(table, self.options.weights)
+        # `held_out` reports weights of the wrong length.
+        if np.shape(weights) != (count,):
+            return np.zeros(count, bool)
+        return tables.numeric(weights, "weights") == 0
 
     def held_out(
         self, table: Mapping[str, Foreign], count: int, train: Codes, test: Codes

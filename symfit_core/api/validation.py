@@ -95,6 +95,8 @@ def cross_validate(
         needed.append(tables.name_of(response))
     data, given = tables.in_memory(data, needed, {"by": by})
     sample = _Sample(tables.columns(data, dict.fromkeys(needed)), own, response, missing)
+    if not has_regressors:
+        sample.drop_rows_ignored_by(own)
     fold = folds_of(sample.rows, folds, seed, data, given["by"])
     features = sample.features(inputs) if has_regressors else np.empty(0)
 
@@ -207,6 +209,11 @@ class _Sample:
                 self.typed[name] = self.plain[name] == 1
             elif tables.is_categorical(values) or tables.holds_units(values):
                 self.typed[name] = values
+
+    def drop_rows_ignored_by(self, candidates: list[Candidate]) -> None:
+        """Leave out the rows to which every one of the candidates gives a weight of 0."""
+        ignored = [one.ignored(self.plain, len(self.observed)) for one in candidates]
+        self.rows = self.rows[~np.all(ignored, axis=0)[self.rows]]
 
     def features(self, names: Sequence[str]) -> Array:
         """A matrix of the complete rows for scikit-learn, with a column for each level."""
