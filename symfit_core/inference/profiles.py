@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -158,7 +159,7 @@ class Profile:
             starts += [point for there, point in self.seeds if side * (there - self.value) > 0][:1]
         least = root = math.inf
         best = near.point
-        for start in starts:
+        for start in chain(starts, self._off_bounds(near.point)):
             if self.unknown is None:
                 condition = self.quantity.condition(value, max(self.error, distance / 2), start)
                 excess, point = self.surface.constrained(*condition, start)
@@ -173,6 +174,17 @@ class Profile:
         if least < -NEGLIGIBLE_EXCESS:
             self.better = best
         return Stop(distance, root, best)
+
+    def _off_bounds(self, point: Array) -> Iterator[Array]:
+        """The point with the estimates in place of its entries on bounds, if it has any.
+
+        A fit may end on a bound from which none can begin, such as a probability of 1.
+        """
+        surface = self.surface
+        estimates = surface.optimum.point
+        is_on_bound = (point == surface.lower) | (point == surface.upper)
+        if (is_on_bound & (point != estimates)).any():
+            yield np.where(is_on_bound, estimates, point)
 
     def root_of(self, excess: float) -> float:
         """The unsigned profile t of a fit with some excess."""

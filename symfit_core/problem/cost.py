@@ -206,7 +206,7 @@ class Cost(ABC):
     def _column(self, k: int, node: Node) -> Array:
         """A function of the columns of term k, which all its kernels share."""
         if node not in self._derived[k]:
-            self._derived[k][node] = evaluate([node], self._tables[k].columns)[0]
+            self._derived[k][node] = self._tables[k].evaluated(node)
         return self._derived[k][node]
 
 

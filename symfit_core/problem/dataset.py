@@ -8,6 +8,8 @@ from typing import TypeVar
 
 import numpy as np
 
+from symfit_core.graph.node import Node
+from symfit_core.graph.operations import evaluate
 from symfit_core.problem.sampling import LIMITS, Sampling
 from symfit_core.support import data as tables
 from symfit_core.support.data import Array, Codes, Mask
@@ -74,6 +76,11 @@ class Rows:
                 self.scale,
                 numbers=np.arange(first, part.stop) if self.numbers is None else self.numbers[part],
             )
+
+    def evaluated(self, node: Node) -> Array:
+        """A function of the columns, as a column of its own even if it is constant."""
+        (values,) = evaluate([node], self.columns)
+        return np.ascontiguousarray(np.broadcast_to(values, self.count), float)
 
     def mapped(self, function: Callable[[Rows], Done]) -> list[Done]:
         """A function of each part of the rows. In memory there is one part; on a cluster, many."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, Literal, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -53,8 +53,15 @@ class LevelArray(np.ndarray):
     def __reduce__(self) -> tuple[object, ...]:
         return LevelArray.of, (np.asarray(self), self.names)
 
-    def __deepcopy__(self, memo: object) -> LevelArray:
+    def copy(self, order: Literal["K", "A", "C", "F"] | None = "C") -> LevelArray:
+        """A copy that can be changed, with the same names."""
         return LevelArray.of(np.array(self), self.names)
+
+    def __copy__(self) -> LevelArray:
+        return self.copy()
+
+    def __deepcopy__(self, memo: object) -> LevelArray:
+        return self.copy()
 
 
 def with_levels_apart(given: Mapping[Any, Any]) -> dict[Any, Any]:

@@ -355,3 +355,15 @@ def test_a_corner_is_found_at_the_median():
     assert_allclose(result.x, [np.median(y), spread], rtol=1e-7)
     assert_allclose(result.cov, np.eye(2) * spread**2 / len(y), rtol=1e-7, atol=1e-12)
     assert result.rss == pytest.approx(np.sum((y - np.median(y)) ** 2))
+
+
+def test_a_start_may_hold_an_array_of_levels():
+    model = sf.Model("y ~ a[g]*x", "a")
+    data = pd.DataFrame({"g": list("uuvv"), "x": [1, 2, 1, 2], "y": [1, 2.1, 3, 5.9]})
+    values = model.fit(data).params["a"]
+    turned = data.assign(g=pd.Categorical(data.g, ["v", "u"]))
+    module = interpreted(model)
+    assert_allclose(module["fit"](turned, {"a": values}).x, values[::-1])
+    assert_allclose(module["fit"](data, {"a": [1, 3]}).x, values)
+    with pytest.raises(ValueError, match="one value of a for each"):
+        module["fit"](data, {"a": [1, 2, 3]})

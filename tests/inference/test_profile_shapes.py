@@ -125,3 +125,15 @@ def test_fits_that_are_truncated_differently_have_no_ratio_test():
     data = {"t": 1 + np.random.default_rng(0).exponential(2, 50)}
     fits = sf.fit("t ~ Exponential(r)", data), sf.fit("t ~ Gamma(k, s)", data, truncation=(1, None))
     assert sf.compare(*fits).test is None
+
+
+@pytest.mark.filterwarnings("ignore::symfit_core.FitWarning")
+@pytest.mark.parametrize("bounds", [None, {"p": (0, 1)}])
+def test_a_level_on_its_edge_leaves_the_intervals_of_others_alone(bounds):
+    counts = {"a": 0, "b": 4, "c": 10}
+    data = {"y": list(counts.values()), "g": list(counts)}
+    intervals = sf.fit("y ~ Binomial(10, p[g])", data, bounds=bounds).confint()
+    for level, count in counts.items():
+        ends = [end for end in intervals[f"p[{level}]"] if 1e-9 < end < 1 - 1e-9]
+        drops = stats.binom.logpmf(count, 10, count / 10) - stats.binom.logpmf(count, 10, ends)
+        assert list(2 * drops) == pytest.approx([stats.chi2.ppf(0.95, 1)] * (1 + (count == 4)))

@@ -98,3 +98,10 @@ def test_an_older_file_whose_on_took_in_interactions():
     assert loaded.penalized == fresh.penalized
     assert_allclose(list(loaded.params.values()), list(fresh.params.values()), 1e-6)
     assert_allclose(loaded.path.params["g[T.b]:x"], fresh.path.params["g[T.b]:x"], 1e-5)
+
+
+@pytest.mark.parametrize("copied", [copy.copy, lambda array: array.copy()])
+def test_a_copy_keeps_its_levels(copied):
+    values = copied(MODEL.fit(DATA).params["a"])
+    turned = pd.DataFrame(DATA | {"g": pd.Categorical(DATA["g"], ["b", "a"])})
+    assert MODEL.objective(turned)({"a": values}) == pytest.approx(1)

@@ -81,8 +81,9 @@ def moments(setting: Setting, rows: Rows, theta: Array) -> list[tuple[Array, Arr
     weights = theta[setting.layout.weights]
     parts = np.array([_component_moments(setting, j, rows, theta) for j in range(len(weights))])
     means, variances = parts[:, 0::2], parts[:, 1::2]
-    mean = np.tensordot(weights, means, 1)
-    variance = np.tensordot(weights, variances + (means - mean) ** 2, 1)
+    with np.errstate(invalid="ignore"):
+        mean = np.tensordot(weights, means, 1)
+        variance = np.tensordot(weights, variances + (means - mean) ** 2, 1)
     return [
         (np.full(rows.count, m), np.full(rows.count, v))
         for m, v in zip(mean, variance, strict=True)

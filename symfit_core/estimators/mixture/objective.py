@@ -12,7 +12,6 @@ from symfit_core.estimators.likelihood.guesses import occurring
 from symfit_core.estimators.mixture.definition import check_size
 from symfit_core.estimators.mixture.programs import programs_of
 from symfit_core.estimators.mixture.setting import Setting
-from symfit_core.graph.operations import evaluate
 from symfit_core.problem.dataset import COUNTS, Done, Rows
 from symfit_core.problem.objective import sorted_by_cell
 from symfit_core.solvers.driver import Run
@@ -61,7 +60,7 @@ class MixtureObjective:
             setting.definition, tuple(rows.columns), setting.sampling, setting.is_closed
         )
         kernels = programs.kernels * (k // len(programs.kernels))
-        self._columns = [*rows.columns.values(), *evaluate(list(programs.derived), rows.columns)]
+        self._columns = [*rows.columns.values(), *map(rows.evaluated, programs.derived)]
         # The values of the fixed unknowns, and then the rounding width.
         self.constants = np.append(setting.lower, 0.0)
         gaussian = setting.gaussian if setting.is_closed else None

@@ -246,7 +246,9 @@ class MixtureOptimum(Optimum):
     def sums_of_squares(self) -> list[float]:
         """The sum of the squared differences between the responses and the mixture's means."""
         counts = self.given_dataset.rows[0].columns.get(COUNTS, 1.0)
-        return [sum(float(np.sum(counts * fit.residuals**2)) for fit in self.row_fits)]
+        # A row of count 0 may lie where the mean is not defined.
+        squares = [np.sum(counts * fit.residuals**2, where=counts > 0) for fit in self.row_fits]
+        return [float(sum(squares))]
 
     def deviance_residuals(self) -> list[Array]:
         """Raise, since a mixture has no saturated model."""
