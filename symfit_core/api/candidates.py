@@ -11,6 +11,7 @@ import numpy as np
 from symfit_core.problem.definition import Definition
 from symfit_core.problem.options import Options
 from symfit_core.support import data as tables
+from symfit_core.support.caching import cached_property
 from symfit_core.support.data import Array, Codes, Data, Foreign, Mask
 from symfit_core.support.data.units import Units
 from symfit_core.support.errors import FitWarning, ModelError
@@ -31,7 +32,7 @@ class Candidate:
     units: Units
     doubts: Sequence[str] = ()
 
-    @property
+    @cached_property
     def columns(self) -> list[str]:
         """The columns that it reads, those that its options name included."""
         options = self.options
@@ -43,7 +44,7 @@ class Candidate:
         """Which of a table's `count` rows have a weight of 0."""
         weights = tables.named_or_given(table, self.options.weights)
         # `held_out` reports weights of the wrong length.
-        if np.shape(weights) != (count,):
+        if weights is None or np.shape(weights) != (count,):
             return np.zeros(count, bool)
         return tables.numeric(weights, "weights") == 0
 
@@ -54,7 +55,7 @@ class Candidate:
 
         def for_training(option: Foreign) -> Foreign:
             """An option's values for those rows: along both axes if it is a covariance."""
-            if not np.ndim(option):
+            if option is None or not np.ndim(option):
                 return option
             if len(option) != count:
                 raise ModelError(

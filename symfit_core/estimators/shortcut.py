@@ -73,9 +73,6 @@ class Shortcut(ABC):
         )
         self.repeater = Repeater(self.run)
         self.head_start = HeadStart(self.objective, task.bounds)
-        self._point_to = (
-            self.objective.point_to if self.plan.has_states else self.objective.swap_columns
-        )
         # Views of the solver's memory, which each fit overwrites.
         self.theta = self.run.theta
         self.errors = self.run.unit_errors

@@ -93,6 +93,8 @@ class Objective:
         self.dataset = dataset
         rows = dataset.rows[0]
         self.row_sum.replace_rows(rows.count, rows.columns.values())
+        if self.plan.has_states:
+            self.row_sum.expect_trajectories(self._experiments())
 
     def _experiments(self) -> int:
         """About how many trajectories a pass integrates."""

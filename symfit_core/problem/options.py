@@ -190,6 +190,7 @@ _SETTINGS = *_CHOICES, "correlation", "seed", "threads", "progress", "units"
 _OF_VALUES = [place for place, name in enumerate(Options._fields) if name not in _SETTINGS]
 _values_among = operator.itemgetter(*_OF_VALUES)
 _OF_PARAMETERS = tuple(map(Options._fields.index, BY_PARAMETER))
+_OF_OTHER_VALUES = [place for place in _OF_VALUES if place not in _OF_PARAMETERS]
 _UNCHANGING = {NoneType, bool, int, float, str, np.float64}
 
 
@@ -259,14 +260,21 @@ def own_copy(given: list[Any]) -> tuple[Options, bool]:
     for units would add a tenth to the time of such a small fit.
     """
     in_use = _mask_in_use(given)
-    is_bare = not in_use & _BARE.others and _has_bare_numbers(given)
-    if not is_bare:
-        for place in _OF_PARAMETERS:
-            if given[place] is not None and isinstance(given[place], Mapping):
-                given[place] = with_levels_apart(given[place])
-    for place in _OF_PARAMETERS if is_bare else _OF_VALUES:
+    has_bare_numbers = _has_bare_numbers(given)
+    for place in _OF_PARAMETERS:
+        if (value := given[place]) is None:
+            continue
+        if has_bare_numbers:
+            given[place] = value.copy()
+        else:
+            given[place] = _copied(
+                with_levels_apart(value) if isinstance(value, Mapping) else value
+            )
+    has_others = bool(in_use & _BARE.others)
+    for place in _OF_OTHER_VALUES if has_others else ():
         if (value := given[place]) is not None:
-            given[place] = value.copy() if is_bare else _copied(value)
+            given[place] = _copied(value)
+    is_bare = has_bare_numbers and not has_others
     options = tuple.__new__(Options, given)
     options.in_use = in_use
     return options, is_bare

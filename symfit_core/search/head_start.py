@@ -69,7 +69,10 @@ class HeadStart:
         if is_long:
             most = min(max(self._objective.row_count // _THINNING, _FEWEST_ROWS), _MOST_ROWS)
             dataset = Dataset(thinned(dataset, most), {})
-        self.sample.point_to(dataset)
+        if len(dataset.rows) == 1 and not dataset.labels:
+            self.sample.swap_columns(dataset)
+        else:
+            self.sample.point_to(dataset)
         rough = self._rough.restart(start).solve(options.threads)
         # Slow convergence means a weak signal, and then the sample may be fitting its noise.
         if rough.status == CONVERGED and (rough.contraction < FAST_CONTRACTION or not is_long):

@@ -305,4 +305,4 @@ def _may_prefer_another(task: Task, theta: Array, start: Sequence[float]) -> boo
     structure = objective.plan.structure
     if structure.like_terms or structure.phases:
         return True
-    return not (theta * np.nan_to_num(start, nan=1) > 0).all()
+    return not (theta * np.where(np.isnan(start), 1, start) > 0).all()

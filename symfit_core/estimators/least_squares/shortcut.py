@@ -29,7 +29,7 @@ class LeastSquaresShortcut(Shortcut):
         freedom = rows.count - len(start)
         if not self.applies or freedom <= 0 or (math.isnan(sum(start)) and not self.is_linear):
             return None
-        self._point_to(dataset)
+        self.objective.swap_columns(dataset)
         if not self._solve(self.zeros if self.is_linear else start, options):
             return None
         if not self.is_linear:

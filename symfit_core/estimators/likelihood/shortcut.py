@@ -47,7 +47,7 @@ class LikelihoodShortcut(Shortcut):
         given = self.layout.values(options.start, "start")
         if not self.applies or dataset.rows[0].count <= len(given):
             return None
-        self._point_to(dataset)
+        self.objective.swap_columns(dataset)
         start: list[float] | Array = given
         if math.isnan(sum(given)):
             if not self.is_familiar:
